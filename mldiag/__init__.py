@@ -1,0 +1,50 @@
+"""Runs, metrics and profiles for training jobs. Each name is loaded when it is first used."""
+
+from __future__ import annotations
+
+import importlib
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # importing typing would take longer than all the rest
+if TYPE_CHECKING:
+    from mldiag import metrics
+    from mldiag._run import run
+    from mldiag.model.errors import MLDiagError, NotFoundError, ScheduleError, SettingError, StoreError
+    from mldiag.probe.loop import phase, profile, step, steps
+    from mldiag.store.catalog import open_store
+
+__all__ = [
+    "MLDiagError",
+    "NotFoundError",
+    "ScheduleError",
+    "SettingError",
+    "StoreError",
+    "metrics",
+    "open_store",
+    "phase",
+    "profile",
+    "run",
+    "step",
+    "steps",
+]
+
+_HOMES = {
+    "run": "mldiag._run",
+    "open_store": "mldiag.store.catalog",
+    **dict.fromkeys(("phase", "profile", "step", "steps"), "mldiag.probe.loop"),
+    **dict.fromkeys((name for name in __all__ if name.endswith("Error")), "mldiag.model.errors"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "metrics":
+        return importlib.import_module("mldiag.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mldiag' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from mldiag.cli import main
+
+main()

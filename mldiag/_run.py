@@ -1,0 +1,84 @@
+"""``mldiag.run``: joins the wrapping run, or starts one with a sidecar agent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from mldiag.model.jsontext import plain_config
+from mldiag.model.schedule import as_text, parse_ranks, parse_schedule
+from mldiag.model.states import outcome_of_block
+from mldiag.probe import current
+from mldiag.probe.safety import say
+
+if TYPE_CHECKING:
+    from mldiag.agent.sidecar import Sidecar
+
+
+class run(contextlib.ContextDecorator):
+    """A run, as a ``with`` block or a decorator. ``id`` is set inside it, unless diagnostics are off.
+
+    Under a wrapped task or ``mldiag run`` it joins that run: it adds its config, and its name and schedule
+    count where the wrapper was given none. A wrong schedule or setting raises before the block starts.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        config: object = None,
+        profile: str | int | None = None,
+        profile_ranks: object = None,
+        store: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.id: str | None = None
+        self._name, self._config, self._store = name and str(name), config, store
+        self._sidecars: list[Sidecar | None] = []  # a decorated function may call itself
+        self._schedule = {}
+        if profile is not None:
+            parse_schedule(profile)
+            self._schedule["profile"] = as_text(profile)
+        if profile_ranks is not None:
+            parse_ranks(profile_ranks)
+            self._schedule["profile_ranks"] = as_text(profile_ranks)
+
+    def __enter__(self) -> run:
+        recorder, config = current.recorder, plain_config(self._config)
+        if recorder is not None:
+            recorder.guarded(recorder.join, self._name, config, self._schedule)
+        self._sidecars.append(None if recorder else self._start(config))
+        self.id = current.recorder.job["run_id"] if current.recorder else None
+        return self
+
+    def _start(self, config: dict[str, Any]) -> Sidecar | None:
+        if sys.version_info < (3, 10):
+            say("warning: nothing is recorded; on Python before 3.10, start the script with `mldiag run`")
+            return None
+        from mldiag.agent.job import Job, given_names, name_of_command
+        from mldiag.agent.reach import check_store
+        from mldiag.agent.sidecar import Sidecar
+        from mldiag.settings import load_settings
+
+        settings = load_settings({"store": self._store, **self._schedule})
+        if settings.disable:
+            return None
+        warning, command = check_store(settings), (sys.executable, *sys.orig_argv[1:])
+        given = given_names(name=self._name, **self._schedule)
+        job = Job(
+            settings, self._name or name_of_command(command), command=command, config=config, given=given
+        )
+        say(job.greeting)
+        if warning:
+            say(f"warning: {warning}")
+        return Sidecar.start(job)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        sidecar = self._sidecars.pop()
+        if sidecar is None:
+            if current.recorder is not None:
+                current.recorder.settle()
+            return
+        summary = sidecar.finish(outcome_of_block(error), error)
+        if summary:
+            say(*summary.lines(), on_new_line=sidecar.mid_line)

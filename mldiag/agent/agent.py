@@ -1,0 +1,211 @@
+"""The agent's threads, from the job's start to a bounded wait for the store."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import psutil
+
+from mldiag.agent.collector import Collector
+from mldiag.agent.environment import describe_git, describe_job, find_python
+from mldiag.agent.job import Job
+from mldiag.agent.ledger import Ledger
+from mldiag.agent.log import LogKeeper
+from mldiag.agent.outbox import Outbox
+from mldiag.agent.shipper import Shipment, Shipper, stale_after
+from mldiag.agent.spool import Spool
+from mldiag.agent.summary import Summary
+from mldiag.agent.system.sampler import Sampler
+from mldiag.model.errors import MLDiagError
+from mldiag.model.secrets import Masker
+from mldiag.model.states import Outcome, describe_error
+from mldiag.store.files import Files
+from mldiag.store.layout import RunLayout
+from mldiag.store.records import Info, Status
+
+_FINAL_TRIES = 3
+_FAILURES_BEFORE_WARNING = 2
+_SECONDS_WHEN_HURRIED = 2.0
+
+
+def first_status(job: Job, spool: Spool) -> Status:
+    started_at = spool.created_at
+    return Status(
+        writer=spool.writer,
+        run_id=job.run_id,
+        name=job.name,
+        attempt=job.attempt,
+        host=job.host,
+        started_at=started_at,
+        heartbeat_at=started_at,
+        stale_after=stale_after(job.settings),
+        task=job.task,
+        try_number=job.try_number,
+    )
+
+
+def first_info(job: Job, variables: Mapping[str, str]) -> Info:
+    return Info(job.config, describe_job(job, variables), job.settings.profile, job.settings.profile_ranks)
+
+
+class Agent:
+    """Watches process ``pid``, whose environment is ``variables``. ``job`` is already masked."""
+
+    def __init__(
+        self,
+        job: Job,
+        spool: Spool,
+        masker: Masker,
+        say: Callable[[str], None],
+        pid: int,
+        variables: Mapping[str, str],
+    ) -> None:
+        self._job, self._spool, self._variables = job, spool, variables
+        self._lock = threading.RLock()  # guards the ledger and the collector
+        self._seal_now, self._ship_now = threading.Event(), threading.Event()
+        self._shipping_over, self._described = threading.Event(), threading.Event()
+        self._delivered = False
+        self._ledger = Ledger(first_status(job, spool), first_info(job, variables), spool.path, masker, say)
+        self._ledger.event("started", f"started on {job.host}", spool.created_at)
+        self._outbox = Outbox(spool.outbox)
+        self._collector = Collector(spool, self._outbox, self._ledger)
+        self._shipper = Shipper(job.settings, spool, self._outbox, job.run_id)
+        self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
+        self._pointing: threading.Thread | None = None
+        self.log = LogKeeper(masker, job.settings.log_limit, self._seal_now.set)
+        self.before_masking: Callable[[], None] = lambda: None  # a chance to learn of new secrets
+        self._shipment: Shipment = self._collector.seal([], [], None, None)
+
+    def start(self, copy: int | None, streams: Sequence[str]) -> None:
+        """``copy`` and ``streams`` are the relay's, if there is one."""
+        if copy is None:
+            self.log.complete.set()
+        else:
+            self._thread(lambda: self.log.follow(copy, streams))
+        self._ship_now.set()
+        sampler = self._sampler
+        for work in (
+            self._ship,
+            self._collect,
+            self._describe,
+            sampler.watch_machine,
+            sampler.watch_accelerators,
+        ):
+            self._thread(work)
+        if self._job.settings.home_store != self._job.settings.store:
+            self._pointing = self._thread(self._point_from_home)
+
+    def event(self, kind: str, message: str) -> None:
+        with self._lock:
+            self._ledger.event(kind, message)
+
+    def warn(self, about: str, text: str) -> None:
+        with self._lock:
+            self._ledger.warn(about, text)
+
+    def finish(self, outcome: Outcome, hurried: Callable[[], bool] = lambda: False) -> Summary:
+        """Returns within ``exit_wait`` seconds, or soon after ``hurried`` says so."""
+        deadline = time.monotonic() + self._job.settings.exit_wait
+        self._sampler.stop()
+        self.log.complete.wait(2.0)
+        self._described.wait(2.0)
+        self._seal(outcome)
+        while not self._shipping_over.wait(0.05) and time.monotonic() < deadline:
+            if hurried():
+                deadline = min(deadline, time.monotonic() + _SECONDS_WHEN_HURRIED)
+        delivered = self._delivered
+        if self._pointing:
+            self._pointing.join(min(3.0, max(0.0, deadline - time.monotonic())))
+        if delivered:
+            self._spool.remove()
+        else:
+            self._warn_of_store(f"The store {self._job.settings.store} did not take the run in time")
+        status = self._shipment.status
+        assert status.outcome is not None
+        folder = Files(self._job.settings.store).address(RunLayout.of(status.run_id).tensorboard)
+        facts = (status.step, status.last_metrics, status.step_timing, status.captures)
+        return Summary(status.run_id, status.name, status.attempt, status.outcome, *facts, folder, delivered)
+
+    def _thread(self, work: Callable[[], None]) -> threading.Thread:
+        thread = threading.Thread(target=self._attempt, args=(work,), daemon=True)
+        thread.start()
+        return thread
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            text = str(error) if isinstance(error, MLDiagError) else f"the agent met {describe_error(error)}"
+            self.warn(type(error).__name__, text)
+
+    def _collect(self) -> None:
+        interval = self._job.settings.shipping_interval
+        wait = min(interval, 1.0)  # a short job, or one that dies young, has something to show
+        while self._shipment.status.outcome is None:
+            self._seal_now.wait(wait)
+            self._seal_now.clear()
+            if self._outbox.has_room:
+                self._attempt(self._seal)
+            wait = interval * random.uniform(0.8, 1.0)  # hosts that start together should not write together
+
+    def _seal(self, outcome: Outcome | None = None) -> None:
+        with self._lock:
+            if self._shipment.status.outcome is None:
+                if self._sampler.devices:
+                    self._ledger.info.environment["devices"] = self._sampler.devices
+                log, tail = self.log.take(self.before_masking, final=outcome is not None)
+                self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)
+        self._ship_now.set()
+
+    def _ship(self) -> None:
+        failures = final_failures = 0
+        while not self._delivered and final_failures < _FINAL_TRIES:
+            self._ship_now.wait(0.5 if final_failures else None)
+            self._ship_now.clear()
+            shipment = self._shipment
+            final = shipment.status.outcome is not None
+            try:
+                self._shipper.ship(shipment)
+                failures, self._delivered = 0, final
+            except Exception as error:
+                failures, final_failures = failures + 1, final_failures + final
+                if final_failures == _FINAL_TRIES or (not final and failures >= _FAILURES_BEFORE_WARNING):
+                    self._warn_of_store(
+                        str(error) if isinstance(error, MLDiagError) else describe_error(error)
+                    )
+        self._shipping_over.set()
+
+    def _warn_of_store(self, problem: str) -> None:
+        self.warn(
+            "store", f"{problem}. The data waits in {self._spool.path}; `mldiag sync` delivers what is left."
+        )
+
+    def _point_from_home(self) -> None:
+        try:
+            self._shipper.point_from_home(self._shipment.status)
+        except MLDiagError as error:
+            if self._job.settings.console_url:
+                self.warn("home store", f"the console will not find this run. {error}")
+
+    def _describe(self) -> None:
+        environment = self._ledger.info.environment
+        try:
+            git = describe_git(self._job)
+            python = {} if environment["python"] else find_python([self._job.command], self._variables)
+            with self._lock:
+                environment.update({} if environment["python"] else python, git=git)
+        finally:
+            self._described.set()
+        for pause in (0.2, 1, 3, 10, 30):  # a shell or a launcher starts its interpreter later
+            if environment["python"] or self._shipping_over.wait(pause):
+                return
+            with contextlib.suppress(psutil.Error):
+                python = find_python(
+                    [p.cmdline() for p in self._sampler.machine.processes()], self._variables
+                )
+                with self._lock:
+                    environment.update({} if environment["python"] else python)

@@ -1,0 +1,81 @@
+"""Seals what has gathered in a spool into chunks. It touches only the local disk."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from array import array
+from pathlib import Path
+
+from mldiag.agent.ledger import Ledger
+from mldiag.agent.outbox import Outbox
+from mldiag.agent.rows import RowReader
+from mldiag.agent.shipper import Shipment
+from mldiag.agent.spool import Spool
+from mldiag.agent.system.sampler import Sample
+from mldiag.model.names import SYSTEM
+from mldiag.model.states import Outcome
+from mldiag.store.chunk import Chunk, LogEntry, Table, encode_chunk
+from mldiag.store.files import write_bytes
+from mldiag.store.records import encode
+
+
+class Collector:
+    def __init__(self, spool: Spool, outbox: Outbox, ledger: Ledger) -> None:
+        self._spool, self._outbox, self._ledger = spool, outbox, ledger
+        self._rows = RowReader(spool.rows, outbox.cursor())
+        self._saved: dict[Path, bytes] = {}
+        self._log_tail = spool.log_tail.read_bytes() if spool.log_tail.exists() else None
+
+    def seal(
+        self, samples: list[Sample], log: list[LogEntry], tail: list[LogEntry] | None, outcome: Outcome | None
+    ) -> Shipment:
+        ledger = self._ledger
+        if tail:
+            self._log_tail = encode_chunk(Chunk(log=tail))
+        more = True
+        while more:
+            batch = self._rows.read()
+            ledger.add_tables(batch.tables)
+            for note in batch.notes:
+                ledger.add_note(note)
+            if batch.torn_tails:
+                ledger.event("torn_tail", "a row that was being written when its process died is dropped")
+            if batch.notes:
+                self._save()  # before the chunk, whose cursor passes them
+            tables = batch.tables + self._system_tables(samples)
+            if tables or log or batch.notes:
+                self._outbox.add(Chunk(tables, log, self._rows.cursor))
+            if self._outbox.durable:
+                self._rows.remove_finished()
+            samples, log, more = [], [], batch.more
+        if outcome:
+            ledger.end(outcome)
+        ledger.status.chunk_count, ledger.status.heartbeat_at = self._outbox.count, time.time()
+        return self._save()
+
+    def _system_tables(self, samples: list[Sample]) -> list[Table]:
+        tables: dict[tuple[str, ...], Table] = {}
+        for at, values in samples:
+            empty = Table(SYSTEM, None, array("q"), array("d"), {name: array("d") for name in values})
+            table = tables.setdefault(tuple(values), empty)
+            table.steps.append(self._ledger.step_at(at))
+            table.times.append(at)
+            for name, value in values.items():
+                table.columns[name].append(value)
+        return list(tables.values())
+
+    def _save(self) -> Shipment:
+        """Keeps in the spool what ``mldiag sync`` would need if we died now."""
+        status, info = self._ledger.snapshot()
+        spool = self._spool
+        for path, data in (
+            (spool.info, encode(info)),
+            (spool.log_tail, self._log_tail),
+            (spool.status, encode(status)),
+        ):
+            if data and self._saved.get(path) != data:
+                with contextlib.suppress(OSError):
+                    write_bytes(path, data)
+                    self._saved[path] = data
+        return Shipment(status, info, self._log_tail)

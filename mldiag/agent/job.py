@@ -1,0 +1,76 @@
+"""What an agent is asked to watch."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shlex
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mldiag.model.identity import Task, new_dated_id, new_run_id
+from mldiag.model.links import Links, run_links
+from mldiag.model.secrets import Masker
+from mldiag.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    name: str
+    run_id: str = field(default_factory=new_run_id)
+    attempt: str = field(default_factory=new_dated_id)
+    host: str = field(default_factory=socket.gethostname)
+    command: tuple[str, ...] = ()
+    config: dict[str, Any] = field(default_factory=dict)  # plain data: see ``plain_config``
+    task: Task | None = None
+    try_number: int | None = None
+    # Which of "name", "profile" and "profile_ranks" were chosen for this job. A script cannot change those.
+    given: tuple[str, ...] = ()
+    source_dir: str | None = None  # another place to look for the git commit
+    skip_exit_codes: tuple[int, ...] = ()
+
+    @property
+    def links(self) -> Links:
+        return run_links(self.settings.console_url, self.run_id, self.try_number)
+
+    @property
+    def greeting(self) -> str:
+        """The first line of the job's log."""
+        if self.settings.console_url:
+            return f"run {self.run_id}: {self.links.diagnostics}"
+        arguments = shlex.join([self.run_id, "--store", self.settings.store])
+        return f"run {self.run_id}: open it with `mldiag show {arguments}`, or `mldiag serve`"
+
+    def masker(self, *environments: Mapping[str, str]) -> Masker:
+        masker = Masker()
+        for environment in (os.environ, *environments):
+            masker.learn_environment(environment)
+        masker.learn_command(self.command)
+        masker.learn_config(self.config)
+        return masker
+
+    def masked(self, masker: Masker) -> Job:
+        command, config = tuple(masker.command(self.command)), masker.data(self.config)
+        return dataclasses.replace(self, name=masker.text(self.name), command=command, config=config)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Job:
+        """The reverse of ``dataclasses.asdict`` and a trip through JSON."""
+        fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+        task = Task(**fields["task"]) if fields["task"] else None
+        return cls(**{**fields, "settings": Settings(**fields["settings"]), "task": task})
+
+
+def given_names(**arguments: object) -> tuple[str, ...]:
+    return tuple(name for name, value in arguments.items() if value is not None and value != "")
+
+
+def name_of_command(command: tuple[str, ...]) -> str:
+    """``python -u train.py --lr 1`` is called train.py."""
+    script = next((word for word in command if word.endswith((".py", ".sh")) and " " not in word), None)
+    if script is None and "-m" in command[:-1]:
+        script = command[command.index("-m") + 1]
+    return os.path.basename(script or command[0]) or "run"

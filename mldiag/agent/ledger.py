@@ -1,0 +1,181 @@
+"""Keeps a writer's status and info up to date from what the job did. No I/O but reading its traces."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import mmap
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mldiag.agent.environment import packages_on
+from mldiag.model import names
+from mldiag.model.captures import UNFINISHED, Capture
+from mldiag.model.schedule import parse_ranks, parse_schedule
+from mldiag.model.secrets import Masker
+from mldiag.model.states import Outcome, describe_outcome
+from mldiag.store.chunk import Table
+from mldiag.store.records import Event, Info, Status, build
+
+MAX_EVENTS = 500
+MAX_LAST_METRICS = 1000
+MAX_ERROR_LENGTH = 4000
+_OPERATION_MARKS = (b"hlo_op", b"XLA Ops")  # on CPUs and GPUs, and on TPUs
+
+
+class Ledger:
+    def __init__(
+        self, status: Status, info: Info, spool: Path, masker: Masker, say: Callable[[str], None]
+    ) -> None:
+        self.status, self.info = status, info
+        self._spool, self._masker, self._say = spool, masker, say
+        self._warned: set[str] = set()
+        self._given_config = dict(info.config)
+        self._newest: dict[str, tuple[int, float]] = {}
+        self._facts_rank: tuple[int, bool] | None = None
+        self._step_times: list[tuple[float, int]] = []
+
+    def event(self, kind: str, message: str, at: float | None = None) -> None:
+        event, events = Event(kind, at or time.time(), self._masker.text(message)), self.status.events
+        if event not in events:
+            events.append(event)
+        if len(events) > MAX_EVENTS:
+            del events[MAX_EVENTS // 2]
+
+    def warn(self, about: str, text: str, at: float | None = None) -> None:
+        if about not in self._warned:
+            self._warned.add(about)
+            self.event("warning", text, at)
+            self._say(f"warning: {self._masker.text(text)}")
+
+    def step_at(self, at: float) -> int:
+        """The step that the job had reached, for a system sample."""
+        return max([0, *(step for seen_at, step in self._step_times if seen_at <= at)])
+
+    def add_tables(self, tables: list[Table]) -> None:
+        status = self.status
+        self._step_times = [(0.0, status.step or 0)]
+        for table in tables:
+            assert table.rank is not None
+            if table.rank not in status.ranks:
+                status.ranks = sorted([*status.ranks, table.rank])
+                if table.rank == status.ranks[0]:
+                    status.last_metrics, status.step, status.step_timing, self._newest = {}, None, None, {}
+            if table.rank == status.ranks[0]:
+                stride = max(1, len(table.steps) // 50)
+                self._step_times += zip(table.times[::stride], table.steps[::stride], strict=True)
+                self._step_times.append((table.times[-1], table.steps[-1]))
+                self._add_last_values(table)
+
+    def _add_last_values(self, table: Table) -> None:
+        status = self.status
+        step = max(table.steps)
+        row = len(table.steps) - 1 - table.steps[::-1].index(step)
+        status.step = step if status.step is None else max(step, status.step)
+        for name, column in table.columns.items():
+            if table.group == names.TIMING:
+                timing = {names.HOST_STEP_TIME: "host", names.DEVICE_STEP_TIME: "device"}.get(name)
+                if timing is None or (timing, status.step_timing) == ("host", "device"):
+                    continue
+                if status.step_timing is not None or names.STEP_TIME not in status.last_metrics:
+                    status.step_timing, status.last_metrics[names.STEP_TIME] = timing, column[row]
+            elif name in status.last_metrics or len(status.last_metrics) < MAX_LAST_METRICS:
+                if name == names.STEP_TIME:
+                    status.step_timing = None  # the script's own figure wins
+                if (step, table.times[row]) >= self._newest.get(name, (step, 0.0)):
+                    self._newest[name], status.last_metrics[name] = (step, table.times[row]), column[row]
+
+    def add_note(self, note: dict[str, Any]) -> None:
+        kind = note["kind"]
+        if kind == "warning":
+            self.warn(note["about"], note["text"], note["time"])
+        elif kind == "capture":
+            self._add_capture(build(Capture, note))
+        elif kind == "process":
+            self._add_process(note)
+        elif kind == "join":
+            self.status.name = self._masker.text(note["name"] or self.status.name)
+            self.info.config = {**self.info.config, **note["config"], **self._given_config}
+            self.info = dataclasses.replace(self.info, **note["settings"])
+
+    def _add_process(self, note: dict[str, Any]) -> None:
+        # The lowest rank speaks for the host, and its trainer rather than a helper without devices.
+        order = (note["rank"], not note["devices"])
+        if self._facts_rank is None or order < self._facts_rank:
+            self._facts_rank = order
+            environment = self.info.environment
+            environment.update(python=note["python"], packages=packages_on(tuple(note["path"])))
+            environment["flags"] = {**environment.get("flags", {}), **note["flags"]}
+            environment["devices"] = environment.get("devices") or note["devices"]
+
+    def _add_capture(self, capture: Capture) -> None:
+        captures = self.status.captures
+        known = next((c for c in captures if (c.session, c.rank) == (capture.session, capture.rank)), None)
+        if known and known.updated_at >= capture.updated_at:
+            return
+        if capture.state == "done" and not _holds_operations(self._spool / capture.folder):
+            reason = "the trace is empty: no JAX operation ran while it was captured"
+            capture = dataclasses.replace(capture, state="failed", reason=reason)
+        self._put_capture(capture, known)
+
+    def _put_capture(self, capture: Capture, known: Capture | None = None) -> None:
+        capture = dataclasses.replace(capture, reason=capture.reason and self._masker.text(capture.reason))
+        captures = self.status.captures
+        if known:
+            captures[captures.index(known)] = capture
+        else:
+            captures.append(capture)
+        if capture.state in ("failed", "stalled"):
+            self.warn("profiler", f"profile {capture.session} {capture.state}: {capture.reason}")
+        if capture.state in ("failed", "skipped"):
+            # The folder itself stays: it tells the rank's other processes that the session is taken.
+            shutil.rmtree(self._spool / capture.folder / "plugins", ignore_errors=True)
+
+    def end(self, outcome: Outcome) -> None:
+        status, now = self.status, time.time()
+        for capture in [capture for capture in status.captures if capture.state in UNFINISHED]:
+            reason = (
+                capture.reason if capture.state == "stalled" else "the job ended before the trace was written"
+            )
+            self._put_capture(
+                dataclasses.replace(capture, state="failed", reason=reason, cut_off=True), capture
+            )
+        self._explain_missing_windows(now)
+        error = outcome.error and self._masker.text(outcome.error)[:MAX_ERROR_LENGTH]
+        status.outcome, status.ended_at = dataclasses.replace(outcome, error=error), now
+        self.event("ended", describe_outcome(status.outcome), now)
+
+    def _explain_missing_windows(self, now: float) -> None:
+        status, chosen = self.status, parse_ranks(self.info.profile_ranks)
+        seen = "no step was seen" if status.step is None else f"the last step was {status.step}"
+        for window in parse_schedule(self.info.profile).promised():
+            for rank in [rank for rank in status.ranks if rank in chosen] if status.ranks else [0]:
+                if all((c.session, c.rank) != (window.session_id, rank) for c in status.captures):
+                    reason = f"the window was never reached: {seen}"
+                    self._put_capture(
+                        Capture(window.session_id, rank, "scheduled", "skipped", now, reason=reason)
+                    )
+
+    def snapshot(self) -> tuple[Status, Info]:
+        """Copies that other threads may read, with secrets learned since then masked too."""
+        status = copy.copy(self.status)
+        status.events, status.captures = list(status.events), list(status.captures)
+        status.last_metrics = dict(status.last_metrics)
+        environment = dict(self.info.environment)
+        packages = environment.pop("packages", {})  # some have names such as secretstorage
+        environment = {**self._masker.data(environment), "packages": packages}
+        return status, dataclasses.replace(
+            self.info, config=self._masker.data(self.info.config), environment=environment
+        )
+
+
+def _holds_operations(folder: Path) -> bool:
+    for path in folder.rglob("*.xplane.pb"):
+        if path.stat().st_size:
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as trace:
+                if any(trace.find(mark) >= 0 for mark in _OPERATION_MARKS):
+                    return True
+    return False

@@ -1,0 +1,36 @@
+"""Whether anyone will be able to read the store that a job is about to write."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from mldiag.model.errors import SettingError
+from mldiag.settings import Settings
+from mldiag.store.files import check_driver
+
+_FIX = "Set MLDIAG_STORE, or store=, to an object store or a shared volume."
+
+
+def check_store(settings: Settings, *, own_pod: bool = False, remote_worker: bool = False) -> str | None:
+    """Raises SettingError where the run would certainly be lost, and returns a warning where it may be.
+
+    ``own_pod``: the job has a pod that ends with it. ``remote_worker``: the console runs on another machine.
+    """
+    check_driver(settings.store)
+    if not settings.store_is_local or not _on_root_file_system(Path(settings.store)):
+        return None
+    if own_pod:
+        raise SettingError(f"The store {settings.store} is inside this pod, and would end with it. {_FIX}")
+    if remote_worker or "KUBERNETES_SERVICE_HOST" in os.environ:
+        return f"the store {settings.store} is local to this worker, so the console may not see it. {_FIX}"
+    return None
+
+
+def _on_root_file_system(path: Path) -> bool:
+    for folder in (path, *path.parents):
+        try:
+            return folder.stat().st_dev == os.stat("/").st_dev
+        except OSError:
+            continue
+    return True

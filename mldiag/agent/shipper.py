@@ -1,0 +1,165 @@
+"""Writes a spool to the store. Any call here may hang, so only threads that can be abandoned make them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import shutil
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from mldiag.agent.outbox import Outbox
+from mldiag.agent.spool import Spool
+from mldiag.model.captures import Capture
+from mldiag.settings import Settings
+from mldiag.store import layout
+from mldiag.store.chunk import StoredChunk
+from mldiag.store.files import Files
+from mldiag.store.records import Info, Pointer, Status, encode
+from mldiag.store.tfevents import EventFiles
+
+_EVENT_FILE_SECONDS = 60.0
+_CHUNKS_PER_EVENT_FILE = 100
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What the store should hold: this status, and all that it speaks of."""
+
+    status: Status
+    info: Info
+    log_tail: bytes | None
+
+
+def heartbeat_period(settings: Settings) -> float:
+    return settings.shipping_interval * (1 if settings.store_is_local else 3)
+
+
+def stale_after(settings: Settings) -> float:
+    return max(30.0, 4 * heartbeat_period(settings))
+
+
+class Shipper:
+    """Every write is safe to repeat. Methods raise StoreError, and may then be called again."""
+
+    def __init__(self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str) -> None:
+        self._settings, self._spool, self._outbox = settings, spool, outbox
+        self._files, self._layout = Files(settings.store), layout.RunLayout.of(run_id)
+        self._shipped = outbox.settled
+        self._written: dict[str, bytes] = {}
+        self._milestones: object = None
+        self._status_at = self._events_at = -math.inf
+        self._uploader: threading.Thread | None = None
+        self._upload_error: Exception | None = None
+
+    def ship(self, shipment: Shipment, flush: bool = False) -> None:
+        status, now = shipment.status, time.monotonic()
+        final = flush or status.outcome is not None
+        if self._milestones is None:
+            self._register(shipment)
+        while self._shipped < status.chunk_count:
+            self._files.write(
+                self._layout.chunk(status.writer, self._shipped), self._outbox.read(self._shipped)
+            )
+            self._shipped += 1
+        if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
+            self._export_events(status)
+            self._events_at = now
+        self._upload_in_background(status, wait=final)
+        status = self._with_uploads_marked(status)
+        milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
+        if milestones != self._milestones or now - self._status_at > 0.8 * heartbeat_period(self._settings):
+            self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
+            if shipment.log_tail:
+                self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
+            self._write_status(status)  # last, so that a final state implies all of the data
+            self._milestones, self._status_at = milestones, now
+
+    def _register(self, shipment: Shipment) -> None:
+        """Makes the run visible before a long backlog is through."""
+        status = shipment.status
+        self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
+        if self._settings.home_store == self._settings.store:
+            self._write_if_changed(*self._pointer(status))
+        if status.outcome is None:
+            status = self._with_uploads_marked(status)
+            self._write_status(dataclasses.replace(status, chunk_count=self._shipped))
+        self._milestones = ()
+
+    def point_from_home(self, status: Status) -> None:
+        """For a run that is stored away from the home store."""
+        home, (path, pointer) = Files(self._settings.home_store), self._pointer(status)
+        home.write(f"{self._layout.locations}/{status.writer}.json", pointer)
+        home.write(path, pointer)
+
+    def _pointer(self, status: Status) -> tuple[str, bytes]:
+        pointer = Pointer(status.run_id, status.attempt, self._settings.store, status.started_at)
+        return layout.pointer(status.writer, status.started_at), encode(pointer)
+
+    def adopt_stored_chunks(self) -> None:
+        """An agent whose disk was full has shipped chunks that its outbox never held."""
+        while True:
+            try:
+                data = self._files.read(self._layout.chunk(self._spool.writer, self._outbox.count))
+            except FileNotFoundError:
+                return
+            self._outbox.add_encoded(data)
+
+    def _write_status(self, status: Status) -> None:
+        self._files.write(self._layout.status(status.writer), encode(status))
+
+    def _write_if_changed(self, path: str, data: bytes) -> None:
+        if self._written.get(path) != data:
+            self._files.write(path, data)
+            self._written[path] = data
+
+    def _export_events(self, status: Status) -> None:
+        while (first := self._outbox.settled) < self._shipped:
+            end = min(self._shipped, first + _CHUNKS_PER_EVENT_FILE)
+            events = EventFiles(status, first)
+            for number in range(first, end):
+                events.add(StoredChunk(self._outbox.read(number)))
+            for path, data in events.files().items():
+                self._files.write(f"{self._layout.tensorboard}/{path}", data)
+            self._outbox.settle(end)
+
+    def _traces(self, capture: Capture) -> Path:
+        return self._spool.path / capture.folder / "plugins"
+
+    def _awaits_upload(self, capture: Capture) -> bool:
+        return capture.state == "done" and self._traces(capture).exists()
+
+    def _with_uploads_marked(self, status: Status) -> Status:
+        captures = [
+            dataclasses.replace(capture, state="uploading") if self._awaits_upload(capture) else capture
+            for capture in status.captures
+        ]
+        return dataclasses.replace(status, captures=captures)
+
+    def _upload_in_background(self, status: Status, wait: bool) -> None:
+        """A trace can take minutes, and the heartbeat must go on meanwhile."""
+        if self._uploader and wait:
+            self._uploader.join()
+        if not (self._uploader and self._uploader.is_alive()) and any(
+            map(self._awaits_upload, status.captures)
+        ):
+            self._uploader = threading.Thread(target=self._upload, args=(status,), daemon=True)
+            self._uploader.start()
+            self._uploader.join(None if wait else 0.5)
+            if wait and self._upload_error:
+                raise self._upload_error
+
+    def _upload(self, status: Status) -> None:
+        self._upload_error = None
+        try:
+            for capture in filter(self._awaits_upload, status.captures):
+                folder = self._layout.session(status.attempt, capture.session)
+                stem = layout.profile_host(status.host, capture.rank)
+                for suffix in (".trace.json.gz", ".xplane.pb"):
+                    for path in self._traces(capture).rglob(f"*{suffix}"):
+                        self._files.upload(path, f"{folder}/{stem}{suffix}")
+                shutil.rmtree(self._traces(capture))
+        except Exception as error:
+            self._upload_error = error

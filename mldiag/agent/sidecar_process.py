@@ -1,0 +1,72 @@
+"""The sidecar itself: an agent for a process that is not its child."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import signal
+import threading
+from pathlib import Path
+
+import psutil
+
+from mldiag.agent.agent import Agent
+from mldiag.agent.channel import Channel
+from mldiag.agent.spool import Spool
+from mldiag.model.secrets import Masker
+from mldiag.model.states import Outcome
+from mldiag.probe.safety import say
+
+_VANISHED = "the process ended inside the block without a word: SIGKILL, a crash, or os._exit"
+
+
+def main(arguments: list[str]) -> None:
+    path, pid, streams, *descriptors = arguments
+    incoming, outgoing, copy, lock = map(int, descriptors)
+    job_process = None
+    with contextlib.suppress(psutil.Error):
+        job_process = psutil.Process(int(pid))
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # we end when the job has
+    spool, channel, masker = Spool(Path(path), lock), Channel(incoming, outgoing), Masker()
+    masker.learn_environment(os.environ)
+    outcomes: list[Outcome] = []
+
+    def listen() -> None:
+        with listening:
+            for message in channel.receive():
+                masker.add(message.get("secrets", ()))
+                if "outcome" in message:
+                    outcomes.append(Outcome(**message["outcome"]))
+
+    listening = threading.Lock()
+    agent = Agent(spool.job(), spool, masker, say, int(pid), os.environ)
+    agent.before_masking = listen
+    agent.start(copy, streams.split(","))
+    while not outcomes:
+        alive = _is_alive(job_process)
+        listen()
+        if not outcomes and not alive:
+            outcomes.append(_outcome_of_death(spool, agent))
+        elif not outcomes:
+            channel.wait(0.2)
+    channel.send({"summary": dataclasses.asdict(agent.finish(outcomes[0]))})
+    os._exit(0)
+
+
+def _is_alive(process: psutil.Process | None) -> bool:
+    try:
+        return bool(process and process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False
+
+
+def _outcome_of_death(spool: Spool, agent: Agent) -> Outcome:
+    stack = b""
+    with contextlib.suppress(OSError):
+        stack = spool.terminated.read_bytes()
+    if not stack:
+        return Outcome("failed", error=_VANISHED)
+    agent.log.add("log", b"Terminated by SIGTERM. " + stack)
+    return Outcome("cancelled", signal="SIGTERM")

@@ -1,0 +1,50 @@
+"""How a job ended, for whoever started it. It comes from the agent, so it needs no working store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from mldiag.model.captures import Capture
+from mldiag.model.names import STEP_TIME
+from mldiag.model.states import Outcome, describe_outcome
+
+_METRICS_IN_A_LINE = 6
+_PROFILES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Summary:
+    run_id: str
+    name: str
+    attempt: str
+    outcome: Outcome
+    step: int | None
+    last_metrics: dict[str, float]
+    step_timing: str | None
+    captures: list[Capture]
+    tensorboard_dir: str
+    delivered: bool  # False: the rest waits in the spool for ``mldiag sync``
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Summary:
+        captures = [Capture(**capture) for capture in fields["captures"]]
+        return cls(**{**fields, "outcome": Outcome(**fields["outcome"]), "captures": captures})
+
+    def lines(self) -> list[str]:
+        headline = f"run {self.run_id} {describe_outcome(self.outcome)}"
+        if self.step is not None:
+            headline += f" at step {self.step}"
+        shown = [
+            f"{name if name.isprintable() else ascii(name)}={value:.4g}"
+            + (" (host-timed)" if name == STEP_TIME and self.step_timing == "host" else "")
+            for name, value in list(self.last_metrics.items())[:_METRICS_IN_A_LINE]
+        ]
+        sessions = list({capture.session: capture for capture in reversed(self.captures)}.values())
+        profiles = [f"profile {describe_capture(capture)}" for capture in sessions[:_PROFILES_SHOWN][::-1]]
+        return [f"{headline}: {', '.join(shown)}" if shown else headline, *profiles]
+
+
+def describe_capture(capture: Capture) -> str:
+    steps = "" if capture.first_step is None else f", steps {capture.first_step}-{capture.last_step}"
+    return f"{capture.session}: {capture.state}{steps}" + (f" ({capture.reason})" if capture.reason else "")

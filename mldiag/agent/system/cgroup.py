@@ -1,0 +1,78 @@
+"""Memory use against the limit of the job's cgroup, in v1 and v2."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+_NO_LIMIT = 2**62  # v1 writes "none" as a number near 2**63
+
+
+@dataclass(frozen=True)
+class _Names:
+    usage: str
+    limit: str
+    inactive_file: str
+    events: str
+
+
+_V1 = _Names("memory.usage_in_bytes", "memory.limit_in_bytes", "total_inactive_file", "memory.oom_control")
+_V2 = _Names("memory.current", "memory.max", "inactive_file", "memory.events")
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    folder: Path
+    names: _Names
+    limit: int | None
+
+    def used(self) -> int:
+        """The working set, as the kubelet counts it: cache that can be dropped is not use."""
+        inactive = _counters(self.folder / "memory.stat").get(self.names.inactive_file, 0)
+        return max(0, int((self.folder / self.names.usage).read_text()) - inactive)
+
+    def oom_kills(self) -> int:
+        return _counters(self.folder / self.names.events).get("oom_kill", 0)
+
+
+def find_cgroup(proc: Path) -> Cgroup | None:
+    """Of a process's memory cgroup and its ancestors, the one with the tightest limit."""
+    try:
+        groups = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
+        mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
+    except OSError:
+        return None
+    v1 = next((path for _, controllers, path in groups if "memory" in controllers.split(",")), None)
+    path = v1 or next((path for number, _, path in groups if number == "0"), None)
+    for fields in mounts:
+        kind, options = fields[fields.index("-") + 1], fields[-1].split(",")
+        if path and (kind == "cgroup" and "memory" in options if v1 else kind == "cgroup2"):
+            root, mount = PurePosixPath(_unescape(fields[3])), Path(_unescape(fields[4]))
+            own = PurePosixPath(path)
+            # A container's mount shows its own group as the top.
+            inside = own.relative_to(root) if own.is_relative_to(root) else PurePosixPath()
+            return _tightest([mount / part for part in (inside, *inside.parents)], _V1 if v1 else _V2)
+    return None
+
+
+def _tightest(folders: list[Path], names: _Names) -> Cgroup | None:
+    found = []
+    for folder in folders:
+        try:
+            text = (folder / names.limit).read_text().strip()
+        except OSError:
+            continue
+        found.append(Cgroup(folder, names, int(text) if text.isdigit() and int(text) < _NO_LIMIT else None))
+    return min(found, key=lambda group: group.limit or _NO_LIMIT, default=None)
+
+
+def _counters(path: Path) -> dict[str, int]:
+    try:
+        return {name: int(value) for name, value in map(str.split, path.read_text().splitlines())}
+    except OSError:
+        return {}
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text)

@@ -1,0 +1,118 @@
+"""CPU, memory, disk, shared memory and network, for the job's process tree and for the host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import psutil
+
+from mldiag.agent.system.cgroup import find_cgroup
+
+
+class Machine:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._cgroup = find_cgroup(Path(f"/proc/{pid}")) or find_cgroup(Path("/proc/self"))
+        self._started = time.time()
+        self._sampled_at = time.monotonic()
+        self._cpu_seconds: dict[psutil.Process, float] = {}
+        self._counters = _host_counters()
+        psutil.cpu_percent()  # its first answer means nothing
+
+    def processes(self) -> list[psutil.Process]:
+        try:
+            root = psutil.Process(self._pid)
+            return [root, *root.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def memory_pressure(self) -> float:
+        """The used part of whichever runs out first, the cgroup's limit or the host's memory."""
+        memory = psutil.virtual_memory()
+        pressure = 1 - memory.available / memory.total
+        if self._cgroup and self._cgroup.limit:
+            with contextlib.suppress(OSError):
+                pressure = max(pressure, self._cgroup.used() / self._cgroup.limit)
+        return float(pressure)
+
+    def sample(self) -> dict[str, float]:
+        now, counters, memory = time.monotonic(), _host_counters(), psutil.virtual_memory()
+        seconds, self._sampled_at = max(now - self._sampled_at, 0.01), now
+        rates = {
+            name: max(0, count - self._counters.get(name, count)) / seconds
+            for name, count in counters.items()
+        }
+        self._counters = counters
+        return {
+            **self._process_tree(seconds),
+            **self._cgroup_memory(),
+            "host/cpu_percent": psutil.cpu_percent(),
+            "host/memory_used_bytes": memory.total - memory.available,
+            "host/memory_total_bytes": memory.total,
+            **_space("disk", "."),
+            **_space("shm", "/dev/shm"),
+            **rates,
+        }
+
+    def _process_tree(self, seconds: float) -> dict[str, float]:
+        spent, private, shared, cpu_seconds = 0.0, 0, 0, {}
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                times, memory = process.cpu_times(), process.memory_info()
+                if not memory.rss:
+                    continue  # it has exited
+                cpu_seconds[process] = total = times.user + times.system
+                # A process that was there before us brings time that is not this interval's.
+                earlier = total if process.create_time() < self._started - 2 else 0.0
+                spent += total - self._cpu_seconds.get(process, earlier)
+                # Not PSS: reading that locks the job's memory map for as long as it takes to walk it.
+                private += memory.rss - getattr(memory, "shared", 0)
+                shared = max(shared, getattr(memory, "shared", 0))
+        self._cpu_seconds = cpu_seconds
+        if not cpu_seconds:
+            return {}
+        return {
+            "process/cpu_percent": min(100 * spent / seconds, 100.0 * (os.cpu_count() or 1)),
+            "process/memory_bytes": private + shared,
+            "process/count": len(cpu_seconds),
+        }
+
+    def _cgroup_memory(self) -> dict[str, float]:
+        group = self._cgroup
+        if group is None:
+            return {}
+        try:
+            used = group.used()
+        except OSError:
+            return {}
+        values: dict[str, float] = {"cgroup/memory_used_bytes": used, "cgroup/oom_kills": group.oom_kills()}
+        if group.limit:
+            values["cgroup/memory_limit_bytes"] = group.limit
+            values["cgroup/memory_percent"] = 100 * used / group.limit
+        return values
+
+
+def _space(name: str, path: str) -> dict[str, float]:
+    try:
+        usage = psutil.disk_usage(path)
+    except OSError:
+        return {}
+    return {f"{name}/used_bytes": usage.used, f"{name}/free_bytes": usage.free}
+
+
+def _host_counters() -> dict[str, int]:
+    counters = {}
+    with contextlib.suppress(OSError):
+        links = [
+            link for name, link in psutil.net_io_counters(pernic=True).items() if name not in ("lo", "lo0")
+        ]
+        counters["network/received_bytes_per_s"] = sum(link.bytes_recv for link in links)
+        counters["network/sent_bytes_per_s"] = sum(link.bytes_sent for link in links)
+    with contextlib.suppress(OSError, NotImplementedError):  # sandboxed kernels have no disk statistics
+        if disks := psutil.disk_io_counters():
+            counters["disk/read_bytes_per_s"] = disks.read_bytes
+            counters["disk/written_bytes_per_s"] = disks.write_bytes
+    return counters

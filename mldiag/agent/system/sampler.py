@@ -1,0 +1,80 @@
+"""Samples the machine in threads of its own, because a driver or a mount can hang."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mldiag.agent.system.gpu import Gpus
+from mldiag.agent.system.host import Machine
+from mldiag.agent.system.tpu import Tpus
+from mldiag.model.names import SYSTEM_PREFIX
+
+ACCELERATORS = (Gpus, Tpus)
+_TICK = 0.5
+_MEMORY_NEARLY_FULL = 0.85
+
+Sample = tuple[float, dict[str, float]]
+
+
+class Sampler:
+    """``hurry`` is called with each sample that is taken while memory is nearly full."""
+
+    def __init__(self, pid: int, interval: float, hurry: Callable[[], None]) -> None:
+        self.machine = Machine(pid)
+        self.devices: list[dict[str, Any]] = []
+        self._interval, self._hurry = interval, hurry
+        self._samples: collections.deque[Sample] = collections.deque()
+        self._stopping = threading.Event()
+        self._last_sample_taken = threading.Event()
+
+    def watch_machine(self) -> None:
+        try:
+            for due in self._ticks():
+                nearly_full = self.machine.memory_pressure() > _MEMORY_NEARLY_FULL
+                if due or nearly_full:
+                    self._keep(self.machine.sample())
+                if nearly_full:
+                    self._hurry()  # running out may kill us too, and take the spool with it
+            self._keep(self.machine.sample())
+        finally:
+            self._last_sample_taken.set()
+
+    def watch_accelerators(self) -> None:
+        found = [source for kind in ACCELERATORS if (source := kind.find())]
+        self.devices = [device for source in found for device in source.describe()]
+        for due in self._ticks() if found else ():
+            if due:
+                self._keep({name: value for source in found for name, value in source.sample().items()})
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._last_sample_taken.wait(1.0)
+
+    def take(self) -> list[Sample]:
+        samples = []
+        with contextlib.suppress(IndexError):
+            while True:
+                samples.append(self._samples.popleft())
+        return samples
+
+    def _keep(self, values: dict[str, float]) -> None:
+        if values:
+            self._samples.append(
+                (time.time(), {SYSTEM_PREFIX + name: value for name, value in values.items()})
+            )
+
+    def _ticks(self) -> Iterator[bool]:
+        """Whether a sample is due. They come more often at first, so that a short job has some."""
+        started = next_at = time.monotonic()
+        tick = 0.05
+        while not self._stopping.wait(tick):
+            now, tick = time.monotonic(), min(_TICK, self._interval)
+            due = now >= next_at - tick / 2
+            if due:
+                next_at = now + min(self._interval, (now - started) / 2)
+            yield due

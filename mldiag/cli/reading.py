@@ -1,0 +1,147 @@
+"""The commands that read a store."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mldiag.cli import options, terminal
+from mldiag.model import jsontext
+from mldiag.probe.safety import say
+
+if TYPE_CHECKING:
+    from mldiag.store.run import Run
+
+
+@contextlib.contextmanager
+def _opened(store: str | None, reference: str) -> Iterator[Run]:
+    from mldiag.store.catalog import open_store
+
+    run = open_store(store or None).run(reference)
+    try:
+        yield run
+    finally:
+        say(*(f"warning: {problem}" for problem in run.problems))
+
+
+def _print_json(data: Any, indent: int | None = 2) -> None:
+    click.echo(jsontext.dumps(data, indent))
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(min=1), help="Only so many.")
+@options.store
+@options.as_json
+def runs(limit: int | None, store: str | None, as_json: bool) -> None:
+    """List runs, the most recently started first."""
+    from mldiag.store.catalog import open_store
+    from mldiag.store.run import overview
+
+    opened = open_store(store or None)
+    found = opened.runs()[:limit]
+    if as_json:
+        _print_json([overview(run) for run in found])
+    elif found:
+        terminal.print_runs(found)
+    else:
+        say(f"{opened.location} has no runs yet. Start one with `mldiag run -- python train.py`.")
+    say(*(f"warning: {problem}" for problem in opened.problems))
+
+
+@click.command()
+@options.run
+@options.store
+@options.as_json
+def show(reference: str, store: str | None, as_json: bool) -> None:
+    """Show a run's state, config, attempts and events."""
+    from mldiag.store.run import details
+
+    with _opened(store, reference) as run:
+        if as_json:
+            _print_json(details(run))
+        else:
+            terminal.print_run(run)
+
+
+@click.command()
+@options.run
+@click.argument("name", required=False)
+@click.option("--rank", type=click.IntRange(min=0), help="By default, the lowest that recorded it.")
+@options.host
+@options.attempt
+@options.store
+@options.as_json
+def metrics(
+    reference: str,
+    name: str | None,
+    rank: int | None,
+    host: str | None,
+    attempt: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    """List a run's metrics, or print the points of one."""
+    with _opened(store, reference) as run:
+        if name is None:
+            names = run.metric_names(attempt)
+            if as_json:
+                _print_json(names)
+            else:
+                terminal.print_lines(names)
+            return
+        series = run.series(name, rank=rank, host=host, attempt=attempt)
+        points: list[dict[str, Any]] = [
+            {"step": step, "time": time, "value": value}
+            for step, time, value in zip(series.steps, series.times, series.values, strict=True)
+        ]
+        for point, timing in zip(points, series.timing or (), strict=False):
+            point["timing"] = timing
+        if as_json:
+            _print_json(points, indent=None)
+        else:
+            terminal.print_points(points)
+
+
+@click.command()
+@options.run
+@click.option("--tail", type=click.IntRange(min=1), metavar="N", help="Only the last N lines.")
+@options.host
+@options.attempt
+@options.store
+@options.as_json
+def logs(
+    reference: str, tail: int | None, host: str | None, attempt: str | None, store: str | None, as_json: bool
+) -> None:
+    """Print a run's output; by default, that of its last attempt."""
+    from collections import deque
+
+    with _opened(store, reference) as run:
+        found = run.logs(attempt=attempt, host=host)
+        lines = iter(deque(found, maxlen=tail)) if tail else found
+        if as_json:
+            _print_json([line._asdict() for line in lines], indent=None)
+        else:
+            several = host is None and len(run.attempt(attempt).hosts) > 1
+            terminal.print_lines(f"[{line.host}] {line.text}" if several else line.text for line in lines)
+
+
+@click.command()
+@options.run
+@options.store
+@options.as_json
+def profiles(reference: str, store: str | None, as_json: bool) -> None:
+    """List a run's profile sessions."""
+    with _opened(store, reference) as run:
+        if as_json:
+            _print_json([dataclasses.asdict(profile) for profile in run.profiles])
+        elif run.profiles:
+            terminal.print_profiles(run.profiles)
+        else:
+            say(f"run {run.id} has no profiles. Ask for one with --profile 100-110, or profile= on the task.")
+
+
+COMMANDS = (runs, show, metrics, logs, profiles)

@@ -1,0 +1,5 @@
+"""``mldiag serve``."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

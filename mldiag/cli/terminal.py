@@ -1,0 +1,136 @@
+"""Output for people. Users' text is never read as markup or as terminal control."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mldiag.model import jsontext
+from mldiag.model.names import STEP_TIME
+from mldiag.model.states import Outcome, describe_outcome
+
+if TYPE_CHECKING:
+    from mldiag.store.attempts import Attempt, Profile
+    from mldiag.store.run import Run
+
+_COLOURS = {"running": "cyan", "succeeded": "green", "done": "green", "failed": "red", "lost": "red"}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(_visible(line) + "\n" for line in lines)
+    sys.stdout.flush()
+
+
+def print_points(points: Sequence[dict[str, Any]]) -> None:
+    """Tab-separated: a table of a million rows would take minutes to lay out."""
+    print_lines(["\t".join(points[0])])
+    print_lines("\t".join(map(str, {**point, "time": _date(point["time"])}.values())) for point in points)
+
+
+def print_runs(runs: Sequence[Run]) -> None:
+    rows = [
+        (run.id, run.name, run.state, _date(run.started_at), _duration(run.attempts[-1]), run.step)
+        for run in runs
+    ]
+    _print_table(("id", "name", "state", "started", "took", "step"), rows)
+
+
+def print_profiles(profiles: Sequence[Profile]) -> None:
+    for profile in profiles:
+        steps = None if profile.first_step is None else f"{profile.first_step}-{profile.last_step}"
+        facts = {
+            "profile": profile.id,
+            "state": profile.state + (", cut off" if profile.cut_off else ""),
+            "reason": profile.reason,
+            "steps": steps,
+            "trigger": profile.trigger,
+            "attempt": profile.attempt,
+            "hosts": ", ".join(profile.hosts),
+            "path": profile.path,
+        }
+        _print_facts(facts)
+        print_lines([""])
+
+
+def print_run(run: Run) -> None:
+    found, last = run.environment, run.attempts[-1]
+    git, task = found.get("git"), run.task
+    _print_facts(
+        {
+            "run": run.id,
+            "name": run.name,
+            "state": _ending(last),
+            "task": task and f"{task.orchestrator}: {task.pipeline} / {task.pipeline_run} / {task.task}",
+            "step": run.step,
+            "command": shlex.join(found.get("command", ())),
+            "python": (found.get("python") or {}).get("version"),
+            "packages": f"{len(found['packages'])} (listed with --json)" if found.get("packages") else None,
+            "git": git and git["commit"] + (" with changes" if git["dirty"] else ""),
+            "image": found.get("image"),
+            "flags": " ".join(f"{name}={value}" for name, value in found.get("flags", {}).items()),
+            "devices": ", ".join(device.get("name", device["kind"]) for device in found.get("devices", ())),
+            "hosts": ", ".join(host.name for host in run.hosts),
+            "tensorboard": run.tensorboard_dir,
+        }
+    )
+    marks = {STEP_TIME: f" s ({last.step_timing}-timed)"} if last.step_timing else {}
+    attempts = [(a.number, a.id, _ending(a), _date(a.started_at), _duration(a)) for a in run.attempts]
+    sections: list[tuple[Sequence[str], Sequence[Sequence[object]]]] = [
+        (
+            ("config", ""),
+            [(k, v if isinstance(v, str) else jsontext.dumps(v)) for k, v in run.config.items()],
+        ),
+        (("metric", "last"), [(k, f"{v:.6g}{marks.get(k, '')}") for k, v in run.last_metrics.items()]),
+        (("attempt", "id", "state", "started", "took"), attempts),
+        (("profile", "state", "reason"), [(p.id, p.state, p.reason) for p in run.profiles]),
+        (("event", "time", ""), [(e["kind"], _date(e["time"]), e["message"]) for e in run.events]),
+    ]
+    for headings, rows in sections:
+        if rows:
+            print_lines([""])
+            _print_table(headings, rows)
+
+
+def _print_facts(facts: dict[str, Any]) -> None:
+    """Plain lines, so that a long path can be copied in one piece."""
+    print_lines(f"{name:<12}{value}" for name, value in facts.items() if value not in (None, ""))
+
+
+def _print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold", no_wrap=heading == "id")
+    for row in rows:
+        cells = [_visible("" if cell is None else str(cell)) for cell in row]
+        colours = [
+            _COLOURS.get(c.partition(" ")[0], "") if h == "state" else ""
+            for h, c in zip(headings, cells, strict=True)
+        ]
+        table.add_row(*map(Text, cells, colours))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def _visible(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _ending(attempt: Attempt) -> str:
+    return describe_outcome(Outcome(attempt.state, attempt.exit_code, attempt.signal, attempt.error))
+
+
+def _date(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def _duration(attempt: Attempt) -> str:
+    minutes, seconds = divmod(round((attempt.ended_at or time.time()) - attempt.started_at), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"

@@ -1,0 +1,58 @@
+"""How runs and attempts get their ids, and how a name becomes part of a path."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import time
+from dataclasses import dataclass
+
+# No double dash: that marks an escaped name, so the two kinds cannot collide.
+_PLAIN_NAME = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task instance of an orchestrator. All of its retries are one run."""
+
+    orchestrator: str
+    deployment: str
+    pipeline: str
+    pipeline_run: str
+    task: str
+    index: int | None = None
+
+    @property
+    def run_id(self) -> str:
+        # Links and stored runs depend on this recipe: never change it.
+        parts = [self.orchestrator, self.deployment, self.pipeline, self.pipeline_run, self.task, self.index]
+        return _digest(json.dumps(parts), 16)
+
+    @property
+    def run_name(self) -> str:
+        suffix = "" if self.index is None else f"[{self.index}]"
+        return f"{self.pipeline}.{self.task}{suffix}"
+
+
+def new_run_id() -> str:
+    # Not the random module: drawing from it would change a seeded job's results.
+    return os.urandom(8).hex()
+
+
+def new_dated_id() -> str:
+    """A unique id that sorts by the time it was made."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+
+
+def path_key(name: str) -> str:
+    """One safe path segment for any text. Different texts differ, also where case is ignored."""
+    if len(name) <= 64 and _PLAIN_NAME.fullmatch(name):
+        return name
+    readable = re.sub(r"[^a-z0-9]+", "-", name[:40].lower()).strip("-")
+    return f"{readable or 'x'}--{_digest(name, 12)}"
+
+
+def _digest(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:length]

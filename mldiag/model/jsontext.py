@@ -1,0 +1,77 @@
+"""Strict JSON, and configs reduced to what JSON can hold."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import json
+import math
+import os
+import types
+from collections.abc import Mapping
+from typing import Any
+
+MAX_DEPTH = 20
+MAX_ITEMS = 20_000
+MAX_TEXT = 100_000
+
+
+def dumps(value: Any, indent: int | None = None) -> str:
+    """Non-finite numbers become the strings "NaN", "Infinity" and "-Infinity", which ``float`` reads."""
+    return json.dumps(_finite(value), allow_nan=False, indent=indent)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_finite(item) for item in value]
+    return value
+
+
+def plain_config(config: object) -> dict[str, Any]:
+    """A mapping, dataclass or argparse namespace as plain data. Other objects become their text."""
+    if config is None:
+        return {}
+    plain = _Reducer().reduce(config, 0)
+    return plain if isinstance(plain, dict) else {"config": plain}
+
+
+class _Reducer:
+    def __init__(self) -> None:
+        self._items = 0
+
+    def reduce(self, value: Any, depth: int) -> Any:
+        self._items += 1
+        if depth > MAX_DEPTH:
+            return "[nested too deeply]"
+        try:
+            return self._reduce(value, depth + 1)
+        except Exception:  # the object's own code failed
+            return f"[{type(value).__name__}]"
+
+    def _reduce(self, value: Any, depth: int) -> Any:
+        if isinstance(value, enum.Enum):
+            return value.name
+        if value is None or isinstance(value, (bool, int, float)):
+            return value
+        if isinstance(value, str):
+            # Dropped, not cut: half of a secret would no longer be recognised.
+            return value if len(value) <= MAX_TEXT else f"[{len(value)} characters]"
+        if isinstance(value, types.SimpleNamespace) or type(value).__name__ == "Namespace":
+            value = vars(value)
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, (Mapping, list, tuple, set, frozenset)) and self._items + len(value) > MAX_ITEMS:
+            return f"[{len(value)} items]"
+        if isinstance(value, Mapping):
+            return {str(key): self.reduce(item, depth) for key, item in value.items()}
+        if isinstance(value, (list, tuple, set, frozenset)):
+            return [self.reduce(item, depth) for item in value]
+        if isinstance(value, os.PathLike):
+            return str(os.fspath(value))
+        if getattr(value, "shape", None) == ():
+            return self.reduce(value.item(), depth)
+        return self.reduce(str(value), depth)

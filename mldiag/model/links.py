@@ -1,0 +1,33 @@
+"""Console addresses. They are made from identity alone, so they work before the run exists."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+DEFAULT_PORT = 8765
+DEFAULT_CONSOLE_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+
+
+@dataclass(frozen=True)
+class Links:
+    diagnostics: str
+    tensorboard: str
+    profiles: str
+
+
+def run_links(console_url: str | None, run_id: str, try_number: int | None = None) -> Links:
+    """Without a console address, the links lead to where ``mldiag serve`` listens by default."""
+    page = f"{(console_url or DEFAULT_CONSOLE_URL).rstrip('/')}/runs/{url_segment(run_id)}"
+    query = f"?try={try_number}" if try_number else ""
+    return Links(page + query, f"{page}/tensorboard{query}", f"{page}/profiles{query}")
+
+
+def url_segment(text: str) -> str:
+    """Any text as one URL path segment. Tildes stand for percent signs, which proxies decode."""
+    escaped = quote(text, safe="", errors="surrogatepass").replace("~", "%7E").replace(".", "%2E")
+    return escaped.replace("%", "~")
+
+
+def from_url_segment(segment: str) -> str:
+    return unquote(segment.replace("~", "%"))

@@ -1,0 +1,79 @@
+"""How a job ended, and the state of a run that follows from its hosts."""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import dataclass
+from typing import Collection, Iterable, Literal
+
+State = Literal["running", "succeeded", "failed", "cancelled", "skipped", "lost"]
+
+_STRONGEST_FIRST: tuple[State, ...] = ("running", "failed", "lost", "cancelled", "skipped", "succeeded")
+_STOP_REQUESTS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The end of a job on one host. Death by a signal has the exit code that a shell shows."""
+
+    state: State
+    exit_code: int | None = None
+    signal: str | None = None
+    error: str | None = None
+
+
+def outcome_of_process(
+    returncode: int, received: Collection[int] = (), skip_codes: Collection[int] = ()
+) -> Outcome:
+    """``returncode`` is negative for death by a signal; ``received`` are signals sent to the job."""
+    if returncode < 0:
+        state: State = "cancelled" if -returncode in _STOP_REQUESTS else "failed"
+        return Outcome(state, 128 - returncode, signal_name(-returncode))
+    if returncode in skip_codes:
+        return Outcome("skipped", returncode)
+    if returncode == 0:
+        return Outcome("succeeded", 0)
+    for number in _STOP_REQUESTS:
+        if number in received:
+            return Outcome("cancelled", returncode, signal_name(number))
+    return Outcome("failed", returncode)
+
+
+def outcome_of_block(error: BaseException | None) -> Outcome:
+    """The end of a ``with`` block. The process goes on, so only ``sys.exit`` gives an exit code."""
+    if error is None:
+        return Outcome("succeeded")
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return outcome_of_process((error.code or 0) & 0xFF)
+        return Outcome("failed", 1, error=describe_error(error))
+    if isinstance(error, KeyboardInterrupt):
+        return Outcome("cancelled", signal="SIGINT")
+    return Outcome("failed", error=describe_error(error))
+
+
+def describe_outcome(outcome: Outcome) -> str:
+    code = f"exit code {outcome.exit_code}" if outcome.exit_code else None
+    particulars = ", ".join(
+        filter(None, [outcome.signal, code, (outcome.error or "").partition("\n")[0][:200]])
+    )
+    return f"{outcome.state} ({particulars})" if particulars else outcome.state
+
+
+def describe_error(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def combined_state(states: Iterable[State]) -> State:
+    return min(states, key=_STRONGEST_FIRST.index)
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

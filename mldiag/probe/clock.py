@@ -1,0 +1,113 @@
+"""The rank's step counter, and the time that steps take on the host."""
+
+from __future__ import annotations
+
+import time
+from time import monotonic
+from typing import NamedTuple
+
+from mldiag.probe.spool import NO_STEP_TIME
+
+# One monotonic reading gives both a point's date and a duration that a clock change cannot spoil.
+EPOCH = time.time() - monotonic()
+
+
+def now() -> float:
+    return monotonic() + EPOCH
+
+
+class Moment(NamedTuple):
+    """The clock as it stood when a device value was recorded."""
+
+    step: int
+    origin: tuple[int, float] | None
+    paused: float
+    resumed_at: float
+
+
+class StepClock:
+    def __init__(self) -> None:
+        self.step = 0  # the step that a value without one belongs to
+        self.next = 0  # the first step that has not begun
+        self.open = False  # inside a step that ``steps`` or ``step`` began
+        self.timed = True
+        self.origin: tuple[int, float] | None = None  # the step before the first timed one, and its end
+        self.paused = 0.0
+        self._resumed_at = 0.0
+        self._since: float | None = None  # when the current step began
+        self._left_loop_at: float | None = None
+
+    def enter_loop(self, start: int | None, least: int) -> None:
+        if start is not None:
+            self.next = start
+        elif self.next == 1 and self._left_loop_at is None and not self.open:
+            self.next = least  # a value recorded at step 0 before training is a baseline, not a step
+            self.origin = None
+        else:
+            self.next = max(self.next, least)
+        if self._left_loop_at is not None:
+            self.pause(self._left_loop_at)
+        self._since, self._left_loop_at = now(), None
+
+    def leave_loop(self) -> None:
+        self._left_loop_at, self._since = now(), None
+
+    def begin(self, step: int) -> None:
+        # The time runs from the previous step's end, so that waiting for input counts.
+        if self._since is None:
+            self._since = now()
+        if self.origin is None or step != self.step + 1:
+            self.origin = (step - 1, self._since)
+        self.step, self.next, self.open = step, step + 1, True
+
+    def end(self, at: float) -> float:
+        since, self._since, self.open = self._since, at, False
+        return at - since if since is not None and self.timed else NO_STEP_TIME
+
+    def renumber(self, step: int) -> None:
+        if self._since is not None:
+            self.origin = (step - 1, self._since)
+        self.step, self.next = step, step + 1
+
+    def done(self, step: int, at: float) -> float:
+        """Steps up to ``step`` are done. Returns their mean time."""
+        since, count = self._since, step + 1 - self.next
+        if since is None:
+            if self._left_loop_at is not None and count == 1:
+                return NO_STEP_TIME  # the number of steps done, recorded between two epochs
+            self.origin = (step, at)
+        self.step, self.next, self._since = step, step + 1, at
+        return (at - since) / count if since is not None and count > 0 and self.timed else NO_STEP_TIME
+
+    def pause(self, began_at: float, already_paused: float = 0.0) -> None:
+        """Keeps the time since ``began_at`` out of the step time."""
+        self._resumed_at = now()
+        seconds = max(0.0, self._resumed_at - began_at - already_paused)
+        self.paused += seconds
+        if self._since is not None:
+            self._since = min(self._since + seconds, self._resumed_at)
+
+    def moment(self) -> Moment:
+        return Moment(self.step, self.origin, self.paused, self._resumed_at)
+
+
+class DeviceTimer:
+    """True step time: the time from one step's value being computed to the next one's."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Moment, float] | None = None
+
+    def computed(self, moment: Moment, at: float) -> float | None:
+        if moment.origin is None:
+            return None
+        if self._last is not None and self._last[0].origin == moment.origin:
+            before, since = self._last
+            step, paused = before.step, moment.paused - before.paused
+            if moment.step <= step:
+                return None
+        else:
+            (step, since), paused = moment.origin, moment.paused
+        self._last = (moment, at)
+        # A pause of the host costs the device nothing while it still has earlier steps to run.
+        seconds = at - since - max(0.0, min(paused, moment.resumed_at - since))
+        return seconds / (moment.step - step) if moment.step > step and seconds > 0 else None

@@ -1,0 +1,38 @@
+"""The run that this process records to, if any."""
+
+from __future__ import annotations
+
+import os
+
+from mldiag.probe.recorder import Recorder
+from mldiag.probe.safety import say
+from mldiag.probe.spool import SPOOL_VARIABLE
+
+recorder: Recorder | None = None
+
+
+def attach(spool: str) -> None:
+    global recorder
+    try:
+        recorder = Recorder(spool)
+    except FileNotFoundError:
+        recorder = None  # the run has ended, or its variable was copied to another machine
+    except (OSError, ValueError, KeyError) as error:
+        say(f"warning: nothing is recorded, because the run's spool {spool} cannot be read: {error}")
+
+
+def detach() -> None:
+    global recorder
+    leaving, recorder = recorder, None
+    if leaving is not None:
+        leaving.close()
+
+
+def _continue_in_child() -> None:
+    if recorder is not None:
+        recorder.continue_in_child()
+
+
+os.register_at_fork(after_in_child=_continue_in_child)
+if os.environ.get(SPOOL_VARIABLE):
+    attach(os.environ[SPOOL_VARIABLE])

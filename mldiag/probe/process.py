@@ -1,0 +1,41 @@
+"""Facts that only the training process knows."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, Mapping
+
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_FLAG_PREFIXES = (
+    *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TF_", "TORCH_", "PYTORCH_", "OMP_"),
+    *("CUDA_", "CUDNN_", "CUBLAS_", "NCCL_", "NVIDIA_VISIBLE_"),
+)
+
+
+def current_rank() -> int:
+    for variable in _RANK_VARIABLES:
+        value = os.environ.get(variable, "")
+        if value.isascii() and value.isdigit():
+            return int(value)
+    return 0
+
+
+def accelerator_flags(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in sorted(environment.items()) if name.startswith(_FLAG_PREFIXES)}
+
+
+def running_jax() -> Any:
+    """The jax module if its back end has started. Starting it ourselves would take the job's GPU memory."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    return sys.modules.get("jax") if getattr(bridge, "_backends", None) else None
+
+
+def describe_process() -> dict[str, Any]:
+    jax = running_jax()
+    return {
+        "python": {"version": sys.version.split()[0], "executable": sys.executable},
+        "path": [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)],
+        "flags": accelerator_flags(os.environ),
+        "devices": [{"kind": d.platform, "name": d.device_kind} for d in jax.local_devices()] if jax else [],
+    }

@@ -1,0 +1,207 @@
+"""A process's connection to its run. None of its methods raises an error of its own."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import json
+import operator
+import os
+import struct
+from time import monotonic
+from typing import Any, Callable, Mapping, TypeVar
+from zlib import crc32
+
+from mldiag.model.names import DEVICE_STEP_TIME, PHASE_PREFIX, TIMING, USER
+from mldiag.model.schedule import MAX_STEP, parse_ranks, parse_schedule
+from mldiag.model.secrets import Masker
+from mldiag.model.states import describe_error
+from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
+from mldiag.probe.process import current_rank, describe_process
+from mldiag.probe.safety import raised_by_signal_handler
+from mldiag.probe.scheduler import CaptureScheduler
+from mldiag.probe.spool import CHECKSUM, JOB_FILE, NO_STEP_TIME, SpoolWriter
+from mldiag.probe.values import HOST_TYPES, SortedValues
+from mldiag.probe.waiter import Waiter
+
+_MAX_WARNINGS = 20
+_MIN_STEP = -MAX_STEP
+_all_on_host = HOST_TYPES.issuperset
+_pack_checksum = CHECKSUM.pack
+
+Result = TypeVar("Result")
+
+
+class Recorder:
+    def __init__(self, spool: str) -> None:
+        with open(os.path.join(spool, JOB_FILE), "rb") as file:
+            self.job: dict[str, Any] = json.load(file)
+        self.spool = spool
+        self.clock = StepClock()
+        self._warned: set[str] = set()
+        self._described = False
+        self._start_in_this_process()
+        self._follow(self.job["settings"])
+        atexit.register(self.settle)
+
+    def _start_in_this_process(self) -> None:
+        self._writer = SpoolWriter(self.spool, current_rank)
+        self._waiter, self._device_timer = Waiter(), DeviceTimer()
+        self.captures = CaptureScheduler(self.spool, self.clock, self.note)
+
+    def _follow(self, settings: Mapping[str, str]) -> None:
+        self.captures.follow(parse_schedule(settings["profile"]), parse_ranks(settings["profile_ranks"]))
+
+    def continue_in_child(self) -> None:
+        """A fork writes segments of its own. If its parent is the one that trains, it times no steps."""
+        parent_captures = self.captures
+        self._waiter.forget()
+        self._writer.close()
+        if self.clock.next:
+            self.clock.timed = False
+        self._start_in_this_process()
+        self.captures.continue_in_child(parent_captures)
+
+    def record(self, values: Any, step: Any) -> None:
+        at = monotonic() + EPOCH
+        clock, step_time, finished = self.clock, NO_STEP_TIME, False
+        if step is not None and (type(step) is not int or not _MIN_STEP < step < MAX_STEP):
+            step = self.whole_step(step)
+        if step is None:
+            step = clock.step
+        elif step >= clock.next:
+            if clock.open:
+                clock.renumber(step)
+                self.captures.step_renumbered(step)
+            else:
+                step_time, finished = clock.done(step, at), True
+        written = False
+        # The tuned path: a dict of host numbers whose names this segment has seen.
+        if type(values) is dict:
+            segment, numbers = self._writer.segment, values.values()
+            try:
+                if _all_on_host(map(type, numbers)):
+                    body = segment.packers[tuple(values)](step, at, step_time, *numbers)
+                    segment.write(body + _pack_checksum(crc32(body)))
+                    written = True
+            except (KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:
+                if raised_by_signal_handler(error):
+                    raise
+        if not written:
+            self.guarded(self._write, values, step, at, step_time)
+        if finished and step + 1 >= self.captures.due:
+            self.guarded(self._between_reported_steps, step)
+
+    def _between_reported_steps(self, step: int) -> None:
+        if step == self.clock.step:
+            self.captures.step_ended(step)
+            self.captures.step_begins(step + 1)
+
+    def _write(self, values: Any, step: int, at: float, step_time: float) -> None:
+        if not hasattr(values, "items"):
+            self.warn("record", "record takes a mapping of names to numbers, or a name and a number")
+            return
+        found = SortedValues(values)
+        if found.known or step_time != NO_STEP_TIME:
+            self._writer.row(USER, tuple(found.known), (step, at, step_time, *found.known.values()))
+        for name, reason in found.refused.items():
+            self.warn(f"metric {name}", f"the metric {name!r} is not recorded: {reason}")
+        if found.from_device:
+            moment = self.clock.moment() if self.clock.timed and step == self.clock.step else None
+            finish = functools.partial(self.guarded, self._write_computed, found, step, at, moment)
+            if not found.pending and self._waiter.idle:
+                finish()
+            elif not self._waiter.submit(finish):
+                self.warn("backlog", "device values are dropped while thousands still wait to be computed")
+        if not self._described:
+            self._describe()
+
+    def _write_computed(self, found: SortedValues, step: int, at: float, moment: Moment | None) -> None:
+        for names, fetch in found.pending:
+            self._writer.row(USER, names, (step, at, NO_STEP_TIME, *fetch()))
+        computed_at = now()
+        seconds = self._device_timer.computed(moment, computed_at) if moment else None
+        if seconds is not None:
+            self._writer.row(TIMING, (DEVICE_STEP_TIME,), (step, computed_at, NO_STEP_TIME, seconds))
+
+    def begin_step(self, step: int) -> None:
+        self.clock.begin(step)
+        if step >= self.captures.due:
+            self.guarded(self.captures.step_begins, step)
+
+    def end_step(self) -> None:
+        clock = self.clock
+        if clock.open:
+            at = now()
+            self.guarded(self._writer.row, USER, (), (clock.step, at, clock.end(at)))
+            if clock.step >= self.captures.due:
+                self.guarded(self.captures.step_ended, clock.step)
+            if not self._described:
+                self.guarded(self._describe)
+
+    def whole_step(self, step: Any) -> int | None:
+        try:
+            number = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
+            if _MIN_STEP < number < MAX_STEP:
+                return number
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+        self.warn(
+            "step", f"a step is a whole number of 64 bits, not this {type(step).__name__}; it is ignored"
+        )
+        return None
+
+    def end_phase(self, name: str, began_at: float, next_step: int, paused: float) -> None:
+        clock, at = self.clock, now()
+        if clock.next == next_step:  # a phase around whole steps is no pause between them
+            clock.pause(began_at, clock.paused - paused)
+        fields = (clock.step, at, NO_STEP_TIME, at - began_at)
+        self.guarded(self._writer.row, TIMING, (PHASE_PREFIX + name,), fields)
+
+    def join(self, name: str | None, config: dict[str, Any], settings: Mapping[str, str]) -> None:
+        """Adds a script's ``mldiag.run`` arguments. What the wrapping task was given wins."""
+        settings = {key: value for key, value in settings.items() if key not in self.job["given"]}
+        if settings:
+            self.job["settings"].update(settings)
+            self._follow(self.job["settings"])
+        masker = Masker()
+        masker.learn_environment(os.environ)
+        name = None if "name" in self.job["given"] else name
+        self.note({"kind": "join", "name": name, "config": masker.data(config), "settings": settings})
+
+    def settle(self) -> None:
+        """Finishes what is under way. Safe to call more than once."""
+        self.guarded(self.captures.settle)
+        self.end_step()
+        self._waiter.settle()
+
+    def close(self) -> None:
+        self.settle()
+        atexit.unregister(self.settle)
+        if not self._described:
+            self.guarded(self._describe)
+        self._writer.close()
+
+    def _describe(self) -> None:
+        self._described = True
+        facts, masker = describe_process(), Masker()
+        self.note({"kind": "process", **facts, "flags": masker.data(facts["flags"])})
+
+    def note(self, note: dict[str, Any]) -> None:
+        self._writer.note(note)
+
+    def warn(self, about: str, text: str) -> None:
+        """The agent prints it, once for all of the job's processes."""
+        if about not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(about)
+            self.note({"kind": "warning", "about": about, "text": text, "time": now()})
+
+    def guarded(self, action: Callable[..., Result], *arguments: Any) -> Result | None:
+        try:
+            return action(*arguments)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            self.warn(type(error).__name__, f"diagnostics met an error and go on: {describe_error(error)}")
+            return None

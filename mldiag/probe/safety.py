@@ -1,0 +1,29 @@
+"""What keeps mldiag's own trouble away from the job, and the job's away from mldiag."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+
+
+def say(*lines: str, on_new_line: bool = False) -> None:
+    """Writes to the descriptor: ``sys.stderr`` is not reentrant, and may have been replaced."""
+    text = "\n" * on_new_line + "".join(f"mldiag: {line}\n" for line in lines)
+    if sys.__stderr__ is not None:  # if it was closed, its number may be some file's by now
+        with contextlib.suppress(OSError):
+            os.write(2, text.encode(errors="backslashreplace"))
+
+
+def raised_by_signal_handler(error: BaseException) -> bool:
+    """A handler of the job's can raise in the middle of our code. That exception is not ours to catch."""
+    entry = error.__traceback__
+    called = set()
+    while entry is not None and entry.tb_next is not None:
+        entry = entry.tb_next
+        called.add(entry.tb_frame.f_code)
+    if not called:
+        return False
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    return any(getattr(getattr(handler, "func", handler), "__code__", None) in called for handler in handlers)

@@ -1,0 +1,132 @@
+"""The writing side of the spool: checksummed frames in preallocated, memory-mapped segments.
+
+A frame is ``size u32, layout u32, payload, crc32 u32``. Layout 0 is a JSON note. Any other is a row,
+``step i64, time f64, step time f64, values f64...``, whose names an earlier note in the same segment gave.
+
+There is no lock to deadlock on. One ``mmap.write`` appends a whole frame under the GIL, so threads and
+signal handlers cannot interleave, and the kernel keeps the pages when the process is killed. A segment
+is flocked for as long as it is mapped, which tells the agent when nobody can add to it any more.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import itertools
+import json
+import mmap
+import os
+import struct
+import time
+from typing import Any, Callable, Sequence
+from zlib import crc32
+
+from mldiag.model.names import USER
+from mldiag.probe.safety import raised_by_signal_handler, say
+
+FORMAT = 1
+SPOOL_VARIABLE = "MLDIAG_RUN_SPOOL"
+JOB_FILE = "job.json"
+ROWS_FOLDER = "rows"
+SEGMENT_SUFFIX = ".rows"
+NOTE = 0
+NO_STEP_TIME = -1.0
+FRAME_HEAD = struct.Struct("<II")
+CHECKSUM = struct.Struct("<I")
+
+_FIRST_SEGMENT_SIZE = 64 * 1024  # most forked workers write little
+_SEGMENT_SIZE = 1024 * 1024
+_RETRY_SECONDS = 2.0
+
+
+class Segment:
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self.write = write  # raises ValueError, and writes nothing, when the frame does not fit
+        self.packers: dict[tuple[Any, ...], Callable[..., bytes]] = {}
+        self._layouts = itertools.count(NOTE + 1)
+
+    def row(self, group: str, names: tuple[str, ...], fields: Sequence[float]) -> None:
+        key = names if group == USER else ((group,), names)
+        if key not in self.packers:
+            layout, body = next(self._layouts), struct.Struct(f"<IIqdd{len(names)}d")
+            self.note({"kind": "layout", "id": layout, "group": group, "names": names})
+            self.packers[key] = functools.partial(body.pack, body.size + CHECKSUM.size, layout)
+        self._frame(self.packers[key](*fields))
+
+    def note(self, note: dict[str, Any]) -> None:
+        payload = json.dumps(note).encode()
+        self._frame(FRAME_HEAD.pack(FRAME_HEAD.size + len(payload) + CHECKSUM.size, NOTE) + payload)
+
+    def _frame(self, body: bytes) -> None:
+        self.write(body + CHECKSUM.pack(crc32(body)))
+
+
+def _no_room(_frame: bytes) -> None:
+    raise ValueError("no segment is open")
+
+
+class SpoolWriter:
+    """One process's segments. The first is made by the first write."""
+
+    def __init__(self, spool: str, rank: Callable[[], int]) -> None:
+        self.segment = Segment(_no_room)
+        self._folder = os.path.join(spool, ROWS_FOLDER)
+        self._rank = rank
+        self._name = os.urandom(5).hex()
+        self._numbers = itertools.count()
+        self._retry_at = 0.0
+
+    def row(self, group: str, names: tuple[str, ...], fields: Sequence[float]) -> None:
+        self._append(lambda segment: segment.row(group, names, fields))
+
+    def note(self, note: dict[str, Any]) -> None:
+        self._append(lambda segment: segment.note(note))
+
+    def close(self) -> None:
+        self.segment = Segment(_no_room)
+
+    def _append(self, write: Callable[[Segment], None]) -> None:
+        segment, least_size = self.segment, 0
+        while True:
+            try:
+                return write(segment)
+            except ValueError as error:
+                if raised_by_signal_handler(error):
+                    raise
+            if time.monotonic() < self._retry_at:
+                return None
+            try:
+                # Threads that race here each make a segment; the spare one is released once unused.
+                self.segment = segment = self._new_segment(least_size)
+            except OSError as error:
+                if raised_by_signal_handler(error):
+                    raise
+                return self._give_up_for_now(error)
+            least_size = 2 * least_size or _SEGMENT_SIZE
+
+    def _give_up_for_now(self, error: OSError) -> None:
+        first_time, self._retry_at = not self._retry_at, time.monotonic() + _RETRY_SECONDS
+        # A missing spool means that the run has ended and this process outlived it.
+        if first_time and not isinstance(error, FileNotFoundError):
+            say(f"warning: metrics are dropped while {self._folder} cannot be written: {error.strerror}")
+
+    def _new_segment(self, least_size: int) -> Segment:
+        number = next(self._numbers)
+        size = max(least_size, _SEGMENT_SIZE if number else _FIRST_SEGMENT_SIZE)
+        path = os.path.join(self._folder, f"{self._name}-{number:06d}")
+        try:
+            with open(path, "x+b") as file:
+                # Real zeros, not a hole: on a full disk, touching an unbacked page would raise SIGBUS.
+                file.write(bytes(size))
+                file.flush()
+                with contextlib.suppress(OSError):  # without locks, segments stay until the run ends
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                segment = Segment(mmap.mmap(file.fileno(), size).write)
+            segment.note({"kind": "segment", "format": FORMAT, "rank": self._rank()})
+            os.rename(path, path + SEGMENT_SUFFIX)
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+            raise
+        return segment

@@ -1,0 +1,101 @@
+"""Finding runs in a store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from mldiag.model.errors import NotFoundError, StoreError
+from mldiag.settings import load_settings, store_location
+from mldiag.store.files import Files, check_driver
+from mldiag.store.layout import RUNS, RunLayout
+from mldiag.store.records import Pointer, decode
+from mldiag.store.run import Run
+from mldiag.store.run_files import RunFiles
+
+_PARALLEL_READS = 16
+
+
+def open_store(uri: str | os.PathLike[str] | None = None) -> Store:
+    """A store for reading; by default, the configured one."""
+    location = load_settings().store if uri is None else store_location(uri)
+    check_driver(location)
+    return Store(location)
+
+
+class Store:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.problems: list[str] = []  # files that the last listing could not read
+        self._files = Files(location)
+
+    def runs(self) -> list[Run]:
+        """The most recently started first. One damaged run does not hide the others."""
+        sources = [RunFiles(self._files, RunLayout(key)) for key in self._files.names(RUNS)]
+        with ThreadPoolExecutor(1 if self._files.is_local else _PARALLEL_READS) as pool:
+            runs = [run for run in pool.map(_read_or_report, sources) if run]
+        self.problems = [problem for source in sources for problem in source.problems]
+        return sorted(runs, key=lambda run: run.attempts[-1].started_at, reverse=True)
+
+    def run(self, reference: str) -> Run:
+        """By id, by name (its newest run), by a unique prefix of an id, or ``latest``."""
+        exact = read_run(self._files, reference)
+        if exact:
+            return exact
+        runs = self.runs()
+        named = [run for run in runs if reference in ("latest", run.name)]
+        if named:
+            return named[0]
+        matches = [run for run in runs if reference and run.id.startswith(reference)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            ids = ", ".join(run.id for run in matches[:5])
+            raise NotFoundError(f"{reference!r} starts {len(matches)} run ids ({ids}). Give more of the id.")
+        hint = "`mldiag runs` lists them." if runs else "It is empty: check --store or MLDIAG_STORE."
+        raise NotFoundError(
+            " ".join([f"{self.location} has no run {reference!r}.", hint, *self.problems[:1]])
+        )
+
+
+def read_run(files: Files, run_id: str) -> Run | None:
+    """By its exact id. Raises StoreError if the run is there but none of its statuses can be read."""
+    source = RunFiles(files, RunLayout.of(run_id))
+    statuses = source.statuses()
+    if not statuses and source.problems:
+        raise StoreError(source.problems[0])
+    return Run(source, statuses) if statuses else None
+
+
+def _read_or_report(source: RunFiles) -> Run | None:
+    try:
+        statuses = source.statuses()
+    except StoreError as error:
+        source.problems.append(str(error))
+        return None
+    return Run(source, statuses) if statuses else None
+
+
+def locate_run(home: str, allowed: Sequence[str], run_id: str) -> list[Run]:
+    """The run in each store that holds attempts of it, the most recently started last.
+
+    Pointers are followed only into ``allowed`` locations. Raises StoreError if all lead elsewhere.
+    """
+    files, layout = Files(home), RunLayout.of(run_id)
+    pointers = [decode(Pointer, files.read(f"{layout.locations}/{n}")) for n in files.names(layout.locations)]
+    elsewhere = {pointer.store for pointer in pointers} - {home}
+    permitted = sorted(store for store in elsewhere if _lies_within(store, allowed))
+    runs = [run for store in [home, *permitted] if (run := read_run(Files(store), run_id))]
+    if not runs and (refused := sorted(elsewhere.difference(permitted))):
+        raise StoreError(f"Run {run_id} is stored in {refused[0]}. Add that to allowed_stores to open it.")
+    return sorted(runs, key=lambda run: run.attempts[-1].started_at)
+
+
+def _lies_within(location: str, allowed: Sequence[str]) -> bool:
+    def resolved(path: str) -> str:
+        return (path if "://" in path else os.path.realpath(path)).rstrip("/") + "/"
+
+    if ".." in location.split("/") or "::" in location:  # "::" chains fsspec drivers
+        return False
+    return any(resolved(location).startswith(resolved(prefix)) for prefix in allowed)

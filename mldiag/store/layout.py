@@ -1,0 +1,66 @@
+"""Where each file lies. A writer is one agent; only it writes the files that bear its id."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from mldiag.model.identity import path_key
+
+FORMAT = 1
+RUNS = "runs"
+CHUNK_SUFFIX = ".chunk"
+
+
+@dataclass(frozen=True)
+class RunLayout:
+    key: str
+
+    @classmethod
+    def of(cls, run_id: str) -> RunLayout:
+        return cls(path_key(run_id))
+
+    @property
+    def statuses(self) -> str:
+        return f"{RUNS}/{self.key}/status"
+
+    def status(self, writer: str) -> str:
+        return f"{self.statuses}/{writer}.json"
+
+    def info(self, writer: str) -> str:
+        return f"{RUNS}/{self.key}/info/{writer}.json"
+
+    def chunks(self, writer: str) -> str:
+        return f"{RUNS}/{self.key}/chunks/{writer}"
+
+    def chunk(self, writer: str, number: int) -> str:
+        return f"{self.chunks(writer)}/{number:08d}{CHUNK_SUFFIX}"
+
+    def log_tail(self, writer: str) -> str:
+        return f"{RUNS}/{self.key}/tails/{writer}{CHUNK_SUFFIX}"
+
+    @property
+    def tensorboard(self) -> str:
+        return f"{RUNS}/{self.key}/tensorboard"
+
+    def session(self, attempt: str, session: str) -> str:
+        return f"{self.tensorboard}/{session_folder(attempt, session)}"
+
+    @property
+    def locations(self) -> str:
+        """In the home store, for a run that is stored elsewhere."""
+        return f"locations/{self.key}"
+
+
+def session_folder(attempt: str, session: str) -> str:
+    """Relative to the run's TensorBoard folder; the rest is where XProf looks."""
+    return f"{path_key(attempt)}/plugins/profile/{session}"
+
+
+def profile_host(host: str, rank: int) -> str:
+    """A trace file's stem, which XProf shows as the host."""
+    return f"{path_key(host)}-rank{rank}"
+
+
+def pointer(writer: str, started_at: float) -> str:
+    return f"pointers/{time.strftime('%Y-%m-%d/%H', time.gmtime(started_at))}/{writer}.json"

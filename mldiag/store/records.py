@@ -1,0 +1,114 @@
+"""The store's JSON files. Readers ignore keys they do not know, so adding one needs no new version."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mldiag.model import jsontext
+from mldiag.model.captures import Capture
+from mldiag.model.errors import StoreError
+from mldiag.model.identity import Task
+from mldiag.model.states import Outcome, State
+from mldiag.store.layout import FORMAT
+
+Record = TypeVar("Record")
+
+
+class NewerFormatError(StoreError):
+    def __init__(self, version: int) -> None:
+        super().__init__(f"It has format {version}, and this mldiag reads up to {FORMAT}. Upgrade mldiag.")
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    time: float
+    message: str
+
+
+@dataclass
+class Status:
+    """One writer's part of a run, as of its last heartbeat."""
+
+    writer: str
+    run_id: str
+    name: str
+    attempt: str
+    host: str
+    started_at: float
+    heartbeat_at: float
+    stale_after: float
+    task: Task | None = None
+    try_number: int | None = None
+    outcome: Outcome | None = None
+    ended_at: float | None = None
+    step: int | None = None
+    ranks: list[int] = field(default_factory=list)
+    last_metrics: dict[str, float] = field(default_factory=dict)  # of the host's lowest rank
+    step_timing: str | None = None
+    events: list[Event] = field(default_factory=list)
+    captures: list[Capture] = field(default_factory=list)
+    chunk_count: int = 0
+
+    def state(self, now: float) -> State:
+        if self.outcome:
+            return self.outcome.state
+        return "lost" if now - self.heartbeat_at > self.stale_after else "running"
+
+
+@dataclass
+class Info:
+    """What a writer's job was given, and what it ran on. It is large and changes seldom."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    profile: str = "off"
+    profile_ranks: str = "0"
+
+
+@dataclass(frozen=True)
+class Pointer:
+    run_id: str
+    attempt: str
+    store: str
+    started_at: float
+
+
+def encode(record: Status | Info | Pointer) -> bytes:
+    return jsontext.dumps({"format": FORMAT, **dataclasses.asdict(record)}).encode()
+
+
+def decode(kind: type[Record], data: bytes) -> Record:
+    """Raises StoreError for a damaged or newer file."""
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise NewerFormatError(fields["format"])
+        record = build(kind, fields)
+        if isinstance(record, Status):
+            _complete(record, fields)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
+    return record
+
+
+def build(kind: type[Record], fields: dict[str, Any]) -> Record:
+    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in fields.items() if name in known})
+
+
+def _complete(status: Status, fields: dict[str, Any]) -> None:
+    status.task = build(Task, fields["task"]) if status.task else None
+    status.outcome = build(Outcome, fields["outcome"]) if status.outcome else None
+    status.events = [build(Event, event) for event in fields["events"]]
+    status.captures = [build(Capture, capture) for capture in fields["captures"]]
+    status.last_metrics = {name: float(value) for name, value in status.last_metrics.items()}
+    status.started_at, status.heartbeat_at = float(status.started_at), float(status.heartbeat_at)
+    # These become paths when the run is read or mirrored.
+    for part in (status.writer, *(capture.session for capture in status.captures)):
+        if not re.fullmatch(r"[a-z0-9_-]+", part):
+            raise ValueError(f"{part!r} is not an id")

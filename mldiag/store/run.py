@@ -1,0 +1,192 @@
+"""One run, as read from the store."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import functools
+import heapq
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from mldiag.model import names
+from mldiag.model.errors import NotFoundError
+from mldiag.store.attempts import Attempt, Profile, attempt_of, by_attempt, lowest_rank, profiles_of
+from mldiag.store.chunk import Table
+from mldiag.store.records import Event, Info, Status
+from mldiag.store.run_files import RunFiles
+from mldiag.store.series import Series, across_attempts, one_attempt
+
+_MEASURED = frozenset({names.HOST_STEP_TIME, names.DEVICE_STEP_TIME})
+_OWN_NAMES_FIRST = (names.USER, names.TIMING, names.SYSTEM)
+
+
+class LogLine(NamedTuple):
+    time: float
+    host: str
+    stream: str
+    text: str
+
+
+class Run:
+    """A run's state when it was opened. Series and logs are read when asked for.
+
+    ``attempt`` arguments take an attempt's id or its number, from 1.
+    """
+
+    def __init__(self, source: RunFiles, statuses: list[Status]) -> None:
+        self._source, self._read_at = source, time.time()
+        self._statuses = by_attempt(statuses)
+        self.attempts = [attempt_of(s, n, self._read_at) for n, s in enumerate(self._statuses.values(), 1)]
+        last = self.attempts[-1]
+        first_writer = self._statuses[last.id][0]
+        self.id, self.name, self.task = first_writer.run_id, first_writer.name, first_writer.task
+        self.state, self.exit_code, self.hosts = last.state, last.exit_code, last.hosts
+        self.started_at, self.ended_at = self.attempts[0].started_at, last.ended_at
+        self.step, self.last_metrics = last.step, last.last_metrics
+        self.store = source.files.location
+        self.tensorboard_dir = source.files.address(source.layout.tensorboard)
+        self.problems = source.problems  # files that could not be read so far
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.name!r} {self.state}>"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._last_info.config
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        return self._last_info.environment
+
+    @functools.cached_property
+    def _last_info(self) -> Info:
+        return self.info()
+
+    def info(self, attempt: str | int | None = None) -> Info:
+        """The config, environment and schedule of an attempt; by default, of the last."""
+        writers = self._statuses[self.attempt(attempt).id]
+        return self._source.info(min(writers, key=lowest_rank))
+
+    def attempt(self, attempt: str | int | None = None) -> Attempt:
+        if attempt is None:
+            return self.attempts[-1]
+        matches = [a for a in self.attempts if a.id == attempt]
+        matches += [a for a in self.attempts if str(a.number) == str(attempt)]
+        if not matches:
+            known = ", ".join(f"{a.number} ({a.id})" for a in self.attempts)
+            raise NotFoundError(f"Run {self.id} has no attempt {attempt!r}. It has: {known}.")
+        return matches[0]
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        events = []
+        for status in self._writers():
+            own = list(status.events)
+            if status.outcome is None and status.state(self._read_at) == "lost":
+                own.append(Event("lost", status.heartbeat_at, "the host's heartbeat stopped"))
+            events += [{**dataclasses.asdict(e), "attempt": status.attempt, "host": status.host} for e in own]
+        return sorted(events, key=lambda event: event["time"])
+
+    @property
+    def profiles(self) -> list[Profile]:
+        def address(attempt: str, session: str) -> str:
+            return self._source.files.address(self._source.layout.session(attempt, session))
+
+        return [
+            profile
+            for attempt, statuses in self._statuses.items()
+            for profile in profiles_of(statuses, self._read_at, functools.partial(address, attempt))
+        ]
+
+    def metric_names(self, attempt: str | int | None = None) -> list[str]:
+        """The job's own names first, then the timings, then the system's."""
+        found = {
+            (
+                _OWN_NAMES_FIRST.index(group),
+                names.STEP_TIME if group != names.USER and name in _MEASURED else name,
+            )
+            for status in self._writers(attempt)
+            for _, chunk in self._source.chunks(status)
+            for group, _, name in chunk.names()
+        }
+        return list(dict.fromkeys(name for _, name in sorted(found)))
+
+    def series(
+        self, name: str, *, rank: int | None = None, host: str | None = None, attempt: str | int | None = None
+    ) -> Series:
+        """By default, of the lowest rank that recorded it, across all attempts."""
+        sources: dict[tuple[int, int], dict[str, dict[str, Series]]] = {}
+        for attempt_id, writers in by_attempt(self._writers(attempt, host)).items():
+            hosts = list(dict.fromkeys(status.host for status in sorted(writers, key=lowest_rank)))
+            for status in writers:
+                for table, column in self._columns(status, name, rank):
+                    # A system series has no rank: the host of the lowest rank comes first.
+                    owner = hosts.index(status.host) if table.rank is None else table.rank
+                    source = sources.setdefault((_OWN_NAMES_FIRST.index(table.group), owner), {})
+                    series = source.setdefault(attempt_id, {}).setdefault(column, Series(name))
+                    series.steps.extend(table.steps)
+                    series.times.extend(table.times)
+                    series.values.extend(table.columns[column])
+        if not sources:
+            raise self._no_such_series(name)
+        return across_attempts([one_attempt(name, found) for found in sources[min(sources)].values()])
+
+    def _columns(self, status: Status, name: str, rank: int | None) -> Iterator[tuple[Table, str]]:
+        wanted = frozenset({name}) | (_MEASURED if name == names.STEP_TIME else frozenset())
+        for _, chunk in self._source.chunks(status):
+            for table in chunk.tables(wanted):
+                if rank is None or rank in (status.ranks if table.rank is None else [table.rank]):
+                    yield from ((table, c) for c in table.columns if c == name or table.group == names.TIMING)
+
+    def _no_such_series(self, name: str) -> NotFoundError:
+        known = self.metric_names()
+        if name in known:
+            return NotFoundError(f"Run {self.id} has no {name!r} for that rank, host or attempt.")
+        nearest = difflib.get_close_matches(name, known, n=1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else "`mldiag metrics RUN` lists the names."
+        return NotFoundError(f"Run {self.id} has no metric {name!r}. {hint}")
+
+    def logs(self, *, attempt: str | int | None = None, host: str | None = None) -> Iterator[LogLine]:
+        """An attempt's lines, by default the last one's, with all hosts merged by time."""
+        writers = self._writers(self.attempt(attempt).id, host)
+        return heapq.merge(*map(self._log_of, writers), key=lambda line: line.time)
+
+    def _log_of(self, status: Status) -> Iterator[LogLine]:
+        head = (chunk for _, chunk in self._source.chunks(status))
+        for chunk in itertools.chain(head, filter(None, [self._source.log_tail(status)])):
+            for entry in chunk.log():
+                for text in entry.text.removesuffix("\n").split("\n"):
+                    yield LogLine(entry.time, status.host, entry.stream, text)
+
+    def _writers(self, attempt: str | int | None = None, host: str | None = None) -> list[Status]:
+        chosen = self._statuses.values() if attempt is None else [self._statuses[self.attempt(attempt).id]]
+        writers = [status for statuses in chosen for status in statuses]
+        if host is not None and all(status.host != host for status in writers):
+            known = ", ".join(sorted({status.host for status in writers}))
+            raise NotFoundError(f"Run {self.id} has no host {host!r} there. It has: {known}.")
+        return [status for status in writers if host in (None, status.host)]
+
+
+def overview(run: Run) -> dict[str, Any]:
+    """A run's row in a list, as JSON data."""
+    keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "step", "last_metrics")
+    return {**{key: getattr(run, key) for key in keys}, "task": run.task and dataclasses.asdict(run.task)}
+
+
+def details(run: Run) -> dict[str, Any]:
+    last = run.attempts[-1]
+    return {
+        **overview(run),
+        "signal": last.signal,
+        "error": last.error,
+        "step_timing": last.step_timing,
+        **dataclasses.asdict(run.info()),
+        "attempts": [dataclasses.asdict(attempt) for attempt in run.attempts],
+        "hosts": [dataclasses.asdict(host) for host in run.hosts],
+        "events": run.events,
+        "store": run.store,
+        "tensorboard_dir": run.tensorboard_dir,
+    }

@@ -1,0 +1,63 @@
+"""Reads the files of one run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from mldiag.model.errors import StoreError
+from mldiag.store.chunk import StoredChunk
+from mldiag.store.files import Files
+from mldiag.store.layout import CHUNK_SUFFIX, RunLayout
+from mldiag.store.records import Info, Status, decode
+
+Parsed = TypeVar("Parsed")
+
+
+class RunFiles:
+    """A file that is damaged is left out and listed in ``problems``."""
+
+    def __init__(self, files: Files, layout: RunLayout) -> None:
+        self.files, self.layout = files, layout
+        self.problems: list[str] = []
+
+    def statuses(self) -> list[Status]:
+        folder = self.layout.statuses
+        paths = [f"{folder}/{name}" for name in self.files.names(folder) if name.endswith(".json")]
+        return [status for path in paths if (status := self._parse(path, functools.partial(decode, Status)))]
+
+    def info(self, status: Status) -> Info:
+        return self._parse(self.layout.info(status.writer), functools.partial(decode, Info)) or Info()
+
+    def chunks(self, status: Status, first: int = 0) -> Iterator[tuple[int, StoredChunk]]:
+        count = status.chunk_count
+        if status.outcome is None:  # it has written more since its last heartbeat
+            stems = [
+                n.removesuffix(CHUNK_SUFFIX) for n in self.files.names(self.layout.chunks(status.writer))
+            ]
+            count = max([count, *(int(stem) + 1 for stem in stems if stem.isdecimal())])
+        for number in range(first, count):
+            if chunk := self._parse(self.layout.chunk(status.writer, number), StoredChunk):
+                yield number, chunk
+
+    def log_tail(self, status: Status) -> StoredChunk | None:
+        return self._parse(self.layout.log_tail(status.writer), StoredChunk, optional=True)
+
+    def _parse(self, path: str, parse: Callable[[bytes], Parsed], optional: bool = False) -> Parsed | None:
+        try:
+            data = self.files.read(path)
+        except FileNotFoundError:
+            if not optional:
+                self._left_out(path, "It is missing.")
+            return None
+        try:
+            return parse(data)
+        except StoreError as error:
+            self._left_out(path, str(error))
+            return None
+
+    def _left_out(self, path: str, why: str) -> None:
+        problem = f"{self.files.address(path)} is left out. {why}"
+        if problem not in self.problems:
+            self.problems.append(problem)

@@ -1,0 +1,81 @@
+"""A series as users read it, and the pure rules that join its pieces."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mldiag.model.names import DEVICE_STEP_TIME, HOST_STEP_TIME
+
+_LONGEST_COVERED_SPAN = 100
+
+
+@dataclass(frozen=True)
+class Series:
+    """Points in the order of their steps. Times are Unix seconds."""
+
+    name: str
+    steps: list[int] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    timing: list[str] | None = None  # for measured step time: "host" or "device", point by point
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def _columns(self) -> list[list[Any]]:
+        return [self.steps, self.times, self.values, *([] if self.timing is None else [self.timing])]
+
+
+def _in_order(series: Series) -> Series:
+    steps = series.steps
+    if all(map(operator.lt, steps, itertools.islice(steps, 1, None))):
+        return series
+    order = sorted(range(len(steps)), key=series.times.__getitem__)
+    order.sort(key=steps.__getitem__)
+    return _rows(series, order)
+
+
+def across_attempts(parts: Sequence[Series]) -> Series:
+    """A later attempt replaces a series from its first step onward. No part is empty."""
+    joined = parts[0]
+    for later in parts[1:]:
+        kept = bisect.bisect_left(joined.steps, later.steps[0])
+        pairs = zip(joined._columns(), later._columns(), strict=False)
+        joined = Series(later.name, *(before[:kept] + after for before, after in pairs))
+    return joined
+
+
+def one_attempt(name: str, stored: Mapping[str, Series]) -> Series:
+    """From the stored series that a name stands for: itself, or the two measured step times."""
+    if name in stored:
+        return _in_order(stored[name])
+    host, device = (_in_order(stored.get(part, Series(name))) for part in (HOST_STEP_TIME, DEVICE_STEP_TIME))
+    return _measured_step_time(name, host, device)
+
+
+def _measured_step_time(name: str, host: Series, device: Series) -> Series:
+    """A device time is the mean since the previous one, and stands for the host's times in between.
+
+    Across a long gap the host's times stay: that is a rare evaluation, not the loop's own logging.
+    """
+    covered = set(device.steps)
+    for before, after in itertools.pairwise(device.steps):
+        if after - before <= _LONGEST_COVERED_SPAN:
+            covered.update(range(before + 1, after))
+    kept = _rows(host, (row for row, step in enumerate(host.steps) if step not in covered))
+    timing = ["host"] * len(kept) + ["device"] * len(device)
+    return _in_order(
+        Series(
+            name, kept.steps + device.steps, kept.times + device.times, kept.values + device.values, timing
+        )
+    )
+
+
+def _rows(series: Series, rows: Iterable[int]) -> Series:
+    chosen = list(rows)
+    return Series(series.name, *([column[row] for row in chosen] for column in series._columns()))

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.user import User, isolated_environment
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's own settings, store or spool."""
+    environment = isolated_environment(tmp_path)
+    for name in set(os.environ) - set(environment):
+        monkeypatch.delenv(name)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def user(tmp_path):
+    with User(tmp_path) as user:
+        yield user
