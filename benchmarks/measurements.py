@@ -1,0 +1,84 @@
+"""Each measurement runs one tool once, in a fresh sandbox, and returns samples by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from benchmarks.sandbox import Sandbox
+from benchmarks.workload import BenchmarkError, steps_missing
+
+Samples = dict[str, Sequence[Any]]
+
+WARM_UP_STEPS = 20
+BURST_STEPS = 500
+PACED_STEPS = 200
+STEPS_PER_SECOND = 100
+# Different lengths, so that the kill does not always fall at the same point of a tool's flush cycle.
+STEPS_BEFORE_KILL = (113, 131, 147)
+HEAVY_MODULES = ("airflow", "kfp", "numpy", "google.protobuf")
+
+# These two import nothing first, since the tool would then get that module for free.
+_TIME_IMPORT = """
+import time
+start = time.perf_counter()
+{statement}
+print(time.perf_counter() - start)
+"""
+# Attempts count, because the orchestrators are not installed here and a guarded import would go unseen.
+_WATCH_IMPORT = """
+import sys
+asked = set(sys.modules)
+class Watcher:
+    def find_spec(name, path=None, target=None):
+        asked.add(name)
+sys.meta_path.insert(0, Watcher)
+{statement}
+print(*asked)
+"""
+
+
+def burst(box: Sandbox, round_number: int) -> Samples:
+    return {"burst": _call_microseconds(box, BURST_STEPS, period=0)}
+
+
+def paced(box: Sandbox, round_number: int) -> Samples:
+    return {"paced": _call_microseconds(box, PACED_STEPS, period=1 / STEPS_PER_SECOND)}
+
+
+def kill(box: Sandbox, round_number: int) -> Samples:
+    steps = STEPS_BEFORE_KILL[round_number % len(STEPS_BEFORE_KILL)]
+    box.work("train", steps=steps, period=1 / STEPS_PER_SECOND, killed=True)
+    return {"acknowledged": [steps], "lost": [_steps_missing(box, steps)]}
+
+
+def imports(box: Sandbox, round_number: int) -> Samples:
+    package, recording = box.tool.package_import, box.tool.recording_import
+    samples: Samples = {}
+    if round_number == 0:  # it also leaves bytecode and the page cache warm for the timings
+        asked = box.python("-c", _WATCH_IMPORT.format(statement=f"{package}\n{recording or ''}")).split()
+        samples["heavy modules"] = [name for name in HEAVY_MODULES if name in asked]
+    samples["package import"] = [_import_milliseconds(box, package)]
+    samples["recording import"] = (
+        [_import_milliseconds(box, recording)] if recording else samples["package import"]
+    )
+    return samples
+
+
+MEASUREMENTS: tuple[Callable[[Sandbox, int], Samples], ...] = (imports, burst, paced, kill)
+
+
+def _call_microseconds(box: Sandbox, timed_steps: int, period: float) -> list[float]:
+    steps = WARM_UP_STEPS + timed_steps
+    nanoseconds = box.work("train", steps=steps, period=period, killed=False)
+    if missing := _steps_missing(box, steps):
+        raise BenchmarkError(f"{missing} of {steps} steps are not in its storage after a clean finish")
+    return [time / 1000 for time in nanoseconds[WARM_UP_STEPS:]]
+
+
+def _steps_missing(box: Sandbox, steps: int) -> int:
+    return steps_missing(map(tuple, box.work("read")), steps)
+
+
+def _import_milliseconds(box: Sandbox, statement: str) -> float:
+    return float(box.python("-c", _TIME_IMPORT.format(statement=statement)).split()[-1]) * 1000

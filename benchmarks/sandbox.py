@@ -1,0 +1,90 @@
+"""Keeps a tool away from the network, the user's files and the user's settings."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.tools.tool import Tool
+from benchmarks.workload import BenchmarkError
+
+RESULT_FILE = "result.json"
+
+_INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH")
+_TIMEOUT_SECONDS = 120
+_IN_NAMESPACE = "BENCHMARKS_IN_NAMESPACE"
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def leave_network() -> bool:
+    """Starts this program again in a network namespace with only loopback. False if none can be made."""
+    if os.environ.get(_IN_NAMESPACE) == str(os.getpid()):
+        with socket.socket() as handle:
+            fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        return True
+    if unshare := shutil.which("unshare"):
+        for command in ([unshare, "--net"], [unshare, "--net", "--map-root-user"]):
+            if subprocess.run([*command, "true"], capture_output=True).returncode == 0:
+                environment = {**os.environ, _IN_NAMESPACE: str(os.getpid())}
+                os.execve(unshare, [*command, sys.executable, *sys.orig_argv[1:]], environment)
+    return False
+
+
+class Sandbox:
+    """A folder that is a tool's home, working directory and storage."""
+
+    def __init__(self, tool: Tool, folder: Path) -> None:
+        self.tool, self.folder = tool, folder
+        self._environment = {
+            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+            "HOME": str(folder),
+            "TMPDIR": str(folder),
+            "PYTHONPATH": str(Path(__file__).parent.parent),
+            **{name: value.format(folder=folder) for name, value in tool.environment.items()},
+        }
+
+    def python(self, *arguments: str, killed: bool = False) -> str:
+        """Its standard output, once it has ended.
+
+        Helper processes (mldiag's agent, W&B's service) hold its streams open, so this waits for them too:
+        they get to save what they can after a kill, and never compete with the next tool.
+        """
+        try:
+            process = subprocess.run(
+                [sys.executable, *arguments],
+                cwd=self.folder,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise BenchmarkError(f"it did not end within {_TIMEOUT_SECONDS} s") from None
+        if process.returncode != (-signal.SIGKILL if killed else 0):
+            raise BenchmarkError(f"it ended with status {process.returncode}\n{process.stderr}")
+        return process.stdout
+
+    def work(self, action: str, **options: object) -> Any:
+        """The result of one of worker.py's actions, or None if it was told to die."""
+        killed = bool(options.get("killed"))
+        self.python("-m", "benchmarks.worker", action, self.tool.name, json.dumps(options), killed=killed)
+        return None if killed else json.loads((self.folder / RESULT_FILE).read_text())
+
+
+@contextlib.contextmanager
+def sandbox(tool: Tool) -> Iterator[Sandbox]:
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        yield Sandbox(tool, Path(folder))
