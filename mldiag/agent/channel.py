@@ -8,8 +8,10 @@ import select
 import sys
 import threading
 import time
-from pathlib import Path
 from typing import Any
+
+from mldiag.agent import entry
+from mldiag.probe.spool import SPOOL_VARIABLE
 
 
 class Channel:
@@ -68,6 +70,11 @@ def _ready(descriptor: int, event: int, seconds: float) -> int:
 
 
 def agent_command(module: str, *arguments: str) -> list[str]:
-    """Starts ``main(arguments)`` of one of our modules, with the packages that this process sees."""
-    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str))
-    return [sys.executable, str(Path(__file__).absolute().with_name("entry.py")), module, path, *arguments]
+    """Starts ``main(arguments)`` of a module of this package. It needs ``agent_environment``."""
+    return [sys.executable, entry.__file__, module, *arguments]
+
+
+def agent_environment() -> dict[str, str]:
+    """This process's own, and the way to the packages that it sees."""
+    path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path if isinstance(folder, str))
+    return {**{k: v for k, v in os.environ.items() if k != SPOOL_VARIABLE}, entry.PATH_VARIABLE: path}

@@ -1,4 +1,4 @@
-"""The script that ``channel.agent_command`` runs: ``entry.py MODULE PATH ARGUMENT...``.
+"""The script that ``channel.agent_command`` runs: ``entry.py MODULE ARGUMENT...``.
 
 Not ``python -m``, which would let a file in the job's folder stand in for a module that we import.
 """
@@ -8,21 +8,23 @@ import importlib.util
 import os
 import sys
 
+PATH_VARIABLE = "MLDIAG_AGENT_PATH"
+
 
 def main() -> None:
-    module, path, *arguments = sys.argv[1:]
-    if module.endswith("sidecar_process") and os.fork():
+    module, *arguments = sys.argv[1:]
+    if module == "sidecar_process" and os.fork():
         os._exit(0)  # a job that waits for all of its children must not wait for the sidecar
     here = os.path.dirname(os.path.realpath(__file__))
     own = [entry for entry in sys.path if os.path.realpath(entry) != here]
-    sys.path[:] = dict.fromkeys([*own, *path.split(os.pathsep)])
+    sys.path[:] = dict.fromkeys([*own, *os.environ.pop(PATH_VARIABLE).split(os.pathsep)])
     spec = importlib.util.spec_from_file_location(
         "mldiag", os.path.join(os.path.dirname(here), "__init__.py")
     )
     assert spec is not None and spec.loader is not None
     sys.modules["mldiag"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
-    importlib.import_module(module).main(arguments)
+    importlib.import_module(f"mldiag.agent.{module}").main(arguments)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from mldiag.agent.channel import Channel, agent_command
+from mldiag.agent.channel import Channel, agent_command, agent_environment
 from mldiag.agent.job import Job
 from mldiag.agent.summary import Summary
 from mldiag.agent.supervise import exit_like, supervise
@@ -25,7 +25,7 @@ _START_SECONDS = 120.0
 
 
 class Handover:
-    """Run ``command`` with this process's own environment, then ``close``. May raise OSError at first."""
+    """Run ``command`` in ``environment``, the worker's and not the job's, then ``close``."""
 
     def __init__(
         self, job: Job, environment: Mapping[str, str], secrets: Iterable[str], say: Callable[[str], None]
@@ -36,7 +36,8 @@ class Handover:
         for name in ("to-agent", "from-agent"):
             os.mkfifo(os.path.join(self._folder, name), 0o600)
         self._channel = _open(self._folder, "from-agent", "to-agent")
-        self.command = agent_command(__name__, self._folder, *job.command)
+        self.command = agent_command("handover", self._folder, *job.command)
+        self.environment = agent_environment()
         opening = {"job": dataclasses.asdict(job), "environment": dict(environment), "secrets": list(secrets)}
         self._thread = threading.Thread(target=self._converse, args=(opening,), daemon=True)
         self._thread.start()

@@ -14,7 +14,7 @@ import time
 import traceback
 from collections.abc import Iterable
 
-from mldiag.agent.channel import Channel, agent_command
+from mldiag.agent.channel import Channel, agent_command, agent_environment
 from mldiag.agent.job import Job
 from mldiag.agent.relay import Relay
 from mldiag.agent.spool import Spool
@@ -22,7 +22,6 @@ from mldiag.agent.summary import Summary
 from mldiag.model.states import Outcome, describe_error
 from mldiag.probe import current
 from mldiag.probe.safety import raised_by_signal_handler, say
-from mldiag.probe.spool import SPOOL_VARIABLE
 
 _GRACE_SECONDS = 4.0
 
@@ -72,10 +71,10 @@ class Sidecar:
         arguments = [str(spool.path), str(self._pid), ",".join(relay.streams), *map(str, passed)]
         try:
             subprocess.run(
-                agent_command("mldiag.agent.sidecar_process", *arguments),
+                agent_command("sidecar_process", *arguments),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env={name: value for name, value in os.environ.items() if name != SPOOL_VARIABLE},
+                env=agent_environment(),
                 pass_fds=passed,
                 start_new_session=True,  # it must outlive a kill of the job's process group
             )
@@ -110,6 +109,10 @@ class Sidecar:
     def add_secrets(self, secrets: Iterable[str]) -> None:
         """They are masked in all that is written after this returns."""
         self._channel.send({"secrets": list(secrets)})
+
+    def note_stop_request(self) -> None:
+        """For a process that handles SIGTERM itself: if it now dies, it was cancelled."""
+        self._channel.send({"stop_requested": True}, seconds=0.5)
 
     def write_log(self, text: str) -> None:
         """For text that belongs in the stored log but does not pass through the job's output."""

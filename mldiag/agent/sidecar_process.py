@@ -37,10 +37,12 @@ def main(arguments: list[str]) -> None:
         with listening:
             for message in channel.receive():
                 masker.add(message.get("secrets", ()))
+                if "stop_requested" in message:
+                    stop_requested.set()
                 if "outcome" in message:
                     outcomes.append(Outcome(**message["outcome"]))
 
-    listening = threading.Lock()
+    listening, stop_requested = threading.Lock(), threading.Event()
     agent = Agent(spool.job(), spool, masker, say, int(pid), os.environ)
     agent.before_masking = listen
     agent.start(copy, streams.split(","))
@@ -48,7 +50,7 @@ def main(arguments: list[str]) -> None:
         alive = _is_alive(job_process)
         listen()
         if not outcomes and not alive:
-            outcomes.append(_outcome_of_death(spool, agent))
+            outcomes.append(_outcome_of_death(spool, agent, stop_requested.is_set()))
         elif not outcomes:
             channel.wait(0.2)
     channel.send({"summary": dataclasses.asdict(agent.finish(outcomes[0]))})
@@ -62,11 +64,14 @@ def _is_alive(process: psutil.Process | None) -> bool:
         return False
 
 
-def _outcome_of_death(spool: Spool, agent: Agent) -> Outcome:
+def _outcome_of_death(spool: Spool, agent: Agent, stop_requested: bool) -> Outcome:
     stack = b""
     with contextlib.suppress(OSError):
         stack = spool.terminated.read_bytes()
-    if not stack:
-        return Outcome("failed", error=_VANISHED)
-    agent.log.add("log", b"Terminated by SIGTERM. " + stack)
-    return Outcome("cancelled", signal="SIGTERM")
+    if stack:
+        agent.log.add("log", b"Terminated by SIGTERM. " + stack)
+    return (
+        Outcome("cancelled", signal="SIGTERM")
+        if stack or stop_requested
+        else Outcome("failed", error=_VANISHED)
+    )

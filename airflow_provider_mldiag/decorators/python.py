@@ -1,0 +1,36 @@
+"""``@task.mldiag``: ``@task``, with a run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
+
+from airflow_provider_mldiag.operators.base import check_arguments
+from airflow_provider_mldiag.operators.python import MLDiagPythonOperator
+
+
+class _MLDiagDecoratedOperator(DecoratedOperator, MLDiagPythonOperator):
+    template_fields: Sequence[str] = MLDiagPythonOperator.template_fields
+    template_fields_renderers = MLDiagPythonOperator.template_fields_renderers
+    custom_operator_name = "@task.mldiag"
+
+    def __init__(
+        self, *, python_callable: Callable[..., Any], op_args: Any, op_kwargs: Any, **kwargs: Any
+    ) -> None:
+        call = {"python_callable": python_callable, "op_args": op_args, "op_kwargs": op_kwargs}
+        super().__init__(kwargs_to_upstream=call, **call, **kwargs)
+
+
+def mldiag_task(
+    python_callable: Callable[..., Any] | None = None, multiple_outputs: bool | None = None, **kwargs: Any
+) -> TaskDecorator:
+    """Takes ``@task``'s arguments, and ``profile``, ``profile_ranks``, ``run_config`` and ``store``."""
+    check_arguments(kwargs)
+    return task_decorator_factory(
+        python_callable,
+        multiple_outputs=multiple_outputs,
+        decorated_operator_class=_MLDiagDecoratedOperator,
+        **kwargs,
+    )

@@ -1,0 +1,45 @@
+"""Links to the console, made from the task's identity alone."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseOperatorLink
+
+from airflow_provider_mldiag.identity import airflow_settings, task_of
+from mldiag.model.links import run_links
+
+_log = logging.getLogger(__name__)
+
+
+class _ConsoleLink(BaseOperatorLink):
+    page: ClassVar[str]
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        """Empty, which hides the button, on other tasks. It never raises: that would hide all links."""
+        # The API server has a serialized operator, whose class is gone but whose fields are known.
+        if not {"profile_ranks", "run_config"} <= set(operator.template_fields):
+            return ""
+        try:
+            settings = airflow_settings()
+            links = run_links(settings.console_url, task_of(ti_key, settings).run_id, ti_key.try_number)
+        except Exception as error:
+            _log.warning("mldiag cannot make a link: %s", error)
+            return ""
+        return str(getattr(links, self.page))
+
+
+class DiagnosticsLink(_ConsoleLink):
+    name = "Diagnostics"
+    page = "diagnostics"
+
+
+class TensorBoardLink(_ConsoleLink):
+    name = "TensorBoard"
+    page = "tensorboard"
+
+
+class ProfilesLink(_ConsoleLink):
+    name = "Profiles"
+    page = "profiles"

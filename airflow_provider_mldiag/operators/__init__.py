@@ -1,0 +1,1 @@
+"""Drop-in forms of Airflow's operators."""

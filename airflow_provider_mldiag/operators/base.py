@@ -1,0 +1,124 @@
+"""What mldiag's operators share: their four arguments, the job that they describe, and their XComs."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator, conf
+
+from mldiag.model import jsontext
+from mldiag.model.schedule import parse_ranks, parse_schedule
+from mldiag.settings import is_set, store_location
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from mldiag.agent.job import Job
+    from mldiag.agent.summary import Summary
+
+TEMPLATE_FIELDS = ("profile", "profile_ranks", "run_config", "store")
+RUN_ID_KEY = "mldiag_run_id"
+METRICS_KEY = "mldiag_metrics"
+_TRIGGER_PROFILE_KEY = "mldiag_profile"
+_CHECKS = {"profile": parse_schedule, "profile_ranks": parse_ranks, "store": store_location}
+
+
+def check_arguments(arguments: Mapping[str, Any]) -> None:
+    """Fails the DAG's parsing for a wrong value. Templates and XComs are checked when the task starts."""
+    for name, check in _CHECKS.items():
+        value = arguments.get(name)
+        items = value if isinstance(value, (list, tuple)) else [value]
+        literal = all(
+            isinstance(i, (str, int, float)) and "{{" not in str(i) and "{%" not in str(i) for i in items
+        )
+        if literal and is_set(value):
+            check(value)
+
+
+class DiagnosedOperator(BaseOperator):
+    """A mixin, but an operator too: Airflow applies ``default_args`` only to operators' constructors."""
+
+    def __init__(
+        self,
+        *,
+        profile: Any = None,
+        profile_ranks: Any = None,
+        run_config: Any = None,
+        store: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.profile = profile
+        self.profile_ranks = profile_ranks
+        self.run_config = run_config
+        self.store = store
+        check_arguments(vars(self))
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        check_arguments(kwargs)  # a mapped task's constructor runs only on the worker
+        return super().partial(**kwargs)
+
+    @property
+    def _dag_file(self) -> str:
+        return self.dag.fileloc if self.has_dag() else ""
+
+    def _begin_run(self, context: Context, command: Sequence[str] = ()) -> Job | None:
+        """Describes this try and logs its link. None if diagnostics are off."""
+        from airflow_provider_mldiag.compat import redacted
+        from airflow_provider_mldiag.identity import airflow_settings, task_of
+        from mldiag.agent.job import Job, given_names
+        from mldiag.agent.reach import check_store
+
+        instance = context.get("ti")
+        if instance is None:  # a unit test that calls execute({})
+            return None
+        triggered = (getattr(context.get("dag_run"), "conf", None) or {}).get(_TRIGGER_PROFILE_KEY)
+        profile = triggered if is_set(triggered) else self.profile
+        settings = airflow_settings(
+            {"profile": profile, "profile_ranks": self.profile_ranks, "store": self.store}
+        )
+        if settings.disable:
+            return None
+        executor = self.executor or conf.get("core", "executor", fallback="LocalExecutor").split(",")[0]
+        warning = check_store(
+            settings,
+            own_pod="AIRFLOW_IS_K8S_EXECUTOR_POD" in os.environ,
+            remote_worker="LocalExecutor" not in executor,
+        )
+        task = task_of(instance, settings)
+        job = Job(
+            settings,
+            task.run_name,
+            run_id=task.run_id,
+            # The try number alone repeats when a DAG run is deleted and made again.
+            attempt=f"try-{instance.try_number}-{str(instance.id)[-8:]}",
+            command=tuple(command),
+            config=redacted(jsontext.plain_config(self.run_config)),
+            task=task,
+            try_number=instance.try_number,
+            given=given_names(name=task.run_name, profile=profile, profile_ranks=self.profile_ranks),
+            source_dir=os.path.dirname(self._dag_file),
+        )
+        self._say(job.greeting)
+        if warning:
+            self._say(f"warning: {warning}")
+        self._push(context, RUN_ID_KEY, job.run_id)
+        return job
+
+    def _end_run(self, context: Context, summary: Summary | None) -> None:
+        if summary is not None:
+            # Strict JSON, because PostgreSQL refuses NaN in an XCom.
+            self._push(context, METRICS_KEY, json.loads(jsontext.dumps(summary.last_metrics)))
+
+    def _say(self, text: str) -> None:
+        (self.log.warning if text.startswith("warning") else self.log.info)("mldiag: %s", text)
+
+    def _push(self, context: Context, key: str, value: object) -> None:
+        try:
+            context["ti"].xcom_push(key=key, value=value)
+        except Exception as error:
+            self._say(f"warning: the XCom {key} is not stored: {error}")
