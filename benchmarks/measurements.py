@@ -11,11 +11,11 @@ from benchmarks.workload import BenchmarkError, steps_missing
 Samples = dict[str, Sequence[Any]]
 
 WARM_UP_STEPS = 20
-BURST_STEPS = 500
-PACED_STEPS = 200
+BURST_STEPS = 300
+PACED_STEPS = 150
 STEPS_PER_SECOND = 100
 # Different lengths, so that the kill does not always fall at the same point of a tool's flush cycle.
-STEPS_BEFORE_KILL = (113, 131, 147)
+STEPS_BEFORE_KILL = (63, 79, 96)
 HEAVY_MODULES = ("airflow", "kfp", "numpy", "google.protobuf")
 
 # These two import nothing first, since the tool would then get that module for free.

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.sandbox import RESULT_FILE
@@ -38,8 +39,10 @@ def read(tool: Tool, folder: Path) -> list[Point]:
     return list(tool.read(folder))
 
 
+ACTIONS: dict[str, Callable[..., object]] = {"train": train, "read": read}
+
 if __name__ == "__main__":
     action, name, options = sys.argv[1:]
     here = Path.cwd()
-    result = {"train": train, "read": read}[action](TOOLS[name], here, **json.loads(options))
+    result = ACTIONS[action](TOOLS[name], here, **json.loads(options))
     (here / RESULT_FILE).write_text(json.dumps(result))
