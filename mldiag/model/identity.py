@@ -23,12 +23,13 @@ class Task:
     pipeline_run: str
     task: str
     index: int | None = None
+    instance: str | None = None  # tells a task's instances apart where the index is unknown or not enough
 
     @property
     def run_id(self) -> str:
         # Links and stored runs depend on this recipe: never change it.
         parts = [self.orchestrator, self.deployment, self.pipeline, self.pipeline_run, self.task, self.index]
-        return _digest(json.dumps(parts), 16)
+        return _digest(json.dumps([*parts, self.instance] if self.instance else parts), 16)
 
     @property
     def run_name(self) -> str:
