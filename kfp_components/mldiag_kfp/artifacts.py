@@ -1,0 +1,136 @@
+"""The outputs that a wrapped step gains: its metrics, a summary, and KFP's TensorBoard button."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import shlex
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from mldiag.agent.job import Job
+from mldiag.agent.summary import Summary, describe_capture
+from mldiag.model.names import STEP_TIME
+from mldiag.model.states import describe_outcome
+
+METRICS = "mldiag_metrics"
+SUMMARY = "mldiag_summary"
+UI_METADATA = "mlpipeline_ui_metadata"
+
+_RESERVED_BY_KFP = ("display_name", "store_session_info")
+_LONGEST_NAME = 255  # a column of KFP's metadata database
+_PROFILES_SHOWN = 20
+# All punctuation but a dash, dot or slash inside a word. "www." would start a link.
+_MARKUP = re.compile(rf"(?<=www)\.|(?!,|(?<=[^\W_])[-./][^\W_])[{re.escape(string.punctuation)}]")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Each ``write`` may raise; none depends on another."""
+
+    metrics: Path
+    summary: Path
+    ui_metadata: Path
+    executor_input: Mapping[str, Any]
+
+    def write_metrics(self, summary: Summary | None) -> None:
+        _write(self.metrics, json.dumps(kfp_metrics(summary.last_metrics if summary else {})))
+
+    def write_summary(self, job: Job, summary: Summary | None) -> None:
+        _write(self.summary, markdown(job, summary) if summary else "This step ran without diagnostics.\n")
+
+    def write_ui_metadata(self, viewer: dict[str, str] | None) -> None:
+        """Keeps what the step itself wrote there."""
+        content = _read(self.ui_metadata)
+        viewers = content.setdefault("outputs", [])
+        if viewer and viewer not in viewers:
+            viewers.append(viewer)
+        _write(self.ui_metadata, json.dumps(content))
+
+    def write_metadata(self, job: Job, summary: Summary, *, reads_parameter_files: bool) -> None:
+        """KFP shows an artifact's metadata, not its file, and takes that from the executor's output."""
+        planned = self.executor_input["outputs"]
+        path = Path(planned["outputFile"])
+        if planned.get("parameters") and not reads_parameter_files and not path.exists():
+            return  # the IR's contract lets a back end ignore the step's parameter files once this exists
+        content = _read(path)
+        about = {"run_id": job.run_id, "store": job.settings.store, "url": job.links.diagnostics}
+        for name, metadata in ((METRICS, kfp_metrics(summary.last_metrics)), (SUMMARY, about)):
+            artifact = planned["artifacts"][name]["artifacts"][0]
+            entry = {"name": artifact.get("name", ""), "uri": artifact["uri"], "metadata": metadata}
+            content.setdefault("artifacts", {})[name] = {"artifacts": [entry]}
+        _write(path, json.dumps(content))
+
+
+def kfp_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Without those that KFP cannot store, which would fail the task. Its database ignores case."""
+    kept, taken = {}, set(_RESERVED_BY_KFP)
+    for name, value in metrics.items():
+        storable = math.isfinite(value) and name.isprintable() and len(name) <= _LONGEST_NAME
+        if storable and name.casefold() not in taken:
+            kept[name] = value
+            taken.add(name.casefold())
+    return kept
+
+
+def tensorboard_viewer(folder: str, image: str | None, *, on_cluster: bool) -> dict[str, str] | None:
+    source = re.sub(r"^gcs://", "gs://", folder)
+    if on_cluster and not source.startswith(("gs://", "s3://")):
+        return None  # KFP's page would drop every visualization of the step over this one
+    return {"type": "tensorboard", "source": source, **({"image": image} if image else {})}
+
+
+def markdown(job: Job, summary: Summary) -> str:
+    links = job.links
+    targets = {"Diagnostics": links.diagnostics, "TensorBoard": links.tensorboard, "Profiles": links.profiles}
+    at_step = "" if summary.step is None else f" at step {summary.step}"
+    blocks = [
+        f"## {_text(summary.name)}",
+        " · ".join(f"[{label}]({quote(url, safe=':/?=%')})" for label, url in targets.items()),
+        f"Run `{job.run_id}` {_text(describe_outcome(summary.outcome))}{at_step}.",
+    ]
+    if not job.settings.console_url:
+        serve = shlex.join(["mldiag", "serve", "--store", job.settings.store])
+        blocks.append(f"No console address is set. The links work while this runs: {_text(serve)}")
+    if not summary.delivered:
+        blocks.append("**The store did not take the whole run.** The step's log says why.")
+    host_timed = {STEP_TIME: " (host-timed)"} if summary.step_timing == "host" else {}
+    metrics = [
+        f"- {_text(name)}: {value:.6g}{host_timed.get(name, '')}"
+        for name, value in summary.last_metrics.items()
+    ]
+    sessions = list({capture.session: capture for capture in reversed(summary.captures)}.values())
+    profiles = [f"- {_text(describe_capture(capture))}" for capture in sessions[:_PROFILES_SHOWN][::-1]]
+    for heading, lines in (("Last metrics", metrics), ("Profiles", profiles)):
+        blocks += [f"### {heading}", "\n".join(lines)] if lines else []
+    return "\n\n".join(blocks) + "\n"
+
+
+def _text(text: str) -> str:
+    """Markdown that shows as this very text, on one line."""
+    printable = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text.strip(" "))
+    return _MARKUP.sub(r"\\\g<0>", printable)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes() or b"{}"))
+    except FileNotFoundError:
+        return {}
+
+
+def _write(path: Path, text: str) -> None:
+    """Whole or not at all: half of the executor's output would fail the task."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

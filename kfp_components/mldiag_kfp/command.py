@@ -1,0 +1,71 @@
+"""The words put before a step's command, and the outputs that they need.
+
+They are part of the cache key, so nothing in them may differ between pipeline runs. KFP's own back end
+resolves no identity placeholder in a command, so only ``{{$}}`` and artifact placeholders appear.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import Any
+
+from mldiag.model.errors import SettingError
+from mldiag_kfp.artifacts import METRICS, SUMMARY, UI_METADATA
+from mldiag_kfp.options import Options
+
+SCHEMA_VERSION = "0.0.1"
+_PLAIN_ARTIFACT = "system.Artifact"
+_MARK = "mldiag-step"  # the shell's $0
+_MARK_AT, _OPTIONS_AT, _PREFIX_LENGTH = 3, 5, 11
+
+
+@dataclasses.dataclass(frozen=True)
+class Wrapped:
+    command: list[Any]
+    added: dict[str, str]  # mldiag's outputs: schema titles by name
+
+
+def wrap(
+    command: Sequence[Any], image: str, outputs: Mapping[str, str], options: Options, *, override: bool
+) -> Wrapped:
+    """``outputs`` are the step's types by name. ``override``: ``options`` win over an earlier wrapping's."""
+    if list(command[_MARK_AT : _MARK_AT + 1]) == [_MARK]:
+        earlier, command = Options.decode(command[_OPTIONS_AT]), command[_PREFIX_LENGTH:]
+        options = options.over(earlier) if override else earlier.over(options)
+        outputs = {name: kind for name, kind in outputs.items() if name not in _added(earlier)}
+    # KFP's page fails on a second artifact of this name, so a step's own is shared.
+    own = next((name for name, kind in outputs.items() if _is_ui_metadata(name, kind)), None)
+    options = dataclasses.replace(options, image=None if "{{" in image else image, own_ui_metadata=own)
+    if taken := [name for name in _added(options) if name in outputs]:
+        raise SettingError(f"The step has an output named {taken[0]}, and mldiag adds one. Rename yours.")
+    prefix = [
+        *("sh", "-c", _source("bootstrap.sh"), _MARK),
+        _source("installer.py") if options.install_from else "-",
+        options.encode(),
+        _placeholder(SUMMARY, "uri"),
+        "{{$}}",
+        *(_placeholder(name, "path") for name in (METRICS, SUMMARY, own or UI_METADATA)),
+    ]
+    return Wrapped([*prefix, *command], _added(options))
+
+
+def _added(options: Options) -> dict[str, str]:
+    button = {} if options.own_ui_metadata else {UI_METADATA: _PLAIN_ARTIFACT}
+    return {METRICS: "system.Metrics", SUMMARY: "system.Markdown", **button}
+
+
+def _is_ui_metadata(name: str, kind: str) -> bool:
+    return kind == _PLAIN_ARTIFACT and re.sub(r"\W", "_", name).lower() == UI_METADATA
+
+
+def _placeholder(artifact: str, part: str) -> str:
+    return f"{{{{$.outputs.artifacts['{artifact}'].{part}}}}}"
+
+
+@functools.cache
+def _source(name: str) -> str:
+    return resources.files("mldiag_kfp").joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,97 @@
+"""Every use of kfp's internals. When a new kfp breaks mldiag, the fix belongs here.
+
+Components are copied, not written to YAML and loaded again: loading loses ``task_config_passthroughs``,
+and takes a pipeline for a component when the two share a name.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from google.protobuf import json_format  # type: ignore[import-untyped,unused-ignore]
+from kfp.dsl import base_component, graph_component, structures
+
+from mldiag_kfp.command import SCHEMA_VERSION, Wrapped
+
+Rewrite = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def is_component(value: object) -> bool:
+    return isinstance(value, base_component.BaseComponent)
+
+
+def is_pipeline(component: Any) -> bool:
+    if component.component_spec.implementation.container is None:
+        return True
+    # Loaded from YAML, a pipeline passes for its step of the same name.
+    return hasattr(component, "component_yaml") and len(component.pipeline_spec.components) > 1
+
+
+def container_of(component: Any) -> tuple[list[Any], str, dict[str, str]]:
+    """Its command, its image, and its outputs' types by name."""
+    spec = component.component_spec
+    types = {name: output.type.partition("@")[0] for name, output in (spec.outputs or {}).items()}
+    return list(spec.implementation.container.command or []), spec.implementation.container.image, types
+
+
+def rewritten_pipeline(pipeline: Any, rewrite: Rewrite) -> Any:
+    spec = copy.deepcopy(pipeline.component_spec)
+    spec.implementation = structures.Implementation(graph=_rewritten(pipeline, rewrite))
+    if not isinstance(pipeline, graph_component.GraphComponent):
+        return _Instrumented(pipeline, spec, lambda: spec.implementation.graph, ())
+    result = copy.copy(pipeline)  # `kfp dsl compile` finds a file's pipelines by their class
+    result.component_spec = spec
+    return result
+
+
+def rewritten_component(component: Any, wrapped: Wrapped, rewrite: Rewrite) -> Any:
+    """``wrapped`` is for its use as a task, and ``rewrite`` for compiling it by itself."""
+    spec = copy.deepcopy(component.component_spec)
+    spec.implementation.container.command = wrapped.command
+    added = {
+        name: structures.OutputSpec(f"{title}@{SCHEMA_VERSION}") for name, title in wrapped.added.items()
+    }
+    spec.outputs = {**(spec.outputs or {}), **added}
+    return _Instrumented(component, spec, lambda: _rewritten(component, rewrite), list(added))
+
+
+def _rewritten(component: Any, rewrite: Rewrite) -> Any:
+    message = component.pipeline_spec
+    return json_format.ParseDict(rewrite(json_format.MessageToDict(message)), type(message)())
+
+
+class _Instrumented(base_component.BaseComponent):  # type: ignore[misc]
+    def __init__(
+        self, original: Any, spec: Any, compiled: Callable[[], Any], hidden: Collection[str]
+    ) -> None:
+        super().__init__(spec)
+        self._original, self._compiled, self._hidden_outputs = original, compiled, hidden
+        # Unit tests and the executor of a containerized component call the function itself.
+        for name in ("python_func", "pipeline_func"):
+            if hasattr(original, name):
+                setattr(self, name, getattr(original, name))
+
+    @property
+    def pipeline_spec(self) -> Any:
+        return self._compiled()
+
+    def execute(self, **arguments: Any) -> Any:
+        return self._original.execute(**arguments)
+
+    def __call__(self, *positional: Any, **arguments: Any) -> Any:
+        task = super().__call__(*positional, **arguments)
+        task._outputs = _OwnOutputs(task._outputs, self._hidden_outputs)
+        return task
+
+
+class _OwnOutputs(dict[str, Any]):
+    """``task.output`` needs exactly one output, so the added ones answer to their names but do not count."""
+
+    def __init__(self, outputs: Mapping[str, Any], hidden: Collection[str]) -> None:
+        super().__init__({name: value for name, value in outputs.items() if name not in hidden})
+        self._all = outputs
+
+    def __missing__(self, name: str) -> Any:
+        return self._all[name]

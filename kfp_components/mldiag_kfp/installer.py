@@ -1,0 +1,73 @@
+"""Installs mldiag into a private folder and prints the folder, or prints the reason and fails.
+
+Its source travels in the step's command and runs before mldiag exists: standard library only.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+SECONDS = 300
+EXTRAS = {"gs": "[google]", "gcs": "[google]", "s3": "[s3]"}
+LOAD = "import sys; sys.path.insert(0, sys.argv[1]); import mldiag_kfp.launcher, mldiag.agent.agent"
+
+
+def requirement(source: str, store: str) -> str:
+    """A direct reference, so that no index is asked for this name."""
+    url = source if "://" in source else Path(source).absolute().as_uri()
+    return f"mldiag-pipelines{EXTRAS.get(store.partition('://')[0].lower(), '')} @ {url}"
+
+
+def install(wanted: str, folder: Path) -> None:
+    variables = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
+
+    def run(*command: str) -> None:
+        subprocess.run(command, cwd=folder, env=variables, capture_output=True, timeout=SECONDS, check=True)
+
+    python = sys.executable
+    try:
+        run(python, "-m", "pip", "--version")
+    except subprocess.CalledProcessError:
+        run(python, "-m", "venv", "tools")
+        python = str(folder / "tools/bin/python")
+    # In a file, pip fills in variables itself, which keeps their values out of its arguments.
+    (folder / "wanted.txt").write_text(wanted)
+    flags = ["--quiet", "--no-input", "--no-user", "--no-compile", "--disable-pip-version-check"]
+    run(python, "-m", "pip", "install", *flags, "--target", "packages", "--requirement", "wanted.txt")
+    run(sys.executable, "-c", LOAD, str(folder / "packages"))
+
+
+def reason(error: Exception, source: str) -> str:
+    text = str(error)
+    if isinstance(error, subprocess.CalledProcessError):
+        text = (error.stderr or error.stdout).decode(errors="replace")
+    for value in filter(None, map(os.environ.get, re.findall(r"\$\{(\w+)\}", source))):
+        for form in (value, quote(value, safe=""), unquote(value)):
+            text = text.replace(form, "***")
+    return "\n".join([line for line in text.splitlines() if line.strip()][-12:])
+
+
+def main(options_text: str, artifact_uri: str) -> int:
+    options, folder = json.loads(options_text), None
+    source = options["install_from"]
+    store = options.get("settings", {}).get("store") or os.environ.get("MLDIAG_STORE") or artifact_uri
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="mldiag-private-"))
+        install(requirement(source, store), folder)
+    except Exception as error:
+        print(reason(error, source))
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        return 1
+    print(folder / "packages")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

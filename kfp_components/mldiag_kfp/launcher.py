@@ -1,0 +1,127 @@
+"""Runs a step's own command under the agent, and then writes the added outputs. It never imports kfp."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mldiag.agent.job import Job, given_names
+from mldiag.agent.reach import check_store
+from mldiag.agent.supervise import Ending, exit_like, original_environment, supervise
+from mldiag.model.errors import SettingError
+from mldiag.model.states import describe_error
+from mldiag.probe.safety import say
+from mldiag.settings import Settings, load_settings, user_folder
+from mldiag_kfp.artifacts import Outputs, tensorboard_viewer
+from mldiag_kfp.options import Options
+from mldiag_kfp.task_folder import TaskFolder
+
+
+def main(
+    private_packages: str,
+    options_text: str,
+    artifact_uri: str,
+    executor_input: str,
+    metrics_path: str,
+    summary_path: str,
+    ui_metadata_path: str,
+    *command: str,
+) -> NoReturn:
+    """Compiled pipelines call this, whichever mldiag their image holds: never change the arguments."""
+    options, folder = Options.decode(options_text), TaskFolder.of(artifact_uri)
+    outputs = Outputs(Path(metrics_path), Path(summary_path), Path(ui_metadata_path), _parse(executor_input))
+    try:
+        job = _announced_job(options, folder, outputs.executor_input.get("inputs"), command)
+    except SettingError as error:
+        say(str(error))
+        sys.exit(2)
+    except Exception as error:
+        say(f"warning: the step runs without diagnostics: {describe_error(error)}")
+        job = Job(Settings("", "", disable=True), "", command=command)
+    environment = original_environment()
+    if private_packages and job.settings.disable:
+        _keep_importable(Path(private_packages), environment)
+    ending = supervise(job, environment=environment)
+    _publish(outputs, job, ending, options, folder)
+    if private_packages:
+        shutil.rmtree(Path(private_packages).parent, ignore_errors=True)
+    exit_like(ending.returncode)
+
+
+def _parse(executor_input: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(executor_input))
+    except ValueError:  # KFP fills placeholders into it without escaping them
+        return {}
+
+
+def _announced_job(options: Options, folder: TaskFolder, inputs: object, command: tuple[str, ...]) -> Job:
+    own_pod = folder.is_remote or os.getpid() == 1  # process 1: the local runner's Docker container
+    settings = _settings(options, folder, own_pod)
+    task = folder.task(settings.deployment, inputs)
+    retries = os.environ.get("KFP_RETRY_INDEX", "")
+    job = Job(
+        settings,
+        task.run_name,
+        run_id=task.run_id,
+        command=command,
+        config=options.config,
+        task=task,
+        try_number=int(retries) + 1 if retries.isdecimal() else None,
+        given=given_names(
+            name=task.run_name, **{name: options.settings.get(name) for name in ("profile", "profile_ranks")}
+        ),
+    )
+    if not settings.disable:
+        warning = check_store(settings, own_pod=own_pod)
+        say(job.greeting, *([f"warning: {warning}"] if warning else []))
+    return job
+
+
+def _settings(options: Options, folder: TaskFolder, own_pod: bool) -> Settings:
+    known = {"image": options.image if own_pod else None}  # a subprocess does not run in the image
+    settings = load_settings(options.settings, known)
+    unconfigured = settings.store == str(user_folder("XDG_DATA_HOME", ".local/share") / "store")
+    if unconfigured and folder.default_store and not settings.disable:
+        return load_settings(options.settings, {**known, "store": folder.default_store})
+    return settings
+
+
+def _keep_importable(packages: Path, environment: dict[str, str]) -> None:
+    """With diagnostics off no agent gives the job mldiag, and its code still imports it."""
+    with contextlib.suppress(OSError):
+        alone = packages.with_name("alone")
+        alone.mkdir()
+        (alone / "mldiag").symlink_to(packages / "mldiag")
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(alone), environment.get("PYTHONPATH")]))
+
+
+def _publish(outputs: Outputs, job: Job, ending: Ending, options: Options, folder: TaskFolder) -> None:
+    summary, viewer = ending.summary, None
+    if summary:
+        image = options.tensorboard_image
+        viewer = tensorboard_viewer(summary.tensorboard_dir, image, on_cluster=folder.is_remote)
+    with _at_most_a_warning("the metrics"):
+        outputs.write_metrics(summary)
+    with _at_most_a_warning("the summary"):
+        outputs.write_summary(job, summary)
+    with _at_most_a_warning("the TensorBoard button"):
+        outputs.write_ui_metadata(viewer)
+    if summary and ending.returncode == 0:  # the local runner's next try would inherit a failed one's file
+        with _at_most_a_warning("the metrics"):
+            is_kfp_itself = not folder.is_remote or "KFP_POD_NAME" in os.environ
+            outputs.write_metadata(job, summary, reads_parameter_files=is_kfp_itself)
+
+
+@contextlib.contextmanager
+def _at_most_a_warning(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        say(f"warning: KFP will not show {what}: {describe_error(error)}")

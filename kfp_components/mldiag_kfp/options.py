@@ -1,0 +1,113 @@
+"""What ``instrument`` was told: checked when the pipeline is built, and carried in the step's command."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from mldiag.model.errors import SettingError
+from mldiag.model.jsontext import dumps, plain_config
+from mldiag.model.schedule import as_text
+from mldiag.model.secrets import Masker
+from mldiag.settings import is_set, load_settings, store_location
+
+_MAX_BYTES = 100_000  # Linux allows one argument 128 kB
+# Text that KFP, Argo, Kubernetes or the local runner would rewrite inside an argument.
+_REWRITTEN = re.compile(r"\$|(?<=\{)\{|(?<=python)3|(?<=/kfp)-")
+_VARIABLE = re.compile(r"\$\{[A-Z0-9_]+\}")
+_SOURCE = re.compile(
+    r"git\+(https?|ssh|file)://\S+|(https?|file)://[^\s?#]+\.whl([?#]\S*)?|(?!\w+://)[^\n]+\.whl"
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    """An image may hold an older or newer mldiag than the compiler: add fields, and never change one."""
+
+    settings: dict[str, str] = field(default_factory=dict)
+    config: dict[str, Any] = field(default_factory=dict)
+    install_from: str | None = None
+    tensorboard_image: str | None = None
+    image: str | None = None
+    own_ui_metadata: str | None = None  # the step's own output of that kind, if it has one
+
+    def over(self, weaker: Options) -> Options:
+        """The user's choices of both; the facts about the step are left unset."""
+        return Options(
+            {**weaker.settings, **self.settings},
+            {**weaker.config, **self.config},
+            self.install_from or weaker.install_from,
+            self.tensorboard_image or weaker.tensorboard_image,
+        )
+
+    def encode(self) -> str:
+        text = dumps({name: value for name, value in dataclasses.asdict(self).items() if value})
+        text = _REWRITTEN.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        if len(text) > _MAX_BYTES:
+            raise SettingError(
+                f"run_config takes {len(text):,} bytes, and a step's command has room for {_MAX_BYTES:,}. "
+                "Pass it to mldiag.run(config=...) inside the step."
+            )
+        return text
+
+    @classmethod
+    def decode(cls, text: str) -> Options:
+        known = {each.name for each in dataclasses.fields(cls)}
+        return cls(**{name: value for name, value in json.loads(text).items() if name in known})
+
+
+def checked_options(
+    settings: dict[str, object], run_config: object, install_from: object, tensorboard_image: str | None
+) -> Options:
+    """Raises SettingError. The result holds no secret, because anyone who sees the pipeline can read it."""
+    given = {name: value for name, value in settings.items() if is_set(value)}
+    config = plain_config(run_config)
+    others = {"run_config": config, "install_from": install_from, "tensorboard_image": tensorboard_image}
+    for name, value in {**given, **others}.items():
+        if "{{channel:" in str(value):
+            raise SettingError(f"{name} holds a pipeline parameter or a task's output. Give a plain value.")
+    load_settings(given)
+    if "store" in given:
+        _check_scheme(store_location(given["store"]))
+    masker = Masker()
+    masker.learn_environment(os.environ)
+    masker.learn_config(config)
+    options = Options(
+        {name: as_text(value) for name, value in given.items()},
+        masker.data(config),
+        _source(str(install_from).strip()) if is_set(install_from) else None,
+        tensorboard_image,
+    )
+    options.encode()
+    return options
+
+
+def _check_scheme(store: str) -> None:
+    """The driver itself need only be in the image."""
+    import fsspec
+
+    scheme, is_url, _ = store.partition("://")
+    if is_url and scheme not in {*fsspec.available_protocols(), *fsspec.registry}:
+        raise SettingError(f"fsspec has no driver for {scheme}://. Use a folder, s3:// (MinIO too) or gs://.")
+
+
+def _source(text: str) -> str:
+    """No message repeats the text, which may hold a secret."""
+    if not _SOURCE.fullmatch(text):
+        raise SettingError(
+            "install_from must be the path or https:// URL of a .whl file, or a git URL that starts with "
+            "git+https://, git+ssh:// or git+file://. A package name would fetch someone else's project."
+        )
+    literal = _VARIABLE.sub("", text)
+    password = re.search(r"://[^/@]*:[^/]+@", literal)
+    token_as_user = re.search(r"https?://[^/:]+@", literal)
+    if password or token_as_user or re.search(r"://[^#]*\?[^#]", literal):
+        raise SettingError(
+            "install_from holds a login or a query, which the compiled pipeline would show. Name a variable "
+            "of the step instead, as in git+https://user:${GIT_TOKEN}@host/repository.git."
+        )
+    return text

@@ -1,0 +1,59 @@
+"""Which task this is, read from the folder that the back end chose for its outputs.
+
+That folder is the same for each retry and is no part of the cache key. A placeholder for the pipeline run
+would have to be an input, and then no task would ever be served from the cache.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+
+from mldiag.model.identity import Task
+
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_LAYOUTS = [
+    re.compile(layout, re.DOTALL)
+    for layout in (
+        # The local runner.
+        r"(?P<root>.*)/(?P<run>(?P<pipeline>[^/]+)-\d{4}(?:-\d\d){5}-\d{6})"
+        r"(?P<loops>(?:/[^/]+-iteration-\d+)*)/(?P<task>[^/]+)",
+        # KFP from 2.4, which draws a folder for each instance of a task.
+        rf"(?P<root>.+)/(?P<pipeline>[^/]+)/(?P<run>{_UUID})/(?P<task>.+)/(?P<instance>{_UUID})",
+        # Vertex AI: the project's number, the job's id, the task and its id.
+        r"(?P<root>gs://.+)/\d+/(?P<run>(?P<pipeline>[^/]+?)(?:-\d{14})?)/(?P<task>[^/]+)_(?P<instance>-?\d+)",
+        # Earlier KFP.
+        rf"(?P<root>.+)/(?P<pipeline>[^/]+)/(?P<run>{_UUID})/(?P<task>.+)",
+        # Anything else.
+        r"(?:(?P<run>.*)/)?(?P<task>[^/]*)",
+    )
+]
+
+
+@dataclass(frozen=True)
+class TaskFolder:
+    parts: dict[str, str]
+    is_remote: bool
+
+    @classmethod
+    def of(cls, artifact_uri: str) -> TaskFolder:
+        folder = artifact_uri.rpartition("/")[0]
+        match = next(filter(None, (layout.fullmatch(folder) for layout in _LAYOUTS)))
+        return cls({name: text for name, text in match.groupdict().items() if text}, "://" in artifact_uri)
+
+    @property
+    def default_store(self) -> str | None:
+        """Not under minio://, whose address and login only KFP's own launcher knows."""
+        root = self.parts.get("root", "")
+        return f"{root}/mldiag" if root.startswith(("gs://", "s3://")) else None
+
+    def task(self, deployment: str, inputs: object) -> Task:
+        parts = self.parts
+        loops = [int(index) for index in re.findall(r"-iteration-(\d+)(?=/|$)", parts.get("loops", ""))]
+        instance = parts.get("instance") or ".".join(map(str, loops[:-1])) or None
+        if self.is_remote and not instance:  # a loop's iterations share this folder, and differ in inputs
+            instance = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:12]
+        names = (parts.get("pipeline", "pipeline"), parts.get("run", ""), parts.get("task", "task"))
+        return Task("kfp", deployment, *names, loops[-1] if loops else None, instance)
