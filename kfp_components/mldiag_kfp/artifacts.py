@@ -92,7 +92,7 @@ def markdown(job: Job, summary: Summary) -> str:
     at_step = "" if summary.step is None else f" at step {summary.step}"
     blocks = [
         f"## {_text(summary.name)}",
-        " · ".join(f"[{label}]({quote(url, safe=':/?=%')})" for label, url in targets.items()),
+        " · ".join(f"[{label}]({quote(url, safe=':/?=%[]')})" for label, url in targets.items()),
         f"Run `{job.run_id}` {_text(describe_outcome(summary.outcome))}{at_step}.",
     ]
     if not job.settings.console_url:

@@ -21,6 +21,7 @@ LOAD = "import sys; sys.path.insert(0, sys.argv[1]); import mldiag_kfp.launcher,
 def requirement(source: str, store: str) -> str:
     """A direct reference, so that no index is asked for this name."""
     url = source if "://" in source else Path(source).absolute().as_uri()
+    url = url.replace("git+file:///", "git+file://localhost/")  # older pips insist on a host
     return f"mldiag-pipelines{EXTRAS.get(store.partition('://')[0].lower(), '')} @ {url}"
 
 

@@ -103,7 +103,7 @@ def _source(text: str) -> str:
             "git+https://, git+ssh:// or git+file://. A package name would fetch someone else's project."
         )
     literal = _VARIABLE.sub("", text)
-    password = re.search(r"://[^/@]*:[^/]+@", literal)
+    password = re.search(r"://[^/@\[]*:(?!\d*/)[^@]+@", literal)
     token_as_user = re.search(r"https?://[^/:]+@", literal)
     if password or token_as_user or re.search(r"://[^#]*\?[^#]", literal):
         raise SettingError(

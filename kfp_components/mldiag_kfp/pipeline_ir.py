@@ -43,7 +43,7 @@ def wrap_pipeline(
         if not container.get("command"):
             if patterns is not None:
                 raise SettingError(f"The task {step.name} {NO_COMMAND}")
-            warnings.warn(f"The task {step.name} gets no diagnostics: it {NO_COMMAND}", stacklevel=4)
+            warnings.warn(f"The task {step.name} gets no diagnostics: it {NO_COMMAND}", stacklevel=6)
             continue
         users = [each for each in pipeline["components"].values() if each.get("executorLabel") == label]
         wrapped = wrap(container["command"], container["image"], _types(users[0]), options, override=override)

@@ -44,7 +44,7 @@ def instrument(
     if patterns is not None and not (patterns and all(isinstance(pattern, str) for pattern in patterns)):
         raise SettingError('tasks takes one or more names, such as "train" or ["train-*", "evaluate"].')
     if component_or_pipeline is None:
-        return functools.partial(_instrument, options=options, patterns=patterns)
+        return lambda target: _instrument(target, options, patterns)
     return _instrument(component_or_pipeline, options, patterns)
 
 

@@ -1,0 +1,54 @@
+import pytest
+
+from mldiag.model.identity import Task
+from mldiag_kfp.task_folder import TaskFolder
+
+RUN, SALT = "0b1c2d3e-1111-4222-8333-444455556666", "aaaaaaaa-bbbb-4ccc-8ddd-eeeeffff0000"
+LOCAL = "my-pipe-2026-01-02-03-04-05-123456"
+
+
+def task_in(folder, inputs=None):
+    return TaskFolder.of(f"{folder}/mldiag_summary").task("default", inputs)
+
+
+@pytest.mark.parametrize(
+    ("folder", "names"),
+    [
+        (f"/out/{LOCAL}/train-2", ("my-pipe", LOCAL, "train-2")),
+        (f"/out/{LOCAL}/for-loop-2-iteration-11/train", ("my-pipe", LOCAL, "train", 11)),
+        (f"/out/{LOCAL}/a-iteration-0/b-iteration-4/train", ("my-pipe", LOCAL, "train", 4, "0")),
+        (
+            f"minio://mlpipeline/v2/artifacts/my-pipe/{RUN}/train/{SALT}",
+            ("my-pipe", RUN, "train", None, SALT),
+        ),
+        (f"s3://b/{SALT}/my-pipe/{RUN}/Fit 1/2/{SALT}", ("my-pipe", RUN, "Fit 1/2", None, SALT)),
+        (
+            "gs://b/r/123/my-pipe-20260102030405/train_-77",
+            ("my-pipe", "my-pipe-20260102030405", "train", None, "-77"),
+        ),
+        ("gs://b/123/nightly/train_5", ("nightly", "nightly", "train", None, "5")),
+        ("/somewhere/else/train", ("pipeline", "/somewhere/else", "train")),
+    ],
+)
+def test_each_back_ends_folder_names_the_task(folder, names):
+    assert task_in(folder) == Task("kfp", "default", *names)
+
+
+def test_where_iterations_share_a_folder_their_inputs_tell_them_apart():
+    folder = f"minio://mlpipeline/v2/artifacts/my-pipe/{RUN}/train"
+    first, retry, second = (task_in(folder, each) for each in ({"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 2}))
+    assert (first.pipeline, first.pipeline_run, first.task) == ("my-pipe", RUN, "train")
+    assert first.run_id == retry.run_id != second.run_id
+
+
+@pytest.mark.parametrize(
+    ("folder", "store"),
+    [
+        (f"gs://b/root/my-pipe/{RUN}/train/{SALT}", "gs://b/root/mldiag"),
+        ("gs://b/root/123/nightly/train_5", "gs://b/root/mldiag"),
+        (f"minio://b/root/my-pipe/{RUN}/train/{SALT}", None),
+        (f"/out/{LOCAL}/train", None),
+    ],
+)
+def test_only_a_bucket_that_a_step_can_reach_gives_a_default_store(folder, store):
+    assert TaskFolder.of(f"{folder}/mldiag_summary").default_store == store
