@@ -37,7 +37,7 @@ class Run:
     """
 
     def __init__(self, source: RunFiles, statuses: list[Status]) -> None:
-        self._source, self._read_at = source, time.time()
+        self.source, self._read_at = source, time.time()
         self._statuses = by_attempt(statuses)
         self.attempts = [attempt_of(s, n, self._read_at) for n, s in enumerate(self._statuses.values(), 1)]
         last = self.attempts[-1]
@@ -68,7 +68,7 @@ class Run:
     def info(self, attempt: str | int | None = None) -> Info:
         """The config, environment and schedule of an attempt; by default, of the last."""
         writers = self._statuses[self.attempt(attempt).id]
-        return self._source.info(min(writers, key=lowest_rank))
+        return self.source.info(min(writers, key=lowest_rank))
 
     def attempt(self, attempt: str | int | None = None) -> Attempt:
         if attempt is None:
@@ -83,7 +83,7 @@ class Run:
     @property
     def events(self) -> list[dict[str, Any]]:
         events = []
-        for status in self._writers():
+        for status in self.writers():
             own = list(status.events)
             if status.outcome is None and status.state(self._read_at) == "lost":
                 own.append(Event("lost", status.heartbeat_at, "the host's heartbeat stopped"))
@@ -93,7 +93,7 @@ class Run:
     @property
     def profiles(self) -> list[Profile]:
         def address(attempt: str, session: str) -> str:
-            return self._source.files.address(self._source.layout.session(attempt, session))
+            return self.source.files.address(self.source.layout.session(attempt, session))
 
         return [
             profile
@@ -108,8 +108,8 @@ class Run:
                 _OWN_NAMES_FIRST.index(group),
                 names.STEP_TIME if group != names.USER and name in _MEASURED else name,
             )
-            for status in self._writers(attempt)
-            for _, chunk in self._source.chunks(status)
+            for status in self.writers(attempt)
+            for _, chunk in self.source.chunks(status)
             for group, _, name in chunk.names()
         }
         return list(dict.fromkeys(name for _, name in sorted(found)))
@@ -119,7 +119,7 @@ class Run:
     ) -> Series:
         """By default, of the lowest rank that recorded it, across all attempts."""
         sources: dict[tuple[int, int], dict[str, dict[str, Series]]] = {}
-        for attempt_id, writers in by_attempt(self._writers(attempt, host)).items():
+        for attempt_id, writers in by_attempt(self.writers(attempt, host)).items():
             hosts = list(dict.fromkeys(status.host for status in sorted(writers, key=lowest_rank)))
             for status in writers:
                 for table, column in self._columns(status, name, rank):
@@ -136,7 +136,7 @@ class Run:
 
     def _columns(self, status: Status, name: str, rank: int | None) -> Iterator[tuple[Table, str]]:
         wanted = frozenset({name}) | (_MEASURED if name == names.STEP_TIME else frozenset())
-        for _, chunk in self._source.chunks(status):
+        for _, chunk in self.source.chunks(status):
             for table in chunk.tables(wanted):
                 if rank is None or rank in (status.ranks if table.rank is None else [table.rank]):
                     yield from ((table, c) for c in table.columns if c == name or table.group == names.TIMING)
@@ -151,17 +151,18 @@ class Run:
 
     def logs(self, *, attempt: str | int | None = None, host: str | None = None) -> Iterator[LogLine]:
         """An attempt's lines, by default the last one's, with all hosts merged by time."""
-        writers = self._writers(self.attempt(attempt).id, host)
+        writers = self.writers(self.attempt(attempt).id, host)
         return heapq.merge(*map(self._log_of, writers), key=lambda line: line.time)
 
     def _log_of(self, status: Status) -> Iterator[LogLine]:
-        head = (chunk for _, chunk in self._source.chunks(status))
-        for chunk in itertools.chain(head, filter(None, [self._source.log_tail(status)])):
+        head = (chunk for _, chunk in self.source.chunks(status))
+        for chunk in itertools.chain(head, filter(None, [self.source.log_tail(status)])):
             for entry in chunk.log():
                 for text in entry.text.removesuffix("\n").split("\n"):
                     yield LogLine(entry.time, status.host, entry.stream, text)
 
-    def _writers(self, attempt: str | int | None = None, host: str | None = None) -> list[Status]:
+    def writers(self, attempt: str | int | None = None, host: str | None = None) -> list[Status]:
+        """With ``source``, for readers that follow a run chunk by chunk. By default, of all attempts."""
         chosen = self._statuses.values() if attempt is None else [self._statuses[self.attempt(attempt).id]]
         writers = [status for statuses in chosen for status in statuses]
         if host is not None and all(status.host != host for status in writers):
