@@ -1,0 +1,114 @@
+"""The only way to a viewer. It passes on what is listed here and nothing else, so never a cookie."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from urllib.parse import quote, urlencode
+
+import httpx
+from fastapi import Request, Response
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from starlette.exceptions import HTTPException
+
+from mldiag import __version__
+from mldiag.console.launches import Launches
+from mldiag.console.rendering import Notice, root_of
+from mldiag.model.links import from_url_segment
+from mldiag.viewers import xprof
+from mldiag.viewers.mirror import Mirror
+from mldiag.viewers.pool import BACKENDS, Pool
+from mldiag.viewers.process import Viewer
+
+_REQUEST_HEADERS = ("accept", "accept-encoding", "content-type", "x-tensorboard-feature-flags")
+_RESPONSE_HEADERS = (
+    *("cache-control", "content-disposition", "content-encoding", "content-length"),
+    *("content-security-policy", "content-type", "expires", "vary", "x-content-type-options"),
+)
+_LARGEST_BODY = 1_000_000
+_SECONDS_FOR_A_RELOAD = 3.0
+
+
+class Proxy:
+    def __init__(self, pool: Pool, launches: Launches) -> None:
+        self._pool, self._launches = pool, launches
+        # A bare transport keeps no cookies, follows no redirect and asks no proxy of the environment.
+        self._transport = httpx.AsyncHTTPTransport(
+            trust_env=False, limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        )
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    async def forward(self, request: Request) -> Response:
+        backend = BACKENDS.get(request.path_params["backend"])
+        path, parameters = request.path_params["path"], request.query_params.multi_items()
+        if backend is None or {".", ".."} & set(path.split("/")):
+            raise HTTPException(404)
+        if refusal := xprof.refusal(path, parameters):
+            return PlainTextResponse(f"Refused: {refusal}", 403)
+        body = await _body_of(request)
+        run_id = from_url_segment(request.path_params["run"])
+        viewer = self._pool.serving(backend, run_id) or await self._launches.resume(backend, run_id)
+        if request.headers.get("sec-fetch-dest") == "document":
+            await asyncio.to_thread(viewer.mirror.refresh, _SECONDS_FOR_A_RELOAD)
+        else:
+            viewer.mirror.refresh()
+
+        script = None if path else backend.page_script
+        headers = {name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers}
+        if script:
+            headers.pop("accept-encoding", None)
+        # Encoded afresh from what was checked, so that the viewer cannot read it in another way.
+        target = f"/{quote(path)}?{urlencode(parameters)}".removesuffix("?")
+        url = f"http://127.0.0.1:{viewer.port}{target}"
+        sent = {name: value.encode("latin-1") for name, value in headers.items()}
+        try:
+            answer = await self._transport.handle_async_request(
+                httpx.Request(
+                    request.method, url, headers=[(n.encode(), v) for n, v in sent.items()], content=body
+                )
+            )
+            return await _relayed(request, viewer, answer, script)
+        except httpx.TransportError:
+            text = f"{backend.title} stopped while it was answering. Reload the page to start it again."
+            raise Notice("The viewer stopped", text, status=502) from None
+
+
+async def _body_of(request: Request) -> bytes:
+    body = b""
+    async for part in request.stream():
+        body += part
+        if len(body) > _LARGEST_BODY:
+            raise Notice("The request is too large", "A viewer takes no uploads.", status=413)
+    return body
+
+
+async def _relayed(request: Request, viewer: Viewer, answer: httpx.Response, script: str | None) -> Response:
+    headers = {name: answer.headers[name] for name in _RESPONSE_HEADERS if name in answer.headers}
+    headers |= {"x-frame-options": "SAMEORIGIN", "referrer-policy": "same-origin"}
+    headers["x-mldiag-mirror"] = _state_of(viewer.mirror)
+    if answer.has_redirect_location:
+        depth = request.path_params["path"].count("/")
+        target = answer.headers["location"].removeprefix(f"http://127.0.0.1:{viewer.port}")
+        headers["location"] = f"./{'../' * depth}{target.lstrip('/')}" if target[:1] == "/" else target
+    if script and request.method == "GET":
+        tag = f'<script src="{root_of(request)}static/{script}?{__version__}"></script>'
+        headers.pop("content-length", None)
+        return Response(await answer.aread() + tag.encode(), answer.status_code, headers)
+
+    async def parts() -> AsyncIterator[bytes]:
+        try:
+            async for part in answer.aiter_raw():
+                yield part
+        finally:
+            await answer.aclose()
+
+    return StreamingResponse(parts(), answer.status_code, headers)
+
+
+def _state_of(mirror: Mirror) -> str:
+    """For the script in the viewer's page."""
+    if mirror.problem:
+        return f"failing {quote(mirror.problem[:500], errors='replace')}"
+    return "live" if mirror.live else "complete"

@@ -1,0 +1,70 @@
+// Keeps a page current for as long as the server marks it with data-refresh.
+"use strict";
+
+const served = new Map(); // each part as the server last sent it
+const partsOf = (page) => [...page.querySelectorAll("[data-part]")];
+const layoutOf = (page) => partsOf(page).map((part) => part.id).join();
+const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
+function prepare(part) {
+  for (const time of part.querySelectorAll("time")) {
+    time.title = time.textContent;
+    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+  }
+  for (const box of part.querySelectorAll("[data-scroll=end]")) box.scrollTop = box.scrollHeight;
+}
+
+// Leaves the reader where they were: what is unfolded, scrolled to, focused or selected.
+function replace(old, fresh) {
+  const selection = getSelection();
+  if (!selection.isCollapsed && selection.containsNode(old, true)) return false;
+  served.set(fresh.id, fresh.outerHTML);
+  const all = (part, selector) => [...part.querySelectorAll(selector)];
+  const focusable = "a, summary, [tabindex]";
+  const focused = all(old, focusable).indexOf(document.activeElement);
+  const unfolded = all(old, "details").map((details) => details.open);
+  const positions = all(old, "[data-scroll]").map((box) => {
+    const following = box.dataset.scroll === "end" && box.scrollHeight - box.scrollTop - box.clientHeight < 8;
+    return following ? undefined : box.scrollTop;
+  });
+  old.replaceWith(fresh);
+  prepare(fresh);
+  all(fresh, "details").forEach((details, index) => (details.open = unfolded[index] ?? false));
+  all(fresh, "[data-scroll]").forEach((box, index) => (box.scrollTop = positions[index] ?? box.scrollTop));
+  all(fresh, focusable)[focused]?.focus({ preventScroll: true });
+  return true;
+}
+
+// Returns the seconds until the next look, or nothing when the page is final.
+async function update(seconds) {
+  const answer = await fetch(location.href, { redirect: "manual" });
+  if (answer.type === "opaqueredirect") return location.reload(); // a viewer is ready
+  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  if (layoutOf(page) !== layoutOf(document)) {
+    if (!answer.ok && !page.getElementById("notice")) throw new Error(answer.statusText);
+    return location.reload();
+  }
+  document.title = page.title;
+  const changed = partsOf(page).filter((part) => part.outerHTML !== served.get(part.id));
+  const postponed = changed.filter((part) => !replace(document.getElementById(part.id), part));
+  return Number(page.querySelector("main").dataset.refresh) || (postponed.length ? seconds : undefined);
+}
+
+async function keepCurrent() {
+  const offline = document.getElementById("offline");
+  let seconds = Number(document.querySelector("main").dataset.refresh);
+  while (seconds) {
+    await pause(seconds);
+    if (document.hidden) continue;
+    try {
+      seconds = await update(seconds);
+      offline.hidden = true;
+    } catch {
+      offline.hidden = false;
+    }
+  }
+}
+
+for (const part of partsOf(document)) served.set(part.id, part.outerHTML);
+prepare(document);
+keepCurrent();

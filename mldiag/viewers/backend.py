@@ -1,0 +1,31 @@
+"""What a kind of viewer must say about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mldiag.model.errors import MLDiagError
+from mldiag.viewers.mirror import Mirror
+
+
+class ViewerError(MLDiagError):
+    """A viewer could not be started. ``output`` is the end of what it printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str  # in addresses
+    title: str
+    # The arguments to Python that serve a folder on a port of 127.0.0.1.
+    arguments: Callable[[Path, int], list[str]]
+    # Whether it has read the mirror yet, given a way to ask it for JSON by path.
+    has_loaded: Callable[[Mirror, Callable[[str], Any]], bool] = lambda mirror, ask: True
+    # A script among the console's assets, added to the viewer's front page.
+    page_script: str | None = None

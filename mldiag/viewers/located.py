@@ -1,0 +1,93 @@
+"""A run as a link finds it: its attempts, from every store that holds some."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mldiag.model.captures import Capture
+from mldiag.model.identity import path_key
+from mldiag.settings import Settings
+from mldiag.store.attempts import Attempt, Profile
+from mldiag.store.catalog import locate_run
+from mldiag.store.records import Status
+from mldiag.store.run import Run
+
+
+class Trace(NamedTuple):
+    """One rank's stored part of a profile session."""
+
+    writer: Status
+    capture: Capture
+
+
+@dataclass(frozen=True)
+class LocatedAttempt:
+    run: Run  # as the store of this attempt has it
+    attempt: Attempt
+    number: int  # from 1, across all stores
+
+    @property
+    def title(self) -> str:
+        return f"Try {self.attempt.try_number}" if self.attempt.try_number else f"Attempt {self.number}"
+
+    @property
+    def label(self) -> str:
+        """What the viewers call it. It is a safe path segment, and never changes."""
+        prefix = f"try-{self.attempt.try_number}-" if self.attempt.try_number else ""
+        return path_key(prefix + self.attempt.id)
+
+    @property
+    def writers(self) -> list[Status]:
+        return self.run.writers(self.attempt.id)
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return [profile for profile in self.run.profiles if profile.attempt == self.attempt.id]
+
+    def traces(self, session: str | None = None) -> list[Trace]:
+        return [
+            Trace(writer, capture)
+            for writer in self.writers
+            for capture in writer.captures
+            if capture.state == "done" and session in (None, capture.session)
+        ]
+
+    def newest_good_session(self) -> str | None:
+        """One that only some ranks have stored is the second choice."""
+        whole = {profile.id for profile in self.profiles if profile.state == "done"}
+        captures = [trace.capture for trace in self.traces()]
+        best = max(captures, key=lambda c: (c.session in whole, c.updated_at), default=None)
+        return best.session if best else None
+
+
+@dataclass(frozen=True)
+class LocatedRun:
+    id: str
+    attempts: list[LocatedAttempt]  # by start; none before the task has started
+
+    @property
+    def running(self) -> bool:
+        return any(each.attempt.state == "running" for each in self.attempts)
+
+    def choose(self, try_number: int | None = None, attempt_id: str | None = None) -> LocatedAttempt | None:
+        """The newest that matches: a cleared task can use a try number again."""
+        matches = [
+            each
+            for each in self.attempts
+            if try_number in (None, each.attempt.try_number) and attempt_id in (None, each.attempt.id)
+        ]
+        return matches[-1] if matches else None
+
+
+def locate(settings: Settings, run_id: str) -> LocatedRun:
+    """Raises StoreError if a store cannot be read, or the run lies only where the settings do not allow."""
+    runs = locate_run(settings.store, settings.allowed_stores, run_id)
+    found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
+    ordered = sorted(found.values(), key=lambda pair: pair[1].started_at)
+    return LocatedRun(run_id, [LocatedAttempt(*pair, number) for number, pair in enumerate(ordered, 1)])
+
+
+def polling_interval(run: LocatedRun) -> float:
+    """Seconds between looks at a running run. Requests to an object store cost money."""
+    return 2.0 if all(each.run.source.files.is_local for each in run.attempts) else 10.0

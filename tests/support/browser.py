@@ -1,0 +1,167 @@
+"""A real browser for the tests. Run as a script, it makes sure that there is one."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from urllib.parse import urlsplit
+
+from playwright.sync_api import Error, sync_playwright
+
+_ON_PATH = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-proxy-server",
+    # Also for what the browser asks for by itself, which no route sees.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+
+
+def _launch(playwright):
+    """The first that starts: a name on PATH can be an installer's stub. None stands for Playwright's own."""
+    for path in [*filter(None, map(shutil.which, _ON_PATH)), None]:
+        try:
+            return playwright.chromium.launch(executable_path=path, args=_FLAGS)
+        except Error as error:
+            failure = error
+    raise RuntimeError(f"No browser starts. `make browser` installs one.\n{failure}")
+
+
+@contextlib.contextmanager
+def open_page(**options):
+    """A page that can reach only loopback. ``options`` are those of Playwright's ``new_context``."""
+    with sync_playwright() as playwright, contextlib.closing(_launch(playwright)) as browser:
+        context = browser.new_context(**{"viewport": {"width": 1400, "height": 900}, **options})
+        context.set_default_timeout(90_000)
+        context.route(lambda url: urlsplit(url).hostname not in _LOOPBACK, lambda route: route.abort())
+        yield context.new_page()
+
+
+def _wait(page, look, what, seconds):
+    deadline = time.monotonic() + seconds
+    while True:
+        with contextlib.suppress(Error):  # the page may be on its way to the viewer
+            if found := look():
+                return found
+        if time.monotonic() > deadline:
+            raise AssertionError(
+                f"waited {seconds} s for {what} at {page.url}:\n{page.inner_text('body')[:2000]}"
+            )
+        page.wait_for_timeout(200)
+
+
+# From a screenshot, because a worker draws the chart. Grid and background are grey, and curves are not.
+_COLOURED_COLUMNS = """async bytes => {
+  const image = await createImageBitmap(new Blob([new Uint8Array(bytes)]));
+  const context = new OffscreenCanvas(image.width, image.height).getContext("2d");
+  context.drawImage(image, 0, 0);
+  const {data} = context.getImageData(0, 0, image.width, image.height);
+  const columns = new Set();
+  for (let at = 0; at < data.length; at += 4) {
+    const colour = data.subarray(at, at + 3);
+    if (Math.max(...colour) - Math.min(...colour) > 30) columns.add((at / 4) % image.width);
+  }
+  return columns.size / image.width;
+}"""
+_CARD = """card => {
+  const texts = (within, selector) => [...within.querySelectorAll(selector)].map(e => e.textContent.trim());
+  const headings = texts(card, "tb-data-table-header-cell");
+  const rows = [...card.querySelectorAll("tb-data-table-content-row")].map(row =>
+    Object.fromEntries(texts(row, "tb-data-table-content-cell").map((text, at) => [headings[at], text])));
+  return {rows, ticks: texts(card, ".x-axis .minor-tick-label title")};
+}"""
+_TRACE = """() => {
+  const model = document.querySelector("tr-ui-timeline-view")?.model;
+  if (!model) return [];
+  let coloured = 0;
+  for (const canvas of Array.from(document.getElementsByTagName("canvas"))) {
+    if (!canvas.width || !canvas.height) continue;
+    const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    for (let at = 0; at < data.length; at += 4) coloured += Math.abs(data[at] - data[at + 1]) > 30;
+  }
+  const slices = model.getAllThreads().flatMap(thread => thread.sliceGroup.slices);
+  return coloured > 200 ? slices.map(slice => slice.title) : [];
+}"""
+
+
+def wait_for_curve(page, name="loss", reaching=0, seconds=90):
+    """Waits until TensorBoard has drawn the curve across its chart, on a step axis that goes to ``reaching``.
+
+    Returns the table under the chart, as ``{TensorBoard's name for the attempt: (step, value)}``.
+    """
+    title = page.locator("tb-truncated-path").and_(page.get_by_title(name, exact=True))
+    card = page.locator("scalar-card").filter(has=title).first
+
+    def number(text):
+        return float(text.replace(",", ""))
+
+    def look():
+        card.scroll_into_view_if_needed(timeout=5000)  # it draws only what is in sight
+        shown = card.evaluate(_CARD, timeout=5000)
+        if not shown["rows"] or max(map(number, shown["ticks"]), default=-1) < reaching:
+            return None
+        picture = card.locator(".series-view").screenshot(timeout=20_000)
+        if page.evaluate(_COLOURED_COLUMNS, list(picture)) < 0.3:
+            return None
+        return {row["Run"]: (int(number(row["Step"])), number(row["Value"])) for row in shown["rows"]}
+
+    return _wait(page, look, f"a curve of {name}", seconds)
+
+
+def wait_for_trace(page, seconds=90):
+    """Waits until XProf has painted a trace. Returns the set of its events' names, such as "train 100"."""
+
+    def look():
+        frames = [frame for frame in page.frames if "trace_viewer_index.html" in frame.url]
+        return {title for frame in frames for title in frame.evaluate(_TRACE)}
+
+    return _wait(page, look, "a trace", seconds)
+
+
+def _starts():
+    try:
+        with open_page():
+            return True
+    except RuntimeError:
+        return False
+
+
+def _succeeds(*command, seconds=900):
+    print("+", *command, flush=True)
+    try:
+        return subprocess.run(command, stdin=subprocess.DEVNULL, timeout=seconds).returncode == 0
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _install_with_apt():
+    sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
+    if not shutil.which("apt-get") or (sudo and not _succeeds(*sudo, "true")):
+        return False
+    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]
+    _succeeds(*apt, "update")  # one unreachable source fails it, and need not matter
+    return _succeeds(*apt, "install", "-y", "--no-install-recommends", "chromium", "fonts-liberation")
+
+
+def ensure_browser():
+    if _starts():
+        return
+    fetched = _succeeds(
+        sys.executable, "-m", "playwright", "install", "--only-shell", "chromium", seconds=300
+    )
+    if fetched and _starts():
+        return
+    _install_with_apt()
+    if not _starts():
+        sys.exit("The tests need Chromium or Chrome, and none could be installed. Put one on PATH.")
+
+
+if __name__ == "__main__":
+    ensure_browser()
