@@ -5,6 +5,8 @@ BIN := .venv/bin
 
 install: .venv/.dev-installed
 
+include benchmarks/bench.mk
+
 demo: .venv/.demo-installed
 	@$(BIN)/python demo/run.py
 

@@ -64,10 +64,10 @@ class DiagnosedOperator(BaseOperator):
 
     @property
     def _dag_file(self) -> str:
-        return self.dag.fileloc if self.has_dag() else ""
+        return dag.fileloc if (dag := self.get_dag()) else ""
 
     def _begin_run(self, context: Context, command: Sequence[str] = ()) -> Job | None:
-        """Describes this try and logs its link. None if diagnostics are off."""
+        """Describes this try and logs its link. None outside a task instance."""
         from airflow_provider_mldiag.compat import redacted
         from airflow_provider_mldiag.identity import airflow_settings, task_of
         from mldiag.agent.job import Job, given_names
@@ -82,7 +82,7 @@ class DiagnosedOperator(BaseOperator):
             {"profile": profile, "profile_ranks": self.profile_ranks, "store": self.store}
         )
         if settings.disable:
-            return None
+            return Job(settings, self.task_id)
         executor = self.executor or conf.get("core", "executor", fallback="LocalExecutor").split(",")[0]
         warning = check_store(
             settings,

@@ -38,16 +38,21 @@ class _SupervisingHook(SubprocessHook):
     ) -> Any:
         from airflow_provider_mldiag.compat import known_secrets
         from mldiag.agent.handover import Handover
+        from mldiag.agent.spool import job_environment
 
-        handover = None
-        if self.job is not None:
-            job = dataclasses.replace(self.job, command=tuple(command))
-            try:
-                handover = Handover(job, os.environ if env is None else env, known_secrets(), self._say)
-            except OSError as error:
-                self._say(f"warning: the task runs without diagnostics: {describe_error(error)}")
-        if handover is None:
+        if self.job is None:
             return super().run_command(command, env, *args, **kwargs)
+        job, handover = dataclasses.replace(self.job, command=tuple(command)), None
+        variables = os.environ if env is None else env
+        try:
+            if not job.settings.disable:
+                handover = Handover(job, variables, known_secrets(), self._say)
+        except OSError as error:
+            self._say(f"warning: the task runs without diagnostics: {describe_error(error)}")
+        if handover is None:
+            return super().run_command(
+                command, job_environment(variables, job.settings, None), *args, **kwargs
+            )
         try:
             return super().run_command(handover.command, handover.environment, *args, **kwargs)
         except BaseException as error:  # a timeout: Airflow will now end the command with SIGTERM

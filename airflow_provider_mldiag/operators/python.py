@@ -38,7 +38,9 @@ class MLDiagPythonOperator(DiagnosedOperator, PythonOperator):
 
         function = getattr(self.python_callable, "__name__", type(self.python_callable).__name__)
         job = self._begin_run(context, command=(sys.executable, self._dag_file, function))
-        self._sidecar = sidecar = Sidecar.start(job, known_secrets()) if job else None
+        self._sidecar = sidecar = (
+            Sidecar.start(job, known_secrets()) if job and not job.settings.disable else None
+        )
         if sidecar is None:
             return super().execute(context)
         error = None

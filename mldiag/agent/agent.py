@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import psutil
 
+from mldiag.agent.channel import Channel
 from mldiag.agent.collector import Collector
 from mldiag.agent.environment import describe_git, describe_job, find_python
 from mldiag.agent.job import Job
@@ -77,7 +78,12 @@ class Agent:
         self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
         self._pointing: threading.Thread | None = None
         self.log = LogKeeper(masker, job.settings.log_limit, self._seal_now.set)
-        self.before_masking: Callable[[], None] = lambda: None  # a chance to learn of new secrets
+        self.secret_sources: list[Callable[[], None]] = []  # each tells the masker what it has heard
+        if spool.secrets_pipe is not None:
+            pipe = Channel(spool.secrets_pipe, spool.secrets_pipe)
+            self.secret_sources.append(
+                lambda: masker.add(s for told in pipe.receive() for s in told["secrets"])
+            )
         self._shipment: Shipment = self._collector.seal([], [], None, None)
 
     def start(self, copy: int | None, streams: Sequence[str]) -> None:
@@ -157,9 +163,14 @@ class Agent:
             if self._shipment.status.outcome is None:
                 if self._sampler.devices:
                     self._ledger.info.environment["devices"] = self._sampler.devices
-                log, tail = self.log.take(self.before_masking, final=outcome is not None)
+                self._learn_secrets()
+                log, tail = self.log.take(self._learn_secrets, final=outcome is not None)
                 self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)
         self._ship_now.set()
+
+    def _learn_secrets(self) -> None:
+        for listen in self.secret_sources:
+            listen()
 
     def _ship(self) -> None:
         failures = final_failures = 0

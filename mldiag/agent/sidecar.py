@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from mldiag.agent.channel import Channel, agent_command, agent_environment
 from mldiag.agent.job import Job
 from mldiag.agent.relay import Relay
-from mldiag.agent.spool import Spool
+from mldiag.agent.spool import Spool, job_environment
 from mldiag.agent.summary import Summary
 from mldiag.model.states import Outcome, describe_error
 from mldiag.probe import current
@@ -58,7 +58,7 @@ class Sidecar:
         self.add_secrets(masker.values)
         with contextlib.ExitStack() as undo:
             self._redirect_output(undo)
-            self._set_variables(undo, spool)
+            self._set_variables(undo, job_environment(os.environ, job.settings, spool))
             _note_sigterm(undo, spool)
             self._undo = undo.pop_all()
         current.attach(str(spool.path))
@@ -67,7 +67,7 @@ class Sidecar:
         relay = self._relay
         (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
         theirs = [their_in, their_out, relay.copy]
-        passed = [*theirs, spool.lock]
+        passed = [*theirs, spool.lock, *filter(None, [spool.secrets_pipe])]
         arguments = [str(spool.path), str(self._pid), ",".join(relay.streams), *map(str, passed)]
         try:
             subprocess.run(
@@ -95,13 +95,13 @@ class Sidecar:
             undo.callback(restore, number, os.dup(number), inlet)
             os.dup2(inlet, number)
 
-    def _set_variables(self, undo: contextlib.ExitStack, spool: Spool) -> None:
+    def _set_variables(self, undo: contextlib.ExitStack, variables: dict[str, str]) -> None:
         def restore(name: str, before: str | None, ours: str) -> None:
             if os.environ.get(name) == ours:
                 del os.environ[name]
                 os.environ.update({} if before is None else {name: before})
 
-        for name, value in spool.job_environment(os.environ).items():
+        for name, value in variables.items():
             if os.environ.get(name) != value:
                 undo.callback(restore, name, os.environ.get(name), value)
                 os.environ[name] = value

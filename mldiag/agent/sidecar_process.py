@@ -23,13 +23,13 @@ _VANISHED = "the process ended inside the block without a word: SIGKILL, a crash
 
 def main(arguments: list[str]) -> None:
     path, pid, streams, *descriptors = arguments
-    incoming, outgoing, copy, lock = map(int, descriptors)
+    incoming, outgoing, copy, *held = map(int, descriptors)
     job_process = None
     with contextlib.suppress(psutil.Error):
         job_process = psutil.Process(int(pid))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # we end when the job has
-    spool, channel, masker = Spool(Path(path), lock), Channel(incoming, outgoing), Masker()
+    spool, channel, masker = Spool(Path(path), *held), Channel(incoming, outgoing), Masker()
     masker.learn_environment(os.environ)
     outcomes: list[Outcome] = []
 
@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> None:
 
     listening, stop_requested = threading.Lock(), threading.Event()
     agent = Agent(spool.job(), spool, masker, say, int(pid), os.environ)
-    agent.before_masking = listen
+    agent.secret_sources.append(listen)
     agent.start(copy, streams.split(","))
     while not outcomes:
         alive = _is_alive(job_process)

@@ -16,15 +16,17 @@ from pathlib import Path
 
 from mldiag.agent.job import Job
 from mldiag.model.identity import new_dated_id, path_key
-from mldiag.probe.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SPOOL_VARIABLE
+from mldiag.probe.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SECRETS_PIPE, SPOOL_VARIABLE
 from mldiag.settings import Settings, user_folder
 
-_PACKAGE = Path(__file__).absolute().parent.parent
+_PACKAGE = Path(__file__).resolve().parent.parent
 
 
 class Spool:
-    def __init__(self, path: Path, lock: int) -> None:
-        self.path, self.lock = path, lock
+    """``lock`` and ``secrets_pipe`` are descriptors that its agent holds."""
+
+    def __init__(self, path: Path, lock: int, secrets_pipe: int | None = None) -> None:
+        self.path, self.lock, self.secrets_pipe = path, lock, secrets_pipe
         self.writer = path.name
         self.rows = path / ROWS_FOLDER
         self.outbox = path / "outbox"
@@ -44,13 +46,14 @@ class Spool:
 
     @classmethod
     def _create_in(cls, root: Path, job: Job) -> Spool:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not _is_trusted(root, job.settings):
-            raise PermissionError(f"{root} belongs to another user")
+        _make_root(root, job.settings)
         path = root / new_dated_id()
         path.mkdir(mode=0o700)
         try:
             spool = cls(path, _lock(path))
+            with contextlib.suppress(OSError):  # not every file system has named pipes
+                os.mkfifo(path / SECRETS_PIPE, 0o600)
+                spool.secrets_pipe = os.open(path / SECRETS_PIPE, os.O_RDWR)
             spool.rows.mkdir()
             spool.outbox.mkdir()
             fields = {"format": FORMAT, "created_at": time.time(), **dataclasses.asdict(job)}
@@ -83,18 +86,6 @@ class Spool:
         del fields["created_at"]
         return Job.from_json(fields)
 
-    def job_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """Adds the way to this spool, and a folder that holds the mldiag package and nothing else."""
-        added = {SPOOL_VARIABLE: str(self.path)}
-        # Beside the spools, not in one: a background child may import from it after the run.
-        folder = self.path.parent / ".packages" / path_key(str(_PACKAGE.resolve()))
-        with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / "mldiag").symlink_to(_PACKAGE.resolve())
-        if (folder / "mldiag").exists() and os.pathsep not in str(folder):
-            added["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), environment.get("PYTHONPATH")]))
-        return {**environment, **added}
-
     def remove(self) -> None:
         with contextlib.suppress(OSError):
             (self.path / JOB_FILE).unlink()  # first, so that a half-removed spool is never shipped
@@ -102,6 +93,32 @@ class Spool:
 
     def release(self) -> None:
         os.close(self.lock)
+        if self.secrets_pipe is not None:
+            os.close(self.secrets_pipe)
+
+
+def job_environment(
+    environment: Mapping[str, str], settings: Settings, spool: Spool | None
+) -> dict[str, str]:
+    """Adds the way to the spool, and a folder that holds the mldiag package and nothing else.
+
+    Without a spool the job can still import mldiag, whose calls then do nothing.
+    """
+    added = {SPOOL_VARIABLE: str(spool.path)} if spool else {"MLDIAG_DISABLE": "1"}
+    for root in [*_roots(settings), *_temporary_root()]:
+        # Beside the spools, not in one: a background child may import from it after the run.
+        folder = root / ".packages" / path_key(str(_PACKAGE))
+        with contextlib.suppress(OSError):
+            _make_root(root, settings)
+            folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                (folder / "mldiag").symlink_to(_PACKAGE)
+            if os.pathsep not in str(folder):
+                added["PYTHONPATH"] = os.pathsep.join(
+                    filter(None, [str(folder), environment.get("PYTHONPATH")])
+                )
+                break
+    return {**environment, **added}
 
 
 def abandoned_spools(settings: Settings) -> Iterator[Spool]:
@@ -118,16 +135,27 @@ def abandoned_spools(settings: Settings) -> Iterator[Spool]:
 def _roots(settings: Settings) -> list[Path]:
     if settings.spool_dir:
         return [Path(settings.spool_dir)]
-    roots = [user_folder("XDG_STATE_HOME", ".local/state") / "spool"]
-    with contextlib.suppress(OSError):  # containers often have a read-only home
-        roots.append(Path(tempfile.gettempdir()) / f"mldiag-spool-{os.getuid()}")
-    return roots
+    return [user_folder("XDG_STATE_HOME", ".local/state") / "spool", *_temporary_root()]
+
+
+def _temporary_root() -> list[Path]:
+    """Containers often have a read-only home."""
+    try:
+        return [Path(tempfile.gettempdir()) / f"mldiag-spool-{os.getuid()}"]
+    except OSError:
+        return []
+
+
+def _make_root(root: Path, settings: Settings) -> None:
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not _is_trusted(root, settings):
+        raise PermissionError(f"{root} belongs to another user")
 
 
 def _is_trusted(root: Path, settings: Settings) -> bool:
     """Jobs import code from a root, so one that someone else planted in /tmp is not used."""
     try:
-        return bool(settings.spool_dir) or root.lstat().st_uid == os.getuid()
+        return str(root) == settings.spool_dir or root.lstat().st_uid == os.getuid()
     except OSError:
         return False
 

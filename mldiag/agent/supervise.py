@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from mldiag.agent.job import Job
 from mldiag.agent.relay import Relay
-from mldiag.agent.spool import Spool
+from mldiag.agent.spool import Spool, job_environment
 from mldiag.agent.summary import Summary
 from mldiag.model.states import Outcome, describe_error, outcome_of_process, signal_name
 from mldiag.probe import safety
@@ -62,7 +62,7 @@ def supervise(
     except OSError as error:
         say(f"warning: the job runs without diagnostics: {describe_error(error)}")
     signals = _Signals(relay)
-    process, failure = _start(job.command, spool.job_environment(variables) if spool else variables, relay)
+    process, failure = _start(job.command, job_environment(variables, job.settings, spool), relay)
     try:
         if spool:
             spool.note_job_process(process.pid if process else os.getpid())

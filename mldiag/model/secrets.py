@@ -84,6 +84,8 @@ class Masker:
             if "\n" in secret:  # logs are masked in pieces, which may end between its lines
                 forms |= {line.strip() for line in secret.splitlines() if len(line.strip()) >= 8}
         forms -= {"", MASK}
+        if not forms:
+            return
         # Longest first, so that a secret inside another leaves nothing of the longer one.
         self.values = tuple(sorted(forms.union(self.values), key=len, reverse=True))
 
@@ -110,9 +112,7 @@ class Masker:
 
     def _learn(self, values: Iterable[str]) -> None:
         # "$TOKEN" in a shell command names a variable; its value is learned from the environment.
-        found = [value for value in values if len(value) >= _MIN_LEARNED and value[0] != "$"]
-        if found:
-            self.add(found)
+        self.add(value for value in values if len(value) >= _MIN_LEARNED and value[0] != "$")
 
     def text(self, text: str) -> str:
         for value in self.values:

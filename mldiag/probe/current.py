@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
-from mldiag.probe.recorder import Recorder
 from mldiag.probe.safety import say
 from mldiag.probe.spool import SPOOL_VARIABLE
+
+if TYPE_CHECKING:
+    from mldiag.probe.recorder import Recorder
 
 recorder: Recorder | None = None
 
 
 def attach(spool: str) -> None:
+    from mldiag.probe.recorder import Recorder  # a process outside any run never pays for this
+
     global recorder
     try:
         recorder = Recorder(spool)

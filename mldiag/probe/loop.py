@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterable, Iterator, TypeVar
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, TypeVar
 
 from mldiag.probe import current
-from mldiag.probe.capture import RunningCapture
 from mldiag.probe.clock import now
+
+if TYPE_CHECKING:
+    from mldiag.probe.capture import RunningCapture
 
 Item = TypeVar("Item")
 

@@ -165,8 +165,7 @@ class Recorder:
         if settings:
             self.job["settings"].update(settings)
             self._follow(self.job["settings"])
-        masker = Masker()
-        masker.learn_environment(os.environ)
+        masker = self._masker(config)
         name = None if "name" in self.job["given"] else name
         self.note({"kind": "join", "name": name, "config": masker.data(config), "settings": settings})
 
@@ -185,8 +184,16 @@ class Recorder:
 
     def _describe(self) -> None:
         self._described = True
-        facts, masker = describe_process(), Masker()
+        facts, masker = describe_process(), self._masker({})
         self.note({"kind": "process", **facts, "flags": masker.data(facts["flags"])})
+
+    def _masker(self, config: dict[str, Any]) -> Masker:
+        """Knows the secrets that only this process does, from a .env file for one. So will the agent."""
+        masker = Masker()
+        masker.learn_environment(os.environ)
+        masker.learn_config(config)
+        self._writer.share_secrets(masker.values)
+        return masker
 
     def note(self, note: dict[str, Any]) -> None:
         self._writer.note(note)

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import sys
+from typing import Iterator
+
+# Not ``signal``: its wrappers are a hundred times slower, and swallow a handler's ValueError.
+import _signal  # type: ignore[import-not-found]  # isort: skip
+
+_SIGNALS = tuple(_signal.valid_signals())
 
 
 def say(*lines: str, on_new_line: bool = False) -> None:
@@ -25,5 +30,16 @@ def raised_by_signal_handler(error: BaseException) -> bool:
         called.add(entry.tb_frame.f_code)
     if not called:
         return False
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    return any(getattr(getattr(handler, "func", handler), "__code__", None) in called for handler in handlers)
+    handlers = map(_signal.getsignal, _SIGNALS)
+    return any(getattr(getattr(each, "func", each), "__code__", None) in called for each in handlers)
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    """For work of a millisecond that a handler which records would start again, without end."""
+    before = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+    try:
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _SIGNALS)
+        yield
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, before)

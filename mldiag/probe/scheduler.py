@@ -100,13 +100,13 @@ class CaptureScheduler:
         if latest:
             latest.exported.wait(_EXPORT_SECONDS_AT_EXIT)
 
-    def _end_running(self, early_because: str | None) -> None:
+    def _end_running(self, early_because: str | None, mid_step: bool = False) -> None:
         with self._exclusively() as allowed:
             if allowed and self._running:
                 window = self._running.window
-                if self._clock.open:
+                if self._clock.open and not mid_step:
                     self._running.step_ended(self._clock.step, last=True)
-                    if window and self._clock.step >= window.last and early_because == "the job ended":
+                    if window and self._clock.step >= window.last:
                         early_because = None  # ``mldiag.step`` never hears of the last step's end
                 self._stop(early_because)
 
@@ -183,7 +183,7 @@ class CaptureScheduler:
         assert profiler is not None
         capture = RunningCapture(record, window, profiler, self._clock, self._report)
         try:
-            capture.start(self._spool, lambda: self._end_running("the script started its own profiler"))
+            capture.start(self._spool, self._make_way)
         except Exception as error:
             reason = f"starting the profiler raised {describe_error(error)}"
             self._report(dataclasses.replace(record, state="failed", reason=reason))
@@ -193,6 +193,9 @@ class CaptureScheduler:
         self._running = self._latest = capture
         atexit.unregister(self.settle)
         atexit.register(self.settle)  # after the framework's own hook, so that it runs before it
+
+    def _make_way(self) -> None:
+        self._end_running("the script started its own profiler", mid_step=True)
 
     def _stop(self, early_because: str | None = None) -> None:
         running, self._running = self._running, None

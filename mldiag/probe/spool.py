@@ -23,11 +23,12 @@ from typing import Any, Callable, Sequence
 from zlib import crc32
 
 from mldiag.model.names import USER
-from mldiag.probe.safety import raised_by_signal_handler, say
+from mldiag.probe.safety import raised_by_signal_handler, say, signals_deferred
 
 FORMAT = 1
 SPOOL_VARIABLE = "MLDIAG_RUN_SPOOL"
 JOB_FILE = "job.json"
+SECRETS_PIPE = "secrets.pipe"
 ROWS_FOLDER = "rows"
 SEGMENT_SUFFIX = ".rows"
 NOTE = 0
@@ -38,6 +39,7 @@ CHECKSUM = struct.Struct("<I")
 _FIRST_SEGMENT_SIZE = 64 * 1024  # most forked workers write little
 _SEGMENT_SIZE = 1024 * 1024
 _RETRY_SECONDS = 2.0
+_WHOLE_PIPE_WRITE = 4096  # a longer one could interleave with another process's
 
 
 class Segment:
@@ -71,7 +73,7 @@ class SpoolWriter:
 
     def __init__(self, spool: str, rank: Callable[[], int]) -> None:
         self.segment = Segment(_no_room)
-        self._folder = os.path.join(spool, ROWS_FOLDER)
+        self._spool, self._folder = spool, os.path.join(spool, ROWS_FOLDER)
         self._rank = rank
         self._name = os.urandom(5).hex()
         self._numbers = itertools.count()
@@ -82,6 +84,17 @@ class SpoolWriter:
 
     def note(self, note: dict[str, Any]) -> None:
         self._append(lambda segment: segment.note(note))
+
+    def share_secrets(self, secrets: Sequence[str]) -> None:
+        """Tells the agent of values to mask, through a named pipe, so that they never touch the disk."""
+        with contextlib.suppress(OSError):
+            pipe = os.open(os.path.join(self._spool, SECRETS_PIPE), os.O_RDWR | os.O_NONBLOCK)
+            try:
+                for line in (json.dumps({"secrets": [secret]}).encode() + b"\n" for secret in secrets):
+                    if len(line) <= _WHOLE_PIPE_WRITE:
+                        os.write(pipe, line)
+            finally:
+                os.close(pipe)
 
     def close(self) -> None:
         self.segment = Segment(_no_room)
@@ -98,7 +111,8 @@ class SpoolWriter:
                 return None
             try:
                 # Threads that race here each make a segment; the spare one is released once unused.
-                self.segment = segment = self._new_segment(least_size)
+                with signals_deferred():
+                    self.segment = segment = self._new_segment(least_size)
             except OSError as error:
                 if raised_by_signal_handler(error):
                     raise

@@ -1,0 +1,180 @@
+"""A store or a spool that fails costs one warning, and never the job or its data."""
+
+import os
+import time
+
+import pytest
+
+from mldiag import open_store
+from tests.support.user import wait_for, warnings_in
+
+JOB = """
+    with mldiag.run():
+        for step in range(300):
+            metrics.record("loss", step, step=step)
+            if step % 100 == 99:
+                print(step, flush=True)
+                sys.stdin.readline()
+        sys.exit(3)
+"""
+# A real fsspec driver over a folder, whose writes fail or hang for as long as a file says so.
+DRIVER = """
+import pathlib, time, fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+class Remote(LocalFileSystem):
+    protocol = "remote"
+
+    def __init__(self, **_):
+        super().__init__(auto_mkdir=True)
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(str(path).removeprefix("remote://"))
+
+    def pipe_file(self, path, value, **options):
+        with open("requests", "a") as requests:
+            print("write", path, file=requests)
+        while pathlib.Path("hang").exists():
+            time.sleep(0.05)
+        if pathlib.Path("fail").exists():
+            raise ConnectionError("503")
+        super().pipe_file(path + "~", value, **options)
+        pathlib.Path(path + "~").rename(path)
+
+    def ls(self, path, **options):
+        with open("requests", "a") as requests:
+            print("list", path, file=requests)
+        return super().ls(path, **options)
+
+fsspec.register_implementation("remote", Remote)
+"""
+
+
+@pytest.fixture
+def remote(user):
+    (user.folder / "site").mkdir()
+    (user.folder / "site/sitecustomize.py").write_text(DRIVER)
+    user.env |= {"PYTHONPATH": str(user.folder / "site"), "MLDIAG_STORE": f"remote://{user.store}"}
+    user.env |= {"MLDIAG_SHIP_INTERVAL": "0.2", "MLDIAG_EXIT_WAIT": "4"}
+
+
+def assert_whole(user):
+    run = user.latest()
+    assert (run.state, run.exit_code, run.series("loss").values) == ("failed", 3, list(range(300)))
+    assert [line.text for line in run.logs()] == ["99", "199", "299"]
+    assert run.problems == []
+    assert not list(user.spools.glob("2*"))
+
+
+@pytest.mark.parametrize(
+    ("wrapped", "fault", "from_step"),
+    [
+        *((True, fault, step) for fault in ("fail", "hang") for step in (None, 99, 299)),
+        (False, "fail", 99),
+        (False, "hang", None),
+    ],
+)
+def test_the_job_ends_with_one_warning_and_sync_delivers_the_rest(user, remote, wrapped, fault, from_step):
+    if from_step is None:
+        (user.folder / fault).touch()
+    script = user.script(JOB)
+    process = user.start(user.wrapped(script) if wrapped else script, stdin=-1)
+    for step in (99, 199, 299):
+        assert process.stdout.readline() == f"{step}\n"
+        if step == from_step:
+            wait_for(lambda step=step: user.runs() and user.latest().step == step)
+            (user.folder / fault).touch()
+        print(file=process.stdin, flush=True)
+    stderr = process.communicate(timeout=30)[1]
+    assert process.returncode == 3
+    assert ["mldiag sync" in warning for warning in warnings_in(stderr)] == [True]
+    (user.folder / fault).unlink()
+    assert [delivery["state"] for delivery in user.json("sync")] == ["delivered"]
+    assert_whole(user)
+
+
+def test_by_default_a_hanging_store_holds_the_exit_for_under_30_seconds(user, remote):
+    del user.env["MLDIAG_EXIT_WAIT"]
+    (user.folder / "hang").touch()
+    done = user.run(user.script("print(time.time())"))
+    assert time.time() - float(done.stdout) < 30
+
+
+def test_a_store_that_comes_back_gets_everything_without_sync(user, remote):
+    (user.folder / "fail").touch()
+    process = user.start(user.wrapped(user.script(JOB)), stdin=-1)
+    process.stderr.readline()
+    assert "503" in process.stderr.readline()
+    (user.folder / "fail").unlink()
+    process.communicate("\n\n\n")
+    assert_whole(user)
+
+
+def test_sync_keeps_what_it_cannot_deliver_and_can_redirect_it(user):
+    user.store.write_text("not a folder")
+    assert user.run(user.script(JOB), check=False).returncode == 3
+    failed = user.mldiag("sync", check=False)
+    assert (failed.returncode, "is kept" in failed.stderr) == (1, True)
+    user.mldiag("sync", "--to", "elsewhere")
+    assert len(open_store(user.folder / "elsewhere").run("latest").series("loss")) == 300
+
+
+def test_an_object_store_gets_about_one_write_an_interval_and_no_listing(user, remote):
+    user.run(user.script("for _ in mldiag.steps(range(600)): metrics.record('loss', 1); time.sleep(0.01)"))
+    requests = (user.folder / "requests").read_text().splitlines()
+    run = user.latest()
+    intervals = (run.ended_at - run.started_at) / 0.2
+    assert all(request.startswith("write") for request in requests)
+    assert 10 < len(requests) < 1.6 * intervals + 12
+
+
+@pytest.mark.parametrize("wrapped", [True, False], ids=["wrapped", "sidecar"])
+def test_without_a_spool_the_job_runs_with_one_warning(user, wrapped):
+    variables = {"MLDIAG_SPOOL_DIR": os.devnull + "/spool"}
+    done = (user.run if wrapped else user.call)(user.script(JOB), env=variables, check=False)
+    assert (done.returncode, done.stdout, len(warnings_in(done.stderr))) == (3, "99\n199\n299\n", 1)
+
+
+def test_a_full_spool_costs_one_warning_and_the_run_still_ends_in_the_store(user):
+    mounted = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=512k none small && "$@"',
+        "-",
+    ]
+    (user.folder / "small").mkdir()
+    if user.call(["sh", "-c", '"$@"', "-", *mounted, "true"], check=False).returncode:
+        pytest.skip("this machine lets no small file system be mounted")
+    script = user.script("""
+        metrics.record("loss", 0, step=0)
+        os.system("cat /dev/zero > small/filler 2>/dev/null")
+        for step in range(1, 50_000):
+            metrics.record("loss", step, step=step)
+        print("the end")
+        sys.exit(3)
+    """)
+    done = user.call([*mounted, *user.wrapped(script)], env={"MLDIAG_SPOOL_DIR": "small"}, check=False)
+    assert (done.returncode, done.stdout, len(warnings_in(done.stderr))) == (3, "the end\n", 1)
+    run = user.latest()
+    values = run.series("loss").values
+    assert (run.exit_code, [line.text for line in run.logs() if line.stream == "stdout"]) == (3, ["the end"])
+    assert values == list(range(len(values)))
+    assert 1000 < len(values) < 50_000
+
+
+def test_a_torn_row_is_dropped_and_reported(user):
+    user.run(
+        user.script("""
+        for step in range(3):
+            metrics.record("loss", step, step=step)
+        mldiag.probe.current.recorder._writer.segment.write(b"\\x2c\\0\\0\\0\\x01\\0\\0\\0half a row")
+        os._exit(1)
+    """),
+        check=False,
+    )
+    assert user.latest().series("loss").values == [0, 1, 2]
+    assert "torn_tail" in [event["kind"] for event in user.latest().events]

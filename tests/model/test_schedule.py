@@ -1,0 +1,103 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mldiag import ScheduleError
+from mldiag.model.schedule import parse_ranks, parse_schedule
+
+
+def windows(text, until=3000):
+    schedule, step, found = parse_schedule(text), 0, []
+    while (window := schedule.next_window(step)) and window.first <= until:
+        found.append((window.first, window.last))
+        step = window.last + 1
+    return found
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("100", [(100, 100)]),
+        (100, [(100, 100)]),
+        ("100-110", [(100, 110)]),
+        ("100+5", [(100, 104)]),
+        ("every 1000 for 5", [(1000, 1004), (2000, 2004), (3000, 3004)]),
+        ("0-2, 50", [(0, 2), (50, 50)]),
+        (["0-2", 50], [(0, 2), (50, 50)]),
+        ("105-120,100-110", [(100, 120)]),
+        ("1-2, 3-4", [(1, 2), (3, 4)]),
+        ("995-1001, every 1000 for 5", [(995, 1004), (2000, 2004), (3000, 3004)]),
+        (" Steps 100 \u2013 110 ,\n", [(100, 110)]),
+        ("EVERY 2_000 steps FOR 1 step", [(2000, 2000)]),
+        ("off", []),
+        ("Off", []),
+        (False, []),
+    ],
+)
+def test_a_schedule_gives_its_windows(text, expected):
+    assert windows(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "mistake", "says"),
+    [
+        ("110-100", "100", "did you mean 100-110"),
+        ("100-", "", "the last step"),
+        ("100-abc", "abc", "the last step"),
+        ("100+0", "0", "at least 1"),
+        ("-5", "-", "a step number"),
+        ("100 110", "110", "a comma"),
+        ("1.5", ".", "a comma"),
+        ("1,000", "000", "without them"),
+        ("every 0 for 5", "0", "at least 1"),
+        ("every 1000", "", "'for'"),
+        ("evry 10 for 5", "evry", "a step number"),
+        ("every 5 for 10", "10", "never pause"),
+        ("100, off", "off", "stand alone"),
+        ("every 1m for 5", "m", "only steps"),
+        ("9" * 30, "9" * 30, "too large"),
+    ],
+)
+def test_a_wrong_schedule_points_at_the_mistake(text, mistake, says):
+    with pytest.raises(ScheduleError) as raised:
+        parse_schedule(text)
+    headline, shown, pointer, _ = str(raised.value).split("\n")
+    assert says in headline
+    assert shown[pointer.index("^") : len(pointer)] == mistake
+
+
+rules = st.one_of(
+    st.tuples(st.integers(0, 200), st.integers(1, 30)).map(lambda r: (f"{r[0]}+{r[1]}", range(r[0], sum(r)))),
+    st.tuples(st.integers(20, 90), st.integers(1, 6)).map(
+        lambda r: (f"every {r[0]} for {r[1]}", [s for s in range(r[0], 600) if s % r[0] < r[1]])
+    ),
+)
+
+
+@given(st.lists(rules, min_size=1, max_size=4))
+def test_windows_hold_each_step_of_the_rules_once(chosen):
+    found = windows(", ".join(text for text, _ in chosen), until=400)
+    held = [step for first, last in found for step in range(first, last + 1) if step <= 400]
+    assert held == sorted({step for _, steps in chosen for step in steps if step <= 400})
+
+
+@given(st.text(alphabet="0123456789-+, everyfo\u0663\u00b2\n", max_size=20))
+def test_any_text_is_a_schedule_or_a_schedule_error(text):
+    try:
+        assert all(window.first <= window.last for window in parse_schedule(text).promised())
+    except ScheduleError as error:
+        assert "^" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [(0, [0]), ("ALL", [0, 1, 2, 3]), ("0,2-3", [0, 2, 3]), ([1, 3], [1, 3]), ("[0, 1]", [0, 1])],
+)
+def test_ranks_are_chosen(value, expected):
+    assert [rank for rank in range(4) if rank in parse_ranks(value)] == expected
+
+
+@pytest.mark.parametrize("value", ["", "first", "-1", [], "0;1"])
+def test_wrong_ranks_are_refused(value):
+    with pytest.raises(ScheduleError, match="choice of ranks"):
+        parse_ranks(value)

@@ -1,0 +1,109 @@
+"""Runs, attempts and hosts as they are read back, whole or damaged."""
+
+import json
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import mldiag
+from mldiag.store.catalog import locate_run
+
+
+def train(user, first, last, value, *flags, **options):
+    loop = f"for step in mldiag.steps(range({first}, {last + 1})): metrics.record('loss', {value})"
+    return user.run(user.script(loop, f"print('value', {value})"), *flags, **options)
+
+
+def test_a_later_attempt_replaces_a_series_from_its_first_step_and_both_are_kept(user):
+    train(user, 0, 150, 1, "--run-id", "r", "--attempt", "z")
+    train(user, 100, 120, 2, "--run-id", "r", "--attempt", "a")
+    (run,) = user.runs()
+    assert [(attempt.number, attempt.id) for attempt in run.attempts] == [(1, "z"), (2, "a")]
+    assert (run.series("loss").steps, run.series("loss").values) == (list(range(121)), [1] * 100 + [2] * 21)
+    assert run.series("step_time").steps == list(range(121))
+    assert run.series("loss", attempt=1).values == run.series("loss", attempt="z").values == [1] * 151
+    assert [user.mldiag("logs", "r", *flags).stdout for flags in ([], ["--attempt", "1"])] == [
+        "value 2\n",
+        "value 1\n",
+    ]
+
+
+def test_hosts_share_an_attempt_and_one_failure_fails_it(user):
+    shared = ("--run-id", "r", "--attempt", "a", "--host")
+    user.run(
+        user.script("metrics.record('loss', 9); sys.exit(5)"), *shared, "b", env={"RANK": "1"}, check=False
+    )
+    train(user, 0, 1, 1, *shared, "a")
+    run = user.latest()
+    assert (run.state, run.exit_code, len(run.attempts)) == ("failed", 5, 1)
+    assert [(host.name, host.state) for host in run.hosts] == [("a", "succeeded"), ("b", "failed")]
+    assert [run.series("loss", **choice).values for choice in ({}, {"host": "b"})] == [[1, 1], [9]]
+    assert user.mldiag("logs", "r").stdout == "[a] value 1\n"
+
+
+def test_a_run_is_found_by_id_prefix_name_or_latest(user):
+    for run_id, name in (("abc1", "same"), ("abc2", "same"), ("xyz", "other")):
+        user.run(["true"], "--run-id", run_id, "--name", name)
+    store = mldiag.open_store(f"file://{user.store}")
+    assert [store.run(text).id for text in ("abc1", "xy", "same", "latest")] == ["abc1", "xyz", "abc2", "xyz"]
+    for text, says in (("abc", "starts 2 run ids"), ("nope", "has no run")):
+        with pytest.raises(mldiag.NotFoundError, match=says):
+            store.run(text)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-3], lambda data: data[:40] + b"!" + data[41:], lambda _: b""]
+)
+def test_a_damaged_chunk_is_left_out_and_reported(user, damage):
+    script = user.script("""
+        for step in range(2):
+            metrics.record("loss", step, step=step)
+            while not (runs := mldiag.open_store().runs()) or runs[0].step != step:
+                time.sleep(0.05)
+    """)
+    user.run(script, env={"MLDIAG_SHIP_INTERVAL": "0.2"})
+    paths = sorted(user.store.rglob("*.chunk"))
+    path = [p for p in paths if "loss" in str(list(mldiag.store.chunk.StoredChunk(p.read_bytes()).names()))][
+        -1
+    ]
+    path.write_bytes(damage(path.read_bytes()))
+    done = user.mldiag("metrics", "latest", "loss", "--json")
+    assert [point["step"] for point in json.loads(done.stdout)] == [0]
+    assert f"{path} is left out" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "says"), [("{", "damaged"), ("[]", "damaged"), ('{"format": 2}', "Upgrade mldiag")]
+)
+def test_one_unreadable_run_hides_no_other(user, text, says):
+    for run_id in ("good", "bad"):
+        user.run(["true"], "--run-id", run_id)
+    next((user.store / "runs/bad/status").iterdir()).write_text(text)
+    (user.store / "runs/stray.txt").touch()
+    listing = user.mldiag("runs", "--json")
+    assert [run["id"] for run in json.loads(listing.stdout)] == ["good"]
+    assert says in listing.stderr
+    assert says in user.mldiag("show", "bad", check=False).stderr
+
+
+def test_tensorboards_own_reader_gets_the_scalars(user):
+    user.run(
+        user.script("""
+        for step in range(500):
+            metrics.record({"loss": step / 4, "\u635f\u5931/x": 1e300}, step=step)
+    """)
+    )
+    run = user.latest()
+    events = EventAccumulator(f"{run.tensorboard_dir}/{run.attempts[0].id}").Reload()
+    assert [(point.step, point.value) for point in events.Scalars("loss")] == [(n, n / 4) for n in range(500)]
+    assert events.Scalars("\u635f\u5931/x")[0].value == float("inf")
+
+
+def test_a_run_stored_elsewhere_is_found_only_where_settings_allow(user):
+    away = user.folder / "team/store"
+    user.run(["true"], "--run-id", "r", "--store", away)
+    assert user.runs() == []
+    assert len(list(user.store.glob("pointers/*/*/*.json"))) == 1
+    assert [run.store for run in locate_run(str(user.store), [str(away.parent)], "r")] == [str(away)]
+    with pytest.raises(mldiag.StoreError, match="allowed_stores"):
+        locate_run(str(user.store), [str(user.folder / "tea")], "r")
