@@ -20,6 +20,7 @@ from mldiag.viewers.pool import Pool
 from mldiag.viewers.process import Viewer
 
 _SECONDS_FOR_TRACES = 2.0  # enough for small ones to be in the Profile tab; curves wait for no others
+_SECONDS_FOR_A_COPY = 3600.0
 
 
 class Launches:
@@ -41,9 +42,10 @@ class Launches:
             mirror = self._pool.known_mirror(run_id)
             if mirror is None:
                 mirror = self._pool.mirror(Choice(run_id).find(self._settings)[0])
-            mirror.refresh(wait=None)
-            if mirror.problem:
-                raise StoreError(mirror.problem)
+            # What it is mainly for must be whole, or it would open on an empty dashboard.
+            mirror.refresh(backend.shows[:1], wait=_SECONDS_FOR_A_COPY)
+            if problem := mirror.problem(backend.shows[:1]):
+                raise StoreError(problem)
             return self._pool.open(backend, mirror)
 
         return await self._patience.wait((backend.name, run_id), f"Starting {backend.title}", start)
@@ -65,7 +67,7 @@ class Launches:
             if attempt.run.problems:
                 raise StoreError(attempt.run.problems[0])
             raise _nothing_to_show(run, attempt, "No metrics", "has stored no metrics")
-        mirror.refresh(wait=_SECONDS_FOR_TRACES)
+        mirror.refresh(["traces"], wait=_SECONDS_FOR_TRACES)
         self._pool.open(tensorboard.TENSORBOARD, mirror)
         return tensorboard.landing(attempt, alone=choice.names_an_attempt)
 
@@ -77,7 +79,7 @@ class Launches:
             raise _nothing_to_show(run, attempt, "No profile", lack, _why_no_profile(attempt))
         mirror = self._pool.mirror(run)
         mirror.copy_session(attempt, session)
-        mirror.refresh()
+        mirror.refresh(["traces"])
         self._pool.open(xprof.XPROF, mirror)
         return xprof.landing(attempt, session)
 

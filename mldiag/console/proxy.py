@@ -16,11 +16,10 @@ from mldiag.console.launches import Launches
 from mldiag.console.rendering import Notice, root_of
 from mldiag.model.links import from_url_segment
 from mldiag.viewers import xprof
-from mldiag.viewers.mirror import Mirror
 from mldiag.viewers.pool import BACKENDS, Pool
 from mldiag.viewers.process import Viewer
 
-_REQUEST_HEADERS = ("accept", "accept-encoding", "content-type", "x-tensorboard-feature-flags")
+_REQUEST_HEADERS = {b"accept", b"accept-encoding", b"content-type", b"x-tensorboard-feature-flags"}
 _RESPONSE_HEADERS = (
     *("cache-control", "content-disposition", "content-encoding", "content-length"),
     *("content-security-policy", "content-type", "expires", "vary", "x-content-type-options"),
@@ -51,24 +50,19 @@ class Proxy:
         run_id = from_url_segment(request.path_params["run"])
         viewer = self._pool.serving(backend, run_id) or await self._launches.resume(backend, run_id)
         if request.headers.get("sec-fetch-dest") == "document":
-            await asyncio.to_thread(viewer.mirror.refresh, _SECONDS_FOR_A_RELOAD)
+            await asyncio.to_thread(viewer.mirror.refresh, backend.shows, _SECONDS_FOR_A_RELOAD)
         else:
-            viewer.mirror.refresh()
+            viewer.mirror.refresh(backend.shows)
 
         script = None if path else backend.page_script
-        headers = {name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers}
-        if script:
-            headers.pop("accept-encoding", None)
+        # A page that gains a script must come uncompressed.
+        passed = _REQUEST_HEADERS - {b"accept-encoding"} if script else _REQUEST_HEADERS
+        headers = [(name, value) for name, value in request.headers.raw if name in passed]
         # Encoded afresh from what was checked, so that the viewer cannot read it in another way.
-        target = f"/{quote(path)}?{urlencode(parameters)}".removesuffix("?")
-        url = f"http://127.0.0.1:{viewer.port}{target}"
-        sent = {name: value.encode("latin-1") for name, value in headers.items()}
+        url = f"http://127.0.0.1:{viewer.port}/{quote(path)}?{urlencode(parameters)}".removesuffix("?")
         try:
-            answer = await self._transport.handle_async_request(
-                httpx.Request(
-                    request.method, url, headers=[(n.encode(), v) for n, v in sent.items()], content=body
-                )
-            )
+            sent = httpx.Request(request.method, url, headers=headers, content=body)
+            answer = await self._transport.handle_async_request(sent)
             return await _relayed(request, viewer, answer, script)
         except httpx.TransportError:
             text = f"{backend.title} stopped while it was answering. Reload the page to start it again."
@@ -87,7 +81,7 @@ async def _body_of(request: Request) -> bytes:
 async def _relayed(request: Request, viewer: Viewer, answer: httpx.Response, script: str | None) -> Response:
     headers = {name: answer.headers[name] for name in _RESPONSE_HEADERS if name in answer.headers}
     headers |= {"x-frame-options": "SAMEORIGIN", "referrer-policy": "same-origin"}
-    headers["x-mldiag-mirror"] = _state_of(viewer.mirror)
+    headers["x-mldiag-mirror"] = _state_of(viewer)
     if answer.has_redirect_location:
         depth = request.path_params["path"].count("/")
         target = answer.headers["location"].removeprefix(f"http://127.0.0.1:{viewer.port}")
@@ -107,8 +101,9 @@ async def _relayed(request: Request, viewer: Viewer, answer: httpx.Response, scr
     return StreamingResponse(parts(), answer.status_code, headers)
 
 
-def _state_of(mirror: Mirror) -> str:
+def _state_of(viewer: Viewer) -> str:
     """For the script in the viewer's page."""
-    if mirror.problem:
-        return f"failing {quote(mirror.problem[:500], errors='replace')}"
-    return "live" if mirror.live else "complete"
+    mirror, shown = viewer.mirror, viewer.backend.shows
+    if problem := mirror.problem(shown):
+        return f"failing {quote(problem[:500], errors='replace')}"
+    return "complete" if mirror.complete(shown) else "live"

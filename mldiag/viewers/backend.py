@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mldiag.model.errors import MLDiagError
-from mldiag.viewers.mirror import Mirror
+from mldiag.viewers.mirror import Content, Mirror
 
 
 class ViewerError(MLDiagError):
@@ -23,6 +23,7 @@ class ViewerError(MLDiagError):
 class Backend:
     name: str  # in addresses
     title: str
+    shows: tuple[Content, ...]  # the first is what it opens on
     # The arguments to Python that serve a folder on a port of 127.0.0.1.
     arguments: Callable[[Path, int], list[str]]
     # Whether it has read the mirror yet, given a way to ask it for JSON by path.

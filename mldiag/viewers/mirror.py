@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from mldiag.model.errors import StoreError
 from mldiag.store.layout import profile_host, session_folder
@@ -16,7 +18,20 @@ from mldiag.store.records import Status
 from mldiag.store.tfevents import EventFiles
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
 
+Content = Literal["scalars", "traces"]
+
 _CHUNKS_PER_WRITE = 100
+
+
+@dataclasses.dataclass
+class _Part:
+    """Scalars or traces. Each has its own thread, so that a large trace does not hold up the curves."""
+
+    copy: Callable[[], None]
+    thread: threading.Thread | None = None
+    copied: LocatedRun | None = None  # the reading of the run that it has all of
+    problem: str | None = None
+    tried_at: float = -math.inf
 
 
 class Mirror:
@@ -28,22 +43,26 @@ class Mirror:
     def __init__(self, folder: Path, run: LocatedRun, locate: Callable[[], LocatedRun]) -> None:
         self.folder, self.run, self._locate = folder, run, locate
         self.scalar_folders: frozenset[str] = frozenset()
-        self.problem: str | None = None  # why the last refresh failed
         self._read_at = time.monotonic()
         self._next_chunk: dict[str, int] = {}
         self._locks: dict[object, threading.Lock] = {}
-        self._refresher: threading.Thread | None = None
-        self._behind = True
+        self._parts: dict[Content, _Part] = {
+            "scalars": _Part(self.copy_scalars),
+            "traces": _Part(self._copy_traces),
+        }
 
-    @property
-    def live(self) -> bool:
-        """Whether more may arrive."""
-        return self.run.running or self._behind
+    def complete(self, contents: Iterable[Content]) -> bool:
+        """Whether the run has ended, and these parts of it are here."""
+        run = self.run
+        return not run.running and all(self._parts[content].copied is run for content in contents)
+
+    def problem(self, contents: Iterable[Content]) -> str | None:
+        """Why the last refresh failed."""
+        return next(filter(None, (self._parts[content].problem for content in contents)), None)
 
     def follow(self, run: LocatedRun) -> None:
         """Takes a newer reading of the run."""
-        with self._lock("run"):
-            self.run, self._read_at, self._behind = run, time.monotonic(), True
+        self.run, self._read_at = run, time.monotonic()
 
     def copy_scalars(self) -> None:
         # From chunks: the store's own event files lag by a minute, and a lost run never wrote its last.
@@ -62,35 +81,48 @@ class Mirror:
                     f"store {attempt.run.store}."
                 ) from None
 
-    def refresh(self, wait: float | None = 0.0) -> None:
+    def refresh(self, contents: Iterable[Content], wait: float = 0.0) -> None:
         """Catches up in the background. Only a viewer's use calls this, so one left alone costs nothing."""
-        with self._lock("run"):
-            busy = self._refresher is not None and self._refresher.is_alive()
-            stale = time.monotonic() - self._read_at >= polling_interval(self.run)
-            if not busy and self.live and (stale or (self._behind and not self.problem)):
-                self._refresher = threading.Thread(target=self._catch_up, args=(stale,), daemon=True)
-                self._refresher.start()
-            refresher = self._refresher
-        if refresher and wait != 0:
-            refresher.join(wait)
+        parts, now = [self._parts[content] for content in contents], time.monotonic()
+        with self._lock("threads"):
+            for part in filter(self._is_due, parts):
+                part.thread = threading.Thread(target=self._catch_up, args=(part,), daemon=True)
+                part.thread.start()
+        for part in parts:
+            if part.thread and wait:
+                part.thread.join(max(0.0, now + wait - time.monotonic()))
 
-    def _catch_up(self, stale: bool) -> None:
+    def _is_due(self, part: _Part) -> bool:
+        if part.thread and part.thread.is_alive():
+            return False
+        if part.problem:
+            return time.monotonic() - part.tried_at >= polling_interval(self.run)
+        return part.copied is not self.run or self._is_stale()
+
+    def _is_stale(self) -> bool:
+        return self.run.running and time.monotonic() - self._read_at >= polling_interval(self.run)
+
+    def _catch_up(self, part: _Part) -> None:
         try:
-            if stale and self.run.running:
-                found = self._locate()
-                if not found.attempts:
-                    raise StoreError(f"Run {found.id} is no longer in the store.")
-                self.follow(found)
+            with self._lock("statuses"):
+                if self._is_stale():
+                    known, found = self.run, self._locate()
+                    if not found.attempts:
+                        raise StoreError(f"Run {found.id} is no longer in the store.")
+                    if self.run is known:  # or a click has brought a newer one meanwhile
+                        self.follow(found)
             run = self.run
-            self.copy_scalars()
-            for attempt in run.attempts:
-                for trace in attempt.traces():
-                    with contextlib.suppress(FileNotFoundError):  # its own link says so
-                        self._copy_trace(attempt, trace)
-            with self._lock("run"):
-                self.problem, self._behind = None, self.run is not run
+            part.copy()
+            part.copied, part.problem = run, None
         except StoreError as error:
-            self.problem, self._read_at = str(error), time.monotonic()
+            part.problem = str(error)
+        part.tried_at = time.monotonic()
+
+    def _copy_traces(self) -> None:
+        for attempt in self.run.attempts:
+            for trace in attempt.traces():
+                with contextlib.suppress(FileNotFoundError):  # its own link says so
+                    self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
         chunks = attempt.run.source.chunks(writer, self._next_chunk.get(writer.writer, 0))

@@ -45,4 +45,6 @@ def landing(attempt: LocatedAttempt, alone: bool) -> str:
     return f"?{urlencode(query, quote_via=quote)}#timeseries"
 
 
-TENSORBOARD = Backend("tensorboard", "TensorBoard", _arguments, _has_loaded, "follow-tensorboard.js")
+TENSORBOARD = Backend(
+    "tensorboard", "TensorBoard", ("scalars", "traces"), _arguments, _has_loaded, "follow-tensorboard.js"
+)

@@ -40,4 +40,4 @@ def refusal(path: str, parameters: Iterable[tuple[str, str]]) -> str | None:
     return None
 
 
-XPROF = Backend("xprof", "XProf", _arguments)
+XPROF = Backend("xprof", "XProf", ("traces",), _arguments)

@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support.browser import open_page
+from tests.support.user import TRAIN, User
+
+
+@pytest.fixture
+def page():
+    with open_page() as page:
+        yield page
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A user whose store holds the finished JAX run "jax", with two profiles. Tests only read it."""
+    with User(tmp_path_factory.mktemp("trained")) as user:
+        user.run(["python", TRAIN], "--run-id", "jax", "--profile", "20-22, 100-110")
+        yield user
