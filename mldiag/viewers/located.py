@@ -32,10 +32,15 @@ class LocatedAttempt:
         return f"Try {self.attempt.try_number}" if self.attempt.try_number else f"Attempt {self.number}"
 
     @property
-    def label(self) -> str:
-        """What the viewers call it. It is a safe path segment, and never changes."""
+    def alias(self) -> str:
+        """Stands for its id in a mirror, so that a legend shows the try. It never changes."""
         prefix = f"try-{self.attempt.try_number}-" if self.attempt.try_number else ""
-        return path_key(prefix + self.attempt.id)
+        return prefix + self.attempt.id
+
+    @property
+    def label(self) -> str:
+        """Its folder in a mirror, which is what the viewers call it."""
+        return path_key(self.alias)
 
     @property
     def writers(self) -> list[Status]:

@@ -128,7 +128,7 @@ class Mirror:
         chunks = attempt.run.source.chunks(writer, self._next_chunk.get(writer.writer, 0))
         while batch := list(itertools.islice(chunks, _CHUNKS_PER_WRITE)):
             # Always the first chunk's file: it grows, where a file for each refresh would pile up.
-            events = EventFiles(dataclasses.replace(writer, attempt=attempt.label), 0)
+            events = EventFiles(dataclasses.replace(writer, attempt=attempt.alias), 0)
             for _, chunk in batch:
                 events.add(chunk)
             for name, data in events.files().items():
@@ -141,7 +141,7 @@ class Mirror:
     def _copy_trace(self, attempt: LocatedAttempt, trace: Trace) -> None:
         source, session = attempt.run.source, trace.capture.session
         name = f"{profile_host(trace.writer.host, trace.capture.rank)}.xplane.pb"
-        target = self.folder / session_folder(attempt.label, session) / name
+        target = self.folder / session_folder(attempt.alias, session) / name
         with self._lock(target):
             if not target.exists():
                 # Elsewhere first, or XProf would list the session while it is still empty.

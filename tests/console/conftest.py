@@ -14,5 +14,8 @@ def page():
 def trained(tmp_path_factory):
     """A user whose store holds the finished JAX run "jax", with two profiles. Tests only read it."""
     with User(tmp_path_factory.mktemp("trained")) as user:
-        user.run(["python", TRAIN], "--run-id", "jax", "--profile", "20-22, 100-110")
+        # The attempt's id needs escaping, wherever it becomes a folder.
+        user.run(
+            ["python", TRAIN], "--run-id", "jax", "--attempt", "First one!", "--profile", "20-22, 100-110"
+        )
         yield user

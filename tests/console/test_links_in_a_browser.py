@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import mldiag
+from mldiag.model.identity import path_key
 from mldiag.model.links import run_links
 from tests.support.browser import wait_for_curve, wait_for_trace
 from tests.support.console import curve, get, reverse_proxy, run_try, start_console
@@ -144,7 +145,7 @@ def test_stock_tensorboard_opens_the_runs_own_folder(trained, user, page):
     with (user.folder / "output").open("w") as output:
         user.start(command, env={"TMPDIR": str(user.folder)}, stdout=output, stderr=output)
     wait_for(lambda: f":{port}/" in (user.folder / "output").read_text(), what="TensorBoard")
-    address, attempt, loss = f"http://127.0.0.1:{port}", run.attempts[0].id, run.series("loss")
+    address, attempt, loss = f"http://127.0.0.1:{port}", path_key(run.attempts[0].id), run.series("loss")
 
     stored = {attempt: pytest.approx(dict(zip(loss.steps, loss.values, strict=True)))}
     wait_for(lambda: curve(address) == stored, what="the stored loss")
