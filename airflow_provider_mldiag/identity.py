@@ -8,14 +8,15 @@ from typing import Any
 from airflow.sdk import conf
 
 from mldiag.model.identity import Task
-from mldiag.settings import Settings, load_settings
+from mldiag.settings import SETTING_NAMES, Settings, load_settings
 
 _SECTION = "mldiag"
 
 
 def airflow_settings(arguments: Mapping[str, object] | None = None) -> Settings:
-    # The values of getsection will not do: it turns the text 1.10 into the number 1.1.
-    section = {key: conf.get(_SECTION, key, fallback=None) for key in conf.getsection(_SECTION) or ()}
+    # Not getsection: it misses a section that only variables set, and turns the text 1.10 into 1.1.
+    keys = [*SETTING_NAMES, *(conf.options(_SECTION) if conf.has_section(_SECTION) else ())]
+    section = {key: conf.get(_SECTION, key) for key in keys if conf.has_option(_SECTION, key)}
     return load_settings(arguments, section)
 
 

@@ -60,18 +60,18 @@ def load_settings(
         # The off switch must work even while another setting is wrong.
         with contextlib.suppress(SettingError):
             return _load(arguments, orchestrator)
-        return Settings(_default_store(), _default_store(), disable=True)
+        return Settings(default_store(), default_store(), disable=True)
     return _load(arguments, orchestrator)
 
 
-def _default_store() -> str:
+def default_store() -> str:
     return str(user_folder("XDG_DATA_HOME", ".local/share") / "store")
 
 
 def _load(arguments: Mapping[str, object] | None, orchestrator: Mapping[str, object] | None) -> Settings:
     variables = {key: os.environ.get(f"MLDIAG_{key.upper()}") for key in _PARSERS}
     path, from_file = _read_file()
-    values: dict[str, Any] = {"store": _default_store()}
+    values: dict[str, Any] = {"store": default_store()}
     values.update(_parse(from_file, lambda key: f"{key} in {path}"))
     values.update(_parse(orchestrator or {}, lambda key: f"{key} in the orchestrator's mldiag settings"))
     values.update(_parse(variables, lambda key: f"MLDIAG_{key.upper()}"))

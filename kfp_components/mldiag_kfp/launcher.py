@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 from mldiag.agent.job import Job, given_names
 from mldiag.agent.reach import check_store
-from mldiag.agent.supervise import Ending, exit_like, original_environment, supervise
+from mldiag.agent.supervise import Ending, exit_like, supervise
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
 from mldiag.probe.safety import say
-from mldiag.settings import Settings, load_settings, user_folder
+from mldiag.settings import Settings, default_store, load_settings
 from mldiag_kfp.artifacts import Outputs, tensorboard_viewer
 from mldiag_kfp.options import Options
 from mldiag_kfp.task_folder import TaskFolder
@@ -44,10 +44,7 @@ def main(
     except Exception as error:
         say(f"warning: the step runs without diagnostics: {describe_error(error)}")
         job = Job(Settings("", "", disable=True), "", command=command)
-    environment = original_environment()
-    if private_packages and job.settings.disable:
-        _keep_importable(Path(private_packages), environment)
-    ending = supervise(job, environment=environment)
+    ending = supervise(job)
     _publish(outputs, job, ending, options, folder)
     if private_packages:
         shutil.rmtree(Path(private_packages).parent, ignore_errors=True)
@@ -87,19 +84,10 @@ def _announced_job(options: Options, folder: TaskFolder, inputs: object, command
 def _settings(options: Options, folder: TaskFolder, own_pod: bool) -> Settings:
     known = {"image": options.image if own_pod else None}  # a subprocess does not run in the image
     settings = load_settings(options.settings, known)
-    unconfigured = settings.store == str(user_folder("XDG_DATA_HOME", ".local/share") / "store")
+    unconfigured = settings.store == default_store()
     if unconfigured and folder.default_store and not settings.disable:
         return load_settings(options.settings, {**known, "store": folder.default_store})
     return settings
-
-
-def _keep_importable(packages: Path, environment: dict[str, str]) -> None:
-    """With diagnostics off no agent gives the job mldiag, and its code still imports it."""
-    with contextlib.suppress(OSError):
-        alone = packages.with_name("alone")
-        alone.mkdir()
-        (alone / "mldiag").symlink_to(packages / "mldiag")
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(alone), environment.get("PYTHONPATH")]))
 
 
 def _publish(outputs: Outputs, job: Job, ending: Ending, options: Options, folder: TaskFolder) -> None:

@@ -50,7 +50,7 @@ def supervise(
 
     ``revise`` lets a caller that knows more say how the job ended.
     """
-    variables = dict(original_environment() if environment is None else environment)
+    variables = dict(_original_environment() if environment is None else environment)
     masker = job.masker(variables)
     masker.add(secrets)
     masked = job.masked(masker)
@@ -110,7 +110,7 @@ def exit_like(returncode: int) -> NoReturn:
     os._exit(returncode if returncode >= 0 else 128 - returncode)  # process 1 cannot signal itself
 
 
-def original_environment() -> dict[str, str]:
+def _original_environment() -> dict[str, str]:
     """Ours, without an outer run's spool, and without the locale that Python sets for itself."""
     variables = {name: value for name, value in os.environ.items() if name != SPOOL_VARIABLE}
     with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:

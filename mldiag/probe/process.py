@@ -8,7 +8,18 @@ from typing import Any, Mapping
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _FLAG_PREFIXES = (
-    *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TF_", "TORCH_", "PYTORCH_", "OMP_"),
+    *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TORCH_", "PYTORCH_", "OMP_"),
+    # Not all of TF_: Terraform keeps its variables and tokens there.
+    *(
+        "TF_XLA_",
+        "TF_CPP_",
+        "TF_CUDNN_",
+        "TF_GPU_",
+        "TF_ENABLE_",
+        "TF_FORCE_",
+        "TF_NUM_",
+        "TF_DETERMINISTIC_",
+    ),
     *("CUDA_", "CUDNN_", "CUBLAS_", "NCCL_", "NVIDIA_VISIBLE_"),
 )
 

@@ -21,6 +21,7 @@ def test_a_run_knows_what_it_ran_with(user, body):
     for step in (["init", "-q"], ["add", "train.py"], ["commit", "-qm", "first"]):
         user.call([*git, *step])
     variables = {"XLA_FLAGS": "--xla_dump_to=x", "CUDA_VISIBLE_DEVICES": "3", "MLDIAG_IMAGE": "trainer:1"}
+    variables["TF_VAR_database"] = "terraform"
     user.run(script, "--config", "lr=3e-4", "--config", "optimizer=adam", env=variables, cwd="/")
     shown = user.json("show", "latest")
     found = shown["environment"]
@@ -30,6 +31,7 @@ def test_a_run_knows_what_it_ran_with(user, body):
     assert found["packages"]["jax"] == version("jax")
     assert found["git"] == {"commit": user.call([*git, "rev-parse", "HEAD"]).stdout.strip(), "dirty": False}
     assert (found["flags"]["XLA_FLAGS"], found["flags"]["CUDA_VISIBLE_DEVICES"]) == ("--xla_dump_to=x", "3")
+    assert "TF_VAR_database" not in found["flags"]
     assert found["host"]["cpus"] == os.cpu_count()
 
 

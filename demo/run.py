@@ -1,0 +1,112 @@
+"""``make demo``: the example DAG under Airflow and the example pipeline under KFP's local runner.
+
+Airflow's home, the store, the spool and the viewers' cache all lie in ``.demo``, which is made anew.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import mldiag
+from mldiag.model.links import DEFAULT_PORT, run_links
+from mldiag.store.run import Run
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDER = Path.cwd() / ".demo"
+STORE = FOLDER / "store"
+BIN = Path(sys.executable).parent
+PROGRESS = re.compile(r"step \d+: loss [\d.]+|starting task_id=\w+|Executing task '[\w-]+'|mldiag: warning.*")
+
+
+def free_port() -> int:
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", DEFAULT_PORT)):
+        return DEFAULT_PORT
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def environment(console_url: str) -> dict[str, str]:
+    (FOLDER / "settings.toml").touch()
+    return {
+        **{name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "MLDIAG_"))},
+        "PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        "PYTHONUNBUFFERED": "1",
+        "XDG_CACHE_HOME": str(FOLDER / "cache"),
+        "AIRFLOW_HOME": str(FOLDER / "airflow"),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "MLDIAG_SETTINGS": str(FOLDER / "settings.toml"),
+        "MLDIAG_STORE": str(STORE),
+        "MLDIAG_SPOOL_DIR": str(FOLDER / "spool"),
+        "MLDIAG_CONSOLE_URL": console_url,
+    }
+
+
+def stage(title: str, command: list[str | Path], variables: dict[str, str]) -> None:
+    print(title, flush=True)
+    began, log = time.monotonic(), FOLDER / "demo.log"
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with (
+        log.open("a") as file,
+        subprocess.Popen(command, cwd=FOLDER, env=variables, errors="replace", **pipes) as process,
+    ):
+        for line in process.stdout or ():
+            file.write(line)
+            if progress := PROGRESS.search(line):
+                print(f"      {progress[0]}", flush=True)
+    if process.returncode:
+        ending = "\n".join(log.read_text().splitlines()[-30:])
+        sys.exit(
+            f"{ending}\n\nThat failed with exit code {process.returncode}. All of its output is in {log}."
+        )
+    print(f"      done in {time.monotonic() - began:.0f} s", flush=True)
+
+
+def report(run: Run, console_url: str) -> None:
+    loss, links = run.series("loss").values, run_links(console_url, run.id)
+    profiles = [f"{p.state}, steps {p.first_step}-{p.last_step}: {p.path}" for p in run.profiles]
+    facts = {
+        "run": f"{run.id}, {run.state}",
+        "loss": f"{loss[0]:.4f} at first, {loss[-1]:.4f} at step {run.step}",
+        "last metrics": ", ".join(f"{name}={value:.4g}" for name, value in run.last_metrics.items()),
+        "profile": "; ".join(profiles),
+        "Diagnostics": links.diagnostics,
+        "TensorBoard": links.tensorboard,
+        "Profiles": links.profiles,
+    }
+    print(f"\n{run.name}" + (f" ({run.task.orchestrator})" if run.task else ""))
+    for name, value in facts.items():
+        print(f"  {name:<14}{value}")
+
+
+def main() -> None:
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir()
+    port = free_port()
+    console_url = f"http://127.0.0.1:{port}"
+    variables = environment(console_url)
+    stage("[1/3] Making Airflow's database", [BIN / "airflow", "db", "migrate"], variables)
+    stage("[2/3] Running the example DAG", [BIN / "airflow", "dags", "test", "mldiag_example"], variables)
+    pipeline = ROOT / "example_pipelines/train_pipeline.py"
+    stage("[3/3] Running the example pipeline", [sys.executable, pipeline], variables)
+    for run in reversed(mldiag.open_store(STORE).runs()):
+        report(run, console_url)
+    serve = [str(BIN / "mldiag"), "serve", "--store", str(STORE), "--port", str(port)]
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        print(f"\nThe links open while this runs:\n  {shlex.join(serve)}")
+        return
+    print("\nThe links open for as long as the console runs.", flush=True)
+    os.execve(serve[0], serve, variables)
+
+
+if __name__ == "__main__":
+    main()

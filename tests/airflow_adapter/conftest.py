@@ -1,0 +1,123 @@
+"""One running Airflow for these tests: API server, scheduler and LocalExecutor, on SQLite."""
+
+import json
+import shutil
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.console import start_console
+from tests.support.user import ROOT, User, free_port, wait_for
+
+PASSWORD = "only+airflow/knows"
+LATE_SECRET = "fetched-while-running"
+
+
+class Airflow:
+    def __init__(self, user):
+        self.user = user
+        port, console_port = free_port(), free_port()
+        self.url, self.console_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{console_port}"
+        dags = shutil.copytree(ROOT / "dags", user.folder / "dags")
+        shutil.copytree(Path(__file__).parent / "dags", dags, dirs_exist_ok=True)
+        user.env |= {
+            "AIRFLOW_HOME": str(user.folder / "airflow"),
+            "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
+            "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+            "AIRFLOW__CORE__PARALLELISM": "3",
+            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
+            "AIRFLOW__API__BASE_URL": self.url,
+            "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "2",
+            "AIRFLOW__MLDIAG__CONSOLE_URL": self.console_url,
+            "AIRFLOW__MLDIAG__DEPLOYMENT": "1.10",
+            "AIRFLOW__SECRETS__BACKEND": "airflow.secrets.local_filesystem.LocalFilesystemBackend",
+            "AIRFLOW__SECRETS__BACKEND_KWARGS": json.dumps(self._secret_files()),
+            "GATES": str(user.folder),
+        }
+        user.call(["airflow", "db", "migrate"])
+        user.call(["airflow", "dags", "reserialize"])
+        start_console(user, port=console_port)
+        with (user.folder / "servers.log").open("w") as log:
+            user.start(
+                ["airflow", "api-server", "--host", "127.0.0.1", "--port", port], stdout=log, stderr=log
+            )
+            user.start(["airflow", "scheduler", "--skip-serve-logs"], stdout=log, stderr=log)
+        self._client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        token = wait_for(self._token, 180, "Airflow's API server")
+        self._client.headers["Authorization"] = f"Bearer {token}"
+
+    def _secret_files(self):
+        """In files, because mldiag would find them in the environment by itself."""
+        files = {"connections": {"db": {"conn_type": "generic", "password": PASSWORD}}}
+        files["variables"] = {"service_api_key": LATE_SECRET}
+        for name, content in files.items():
+            (self.user.folder / f"{name}.json").write_text(json.dumps(content))
+        return {f"{name}_file_path": str(self.user.folder / f"{name}.json") for name in files}
+
+    def _token(self):
+        try:
+            return self._client.get("/auth/token").json()["access_token"]
+        except httpx.TransportError:
+            return None
+
+    def api(self, path, method="GET", body=None, **query):
+        response = self._client.request(method, f"/api/v2/{path}", json=body, params=query)
+        assert response.is_success, response.text
+        return response.json()
+
+    def trigger(self, dag_id, **conf):
+        created = self.api(f"dags/{dag_id}/dagRuns", "POST", {"logical_date": None, "conf": conf})
+        return DagRun(self, dag_id, created["dag_run_id"])
+
+
+class DagRun:
+    def __init__(self, airflow, dag_id, run_id):
+        self.dag_id, self.id, self.path = dag_id, run_id, f"dags/{dag_id}/dagRuns/{run_id}"
+        self._api, self._user = airflow.api, airflow.user
+
+    def wait(self):
+        def ended():
+            time.sleep(1)
+            return self._api(self.path)["state"] in ("success", "failed")
+
+        wait_for(ended, 400, f"the end of {self.dag_id}")
+        return self
+
+    def instances(self):
+        found = self._api(f"{self.path}/taskInstances", limit=100)["task_instances"]
+        return {(instance["task_id"], instance["map_index"]): instance for instance in found}
+
+    def xcoms(self, task_id, map_index=-1):
+        path = f"{self.path}/taskInstances/{task_id}/xcomEntries"
+        keys = [entry["key"] for entry in self._api(path, map_index=map_index)["xcom_entries"]]
+        return {key: self._api(f"{path}/{key}", map_index=map_index)["value"] for key in keys}
+
+    def links(self, task_id, **query):
+        found = self._api(f"{self.path}/taskInstances/{task_id}/links", **query)["extra_links"]
+        return {name: url for name, url in found.items() if url}
+
+    def log(self, task_id, try_number=1):
+        lines = self._api(f"{self.path}/taskInstances/{task_id}/logs/{try_number}")["content"]
+        return [line["event"] for line in lines]
+
+    def runs(self, task_id):
+        found = [
+            run for run in self._user.runs() if (run.task.pipeline, run.task.task) == (self.dag_id, task_id)
+        ]
+        return sorted((run for run in found if run.task.pipeline_run == self.id), key=lambda run: run.name)
+
+    def run(self, task_id, until=lambda run: run.state != "running"):
+        def reached():
+            time.sleep(0.2)
+            return next((run for run in self.runs(task_id) if until(run)), None)
+
+        return wait_for(reached, 180, f"the run of {task_id}")
+
+
+@pytest.fixture(scope="session")
+def airflow(tmp_path_factory):
+    with User(tmp_path_factory.mktemp("airflow")) as user:
+        yield Airflow(user)

@@ -1,0 +1,1 @@
+echo "from a file: {{ params.word }}"

@@ -1,0 +1,88 @@
+"""What needs no running Airflow: the provider's listing, and building operators."""
+
+import json
+
+import pytest
+
+IMPORTS = """
+import sys
+from airflow.sdk import DAG, task
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.providers.standard.operators.python import PythonOperator
+task.python, BashOperator(task_id="warm", bash_command="true")
+before = set(sys.modules)
+from airflow_provider_mldiag.operators.bash import MLDiagBashOperator
+from airflow_provider_mldiag.operators.python import MLDiagPythonOperator
+"""
+
+
+@pytest.fixture
+def user(user):
+    user.env["AIRFLOW_HOME"] = str(user.folder / "airflow")
+    return user
+
+
+def test_airflow_lists_the_provider(user):
+    listed = json.loads(user.call(["airflow", "providers", "list", "-o", "json"]).stdout.splitlines()[-1])
+    assert "mldiag-pipelines" in [provider["package_name"] for provider in listed]
+
+
+def test_settings_come_from_airflows_file_and_variables_and_a_typo_is_named(user):
+    (user.folder / "airflow").mkdir()
+    script = user.script("""
+        from airflow_provider_mldiag.identity import airflow_settings
+        print(airflow_settings().deployment, airflow_settings().console_url)
+    """)
+    variables = {"AIRFLOW__MLDIAG__CONSOLE_URL": "http://localhost:1"}
+    (user.folder / "airflow/airflow.cfg").write_text("[mldiag]\ndeployment = 1.10\n")
+    assert user.call(script, env=variables).stdout == "1.10 http://localhost:1\n"
+    (user.folder / "airflow/airflow.cfg").write_text("[mldiag]\nstor = /data\n")
+    assert "Did you mean store?" in user.call(script, check=False).stderr
+
+
+def test_parsing_does_no_io_and_loads_no_agent(user):
+    script = user.script(
+        """
+        task.mldiag
+        seen = []
+        watched = ("open", "os.", "socket.", "subprocess.")
+        with DAG("d", default_args={"profile": "100-110", "store": "s3://bucket/x"}):
+            BashOperator(task_id="plain", bash_command="true")
+            task(task_id="function")(lambda: 1)()
+            sys.addaudithook(lambda event, arguments: event.startswith(watched) and seen.append(arguments))
+            built = [
+                MLDiagBashOperator(task_id="a", bash_command="true"),
+                MLDiagPythonOperator(task_id="b", python_callable=print),
+                task.mldiag(task_id="c")(lambda: 1)().operator,
+            ]
+        heavy = {"fsspec", "psutil", "mldiag.agent", "mldiag.store"} & (set(sys.modules) - before)
+        print([operator.profile for operator in built], seen, heavy)
+    """,
+        prelude=IMPORTS,
+    )
+    assert user.call(script).stdout.splitlines()[-1] == f"{['100-110'] * 3} [] set()"
+
+
+def test_a_wrong_schedule_fails_at_parse_and_a_template_waits(user):
+    script = user.script(
+        """
+        import mldiag
+        ways = [
+            lambda **kw: MLDiagBashOperator(task_id="a", bash_command="true", **kw),
+            lambda **kw: MLDiagPythonOperator(task_id="b", python_callable=print, default_args=kw),
+            lambda **kw: MLDiagBashOperator.partial(task_id="c", **kw).expand(bash_command=["true"]),
+            lambda **kw: task.mldiag(**kw),
+        ]
+        for way in ways:
+            way(profile="{{ params.profile }}", profile_ranks=[0, 1])
+            for wrong in ({"profile": "110-100"}, {"profile_ranks": "some"}):
+                try:
+                    way(**wrong)
+                except mldiag.ScheduleError:
+                    print("refused")
+        print(MLDiagBashOperator(task_id="unit", bash_command="echo works").execute({}))
+    """,
+        prelude=IMPORTS,
+    )
+    lines = user.call(script).stdout.splitlines()
+    assert (lines.count("refused"), lines[-1]) == (8, "works")
