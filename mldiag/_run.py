@@ -31,22 +31,25 @@ class run(contextlib.ContextDecorator):
         profile: str | int | None = None,
         profile_ranks: object = None,
         store: str | os.PathLike[str] | None = None,
+        summary_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self.id: str | None = None
         self._name, self._config, self._store = name and str(name), config, store
         self._sidecars: list[Sidecar | None] = []  # a decorated function may call itself
-        self._schedule = {}
+        self._settings = {}
         if profile is not None:
             parse_schedule(profile)
-            self._schedule["profile"] = as_text(profile)
+            self._settings["profile"] = as_text(profile)
         if profile_ranks is not None:
             parse_ranks(profile_ranks)
-            self._schedule["profile_ranks"] = as_text(profile_ranks)
+            self._settings["profile_ranks"] = as_text(profile_ranks)
+        if summary_dir is not None:
+            self._settings["summary_dir"] = os.path.abspath(os.path.expanduser(summary_dir))
 
     def __enter__(self) -> run:
         recorder, config = current.recorder, plain_config(self._config)
         if recorder is not None:
-            recorder.guarded(recorder.join, self._name, config, self._schedule)
+            recorder.guarded(recorder.join, self._name, config, self._settings)
         self._sidecars.append(None if recorder else self._start(config))
         self.id = current.recorder.job["run_id"] if current.recorder else None
         return self
@@ -60,11 +63,11 @@ class run(contextlib.ContextDecorator):
         from mldiag.agent.sidecar import Sidecar
         from mldiag.settings import load_settings
 
-        settings = load_settings({"store": self._store, **self._schedule})
+        settings = load_settings({"store": self._store, **self._settings})
         if settings.disable:
             return None
         warning, command = check_store(settings), (sys.executable, *sys.orig_argv[1:])
-        given = given_names(name=self._name, **self._schedule)
+        given = given_names(name=self._name, **self._settings)
         job = Job(
             settings, self._name or name_of_command(command), command=command, config=config, given=given
         )

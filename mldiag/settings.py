@@ -37,6 +37,7 @@ class Settings:
     disable: bool = False
     profile: str = "off"
     profile_ranks: str = "0"
+    summary_dir: str | None = None  # relative to the job's working directory
     image: str | None = None
     ship_interval: float | None = None
     sample_interval: float = 5.0
@@ -117,7 +118,10 @@ def _read_file() -> tuple[Path, dict[str, object]]:
         return path, {}
     encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        values = tomllib.loads("\n".join(raw.decode(encoding).rstrip("\x1a").splitlines()))
+        lines = raw.decode(encoding).rstrip("\x1a").splitlines()
+        # Text pasted from a web page has no-break spaces between key and value.
+        plain = (re.sub(r"^[^\"']*", lambda key: key[0].replace("\xa0", " "), line) for line in lines)
+        values = tomllib.loads("\n".join(plain))
     except UnicodeDecodeError:
         raise SettingError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -147,6 +151,12 @@ def store_location(value: object) -> str:
 def _stores(value: object) -> tuple[str, ...]:
     items = value if isinstance(value, (list, tuple)) else str(value).split(",")
     return tuple(store_location(item) for item in items if is_set(item))
+
+
+def _summary_dir(value: object) -> str:
+    if "://" in str(value):
+        raise SettingError("summary_dir is the local folder that the script writes its event files to.")
+    return str(value).strip()
 
 
 def _console_url(value: object) -> str:
@@ -206,6 +216,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "disable": _switch,
     "profile": _checked_by(parse_schedule),
     "profile_ranks": _checked_by(parse_ranks),
+    "summary_dir": _summary_dir,
     "image": lambda value: str(value).strip(),
     "ship_interval": _seconds,
     "sample_interval": _seconds,

@@ -32,7 +32,7 @@ def test_the_file_reads_as_people_save_it(settings_file, encoding, newline):
         'Store = "/d\u00e4ta"',
         "",
         'Exit-Wait = "2 min"',
-        'log_limit = "1MB"',
+        'log_limit\xa0=\xa0"1MB"',
         "profile = false",
     ]
     settings_file.write_bytes(newline.join(lines).encode(encoding))

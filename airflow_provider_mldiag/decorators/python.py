@@ -26,7 +26,7 @@ class _MLDiagDecoratedOperator(DecoratedOperator, MLDiagPythonOperator):
 def mldiag_task(
     python_callable: Callable[..., Any] | None = None, multiple_outputs: bool | None = None, **kwargs: Any
 ) -> TaskDecorator:
-    """Takes ``@task``'s arguments, and ``profile``, ``profile_ranks``, ``run_config`` and ``store``."""
+    """Takes ``@task``'s arguments, and those of ``DiagnosedOperator``."""
     check_arguments(kwargs)
     return task_decorator_factory(
         python_callable,

@@ -1,4 +1,4 @@
-"""What mldiag's operators share: their four arguments, the job that they describe, and their XComs."""
+"""What mldiag's operators share: their arguments, the job that they describe, and their XComs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mldiag.agent.job import Job
     from mldiag.agent.summary import Summary
 
-TEMPLATE_FIELDS = ("profile", "profile_ranks", "run_config", "store")
+TEMPLATE_FIELDS = ("profile", "profile_ranks", "run_config", "store", "summary_dir")
 RUN_ID_KEY = "mldiag_run_id"
 METRICS_KEY = "mldiag_metrics"
 _TRIGGER_PROFILE_KEY = "mldiag_profile"
@@ -48,6 +48,7 @@ class DiagnosedOperator(BaseOperator):
         profile_ranks: Any = None,
         run_config: Any = None,
         store: Any = None,
+        summary_dir: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -55,6 +56,7 @@ class DiagnosedOperator(BaseOperator):
         self.profile_ranks = profile_ranks
         self.run_config = run_config
         self.store = store
+        self.summary_dir = summary_dir
         check_arguments(vars(self))
 
     @classmethod
@@ -78,9 +80,8 @@ class DiagnosedOperator(BaseOperator):
             return None
         triggered = (getattr(context.get("dag_run"), "conf", None) or {}).get(_TRIGGER_PROFILE_KEY)
         profile = triggered if is_set(triggered) else self.profile
-        settings = airflow_settings(
-            {"profile": profile, "profile_ranks": self.profile_ranks, "store": self.store}
-        )
+        chosen = {"profile": profile, "profile_ranks": self.profile_ranks, "summary_dir": self.summary_dir}
+        settings = airflow_settings({"store": self.store, **chosen})
         if settings.disable:
             return Job(settings, self.task_id)
         executor = self.executor or conf.get("core", "executor", fallback="LocalExecutor").split(",")[0]
@@ -100,7 +101,7 @@ class DiagnosedOperator(BaseOperator):
             config=redacted(jsontext.plain_config(self.run_config)),
             task=task,
             try_number=instance.try_number,
-            given=given_names(name=task.run_name, profile=profile, profile_ranks=self.profile_ranks),
+            given=given_names(name=task.run_name, **chosen),
             source_dir=os.path.dirname(self._dag_file),
         )
         self._say(job.greeting)

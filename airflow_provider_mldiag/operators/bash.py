@@ -64,7 +64,7 @@ class _SupervisingHook(SubprocessHook):
 
 
 class MLDiagBashOperator(DiagnosedOperator, BashOperator):
-    """``BashOperator``, plus ``profile``, ``profile_ranks``, ``run_config`` and ``store``."""
+    """``BashOperator``, plus the arguments of ``DiagnosedOperator``."""
 
     template_fields: Sequence[str] = (*BashOperator.template_fields, *TEMPLATE_FIELDS)
     template_fields_renderers = {**BashOperator.template_fields_renderers, "run_config": "json"}  # noqa: RUF012

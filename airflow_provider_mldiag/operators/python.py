@@ -25,7 +25,7 @@ _SUCCESSES = {"DownstreamTasksSkipped", "DagRunTriggerException"}
 
 
 class MLDiagPythonOperator(DiagnosedOperator, PythonOperator):
-    """``PythonOperator``, plus ``profile``, ``profile_ranks``, ``run_config`` and ``store``."""
+    """``PythonOperator``, plus the arguments of ``DiagnosedOperator``."""
 
     template_fields: Sequence[str] = (*PythonOperator.template_fields, *TEMPLATE_FIELDS)
     template_fields_renderers = {**PythonOperator.template_fields_renderers, "run_config": "json"}  # noqa: RUF012

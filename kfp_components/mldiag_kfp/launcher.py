@@ -71,9 +71,7 @@ def _announced_job(options: Options, folder: TaskFolder, inputs: object, command
         config=options.config,
         task=task,
         try_number=int(retries) + 1 if retries.isdecimal() else None,
-        given=given_names(
-            name=task.run_name, **{name: options.settings.get(name) for name in ("profile", "profile_ranks")}
-        ),
+        given=given_names(name=task.run_name, **options.settings),
     )
     if not settings.disable:
         warning = check_store(settings, own_pod=own_pod)

@@ -22,6 +22,7 @@ def instrument(
     profile_ranks: str | int | Iterable[int] | None = None,
     run_config: object = None,
     store: str | os.PathLike[str] | None = None,
+    summary_dir: str | os.PathLike[str] | None = None,
     console_url: str | None = None,
     install_from: str | os.PathLike[str] | None = None,
     tensorboard_image: str | None = None,
@@ -37,6 +38,7 @@ def instrument(
         "profile": profile,
         "profile_ranks": profile_ranks,
         "store": store,
+        "summary_dir": summary_dir,
         "console_url": console_url,
     }
     options = checked_options(dict(settings), run_config, install_from, tensorboard_image)

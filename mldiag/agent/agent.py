@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import threading
 import time
@@ -50,7 +51,11 @@ def first_status(job: Job, spool: Spool) -> Status:
 
 
 def first_info(job: Job, variables: Mapping[str, str]) -> Info:
-    return Info(job.config, describe_job(job, variables), job.settings.profile, job.settings.profile_ranks)
+    settings = job.settings
+    summary_dir = settings.summary_dir and os.path.abspath(os.path.expanduser(settings.summary_dir))
+    return Info(
+        job.config, describe_job(job, variables), settings.profile, settings.profile_ranks, summary_dir
+    )
 
 
 class Agent:
@@ -128,6 +133,8 @@ class Agent:
             self._pointing.join(min(3.0, max(0.0, deadline - time.monotonic())))
         if delivered:
             self._spool.remove()
+            if self._shipment.info.summary_dir and not self._shipper.summaries.pieces:
+                self.warn("summaries", f"the job wrote no event files in {self._shipment.info.summary_dir}")
         else:
             self._warn_of_store(f"The store {self._job.settings.store} did not take the run in time")
         status = self._shipment.status

@@ -27,7 +27,7 @@ class Job:
     config: dict[str, Any] = field(default_factory=dict)  # plain data: see ``plain_config``
     task: Task | None = None
     try_number: int | None = None
-    # Which of "name", "profile" and "profile_ranks" were chosen for this job. A script cannot change those.
+    # Whether "name" and which settings were chosen for this very job. A script cannot change those.
     given: tuple[str, ...] = ()
     source_dir: str | None = None  # another place to look for the git commit
     skip_exit_codes: tuple[int, ...] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import shutil
 import threading
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.spool import Spool
+from mldiag.agent.summaries import SummaryCopier
 from mldiag.model.captures import Capture
 from mldiag.settings import Settings
 from mldiag.store import layout
@@ -22,6 +24,7 @@ from mldiag.store.tfevents import EventFiles
 
 _EVENT_FILE_SECONDS = 60.0
 _CHUNKS_PER_EVENT_FILE = 100
+_SUMMARY_INTERVALS = 6
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,10 @@ class Shipper:
         self._settings, self._spool, self._outbox = settings, spool, outbox
         self._files, self._layout = Files(settings.store), layout.RunLayout.of(run_id)
         self._shipped = outbox.settled
+        self.summaries = SummaryCopier(spool.summary_progress, settings.store)
         self._written: dict[str, bytes] = {}
         self._milestones: object = None
-        self._status_at = self._events_at = -math.inf
+        self._status_at = self._events_at = self._summaries_at = -math.inf
         self._uploader: threading.Thread | None = None
         self._upload_error: Exception | None = None
 
@@ -67,8 +71,16 @@ class Shipper:
         if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
             self._export_events(status)
             self._events_at = now
+        folder = shipment.info.summary_dir
+        if folder and (
+            final or now - self._summaries_at > _SUMMARY_INTERVALS * self._settings.shipping_interval
+        ):
+            self.summaries.copy(
+                Path(folder), status.started_at, functools.partial(self._write_summary, status)
+            )
+            self._summaries_at = now
         self._upload_in_background(status, wait=final)
-        status = self._with_uploads_marked(status)
+        status = dataclasses.replace(self._with_uploads_marked(status), summaries=dict(self.summaries.pieces))
         milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
         if milestones != self._milestones or now - self._status_at > 0.8 * heartbeat_period(self._settings):
             self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
@@ -124,6 +136,9 @@ class Shipper:
             for path, data in events.files().items():
                 self._files.write(f"{self._layout.tensorboard}/{path}", data)
             self._outbox.settle(end)
+
+    def _write_summary(self, status: Status, folder: str, number: int, piece: bytes) -> None:
+        self._files.write(self._layout.summary(status, folder, number), piece)
 
     def _traces(self, capture: Capture) -> Path:
         return self._spool.path / capture.folder / "plugins"

@@ -33,6 +33,7 @@ class Spool:
         self.status = path / "status.json"
         self.info = path / "info.json"
         self.log_tail = path / "tail.chunk"
+        self.summary_progress = path / "summaries.json"
         self.terminated = path / "terminated.txt"
 
     @classmethod

@@ -41,6 +41,7 @@ def _not_empty(_context: object, _parameter: object, value: str | None) -> str |
 @click.option("--profile", metavar="S", help="Steps to capture: 100-110, 100+5, 'every 1000 for 5'.")
 @click.option("--profile-ranks", metavar="R", help="0 (the default), all, or a list.")
 @click.option("--config", metavar="K=V", multiple=True, callback=_config, help="V is JSON, or else text.")
+@click.option("--summary-dir", metavar="DIR", help="Where the script writes its own TensorBoard events.")
 @options.store
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
@@ -49,6 +50,7 @@ def run(
     profile: str | None,
     profile_ranks: str | None,
     config: dict[str, Any],
+    summary_dir: str | None,
     store: str | None,
     **identity: Any,
 ) -> None:
@@ -57,13 +59,14 @@ def run(
     from mldiag.agent.reach import check_store
     from mldiag.agent.supervise import exit_like, supervise
 
-    settings = load_settings({"store": store, "profile": profile, "profile_ranks": profile_ranks})
+    chosen = {"profile": profile, "profile_ranks": profile_ranks, "summary_dir": summary_dir}
+    settings = load_settings({"store": store, **chosen})
     job = Job(
         settings,
         name or name_of_command(command),
         command=command,
         config=config,
-        given=given_names(name=name, profile=profile, profile_ranks=profile_ranks),
+        given=given_names(name=name, **chosen),
         **{key: value for key, value in identity.items() if value is not None},
     )
     if not settings.disable:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fastapi import Request
 
 from mldiag.console.rendering import Notice
+from mldiag.model.errors import StoreError
 from mldiag.model.links import from_url_segment, url_segment
 from mldiag.settings import Settings
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, locate
@@ -37,6 +38,8 @@ class Choice:
         attempt = run.choose(self.try_number, self.attempt_id)
         if attempt:
             return run, attempt
+        if run.refusal:
+            raise StoreError(run.refusal)
         refresh = 2 if settings.store_is_local else 10
         if not run.attempts:
             raise Notice(

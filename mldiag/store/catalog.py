@@ -77,19 +77,18 @@ def _read_or_report(source: RunFiles) -> Run | None:
     return Run(source, statuses) if statuses else None
 
 
-def locate_run(home: str, allowed: Sequence[str], run_id: str) -> list[Run]:
-    """The run in each store that holds attempts of it, the most recently started last.
+def locate_run(home: str, allowed: Sequence[str], run_id: str) -> tuple[list[Run], str | None]:
+    """The run in each store that holds attempts of it, and what to tell the user if some are out of reach.
 
-    Pointers are followed only into ``allowed`` locations. Raises StoreError if all lead elsewhere.
+    Pointers are followed only into ``allowed`` locations.
     """
     files, layout = Files(home), RunLayout.of(run_id)
     pointers = [decode(Pointer, files.read(f"{layout.locations}/{n}")) for n in files.names(layout.locations)]
     elsewhere = {pointer.store for pointer in pointers} - {home}
     permitted = sorted(store for store in elsewhere if _lies_within(store, allowed))
     runs = [run for store in [home, *permitted] if (run := read_run(Files(store), run_id))]
-    if not runs and (refused := sorted(elsewhere.difference(permitted))):
-        raise StoreError(f"Run {run_id} is stored in {refused[0]}. Add that to allowed_stores to open it.")
-    return sorted(runs, key=lambda run: run.attempts[-1].started_at)
+    refused = min(elsewhere.difference(permitted), default=None)
+    return runs, refused and f"Run {run_id} is stored in {refused}. Add that to allowed_stores to open it."
 
 
 def _lies_within(location: str, allowed: Sequence[str]) -> bool:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mldiag.model.identity import path_key
+
+if TYPE_CHECKING:
+    from mldiag.store.records import Status
 
 FORMAT = 1
 RUNS = "runs"
@@ -46,6 +50,10 @@ class RunLayout:
     def session(self, attempt: str, session: str) -> str:
         return f"{self.tensorboard}/{session_folder(attempt, session)}"
 
+    def summary(self, status: Status, folder: str, number: int) -> str:
+        name = event_file(status.writer, status.started_at, number)
+        return f"{self.tensorboard}/{summary_folder(status.attempt, status.host, folder)}/{name}"
+
     @property
     def locations(self) -> str:
         """In the home store, for a run that is stored elsewhere."""
@@ -55,6 +63,16 @@ class RunLayout:
 def session_folder(attempt: str, session: str) -> str:
     """Relative to the run's TensorBoard folder; the rest is where XProf looks."""
     return f"{path_key(attempt)}/plugins/profile/{session}"
+
+
+def summary_folder(attempt: str, host: str, folder: str) -> str:
+    """For a folder of the script's own summaries, relative to the run's TensorBoard folder."""
+    return f"{path_key(attempt)}/summaries-{path_key(host)}/{folder}".rstrip("/")
+
+
+def event_file(writer: str, started_at: float, number: int) -> str:
+    """TensorBoard reads a folder's files in the order of their names."""
+    return f"events.out.tfevents.{int(started_at)}.{writer}.{number:08d}"
 
 
 def profile_host(host: str, rank: int) -> str:

@@ -53,6 +53,7 @@ class Status:
     events: list[Event] = field(default_factory=list)
     captures: list[Capture] = field(default_factory=list)
     chunk_count: int = 0
+    summaries: dict[str, int] = field(default_factory=dict)  # the number of pieces in each folder
 
     def state(self, now: float) -> State:
         if self.outcome:
@@ -68,6 +69,7 @@ class Info:
     environment: dict[str, Any] = field(default_factory=dict)
     profile: str = "off"
     profile_ranks: str = "0"
+    summary_dir: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ def _complete(status: Status, fields: dict[str, Any]) -> None:
     status.last_metrics = {name: float(value) for name, value in status.last_metrics.items()}
     status.started_at, status.heartbeat_at = float(status.started_at), float(status.heartbeat_at)
     # These become paths when the run is read or mirrored.
-    for part in (status.writer, *(capture.session for capture in status.captures)):
+    folders = [part for folder in status.summaries for part in filter(None, folder.split("/"))]
+    for part in (status.writer, *folders, *(capture.session for capture in status.captures)):
         if not re.fullmatch(r"[a-z0-9_-]+", part):
             raise ValueError(f"{part!r} is not an id")

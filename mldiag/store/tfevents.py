@@ -15,6 +15,7 @@ import google_crc32c
 
 from mldiag.model.identity import path_key
 from mldiag.store.chunk import StoredChunk, Table
+from mldiag.store.layout import event_file
 from mldiag.store.records import Status
 
 MAX_ROWS_PER_CHUNK = 1000  # TensorBoard itself keeps 1,000 points of a curve
@@ -26,8 +27,7 @@ class EventFiles:
     def __init__(self, status: Status, first_chunk: int) -> None:
         self._attempt, self._host = path_key(status.attempt), path_key(status.host)
         self._started_at = status.started_at
-        # TensorBoard reads a folder's files in the order of their names.
-        self._name = f"events.out.tfevents.{int(status.started_at)}.{status.writer}.{first_chunk:08d}"
+        self._name = event_file(status.writer, status.started_at, first_chunk)
         self._records: dict[str, list[bytes]] = {}
 
     def add(self, chunk: StoredChunk) -> None:

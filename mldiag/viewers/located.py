@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mldiag.model.captures import Capture
+from mldiag.model.errors import StoreError
 from mldiag.model.identity import path_key
 from mldiag.settings import Settings
 from mldiag.store.attempts import Attempt, Profile
@@ -70,6 +71,7 @@ class LocatedAttempt:
 class LocatedRun:
     id: str
     attempts: list[LocatedAttempt]  # by start; none before the task has started
+    refusal: str | None = None  # set if other attempts lie where the settings do not allow
 
     @property
     def running(self) -> bool:
@@ -87,10 +89,14 @@ class LocatedRun:
 
 def locate(settings: Settings, run_id: str) -> LocatedRun:
     """Raises StoreError if a store cannot be read, or the run lies only where the settings do not allow."""
-    runs = locate_run(settings.store, settings.allowed_stores, run_id)
+    runs, refusal = locate_run(settings.store, settings.allowed_stores, run_id)
+    if refusal and not runs:
+        raise StoreError(refusal)
     found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
     ordered = sorted(found.values(), key=lambda pair: pair[1].started_at)
-    return LocatedRun(run_id, [LocatedAttempt(*pair, number) for number, pair in enumerate(ordered, 1)])
+    return LocatedRun(
+        run_id, [LocatedAttempt(*pair, number) for number, pair in enumerate(ordered, 1)], refusal
+    )
 
 
 def polling_interval(run: LocatedRun) -> float:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from mldiag.model.errors import StoreError
-from mldiag.store.layout import profile_host, session_folder
+from mldiag.store.layout import event_file, profile_host, session_folder, summary_folder
 from mldiag.store.records import Status
 from mldiag.store.tfevents import EventFiles
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
@@ -45,6 +45,7 @@ class Mirror:
         self.scalar_folders: frozenset[str] = frozenset()
         self._read_at = time.monotonic()
         self._next_chunk: dict[str, int] = {}
+        self._next_piece: dict[Path, int] = {}
         self._locks: dict[object, threading.Lock] = {}
         self._parts: dict[Content, _Part] = {
             "scalars": _Part(self.copy_scalars),
@@ -70,6 +71,7 @@ class Mirror:
             for writer in attempt.writers:
                 with self._lock("scalars"), self._writing():
                     self._copy_chunks(attempt, writer)
+                    self._copy_summaries(attempt, writer)
 
     def copy_session(self, attempt: LocatedAttempt, session: str) -> None:
         for trace in attempt.traces(session):
@@ -132,11 +134,18 @@ class Mirror:
             for _, chunk in batch:
                 events.add(chunk)
             for name, data in events.files().items():
-                path = self.folder / name
-                path.parent.mkdir(parents=True, exist_ok=True)
-                _append(path, data)
+                _append(self.folder / name, data)
                 self.scalar_folders |= {name.rpartition("/")[0]}
             self._next_chunk[writer.writer] = batch[-1][0] + 1
+
+    def _copy_summaries(self, attempt: LocatedAttempt, writer: Status) -> None:
+        source, name = attempt.run.source, event_file(writer.writer, writer.started_at, 0)
+        for folder, count in writer.summaries.items():
+            path = self.folder / summary_folder(attempt.alias, writer.host, folder) / name
+            for number in range(self._next_piece.get(path, 0), count):
+                with contextlib.suppress(FileNotFoundError):
+                    _append(path, source.files.read(source.layout.summary(writer, folder, number)))
+                self._next_piece[path] = number + 1
 
     def _copy_trace(self, attempt: LocatedAttempt, trace: Trace) -> None:
         source, session = attempt.run.source, trace.capture.session
@@ -166,6 +175,7 @@ class Mirror:
 
 def _append(path: Path, data: bytes) -> None:
     """All or nothing: half a record would hide all that follows it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
         size, rest = file.tell(), memoryview(data)
         try:

@@ -90,6 +90,9 @@ def test_a_run_stored_elsewhere_opens_only_where_the_settings_allow(user):
             refused = client.get(f"/runs/r{link}")
             assert refused.status_code == 502 and "Add that to allowed_stores" in text(refused)
     user.run(["echo", "second"], "--run-id", "r")
+    with console() as client:
+        assert client.get("/runs/r").status_code == 200
+        assert "Add that to allowed_stores" in text(client.get("/runs/r?try=7"))
     with console(allowed_stores=[user.folder / "team"]) as client:
         page = client.get("/runs/r")
         assert text(page, "attempts") == "Attempt 1 succeeded Attempt 2 succeeded"

@@ -104,6 +104,7 @@ def test_a_run_stored_elsewhere_is_found_only_where_settings_allow(user):
     user.run(["true"], "--run-id", "r", "--store", away)
     assert user.runs() == []
     assert len(list(user.store.glob("pointers/*/*/*.json"))) == 1
-    assert [run.store for run in locate_run(str(user.store), [str(away.parent)], "r")] == [str(away)]
-    with pytest.raises(mldiag.StoreError, match="allowed_stores"):
-        locate_run(str(user.store), [str(user.folder / "tea")], "r")
+    runs, refusal = locate_run(str(user.store), [str(away.parent)], "r")
+    assert ([run.store for run in runs], refusal) == ([str(away)], None)
+    runs, refusal = locate_run(str(user.store), [str(user.folder / "tea")], "r")
+    assert (runs, "allowed_stores" in refusal) == ([], True)
