@@ -23,7 +23,8 @@ class JaxProfiler:
 
     @property
     def busy(self) -> bool:
-        return getattr(self._state, "profile_session", None) is not None
+        names = ("profile_session", "session")  # up to JAX 0.10, and in 0.12
+        return any(getattr(self._state, name, None) is not None for name in names)
 
     def wait_for_device(self) -> None:
         """Without this before both start and stop, the trace holds other steps than those dispatched."""
