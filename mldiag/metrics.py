@@ -36,7 +36,8 @@ def record(values: Mapping[str, Any] | str, value: Any = None, step: int | None 
     """Records ``{name: number}``, or one name and its number, at ``step`` or the current step.
 
     A host number survives SIGKILL once this returns. An accelerator's value is copied on the device and
-    kept once it is computed. This never raises or waits, and does nothing outside a run.
+    kept once it is computed. This never raises, and does nothing outside a run. It waits for the device
+    only if ``step`` itself is a device value.
     """
     recorder = _current.recorder
     if recorder is None:

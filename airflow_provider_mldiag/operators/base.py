@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,8 @@ class DiagnosedOperator(BaseOperator):
         from mldiag.agent.job import Job, given_names
         from mldiag.agent.reach import check_store
 
+        timeout = self.execution_timeout
+        times_out_at = time.time() + timeout.total_seconds() if timeout else None
         instance = context.get("ti")
         if instance is None:  # a unit test that calls execute({})
             return None
@@ -102,6 +105,7 @@ class DiagnosedOperator(BaseOperator):
             task=task,
             try_number=instance.try_number,
             given=given_names(name=task.run_name, **chosen),
+            times_out_at=times_out_at,
             source_dir=os.path.dirname(self._dag_file),
         )
         self._say(job.greeting)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import mldiag
 from mldiag import metrics
 
-BATCH, FEATURES, HIDDEN = 256, 16, 128
+BATCH, FEATURES, HIDDEN = 2048, 16, 256
 
 
 def predict(weights, inputs):

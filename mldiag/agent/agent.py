@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import random
@@ -75,6 +76,7 @@ class Agent:
         self._seal_now, self._ship_now = threading.Event(), threading.Event()
         self._shipping_over, self._described = threading.Event(), threading.Event()
         self._delivered = False
+        self._events: collections.deque[tuple[str, str, float]] = collections.deque()
         self._ledger = Ledger(first_status(job, spool), first_info(job, variables), spool.path, masker, say)
         self._ledger.event("started", f"started on {job.host}", spool.created_at)
         self._outbox = Outbox(spool.outbox)
@@ -111,8 +113,8 @@ class Agent:
             self._pointing = self._thread(self._point_from_home)
 
     def event(self, kind: str, message: str) -> None:
-        with self._lock:
-            self._ledger.event(kind, message)
+        """Takes no lock, because its caller has signals to forward."""
+        self._events.append((kind, message, time.time()))
 
     def warn(self, about: str, text: str) -> None:
         with self._lock:
@@ -120,9 +122,10 @@ class Agent:
 
     def finish(self, outcome: Outcome, hurried: Callable[[], bool] = lambda: False) -> Summary:
         """Returns within ``exit_wait`` seconds, or soon after ``hurried`` says so."""
-        deadline = time.monotonic() + self._job.settings.exit_wait
+        deadline = time.monotonic() + self._job.seconds_for_exit()
         self._sampler.stop()
-        self.log.complete.wait(2.0)
+        if not self.log.complete.wait(2.0):
+            self.log.add("log", b"[mldiag: output that its reader had not yet taken is not stored]\n")
         self._described.wait(2.0)
         self._seal(outcome)
         while not self._shipping_over.wait(0.05) and time.monotonic() < deadline:
@@ -170,6 +173,8 @@ class Agent:
             if self._shipment.status.outcome is None:
                 if self._sampler.devices:
                     self._ledger.info.environment["devices"] = self._sampler.devices
+                while self._events:
+                    self._ledger.event(*self._events.popleft())
                 self._learn_secrets()
                 log, tail = self.log.take(self._learn_secrets, final=outcome is not None)
                 self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)

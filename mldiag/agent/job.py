@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import shlex
 import socket
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +16,8 @@ from mldiag.model.identity import Task, new_dated_id, new_run_id
 from mldiag.model.links import Links, run_links
 from mldiag.model.secrets import Masker
 from mldiag.settings import Settings
+
+_TIMEOUT_MARGIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Job:
     given: tuple[str, ...] = ()
     source_dir: str | None = None  # another place to look for the git commit
     skip_exit_codes: tuple[int, ...] = ()
+    times_out_at: float | None = None  # when the orchestrator would fail the task, finished or not
 
     @property
     def links(self) -> Links:
@@ -43,6 +48,11 @@ class Job:
             return f"run {self.run_id}: {self.links.diagnostics}"
         arguments = shlex.join([self.run_id, "--store", self.settings.store])
         return f"run {self.run_id}: open it with `mldiag show {arguments}`, or `mldiag serve`"
+
+    def seconds_for_exit(self) -> float:
+        """Waiting for the store must not turn a finished job into a timeout."""
+        left = math.inf if self.times_out_at is None else self.times_out_at - time.time()
+        return min(self.settings.exit_wait, left - _TIMEOUT_MARGIN) if left > 0 else self.settings.exit_wait
 
     def masker(self, *environments: Mapping[str, str]) -> Masker:
         masker = Masker()

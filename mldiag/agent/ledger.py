@@ -119,6 +119,8 @@ class Ledger:
         if capture.state == "done" and not _holds_operations(self._spool / capture.folder):
             reason = "the trace is empty: no JAX operation ran while it was captured"
             capture = dataclasses.replace(capture, state="failed", reason=reason)
+            # The folder itself stays: it tells the rank's other processes that the session is taken.
+            shutil.rmtree(self._spool / capture.folder / "plugins", ignore_errors=True)
         self._put_capture(capture, known)
 
     def _put_capture(self, capture: Capture, known: Capture | None = None) -> None:
@@ -130,9 +132,6 @@ class Ledger:
             captures.append(capture)
         if capture.state in ("failed", "stalled"):
             self.warn("profiler", f"profile {capture.session} {capture.state}: {capture.reason}")
-        if capture.state in ("failed", "skipped"):
-            # The folder itself stays: it tells the rank's other processes that the session is taken.
-            shutil.rmtree(self._spool / capture.folder / "plugins", ignore_errors=True)
 
     def end(self, outcome: Outcome) -> None:
         status, now = self.status, time.time()

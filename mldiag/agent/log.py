@@ -18,6 +18,8 @@ _MAX_UNFINISHED_LINE = 4 * MAX_LINE  # masked before it is cut, so that no secre
 _HURRY_BYTES = 2_000_000
 _MAX_WAITING_BYTES = 48_000_000
 _SAME_MOMENT = 0.05
+_SECONDS_AT_A_TIME = 0.5  # metrics and the heartbeat wait meanwhile
+_FINAL_SECONDS = 3.0  # and then the exit; past this, only the end is kept
 
 _ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]{0,40}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][0-9A-B])"
@@ -75,8 +77,9 @@ class LogKeeper:
         self._waiting_bytes += len(lines)
         self._trim()
 
-    def _trim(self) -> None:
-        while self._waiting_bytes > (_MAX_WAITING_BYTES if self._room > 0 else 2 * TAIL_BYTES):
+    def _trim(self, to_tail: bool = False) -> None:
+        most = TAIL_BYTES if to_tail else _MAX_WAITING_BYTES if self._room > 0 else 2 * TAIL_BYTES
+        while self._waiting_bytes > most:
             size = len(self._waiting.popleft()[2])
             self._waiting_bytes, self._skipped = self._waiting_bytes - size, self._skipped + size
 
@@ -93,9 +96,14 @@ class LogKeeper:
             count = len(self._waiting)
         head: list[LogEntry] = []
         tail_changed = False
+        deadline = time.monotonic() + (_FINAL_SECONDS if final else _SECONDS_AT_A_TIME)
         for _ in range(count):
+            late = time.monotonic() > deadline
+            if late and not final:
+                self._hurry()
+                break
             with self._lock:
-                self._trim()
+                self._trim(to_tail=late)
                 if not self._waiting:
                     break
                 at, stream, raw = self._waiting.popleft()

@@ -122,7 +122,7 @@ def _open_like(destination: int) -> tuple[int, int]:
     if not os.isatty(destination):
         return os.pipe()
     source, inlet = os.openpty()
-    modes = termios.tcgetattr(inlet)
+    modes = termios.tcgetattr(destination)
     modes[1] &= ~termios.OPOST  # the real terminal turns newlines into CRLF, once
     termios.tcsetattr(inlet, termios.TCSANOW, modes)
     relay_process.copy_window_size(destination, inlet)

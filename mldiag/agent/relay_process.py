@@ -69,6 +69,9 @@ class Stream:
         self._flushed = threading.Event()
         self._copying = True
         self.mid_line = False
+        self._modes = (
+            termios.tcgetattr(source) if destination is not None and os.isatty(destination) else None
+        )
         self.thread = threading.Thread(target=self._run)
         self.thread.start()
 
@@ -78,25 +81,34 @@ class Stream:
 
     def _run(self) -> None:
         os.set_blocking(self._source, False)
-        terminal = self._destination is not None and os.isatty(self._destination)
         poll = select.poll()
         poll.register(self._source, select.POLLIN)
         poll.register(self._wake, select.POLLIN)
         with contextlib.suppress(EOFError):
             while True:
-                if any(ready == self._wake for ready, _ in poll.poll(200 if terminal else None)):
+                if any(ready == self._wake for ready, _ in poll.poll(200 if self._modes else None)):
                     self._drain()
                     poll.unregister(self._wake)
+                self._follow_terminal()
                 self._move()
-                if terminal and self._destination is not None:
-                    copy_window_size(self._destination, self._source)
         # If the reader has gone, the job now gets the broken pipe that it would have got without us.
         os.close(self._source)
         if self._destination is not None:
             os.close(self._destination)
         self._flushed.set()
 
+    def _follow_terminal(self) -> None:
+        """The size goes inwards. Modes go outwards: curses sets them on its output, and means its input."""
+        if self._modes and self._destination is not None:
+            copy_window_size(self._destination, self._source)
+            with contextlib.suppress(termios.error):
+                if (modes := termios.tcgetattr(self._source)) != self._modes:
+                    self._modes = modes
+                    outer = [modes[0], modes[1] | termios.OPOST, *modes[2:]]
+                    termios.tcsetattr(self._destination, termios.TCSANOW, outer)
+
     def _drain(self) -> None:
+        self._follow_terminal()
         left = _MOST_IN_A_PIPE  # a background child may never stop writing
         while left > 0 and (moved := self._move()):
             left -= moved

@@ -175,6 +175,7 @@ class _Signals:
                 # The witness counts each signal once, however many came before it was asked.
                 if number in to_group or self._sent_to_group(number):
                     to_group.add(number)
+                    _signal_own_group(process.pid, number)
                 else:
                     process.send_signal(number)
                 self.received.add(number)
@@ -196,6 +197,13 @@ class _Signals:
             return True
         time.sleep(0.03)  # Slurm and systemd signal a job's processes one by one
         return self._witness.also_received(number)
+
+
+def _signal_own_group(job: int, number: int) -> None:
+    """Some jobs, such as ``timeout``, make themselves a group. Without us, that would be the one we lead."""
+    with contextlib.suppress(OSError):
+        if os.getpgrp() == os.getpid() and os.getpgid(job) == job:
+            os.killpg(job, number)
 
 
 def _reap_orphans(job: int) -> None:

@@ -32,7 +32,7 @@ def _finite(value: Any) -> Any:
 
 
 def plain_config(config: object) -> dict[str, Any]:
-    """A mapping, dataclass or argparse namespace as plain data. Other objects become their text."""
+    """A mapping, dataclass, namespace or config object as plain data. Other objects become their text."""
     if config is None:
         return {}
     plain = _Reducer().reduce(config, 0)
@@ -64,6 +64,10 @@ class _Reducer:
             value = vars(value)
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        elif not isinstance(value, (Mapping, type)) and not hasattr(value, "shape"):
+            # pydantic, ml_collections and Hugging Face, named tuples
+            convert = next((n for n in ("model_dump", "to_dict", "_asdict") if hasattr(value, n)), None)
+            value = getattr(value, convert)() if convert else value
         if isinstance(value, (Mapping, list, tuple, set, frozenset)) and self._items + len(value) > MAX_ITEMS:
             return f"[{len(value)} items]"
         if isinstance(value, Mapping):

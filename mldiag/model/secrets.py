@@ -14,24 +14,29 @@ _MIN_LEARNED = 6  # shorter values would mask ordinary words and numbers everywh
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(r"\w*(password|passwd|passphrase|secret|apikey)|secrets|credentials?|authorization")
 _KEY_KINDS = {"api", "access", "private", "account", "auth", "license", "fernet", "signing", "encryption"}
-_KEY_KINDS |= {"wandb", "openai", "service", "session", "master", "client", "subscription"}
-_ABOUT_A_SECRET = {"file", "path", "dir", "name", "id", "type", "length", "backend", "env", "enabled"}
+_KEY_KINDS |= {"wandb", "openai", "storage", "service", "session", "master", "client", "subscription"}
+_ABOUT_A_SECRET = {"file", "path", "dir", "name", "id", "type", "backend", "env", "enabled"}
+_ABOUT_A_SECRET |= {"len", "length", "size", "count", "loss"}
 # Language models have many tokens that are not secrets.
-_MODEL_TOKENS = {"bos", "eos", "pad", "unk", "sep", "cls", "mask", "per", "next", "first", "last", "start"}
-_MODEL_TOKENS |= {"end", "stop", "special", "image", "max", "min", "num", "class", "eot", "eod"}
+_MODEL_TOKENS = {"bos", "sos", "eos", "eot", "eod", "pad", "unk", "sep", "cls", "mask", "blank", "special"}
+_MODEL_TOKENS |= {"per", "next", "first", "last", "start", "end", "stop", "max", "min", "num", "unexpected"}
+_MODEL_TOKENS |= {"image", "class", "initializer", "placeholder"}
+# In capitals, any other ..._KEY or ..._PASS is a variable that holds a secret.
+_PLAIN_KEYS = {"", "cache", "sort", "primary", "partition", "public", "gpg", "object", "forward", "backward"}
 
 _HINTS = ("pass", "secret", "token", "key", "credential", "authorization", "pwd", "sig", "connection")
-_NAME_END = re.compile(r"""[\w.-]{0,60}""")
-_NAME_START = re.compile(r"""[\w.-]{0,60}$""")
+_NAME = re.compile(r"[\w.-]{0,60}")
 _SEPARATOR = re.compile(r"""(?:\\?["'])?[ \t]{0,8}[=:][ \t]{0,8}""")
 _FLAG_SEPARATOR = re.compile(r"""["'],[ ]?|[ \t]{1,8}(?!-)""")
 _VALUE = re.compile(
-    r"""\\?"([^"\n]*?)\\?"|'([^'\n]*)'|["']?(?:(?:Bearer|Basic|Token) )?([^\s"'&=][^\s"'&]*)""",
+    r"""\[?[bru]?(?:\\"([^"\n]*?)\\"|"((?:[^"\\\n]|\\.)*)"|'((?:[^'\\\n]|\\.)*)')"""
+    r"""|["']?(?:(?:Bearer|Basic|Token) )?([^\s"'=][^\s"']*)""",
 )
-_NUMBER = re.compile(r"[-+]?\d{1,6}(\.\d+)?(e[-+]?\d+)?[a-z%]{0,2}[,;)]?")
+_QUERY_VALUE = re.compile(r"""([^\s"'&]+)""")
+_NOT_A_CREDENTIAL = re.compile(r"(?:[-+]?\d{1,10}(\.\d+)?(e[-+]?\d+)?[a-z%]{0,2}|<.*>|\[.*\])[,;)}]*")
 _NOT_A_VALUE = re.compile(r"(none|null|true|false|\*\*\*)[,;)}]*|", re.IGNORECASE)
 
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,2048})(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,2048})(?=@(?!sha256:))")
 _URL_TOKEN = re.compile(r"(://)([\w-]{20,2048})(?=@)")
 # Each starts with a literal, which the regex engine finds quickly in a large log.
 _SHAPES = [
@@ -66,6 +71,7 @@ def is_secret_name(name: str) -> bool:
         any(_SECRET_WORD.fullmatch(word) for word in words)
         or (last.endswith("token") and before not in _MODEL_TOKENS)
         or (last == "key" and before in _KEY_KINDS)
+        or (last in ("key", "pass") and name.isupper() and before not in _PLAIN_KEYS)
         or (last in ("pwd", "pass") and before in ("db", "mysql", "pg", "smtp", "user", "admin", "redis"))
         or (before, last) in (("connection", "string"), ("amz", "signature"), ("goog", "signature"))
     )
@@ -90,20 +96,23 @@ class Masker:
         self.values = tuple(sorted(forms.union(self.values), key=len, reverse=True))
 
     def learn_environment(self, environment: Mapping[str, str]) -> None:
-        self._learn(value for name, value in environment.items() if is_secret_name(name) and value[:1] != "/")
-        for value in environment.values():
+        for name, value in environment.items():
+            names_a_file = name.endswith("CREDENTIALS") and value.startswith("/")
+            if _holds_secret(name, value) and not names_a_file:
+                self._learn([value])
             self._learn(match.group(2) for match in _URL_PASSWORD.finditer(value))
 
     def learn_command(self, command: Sequence[str]) -> None:
         self._learn(command[at] for at in _secret_positions(command))
         for argument in command:
+            self._learn([_assigned_secret(argument)])
             self._learn(argument[start:end] for start, end in _named_values(argument))
             self._learn(match.group(2) for match in _URL_PASSWORD.finditer(argument))
 
     def learn_config(self, value: Any, secret: bool = False) -> None:
         if isinstance(value, dict):
             for key, item in value.items():
-                self.learn_config(item, secret or is_secret_name(key))
+                self.learn_config(item, secret or _holds_secret(key, item))
         elif isinstance(value, list):
             for item in value:
                 self.learn_config(item, secret)
@@ -134,10 +143,8 @@ class Masker:
         return [MASK if at in secret else self._argument(text) for at, text in enumerate(command)]
 
     def _argument(self, argument: str) -> str:
-        name, equals, _ = argument.partition("=")
-        if equals and name.startswith("-") and " " not in name and is_secret_name(name):
-            return f"{name}={MASK}"
-        return self.text(argument)
+        secret = _assigned_secret(argument)
+        return argument[: -len(secret)] + MASK if secret else self.text(argument)
 
     def data(self, value: Any) -> Any:
         """A masked copy of JSON-like data."""
@@ -158,8 +165,18 @@ def opens_private_key(text: str) -> bool:
     return text.rfind("PRIVATE KEY-----") > text.rfind("-----BEGIN ") > text.rfind("-----END ")
 
 
-def _holds_secret(key: str, value: Any) -> bool:
-    return is_secret_name(key) and value is not None and not isinstance(value, bool)
+def _holds_secret(name: str, value: Any) -> bool:
+    if value is None or isinstance(value, bool) or not is_secret_name(name):
+        return False
+    # "ms/token: 12.5", "my_token=<s>"
+    return not (name.lower().endswith("token") and _NOT_A_CREDENTIAL.fullmatch(str(value)))
+
+
+def _assigned_secret(argument: str) -> str:
+    """The value of an argument such as ``--token=x`` or ``db.password=x``, but not of a shell's command."""
+    name, _, value = argument.partition("=")
+    is_command = name.isupper() and " " in value
+    return value if re.fullmatch(r"[+\w.-]+", name) and not is_command and _holds_secret(name, value) else ""
 
 
 def _secret_positions(command: Sequence[str]) -> set[int]:
@@ -177,7 +194,7 @@ def _named_values(text: str) -> list[tuple[int, int]]:
     for hint in _HINTS:
         at = lowered.find(hint)
         while at >= 0:
-            name_end = _end_of(_NAME_END, text, at)
+            name_end = _end_of(_NAME, text, at)
             span = _value_after(text, at, name_end)
             if span:
                 spans.add(span)
@@ -186,23 +203,21 @@ def _named_values(text: str) -> list[tuple[int, int]]:
 
 
 def _value_after(text: str, hint_at: int, name_end: int) -> tuple[int, int] | None:
+    name_start = hint_at - _end_of(_NAME, text[max(0, hint_at - 60) : hint_at][::-1], 0)
+    name, in_query = text[name_start:name_end], text[name_start - 1 : name_start] in ("?", "&")
+    signs_a_url = in_query and name.lower() in ("sig", "signature", "key")
+    if not (signs_a_url or is_secret_name(name)):
+        return None
     separator = _SEPARATOR.match(text, name_end)
-    flag_separator = _FLAG_SEPARATOR.match(text, name_end)
-    if not (separator or flag_separator):
+    if not separator and name.startswith("--"):
+        separator = _FLAG_SEPARATOR.match(text, name_end)
+    found = separator and (_QUERY_VALUE if in_query else _VALUE).match(text, separator.end())
+    if not found or not found.lastindex:
         return None
-    found = _NAME_START.search(text, max(0, hint_at - 60), hint_at)
-    name_start = found.start() if found else hint_at
-    name = text[name_start:name_end]
-    separator = separator or (flag_separator if name.startswith("--") else None)
-    in_query = name.lower() in ("sig", "signature", "key") and text[name_start - 1 : name_start] in ("?", "&")
-    if not separator or not (in_query or is_secret_name(name)):
+    value = found.group(found.lastindex)
+    if _NOT_A_VALUE.fullmatch(value) or not (signs_a_url or _holds_secret(name, value)):
         return None
-    value = _VALUE.match(text, separator.end())
-    if not value or not value.lastindex or _NOT_A_VALUE.fullmatch(value.group(value.lastindex)):
-        return None
-    if name.lower() == "token" and _NUMBER.fullmatch(value.group(value.lastindex)):
-        return None  # "ms/token: 12.5"
-    return value.span(value.lastindex)
+    return found.span(found.lastindex)
 
 
 def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:

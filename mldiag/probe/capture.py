@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import shutil
 import threading
 from typing import Any, Callable
 
@@ -36,7 +37,8 @@ class RunningCapture:
     def start(self, spool: str, make_way: Callable[[], None]) -> None:
         self.profiler.wait_for_device()
         began_at = now()
-        self.profiler.start(os.path.join(spool, self.record.folder), make_way)
+        self._folder = os.path.join(spool, self.record.folder)
+        self.profiler.start(self._folder, make_way)
         # Started now, because an exiting interpreter starts no threads.
         threading.Thread(target=self._export, name="mldiag-capture", daemon=True).start()
         self._update()
@@ -96,6 +98,8 @@ class RunningCapture:
             self.profiler.stop()
         except Exception as error:
             changes = {"state": "failed", "reason": f"stopping the profiler raised {describe_error(error)}"}
+        if changes or self.record.state != "done":
+            shutil.rmtree(os.path.join(self._folder, "plugins"), ignore_errors=True)
         with self._outcome:
             self._update(**changes)
             self.exported.set()

@@ -34,20 +34,21 @@ class StepClock:
         self.origin: tuple[int, float] | None = None  # the step before the first timed one, and its end
         self.paused = 0.0
         self._resumed_at = 0.0
+        self._looped = False
         self._since: float | None = None  # when the current step began
         self._left_loop_at: float | None = None
 
-    def enter_loop(self, start: int | None, least: int) -> None:
-        if start is not None:
-            self.next = start
-        elif self.next == 1 and self._left_loop_at is None and not self.open:
-            self.next = least  # a value recorded at step 0 before training is a baseline, not a step
-            self.origin = None
+    def enter_loop(self, start: int | None, least: int) -> bool:
+        """True if the step last reported as done is the loop's first: that value was only a baseline."""
+        baseline = not self._looped and self.next == (least if start is None else start) + 1
+        if baseline:
+            self.next, self.origin = self.next - 1, None
         else:
-            self.next = max(self.next, least)
+            self.next = max(self.next, least) if start is None else start
         if self._left_loop_at is not None:
             self.pause(self._left_loop_at)
         self._since, self._left_loop_at = now(), None
+        return baseline
 
     def leave_loop(self) -> None:
         self._left_loop_at, self._since = now(), None
@@ -58,7 +59,8 @@ class StepClock:
             self._since = now()
         if self.origin is None or step != self.step + 1:
             self.origin = (step - 1, self._since)
-        self.step, self.next, self.open = step, step + 1, True
+        self.step, self.next = step, step + 1
+        self.open = self._looped = True
 
     def end(self, at: float) -> float:
         since, self._since, self.open = self._since, at, False

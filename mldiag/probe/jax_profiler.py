@@ -40,6 +40,7 @@ class JaxProfiler:
         if hasattr(profiler, "ProfileOptions"):
             options = profiler.ProfileOptions()
             options.python_tracer_level = 0  # it makes a capture dozens of times larger
+            options.host_tracer_level = 2  # older JAX starts from 1, which leaves out CPU operations
             profiler.start_trace(folder, profiler_options=options)
         else:
             profiler.start_trace(folder)

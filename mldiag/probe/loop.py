@@ -23,8 +23,7 @@ def steps(items: Iterable[Item], start: int | None = None) -> Iterator[Item]:
     if recorder is None:
         yield from items
         return
-    recorder.end_step()
-    recorder.clock.enter_loop(
+    recorder.enter_loop(
         None if start is None else recorder.whole_step(start),
         least=(recorder.whole_step(items.start) or 0) if isinstance(items, range) else 0,
     )

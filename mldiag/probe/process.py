@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, Mapping
 
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID", "TPU_WORKER_ID")
 _FLAG_PREFIXES = (
     *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TORCH_", "PYTORCH_", "OMP_"),
     # Not all of TF_: Terraform keeps its variables and tokens there.
@@ -29,7 +29,8 @@ def current_rank() -> int:
         value = os.environ.get(variable, "")
         if value.isascii() and value.isdigit():
             return int(value)
-    return 0
+    distributed = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    return getattr(distributed, "process_id", None) or 0
 
 
 def accelerator_flags(environment: Mapping[str, str]) -> dict[str, str]:

@@ -46,7 +46,7 @@ class Recorder:
 
     def _start_in_this_process(self) -> None:
         self._writer = SpoolWriter(self.spool, current_rank)
-        self._waiter, self._device_timer = Waiter(), DeviceTimer()
+        self._waiter, self._device_timer = Waiter(self.warn), DeviceTimer()
         self.captures = CaptureScheduler(self.spool, self.clock, self.note)
 
     def _follow(self, settings: Mapping[str, str]) -> None:
@@ -111,8 +111,8 @@ class Recorder:
             finish = functools.partial(self.guarded, self._write_computed, found, step, at, moment)
             if not found.pending and self._waiter.idle:
                 finish()
-            elif not self._waiter.submit(finish):
-                self.warn("backlog", "device values are dropped while thousands still wait to be computed")
+            else:
+                self._waiter.submit(finish)
         if not self._described:
             self._describe()
 
@@ -124,16 +124,23 @@ class Recorder:
         if seconds is not None:
             self._writer.row(TIMING, (DEVICE_STEP_TIME,), (step, computed_at, NO_STEP_TIME, seconds))
 
+    def enter_loop(self, start: int | None, least: int) -> None:
+        self.end_step(timed=False)
+        if self.clock.enter_loop(start, least):
+            self.guarded(self.captures.take_back)
+
     def begin_step(self, step: int) -> None:
         self.clock.begin(step)
         if step >= self.captures.due:
             self.guarded(self.captures.step_begins, step)
 
-    def end_step(self) -> None:
+    def end_step(self, timed: bool = True) -> None:
         clock = self.clock
         if clock.open:
             at = now()
-            self.guarded(self._writer.row, USER, (), (clock.step, at, clock.end(at)))
+            seconds = clock.end(at)
+            if timed:
+                self.guarded(self._writer.row, USER, (), (clock.step, at, seconds))
             if clock.step >= self.captures.due:
                 self.guarded(self.captures.step_ended, clock.step)
             if not self._described:
@@ -172,7 +179,7 @@ class Recorder:
     def settle(self) -> None:
         """Finishes what is under way. Safe to call more than once."""
         self.guarded(self.captures.settle)
-        self.end_step()
+        self.end_step(timed=False)  # it would hold all that the script did after its loop
         self._waiter.settle()
 
     def close(self) -> None:

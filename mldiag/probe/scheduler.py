@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import dataclasses
 import math
@@ -18,7 +17,7 @@ from mldiag.probe.capture import RunningCapture
 from mldiag.probe.clock import StepClock, now
 from mldiag.probe.jax_profiler import JaxProfiler
 from mldiag.probe.process import current_rank
-from mldiag.probe.safety import raised_by_signal_handler
+from mldiag.probe.safety import at_exit, raised_by_signal_handler
 
 _EXPORT_SECONDS_AT_EXIT = 10.0
 
@@ -35,6 +34,10 @@ class CaptureScheduler:
         self._running: RunningCapture | None = None
         self._latest: RunningCapture | None = None
         self._turn = threading.Lock()
+        self._counts: dict[str, int] = {}
+        self._explained: set[tuple[str, str]] = set()
+        self._claimed: list[str] = []
+        self._reclaimable: frozenset[str] = frozenset()
 
     def follow(self, schedule: Schedule, ranks: Ranks) -> None:
         self._schedule, self._ranks = schedule, ranks
@@ -47,6 +50,15 @@ class CaptureScheduler:
         elif self._clock.timed:
             self.follow(parent._schedule, parent._ranks)
         parent._running = parent._latest = None  # so that its exit hook does nothing here
+
+    def take_back(self) -> None:
+        """The step that was reported as done has yet to run, so what followed from that is undone."""
+        with self._exclusively() as allowed:
+            if allowed:
+                if self._running and self._running.window:
+                    self._stop("the loop had not started")
+                self._reclaimable = frozenset(self._claimed)
+                self._advance(self._clock.next)
 
     def step_begins(self, step: int) -> None:
         with self._exclusively() as allowed:
@@ -76,9 +88,12 @@ class CaptureScheduler:
     def start_named(self, name: str) -> RunningCapture | None:
         with self._exclusively() as allowed:
             if allowed and current_rank() in self._ranks:
-                record = self._claim_named(name)
                 obstacle = self._obstacle_now()
+                if obstacle and (name, obstacle) in self._explained:
+                    return None  # a decorated function may be called a million times
+                record = self._claim_named(name)
                 if obstacle:
+                    self._explained.add((name, obstacle))
                     self._report(dataclasses.replace(record, state="skipped", reason=obstacle))
                     return None
                 self._start(record, None)
@@ -167,16 +182,16 @@ class CaptureScheduler:
         try:
             os.makedirs(os.path.join(self._spool, record.folder))
         except FileExistsError:
-            return False
+            return record.folder in self._reclaimable
+        self._claimed.append(record.folder)
         return True
 
     def _claim_named(self, name: str) -> Capture:
-        count = 1
         while True:
+            count = self._counts[name] = self._counts.get(name, 0) + 1
             record = _new_record(f"{path_key(name)}-{count}", "programmatic", "capturing", None)
             if self._claim(record):
                 return record
-            count += 1
 
     def _start(self, record: Capture, window: Window | None) -> None:
         profiler = JaxProfiler.find()
@@ -191,8 +206,7 @@ class CaptureScheduler:
                 raise
             return
         self._running = self._latest = capture
-        atexit.unregister(self.settle)
-        atexit.register(self.settle)  # after the framework's own hook, so that it runs before it
+        at_exit(self.settle)
 
     def _make_way(self) -> None:
         self._end_running("the script started its own profiler", mid_step=True)

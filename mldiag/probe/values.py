@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import numbers
@@ -108,9 +109,13 @@ def _jax_stack() -> Any:
 
 
 def _snapshot_jax(values: list[Any]) -> Fetch:
-    # The originals may be donated to the next step. Separate copies block; one stack does not.
-    copy = _jax_stack()(*values)
-    return lambda: [float(number) for number in sys.modules["jax"].device_get(copy).tolist()]
+    jax = sys.modules["jax"]
+    # The values are on one device, which a mesh that the script has set would not accept.
+    meshed = hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty
+    with jax.set_mesh(None) if meshed else contextlib.nullcontext():
+        # The originals may be donated to the next step. Separate copies block; one stack does not.
+        copy = _jax_stack()(*values)
+    return lambda: [float(number) for number in jax.device_get(copy).tolist()]
 
 
 def _snapshot_torch(values: list[Any]) -> Fetch:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import _thread
-import atexit
 import time
 from queue import SimpleQueue
 from typing import Callable
 
+from mldiag.probe.safety import at_exit
+
 MAX_WAITING = 10_000
-_SETTLE_SECONDS = 8.0
+_STALLED_SECONDS = 20.0
+_SETTLE_SECONDS = 120.0
 
 
 class Waiter:
     """Runs jobs in order. ``submit`` takes no lock, so a signal handler may call it."""
 
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str, str], None]) -> None:
+        self._warn = warn
         self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._unfinished: set[Callable[[], None]] = set()
         self._not_started = [True]
@@ -24,25 +27,32 @@ class Waiter:
     def idle(self) -> bool:
         return not self._unfinished
 
-    def submit(self, job: Callable[[], None]) -> bool:
-        """False when too many are waiting. ``job`` must not raise."""
+    def submit(self, job: Callable[[], None]) -> None:
+        """``job`` must not raise."""
         if len(self._unfinished) >= MAX_WAITING:
-            return False
+            self._warn("backlog", "device values are dropped while thousands still wait to be computed")
+            return
         self._unfinished.add(job)
         self._queue.put(job)
         try:
             self._not_started.pop()
         except IndexError:
-            return True
+            return
         _thread.start_new_thread(self._work, ())
-        atexit.register(self.settle)  # after the framework's own hook, so that it runs before it
-        return True
+        at_exit(self.settle)
 
     def settle(self) -> None:
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        while self._unfinished and time.monotonic() < deadline:
+        """Waits for as long as values keep arriving, within a limit."""
+        began = progressed = time.monotonic()
+        left = len(self._unfinished)
+        while left:
             time.sleep(0.001)
-        self.forget()
+            if len(self._unfinished) != left:
+                left, progressed = len(self._unfinished), time.monotonic()
+            elif time.monotonic() > min(progressed + _STALLED_SECONDS, began + _SETTLE_SECONDS):
+                self._warn("unsettled", f"the device values of {left} calls were not computed in time")
+                self.forget()
+                return
 
     def forget(self) -> None:
         self._unfinished.clear()

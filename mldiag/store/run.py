@@ -120,12 +120,14 @@ class Run:
         """By default, of the lowest rank that recorded it, across all attempts."""
         sources: dict[tuple[int, int], dict[str, dict[str, Series]]] = {}
         for attempt_id, writers in by_attempt(self.writers(attempt, host)).items():
-            hosts = list(dict.fromkeys(status.host for status in sorted(writers, key=lowest_rank)))
-            for status in writers:
+            speaker: dict[tuple[int, int], str] = {}
+            for status in sorted(writers, key=lowest_rank):
                 for table, column in self._columns(status, name, rank):
-                    # A system series has no rank: the host of the lowest rank comes first.
-                    owner = hosts.index(status.host) if table.rank is None else table.rank
-                    source = sources.setdefault((_OWN_NAMES_FIRST.index(table.group), owner), {})
+                    key = (_OWN_NAMES_FIRST.index(table.group), table.rank or 0)
+                    # One host speaks for a system series, and for a rank that several hosts claim.
+                    if speaker.setdefault(key, status.host) != status.host:
+                        continue
+                    source = sources.setdefault(key, {})
                     series = source.setdefault(attempt_id, {}).setdefault(column, Series(name))
                     series.steps.extend(table.steps)
                     series.times.extend(table.times)

@@ -175,3 +175,11 @@ def test_no_process_is_left_behind(user, wrapped):
     assert len(ours()) == 3  # the job, the agent and the relay
     process.communicate("\n")
     wait_for(lambda: not ours(), 10)
+
+
+def test_a_signal_to_the_group_reaches_a_job_that_made_its_own(user):
+    process = user.start(user.wrapped(["timeout", "100", "sh", "-c", "echo ready; exec sleep 100"]))
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGTERM)
+    process.communicate(timeout=50)
+    assert user.latest().state == "cancelled"

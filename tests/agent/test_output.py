@@ -2,14 +2,19 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import signal
 import struct
 import subprocess
 import termios
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from mldiag.agent.log import LogKeeper
+from mldiag.model.secrets import Masker
 from tests.support.user import wait_for, without_ours
 
 both_ways = pytest.mark.parametrize("wrapped", [True, False], ids=["wrapped", "sidecar"])
@@ -168,3 +173,29 @@ def test_a_spool_that_waits_for_sync_holds_no_secret(user):
     assert b"*** kept" in spooled
     assert b"in-a" not in spooled
     assert b"in-the" not in spooled
+
+
+def test_modes_set_on_the_output_reach_the_real_terminal_and_are_put_back(user):
+    script = user.script("import curses; sys.exit(curses.wrapper(lambda screen: screen.getch()))")
+    screen, terminal = os.openpty()
+    before = termios.tcgetattr(terminal)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    process = user.start(user.wrapped(script), env={"TERM": "vt100"}, **streams)
+    wait_for(lambda: not termios.tcgetattr(terminal)[3] & termios.ICANON)
+    os.write(screen, b"q")
+    assert process.wait(timeout=60) == ord("q")
+    assert termios.tcgetattr(terminal) == before
+
+
+def test_output_that_is_slow_to_mask_is_cut_short_at_the_exit_and_keeps_its_end(monkeypatch):
+    clock = itertools.count(step=0.5)  # as if each piece took half a second
+    monkeypatch.setattr(
+        "mldiag.agent.log.time", SimpleNamespace(time=time.time, monotonic=lambda: next(clock))
+    )
+    keeper = LogKeeper(Masker(), limit=10**9, hurry=lambda: None)
+    for number in range(100):
+        keeper.add("stdout", b"%02d token=hidden\n" % number * 10_000)
+    assert len(keeper.take(lambda: None)[0]) == 1
+    text = "".join(entry.text for entry in keeper.take(lambda: None, final=True)[0])
+    assert (text[:13], text[-13:], text.count("are not stored")) == ("01 token=***\n", "99 token=***\n", 1)
+    assert len(text) < 2_000_000

@@ -1,5 +1,7 @@
 """Examples, secrets, deaths and the way from a task to its viewers, under a running Airflow."""
 
+import socket
+
 import httpx
 import pytest
 
@@ -82,3 +84,13 @@ def test_from_a_running_tasks_page_to_a_loss_curve_and_a_trace(airflow):
     assert dag_run.instances()["train", -1]["state"] == "running"
     (airflow.user.folder / "open").touch()
     assert dag_run.wait().run("train").state == "succeeded"
+
+
+def test_waiting_for_a_store_that_hangs_does_not_time_a_finished_task_out(airflow):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        dag_run = airflow.trigger(
+            "hung_store", store=f"ftp://127.0.0.1:{silent.getsockname()[1]}/runs"
+        ).wait()
+    assert [dag_run.xcoms(task_id).get("return_value") for task_id in ("command", "function")] == [
+        "result"
+    ] * 2

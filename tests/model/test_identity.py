@@ -4,6 +4,7 @@ import pathlib
 import re
 
 import numpy
+import pydantic
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,4 +47,5 @@ def test_a_config_of_any_kind_becomes_plain_data():
         model=Model((1, 2)), out=pathlib.Path("/x"), lr=numpy.float32(0.5), by={1: None}
     )
     assert plain_config(config) == {"model": {"layers": [1, 2]}, "out": "/x", "lr": 0.5, "by": {"1": None}}
+    assert plain_config(pydantic.create_model("Config", lr=(float, 0.1))()) == {"lr": 0.1}
     assert "nested too deeply" in str(plain_config({"loop": loop}))

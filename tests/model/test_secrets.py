@@ -21,14 +21,17 @@ SECRET = "s3cr3tValue99"
         "https://blob/x?sv=1&sig={}&a=b",
         "https://bucket/x?X-Amz-Signature={}",
         "aws_secret_access_key = {}",
+        "password=b'{}'",
+        "'api_key': ['{}']",
+        "AZURE_STORAGE_KEY={} MY_PASS={}",
         "\u0130\u0130 token={}",
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     ],
 )
 def test_a_secret_is_masked_by_what_stands_beside_it(template):
-    masked = Masker().text(template.format(SECRET))
+    masked = Masker().text(template.format(SECRET, SECRET))
     assert SECRET not in masked
-    assert masked.replace("\n", "") == template.format("***").replace("\n", "")
+    assert masked.replace("\n", "") == template.format("***", "***").replace("\n", "")
 
 
 @pytest.mark.parametrize("token", ["hf_" + "a" * 34, "ghp_" + "B" * 36, "AKIA" + "C" * 16, "sk-" + "d" * 40])
@@ -45,6 +48,8 @@ def test_a_well_known_token_is_masked_by_its_shape(token):
         "password_file=/run/secrets/db token=None",
         "task-0123456789012345678901234 https://host:8080/a@b",
         "forward pass: 10 ms",
+        "loss_token=2.31 flops/token: 1200000000 my_token=<s> secret_len=32",
+        "docker://ubuntu:22.04@sha256:abcd",
     ],
 )
 def test_ordinary_training_output_is_left_alone(line):
@@ -62,10 +67,23 @@ def test_values_are_learned_from_where_they_are_named():
     assert masker.text(line) == "*** *** *** *** *** enabled /some/where"
 
 
+def test_a_secret_is_masked_whole_whatever_characters_it_holds():
+    masker = Masker()
+    masker.learn_environment({"AWS_SECRET_ACCESS_KEY": "/starts/with+slash"})
+    assert (
+        masker.text('/starts/with+slash {"password": "a\\"b"} password=a&b')
+        == '*** {"password": "***"} password=***'
+    )
+    assert masker.command(["db.password=a&b c", "TOKEN=abc python x"]) == [
+        "db.password=***",
+        "TOKEN=*** python x",
+    ]
+
+
 def test_arguments_and_config_are_masked_whole():
     masker = Masker()
     assert masker.command(["--token", "a b", "--secret=c d", "--lr", "1"]) == [
         *("--token", "***", "--secret=***", "--lr", "1")
     ]
-    config = {"password": 123, "use_auth_token": True, "nested": [{"apiKey": "x"}], "max_tokens": 5}
+    config = {"password": 123, "use_auth_token": True, "nested": [{"apiKey": "x"}], "drop_token": 0.1}
     assert masker.data(config) == {**config, "password": "***", "nested": [{"apiKey": "***"}]}

@@ -182,3 +182,16 @@ def test_profile_is_a_block_a_decorator_and_a_pair_of_calls(user):
     assert [(p.trigger, *held(p)) for p in found.values()] == [
         ("programmatic", "done", None, None, count) for count in (1, 2, 3)
     ]
+
+
+@pytest.mark.parametrize(("schedule", "steps"), [("0", [0]), ("0-1", [0, 1]), ("1-2", [1, 2])])
+def test_a_baseline_recorded_before_the_loop_spoils_no_capture(user, schedule, steps):
+    loop = "metrics.record('baseline', 1, step=0)\nfor _ in mldiag.steps(range(5)): train()"
+    (profile,) = profiled(user, loop, schedule)[1].values()
+    assert (*held(profile), profile.reason) == ("done", steps[0], steps[-1], len(steps), None)
+    assert marked_steps(profile.path) == steps
+
+
+def test_a_block_that_cannot_be_profiled_says_so_once(user):
+    user.run(user.script("for _ in range(1000): mldiag.profile('often')(int)()"))
+    assert [(profile.id, profile.state) for profile in user.latest().profiles] == [("often-1", "skipped")]

@@ -273,6 +273,46 @@ def test_an_exception_from_the_jobs_signal_handler_is_never_swallowed(user):
     assert done.stdout == "300\n"
 
 
+def test_nor_is_one_from_a_handler_that_first_removes_itself(user):
+    user.run(
+        user.script("""
+        def interrupt(*_):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            raise LookupError
+        for _ in range(100):
+            signal.signal(signal.SIGALRM, interrupt)
+            deadline = time.monotonic() + 5
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001)
+                for _ in mldiag.steps(range(10**9)):
+                    assert time.monotonic() < deadline, "swallowed"
+            except LookupError:
+                pass
+    """)
+    )
+
+
+@pytest.mark.parametrize(
+    "start", ["train()", "(p := get_context('fork').Process(target=train)).start(); p.join()"]
+)
+def test_values_under_a_mesh_that_are_still_queued_at_the_end_are_kept(user, start):
+    script = user.script(
+        """
+        from multiprocessing import get_context
+        def train():
+            import jax, jax.numpy as jnp
+            work = jax.jit(lambda m, n: n + (jax.lax.fori_loop(0, 30, lambda _, m: m @ m, m).sum() < 0))
+            with jax.set_mesh(jax.make_mesh((2,), ("x",))):
+                matrix = jnp.eye(300)
+                for step in mldiag.steps(range(10)):
+                    metrics.record("loss", work(matrix, step))
+    """,
+        start,
+    )
+    done = user.run(script, env={"XLA_FLAGS": "--xla_force_host_platform_device_count=2"})
+    assert (user.latest().series("loss").values, warnings_in(done.stderr)) == (list(range(10)), [])
+
+
 def test_each_rank_has_its_own_series_and_the_lowest_is_the_default(user):
     script = user.script("metrics.record('loss', 10 + int(os.environ['RANK']), step=0)")
     user.run(["sh", "-c", 'for r in 3 2 1 0; do RANK=$r "$@" & done; wait', "sh", *script])

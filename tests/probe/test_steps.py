@@ -19,6 +19,7 @@ from mldiag import metrics
             [500, 501, 502],
         ),
         ("mark(step=0)\nfor _ in mldiag.steps('ab'): mark()", [0, 0, 1]),
+        ("mark(step=500)\nfor _ in mldiag.steps(range(500, 502)): mark()", [500, 500, 501]),
         ("mark(step=9); mark()\nfor _ in mldiag.steps('a'): mark()", [9, 9, 10]),
         ("for n in (2, 4):\n for _ in mldiag.steps('ab'): pass\n mark(); mark(step=n)", [1, 2, 3, 4]),
         ("for _ in mldiag.steps('abc'): break\nfor _ in mldiag.steps('a'): mark()", [1]),
@@ -37,7 +38,7 @@ def test_one_counter_numbers_the_steps(user, loop, expected):
     [
         ("for _ in mldiag.steps(range(10)): work()", range(10)),
         ("for _ in mldiag.steps(work() for _ in range(10)): pass", range(10)),
-        ("for n in range(10): mldiag.step(n); work()", range(10)),
+        ("for n in range(10): mldiag.step(n); work()", range(9)),
         ("for n in range(10): work(); metrics.record('x', 1, step=n)", range(1, 10)),
         ("for n in range(10): work(); n % 3 or metrics.record('x', 1, step=n)", [3, 6, 9]),
     ],

@@ -108,3 +108,9 @@ def test_a_run_stored_elsewhere_is_found_only_where_settings_allow(user):
     assert ([run.store for run in runs], refusal) == ([str(away)], None)
     runs, refusal = locate_run(str(user.store), [str(user.folder / "tea")], "r")
     assert (runs, "allowed_stores" in refusal) == ([], True)
+
+
+def test_hosts_that_claim_one_rank_do_not_double_its_series(user):
+    for value, host in enumerate("ab"):
+        train(user, 0, 1, value, "--run-id", "r", "--attempt", "1", "--host", host)
+    assert [user.latest().series("loss", host=host).values for host in (None, "b")] == [[0, 0], [1, 1]]

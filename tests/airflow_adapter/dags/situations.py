@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 from airflow.sdk import DAG, Variable, task
@@ -60,3 +61,11 @@ with DAG("live"):
         bash_command=f"{TRAIN}; until [ -e $GATES/open ]; do sleep 0.2; done",
         profile="5",
     )
+
+
+with DAG(
+    "hung_store",
+    default_args={"store": "{{ dag_run.conf.store }}", "execution_timeout": timedelta(seconds=15)},
+):
+    MLDiagBashOperator(task_id="command", bash_command="echo result")
+    task.mldiag(task_id="function")(lambda: "result")()
