@@ -36,7 +36,7 @@ _QUERY_VALUE = re.compile(r"""([^\s"'&]+)""")
 _NOT_A_CREDENTIAL = re.compile(r"(?:[-+]?\d{1,10}(\.\d+)?(e[-+]?\d+)?[a-z%]{0,2}|<.*>|\[.*\])[,;)}]*")
 _NOT_A_VALUE = re.compile(r"(none|null|true|false|\*\*\*)[,;)}]*|", re.IGNORECASE)
 
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)([^\s/]{1,2048})(?=@(?!sha256:))")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)(?!\d*/)([^\s/]{1,2048}|[^\s@]{1,256})(?=@(?!sha256:))")
 _URL_TOKEN = re.compile(r"(://)([\w-]{20,2048})(?=@)")
 # Each starts with a literal, which the regex engine finds quickly in a large log.
 _SHAPES = [

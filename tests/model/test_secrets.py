@@ -74,6 +74,7 @@ def test_a_secret_is_masked_whole_whatever_characters_it_holds():
         masker.text('/starts/with+slash {"password": "a\\"b"} password=a&b')
         == '*** {"password": "***"} password=***'
     )
+    assert masker.text("postgres://me:a/b@host/db") == "postgres://me:***@host/db"
     assert masker.command(["db.password=a&b c", "TOKEN=abc python x"]) == [
         "db.password=***",
         "TOKEN=*** python x",

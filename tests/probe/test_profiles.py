@@ -102,11 +102,13 @@ def test_an_empty_trace_and_a_kill_during_a_capture_are_flagged(user):
 def test_the_scripts_own_profiler_always_wins(user):
     loop = """
         from jax.profiler import start_trace, stop_trace
+        options = jax.profiler.ProfileOptions()
+        options.host_tracer_level = 2
         for n in mldiag.steps(range(30)):
             if n == 1: start_trace("before")
             if n == 8: stop_trace()
             if n == 12:
-                with jax.profiler.trace("during"):
+                with jax.profiler.trace("during", profiler_options=options):
                     train().block_until_ready()
             else:
                 train()

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -99,7 +100,7 @@ def test_jax_values_are_kept_though_donated_and_record_does_not_wait_for_them(us
 
         @functools.partial(jax.jit, donate_argnums=(0, 1))
         def advance(total, count, matrix):
-            work = jax.lax.fori_loop(0, 20, lambda _, m: jnp.tanh(m @ m), matrix).sum()
+            work = jax.lax.fori_loop(0, 20, lambda _, m: jnp.tanh(m @ m), matrix @ matrix).sum()
             return total + 1 + (work > 1e30), count + 1
 
         total, count, matrix, unfinished = jnp.zeros(()), jnp.zeros((), jnp.int32), jnp.eye(400), 0
@@ -119,7 +120,7 @@ def test_jax_values_are_kept_though_donated_and_record_does_not_wait_for_them(us
 def test_jax_values_on_several_devices_are_kept_and_a_tracer_is_refused(user):
     script = user.script("""
         import jax, jax.numpy as jnp
-        everywhere = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P())
+        everywhere = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.sharding.PartitionSpec())
         first, second = (jax.device_put(jnp.bfloat16(n), device) for n, device in enumerate(jax.devices()))
         both = jax.device_put(3.0, everywhere)
         metrics.record({"first": first + 1, "second": second + 1, "both": both + 1})
@@ -296,6 +297,8 @@ def test_nor_is_one_from_a_handler_that_first_removes_itself(user):
     "start", ["train()", "(p := get_context('fork').Process(target=train)).start(); p.join()"]
 )
 def test_values_under_a_mesh_that_are_still_queued_at_the_end_are_kept(user, start):
+    if version("jax").startswith("0.6."):
+        pytest.skip("the JAX of Python 3.10 has no set_mesh")
     script = user.script(
         """
         from multiprocessing import get_context

@@ -1,5 +1,6 @@
 """Reads captures with XProf's own reader."""
 
+from collections import Counter
 from pathlib import Path
 
 
@@ -16,9 +17,11 @@ def _events(folder):
 
 def executions(folder, function):
     """How many times the device ran the jitted function."""
-    return len(
-        {stats["run_id"] for _, stats in _events(folder) if stats.get("hlo_module") == f"jit_{function}"}
-    )
+    operations = [stats for _, stats in _events(folder) if stats.get("hlo_module") == f"jit_{function}"]
+    if all("run_id" in stats for stats in operations):
+        return len({stats["run_id"] for stats in operations})
+    # The JAX of Python 3.10 does not number them. An operation outside any loop runs once in each.
+    return min(Counter(stats["hlo_op"] for stats in operations).values())
 
 
 def marked_steps(folder):
