@@ -100,20 +100,25 @@ def test_jax_values_are_kept_though_donated_and_record_does_not_wait_for_them(us
 
         @functools.partial(jax.jit, donate_argnums=(0, 1))
         def advance(total, count, matrix):
-            work = jax.lax.fori_loop(0, 20, lambda _, m: jnp.tanh(m @ m), matrix @ matrix).sum()
+            work = jax.lax.fori_loop(0, 20, lambda _, m: jnp.tanh(m @ m), matrix).sum()
             return total + 1 + (work > 1e30), count + 1
 
-        total, count, matrix, unfinished = jnp.zeros(()), jnp.zeros((), jnp.int32), jnp.eye(400), 0
-        for step in mldiag.steps(range(12)):
+        total, count, matrix, unfinished = jnp.zeros(()), jnp.zeros((), jnp.int32), jnp.eye(400), []
+        for step in mldiag.steps(range(300)):
             total, count = advance(total, count, matrix)
+            dispatched = not total.is_ready()  # on a CPU, JAX sometimes runs a step at once
             metrics.record({"total": total, "count": count})
-            unfinished += not total.is_ready()
-        print(unfinished)
+            if dispatched:
+                unfinished.append(not total.is_ready())
+            if len(unfinished) == 12:
+                break
+        print(step + 1, sum(unfinished))
     """)
     )
     run = user.latest()
-    assert points(run, "total") == points(run, "count") == [(step, step + 1) for step in range(12)]
-    assert int(done.stdout) >= 6
+    steps, unfinished = map(int, done.stdout.split())
+    assert points(run, "total") == points(run, "count") == [(step, step + 1) for step in range(steps)]
+    assert unfinished >= 6
     assert warnings_in(done.stderr) == []
 
 
