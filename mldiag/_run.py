@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mldiag.model.jsontext import plain_config
 from mldiag.model.schedule import as_text, parse_ranks, parse_schedule
 from mldiag.model.states import outcome_of_block
+from mldiag.model.summaries import parse_summary_dir
 from mldiag.probe import current
 from mldiag.probe.safety import say
 
@@ -44,7 +45,9 @@ class run(contextlib.ContextDecorator):
             parse_ranks(profile_ranks)
             self._settings["profile_ranks"] = as_text(profile_ranks)
         if summary_dir is not None:
-            self._settings["summary_dir"] = os.path.abspath(os.path.expanduser(summary_dir))
+            self._settings["summary_dir"] = os.path.abspath(
+                os.path.expanduser(parse_summary_dir(summary_dir))
+            )
 
     def __enter__(self) -> run:
         recorder, config = current.recorder, plain_config(self._config)

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from mldiag.model.errors import SettingError
 from mldiag.model.schedule import as_text, parse_ranks, parse_schedule
+from mldiag.model.summaries import parse_summary_dir
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -153,12 +154,6 @@ def _stores(value: object) -> tuple[str, ...]:
     return tuple(store_location(item) for item in items if is_set(item))
 
 
-def _summary_dir(value: object) -> str:
-    if "://" in str(value):
-        raise SettingError("summary_dir is the local folder that the script writes its event files to.")
-    return str(value).strip()
-
-
 def _console_url(value: object) -> str:
     text = str(value).strip().rstrip("/")
     try:
@@ -216,7 +211,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "disable": _switch,
     "profile": _checked_by(parse_schedule),
     "profile_ranks": _checked_by(parse_ranks),
-    "summary_dir": _summary_dir,
+    "summary_dir": parse_summary_dir,
     "image": lambda value: str(value).strip(),
     "ship_interval": _seconds,
     "sample_interval": _seconds,

@@ -12,6 +12,7 @@ from airflow.sdk import BaseOperator, conf
 
 from mldiag.model import jsontext
 from mldiag.model.schedule import parse_ranks, parse_schedule
+from mldiag.model.summaries import parse_summary_dir
 from mldiag.settings import is_set, store_location
 
 if TYPE_CHECKING:
@@ -24,7 +25,12 @@ TEMPLATE_FIELDS = ("profile", "profile_ranks", "run_config", "store", "summary_d
 RUN_ID_KEY = "mldiag_run_id"
 METRICS_KEY = "mldiag_metrics"
 _TRIGGER_PROFILE_KEY = "mldiag_profile"
-_CHECKS = {"profile": parse_schedule, "profile_ranks": parse_ranks, "store": store_location}
+_CHECKS = {
+    "profile": parse_schedule,
+    "profile_ranks": parse_ranks,
+    "store": store_location,
+    "summary_dir": parse_summary_dir,
+}
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:

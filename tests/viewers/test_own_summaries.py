@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import mldiag
 from tests.support.console import get, start_console
 from tests.support.user import wait_for, warnings_in
 
@@ -59,3 +61,8 @@ def test_a_folder_without_event_files_costs_a_warning(user):
     assert warnings_in(done.stderr) == [
         f"mldiag: warning: the job wrote no event files in {user.folder}/typo"
     ]
+
+
+def test_a_url_is_refused_in_python_as_it_is_in_the_settings():
+    with pytest.raises(mldiag.SettingError, match="local folder"):
+        mldiag.run(summary_dir="gs://bucket/logs")
