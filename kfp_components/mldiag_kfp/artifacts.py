@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
 import shlex
 import string
@@ -15,9 +14,10 @@ from typing import Any
 from urllib.parse import quote
 
 from mldiag.agent.job import Job
-from mldiag.agent.summary import Summary, describe_capture
+from mldiag.agent.summary import Summary
 from mldiag.model.names import STEP_TIME
 from mldiag.model.states import describe_outcome
+from mldiag.store.files import write_bytes
 
 METRICS = "mldiag_metrics"
 SUMMARY = "mldiag_summary"
@@ -105,8 +105,7 @@ def markdown(job: Job, summary: Summary) -> str:
         f"- {_text(name)}: {value:.6g}{host_timed.get(name, '')}"
         for name, value in summary.last_metrics.items()
     ]
-    sessions = list({capture.session: capture for capture in reversed(summary.captures)}.values())
-    profiles = [f"- {_text(describe_capture(capture))}" for capture in sessions[:_PROFILES_SHOWN][::-1]]
+    profiles = [f"- {_text(line)}" for line in summary.profile_lines(_PROFILES_SHOWN)]
     for heading, lines in (("Last metrics", metrics), ("Profiles", profiles)):
         blocks += [f"### {heading}", "\n".join(lines)] if lines else []
     return "\n\n".join(blocks) + "\n"
@@ -127,10 +126,4 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _write(path: Path, text: str) -> None:
     """Whole or not at all: half of the executor's output would fail the task."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_bytes(path, text.encode())

@@ -15,7 +15,7 @@ from typing import Any
 from mldiag.model.identity import Task, new_dated_id, new_run_id
 from mldiag.model.links import Links, run_links
 from mldiag.model.secrets import Masker
-from mldiag.settings import Settings
+from mldiag.settings import Settings, is_set
 
 _TIMEOUT_MARGIN = 1.0
 
@@ -75,7 +75,7 @@ class Job:
 
 
 def given_names(**arguments: object) -> tuple[str, ...]:
-    return tuple(name for name, value in arguments.items() if value is not None and value != "")
+    return tuple(name for name, value in arguments.items() if is_set(value))
 
 
 def name_of_command(command: tuple[str, ...]) -> str:

@@ -119,8 +119,7 @@ class Ledger:
         if capture.state == "done" and not _holds_operations(self._spool / capture.folder):
             reason = "the trace is empty: no JAX operation ran while it was captured"
             capture = dataclasses.replace(capture, state="failed", reason=reason)
-            # The folder itself stays: it tells the rank's other processes that the session is taken.
-            shutil.rmtree(self._spool / capture.folder / "plugins", ignore_errors=True)
+            shutil.rmtree(self._spool / capture.traces, ignore_errors=True)
         self._put_capture(capture, known)
 
     def _put_capture(self, capture: Capture, known: Capture | None = None) -> None:

@@ -141,7 +141,7 @@ class Shipper:
         self._files.write(self._layout.summary(status, folder, number), piece)
 
     def _traces(self, capture: Capture) -> Path:
-        return self._spool.path / capture.folder / "plugins"
+        return self._spool.path / capture.traces
 
     def _awaits_upload(self, capture: Capture) -> bool:
         return capture.state == "done" and self._traces(capture).exists()

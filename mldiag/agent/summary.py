@@ -40,11 +40,15 @@ class Summary:
             + (" (host-timed)" if name == STEP_TIME and self.step_timing == "host" else "")
             for name, value in list(self.last_metrics.items())[:_METRICS_IN_A_LINE]
         ]
-        sessions = list({capture.session: capture for capture in reversed(self.captures)}.values())
-        profiles = [f"profile {describe_capture(capture)}" for capture in sessions[:_PROFILES_SHOWN][::-1]]
+        profiles = [f"profile {line}" for line in self.profile_lines(_PROFILES_SHOWN)]
         return [f"{headline}: {', '.join(shown)}" if shown else headline, *profiles]
 
+    def profile_lines(self, most: int) -> list[str]:
+        """One for each of the newest sessions, whatever the number of its ranks."""
+        sessions = list({capture.session: capture for capture in reversed(self.captures)}.values())
+        return [_describe_capture(capture) for capture in sessions[:most][::-1]]
 
-def describe_capture(capture: Capture) -> str:
+
+def _describe_capture(capture: Capture) -> str:
     steps = "" if capture.first_step is None else f", steps {capture.first_step}-{capture.last_step}"
     return f"{capture.session}: {capture.state}{steps}" + (f" ({capture.reason})" if capture.reason else "")

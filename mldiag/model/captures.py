@@ -26,3 +26,8 @@ class Capture:
     def folder(self) -> str:
         """Where its files wait, inside the spool."""
         return f"captures/{self.session}/rank-{self.rank}"
+
+    @property
+    def traces(self) -> str:
+        """What the profiler writes there. The folder above outlives it, to show that the session is taken."""
+        return f"{self.folder}/plugins"

@@ -37,10 +37,9 @@ class RunningCapture:
     def start(self, spool: str, make_way: Callable[[], None]) -> None:
         self.profiler.wait_for_device()
         began_at = now()
-        self._folder = os.path.join(spool, self.record.folder)
-        self.profiler.start(self._folder, make_way)
+        self.profiler.start(os.path.join(spool, self.record.folder), make_way)
         # Started now, because an exiting interpreter starts no threads.
-        threading.Thread(target=self._export, name="mldiag-capture", daemon=True).start()
+        threading.Thread(target=self._export, args=(spool,), name="mldiag-capture", daemon=True).start()
         self._update()
         self._clock.pause(began_at)
 
@@ -91,7 +90,7 @@ class RunningCapture:
         reason = "; ".join(reasons) or None
         return {"state": "done", "first_step": first, "last_step": last, "reason": reason, "cut_off": cut_off}
 
-    def _export(self) -> None:
+    def _export(self, spool: str) -> None:
         self._stop_requested.wait()
         changes = {}
         try:
@@ -99,7 +98,7 @@ class RunningCapture:
         except Exception as error:
             changes = {"state": "failed", "reason": f"stopping the profiler raised {describe_error(error)}"}
         if changes or self.record.state != "done":
-            shutil.rmtree(os.path.join(self._folder, "plugins"), ignore_errors=True)
+            shutil.rmtree(os.path.join(spool, self.record.traces), ignore_errors=True)
         with self._outcome:
             self._update(**changes)
             self.exported.set()
