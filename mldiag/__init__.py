@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 
 __version__ = "0.1.0"
 
@@ -11,7 +12,8 @@ if TYPE_CHECKING:
     from mldiag import metrics
     from mldiag._run import run
     from mldiag.model.errors import MLDiagError, NotFoundError, ScheduleError, SettingError, StoreError
-    from mldiag.probe.loop import phase, profile, step, steps
+    from mldiag.probe.blocks import profile
+    from mldiag.probe.loop import phase, step, steps
     from mldiag.store.catalog import open_store
 
 __all__ = [
@@ -32,7 +34,8 @@ __all__ = [
 _HOMES = {
     "run": "mldiag._run",
     "open_store": "mldiag.store.catalog",
-    **dict.fromkeys(("phase", "profile", "step", "steps"), "mldiag.probe.loop"),
+    **dict.fromkeys(("phase", "step", "steps"), "mldiag.probe.loop"),
+    "profile": "mldiag.probe.blocks",
     **dict.fromkeys((name for name in __all__ if name.endswith("Error")), "mldiag.model.errors"),
 }
 
@@ -42,7 +45,8 @@ def __getattr__(name: str) -> object:
         return importlib.import_module("mldiag.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module 'mldiag' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    loaded = getattr(sys.modules.get(_HOMES[name]), name, None)
+    value = globals()[name] = loaded or getattr(importlib.import_module(_HOMES[name]), name)
     return value
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import contextlib
 import difflib
-import math
 import os
 import re
 import sys
@@ -16,6 +15,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mldiag.model.errors import SettingError
+from mldiag.model.options import options_text
+from mldiag.model.quantities import YES, parse_bytes, parse_count, parse_seconds, parse_switch
 from mldiag.model.schedule import as_text, parse_ranks, parse_schedule
 from mldiag.model.summaries import parse_summary_dir
 
@@ -38,6 +39,9 @@ class Settings:
     disable: bool = False
     profile: str = "off"
     profile_ranks: str = "0"
+    profile_options: str = ""
+    max_captures: int | None = None  # the budget of this attempt
+    max_capture_bytes: int | None = None
     summary_dir: str | None = None  # relative to the job's working directory
     image: str | None = None
     ship_interval: float | None = None
@@ -58,7 +62,7 @@ def load_settings(
     arguments: Mapping[str, object] | None = None, orchestrator: Mapping[str, object] | None = None
 ) -> Settings:
     """None and empty text count as not set. Raises SettingError for a wrong value."""
-    if os.environ.get("MLDIAG_DISABLE", "").strip().lower() in _YES:
+    if os.environ.get("MLDIAG_DISABLE", "").strip().lower() in YES:
         # The off switch must work even while another setting is wrong.
         with contextlib.suppress(SettingError):
             return _load(arguments, orchestrator)
@@ -168,32 +172,6 @@ def _console_url(value: object) -> str:
     return text
 
 
-_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
-
-
-def _switch(value: object) -> bool:
-    text = str(value).strip().lower()
-    if text not in _YES + _NO:
-        raise SettingError(f"Write true or false, not {value!r}.")
-    return text in _YES
-
-
-def _quantity(units: Mapping[str, float], example: str) -> Callable[[object], float]:
-    def parse(value: object) -> float:
-        match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", str(value).strip().lower())
-        if not match or match[2] not in units or not 0 < float(match[1]) < math.inf:
-            raise SettingError(f"Write an amount above zero, such as {example}, not {value!r}.")
-        return float(match[1]) * units[match[2]]
-
-    return parse
-
-
-_seconds = _quantity({"": 1, "s": 1, "ms": 0.001, "min": 60, "h": 3600}, "10, 10s or 2min")
-_bytes = _quantity(
-    {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}, "32MB"
-)
-
-
 def _checked_by(parse: Callable[[object], object]) -> Callable[[object], str]:
     def check(value: object) -> str:
         parse(value)
@@ -208,14 +186,17 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "console_url": _console_url,
     "allowed_stores": _stores,
     "deployment": lambda value: str(value).strip(),
-    "disable": _switch,
+    "disable": parse_switch,
     "profile": _checked_by(parse_schedule),
     "profile_ranks": _checked_by(parse_ranks),
+    "profile_options": options_text,
+    "max_captures": parse_count,
+    "max_capture_bytes": lambda value: 0 if str(value).strip() == "0" else parse_bytes(value),
     "summary_dir": parse_summary_dir,
     "image": lambda value: str(value).strip(),
-    "ship_interval": _seconds,
-    "sample_interval": _seconds,
-    "exit_wait": _seconds,
-    "log_limit": lambda value: int(_bytes(value)),
+    "ship_interval": parse_seconds,
+    "sample_interval": parse_seconds,
+    "exit_wait": parse_seconds,
+    "log_limit": parse_bytes,
 }
 SETTING_NAMES = tuple(_PARSERS)

@@ -21,6 +21,11 @@ class Capture:
     last_step: int | None = None
     reason: str | None = None
     cut_off: bool = False  # it holds less than was asked for
+    size: int = 0  # the bytes that the profiler wrote
+
+    @property
+    def uses_budget(self) -> bool:
+        return self.state == "done" and self.trigger != "on_demand"
 
     @property
     def folder(self) -> str:

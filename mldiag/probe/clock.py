@@ -33,6 +33,8 @@ class StepClock:
         self.timed = True
         self.origin: tuple[int, float] | None = None  # the step before the first timed one, and its end
         self.paused = 0.0
+        self.phases: list[str] = []  # those under way
+        self.annotated = False  # whether the script marks its steps in traces by itself
         self._resumed_at = 0.0
         self._looped = False
         self._since: float | None = None  # when the current step began

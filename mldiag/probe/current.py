@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
 from typing import TYPE_CHECKING
 
 from mldiag.probe.safety import say
@@ -17,6 +19,10 @@ recorder: Recorder | None = None
 def attach(spool: str) -> None:
     from mldiag.probe.recorder import Recorder  # a process outside any run never pays for this
 
+    # Now, and not on first use: Python drops an exception that a signal handler raises as an import ends.
+    for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.blocks"):
+        if name not in sys.modules:
+            importlib.import_module(name)
     global recorder
     try:
         recorder = Recorder(spool)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any, Callable
 
-from mldiag.probe.process import running_jax
+from mldiag.probe.frameworks import running_jax
 from mldiag.probe.safety import raised_by_signal_handler
 
 

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Iterable, Iterator, TypeVar
+from typing import Iterable, Iterator, TypeVar
 
 from mldiag.probe import current
 from mldiag.probe.clock import now
-
-if TYPE_CHECKING:
-    from mldiag.probe.capture import RunningCapture
 
 Item = TypeVar("Item")
 
@@ -55,32 +52,8 @@ def phase(name: str) -> Iterator[None]:
         return
     began_at, next_step, paused = now(), recorder.clock.next, recorder.clock.paused
     try:
+        recorder.clock.phases.append(name)
         yield
     finally:
+        del recorder.clock.phases[-1:]
         recorder.end_phase(str(name), began_at, next_step, paused)
-
-
-class profile(contextlib.ContextDecorator):
-    """Captures a profile of a block, of a decorated function, or from ``start()`` to ``stop()``."""
-
-    def __init__(self, name: str = "profile") -> None:
-        self._name = str(name)
-        self._captures: list[RunningCapture | None] = []  # a decorated function may call itself
-
-    def start(self) -> profile:
-        recorder = current.recorder
-        self._captures.append(
-            recorder.guarded(recorder.captures.start_named, self._name) if recorder else None
-        )
-        return self
-
-    def stop(self) -> None:
-        recorder, capture = current.recorder, self._captures.pop() if self._captures else None
-        if recorder and capture:
-            recorder.guarded(recorder.captures.stop_named, capture)
-
-    def __enter__(self) -> profile:
-        return self.start()
-
-    def __exit__(self, *_: Any) -> None:
-        self.stop()

@@ -6,6 +6,8 @@ import os
 import sys
 from typing import Any, Mapping
 
+from mldiag.probe.frameworks import running_jax
+
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID", "TPU_WORKER_ID")
 _FLAG_PREFIXES = (
     *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TORCH_", "PYTORCH_", "OMP_"),
@@ -35,12 +37,6 @@ def current_rank() -> int:
 
 def accelerator_flags(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in sorted(environment.items()) if name.startswith(_FLAG_PREFIXES)}
-
-
-def running_jax() -> Any:
-    """The jax module if its back end has started. Starting it ourselves would take the job's GPU memory."""
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    return sys.modules.get("jax") if getattr(bridge, "_backends", None) else None
 
 
 def describe_process() -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any, Callable, Mapping, TypeVar
 from zlib import crc32
 
 from mldiag.model.names import DEVICE_STEP_TIME, PHASE_PREFIX, TIMING, USER
-from mldiag.model.schedule import MAX_STEP, parse_ranks, parse_schedule
+from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import describe_error
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
@@ -41,16 +41,13 @@ class Recorder:
         self._warned: set[str] = set()
         self._described = False
         self._start_in_this_process()
-        self._follow(self.job["settings"])
+        self.captures.follow()
         atexit.register(self.settle)
 
     def _start_in_this_process(self) -> None:
         self._writer = SpoolWriter(self.spool, current_rank)
         self._waiter, self._device_timer = Waiter(self.warn), DeviceTimer()
-        self.captures = CaptureScheduler(self.spool, self.clock, self.note)
-
-    def _follow(self, settings: Mapping[str, str]) -> None:
-        self.captures.follow(parse_schedule(settings["profile"]), parse_ranks(settings["profile_ranks"]))
+        self.captures = CaptureScheduler(self.spool, self.job, self.clock, self._writer, self.guarded)
 
     def continue_in_child(self) -> None:
         """A fork writes segments of its own. If its parent is the one that trains, it times no steps."""
@@ -171,7 +168,7 @@ class Recorder:
         settings = {key: value for key, value in settings.items() if key not in self.job["given"]}
         if settings:
             self.job["settings"].update(settings)
-            self._follow(self.job["settings"])
+            self.captures.follow()
         masker = self._masker(config)
         name = None if "name" in self.job["given"] else name
         self.note({"kind": "join", "name": name, "config": masker.data(config), "settings": settings})
@@ -184,6 +181,7 @@ class Recorder:
 
     def close(self) -> None:
         self.settle()
+        self.captures.close()
         atexit.unregister(self.settle)
         if not self._described:
             self.guarded(self._describe)

@@ -11,13 +11,14 @@ from typing import Any, Callable, Iterator
 
 from mldiag.model.captures import Capture, CaptureState
 from mldiag.model.identity import path_key
-from mldiag.model.schedule import Ranks, Schedule, Window
+from mldiag.model.schedule import Ranks, Schedule, Window, parse_ranks, parse_schedule
 from mldiag.model.states import describe_error
 from mldiag.probe.capture import RunningCapture
 from mldiag.probe.clock import StepClock, now
 from mldiag.probe.jax_profiler import JaxProfiler
 from mldiag.probe.process import current_rank
 from mldiag.probe.safety import at_exit, raised_by_signal_handler
+from mldiag.probe.spool import SpoolWriter
 
 _EXPORT_SECONDS_AT_EXIT = 10.0
 
@@ -25,9 +26,17 @@ _EXPORT_SECONDS_AT_EXIT = 10.0
 class CaptureScheduler:
     """The loop compares its step with ``due``, and calls in only from there on."""
 
-    def __init__(self, spool: str, clock: StepClock, note: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(
+        self,
+        spool: str,
+        job: dict[str, Any],
+        clock: StepClock,
+        writer: SpoolWriter,
+        guarded: Callable[..., Any],
+    ) -> None:
+        self._job = job
         self.due: float = math.inf
-        self._spool, self._clock, self._note = spool, clock, note
+        self._spool, self._clock, self._note = spool, clock, writer.note
         self._schedule, self._ranks = Schedule(), Ranks(None)
         self._window: Window | None = None
         self._obstacle: str | None = None  # why the window's capture has not started
@@ -39,16 +48,23 @@ class CaptureScheduler:
         self._claimed: list[str] = []
         self._reclaimable: frozenset[str] = frozenset()
 
-    def follow(self, schedule: Schedule, ranks: Ranks) -> None:
-        self._schedule, self._ranks = schedule, ranks
-        self._window = schedule.next_window(self._clock.next)
+    def close(self) -> None:
+        self.due = math.inf
+
+    def follow(self) -> None:
+        settings = self._job["settings"]
+        self._schedule, self._ranks = (
+            parse_schedule(settings["profile"]),
+            parse_ranks(settings["profile_ranks"]),
+        )
+        self._window = self._schedule.next_window(self._clock.next)
         self._set_due()
 
     def continue_in_child(self, parent: CaptureScheduler) -> None:
         if parent._latest is not None:
             parent._latest.profiler.disarm()
         elif self._clock.timed:
-            self.follow(parent._schedule, parent._ranks)
+            self.follow()
         parent._running = parent._latest = None  # so that its exit hook does nothing here
 
     def take_back(self) -> None:

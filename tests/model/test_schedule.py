@@ -29,6 +29,7 @@ def windows(text, until=3000):
         ("995-1001, every 1000 for 5", [(995, 1004), (2000, 2004), (3000, 3004)]),
         (" Steps 100 \u2013 110 ,\n", [(100, 110)]),
         ("EVERY 2_000 steps FOR 1 step", [(2000, 2000)]),
+        ("after 100 steps for 5, after step 200 for 1", [(100, 104), (201, 201)]),
         ("off", []),
         ("Off", []),
         (False, []),
@@ -54,7 +55,17 @@ def test_a_schedule_gives_its_windows(text, expected):
         ("evry 10 for 5", "evry", "a step number"),
         ("every 5 for 10", "10", "never pause"),
         ("100, off", "off", "stand alone"),
-        ("every 1m for 5", "m", "only steps"),
+        ("every 1m for 5", "m", "minutes or a million"),
+        ("after 10min for 2M", "M", "2min"),
+        ("after 10 for 5", "10", "10s, 10min or 10 steps"),
+        ("after 10min", "", "'for'"),
+        ("10min", "min", "'after' or 'every'"),
+        ("every 10s for 10s", "10", "never pause"),
+        ("after 1s for 0s", "0", "from 1ms"),
+        ("after 1s for 2h", "2", "1h at most"),
+        ("every 1,000 for 5", ",", "without them"),
+        ("on slowdwn for 5", "slowdwn", "'slowdown'"),
+        ("on slowdown for 5, on slowdown for 2s", "slowdown", "one rule"),
         ("9" * 30, "9" * 30, "too large"),
     ],
 )
@@ -64,6 +75,38 @@ def test_a_wrong_schedule_points_at_the_mistake(text, mistake, says):
     headline, shown, pointer, _ = str(raised.value).split("\n")
     assert says in headline
     assert shown[pointer.index("^") : len(pointer)] == mistake
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("after 10min for 20s", "20s after 10min"),
+        ("After 1.5 Hours  FOR 500 ms", "500ms after 90min"),
+        ("every 1h for 5", "5 steps every 1h"),
+        ("every hour for 1 step", "1 step every 1h"),
+        ("every 1000 for 2.5s", "2500ms from step 1000, 2000, …"),
+        ("on slowdown for 5", "5 steps on a slowdown"),
+        ("On\u00a0Slow\u2013Down for 3 sec", "3s on a slowdown"),
+        ("on-slowdown for 5 steps", "5 steps on a slowdown"),
+    ],
+)
+def test_times_and_slowdowns_read_as_people_type_them(text, meaning):
+    assert [str(rule) for rule in parse_schedule(text).rules] == [meaning]
+
+
+def test_appointments_that_overlap_merge():
+    schedule = parse_schedule("after 50s for 20s, every 1min for 30s, after 5s for 3")
+    found, after = [], -1
+    for _ in range(4):
+        appointment = schedule.next_appointment(after)
+        found.append((appointment.session_id, str(appointment.length)))
+        after = appointment.at + (appointment.length.seconds or 0)
+    assert found == [
+        ("after-5s", "3 steps"),
+        ("after-50s", "40s"),
+        ("after-2min", "30s"),
+        ("after-3min", "30s"),
+    ]
 
 
 rules = st.one_of(
@@ -81,7 +124,21 @@ def test_windows_hold_each_step_of_the_rules_once(chosen):
     assert held == sorted({step for _, steps in chosen for step in steps if step <= 400})
 
 
-@given(st.text(alphabet="0123456789-+, everyfo\u0663\u00b2\n", max_size=20))
+WORDS = [
+    "every ",
+    "after ",
+    "on ",
+    "slowdown ",
+    "for ",
+    "step ",
+    "min",
+    "m",
+    "s",
+    *"0159_.-+, \u0663\u00b2\n",
+]
+
+
+@given(st.lists(st.sampled_from(WORDS), max_size=10).map("".join))
 def test_any_text_is_a_schedule_or_a_schedule_error(text):
     try:
         assert all(window.first <= window.last for window in parse_schedule(text).promised())

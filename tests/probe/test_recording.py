@@ -279,6 +279,22 @@ def test_an_exception_from_the_jobs_signal_handler_is_never_swallowed(user):
     assert done.stdout == "300\n"
 
 
+@pytest.mark.parametrize("wrapped", [True, False], ids=["wrapped", "sidecar"])
+def test_a_loop_imports_nothing_because_an_import_can_swallow_a_handlers_exception(user, wrapped):
+    script = user.script("""
+        with mldiag.run():
+            files = set()
+            sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+            for _ in mldiag.steps(range(3)):
+                mldiag.metrics.record("loss", 1)
+                with mldiag.phase("evaluation"), mldiag.profile("block"):
+                    mldiag.step()
+            sys.setprofile(None)
+            print([file for file in files if "importlib" in file], len(files) > 3)
+    """)
+    assert (user.run if wrapped else user.call)(script).stdout == "[] True\n"
+
+
 def test_nor_is_one_from_a_handler_that_first_removes_itself(user):
     user.run(
         user.script("""
