@@ -19,10 +19,12 @@ from mldiag.agent.job import Job
 from mldiag.agent.ledger import Ledger
 from mldiag.agent.log import LogKeeper
 from mldiag.agent.outbox import Outbox
+from mldiag.agent.requests import RequestCarrier
 from mldiag.agent.shipper import Shipment, Shipper, stale_after
 from mldiag.agent.spool import Spool
 from mldiag.agent.summary import Summary
 from mldiag.agent.system.sampler import Sampler
+from mldiag.model.captures import Capture
 from mldiag.model.errors import MLDiagError
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_error
@@ -55,7 +57,12 @@ def first_info(job: Job, variables: Mapping[str, str]) -> Info:
     settings = job.settings
     summary_dir = settings.summary_dir and os.path.abspath(os.path.expanduser(settings.summary_dir))
     return Info(
-        job.config, describe_job(job, variables), settings.profile, settings.profile_ranks, summary_dir
+        job.config,
+        describe_job(job, variables),
+        settings.profile,
+        settings.profile_ranks,
+        summary_dir,
+        settings.profile_options,
     )
 
 
@@ -83,6 +90,7 @@ class Agent:
         self._collector = Collector(spool, self._outbox, self._ledger)
         self._shipper = Shipper(job.settings, spool, self._outbox, job.run_id)
         self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
+        self._requests = RequestCarrier(job, spool, self._add_capture, self._seal_now.set)
         self._pointing: threading.Thread | None = None
         self.log = LogKeeper(masker, job.settings.log_limit, self._seal_now.set)
         self.secret_sources: list[Callable[[], None]] = []  # each tells the masker what it has heard
@@ -107,6 +115,8 @@ class Agent:
             self._describe,
             sampler.watch_machine,
             sampler.watch_accelerators,
+            self._requests.watch_store,
+            self._requests.watch_spool,
         ):
             self._thread(work)
         if self._job.settings.home_store != self._job.settings.store:
@@ -124,6 +134,7 @@ class Agent:
         """Returns within ``exit_wait`` seconds, or soon after ``hurried`` says so."""
         deadline = time.monotonic() + self._job.seconds_for_exit()
         self._sampler.stop()
+        self._requests.stop()
         if not self.log.complete.wait(2.0):
             self.log.add("log", b"[mldiag: output that its reader had not yet taken is not stored]\n")
         self._described.wait(2.0)
@@ -134,17 +145,21 @@ class Agent:
         delivered = self._delivered
         if self._pointing:
             self._pointing.join(min(3.0, max(0.0, deadline - time.monotonic())))
+        folder = Files(self._job.settings.store).address(RunLayout.of(self._job.run_id).tensorboard)
+        summary = Summary.of(self._shipment.status, self._spool.path, folder, delivered)
         if delivered:
             self._spool.remove()
             if self._shipment.info.summary_dir and not self._shipper.summaries.pieces:
                 self.warn("summaries", f"the job wrote no event files in {self._shipment.info.summary_dir}")
         else:
             self._warn_of_store(f"The store {self._job.settings.store} did not take the run in time")
-        status = self._shipment.status
-        assert status.outcome is not None
-        folder = Files(self._job.settings.store).address(RunLayout.of(status.run_id).tensorboard)
-        facts = (status.step, status.last_metrics, status.step_timing, status.captures)
-        return Summary(status.run_id, status.name, status.attempt, status.outcome, *facts, folder, delivered)
+        return summary
+
+    def _add_capture(self, capture: Capture) -> None:
+        with self._lock:
+            if self._ledger.status.outcome is None:
+                self._ledger.sessions.add(capture)
+        self._seal_now.set()
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
         thread = threading.Thread(target=self._attempt, args=(work,), daemon=True)

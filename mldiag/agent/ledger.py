@@ -1,20 +1,18 @@
-"""Keeps a writer's status and info up to date from what the job did. No I/O but reading its traces."""
+"""Keeps a writer's status and info up to date from what the job did."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-import mmap
-import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mldiag.agent.environment import packages_on
+from mldiag.agent.sessions import Sessions
 from mldiag.model import names
-from mldiag.model.captures import UNFINISHED, Capture
-from mldiag.model.schedule import parse_ranks, parse_schedule
+from mldiag.model.captures import Capture
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.chunk import Table
@@ -23,7 +21,7 @@ from mldiag.store.records import Event, Info, Status, build
 MAX_EVENTS = 500
 MAX_LAST_METRICS = 1000
 MAX_ERROR_LENGTH = 4000
-_OPERATION_MARKS = (b"hlo_op", b"XLA Ops")  # on CPUs and GPUs, and on TPUs
+_ROWS_SEARCHED = 200
 
 
 class Ledger:
@@ -31,7 +29,8 @@ class Ledger:
         self, status: Status, info: Info, spool: Path, masker: Masker, say: Callable[[str], None]
     ) -> None:
         self.status, self.info = status, info
-        self._spool, self._masker, self._say = spool, masker, say
+        self.sessions = Sessions(status, spool, masker, self.warn)
+        self._masker, self._say = masker, say
         self._warned: set[str] = set()
         self._given_config = dict(info.config)
         self._newest: dict[str, tuple[int, float]] = {}
@@ -81,19 +80,28 @@ class Ledger:
                 if timing is None or (timing, status.step_timing) == ("host", "device"):
                     continue
                 if status.step_timing is not None or names.STEP_TIME not in status.last_metrics:
-                    status.step_timing, status.last_metrics[names.STEP_TIME] = timing, column[row]
+                    at = self._last_unprofiled(table, row)
+                    if at is not None or status.step_timing is None:
+                        status.step_timing = timing
+                        status.last_metrics[names.STEP_TIME] = column[row if at is None else at]
             elif name in status.last_metrics or len(status.last_metrics) < MAX_LAST_METRICS:
                 if name == names.STEP_TIME:
                     status.step_timing = None  # the script's own figure wins
                 if (step, table.times[row]) >= self._newest.get(name, (step, 0.0)):
                     self._newest[name], status.last_metrics[name] = (step, table.times[row]), column[row]
 
+    def _last_unprofiled(self, table: Table, row: int) -> int | None:
+        rows = range(row, max(-1, row - _ROWS_SEARCHED), -1)
+        return next(
+            (at for at in rows if not self.sessions.is_profiled(table.steps[at], table.rank or 0)), None
+        )
+
     def add_note(self, note: dict[str, Any]) -> None:
         kind = note["kind"]
         if kind == "warning":
             self.warn(note["about"], note["text"], note["time"])
         elif kind == "capture":
-            self._add_capture(build(Capture, note))
+            self.sessions.add(build(Capture, note))
         elif kind == "process":
             self._add_process(note)
         elif kind == "join":
@@ -111,51 +119,12 @@ class Ledger:
             environment["flags"] = {**environment.get("flags", {}), **note["flags"]}
             environment["devices"] = environment.get("devices") or note["devices"]
 
-    def _add_capture(self, capture: Capture) -> None:
-        captures = self.status.captures
-        known = next((c for c in captures if (c.session, c.rank) == (capture.session, capture.rank)), None)
-        if known and known.updated_at >= capture.updated_at:
-            return
-        if capture.state == "done" and not _holds_operations(self._spool / capture.folder):
-            reason = "the trace is empty: no JAX operation ran while it was captured"
-            capture = dataclasses.replace(capture, state="failed", reason=reason)
-            shutil.rmtree(self._spool / capture.traces, ignore_errors=True)
-        self._put_capture(capture, known)
-
-    def _put_capture(self, capture: Capture, known: Capture | None = None) -> None:
-        capture = dataclasses.replace(capture, reason=capture.reason and self._masker.text(capture.reason))
-        captures = self.status.captures
-        if known:
-            captures[captures.index(known)] = capture
-        else:
-            captures.append(capture)
-        if capture.state in ("failed", "stalled"):
-            self.warn("profiler", f"profile {capture.session} {capture.state}: {capture.reason}")
-
     def end(self, outcome: Outcome) -> None:
         status, now = self.status, time.time()
-        for capture in [capture for capture in status.captures if capture.state in UNFINISHED]:
-            reason = (
-                capture.reason if capture.state == "stalled" else "the job ended before the trace was written"
-            )
-            self._put_capture(
-                dataclasses.replace(capture, state="failed", reason=reason, cut_off=True), capture
-            )
-        self._explain_missing_windows(now)
+        self.sessions.end(self.info, now)
         error = outcome.error and self._masker.text(outcome.error)[:MAX_ERROR_LENGTH]
         status.outcome, status.ended_at = dataclasses.replace(outcome, error=error), now
         self.event("ended", describe_outcome(status.outcome), now)
-
-    def _explain_missing_windows(self, now: float) -> None:
-        status, chosen = self.status, parse_ranks(self.info.profile_ranks)
-        seen = "no step was seen" if status.step is None else f"the last step was {status.step}"
-        for window in parse_schedule(self.info.profile).promised():
-            for rank in [rank for rank in status.ranks if rank in chosen] if status.ranks else [0]:
-                if all((c.session, c.rank) != (window.session_id, rank) for c in status.captures):
-                    reason = f"the window was never reached: {seen}"
-                    self._put_capture(
-                        Capture(window.session_id, rank, "scheduled", "skipped", now, reason=reason)
-                    )
 
     def snapshot(self) -> tuple[Status, Info]:
         """Copies that other threads may read, with secrets learned since then masked too."""
@@ -168,12 +137,3 @@ class Ledger:
         return status, dataclasses.replace(
             self.info, config=self._masker.data(self.info.config), environment=environment
         )
-
-
-def _holds_operations(folder: Path) -> bool:
-    for path in folder.rglob("*.xplane.pb"):
-        if path.stat().st_size:
-            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as trace:
-                if any(trace.find(mark) >= 0 for mark in _OPERATION_MARKS):
-                    return True
-    return False

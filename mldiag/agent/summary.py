@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from mldiag.model.captures import Capture
 from mldiag.model.names import STEP_TIME
 from mldiag.model.states import Outcome, describe_outcome
+from mldiag.store.records import Status
 
 _METRICS_IN_A_LINE = 6
 _PROFILES_SHOWN = 5
@@ -25,6 +27,15 @@ class Summary:
     captures: list[Capture]
     tensorboard_dir: str
     delivered: bool  # False: the rest waits in the spool for ``mldiag sync``
+
+    @classmethod
+    def of(cls, status: Status, spool: Path, tensorboard_dir: str, delivered: bool) -> Summary:
+        """Call before the spool is removed."""
+        assert status.outcome is not None
+        facts = (status.step, status.last_metrics, status.step_timing, status.captures)
+        return cls(
+            status.run_id, status.name, status.attempt, status.outcome, *facts, tensorboard_dir, delivered
+        )
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Summary:

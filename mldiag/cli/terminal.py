@@ -14,7 +14,8 @@ from mldiag.model.names import STEP_TIME
 from mldiag.model.states import Outcome, describe_outcome
 
 if TYPE_CHECKING:
-    from mldiag.store.attempts import Attempt, Profile
+    from mldiag.store.attempts import Attempt
+    from mldiag.store.profiles import Profile
     from mldiag.store.run import Run
 
 _COLOURS = {"running": "cyan", "succeeded": "green", "done": "green", "failed": "red", "lost": "red"}

@@ -5,16 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-CaptureState = Literal["capturing", "stalled", "uploading", "done", "failed", "skipped"]
+CaptureState = Literal[
+    "requested", "capturing", "stalled", "uploading", "done", "failed", "skipped", "expired"
+]
 
-UNFINISHED: tuple[CaptureState, ...] = ("capturing", "stalled", "uploading")
+UNFINISHED: tuple[CaptureState, ...] = ("capturing", "stalled", "uploading", "requested")
+
+SCHEDULED, PROGRAMMATIC, ON_DEMAND, TRIGGERED = "scheduled", "programmatic", "on_demand", "triggered"
+STACKS_FILE = "stacks.txt"
+NO_RANK = -1  # the host's own record of a request, until one of its processes answers
 
 
 @dataclass(frozen=True)
 class Capture:
     session: str
     rank: int
-    trigger: str  # "scheduled" or "programmatic"
+    trigger: str
     state: CaptureState
     updated_at: float
     first_step: int | None = None  # the steps that it really holds
@@ -22,10 +28,15 @@ class Capture:
     reason: str | None = None
     cut_off: bool = False  # it holds less than was asked for
     size: int = 0  # the bytes that the profiler wrote
+    profiler: str | None = None  # a framework, or "python" for sampled stacks
+    started_at: float | None = None
+    slowed_from: int | None = None  # the steps that ran, even in part, under the profiler
+    slowed_to: int | None = None
+    has_stacks: bool = False
 
     @property
     def uses_budget(self) -> bool:
-        return self.state == "done" and self.trigger != "on_demand"
+        return self.state == "done" and self.trigger != ON_DEMAND
 
     @property
     def folder(self) -> str:
@@ -36,3 +47,12 @@ class Capture:
     def traces(self) -> str:
         """What the profiler writes there. The folder above outlives it, to show that the session is taken."""
         return f"{self.folder}/plugins"
+
+    def slowed_steps(self, rank: int) -> tuple[int, float] | None:
+        """The first and last step of ``rank`` whose time says nothing of the job's speed."""
+        first = self.first_step if self.slowed_from is None else self.slowed_from
+        last = self.last_step if self.slowed_to is None else self.slowed_to
+        if first is None:
+            return None
+        # The other ranks wait, in their next step, while this one writes its trace.
+        return first, float("inf") if last is None else last + (rank != self.rank)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from mldiag.model.captures import UNFINISHED, Capture, CaptureState
 from mldiag.model.states import Outcome, State, combined_state
 from mldiag.store.records import Status
-
-_MOST_TELLING_FIRST: tuple[CaptureState, ...] = (*UNFINISHED, "failed", "done", "skipped")
 
 
 @dataclass(frozen=True)
@@ -39,21 +36,6 @@ class Attempt:
     last_metrics: dict[str, float]
     step_timing: str | None  # "device", or "host" where the step time may be only that of dispatching
     hosts: list[Host]
-
-
-@dataclass(frozen=True)
-class Profile:
-    id: str
-    attempt: str
-    trigger: str
-    state: CaptureState
-    first_step: int | None
-    last_step: int | None
-    hosts: list[str]
-    path: str | None
-    reason: str | None = None
-    cut_off: bool = False
-    ranks: list[int] = field(default_factory=list)
 
 
 def by_attempt(statuses: Iterable[Status]) -> dict[str, list[Status]]:
@@ -104,34 +86,3 @@ def _host_of(status: Status, now: float) -> Host:
         status.step,
         status.heartbeat_at,
     )
-
-
-def profiles_of(statuses: Sequence[Status], now: float, address: Callable[[str], str]) -> list[Profile]:
-    """One attempt's sessions. ``address`` gives the folder of a session's id."""
-    sessions: dict[str, list[tuple[Status, Capture]]] = {}
-    for status in statuses:
-        for capture in status.captures:
-            sessions.setdefault(capture.session, []).append((status, capture))
-    profiles = []
-    for session, parts in sessions.items():
-        status, capture = min(parts, key=lambda part: _MOST_TELLING_FIRST.index(part[1].state))
-        state, reason = capture.state, capture.reason
-        if state in UNFINISHED and status.state(now) == "lost":
-            state, reason = "failed", "the host was lost before the capture was stored"
-        took_part = [part for part in parts if part[1].state != "skipped"] or parts
-        profiles.append(
-            Profile(
-                id=session,
-                attempt=status.attempt,
-                trigger=capture.trigger,
-                state=state,
-                first_step=capture.first_step,
-                last_step=capture.last_step,
-                hosts=sorted({status.host for status, _ in took_part}),
-                path=address(session) if any(part[1].state == "done" for part in parts) else None,
-                reason=reason,
-                cut_off=any(part[1].cut_off for part in parts),
-                ranks=sorted({capture.rank for _, capture in took_part}),
-            )
-        )
-    return profiles

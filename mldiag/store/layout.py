@@ -43,6 +43,9 @@ class RunLayout:
     def log_tail(self, writer: str) -> str:
         return f"{RUNS}/{self.key}/tails/{writer}{CHUNK_SUFFIX}"
 
+    def requests(self, attempt: str) -> str:
+        return f"{RUNS}/{self.key}/requests/{path_key(attempt)}"
+
     @property
     def tensorboard(self) -> str:
         return f"{RUNS}/{self.key}/tensorboard"

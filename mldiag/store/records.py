@@ -12,6 +12,7 @@ from mldiag.model import jsontext
 from mldiag.model.captures import Capture
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import Task
+from mldiag.model.requests import Request
 from mldiag.model.states import Outcome, State
 from mldiag.store.layout import FORMAT
 
@@ -70,6 +71,7 @@ class Info:
     profile: str = "off"
     profile_ranks: str = "0"
     summary_dir: str | None = None
+    profile_options: str = ""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Pointer:
     started_at: float
 
 
-def encode(record: Status | Info | Pointer) -> bytes:
+def encode(record: Status | Info | Pointer | Request) -> bytes:
     return jsontext.dumps({"format": FORMAT, **dataclasses.asdict(record)}).encode()
 
 
@@ -93,6 +95,8 @@ def decode(kind: type[Record], data: bytes) -> Record:
         record = build(kind, fields)
         if isinstance(record, Status):
             _complete(record, fields)
+        elif isinstance(record, Request):
+            _check_request(record)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
     return record
@@ -113,5 +117,15 @@ def _complete(status: Status, fields: dict[str, Any]) -> None:
     # These become paths when the run is read or mirrored.
     folders = [part for folder in status.summaries for part in filter(None, folder.split("/"))]
     for part in (status.writer, *folders, *(capture.session for capture in status.captures)):
-        if not re.fullmatch(r"[a-z0-9_-]+", part):
-            raise ValueError(f"{part!r} is not an id")
+        _check_id(part)
+
+
+def _check_request(request: Request) -> None:
+    _check_id(request.session)
+    if not (request.expires_at > 0 and (request.steps or request.seconds or 0) > 0):
+        raise ValueError("it asks for nothing")
+
+
+def _check_id(text: str) -> None:
+    if not re.fullmatch(r"[a-z0-9_-]+", text):
+        raise ValueError(f"{text!r} is not an id")

@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 
 from mldiag.model import names
 from mldiag.model.errors import NotFoundError
-from mldiag.store.attempts import Attempt, Profile, attempt_of, by_attempt, lowest_rank, profiles_of
+from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank
 from mldiag.store.chunk import Table
+from mldiag.store.profiles import Profile, profiled, profiles_of
 from mldiag.store.records import Event, Info, Status
 from mldiag.store.run_files import RunFiles
 from mldiag.store.series import Series, across_attempts, one_attempt
 
 _MEASURED = frozenset({names.HOST_STEP_TIME, names.DEVICE_STEP_TIME})
+_SPEEDS = _MEASURED | {names.STEP_TIME, "throughput", "latency", "tflops", "mfu"}
 _OWN_NAMES_FIRST = (names.USER, names.TIMING, names.SYSTEM)
 
 
@@ -90,7 +92,7 @@ class Run:
             events += [{**dataclasses.asdict(e), "attempt": status.attempt, "host": status.host} for e in own]
         return sorted(events, key=lambda event: event["time"])
 
-    @property
+    @functools.cached_property
     def profiles(self) -> list[Profile]:
         def address(attempt: str, session: str) -> str:
             return self.source.files.address(self.source.layout.session(attempt, session))
@@ -98,7 +100,9 @@ class Run:
         return [
             profile
             for attempt, statuses in self._statuses.items()
-            for profile in profiles_of(statuses, self._read_at, functools.partial(address, attempt))
+            for profile in profiles_of(
+                statuses, self.source.requests(attempt), self._read_at, functools.partial(address, attempt)
+            )
         ]
 
     def metric_names(self, attempt: str | int | None = None) -> list[str]:
@@ -134,7 +138,15 @@ class Run:
                     series.values.extend(table.columns[column])
         if not sources:
             raise self._no_such_series(name)
-        return across_attempts([one_attempt(name, found) for found in sources[min(sources)].values()])
+        chosen = min(sources)
+        parts = {attempt_id: one_attempt(name, found) for attempt_id, found in sources[chosen].items()}
+        if name in _SPEEDS:
+            parts = {key: self._with_profiled_marked(part, key, chosen[1]) for key, part in parts.items()}
+        return across_attempts(list(parts.values()))
+
+    def _with_profiled_marked(self, series: Series, attempt: str, rank: int) -> Series:
+        captures = [capture for status in self._statuses[attempt] for capture in status.captures]
+        return dataclasses.replace(series, profiled=profiled(series.steps, rank, captures))
 
     def _columns(self, status: Status, name: str, rank: int | None) -> Iterator[tuple[Table, str]]:
         wanted = frozenset({name}) | (_MEASURED if name == names.STEP_TIME else frozenset())

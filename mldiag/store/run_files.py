@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from mldiag.model.errors import StoreError
+from mldiag.model.requests import Request, is_settled_file
 from mldiag.store.chunk import StoredChunk
 from mldiag.store.files import Files
 from mldiag.store.layout import CHUNK_SUFFIX, RunLayout
 from mldiag.store.records import Info, Status, decode
+from mldiag.store.requests import Requests
 
 Parsed = TypeVar("Parsed")
 
@@ -40,6 +42,10 @@ class RunFiles:
         for number in range(first, count):
             if chunk := self._parse(self.layout.chunk(status.writer, number), StoredChunk):
                 yield number, chunk
+
+    def requests(self, attempt: str) -> list[Request]:
+        stored = Requests(self.files, self.layout, attempt)
+        return [r for name in stored.names() if not is_settled_file(name) and (r := stored.read(name))]
 
     def log_tail(self, status: Status) -> StoredChunk | None:
         return self._parse(self.layout.log_tail(status.writer), StoredChunk, optional=True)

@@ -23,12 +23,13 @@ class Series:
     times: list[float] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
     timing: list[str] | None = None  # for measured step time: "host" or "device", point by point
+    profiled: list[bool] | None = None  # for speed figures: whether a profiler slowed the step
 
     def __len__(self) -> int:
         return len(self.steps)
 
-    def _columns(self) -> list[list[Any]]:
-        return [self.steps, self.times, self.values, *([] if self.timing is None else [self.timing])]
+    def _columns(self) -> dict[str, Any]:
+        return {name: column for name, column in vars(self).items() if isinstance(column, list)}
 
 
 def _in_order(series: Series) -> Series:
@@ -45,8 +46,10 @@ def across_attempts(parts: Sequence[Series]) -> Series:
     joined = parts[0]
     for later in parts[1:]:
         kept = bisect.bisect_left(joined.steps, later.steps[0])
-        pairs = zip(joined._columns(), later._columns(), strict=False)
-        joined = Series(later.name, *(before[:kept] + after for before, after in pairs))
+        before, after = joined._columns(), later._columns()
+        joined = Series(
+            later.name, **{key: before[key][:kept] + after[key] for key in before if key in after}
+        )
     return joined
 
 
@@ -78,4 +81,6 @@ def _measured_step_time(name: str, host: Series, device: Series) -> Series:
 
 def _rows(series: Series, rows: Iterable[int]) -> Series:
     chosen = list(rows)
-    return Series(series.name, *([column[row] for row in chosen] for column in series._columns()))
+    return Series(
+        series.name, **{key: [column[row] for row in chosen] for key, column in series._columns().items()}
+    )

@@ -9,8 +9,9 @@ from mldiag.model.captures import Capture
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import path_key
 from mldiag.settings import Settings
-from mldiag.store.attempts import Attempt, Profile
+from mldiag.store.attempts import Attempt
 from mldiag.store.catalog import locate_run
+from mldiag.store.profiles import Profile
 from mldiag.store.records import Status
 from mldiag.store.run import Run
 

@@ -1,0 +1,53 @@
+"""A capture that is not fixed to steps in advance: asked for, due by the clock, or set off by a slowdown.
+
+Ranks hear of one at different moments. So that they still capture the same steps, one of them leads: it
+chooses a first step far enough ahead, and passes the request on as ``settled``.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+REQUESTS_FOLDER = "requests"  # in a spool
+NEWS_FILE = "news"  # in a spool: replaced when a request's state changes, so that the agent ships at once
+DEFAULT_TIMEOUT = 60.0
+_SETTLED_SUFFIX = ".settled.json"
+
+
+@dataclass(frozen=True)
+class Request:
+    session: str
+    trigger: str
+    requested_at: float
+    steps: int | None = None
+    seconds: float | None = None
+    timeout: float = DEFAULT_TIMEOUT  # how long it may wait to start
+    writers: list[str] | None = None  # the agents that it is meant for; None for all
+    ranks: str = "all"
+    options: str = ""
+    leader: int | None = None  # None: each rank starts as soon as it can
+    leader_writer: str | None = None
+    settled: bool = False
+    first_step: int | None = None
+
+    @property
+    def file_name(self) -> str:
+        return self.session + (_SETTLED_SUFFIX if self.settled else ".json")
+
+    @property
+    def expires_at(self) -> float:
+        return self.requested_at + self.timeout
+
+
+def is_settled_file(name: str) -> bool:
+    return name.endswith(_SETTLED_SUFFIX)
+
+
+def polling_seconds(store: str) -> float:
+    """How often an agent looks for requests."""
+    return 3.0 if "://" in store else 0.2
+
+
+def lead_seconds(store: str) -> float:
+    """Time enough for a settled request to reach every rank."""
+    return 5.0 if "://" in store else 1.0

@@ -1,0 +1,48 @@
+"""Capture requests, which reach a job through the store.
+
+Whoever adds one then replaces the attempt's bell. Agents read only the bell, and list the folder when it has
+changed. Two who ask at once cannot hide each other, since each rings after writing.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container
+
+from mldiag.model.errors import StoreError
+from mldiag.model.requests import Request
+from mldiag.store.files import Files
+from mldiag.store.layout import RunLayout
+from mldiag.store.records import decode, encode
+
+
+class Requests:
+    """Those of one attempt."""
+
+    def __init__(self, files: Files, layout: RunLayout, attempt: str) -> None:
+        self._files, self._folder = files, layout.requests(attempt)
+
+    def add(self, request: Request) -> None:
+        self._files.write(f"{self._folder}/{request.file_name}", encode(request))
+        self._files.write(f"{self._folder}/bell", os.urandom(8).hex().encode())
+
+    def bell(self) -> bytes | None:
+        try:
+            return self._files.read(f"{self._folder}/bell")
+        except FileNotFoundError:
+            return None
+
+    def names(self, besides: Container[str] = ()) -> list[str]:
+        return [n for n in self._files.names(self._folder) if n.endswith(".json") and n not in besides]
+
+    def read(self, name: str) -> Request | None:
+        """None for one that is damaged or gone."""
+        try:
+            data = self._files.read(f"{self._folder}/{name}")
+        except FileNotFoundError:
+            return None
+        try:
+            request = decode(Request, data)
+        except StoreError:
+            return None
+        return request if request.file_name == name else None
