@@ -13,6 +13,7 @@ from mldiag.agent.environment import packages_on
 from mldiag.agent.sessions import Sessions
 from mldiag.model import names
 from mldiag.model.captures import Capture
+from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.chunk import Table
@@ -22,6 +23,7 @@ MAX_EVENTS = 500
 MAX_LAST_METRICS = 1000
 MAX_ERROR_LENGTH = 4000
 _ROWS_SEARCHED = 200
+_TIMINGS = {names.HOST_STEP_TIME: "host", names.DEVICE_STEP_TIME: "device"}
 
 
 class Ledger:
@@ -33,7 +35,8 @@ class Ledger:
         self._masker, self._say = masker, say
         self._warned: set[str] = set()
         self._given_config = dict(info.config)
-        self._newest: dict[str, tuple[int, float]] = {}
+        self._newest: dict[str, tuple[int, int, float]] = {}  # each name's precedence, step and time
+        self._steps_from: str | None = None  # the timing group that counts
         self._facts_rank: tuple[int, bool] | None = None
         self._step_times: list[tuple[float, int]] = []
 
@@ -57,38 +60,63 @@ class Ledger:
     def add_tables(self, tables: list[Table]) -> None:
         status = self.status
         self._step_times = [(0.0, status.step or 0)]
-        for table in tables:
+        for table in sorted(tables, key=lambda table: table.times[-1]):
             assert table.rank is not None
             if table.rank not in status.ranks:
                 status.ranks = sorted([*status.ranks, table.rank])
                 if table.rank == status.ranks[0]:
-                    status.last_metrics, status.step, status.step_timing, self._newest = {}, None, None, {}
+                    status.last_metrics, status.step, status.step_timing = {}, None, None
+                    self._newest, self._steps_from = {}, None
             if table.rank == status.ranks[0]:
-                stride = max(1, len(table.steps) // 50)
-                self._step_times += zip(table.times[::stride], table.steps[::stride], strict=True)
-                self._step_times.append((table.times[-1], table.steps[-1]))
+                if self._tells_the_step(table):
+                    self._add_steps(table)
                 self._add_last_values(table)
+
+    def _tells_the_step(self, table: Table) -> bool:
+        """A framework's logs and summaries have their own numbering, which need not be the counter's."""
+        if table.group not in names.TIMING_GROUPS:
+            return table.group == names.USER
+        if self._steps_from == names.TIMING:
+            return table.group == names.TIMING
+        if table.columns.keys() & _TIMINGS:
+            if (self._steps_from, table.group) == (names.DETECTED_TIMING, names.TIMING):
+                self.status.step = None  # the script has taken over, perhaps from a lower step
+                self._newest = {name: (held[0], -MAX_STEP, 0.0) for name, held in self._newest.items()}
+            self._steps_from = table.group
+        return True
+
+    def _add_steps(self, table: Table) -> None:
+        stride, step, status = max(1, len(table.steps) // 50), max(table.steps), self.status
+        self._step_times += zip(table.times[::stride], table.steps[::stride], strict=True)
+        self._step_times.append((table.times[-1], table.steps[-1]))
+        status.step = step if status.step is None else max(step, status.step)
 
     def _add_last_values(self, table: Table) -> None:
         status = self.status
         step = max(table.steps)
         row = len(table.steps) - 1 - table.steps[::-1].index(step)
-        status.step = step if status.step is None else max(step, status.step)
+        standing = (-names.GROUPS.index(table.group), step, table.times[row])
         for name, column in table.columns.items():
-            if table.group == names.TIMING:
-                timing = {names.HOST_STEP_TIME: "host", names.DEVICE_STEP_TIME: "device"}.get(name)
-                if timing is None or (timing, status.step_timing) == ("host", "device"):
-                    continue
-                if status.step_timing is not None or names.STEP_TIME not in status.last_metrics:
-                    at = self._last_unprofiled(table, row)
-                    if at is not None or status.step_timing is None:
-                        status.step_timing = timing
-                        status.last_metrics[names.STEP_TIME] = column[row if at is None else at]
+            if table.group in names.TIMING_GROUPS:
+                if name in _TIMINGS and table.group == self._steps_from:
+                    self._add_step_time(table, name, row)
             elif name in status.last_metrics or len(status.last_metrics) < MAX_LAST_METRICS:
-                if name == names.STEP_TIME:
+                if name == names.STEP_TIME and table.group == names.USER:
                     status.step_timing = None  # the script's own figure wins
-                if (step, table.times[row]) >= self._newest.get(name, (step, 0.0)):
-                    self._newest[name], status.last_metrics[name] = (step, table.times[row]), column[row]
+                elif name == names.STEP_TIME and status.step_timing:
+                    continue
+                if standing >= self._newest.get(name, standing):
+                    self._newest[name], status.last_metrics[name] = standing, column[row]
+
+    def _add_step_time(self, table: Table, name: str, row: int) -> None:
+        status, timing = self.status, _TIMINGS[name]
+        recorded = names.STEP_TIME in status.last_metrics and status.step_timing is None
+        detected = self._newest.get(names.STEP_TIME, (0,))[0] < 0
+        if (detected or not recorded) and (timing, status.step_timing) != ("host", "device"):
+            at = self._last_unprofiled(table, row)
+            if at is not None or status.step_timing is None:
+                status.step_timing = timing
+                status.last_metrics[names.STEP_TIME] = table.columns[name][row if at is None else at]
 
     def _last_unprofiled(self, table: Table, row: int) -> int | None:
         rows = range(row, max(-1, row - _ROWS_SEARCHED), -1)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from zlib import crc32
 
-from mldiag.model.names import HOST_STEP_TIME, TIMING
+from mldiag.model.names import DETECTED, DETECTED_TIMING, HOST_STEP_TIME, TIMING
 from mldiag.probe.spool import CHECKSUM, FRAME_HEAD, NOTE, SEGMENT_SUFFIX
 from mldiag.store.chunk import Table
 
@@ -148,5 +148,6 @@ def _tables(layout: Layout, rows: list[bytes]) -> list[Table]:
     if any(timed):
         steps = array("q", itertools.compress(steps, timed))
         times, step_times = (array("d", itertools.compress(column, timed)) for column in (times, step_times))
-        tables.append(Table(TIMING, rank, steps, times, {HOST_STEP_TIME: step_times}))
+        timing = DETECTED_TIMING if group == DETECTED else TIMING
+        tables.append(Table(timing, rank, steps, times, {HOST_STEP_TIME: step_times}))
     return tables

@@ -20,6 +20,7 @@ from mldiag.probe.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SECRETS_PIPE, SPOO
 from mldiag.settings import Settings, user_folder
 
 _PACKAGE = Path(__file__).resolve().parent.parent
+_LINKS = {"mldiag": _PACKAGE, "sitecustomize.py": _PACKAGE / "probe/startup/sitecustomize.py"}
 
 
 class Spool:
@@ -101,7 +102,7 @@ class Spool:
 def job_environment(
     environment: Mapping[str, str], settings: Settings, spool: Spool | None
 ) -> dict[str, str]:
-    """Adds the way to the spool, and a folder that holds the mldiag package and nothing else.
+    """Adds the way to the spool, and a folder that holds only the mldiag package and its start-up hook.
 
     Without a spool the job can still import mldiag, whose calls then do nothing.
     """
@@ -112,14 +113,25 @@ def job_environment(
         with contextlib.suppress(OSError):
             _make_root(root, settings)
             folder.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                (folder / "mldiag").symlink_to(_PACKAGE)
+            for name, target in _LINKS.items():
+                _link(folder / name, target)
             if os.pathsep not in str(folder):
                 added["PYTHONPATH"] = os.pathsep.join(
                     filter(None, [str(folder), environment.get("PYTHONPATH")])
                 )
                 break
     return {**environment, **added}
+
+
+def _link(path: Path, target: Path) -> None:
+    """Replaces what an earlier version left, in one move: other jobs may be starting from this folder."""
+    if not path.is_symlink() or path.readlink() != target:
+        fresh = path.with_name(f".{new_dated_id()}")
+        fresh.symlink_to(target)
+        try:
+            fresh.replace(path)
+        finally:
+            fresh.unlink(missing_ok=True)
 
 
 def abandoned_spools(settings: Settings) -> Iterator[Spool]:

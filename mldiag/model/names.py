@@ -4,6 +4,13 @@
 USER = "user"
 TIMING = "timing"
 SYSTEM = "system"
+DETECTED_TIMING = "detected_timing"  # of steps and phases that a hook saw
+DETECTED = "detected"  # from a framework's own logs
+SUMMARY = "summary"  # from the script's TensorBoard event files
+
+# Where a name is in several groups, the first of them counts.
+GROUPS = (USER, TIMING, DETECTED_TIMING, SYSTEM, DETECTED, SUMMARY)
+TIMING_GROUPS = (TIMING, DETECTED_TIMING)
 
 STEP_TIME = "step_time"
 HOST_STEP_TIME = "step_time/host_timed"

@@ -55,6 +55,15 @@ class StepClock:
     def leave_loop(self) -> None:
         self._left_loop_at, self._since = now(), None
 
+    def restart(self, first: int, step: int) -> None:
+        """Another source of steps takes over, and will begin with ``first``."""
+        self.step, self.next, self.open = step, first, False
+        self.origin = self._since = None
+        self.forget_loops()
+
+    def forget_loops(self) -> None:
+        self._looped, self._left_loop_at = False, None
+
     def begin(self, step: int) -> None:
         # The time runs from the previous step's end, so that waiting for input counts.
         if self._since is None:

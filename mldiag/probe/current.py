@@ -17,7 +17,9 @@ recorder: Recorder | None = None
 
 
 def attach(spool: str) -> None:
-    from mldiag.probe.recorder import Recorder  # a process outside any run never pays for this
+    # A process outside any run never pays for these.
+    from mldiag.probe import hooks
+    from mldiag.probe.recorder import Recorder
 
     # Now, and not on first use: Python drops an exception that a signal handler raises as an import ends.
     for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.blocks"):
@@ -30,6 +32,8 @@ def attach(spool: str) -> None:
         recorder = None  # the run has ended, or its variable was copied to another machine
     except (OSError, ValueError, KeyError) as error:
         say(f"warning: nothing is recorded, because the run's spool {spool} cannot be read: {error}")
+    if recorder is not None and recorder.detection.on:
+        hooks.install()
 
 
 def detach() -> None:

@@ -6,6 +6,8 @@ import sys
 from importlib.machinery import ModuleSpec
 from typing import Any, Callable
 
+from mldiag.probe.tracebacks import hide_frame
+
 _waiting: dict[str, list[Callable[[Any], object]]] = {}
 
 
@@ -54,7 +56,11 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._real
-        self._real.exec_module(module)
+        try:
+            self._real.exec_module(module)
+        except BaseException as error:
+            hide_frame(error)
+            raise
         for action in _waiting.pop(self._name, ()):
             action(sys.modules.get(self._name, module))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Iterable, Iterator, TypeVar
 
+from mldiag.model.names import TIMING
 from mldiag.probe import current
-from mldiag.probe.clock import now
 
 Item = TypeVar("Item")
 
@@ -38,8 +38,10 @@ def step(number: int | None = None) -> None:
     """Call at the top of a step: ends the previous one, and begins ``number`` or the next."""
     recorder = current.recorder
     if recorder is not None:
-        recorder.end_step()
         whole = None if number is None else recorder.whole_step(number)
+        if recorder.detection.counts:
+            recorder.detection.give_way_to_loop(whole or 0)
+        recorder.end_step()
         recorder.begin_step(recorder.clock.next if whole is None else whole)
 
 
@@ -50,10 +52,8 @@ def phase(name: str) -> Iterator[None]:
     if recorder is None:
         yield
         return
-    began_at, next_step, paused = now(), recorder.clock.next, recorder.clock.paused
+    end = recorder.begin_phase(str(name), TIMING)
     try:
-        recorder.clock.phases.append(name)
         yield
     finally:
-        del recorder.clock.phases[-1:]
-        recorder.end_phase(str(name), began_at, next_step, paused)
+        end()

@@ -12,11 +12,12 @@ from time import monotonic
 from typing import Any, Callable, Mapping, TypeVar
 from zlib import crc32
 
-from mldiag.model.names import DEVICE_STEP_TIME, PHASE_PREFIX, TIMING, USER
+from mldiag.model.names import DETECTED, DEVICE_STEP_TIME, PHASE_PREFIX, USER
 from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import describe_error
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
+from mldiag.probe.detection import Detection
 from mldiag.probe.process import current_rank, describe_process
 from mldiag.probe.safety import raised_by_signal_handler
 from mldiag.probe.scheduler import CaptureScheduler
@@ -38,6 +39,7 @@ class Recorder:
             self.job: dict[str, Any] = json.load(file)
         self.spool = spool
         self.clock = StepClock()
+        self.detection = Detection(self)
         self._warned: set[str] = set()
         self._described = False
         self._start_in_this_process()
@@ -66,12 +68,15 @@ class Recorder:
             step = self.whole_step(step)
         if step is None:
             step = clock.step
-        elif step >= clock.next:
-            if clock.open:
-                clock.renumber(step)
-                self.captures.step_renumbered(step)
-            else:
-                step_time, finished = clock.done(step, at), True
+        else:
+            if self.detection.counts:
+                self.detection.give_way_to_report(step)
+            if step >= clock.next:
+                if clock.open:
+                    clock.renumber(step)
+                    self.captures.step_renumbered(step)
+                else:
+                    step_time, finished = clock.done(step, at), True
         written = False
         # The tuned path: a dict of host numbers whose names this segment has seen.
         if type(values) is dict:
@@ -99,13 +104,22 @@ class Recorder:
             self.warn("record", "record takes a mapping of names to numbers, or a name and a number")
             return
         found = SortedValues(values)
-        if found.known or step_time != NO_STEP_TIME:
-            self._writer.row(USER, tuple(found.known), (step, at, step_time, *found.known.values()))
+        self._write_sorted(USER, found, step, at, step_time)
         for name, reason in found.refused.items():
             self.warn(f"metric {name}", f"the metric {name!r} is not recorded: {reason}")
+
+    def record_detected(self, values: Mapping[str, Any], step: int, lasting: bool) -> None:
+        """A framework's logs may hold text and vectors. The script never asked us to keep those."""
+        self.guarded(self._write_sorted, DETECTED, SortedValues(values, lasting), step, now(), NO_STEP_TIME)
+
+    def _write_sorted(self, group: str, found: SortedValues, step: int, at: float, step_time: float) -> None:
+        if found.known or step_time != NO_STEP_TIME:
+            self._writer.row(group, tuple(found.known), (step, at, step_time, *found.known.values()))
         if found.from_device:
-            moment = self.clock.moment() if self.clock.timed and step == self.clock.step else None
-            finish = functools.partial(self.guarded, self._write_computed, found, step, at, moment)
+            clock = self.clock
+            times = clock.timed and step == clock.step and (group == USER or self.detection.counts)
+            timing = (self.detection.timing_group, clock.moment()) if times else None
+            finish = functools.partial(self.guarded, self._write_computed, group, found, step, at, timing)
             if not found.pending and self._waiter.idle:
                 finish()
             else:
@@ -113,15 +127,20 @@ class Recorder:
         if not self._described:
             self._describe()
 
-    def _write_computed(self, found: SortedValues, step: int, at: float, moment: Moment | None) -> None:
+    def _write_computed(
+        self, group: str, found: SortedValues, step: int, at: float, timing: tuple[str, Moment] | None
+    ) -> None:
         for names, fetch in found.pending:
-            self._writer.row(USER, names, (step, at, NO_STEP_TIME, *fetch()))
-        computed_at = now()
-        seconds = self._device_timer.computed(moment, computed_at) if moment else None
-        if seconds is not None:
-            self._writer.row(TIMING, (DEVICE_STEP_TIME,), (step, computed_at, NO_STEP_TIME, seconds))
+            self._writer.row(group, names, (step, at, NO_STEP_TIME, *fetch()))
+        if timing:
+            (group, moment), at = timing, now()
+            seconds = self._device_timer.computed(moment, at)
+            if seconds is not None:
+                self._writer.row(group, (DEVICE_STEP_TIME,), (step, at, NO_STEP_TIME, seconds))
 
     def enter_loop(self, start: int | None, least: int) -> None:
+        if self.detection.counts:
+            self.detection.give_way_to_loop(max(0, least) if start is None else start)
         self.end_step(timed=False)
         if self.clock.enter_loop(start, least):
             self.guarded(self.captures.take_back)
@@ -136,12 +155,15 @@ class Recorder:
         if clock.open:
             at = now()
             seconds = clock.end(at)
-            if timed:
-                self.guarded(self._writer.row, USER, (), (clock.step, at, seconds))
-            if clock.step >= self.captures.due:
-                self.guarded(self.captures.step_ended, clock.step)
-            if not self._described:
-                self.guarded(self._describe)
+            self.step_done(USER, clock.step, at, seconds if timed else NO_STEP_TIME)
+
+    def step_done(self, group: str, step: int, at: float, seconds: float) -> None:
+        if seconds != NO_STEP_TIME:
+            self.guarded(self._writer.row, group, (), (step, at, seconds))
+        if step >= self.captures.due:
+            self.guarded(self.captures.step_ended, step)
+        if not self._described:
+            self.guarded(self._describe)
 
     def whole_step(self, step: Any) -> int | None:
         try:
@@ -156,12 +178,19 @@ class Recorder:
         )
         return None
 
-    def end_phase(self, name: str, began_at: float, next_step: int, paused: float) -> None:
+    def begin_phase(self, name: str, group: str) -> Callable[[], None]:
+        """Returns what ends it."""
+        clock = self.clock
+        clock.phases.append(name)
+        return functools.partial(self._end_phase, name, group, now(), clock.next, clock.paused)
+
+    def _end_phase(self, name: str, group: str, began_at: float, next_step: int, paused: float) -> None:
         clock, at = self.clock, now()
+        del clock.phases[-1:]
         if clock.next == next_step:  # a phase around whole steps is no pause between them
             clock.pause(began_at, clock.paused - paused)
         fields = (clock.step, at, NO_STEP_TIME, at - began_at)
-        self.guarded(self._writer.row, TIMING, (PHASE_PREFIX + name,), fields)
+        self.guarded(self._writer.row, group, (PHASE_PREFIX + name,), fields)
 
     def join(self, name: str | None, config: dict[str, Any], settings: Mapping[str, str]) -> None:
         """Adds a script's ``mldiag.run`` arguments. What the wrapping task was given wins."""

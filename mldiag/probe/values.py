@@ -10,6 +10,7 @@ import sys
 from typing import Any, Callable, Mapping, Sequence
 
 from mldiag.model.names import MAX_NAME_LENGTH
+from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.safety import raised_by_signal_handler
 
 # Types that ``struct`` packs as they are. It would pack a device array too, but by waiting for it.
@@ -19,9 +20,13 @@ Fetch = Callable[[], Sequence[float]]
 
 
 class SortedValues:
-    """One call's values: those known now, those still being computed, and those that are no numbers."""
+    """One call's values: those known now, those still being computed, and those that are no numbers.
 
-    def __init__(self, values: Mapping[Any, Any]) -> None:
+    ``lasting`` values are never donated, and so need no copy.
+    """
+
+    def __init__(self, values: Mapping[Any, Any], lasting: bool = False) -> None:
+        self._lasting = lasting
         self.known: dict[str, float] = {}
         self.pending: list[tuple[tuple[str, ...], Fetch]] = []
         self.refused: dict[str, str] = {}
@@ -60,6 +65,9 @@ class SortedValues:
             self._sort_jax(name, value)
         elif isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
             self._sort_torch(name, value)
+        elif kind.__name__ == "EagerTensor" and "CPU" not in value.device:
+            self.from_device = True
+            self._batches.setdefault((_hold_tensorflow,), {})[name] = value
         else:
             number = value.item() if hasattr(value, "item") else value
             if isinstance(number, (str, bytes, complex)) or not hasattr(number, "__float__"):
@@ -72,6 +80,10 @@ class SortedValues:
         if value.dtype.kind == "c":
             raise TypeError("it is complex")
         self.from_device = True
+        if self._lasting and value.is_fully_replicated:
+            self._batches.setdefault((_hold_jax,), {})[name] = value
+            return
+        seen_training_with("jax")
         if len(value.sharding.device_set) > 1:
             # Computing on a global array is a collective, which the other ranks would not join.
             value = value.addressable_data(0)
@@ -88,6 +100,7 @@ class SortedValues:
             self.known[name] = float(value.item())
         else:
             self.from_device = True
+            seen_training_with("torch")
             self._batches.setdefault((_snapshot_torch, value.device, value.dtype), {})[name] = value
 
 
@@ -116,6 +129,15 @@ def _snapshot_jax(values: list[Any]) -> Fetch:
         # The originals may be donated to the next step. Separate copies block; one stack does not.
         copy = _jax_stack()(*values)
     return lambda: [float(number) for number in jax.device_get(copy).tolist()]
+
+
+def _hold_jax(values: list[Any]) -> Fetch:
+    return lambda: [float(value.item()) for value in values]
+
+
+def _hold_tensorflow(values: list[Any]) -> Fetch:
+    """Its tensors cannot change."""
+    return lambda: [float(value.numpy().item()) for value in values]
 
 
 def _snapshot_torch(values: list[Any]) -> Fetch:

@@ -18,11 +18,12 @@ from mldiag.store.chunk import Table
 from mldiag.store.profiles import Profile, profiled, profiles_of
 from mldiag.store.records import Event, Info, Status
 from mldiag.store.run_files import RunFiles
-from mldiag.store.series import Series, across_attempts, one_attempt
+from mldiag.store.series import Series, across_attempts, latest_of_each_step, one_attempt
 
 _MEASURED = frozenset({names.HOST_STEP_TIME, names.DEVICE_STEP_TIME})
 _SPEEDS = _MEASURED | {names.STEP_TIME, "throughput", "latency", "tflops", "mfu"}
-_OWN_NAMES_FIRST = (names.USER, names.TIMING, names.SYSTEM)
+_LISTED_LAST = {names.TIMING: 1, names.DETECTED_TIMING: 1, names.SYSTEM: 2}
+_LATEST_COUNTS = (names.DETECTED, names.DETECTED_TIMING)  # a loop that resumes does some steps again
 
 
 class LogLine(NamedTuple):
@@ -109,8 +110,8 @@ class Run:
         """The job's own names first, then the timings, then the system's."""
         found = {
             (
-                _OWN_NAMES_FIRST.index(group),
-                names.STEP_TIME if group != names.USER and name in _MEASURED else name,
+                _LISTED_LAST.get(group, 0),
+                names.STEP_TIME if group in names.TIMING_GROUPS and name in _MEASURED else name,
             )
             for status in self.writers(attempt)
             for _, chunk in self.source.chunks(status)
@@ -127,7 +128,7 @@ class Run:
             speaker: dict[tuple[int, int], str] = {}
             for status in sorted(writers, key=lowest_rank):
                 for table, column in self._columns(status, name, rank):
-                    key = (_OWN_NAMES_FIRST.index(table.group), table.rank or 0)
+                    key = (names.GROUPS.index(table.group), table.rank or 0)
                     # One host speaks for a system series, and for a rank that several hosts claim.
                     if speaker.setdefault(key, status.host) != status.host:
                         continue
@@ -138,11 +139,18 @@ class Run:
                     series.values.extend(table.columns[column])
         if not sources:
             raise self._no_such_series(name)
-        chosen = min(sources)
-        parts = {attempt_id: one_attempt(name, found) for attempt_id, found in sources[chosen].items()}
-        if name in _SPEEDS:
-            parts = {key: self._with_profiled_marked(part, key, chosen[1]) for key, part in parts.items()}
-        return across_attempts(list(parts.values()))
+        chosen_rank, parts = min(sources)[1], []
+        for attempt_id in self._statuses:
+            # Attempt by attempt: one may have died before the script's own first record.
+            keys = [key for key in sources if key[1] == chosen_rank and attempt_id in sources[key]]
+            if keys:
+                part = one_attempt(name, sources[min(keys)][attempt_id])
+                if names.GROUPS[min(keys)[0]] in _LATEST_COUNTS:
+                    part = latest_of_each_step(part)
+                if name in _SPEEDS:
+                    part = self._with_profiled_marked(part, attempt_id, chosen_rank)
+                parts.append(part)
+        return across_attempts(parts)
 
     def _with_profiled_marked(self, series: Series, attempt: str, rank: int) -> Series:
         captures = [capture for status in self._statuses[attempt] for capture in status.captures]
@@ -153,7 +161,8 @@ class Run:
         for _, chunk in self.source.chunks(status):
             for table in chunk.tables(wanted):
                 if rank is None or rank in (status.ranks if table.rank is None else [table.rank]):
-                    yield from ((table, c) for c in table.columns if c == name or table.group == names.TIMING)
+                    timing = table.group in names.TIMING_GROUPS
+                    yield from ((table, column) for column in table.columns if column == name or timing)
 
     def _no_such_series(self, name: str) -> NotFoundError:
         known = self.metric_names()

@@ -53,6 +53,11 @@ def across_attempts(parts: Sequence[Series]) -> Series:
     return joined
 
 
+def latest_of_each_step(series: Series) -> Series:
+    rows = {step: row for row, step in enumerate(series.steps)}
+    return series if len(rows) == len(series) else _rows(series, rows.values())
+
+
 def one_attempt(name: str, stored: Mapping[str, Series]) -> Series:
     """From the stored series that a name stands for: itself, or the two measured step times."""
     if name in stored:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 import google_crc32c
 
 from mldiag.model.identity import path_key
+from mldiag.model.names import DETECTED, DETECTED_TIMING, SUMMARY
 from mldiag.store.chunk import StoredChunk, Table
 from mldiag.store.layout import event_file
 from mldiag.store.records import Status
@@ -33,13 +34,18 @@ class EventFiles:
     def add(self, chunk: StoredChunk) -> None:
         events: dict[str, list[tuple[int, float, bytes]]] = {}
         for table in chunk.tables():
-            # A folder for each host, because TensorBoard follows only one live file in a folder.
-            folder = self._attempt if table.rank == 0 else f"{self._attempt}/host-{self._host}"
-            events.setdefault(folder, []).extend(_events(table))
+            if table.group != SUMMARY:  # the event files that those come from are copied as they are
+                events.setdefault(self._folder(table), []).extend(_events(table))
         for folder, rows in events.items():
             # It takes a step that goes back for a restart, and drops what came after it.
             rows.sort(key=lambda row: row[:2])
             self._records.setdefault(folder, []).extend(_record(event) for _, _, event in rows)
+
+    def _folder(self, table: Table) -> str:
+        # A folder for each host, because TensorBoard follows only one live file in a folder.
+        folder = self._attempt if table.rank == 0 else f"{self._attempt}/host-{self._host}"
+        # The script may record the same names, which would mix into one curve.
+        return f"{folder}/detected" if table.group in (DETECTED, DETECTED_TIMING) else folder
 
     def files(self) -> dict[str, bytes]:
         version = _record(struct.pack("<Bd", 0x09, self._started_at) + _field(3, b"brain.Event:2"))

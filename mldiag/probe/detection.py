@@ -1,0 +1,166 @@
+"""Turns what the hooks see into steps, phases and metrics, until the script counts its steps itself."""
+
+from __future__ import annotations
+
+import enum
+import os
+from typing import TYPE_CHECKING, Any, Callable, Mapping
+
+from mldiag.model.names import DETECTED, DETECTED_TIMING, TIMING
+from mldiag.model.quantities import NO
+from mldiag.probe.clock import now
+from mldiag.probe.spool import NO_STEP_TIME
+
+if TYPE_CHECKING:
+    from mldiag.probe.recorder import Recorder
+
+DETECT_VARIABLE = "MLDIAG_DETECT"
+
+
+def detection_wanted() -> bool:
+    return os.environ.get(DETECT_VARIABLE, "").strip().lower() not in NO
+
+
+class Source(enum.IntEnum):
+    """Where steps come from. A higher one knows more, and its numbers replace those of a lower one."""
+
+    OPTIMIZER = 0
+    ANNOTATION = 1
+    LOOP = 2
+
+
+class Detection:
+    """A ``number`` is the source's own. A ``step`` is the counter's: the same, unless a loop came before."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.on = detection_wanted()
+        self.counts = self.on  # whether detected steps move the counter
+        self.loop: object = None  # the framework's training loop that is running
+        self.last_number = 0  # of the step that ended last
+        self._recorder, self._clock = recorder, recorder.clock
+        self._source = Source.OPTIMIZER
+        self._annotated = False
+        self._offset = 0
+        self._next = 0  # goes on after the script has taken the counter over, for detected metrics
+        self._begun: int | None = None  # the step that the captures take to be under way
+        self._moved = False
+
+    @property
+    def timing_group(self) -> str:
+        return DETECTED_TIMING if self.counts and self._moved else TIMING
+
+    @property
+    def counts_updates(self) -> bool:
+        return self.counts and self.loop is None and not self._annotated
+
+    def optimizer_created(self) -> None:
+        """The only moment that is known to come before the first step's forward pass."""
+        if self.counts_updates and not self._moved:
+            self._moved = True
+            self._tell_begun(0)
+
+    def updates_done(self, count: int) -> None:
+        if self.counts_updates:
+            at, step = now(), self._clock.next + count - 1
+            self._moved, self._next = True, step + 1
+            self._report_done(step, at, self._clock.done(step, at))
+            self._tell_begun(step + 1)
+
+    def enter_loop(self, loop: object) -> Callable[[], None] | None:
+        """Returns what leaves it. A loop inside another, as in a callback, is part of the outer's step."""
+        if self.loop is not None:
+            return None
+        self.loop = loop
+        return self._leave_loop
+
+    def _leave_loop(self) -> None:
+        self.abandon_step()
+        self.loop = None
+        if self.counts:
+            self._clock.restart(self._clock.next, step=self._clock.step)
+
+    def start_at(self, source: Source, number: int, resumed: bool = False) -> None:
+        """A source that starts afresh carries the counter on, so that it hides no earlier steps."""
+        if source > self._source or (resumed and number + self._offset != self._next):
+            self._offset = 0
+        else:
+            self._offset = max(0, self._next - number)
+        self._source = max(source, self._source)
+        self._annotated = self._annotated or source == Source.ANNOTATION
+        self._next, self.last_number = number + self._offset, max(0, number - 1)
+        if self.counts:
+            self._restart(self._next, step=max(0, self._next - 1))
+
+    def begin_step(self, number: int, last_number: int | None = None) -> None:
+        """``last_number`` is for steps that the framework runs in one go."""
+        if self.counts:
+            step = number + self._offset
+            self._moved = True
+            self._clock.begin(step)
+            # Steps that run in one go are captured together, if any of them is wanted.
+            due = self._recorder.captures.due
+            if last_number is not None and step < due <= last_number + self._offset:
+                self._tell_begun(int(due))
+                self._recorder.captures.step_renumbered(step)
+            else:
+                self._tell_begun(step)
+
+    def end_step(self, number: int) -> None:
+        clock, step = self._clock, number + self._offset
+        self.last_number, self._next = number, step + 1
+        if self.counts and clock.open:
+            at, count = now(), max(1, step + 1 - clock.step)
+            seconds = clock.end(at)
+            clock.step, clock.next = step, step + 1
+            self._report_done(step, at, seconds if seconds == NO_STEP_TIME else seconds / count)
+
+    def abandon_step(self) -> None:
+        """The step that began did not run: its data had ended, or it raised."""
+        clock = self._clock
+        if self.counts and clock.open:
+            clock.open, clock.next, clock.step = False, clock.step, max(0, clock.step - 1)
+
+    def begin_phase(self, name: str) -> Callable[[], None] | None:
+        """Returns what ends it."""
+        return None if name in self._clock.phases else self._recorder.begin_phase(name, DETECTED_TIMING)
+
+    def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
+        """``lasting`` says that the framework neither donates nor changes these values."""
+        self._recorder.record_detected(values, number + self._offset, lasting)
+
+    def give_way_to_loop(self, first: int) -> None:
+        """The script begins step ``first`` by itself."""
+        self.counts = False
+        if self._moved:
+            self._restart(first, step=0)
+
+    def give_way_to_report(self, done: int) -> None:
+        """The script says that step ``done`` is done. A capture goes on if we had counted alike."""
+        clock, self.counts = self._clock, False
+        if not self._moved:
+            return
+        if done + 1 == clock.next and not clock.open:
+            clock.forget_loops()
+            if self._begun != clock.next:
+                self._tell_begun(clock.next)
+        elif done + 1 >= clock.next:
+            clock.restart(done, step=0)
+        else:
+            self._restart(max(0, done), step=0)
+
+    def _restart(self, first: int, step: int) -> None:
+        went_back = first < self._clock.next or self._begun is not None
+        self._clock.restart(first, step)
+        self._begun = None
+        if went_back:
+            self._recorder.guarded(self._recorder.captures.take_back)
+
+    def _tell_begun(self, step: int) -> None:
+        captures = self._recorder.captures
+        if step >= captures.due:
+            self._begun = step
+            self._recorder.guarded(captures.step_begins, step)
+
+    def _report_done(self, step: int, at: float, seconds: float) -> None:
+        self._begun = None
+        self._recorder.step_done(DETECTED, step, at, seconds)

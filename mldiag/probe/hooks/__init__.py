@@ -1,0 +1,37 @@
+"""Sees the steps and metrics of a script that does not report them. A library is one file and one line.
+
+Each file has ``PATCHES``: the library's modules, and what to do once the job has imported each. Patches
+stay for the life of the process, and do nothing outside a run.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+
+from mldiag.probe.imports import when_imported
+
+# A module whose import shows that the job uses a library, and the file for that library.
+_FILES = {
+    "torch": "torch_optimizers",
+}
+
+
+@functools.lru_cache(maxsize=None)
+def install() -> None:
+    for module, file in _FILES.items():
+        when_imported(module, functools.partial(_load, file))
+
+
+_loaded: set[str] = set()
+
+
+def _load(file: str, _module: object) -> None:
+    if file not in _loaded:
+        _loaded.add(file)
+        try:
+            hooks = importlib.import_module(f"{__name__}.{file}")
+        except ImportError:  # mldiag was removed or upgraded while the job ran
+            return
+        for module, patch in hooks.PATCHES.items():
+            when_imported(module, functools.partial(hooks.LIBRARY.patch, patch))

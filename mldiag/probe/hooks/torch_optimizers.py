@@ -1,0 +1,166 @@
+"""Steps from PyTorch's optimizers.
+
+Not through torch's step hooks: they run inside its profiler range, where a capture cannot start or stop.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+import threading
+import types
+import weakref
+from typing import Any, Callable
+
+from mldiag.probe.detection import Detection
+from mldiag.probe.frameworks import seen_training_with
+from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.updates import Updates
+from mldiag.probe.tracebacks import hide_frame
+
+LIBRARY = Library("PyTorch")
+_WATCHED = "_mldiag_watched"
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self.nesting = _Nesting()  # a subclass, a wrapper or a GradScaler calls the step beneath it
+        self._updates = Updates()
+        self._inner: set[int] = set()  # optimizers that stepped beneath the one that is stepping
+        self._unreported = 0
+        self._watches_backward = False
+
+    def created(self, detection: Detection, optimizer: Any) -> None:
+        key = id(optimizer)
+        self._updates.created(key)
+        weakref.finalize(optimizer, self._updates.forget, key).atexit = False
+        if detection.loop is None:
+            seen_training_with("torch")
+        detection.optimizer_created()
+
+    def stepped(self, detection: Detection, optimizer: Any) -> None:
+        if detection.loop is None:
+            seen_training_with("torch")
+        if not detection.counts_updates:
+            return
+        if self.nesting.depth:
+            self._inner.add(id(optimizer))
+            return
+        while self._inner:
+            if (key := self._inner.pop()) != id(optimizer):
+                self._updates.forget(key)
+        self._unreported += self._updates.stepped(id(optimizer))
+        if not _in_backward():
+            self.report(detection)
+        elif not self._watches_backward:
+            # The engine calls us inside its own ranges, and for a GPU on another thread.
+            self._watches_backward = True
+            autograd = sys.modules["torch.autograd"]
+            autograd.backward = _watched(autograd.backward, _enter_backward, _leave_backward)  # type: ignore[attr-defined]
+
+    def report(self, detection: Detection) -> None:
+        if self._unreported and not _in_backward():
+            count, self._unreported = self._unreported, 0
+            detection.updates_done(count)
+
+
+_watch = _Watch()
+
+
+def _in_backward() -> bool:
+    return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
+
+
+def _enter_step() -> None:
+    _watch.nesting.depth += 1
+
+
+def _leave_step(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
+    _watch.nesting.depth -= 1
+    if returned:
+        LIBRARY.call(_watch.stepped, *arguments[:1])
+
+
+def _leave_scaled_step(returned: bool, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """Counts also when the scaler skips the step, which it may do on some ranks only."""
+    _leave_step(returned, arguments[1:] or (keywords.get("optimizer"),), keywords)
+
+
+def _enter_backward() -> None:
+    LIBRARY.call(_watch.report)
+
+
+def _leave_backward(*_: object) -> None:
+    LIBRARY.call(_watch.report)
+
+
+def _leave_creation(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
+    if returned:
+        LIBRARY.patch(_watch_class, type(arguments[0]))
+        LIBRARY.call(_watch.created, arguments[0])
+
+
+def _watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., None]) -> Any:
+    """Under ``torch.compile``, the wrapper either adds nothing to the graph, or runs as plain Python."""
+    torch = sys.modules["torch"]
+    is_traced = torch.compiler.is_dynamo_compiling
+    enter, leave = enter and torch._disable_dynamo(enter), torch._disable_dynamo(leave)
+
+    @functools.wraps(real)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        if is_traced():
+            return real(*arguments, **keywords)
+        returned = False
+        if enter:
+            enter()
+        try:
+            result = real(*arguments, **keywords)
+            returned = True
+            return result
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            leave(returned, arguments, keywords)
+
+    setattr(wrapper, _WATCHED, True)
+    return wrapper
+
+
+def _watch_class(kind: Any) -> None:
+    if not hasattr(kind.step, _WATCHED):
+        kind.step = _watched(kind.step, _enter_step, _leave_step)
+
+
+def _watch_classes_in_use(base: Any) -> None:
+    """For a run that starts after the script has made its optimizers."""
+    for kind in base.__subclasses__():
+        real = vars(kind).get("step")
+        if getattr(real, "hooked", False) and not hasattr(real, _WATCHED):
+            # A learning-rate scheduler keeps the function in a closure, and never asks the class again.
+            cells = [holder for holder in gc.get_referrers(real) if isinstance(holder, types.CellType)]
+            _watch_class(kind)
+            for cell in cells:
+                cell.cell_contents = kind.step
+        _watch_classes_in_use(kind)
+
+
+def _patch_torch(torch: Any) -> None:
+    base = torch.optim.Optimizer
+    base._patch_step_function = _watched(base._patch_step_function, None, _leave_creation)
+    _watch_classes_in_use(base)
+    scaler = torch.amp.GradScaler
+    scaler.step = _watched(scaler.step, _enter_step, _leave_scaled_step)
+
+
+def _patch_compiler(eval_frame: Any) -> None:
+    # After a graph break in the step, the compiler would take the wrapper for a function to compile.
+    eval_frame.skip_code(_watched(len, None, len).__code__)
+
+
+PATCHES = {"torch": _patch_torch, "torch._dynamo.eval_frame": _patch_compiler}

@@ -1,0 +1,1 @@
+"""What the job's interpreters run as they start. ``agent.spool`` links it into their path."""
