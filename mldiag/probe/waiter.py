@@ -19,8 +19,8 @@ class Waiter:
 
     def __init__(self, warn: Callable[[str, str], None]) -> None:
         self._warn = warn
-        self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._unfinished: set[Callable[[], None]] = set()
+        self._queue: SimpleQueue[tuple[object, Callable[[], None]]] = SimpleQueue()
+        self._unfinished: set[object] = set()
         self._not_started = [True]
 
     @property
@@ -32,8 +32,9 @@ class Waiter:
         if len(self._unfinished) >= MAX_WAITING:
             self._warn("backlog", "device values are dropped while thousands still wait to be computed")
             return
-        self._unfinished.add(job)
-        self._queue.put(job)
+        ticket = object()
+        self._unfinished.add(ticket)
+        self._queue.put((ticket, job))
         try:
             self._not_started.pop()
         except IndexError:
@@ -59,7 +60,8 @@ class Waiter:
 
     def _work(self) -> None:
         while True:
-            job = self._queue.get()
+            ticket, job = self._queue.get()
             job()
-            self._unfinished.discard(job)
-            del job  # it holds device memory
+            # First: freeing a device array drops the GIL, and aborts a process that is exiting by then.
+            del job
+            self._unfinished.discard(ticket)

@@ -160,7 +160,7 @@ def _patch_torch(torch: Any) -> None:
 
 def _patch_compiler(eval_frame: Any) -> None:
     # After a graph break in the step, the compiler would take the wrapper for a function to compile.
-    eval_frame.skip_code(_watched(len, None, len).__code__)
+    eval_frame.skip_code(_watched(_enter_step, None, _enter_step).__code__)
 
 
 PATCHES = {"torch": _patch_torch, "torch._dynamo.eval_frame": _patch_compiler}

@@ -6,6 +6,10 @@ Any interpreter may find this file, Python 2 included, so it keeps to syntax tha
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable  # noqa: F401
+
 _LINK_FOLDERS = ".packages"  # holds one folder for each installation of mldiag
 _ALREADY_RUN = "_mldiag_sitecustomize_skips"
 
@@ -30,7 +34,8 @@ def _run_hidden():
             return
 
 
-def _loader_in(folder):  # type: ignore[no-untyped-def]
+def _loader_in(folder):
+    # type: (str) -> Callable[[], object] | None
     if sys.version_info < (3, 5):  # noqa: UP036
         import imp
 
