@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from mldiag.model.jsontext import plain_config
+from mldiag.model.options import options_text
 from mldiag.model.schedule import as_text, parse_ranks, parse_schedule
 from mldiag.model.states import outcome_of_block
 from mldiag.model.summaries import parse_summary_dir
@@ -33,6 +34,7 @@ class run(contextlib.ContextDecorator):
         profile_ranks: object = None,
         store: str | os.PathLike[str] | None = None,
         summary_dir: str | os.PathLike[str] | None = None,
+        profile_options: object = None,
     ) -> None:
         self.id: str | None = None
         self._name, self._config, self._store = name and str(name), config, store
@@ -44,6 +46,8 @@ class run(contextlib.ContextDecorator):
         if profile_ranks is not None:
             parse_ranks(profile_ranks)
             self._settings["profile_ranks"] = as_text(profile_ranks)
+        if profile_options is not None:
+            self._settings["profile_options"] = options_text(profile_options)
         if summary_dir is not None:
             self._settings["summary_dir"] = os.path.abspath(
                 os.path.expanduser(parse_summary_dir(summary_dir))

@@ -14,6 +14,7 @@ from typing import Any
 
 from mldiag.model.identity import Task, new_dated_id, new_run_id
 from mldiag.model.links import Links, run_links
+from mldiag.model.placement import host_of
 from mldiag.model.secrets import Masker
 from mldiag.settings import Settings, is_set
 
@@ -26,7 +27,7 @@ class Job:
     name: str
     run_id: str = field(default_factory=new_run_id)
     attempt: str = field(default_factory=new_dated_id)
-    host: str = field(default_factory=socket.gethostname)
+    host: str = field(default_factory=lambda: host_of(os.environ, socket.gethostname()))
     command: tuple[str, ...] = ()
     config: dict[str, Any] = field(default_factory=dict)  # plain data: see ``plain_config``
     task: Task | None = None

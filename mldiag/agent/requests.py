@@ -104,6 +104,10 @@ class RequestCarrier:
             f"no Python process of the chosen ranks answered in {format_seconds(request.timeout)}: there is "
             "none, it was started without the task's environment, or native code holds its interpreter lock"
         )
+        if request.steps:
+            reason = (
+                f"no step was seen in {format_seconds(request.timeout)}; a capture by duration needs none"
+            )
         self._answer(request, "expired", reason)
 
     def _answer(self, request: Request, state: CaptureState, reason: str | None) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from mldiag.cli import options
+from mldiag.cli.capturing import capture
 from mldiag.model import jsontext
 from mldiag.probe.safety import say
 from mldiag.settings import load_settings, store_location
@@ -38,8 +39,11 @@ def _not_empty(_context: object, _parameter: object, value: str | None) -> str |
 @click.option("--run-id", metavar="ID", callback=_not_empty, help="The same id again is a new attempt.")
 @click.option("--attempt", metavar="A", callback=_not_empty, help="Hosts of one attempt share this.")
 @click.option("--host", metavar="H", callback=_not_empty, help="This host's name in the run.")
-@click.option("--profile", metavar="S", help="Steps to capture: 100-110, 100+5, 'every 1000 for 5'.")
+@click.option(
+    "--profile", metavar="S", help="When to capture: 100-110, 'after 10min for 20s', 'on slowdown for 5'."
+)
 @click.option("--profile-ranks", metavar="R", help="0 (the default), all, or a list.")
+@click.option("--profile-options", metavar="O", help="Such as python,shapes,memory or framework=torch.")
 @click.option("--config", metavar="K=V", multiple=True, callback=_config, help="V is JSON, or else text.")
 @click.option("--summary-dir", metavar="DIR", help="Where the script writes its own TensorBoard events.")
 @options.store
@@ -49,6 +53,7 @@ def run(
     name: str | None,
     profile: str | None,
     profile_ranks: str | None,
+    profile_options: str | None,
     config: dict[str, Any],
     summary_dir: str | None,
     store: str | None,
@@ -59,7 +64,12 @@ def run(
     from mldiag.agent.reach import check_store
     from mldiag.agent.supervise import exit_like, supervise
 
-    chosen = {"profile": profile, "profile_ranks": profile_ranks, "summary_dir": summary_dir}
+    chosen = {
+        "profile": profile,
+        "profile_ranks": profile_ranks,
+        "profile_options": profile_options,
+        "summary_dir": summary_dir,
+    }
     settings = load_settings({"store": store, **chosen})
     job = Job(
         settings,
@@ -96,4 +106,4 @@ def sync(to: str | None, as_json: bool) -> None:
     sys.exit(any(delivery.error for delivery in deliveries))
 
 
-COMMANDS = (run, sync)
+COMMANDS = (run, capture, sync)

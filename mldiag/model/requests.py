@@ -29,6 +29,7 @@ class Request:
     leader_writer: str | None = None
     settled: bool = False
     first_step: int | None = None
+    why: str | None = None  # what set it off
 
     @property
     def file_name(self) -> str:

@@ -119,6 +119,7 @@ class Appointment:
 
     at: float
     length: Length
+    repeats: bool
 
     @property
     def session_id(self) -> str:
@@ -169,15 +170,16 @@ class Schedule:
             if other is None or other.at >= end or other.length.seconds is None:
                 break
             latest, end = other.at, max(end, other.at + other.length.seconds)
-        return Appointment(merged.at, Length(seconds=min(end - merged.at, MAX_CAPTURE_SECONDS)))
+        length = Length(seconds=round(min(end - merged.at, MAX_CAPTURE_SECONDS), 3))
+        return Appointment(merged.at, length, merged.repeats)
 
     @property
     def on_slowdown(self) -> Length | None:
         return next((rule.length for rule in self.rules if isinstance(rule, OnSlowdown)), None)
 
     def _earliest_after(self, after: float) -> Appointment | None:
-        starts = [(rule.next_start(after), rule.length) for rule in self.rules if isinstance(rule, AtTime)]
-        found = [Appointment(at, length) for at, length in starts if at is not None]
+        starts = [(rule.next_start(after), rule) for rule in self.rules if isinstance(rule, AtTime)]
+        found = [Appointment(at, rule.length, rule.repeats) for at, rule in starts if at is not None]
         return min(
             found, key=lambda a: (a.at, -(a.length.seconds or 0), -(a.length.steps or 0)), default=None
         )

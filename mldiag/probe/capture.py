@@ -1,79 +1,140 @@
-"""One capture, from starting the profiler to its report."""
+"""A capture that the training thread begins and ends: of whole steps, or of a block of code."""
 
 from __future__ import annotations
 
 import dataclasses
-import os
 import shutil
 import threading
-from typing import Any, Callable
+from typing import Any
 
 from mldiag.model.captures import Capture
+from mldiag.model.options import ProfileOptions
 from mldiag.model.schedule import Window
-from mldiag.model.states import describe_error
-from mldiag.probe.clock import StepClock, now
-from mldiag.probe.jax_profiler import JaxProfiler
+from mldiag.probe.clock import now
+from mldiag.probe.desk import Desk, joined
+from mldiag.probe.profilers.base import Profiler
+from mldiag.probe.safety import raised_by_signal_handler
+from mldiag.probe.tracing import OURS_RUNNING, ProfilerBusyError, Tracing
 
 STOP_SECONDS = 5.0  # how long training waits for the export
 
 
 class RunningCapture:
+    """``late_because`` explains a first step after the window's, and ``record.reason`` the capture itself."""
+
     def __init__(
         self,
+        desk: Desk,
         record: Capture,
-        window: Window | None,
-        profiler: JaxProfiler,
-        clock: StepClock,
-        report: Callable[[Capture], None],
+        profiler: Profiler,
+        window: Window | None = None,
+        late_because: str | None = None,
+        is_requested: bool = False,
     ) -> None:
-        self.record, self.window, self.profiler = record, window, profiler
-        self.exported = threading.Event()
-        self._clock, self._report = clock, report
-        self._stop_requested = threading.Event()
+        self.window, self.is_requested, self.finished = window, is_requested, threading.Event()
+        self._desk, self._clock, self._late_because = desk, desk.clock, late_because
+        self._record = dataclasses.replace(record, profiler=profiler.name)
+        self._profiler, self._tracing = profiler, Tracing(profiler, self.give_way, self._exported)
+        self._not_stopped = [True]
         self._outcome = threading.Lock()
         self._first_step: int | None = None
         self._last_step: int | None = None
 
-    def start(self, spool: str, make_way: Callable[[], None]) -> None:
-        self.profiler.wait_for_device()
-        began_at = now()
-        self.profiler.start(os.path.join(spool, self.record.folder), make_way)
-        # Started now, because an exiting interpreter starts no threads.
-        threading.Thread(target=self._export, args=(spool,), name="mldiag-capture", daemon=True).start()
-        self._update()
-        self._clock.pause(began_at)
+    @property
+    def is_recording(self) -> bool:
+        return bool(self._not_stopped)
+
+    def start(self, options: ProfileOptions) -> None:
+        clock, began_at = self._clock, None
+        step = (clock.step if clock.open else clock.next) if clock.next or self.window else None
+        if not self._desk.take_turn(self):  # a capture by duration has begun this very moment
+            self._not_stopped.clear()
+            self._finish(state="skipped", reason=OURS_RUNNING)
+            return
+        try:
+            self._profiler.wait_for_device()
+            began_at = now()
+            self._tracing.start(self._desk.path(self._record.folder), options)
+        except BaseException as error:
+            self._not_stopped.clear()
+            state = "skipped" if isinstance(error, ProfilerBusyError) else "failed"
+            self._finish(
+                state=state, reason=self._tracing.error or f"waiting for the device raised {error!r}"
+            )
+            if not isinstance(error, Exception) or raised_by_signal_handler(error):
+                raise
+        else:
+            self._update(started_at=now(), slowed_from=step)
+        if began_at is not None:
+            clock.pause(began_at)
+
+    def stop_before(self, step: int) -> None:
+        if self.window and step > self.window.last:
+            self.give_way(f"the loop jumped to step {step}")
 
     def step_began(self, step: int) -> None:
+        if not self.is_recording:
+            return
         if self._first_step is None:
             self._first_step = step
-        self.profiler.begin_step(step)
+        if not self._clock.annotated:
+            self._tracing.begin_step(step)
 
     def step_renumbered(self, step: int) -> None:
         if self._last_step is None:
             self._first_step = step
 
-    def step_ended(self, step: int, last: bool) -> None:
-        if self._first_step is not None:
-            self._last_step = step
-        if last:
-            self.profiler.wait_for_device()  # inside the step's span, which then covers its work
-        self.profiler.end_step()
+    def step_ended(self, step: int) -> None:
+        if self.is_recording:
+            if self._first_step is not None:
+                self._last_step = step
+            if self.window and step >= self.window.last:
+                self.give_way(None)
+            else:
+                self._tracing.end_step()
 
-    def stop(self, early_because: str | None = None) -> None:
-        self.profiler.disarm()
+    def end_with_the_step(self, early_because: str | None) -> None:
+        """``mldiag.step`` never hears of its last step's end."""
+        if self._clock.open and self._first_step is not None and self.is_recording:
+            self._last_step = self._clock.step
+            if self.window and self._last_step >= self.window.last:
+                early_because = None
+        self.give_way(early_because)
+
+    def give_way(self, reason: str | None) -> None:
+        """Stops the capture. A ``reason`` means that this is early."""
         try:
-            self.profiler.wait_for_device()
-            self.profiler.end_step()
+            self._not_stopped.pop()
+        except IndexError:
+            return
+        try:
+            self._profiler.wait_for_device()  # inside the last step's span, which then covers its work
+            self._tracing.end_step()
         finally:
             began_at = now()
-            self.record = dataclasses.replace(self.record, **self._steps_held(early_because))
-            self._stop_requested.set()
-        if not self.exported.wait(STOP_SECONDS):
+            self._record = dataclasses.replace(
+                self._record, **self._steps_held(reason), **self._steps_slowed()
+            )
+            self._tracing.stop()
+        if not self._tracing.wait(self.finished, STOP_SECONDS):
             with self._outcome:
-                if not self.exported.is_set():
-                    reason = f"stopping the profiler stalled for over {STOP_SECONDS:g} s"
-                    self._report(dataclasses.replace(self.record, state="stalled", reason=reason))
+                if not self.finished.is_set():
+                    stalled = f"stopping the profiler stalled for over {STOP_SECONDS:g} s"
+                    self._desk.report(dataclasses.replace(self._record, state="stalled", reason=stalled))
         self._clock.pause(began_at)
+
+    def _steps_slowed(self) -> dict[str, Any]:
+        clock, first = self._clock, self._record.slowed_from
+        if first is None:
+            first = self._first_step
+        if first is None:
+            return {}
+        # Unless the last step has just ended, the capture stops inside one.
+        ended = (
+            self.window is not None and self._last_step is not None and self._last_step >= self.window.last
+        )
+        last = clock.step if clock.open or ended else clock.next
+        return {"slowed_from": min(first, last), "slowed_to": last}
 
     def _steps_held(self, early_because: str | None) -> dict[str, Any]:
         first, last, window = self._first_step, self._last_step, self.window
@@ -81,28 +142,32 @@ class RunningCapture:
             if window is None:
                 return {"state": "done", "reason": early_because, "cut_off": early_because is not None}
             return {"state": "skipped", "reason": f"no step of the window was finished: {early_because}"}
-        reasons = [early_because] if early_because else []
+        late = long = None
         if window and first > window.first:
-            reasons.insert(0, self.record.reason or f"the first step seen in the window was {first}")
+            late = self._late_because or f"the first step seen in the window was {first}"
         if window and last > window.last:
-            reasons.append(f"the loop reported no step between {window.last} and {last}")
-        cut_off = early_because is not None or (window is not None and first > window.first)
-        reason = "; ".join(reasons) or None
+            long = f"the loop reported no step between {window.last} and {last}"
+        reason, cut_off = joined(self._record.reason, late, early_because, long), bool(early_because or late)
         return {"state": "done", "first_step": first, "last_step": last, "reason": reason, "cut_off": cut_off}
 
-    def _export(self, spool: str) -> None:
-        self._stop_requested.wait()
-        changes = {}
-        try:
-            self.profiler.stop()
-        except Exception as error:
-            changes = {"state": "failed", "reason": f"stopping the profiler raised {describe_error(error)}"}
-        if changes or self.record.state != "done":
-            shutil.rmtree(os.path.join(spool, self.record.traces), ignore_errors=True)
+    def _exported(self) -> None:
+        if not self.finished.is_set() and self._record.started_at is not None:
+            error = self._tracing.error
+            self._finish(**({"state": "failed", "reason": error} if error else {}))
+
+    def _finish(self, **changes: Any) -> None:
+        record = self._record = dataclasses.replace(self._record, **changes)
         with self._outcome:
-            self._update(**changes)
-            self.exported.set()
+            try:
+                if record.state == "done":
+                    self._desk.report_done(record)
+                else:
+                    shutil.rmtree(self._desk.path(record.traces), ignore_errors=True)
+                    self._desk.report(record)
+            finally:
+                self._desk.end_turn(self)
+                self.finished.set()
 
     def _update(self, **changes: Any) -> None:
-        self.record = dataclasses.replace(self.record, **changes)
-        self._report(self.record)
+        self._record = dataclasses.replace(self._record, **changes)
+        self._desk.report(self._record)

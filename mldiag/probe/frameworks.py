@@ -32,6 +32,11 @@ def framework_in_use() -> str | None:
     return "torch" if torch else None
 
 
+def any_loaded() -> bool:
+    """Even if its import has only begun."""
+    return any(name in sys.modules for name in NAMES)
+
+
 def running_jax() -> Any:
     """The jax module if its back end has started. Starting it ourselves would take the job's GPU memory."""
     bridge = sys.modules.get("jax._src.xla_bridge")

@@ -7,8 +7,8 @@ import sys
 from typing import Any, Mapping
 
 from mldiag.probe.frameworks import running_jax
+from mldiag.probe.ranks import current_rank as current_rank
 
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID", "TPU_WORKER_ID")
 _FLAG_PREFIXES = (
     *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TORCH_", "PYTORCH_", "OMP_"),
     # Not all of TF_: Terraform keeps its variables and tokens there.
@@ -24,15 +24,6 @@ _FLAG_PREFIXES = (
     ),
     *("CUDA_", "CUDNN_", "CUBLAS_", "NCCL_", "NVIDIA_VISIBLE_"),
 )
-
-
-def current_rank() -> int:
-    for variable in _RANK_VARIABLES:
-        value = os.environ.get(variable, "")
-        if value.isascii() and value.isdigit():
-            return int(value)
-    distributed = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
-    return getattr(distributed, "process_id", None) or 0
 
 
 def accelerator_flags(environment: Mapping[str, str]) -> dict[str, str]:

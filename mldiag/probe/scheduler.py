@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import dataclasses
 import math
-import os
 import threading
 from typing import Any, Callable, Iterator
 
-from mldiag.model.captures import Capture, CaptureState
+from mldiag.model.captures import PROGRAMMATIC, SCHEDULED, TRIGGERED, Capture
 from mldiag.model.identity import path_key
-from mldiag.model.schedule import Ranks, Schedule, Window, parse_ranks, parse_schedule
-from mldiag.model.states import describe_error
+from mldiag.model.options import ProfileOptions, parse_options
+from mldiag.model.schedule import Length, Window, parse_ranks, parse_schedule
+from mldiag.probe import errands, tracing
 from mldiag.probe.capture import RunningCapture
-from mldiag.probe.clock import StepClock, now
-from mldiag.probe.jax_profiler import JaxProfiler
-from mldiag.probe.process import current_rank
-from mldiag.probe.safety import at_exit, raised_by_signal_handler
+from mldiag.probe.clock import StepClock
+from mldiag.probe.desk import Desk, new_record
+from mldiag.probe.inbox import Inbox
+from mldiag.probe.profilers import find_profiler
+from mldiag.probe.ranks import current_rank
+from mldiag.probe.requested_steps import next_requested
+from mldiag.probe.safety import at_exit
+from mldiag.probe.speed import SpeedWatch
 from mldiag.probe.spool import SpoolWriter
 
 _EXPORT_SECONDS_AT_EXIT = 10.0
@@ -34,112 +38,147 @@ class CaptureScheduler:
         writer: SpoolWriter,
         guarded: Callable[..., Any],
     ) -> None:
-        self._job = job
         self.due: float = math.inf
-        self._spool, self._clock, self._note = spool, clock, writer.note
-        self._schedule, self._ranks = Schedule(), Ranks(None)
+        self._clock, self._writer, self._guarded = clock, writer, guarded
+        self._desk = Desk(spool, job, clock, writer.note)
+        self._inbox = Inbox(self._desk, lambda: guarded(self._tick), lambda: at_exit(self.leave))
         self._window: Window | None = None
         self._obstacle: str | None = None  # why the window's capture has not started
-        self._running: RunningCapture | None = None
-        self._latest: RunningCapture | None = None
+        self._timed_step: tuple[int, Length] | None = None
+        self._speed: SpeedWatch | None = None
+        self._profiled = False  # whether a capture has run during the step
         self._turn = threading.Lock()
         self._counts: dict[str, int] = {}
         self._explained: set[tuple[str, str]] = set()
-        self._claimed: list[str] = []
-        self._reclaimable: frozenset[str] = frozenset()
-
-    def close(self) -> None:
-        self.due = math.inf
+        self._following = False
+        tracing.set_tripwires()  # PyTorch's has to see the script's profiler from its warm-up on
+        atexit.register(self.leave)
+        self._inbox.open()
 
     def follow(self) -> None:
-        settings = self._job["settings"]
-        self._schedule, self._ranks = (
+        """Takes up the job's settings, which ``mldiag.run`` may change."""
+        desk, settings = self._desk, self._desk.job["settings"]
+        desk.schedule, desk.ranks = (
             parse_schedule(settings["profile"]),
             parse_ranks(settings["profile_ranks"]),
         )
-        self._window = self._schedule.next_window(self._clock.next)
+        desk.options = parse_options(settings.get("profile_options"))
+        self._speed = SpeedWatch(self._clock, desk.options) if desk.schedule.on_slowdown else None
+        self._inbox.appointment = desk.schedule.next_appointment()
+        self._following = True
+        self._plan_from(self._clock.next)
         self._set_due()
 
+    def close(self) -> None:
+        self._inbox.close()
+        atexit.unregister(self.leave)
+
     def continue_in_child(self, parent: CaptureScheduler) -> None:
-        if parent._latest is not None:
-            parent._latest.profiler.disarm()
-        elif self._clock.timed:
+        if parent._following and self._clock.timed and parent._desk.current is None:
             self.follow()
-        parent._running = parent._latest = None  # so that its exit hook does nothing here
+        atexit.unregister(parent.leave)
 
     def take_back(self) -> None:
-        """The step that was reported as done has yet to run, so what followed from that is undone."""
+        """The step counter has gone back, so what followed from its old value is undone."""
         with self._exclusively() as allowed:
             if allowed:
-                if self._running and self._running.window:
-                    self._stop("the loop had not started")
-                self._reclaimable = frozenset(self._claimed)
-                self._advance(self._clock.next)
+                current = self._desk.current
+                if isinstance(current, RunningCapture) and current.window:
+                    current.give_way("the loop had not started")
+                self._desk.allow_claims_again()
+                self._plan_from(self._clock.next)
 
     def step_begins(self, step: int) -> None:
         with self._exclusively() as allowed:
             if not allowed:
                 return
-            if self._running and self._running.window and step > self._running.window.last:
-                self._stop(f"the loop jumped to step {step}")
+            desk = self._desk
+            desk.training_thread = threading.get_ident()
+            errands.run_here()
+            if isinstance(desk.current, RunningCapture):
+                desk.current.stop_before(step)
             self._pass_windows_before(step)
             if self._window and step >= self._window.first:
                 self._start_window(self._window)
-            if self._running:
-                self._running.step_began(step)
+            if self._timed_step and step >= self._timed_step[0]:
+                (first, length), self._timed_step = self._timed_step, desk.schedule.next_timed_step(step + 1)
+                self._inbox.ask(f"from-step-{first}", SCHEDULED, length, led=False)
+            if self._inbox.waiting and self._clock.timed:
+                requested = next_requested(self._inbox, desk, step)
+                if requested:
+                    self._start(*requested)
+            current = desk.current
+            if current:
+                self._profiled = True
+                current.step_began(step)
 
     def step_ended(self, step: int) -> None:
         with self._exclusively() as allowed:
-            if allowed and self._running:
-                last = self._running.window is not None and step >= self._running.window.last
-                self._running.step_ended(step, last)
-                if last:
-                    self._stop()
+            if not allowed:
+                return
+            current = self._desk.current
+            if current:
+                current.step_ended(step)
+            if self._speed:
+                self._watch_speed(self._speed, step)
+            self._profiled = current is not None
 
     def step_renumbered(self, step: int) -> None:
-        running = self._running
-        if running:
-            running.step_renumbered(step)
+        current = self._desk.current
+        if isinstance(current, RunningCapture):
+            current.step_renumbered(step)
 
     def start_named(self, name: str) -> RunningCapture | None:
+        desk = self._desk
         with self._exclusively() as allowed:
-            if allowed and current_rank() in self._ranks:
-                obstacle = self._obstacle_now()
-                if obstacle and (name, obstacle) in self._explained:
-                    return None  # a decorated function may be called a million times
-                record = self._claim_named(name)
-                if obstacle:
-                    self._explained.add((name, obstacle))
-                    self._report(dataclasses.replace(record, state="skipped", reason=obstacle))
-                    return None
-                self._start(record, None)
-                if self._running and self._clock.next:
-                    self._running.step_began(self._clock.step if self._clock.open else self._clock.next)
-                return self._running
+            if not allowed or current_rank() not in desk.ranks or (name, "budget") in self._explained:
+                return None
+            self._interrupt_requested("a block of the script's began its capture")
+            obstacle = self._obstacle_now()
+            if obstacle and (name, obstacle) in self._explained:
+                return None  # a decorated function may be called a million times
+            record = self._next_named(name)
+            if obstacle:
+                self._explained.add((name, obstacle))
+                desk.refuse(record, "skipped", obstacle)
+            elif desk.is_over_budget(record, explain=True):
+                self._explained.add((name, "budget"))
+            elif desk.claim(record) and (capture := self._new_capture(record, None, None)):
+                self._start(capture, desk.options)
+                if self._clock.next:
+                    capture.step_began(self._clock.step if self._clock.open else self._clock.next)
+                return capture
         return None
 
     def stop_named(self, capture: RunningCapture) -> None:
-        if self._running is capture:
-            self._end_running(None)
+        if self._desk.current is capture:
+            capture.end_with_the_step(None)
 
     def settle(self) -> None:
-        self._end_running("the job ended")
+        current = self._desk.current
+        if isinstance(current, RunningCapture):
+            current.end_with_the_step("the job ended")
+        elif current:
+            current.give_way("the job ended")
+        errands.run_here()
         if self._window and self._obstacle:
             self._skip(self._window, self._obstacle)
             self._advance(self._window.last + 1)
-        latest, self._latest = self._latest, None
-        if latest:
-            latest.exported.wait(_EXPORT_SECONDS_AT_EXIT)
+        if current:
+            current.finished.wait(_EXPORT_SECONDS_AT_EXIT)
 
-    def _end_running(self, early_because: str | None, mid_step: bool = False) -> None:
-        with self._exclusively() as allowed:
-            if allowed and self._running:
-                window = self._running.window
-                if self._clock.open and not mid_step:
-                    self._running.step_ended(self._clock.step, last=True)
-                    if window and self._clock.step >= window.last:
-                        early_because = None  # ``mldiag.step`` never hears of the last step's end
-                self._stop(early_because)
+    def leave(self) -> None:
+        """At exit: a capture that began now would be cut down inside the profiler."""
+        self._inbox.close()
+        self._guarded(self.settle)
+
+    def _tick(self) -> None:
+        """On the inbox's thread."""
+        self._writer.follow_rank()
+        self._inbox.look()
+        errands.knock()
+        if self._desk.current or self._inbox.waiting or errands.any_waiting():
+            self.due = -math.inf
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[bool]:
@@ -153,10 +192,33 @@ class CaptureScheduler:
                 self._turn.release()
 
     def _set_due(self) -> None:
-        self.due = -math.inf if self._running else self._window.first if self._window else math.inf
+        desk = self._desk
+        if (
+            self._speed
+            or desk.current
+            or self._inbox.waiting
+            or errands.any_waiting()
+            or not desk.training_thread
+        ):
+            self.due = -math.inf
+        else:
+            starts = (self._window and self._window.first, self._timed_step and self._timed_step[0])
+            self.due = min((step for step in starts if isinstance(step, int)), default=math.inf)
+
+    def _watch_speed(self, speed: SpeedWatch, step: int) -> None:
+        desk = self._desk
+        disturbed = self._profiled or desk.current is not None
+        slowdown = speed.step_done(step, disturbed, self._inbox.disturbed_until)
+        # Ranks wait for each other, so one that is slow slows the leader too.
+        if slowdown and desk.schedule.on_slowdown and current_rank() == desk.ranks.lowest:
+            self._inbox.ask(f"slowdown-at-{step}", TRIGGERED, desk.schedule.on_slowdown, True, str(slowdown))
+
+    def _plan_from(self, step: int) -> None:
+        self._advance(step)
+        self._timed_step = self._desk.schedule.next_timed_step(step)
 
     def _advance(self, step: int) -> None:
-        self._window, self._obstacle = self._schedule.next_window(step), None
+        self._window, self._obstacle = self._desk.schedule.next_window(step), None
 
     def _pass_windows_before(self, step: int) -> None:
         window = self._window
@@ -164,77 +226,55 @@ class CaptureScheduler:
             return
         missed = f"the window was never reached: the loop went past it to step {step}"
         self._skip(window, self._obstacle or missed)
-        for other in self._schedule.promised():
+        for other in self._desk.schedule.promised():
             if window.last < other.first and other.last < step:
                 self._skip(other, missed)
         self._advance(step)
 
     def _skip(self, window: Window, reason: str) -> None:
-        record = _new_record(window.session_id, "scheduled", "skipped", reason)
-        if record.rank in self._ranks and self._claim(record):
-            self._report(record)
+        record = new_record(window.session_id, SCHEDULED)
+        if record.rank in self._desk.ranks:
+            self._desk.refuse(record, "skipped", reason)
 
     def _start_window(self, window: Window) -> None:
-        record = _new_record(window.session_id, "scheduled", "capturing", self._obstacle)
-        if record.rank not in self._ranks:
-            self._window = None
+        desk, record, late_because = self._desk, new_record(window.session_id, SCHEDULED), self._obstacle
+        if record.rank not in desk.ranks:
+            self._advance(window.last + 1)
             return
+        if desk.is_over_budget(record, explain=window in desk.schedule.promised()):
+            self._advance(window.last + 1)
+            return
+        self._interrupt_requested(f"the scheduled capture of {window} began")
         self._obstacle = self._obstacle_now()
         if not self._obstacle:  # otherwise the window's next step tries again
             self._advance(window.last + 1)
-            if self._claim(record):
-                self._start(record, window)
+            if desk.claim(record) and (capture := self._new_capture(record, window, late_because)):
+                self._start(capture, desk.options)
+
+    def _interrupt_requested(self, reason: str) -> None:
+        """A request can be made again. A window or a block has only its own moment."""
+        current = self._desk.current
+        if current and current.is_requested and find_profiler(self._desk.options.framework):
+            current.give_way(reason)
 
     def _obstacle_now(self) -> str | None:
-        profiler = JaxProfiler.find()
-        if profiler is None:
-            return "the process is not using JAX, the only framework that mldiag can profile"
-        if self._running or (self._latest and not self._latest.exported.is_set()):
-            return "another capture had not finished"
-        return "the script's own profiler was running" if profiler.busy else None
+        framework = self._desk.options.framework
+        if find_profiler(framework) is None:
+            wanted = "JAX, PyTorch or TensorFlow" if framework == "auto" else framework
+            return f"the process is not using {wanted}"
+        return tracing.OURS_RUNNING if self._desk.current else tracing.obstacle()
 
-    def _claim(self, record: Capture) -> bool:
-        """Several processes can share a rank; the first to reach a session takes it."""
-        try:
-            os.makedirs(os.path.join(self._spool, record.folder))
-        except FileExistsError:
-            return record.folder in self._reclaimable
-        self._claimed.append(record.folder)
-        return True
-
-    def _claim_named(self, name: str) -> Capture:
+    def _next_named(self, name: str) -> Capture:
         while True:
             count = self._counts[name] = self._counts.get(name, 0) + 1
-            record = _new_record(f"{path_key(name)}-{count}", "programmatic", "capturing", None)
-            if self._claim(record):
+            record = new_record(f"{path_key(name)}-{count}", PROGRAMMATIC)
+            if not self._desk.is_claimed(record):
                 return record
 
-    def _start(self, record: Capture, window: Window | None) -> None:
-        profiler = JaxProfiler.find()
-        assert profiler is not None
-        capture = RunningCapture(record, window, profiler, self._clock, self._report)
-        try:
-            capture.start(self._spool, self._make_way)
-        except Exception as error:
-            reason = f"starting the profiler raised {describe_error(error)}"
-            self._report(dataclasses.replace(record, state="failed", reason=reason))
-            if raised_by_signal_handler(error):
-                raise
-            return
-        self._running = self._latest = capture
-        at_exit(self.settle)
+    def _new_capture(self, record: Capture, window: Window | None, late: str | None) -> RunningCapture | None:
+        profiler = find_profiler(self._desk.options.framework)
+        return RunningCapture(self._desk, record, profiler, window, late) if profiler else None
 
-    def _make_way(self) -> None:
-        self._end_running("the script started its own profiler", mid_step=True)
-
-    def _stop(self, early_because: str | None = None) -> None:
-        running, self._running = self._running, None
-        if running:
-            running.stop(early_because)
-
-    def _report(self, record: Capture) -> None:
-        self._note({"kind": "capture", **dataclasses.asdict(record), "updated_at": now()})
-
-
-def _new_record(session: str, trigger: str, state: CaptureState, reason: str | None) -> Capture:
-    return Capture(session, current_rank(), trigger, state, now(), reason=reason)
+    def _start(self, capture: RunningCapture, options: ProfileOptions) -> None:
+        at_exit(self.leave)
+        capture.start(options)

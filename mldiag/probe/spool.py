@@ -75,11 +75,19 @@ class SpoolWriter:
         self.segment = Segment(_no_room)
         self._spool, self._folder = spool, os.path.join(spool, ROWS_FOLDER)
         self._rank = rank
+        self._segment_rank: int | None = None
         self._name = os.urandom(5).hex()
         self._numbers = itertools.count()
         self._retry_at = 0.0
 
+    def follow_rank(self) -> None:
+        """A segment is one rank's, and a process may learn its rank only when it joins a group."""
+        if self._segment_rank is not None and self._segment_rank != self._rank():
+            self.close()
+
     def row(self, group: str, names: tuple[str, ...], fields: Sequence[float]) -> None:
+        if not self.segment.packers:
+            self.follow_rank()
         self._append(lambda segment: segment.row(group, names, fields))
 
     def note(self, note: dict[str, Any]) -> None:
@@ -97,7 +105,7 @@ class SpoolWriter:
                 os.close(pipe)
 
     def close(self) -> None:
-        self.segment = Segment(_no_room)
+        self.segment, self._segment_rank = Segment(_no_room), None
 
     def _append(self, write: Callable[[Segment], None]) -> None:
         segment, least_size = self.segment, 0
@@ -137,7 +145,8 @@ class SpoolWriter:
                 with contextlib.suppress(OSError):  # without locks, segments stay until the run ends
                     fcntl.flock(file, fcntl.LOCK_EX)
                 segment = Segment(mmap.mmap(file.fileno(), size).write)
-            segment.note({"kind": "segment", "format": FORMAT, "rank": self._rank()})
+            self._segment_rank = self._rank()
+            segment.note({"kind": "segment", "format": FORMAT, "rank": self._segment_rank})
             os.rename(path, path + SEGMENT_SUFFIX)
         except OSError:
             with contextlib.suppress(OSError):

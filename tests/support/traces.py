@@ -4,10 +4,10 @@ from collections import Counter
 from pathlib import Path
 
 
-def _events(folder):
+def events(folder, stem="*"):
     from xprof.profile_data import ProfileData
 
-    (path,) = Path(folder).glob("*.xplane.pb")
+    (path,) = Path(folder).glob(f"{stem}.xplane.pb")
     profile = ProfileData.from_file(str(path))
     for plane in profile.planes:
         for line in plane.lines:
@@ -17,7 +17,7 @@ def _events(folder):
 
 def executions(folder, function):
     """How many times the device ran the jitted function."""
-    operations = [stats for _, stats in _events(folder) if stats.get("hlo_module") == f"jit_{function}"]
+    operations = [stats for _, stats in events(folder) if stats.get("hlo_module") == f"jit_{function}"]
     if all("run_id" in stats for stats in operations):
         return len({stats["run_id"] for stats in operations})
     # The JAX of Python 3.10 does not number them. An operation outside any loop runs once in each.
@@ -25,4 +25,4 @@ def executions(folder, function):
 
 
 def marked_steps(folder):
-    return sorted(int(stats["step_num"]) for name, stats in _events(folder) if name == "train")
+    return sorted(int(stats["step_num"]) for name, stats in events(folder) if name == "train")

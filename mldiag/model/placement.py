@@ -1,0 +1,80 @@
+"""A process's rank and its host's name, from what launchers and schedulers put in the environment."""
+
+from __future__ import annotations
+
+import functools
+import json
+from dataclasses import dataclass
+from typing import Mapping
+
+# How much a rank says. A launcher inherits its task's number, and gives each worker a truer one.
+ASSUMED, OF_TASK, OF_PROCESS = range(3)
+
+_CLUSTER_VARIABLES = ("TF_CONFIG", "CLUSTER_SPEC")
+_ROLES_FIRST = ("chief", "master", "workerpool0", "worker")
+_TASK_VARIABLES = (  # the rank, and the number of ranks
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("TPU_WORKER_ID", ""),
+    ("JOB_COMPLETION_INDEX", ""),
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    rank: int = 0
+    world: int | None = 1  # the number of ranks, if it is known
+    certainty: int = ASSUMED
+
+
+def place_of(variables: Mapping[str, str]) -> Place:
+    rank = _number(variables, "RANK")
+    if rank is not None:
+        return Place(rank, _number(variables, "WORLD_SIZE") or None, OF_PROCESS)
+    task = _cluster_task(variables)
+    if task:
+        return task[1]
+    for rank_variable, world_variable in _TASK_VARIABLES:
+        rank = _number(variables, rank_variable)
+        if rank is not None:
+            return Place(rank, _number(variables, world_variable) or None, OF_TASK)
+    return Place()
+
+
+def host_of(variables: Mapping[str, str], machine: str) -> str:
+    """Tasks that share a machine get different names: to a run, one name twice is a restart."""
+    task = _cluster_task(variables)
+    if task and task[1].world != 1:
+        return task[0]
+    machine = variables.get("SLURMD_NODENAME") or machine
+    local = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+    number = next(filter(None, (_number(variables, name) for name in local)), None)
+    return f"{machine}-task{number}" if number else machine
+
+
+def _number(variables: Mapping[str, str], name: str) -> int | None:
+    text = variables.get(name, "").strip() if name else ""
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def _cluster_task(variables: Mapping[str, str]) -> tuple[str, Place] | None:
+    return next(filter(None, (_parse_cluster(variables.get(name, "")) for name in _CLUSTER_VARIABLES)), None)
+
+
+@functools.lru_cache(maxsize=8)
+def _parse_cluster(text: str) -> tuple[str, Place] | None:
+    """Ranks count through the roles: the chief, the workers, and then the others by name."""
+    try:
+        spec = json.loads(text)
+        role, index = str(spec["task"]["type"]), int(spec["task"].get("index", 0))
+        sizes = {name: len(addresses) for name, addresses in spec.get("cluster", {}).items()}
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None
+    roles = [*_ROLES_FIRST, *sorted(set(sizes) - set(_ROLES_FIRST))]
+    # An evaluator is often left out of the cluster. It comes last, so that all tasks count alike.
+    before = roles[: roles.index(role)] if role in sizes else roles
+    rank = sum(sizes.get(name, 0) for name in before) + index
+    return (
+        (f"{role}-{index}", Place(rank, max(rank + 1, sum(sizes.values())), OF_TASK)) if index >= 0 else None
+    )

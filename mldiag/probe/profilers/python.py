@@ -1,0 +1,89 @@
+"""Samples Python's stacks: the trace of a job whose framework cannot give one, or that has none."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import threading
+from typing import Any, Iterator
+
+from mldiag.model.options import ProfileOptions
+from mldiag.probe.clock import now
+from mldiag.probe.profilers.base import Profiler
+from mldiag.probe.stacks import job_threads
+from mldiag.probe.threads import start_thread
+
+_FIRST_INTERVAL = 0.02
+_SPANS_PER_INTERVAL = 20_000  # then it doubles, so that a long capture stays small
+_MAX_DEPTH = 100
+
+
+class PythonProfiler(Profiler):
+    name = "python"
+
+    def __init__(self) -> None:
+        self._path = ""
+        self._spans: list[tuple[str, str, int, float, float]] = []  # category, name, thread, start, end
+        self._open: dict[int, list[tuple[Any, float]]] = {}  # each thread's code objects, outermost first
+        self._names: dict[int, str] = {}
+        self._halted, self._over = threading.Event(), threading.Event()
+
+    def start(self, folder: str, options: ProfileOptions) -> None:
+        self._path = os.path.join(folder, "plugins", "python.pt.trace.json")
+        start_thread(self._sample_until_halted)
+
+    def halt(self) -> bool:
+        self._halted.set()
+        return True
+
+    def export(self) -> None:
+        self._over.wait()
+        pid, numbers = os.getpid(), {thread: number for number, thread in enumerate(self._names, 1)}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "pid": pid, "tid": numbers[thread], "args": {"name": name}}
+            for thread, name in self._names.items()
+        ]
+        origin = min((span[3] for span in self._spans), default=now())
+        for category, name, thread, start, end in sorted(self._spans, key=lambda span: (span[3], -span[4])):
+            times = {"ts": round((start - origin) * 1e6), "dur": round((end - origin) * 1e6)}
+            times["dur"] -= times["ts"]
+            place = {"pid": pid, "tid": numbers.get(thread, 0)}
+            events.append({"ph": "X", "cat": category, "name": name, **place, **times})
+        os.makedirs(os.path.dirname(self._path), exist_ok=True)
+        with open(self._path, "w") as file:
+            json.dump({"baseTimeNanoseconds": int(origin * 1e9), "traceEvents": events}, file, indent=0)
+
+    @contextlib.contextmanager
+    def _step_mark(self, step: int) -> Iterator[None]:
+        began_at = now()
+        yield
+        self._spans.append(("user_annotation", f"ProfilerStep#{step}", 0, began_at, now()))
+
+    def _sample_until_halted(self) -> None:
+        try:
+            self._sample()
+            while not self._halted.wait(_FIRST_INTERVAL * 2 ** (len(self._spans) // _SPANS_PER_INTERVAL)):
+                self._sample()
+            at = now()
+            for thread in self._open:
+                self._move_to(thread, [], at)
+        finally:
+            self._over.set()
+
+    def _sample(self) -> None:
+        at, stacks = now(), {}
+        for thread in job_threads():
+            self._names.setdefault(thread.ident, thread.name)
+            stacks[thread.ident] = [code for code, _ in thread.calls[-_MAX_DEPTH:]]
+        for ident in {*stacks, *self._open}:
+            self._move_to(ident, stacks.get(ident, []), at)
+
+    def _move_to(self, thread: int, stack: list[Any], at: float) -> None:
+        calls, kept = self._open.setdefault(thread, []), 0
+        while kept < min(len(calls), len(stack)) and calls[kept][0] is stack[kept]:
+            kept += 1
+        for code, since in calls[kept:]:
+            name = f"{os.path.basename(code.co_filename)}({code.co_firstlineno}): {code.co_name}"
+            self._spans.append(("python_function", name, thread, since, at))
+        calls[kept:] = [(code, at) for code in stack[kept:]]

@@ -1,0 +1,158 @@
+"""Drives PyTorch's profiler, always on the training thread.
+
+Its ``profile_all_threads`` would let another thread do it, but up to PyTorch 2.13 stopping that while an
+operation begins or ends frees memory in use, and crashes the job.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from typing import Any, Callable, ClassVar
+
+from mldiag.model.options import ProfileOptions
+from mldiag.probe.imports import imported, when_imported
+from mldiag.probe.profilers import tripwire
+from mldiag.probe.profilers.base import Profiler
+
+# Elsewhere in PyTorch the thread's profiler state is about to be put back, or a graph is being traced.
+_SAFE_PACKAGES = (
+    *("torch.nn.", "torch.amp.", "torch.functional", "torch.utils._contextlib"),
+    *("torch.multiprocessing.", "torch.distributed.elastic."),
+)
+
+
+class TorchProfiler(Profiler):
+    name = "torch"
+    bound_to_thread = True
+
+    _watching: ClassVar[bool] = False
+    _theirs_running: ClassVar[bool] = False  # unlike PyTorch's own flag, also while it only warms up
+    _their_starts: ClassVar[int] = 0
+
+    def __init__(self) -> None:
+        self._torch = imported("torch")
+        self._session: Any = None
+        self._path = ""
+        self._starts_before = 0
+
+    @classmethod
+    def is_usable(cls) -> bool:
+        return imported("torch") is not None
+
+    @classmethod
+    def is_running(cls) -> bool:
+        flag = getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False)
+        return cls._theirs_running or bool(flag)
+
+    @classmethod
+    def set_tripwire(cls) -> None:
+        if not cls._watching:
+            cls._watching = True
+            for module in ("torch.autograd.profiler", "torch.autograd.profiler_legacy"):
+                when_imported(module, cls._watch)
+
+    @classmethod
+    def _watch(cls, module: Any) -> None:
+        """All of PyTorch's profilers, NVTX's too, go through these."""
+        for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
+            if hasattr(module, name):
+                setattr(module, name, cls._starting(getattr(module, name), module))
+        for name in ("_disable_profiler", "_disable_profiler_legacy"):
+            if hasattr(module, name):
+                setattr(module, name, cls._stopping(getattr(module, name)))
+
+    @classmethod
+    def _starting(cls, real: Callable[..., Any], module: Any) -> Callable[..., Any]:
+        @functools.wraps(real)
+        def start(*arguments: Any, **options: Any) -> Any:
+            if tripwire.is_ours():
+                return real(*arguments, **options)
+            was_running, cls._theirs_running = cls._theirs_running, True
+            tripwire.trip()
+            cls._their_starts += 1
+            if real.__name__ == "_enable_profiler" and hasattr(module, "_is_profiler_enabled"):
+                module._is_profiler_enabled = True  # its caller has set it, and our stop has cleared it
+            try:
+                return real(*arguments, **options)
+            except BaseException:
+                cls._theirs_running = was_running
+                raise
+
+        return start
+
+    @classmethod
+    def _stopping(cls, real: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(real)
+        def stop(*arguments: Any, **options: Any) -> Any:
+            try:
+                return real(*arguments, **options)
+            finally:
+                if not tripwire.is_ours():
+                    cls._theirs_running = False
+
+        return stop
+
+    def wait_for_device(self) -> None:
+        if self._torch.cuda.is_initialized() and not self._is_recording_graph():
+            self._torch.cuda.synchronize()
+
+    def start(self, folder: str, options: ProfileOptions) -> None:
+        self._path = os.path.join(folder, "plugins", "torch.pt.trace.json")
+        self._starts_before = self._their_starts
+        self._session = self._new_session(options)
+        self._session.__enter__()
+
+    def _new_session(self, options: ProfileOptions) -> Any:
+        torch, cuda = self._torch, self._torch.cuda.is_initialized()
+        chosen = {
+            "record_shapes": options.shapes,
+            "profile_memory": options.memory,
+            "with_stack": options.python,
+        }
+        plain = torch.autograd.profiler.profile
+        # torch.profiler looks after compiled CUDA graphs, but would spend seconds importing the compiler.
+        if imported("torch._inductor.config") or "use_device" not in inspect.signature(plain).parameters:
+            kinds = torch.profiler.ProfilerActivity
+            return torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * cuda], **chosen)
+        return plain(use_kineto=True, use_device="cuda" if cuda else None, **chosen)
+
+    def halt(self) -> bool:
+        inner = getattr(self._session, "profiler", self._session)
+        overtaken = self._their_starts != self._starts_before
+        if overtaken:
+            if self._theirs_running:
+                return False
+            inner._prepare_trace()  # theirs has used up the trace, and stopping without one crashes
+        self.end_step()
+        inner.use_device = None  # or it waits for the device, which may be the very thing that hangs
+        self._session.__exit__(None, None, None)
+        if overtaken:
+            raise RuntimeError("the script started its own profiler on another thread")
+        return True
+
+    def export(self) -> None:
+        session, self._session = self._session, None
+        os.makedirs(os.path.dirname(self._path), exist_ok=True)  # or it silently writes nothing
+        session.export_chrome_trace(self._path)
+        if not os.path.exists(self._path):
+            raise OSError("PyTorch wrote no trace; is the spool's disk full?")
+
+    def leave_in_child(self) -> None:
+        self._torch.autograd._enable_record_function(False)  # a data loader would record for ever
+
+    def is_safe_point(self, frame: Any) -> bool:
+        while frame is not None:
+            module = str(frame.f_globals.get("__name__"))
+            if module.startswith("torch.") and not module.startswith(_SAFE_PACKAGES):
+                return False
+            frame = frame.f_back
+        return not self._is_recording_graph()
+
+    def _is_recording_graph(self) -> bool:
+        return bool(self._torch.cuda.is_initialized() and self._torch.cuda.is_current_stream_capturing())
+
+    def _step_mark(self, step: int) -> Any:
+        return self._torch.autograd.profiler.record_function(f"ProfilerStep#{step}")

@@ -1,0 +1,182 @@
+"""One run of a profiler, kept clear of the script's own and of the threads that it may not be called on."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from typing import Callable, ClassVar
+
+from mldiag.model.options import ProfileOptions
+from mldiag.model.states import describe_error
+from mldiag.probe import errands
+from mldiag.probe.profilers import FRAMEWORKS, tripwire
+from mldiag.probe.profilers.base import Profiler
+from mldiag.probe.safety import raised_by_signal_handler
+from mldiag.probe.threads import start_thread
+
+THEIRS_RUNNING = "the script's own profiler was running"
+THEIRS_STARTED = "the script started its own profiler"
+OURS_RUNNING = "another capture had not finished"
+
+_HANDOVER_SECONDS = 120.0  # a large trace takes long to write, and the script's start fails until it is
+_OTHER_THREAD_SECONDS = 3.0
+_this_thread = threading.local()
+
+
+class ProfilerBusyError(Exception):
+    pass
+
+
+def obstacle() -> str | None:
+    """Why no framework's profiler can start now. On a GPU, even two different ones would collide."""
+    if Tracing.active is not None:
+        return OURS_RUNNING
+    return THEIRS_RUNNING if any(driver.is_running() for driver in FRAMEWORKS.values()) else None
+
+
+def set_tripwires() -> None:
+    for driver in FRAMEWORKS.values():
+        driver.set_tripwire()
+
+
+class Tracing:
+    """``give_way`` is called when the script starts its own profiler, and ``done`` after the export."""
+
+    active: ClassVar[Tracing | None] = None
+
+    def __init__(
+        self, profiler: Profiler, give_way: Callable[[str], None], done: Callable[[], None] = lambda: None
+    ) -> None:
+        self.profiler, self._give_way, self._done = profiler, give_way, done
+        self.error: str | None = None
+        self.halted, self.finished = threading.Event(), threading.Event()
+        self._started = threading.Event()
+        self._thread = 0
+        self._recording = False
+        self._not_halted = [True]
+        self._errand: errands.Errand | None = None
+
+    def start(self, folder: str, options: ProfileOptions) -> None:
+        self._thread = threading.get_ident()
+        try:
+            if self.profiler.name in FRAMEWORKS:
+                self._take_the_profiler()
+            # Started now, because an exiting interpreter starts no threads.
+            start_thread(self._export)
+            with tripwire.ours():
+                self.profiler.start(folder, options)
+            self._recording = True
+        except BaseException as error:
+            busy = isinstance(error, ProfilerBusyError)
+            self.error = str(error) if busy else f"starting the profiler raised {describe_error(error)}"
+            self._not_halted.clear()
+            self._release()
+            self.halted.set()
+            raise
+        finally:
+            self._started.set()
+        if self.profiler.bound_to_thread and self._thread != threading.main_thread().ident:
+            _this_thread.farewell = _Farewell(self)
+
+    def _take_the_profiler(self) -> None:
+        if Tracing.active is not None:
+            raise ProfilerBusyError(OURS_RUNNING)
+        Tracing.active, tripwire.make_way = self, self._make_way
+        set_tripwires()
+        if any(driver.is_running() for driver in FRAMEWORKS.values()):  # asked last: no start can slip past
+            raise ProfilerBusyError(THEIRS_RUNNING)
+
+    def begin_step(self, step: int) -> None:
+        if self._recording and self._is_at_hand():
+            self.profiler.begin_step(step)
+
+    def end_step(self) -> None:
+        if self._is_at_hand():
+            self.profiler.end_step()
+
+    def stop(self, patience: float = 0.0) -> None:
+        """From any thread. ``halted`` and ``finished`` tell when it has happened."""
+        if self._is_at_hand() and self._halt():
+            return
+        if self._errand is None and self._not_halted:
+            self._errand = errands.Errand(self._thread, self._halt, self.profiler.is_safe_point, patience)
+
+    def wait(self, event: threading.Event, seconds: float) -> bool:
+        for _ in range(int(seconds / 0.01)):
+            if event.wait(0.01):
+                break
+            errands.knock()
+        return event.is_set()
+
+    def _is_at_hand(self) -> bool:
+        return not self.profiler.bound_to_thread or threading.get_ident() == self._thread
+
+    def _halt(self) -> bool:
+        try:
+            self._not_halted.pop()
+        except IndexError:
+            return True
+        self._recording, over = False, True
+        try:
+            with tripwire.ours():
+                over = self.profiler.halt()
+        except Exception as error:
+            self.error = f"stopping the profiler raised {describe_error(error)}"
+            if raised_by_signal_handler(error):
+                raise
+        finally:
+            if over:
+                self.halted.set()
+            else:
+                self._not_halted.append(True)
+        return over
+
+    def _export(self) -> None:
+        self.halted.wait()
+        try:
+            if self.error is None:
+                with tripwire.ours():
+                    self.profiler.export()
+        except Exception as error:
+            self.error = f"stopping the profiler raised {describe_error(error)}"
+        self._release()
+
+    def _release(self) -> None:
+        if Tracing.active is self:
+            Tracing.active = tripwire.make_way = None
+        if self._started.is_set():
+            with contextlib.suppress(Exception):
+                self._done()
+        self.finished.set()
+
+    def _make_way(self) -> None:
+        """On the thread of the script's that is about to start a profiler."""
+        self._started.wait(_HANDOVER_SECONDS)
+        if self.error is None:
+            self._give_way(THEIRS_STARTED)
+            self.stop()
+            if self.wait(self.halted, _OTHER_THREAD_SECONDS):
+                self.finished.wait(_HANDOVER_SECONDS)
+
+
+class _Farewell:
+    """Stops a profiler whose thread ends. Python frees a thread's locals on that very thread."""
+
+    def __init__(self, tracing: Tracing) -> None:
+        self._tracing, self._pid = tracing, os.getpid()
+
+    def __del__(self) -> None:
+        if os.getpid() == self._pid and not self._tracing.halted.is_set():
+            self._tracing._give_way("the training thread ended")
+            self._tracing.stop()
+
+
+def _leave_in_child() -> None:
+    """The profiler stays taken: its threads are gone, and its state is the parent's."""
+    tripwire.make_way = None
+    if Tracing.active is not None and not Tracing.active.halted.is_set():
+        Tracing.active.profiler.leave_in_child()
+
+
+os.register_at_fork(after_in_child=_leave_in_child)

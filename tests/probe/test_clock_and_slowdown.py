@@ -1,0 +1,95 @@
+"""Schedules by the clock and on a slowdown, and the budget, in real jobs."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.models import MODELS, products
+
+# The loop runs until its own captures are stored, so the machine's speed does not matter.
+UNTIL = """
+    import glob, json
+    def stored(count):
+        paths = glob.glob(os.environ["MLDIAG_STORE"] + "/runs/*/status/*.json")
+        captures = [capture for path in paths for capture in json.load(open(path))["captures"]]
+        return sum(capture["state"] in ("done", "uploading") for capture in captures) >= count
+"""
+
+
+def sessions(user):
+    return {profile.id: profile for profile in user.latest().profiles}
+
+
+@pytest.mark.parametrize("framework", MODELS)
+def test_the_clock_profiles_a_script_without_steps_and_a_window_says_why_it_did_not(user, framework):
+    script = user.script(
+        UNTIL,
+        MODELS[framework],
+        "while not stored(1): train(); time.sleep(0.002)",
+        prelude="import os, time\n",
+    )
+    user.run(script, "--profile", "after 500ms for 1s, 100-110, after 1h for 5, on slowdown for 5")
+    found = sessions(user)
+    timed = found["after-500ms"]
+    assert (timed.state, timed.trigger, timed.first_step) == ("done", "scheduled", None)
+    assert (timed.parts[0].profiler, timed.reason) == (framework, None)
+    assert products(framework, timed.path) > 0
+    assert "train.py" in next(Path(timed.path).glob("*.stacks.txt")).read_text()
+    for name in ("steps-100-110", "slowdown"):
+        assert (found[name].state, "no step was seen" in found[name].reason) == ("skipped", True)
+    assert "before 1h" in found["after-1h"].reason
+
+
+def test_the_clock_starts_steps_and_steps_start_a_duration(user):
+    loop = "for _ in mldiag.steps(range(10**6)):\n train(); time.sleep(0.01)\n if stored(4): break"
+    user.run(user.script(UNTIL, MODELS["jax"], loop), "--profile", "every 2s for 3, after 5 steps for 300ms")
+    found = sessions(user)
+    repeated = [
+        p for name, p in found.items() if name.startswith("after-") and p.state == "done" and not p.cut_off
+    ]
+    assert len(repeated) >= 3
+    assert {(p.last_step - p.first_step + 1, products("jax", p.path)) for p in repeated} == {(3, 3)}
+    assert (found["from-step-5"].state, found["from-step-5"].parts[0].has_stacks) == ("done", True)
+
+
+# A clock that the script moves by itself: the detector sees these step times whatever else the machine does.
+PACED = """
+    import mldiag.probe.clock as clock
+    moment = [time.monotonic()]
+    clock.monotonic = lambda: moment[0]
+    def take(seconds): moment[0] += seconds
+"""
+
+
+def test_a_slowdown_is_captured_once_while_it_lasts_and_other_long_steps_are_not(user):
+    loop = """
+        for n in mldiag.steps(range(400)):
+            train()
+            take(0.2 if n < 4 else 0.15 if 200 <= n < 230 or 300 <= n < 330 else 0.05)
+            if n % 40 == 39: take(5)
+            if 100 <= n < 120:
+                with mldiag.phase("checkpoint"): take(1)
+            if 140 <= n < 160: jax.jit(lambda x: x + n)(1), take(1)
+            if n == 170:
+                with mldiag.phase("evaluation"):
+                    for _ in range(20): mldiag.step(), take(1)
+    """
+    user.run(user.script(PACED, MODELS["jax"], loop), "--profile", "on slowdown for 5")
+    (profile,) = sessions(user).values()
+    assert (profile.trigger, profile.state, products("jax", profile.path)) == ("triggered", "done", 5)
+    assert 220 < profile.first_step < profile.last_step < 235  # the evaluation has added 20 to the numbers
+    assert profile.reason == "step time rose from 50 ms to 150 ms"
+
+
+@pytest.mark.parametrize(
+    ("limit", "word"), [("MLDIAG_MAX_CAPTURES", "captures"), ("MLDIAG_MAX_CAPTURE_BYTES", "bytes")]
+)
+def test_nothing_begins_once_the_budget_is_used_up(user, limit, word):
+    loop = "for _ in mldiag.steps(range(50)): train()\nfor _ in range(9): mldiag.profile('block')(train)()"
+    user.run(user.script(MODELS["jax"], loop), "--profile", "every 5 for 1, 42", env={limit: "1"})
+    found = sessions(user)
+    assert {name: p.state for name, p in found.items()} == {
+        "step-5": "done",
+        **dict.fromkeys(("step-10", "step-42", "block-1"), "skipped"),
+    }
+    assert f"budget of {word}" in found["step-42"].reason

@@ -1,0 +1,162 @@
+"""Each framework's real profiler: exact steps, options, the script's own profiler, and the ways to crash."""
+
+import pytest
+
+from tests.support.models import MODELS, chrome_events, products
+from tests.support.traces import events
+from tests.support.user import warnings_in
+
+OWN_PROFILER = {
+    "torch": "torch.profiler.profile(on_trace_ready=lambda p: p.export_chrome_trace(f'own-{n}.json'))",
+    "tensorflow": "tf.profiler.experimental.Profile(f'own-{n}')",
+}
+
+
+def profiled(user, parts, schedule, *flags):
+    done = user.run(user.script(*parts), "--profile", schedule, *flags)
+    return done, {profile.id: profile for profile in user.latest().profiles}
+
+
+def held(framework, profile):
+    return profile.state, profile.first_step, profile.last_step, products(framework, profile.path)
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+def test_windows_and_blocks_are_exact_and_give_way_to_the_scripts_own_profiler(user, framework):
+    loop = f"""
+        import contextlib
+        with contextlib.ExitStack() as own:
+            for n in mldiag.steps(range(40)):
+                if n in (10, 22): own.enter_context({OWN_PROFILER[framework]})
+                train()
+                if n in (15, 23): own.close()
+        with mldiag.profile("export"): train(), train()
+    """
+    done, found = profiled(user, [MODELS[framework], loop], "2-6, 7, 12-13, 20-25, 30+3")
+    assert held(framework, found["steps-2-6"]) == ("done", 2, 6, 5)
+    assert held(framework, found["step-7"]) == ("done", 7, 7, 1)
+    assert (found["steps-12-13"].state, found["steps-12-13"].reason) == (
+        "skipped",
+        "the script's own profiler was running",
+    )
+    assert (*held(framework, found["steps-20-25"]), found["steps-20-25"].cut_off) == ("done", 20, 21, 2, True)
+    assert held(framework, found["steps-30-32"]) == ("done", 30, 32, 3)
+    assert held(framework, found["export-1"]) == ("done", None, None, 2)
+    assert {part.profiler for part in found["step-7"].parts} == {framework}
+    assert (len(list(user.folder.glob("own-*"))), warnings_in(done.stderr)) == (2, [])
+    step_time = user.latest().series("step_time")
+    marked = [step for step, slowed in zip(step_time.steps, step_time.profiled, strict=True) if slowed]
+    assert marked == [*range(2, 8), 20, 21, 22, 30, 31, 32]
+
+
+def test_pytorchs_profiler_is_left_alone_while_it_only_warms_up(user):
+    loop = """
+        plan = torch.profiler.schedule(wait=5, warmup=5, active=2, repeat=1)
+        save = lambda own: own.export_chrome_trace("own.json")
+        with torch.profiler.profile(schedule=plan, on_trace_ready=save) as own:
+            for _ in mldiag.steps(range(20)):
+                train()
+                own.step()
+    """
+    _, found = profiled(user, [MODELS["torch"], loop], "1-2, 7-8, 15")
+    assert [profile.state for profile in found.values()] == ["done", "skipped", "done"]
+    assert (user.folder / "own.json").read_text().count('"aten::mm"') == 2
+
+
+def test_pytorch_survives_threads_and_forks(user):
+    loop = """
+        import threading
+        def elsewhere(action):
+            thread = threading.Thread(target=action)
+            thread.start()
+            return thread
+
+        capture = mldiag.profile("stopped-elsewhere").start()
+        train()
+        stopping = elsewhere(capture.stop)
+        while stopping.is_alive(): time.sleep(0.01)
+
+        elsewhere(lambda: (mldiag.profile("thread-ended").start(), train())).join()
+
+        def theirs():
+            with torch.profiler.profile() as own: train()
+            print(sum(event.name == "aten::mm" for event in own.events()))
+        with mldiag.profile("overtaken"):
+            elsewhere(theirs).join()
+
+        with mldiag.profile("forked"):
+            for _ in torch.utils.data.DataLoader(range(4), num_workers=1, multiprocessing_context="fork"):
+                train()
+    """
+    done, found = profiled(user, [MODELS["torch"], loop], "off")
+    assert done.stdout == "1\n"
+    assert products("torch", found["stopped-elsewhere-1"].path) == 1
+    assert products("torch", found["thread-ended-1"].path) == 1
+    assert found["overtaken-1"].state == "failed"
+    assert "own profiler" in found["overtaken-1"].reason
+    assert products("torch", found["forked-1"].path) == 4
+
+
+def test_pytorch_records_python_memory_and_shapes_only_when_asked(user):
+    def recorded(*flags):
+        loop = "for _ in mldiag.steps(range(3)): train()"
+        found = chrome_events(profiled(user, [MODELS["torch"], loop], "1", *flags)[1]["step-1"].path)
+        return (
+            any(event.get("cat") == "python_function" for event in found),
+            any(event.get("name") == "[memory]" for event in found),
+            any(event.get("args", {}).get("Input Dims") == [[64, 64], [64, 64]] for event in found),
+        )
+
+    assert recorded() == (False, False, False)
+    assert recorded("--profile-options", "Python, memory=yes, shapes") == (True, True, True)
+
+
+def test_jax_traces_python_only_when_asked(user):
+    script = [
+        MODELS["jax"],
+        "with mldiag.run(profile_options={'python': True}):\n for _ in mldiag.steps(range(3)): train()",
+    ]
+
+    def traces_python(*flags):
+        path = profiled(user, script, "1", *flags)[1]["step-1"].path
+        return any(name.startswith("$") for name, _ in events(path))
+
+    assert (traces_python(), traces_python("--profile-options", "python=off")) == (True, False)
+
+
+def test_the_framework_that_trains_is_profiled_and_not_one_that_only_loads_data(user):
+    loop = "import torch\nfor _ in mldiag.steps(range(3)): torch.ones(2, 2) @ torch.ones(2, 2), train()"
+    for flags, expected in (((), "jax"), (("--profile-options", "framework=PyTorch"), "torch")):
+        profile = profiled(user, [MODELS["jax"], loop], "1", *flags)[1]["step-1"]
+        assert (profile.parts[0].profiler, products(expected, profile.path)) == (expected, 1)
+
+
+@pytest.mark.parametrize("framework", MODELS)
+def test_a_hundred_captures_in_a_row_neither_crash_nor_leak(user, framework):
+    loop = """
+        import psutil
+        def held():
+            process = psutil.Process()
+            print(process.memory_info().rss, process.num_threads(), process.num_fds())
+        for n in mldiag.steps(range(222)):
+            train()
+            if n in (21, 221): time.sleep(0.3), held()
+    """
+    done, found = profiled(user, [MODELS[framework], loop], "every 2 for 1")
+    assert [profile.state for profile in found.values()] == ["done"] * 110
+    assert products(framework, found["step-220"].path) == 1
+    (memory, *before), (memory_after, *after) = (
+        list(map(int, line.split())) for line in done.stdout.splitlines()
+    )
+    assert memory_after - memory < 10_000_000
+    assert all(later <= earlier + 1 for earlier, later in zip(before, after, strict=True))
+
+
+def test_cuda_kernels_are_in_pytorchs_trace(user):
+    if user.call(
+        user.script("import torch; sys.exit(not torch.cuda.is_available())"), check=False
+    ).returncode:
+        pytest.skip("this machine has no CUDA GPU")
+    loop = "state = state.cuda()\nfor _ in mldiag.steps(range(6)): train()"
+    path = profiled(user, [MODELS["torch"], loop], "2-4")[1]["steps-2-4"].path
+    assert sum(event.get("cat") == "kernel" for event in chrome_events(path)) >= 3

@@ -1,0 +1,49 @@
+"""A ``train()`` for each framework, which runs one matrix product that a trace can be searched for."""
+
+import gzip
+import json
+from pathlib import Path
+
+from tests.support.traces import events, executions
+
+MODELS = {
+    "jax": """
+        import jax, jax.numpy as jnp
+        @jax.jit
+        def train_step(matrix):
+            return jnp.tanh(matrix @ matrix)
+        state = train_step(jnp.eye(64))
+        def train():
+            train_step(state).block_until_ready()
+    """,
+    "torch": """
+        import torch
+        torch.set_num_threads(1)
+        state = torch.eye(64)
+        def train():
+            state @ state
+    """,
+    "tensorflow": """
+        import tensorflow as tf
+        state = tf.eye(64)
+        @tf.function
+        def train_step(matrix):
+            return tf.matmul(matrix, matrix, name="product")
+        def train():
+            train_step(state).numpy()
+        train()
+    """,
+}
+
+
+def chrome_events(folder, stem="*"):
+    (path,) = Path(folder).glob(f"{stem}.trace.json.gz")
+    return json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+
+
+def products(framework, folder):
+    """How many times ``train`` ran, by the file that XProf opens."""
+    if framework == "jax":
+        return executions(folder, "train_step")
+    wanted = {"torch": ("aten::mm", "aten.mm"), "tensorflow": ("product",)}[framework]
+    return sum(name.startswith(wanted) for name, _ in events(folder))
