@@ -1,20 +1,24 @@
-"""Seals what has gathered in a spool into chunks. It touches only the local disk."""
+"""Seals what has gathered in a spool into chunks. It never waits for the store."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from array import array
 from pathlib import Path
+from typing import Any
 
+from mldiag.agent.event_files import Writers
 from mldiag.agent.ledger import Ledger
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.rows import RowReader
 from mldiag.agent.shipper import Shipment
 from mldiag.agent.spool import Spool
+from mldiag.agent.summary_scalars import CURSOR_PREFIX, ScalarReader, Scalars, Search
 from mldiag.agent.system.sampler import Sample
 from mldiag.model.names import SYSTEM
-from mldiag.model.states import Outcome
+from mldiag.model.states import Outcome, describe_error
 from mldiag.store.chunk import Chunk, LogEntry, Table, encode_chunk
 from mldiag.store.files import write_bytes
 from mldiag.store.records import encode
@@ -23,7 +27,10 @@ from mldiag.store.records import encode
 class Collector:
     def __init__(self, spool: Spool, outbox: Outbox, ledger: Ledger) -> None:
         self._spool, self._outbox, self._ledger = spool, outbox, ledger
-        self._rows = RowReader(spool.rows, outbox.cursor())
+        cursor = outbox.cursor()
+        in_events = {name: cursor.pop(name) for name in list(cursor) if name.startswith(CURSOR_PREFIX)}
+        self._rows, self._writers = RowReader(spool.rows, cursor), Writers(spool.path)
+        self._scalars = ScalarReader(spool.path, spool.job().settings.store, self._writers, in_events)
         self._saved: dict[Path, bytes] = {}
         self._log_tail = spool.log_tail.read_bytes() if spool.log_tail.exists() else None
 
@@ -36,23 +43,47 @@ class Collector:
         more = True
         while more:
             batch = self._rows.read()
-            ledger.add_tables(batch.tables)
             for note in batch.notes:
-                ledger.add_note(note)
+                self._add_note(note)
+            scalars = self._read_scalars(outcome)
+            ledger.add_tables(batch.tables + scalars.tables)
             if batch.torn_tails:
                 ledger.event("torn_tail", "a row that was being written when its process died is dropped")
             if batch.notes:
                 self._save()  # before the chunk, whose cursor passes them
-            tables = batch.tables + self._system_tables(samples)
+            tables = batch.tables + scalars.tables + self._system_tables(samples)
             if tables or log or batch.notes:
-                self._outbox.add(Chunk(tables, log, self._rows.cursor))
+                self._outbox.add(Chunk(tables, log, {**self._rows.cursor, **self._scalars.cursor}))
             if self._outbox.durable:
                 self._rows.remove_finished()
-            samples, log, more = [], [], batch.more
+            samples, log, more = [], [], batch.more or scalars.more
         if outcome:
             ledger.end(outcome)
         ledger.status.chunk_count, ledger.status.heartbeat_at = self._outbox.count, time.time()
         return self._save()
+
+    def _add_note(self, note: dict[str, Any]) -> None:
+        if note["kind"] == "summaries":
+            self._writers.add(note)
+        elif note["kind"] == "join" and "summary_dir" in note["settings"]:
+            self._writers.name(note["settings"]["summary_dir"])
+        self._ledger.add_note(note)
+
+    def _read_scalars(self, outcome: Outcome | None) -> Scalars:
+        ledger, status = self._ledger, self._ledger.status
+        root = ledger.info.summary_dir = self._writers.root(ledger.info.summary_dir)
+        if root is None or status.outcome:
+            return Scalars()
+        until = status.heartbeat_at if outcome and outcome.state == "lost" else math.inf
+        search = Search(root, status.started_at, until, min(status.ranks, default=0), outcome is not None)
+        try:
+            scalars = self._scalars.read(search)
+        except Exception as error:  # the rows in hand must still reach their chunk
+            ledger.warn("summaries", f"the scalars in {root} are not read: {describe_error(error)}")
+            return Scalars()
+        if scalars is None and outcome:
+            ledger.warn("summaries", f"the last scalars in {root} could not be read in time")
+        return scalars or Scalars()
 
     def _system_tables(self, samples: list[Sample]) -> list[Table]:
         tables: dict[tuple[str, ...], Table] = {}

@@ -16,6 +16,7 @@ STEP_TIME = "step_time"
 HOST_STEP_TIME = "step_time/host_timed"
 DEVICE_STEP_TIME = "step_time/device_timed"
 PHASE_PREFIX = "phase/"
+EVALUATION, VALIDATION, CHECKPOINT = "evaluation", "validation", "checkpoint"  # detected phases
 SYSTEM_PREFIX = "system/"
 
 MAX_NAME_LENGTH = 1000

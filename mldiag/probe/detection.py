@@ -41,13 +41,18 @@ class Detection:
         self._source = Source.OPTIMIZER
         self._annotated = False
         self._offset = 0
-        self._next = 0  # goes on after the script has taken the counter over, for detected metrics
+        self.next_step = 0  # goes on after the script has taken the counter over, for detected metrics
         self._begun: int | None = None  # the step that the captures take to be under way
         self._moved = False
+        self._logged: dict[str, tuple[int, float]] = {}
 
     @property
     def timing_group(self) -> str:
         return DETECTED_TIMING if self.counts and self._moved else TIMING
+
+    @property
+    def next_number(self) -> int:
+        return self.next_step - self._offset
 
     @property
     def counts_updates(self) -> bool:
@@ -62,7 +67,7 @@ class Detection:
     def updates_done(self, count: int) -> None:
         if self.counts_updates:
             at, step = now(), self._clock.next + count - 1
-            self._moved, self._next = True, step + 1
+            self._moved, self.next_step, self.last_number = True, step + 1, step - self._offset
             self._report_done(step, at, self._clock.done(step, at))
             self._tell_begun(step + 1)
 
@@ -81,15 +86,15 @@ class Detection:
 
     def start_at(self, source: Source, number: int, resumed: bool = False) -> None:
         """A source that starts afresh carries the counter on, so that it hides no earlier steps."""
-        if source > self._source or (resumed and number + self._offset != self._next):
+        if source > self._source or (resumed and number + self._offset != self.next_step):
             self._offset = 0
         else:
-            self._offset = max(0, self._next - number)
+            self._offset = max(0, self.next_step - number)
         self._source = max(source, self._source)
         self._annotated = self._annotated or source == Source.ANNOTATION
-        self._next, self.last_number = number + self._offset, max(0, number - 1)
+        self.next_step, self.last_number = number + self._offset, max(0, number - 1)
         if self.counts:
-            self._restart(self._next, step=max(0, self._next - 1))
+            self._restart(self.next_step, step=max(0, self.next_step - 1))
 
     def begin_step(self, number: int, last_number: int | None = None) -> None:
         """``last_number`` is for steps that the framework runs in one go."""
@@ -107,7 +112,7 @@ class Detection:
 
     def end_step(self, number: int) -> None:
         clock, step = self._clock, number + self._offset
-        self.last_number, self._next = number, step + 1
+        self.last_number, self.next_step = number, step + 1
         if self.counts and clock.open:
             at, count = now(), max(1, step + 1 - clock.step)
             seconds = clock.end(at)
@@ -127,6 +132,25 @@ class Detection:
     def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
         """``lasting`` says that the framework neither donates nor changes these values."""
         self._recorder.record_detected(values, number + self._offset, lasting)
+
+    def record_changed(self, values: Mapping[str, Any], number: int) -> None:
+        """For logs that repeat themselves within a step."""
+        changed = {}
+        for name, value in values.items():
+            if type(value) in (int, float):
+                if self._logged.get(name) == (number + self._offset, value):
+                    continue
+                self._logged[name] = (number + self._offset, value)
+            changed[name] = value
+        self.record(changed, number)
+
+    def script_marks_steps(self) -> None:
+        self._clock.annotated = True
+
+    def found_summaries(self, folder: str, mark: str) -> None:
+        """The script writes the event files in ``folder`` whose names hold ``mark``."""
+        place = {"folder": os.path.realpath(folder), "mark": mark, "directory": os.path.realpath(os.curdir)}
+        self._recorder.note({"kind": "summaries", **place})
 
     def give_way_to_loop(self, first: int) -> None:
         """The script begins step ``first`` by itself."""

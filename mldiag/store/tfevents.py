@@ -92,9 +92,9 @@ def _varint(number: int) -> bytes:
 
 def _record(event: bytes) -> bytes:
     length = struct.pack("<Q", len(event))
-    return length + _masked_crc(length) + event + _masked_crc(event)
+    return length + masked_crc(length) + event + masked_crc(event)
 
 
-def _masked_crc(data: bytes) -> bytes:
+def masked_crc(data: bytes) -> bytes:
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

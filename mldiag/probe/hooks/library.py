@@ -85,6 +85,9 @@ class Library:
 
         setattr(owner, name, wrapper)
 
+    def phase(self, owner: Any, name: str, phase: str) -> None:
+        self.around(owner, name, lambda detection, _: detection.begin_phase(phase))
+
     def _give_up(self, error: Exception) -> None:
         if raised_by_signal_handler(error):
             raise error

@@ -1,0 +1,106 @@
+"""Steps from a script's marks for the profiler: JAX's ``StepTraceAnnotation``, TensorFlow's ``Trace``.
+
+A mark's span starts when it is constructed, so a capture has to start before that.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+import sys
+import threading
+import weakref
+from typing import Any, Callable
+
+from mldiag.probe.detection import Detection, Source
+from mldiag.probe.frameworks import seen_training_with
+from mldiag.probe.hooks.library import Library
+
+LIBRARY = Library("the profiler's step annotations")
+_END = "_mldiag_end"
+_NOT_TRAINING = re.compile(r"(?<![a-z])(eval|val|test|predict)", re.IGNORECASE)
+
+
+class _Marks:
+    """The marks of one name count as steps. Those of other names, such as ``eval``, are phases."""
+
+    def __init__(self) -> None:
+        self._name: str | None = None
+        self._open: weakref.ref[Any] | None = None
+        self._thread: int | None = None
+
+    def begin(self, detection: Detection, mark: Any, name: str, given: Any) -> Callable[[], None] | None:
+        if detection.loop is not None or (self._open and self._open()):
+            return None
+        first = self._takes_over(name)
+        if not first and self._thread not in (None, threading.get_ident()):
+            return None  # such as an input pipeline's
+        if not first and name != self._name:
+            return detection.begin_phase(name)
+        number = _number(given, may_wait=first)
+        number = detection.next_number if number is None else number
+        if first or number < detection.last_number:  # it may count each epoch from 0
+            detection.start_at(Source.ANNOTATION, number)
+        self._name, self._open, self._thread = name, weakref.ref(mark), threading.get_ident()
+        detection.begin_step(number)
+        return functools.partial(self._end, detection, number)
+
+    def _takes_over(self, name: str) -> bool:
+        if self._name is None:
+            return "train" in name.lower() or not _NOT_TRAINING.search(name)
+        return "train" in name.lower() and "train" not in self._name.lower()
+
+    def _end(self, detection: Detection, number: int) -> None:
+        self._open = None
+        detection.end_step(number)
+
+
+_marks: weakref.WeakKeyDictionary[Detection, _Marks] = weakref.WeakKeyDictionary()
+
+
+def _number(given: Any, may_wait: bool) -> int | None:
+    """A number on a device is read once, and counted on from there."""
+    try:
+        if may_wait or not (hasattr(given, "block_until_ready") or hasattr(given, "_handle_data")):
+            return operator.index(given.numpy() if hasattr(given, "numpy") else given)
+    except TypeError:  # missing, symbolic or no whole number
+        pass
+    return None
+
+
+def _begin(detection: Detection, framework: str, mark: Any, name: Any, given: Any) -> None:
+    detection.script_marks_steps()
+    if detection.loop is None:
+        seen_training_with(framework)
+    if detection.counts:
+        setattr(mark, _END, _marks.setdefault(detection, _Marks()).begin(detection, mark, str(name), given))
+
+
+def _patch(kind: Any, framework: str, always: bool) -> None:
+    construct, leave = kind.__init__, kind.__exit__
+
+    @functools.wraps(construct)
+    def __init__(self: Any, name: str, **keywords: Any) -> None:
+        if (always or "step_num" in keywords) and not _called_by_mldiag():
+            LIBRARY.call(_begin, framework, self, name, keywords.get("step_num"))
+        construct(self, name, **keywords)
+
+    def __exit__(self: Any, *error: Any) -> Any:
+        result = leave(self, *error)
+        end = vars(self).pop(_END, None)
+        if end is not None:
+            end()
+        return result
+
+    kind.__init__, kind.__exit__ = __init__, __exit__
+
+
+def _called_by_mldiag() -> bool:
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("mldiag.")
+
+
+PATCHES = {
+    "jax._src.profiler": lambda module: _patch(module.StepTraceAnnotation, "jax", always=True),
+    "tensorflow.python.profiler.trace": lambda module: _patch(module.Trace, "tensorflow", always=False),
+}

@@ -1,0 +1,60 @@
+"""Steps, logs and phases from Hugging Face's ``Trainer``.
+
+A step bears the ``global_step`` that it leads to, so from 1, as the Trainer's logs and checkpoints do.
+No callback is added: the Trainer lists its callbacks in warnings and checkpoints.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from mldiag.model.names import CHECKPOINT, EVALUATION
+from mldiag.probe.detection import Detection, Source
+from mldiag.probe.frameworks import seen_training_with
+from mldiag.probe.hooks.library import Library
+
+LIBRARY = Library("transformers")
+
+
+def _enter_train(detection: Detection, trainer: Any) -> Callable[[], None] | None:
+    seen_training_with("torch")
+    return detection.enter_loop(trainer.callback_handler)
+
+
+def _training_begins(detection: Detection, handler: Any, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    if detection.loop is handler:
+        detection.start_at(Source.LOOP, state.global_step + 1, resumed=state.global_step > 0)
+
+
+def _step_begins(detection: Detection, handler: Any, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    if detection.loop is handler:
+        detection.begin_step(state.global_step + 1)
+
+
+def _step_ends(detection: Detection, handler: Any, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    if detection.loop is handler:
+        detection.end_step(state.global_step)
+
+
+def _logs(
+    detection: Detection, handler: Any, args: Any, state: Any, control: Any, logs: Any, **_: Any
+) -> None:
+    if detection.loop is handler or detection.loop is None:
+        # A Trainer that only evaluates is at step 0, whatever was trained before it.
+        detection.record_changed(logs, state.global_step or detection.last_number)
+
+
+def _patch_trainer(module: Any) -> None:
+    trainer, handler = module.Trainer, module.CallbackHandler
+    LIBRARY.around(trainer, "train", _enter_train)
+    LIBRARY.before(handler, "on_train_begin", _training_begins)
+    LIBRARY.before(handler, "on_step_begin", _step_begins)
+    LIBRARY.before(handler, "on_step_end", _step_ends)
+    LIBRARY.after(handler, "on_log", _logs)  # callbacks add to the logs
+    LIBRARY.phase(trainer, "evaluate", EVALUATION)
+    LIBRARY.phase(trainer, "_save_checkpoint", CHECKPOINT)
+    if hasattr(trainer, "_evaluate"):  # subclasses often replace ``evaluate``
+        LIBRARY.phase(trainer, "_evaluate", EVALUATION)
+
+
+PATCHES = {"transformers.trainer": _patch_trainer}

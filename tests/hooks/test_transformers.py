@@ -1,0 +1,69 @@
+"""Hugging Face's Trainer, in a script that knows nothing of mldiag."""
+
+import json
+
+from mldiag import metrics
+from tests.support.user import warnings_in
+
+SCRIPT = """
+    import json, sys, time
+    import torch
+    from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainingArguments
+    torch.manual_seed(0)
+    config = BertConfig(
+        vocab_size=9, hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4
+    )
+    data = [{"input_ids": torch.randint(9, (4,)), "labels": row % 2} for row in range(16)]
+    spans = []
+
+    def slow_metrics(_):
+        began = time.time(); time.sleep(0.3); spans.append((began, time.time()))
+        return {"score": 0.5}
+
+    def train(steps, **options):
+        arguments = TrainingArguments(
+            "out", max_steps=steps, per_device_train_batch_size=2, gradient_accumulation_steps=2,
+            logging_steps=2, eval_strategy="steps", eval_steps=3, save_steps=3, report_to="tensorboard",
+            use_cpu=True, disable_tqdm=True,
+        )
+        model = BertForSequenceClassification(config)
+        trainer = Trainer(model, arguments, None, data, data, compute_metrics=slow_metrics)
+        trainer.train(**options)
+        return trainer.state.log_history
+
+    if len(sys.argv) > 1:
+        history = train(9, resume_from_checkpoint=True)
+        train(2)
+    else:
+        warm_up = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
+        for _ in range(3):
+            warm_up.step()
+        history = train(6)
+    print(json.dumps([history, spans]))
+"""
+
+
+def logged(history, name):
+    return tuple(map(list, zip(*((row["step"], row[name]) for row in history if name in row), strict=True)))
+
+
+def test_the_trainer_gives_its_own_steps_and_logs_also_when_it_resumes(user):
+    script = user.script(SCRIPT, prelude="")
+    done = user.run(script, "--run-id", "r")
+    history, spans = json.loads(done.stdout.splitlines()[-1])
+    run = user.latest()
+    assert warnings_in(done.stderr) == []
+    for name in ("loss", "learning_rate", "eval_loss", "eval_score", "train_runtime"):
+        assert (run.series(name).steps, run.series(name).values) == logged(history, name)
+    assert run.series("epoch").steps == [2, 3, 4, 6]
+    assert run.series("train/loss").steps == [2, 4, 6]  # its name in the Trainer's TensorBoard
+    times = run.series(metrics.STEP_TIME)
+    assert (times.steps, run.step) == ([1, 2, 3, 4, 5, 6], 6)
+    assert run.series("phase/evaluation").steps == run.series("phase/checkpoint").steps == [3, 6]
+    began, ended = spans[0]
+    assert times.values[3] <= times.times[3] - times.times[2] - (ended - began)
+
+    done = user.run([*script, "resume"], "--run-id", "r")
+    run = user.latest()
+    assert run.series(metrics.STEP_TIME, attempt=2).steps == [7, 8, 9, 10, 11]  # a second Trainer carries on
+    assert run.series("loss").steps == [2, 4, 6, 8, 11]
