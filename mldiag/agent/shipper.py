@@ -5,16 +5,15 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import shutil
-import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from mldiag.agent.analyst import SECONDS_FOR_A_TRACE
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.spool import Spool
 from mldiag.agent.summaries import SummaryCopier
-from mldiag.model.captures import Capture
+from mldiag.agent.trace_shipper import TraceShipper
 from mldiag.settings import Settings
 from mldiag.store import layout
 from mldiag.store.chunk import StoredChunk
@@ -25,6 +24,8 @@ from mldiag.store.tfevents import EventFiles
 _EVENT_FILE_SECONDS = 60.0
 _CHUNKS_PER_EVENT_FILE = 100
 _SUMMARY_INTERVALS = 6
+_SECONDS_BEFORE_THE_END = 1.0  # how long a final state waits for conversions and summaries
+_SECONDS_WHEN_CANCELLED = 2.0
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,7 @@ class Shipper:
         self._written: dict[str, bytes] = {}
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
-        self._uploader: threading.Thread | None = None
-        self._upload_error: Exception | None = None
+        self._traces = TraceShipper(spool.path, self._files, self._layout)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
         status, now = shipment.status, time.monotonic()
@@ -79,8 +79,15 @@ class Shipper:
                 Path(folder), status.started_at, functools.partial(self._write_summary, status)
             )
             self._summaries_at = now
-        self._upload_in_background(status, wait=final)
-        status = dataclasses.replace(self._with_uploads_marked(status), summaries=dict(self.summaries.pieces))
+        if final:
+            wrap_up_at = self._time_to_wrap_up(status, flush)
+            self._traces.ship_originals(status)
+            self._traces.wait_for_derived(
+                wrap_up_at if flush else min(wrap_up_at, time.monotonic() + _SECONDS_BEFORE_THE_END)
+            )
+        else:
+            self._traces.ship_soon(status)
+        status = dataclasses.replace(self._traces.marked(status), summaries=dict(self.summaries.pieces))
         milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
         if milestones != self._milestones or now - self._status_at > 0.8 * heartbeat_period(self._settings):
             self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
@@ -88,6 +95,27 @@ class Shipper:
                 self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
             self._write_status(status)  # last, so that a final state implies all of the data
             self._milestones, self._status_at = milestones, now
+        if final:
+            self._traces.wait_for_derived(wrap_up_at)
+            self._traces.close()
+
+    def wrap_up(self) -> None:
+        """From any thread: time is short, so conversions and summaries are left to whoever reads the run."""
+        self._traces.close()
+
+    def _time_to_wrap_up(self, status: Status, flush: bool) -> float:
+        if flush:  # no job waits for ``mldiag sync``
+            return time.monotonic() + SECONDS_FOR_A_TRACE * len(status.captures)
+        seconds = self._seconds_for_exit() / 2  # the other half is the store's
+        if status.outcome and status.outcome.state == "cancelled":
+            seconds = min(seconds, _SECONDS_WHEN_CANCELLED)
+        return time.monotonic() + seconds - max(0.0, time.time() - (status.ended_at or 0.0))
+
+    def _seconds_for_exit(self) -> float:
+        try:
+            return self._spool.job().seconds_for_exit()
+        except (OSError, ValueError):
+            return 0.0
 
     def _register(self, shipment: Shipment) -> None:
         """Makes the run visible before a long backlog is through."""
@@ -96,7 +124,7 @@ class Shipper:
         if self._settings.home_store == self._settings.store:
             self._write_if_changed(*self._pointer(status))
         if status.outcome is None:
-            status = self._with_uploads_marked(status)
+            status = self._traces.marked(status)
             self._write_status(dataclasses.replace(status, chunk_count=self._shipped))
         self._milestones = ()
 
@@ -139,42 +167,3 @@ class Shipper:
 
     def _write_summary(self, status: Status, folder: str, number: int, piece: bytes) -> None:
         self._files.write(self._layout.summary(status, folder, number), piece)
-
-    def _traces(self, capture: Capture) -> Path:
-        return self._spool.path / capture.traces
-
-    def _awaits_upload(self, capture: Capture) -> bool:
-        return capture.state == "done" and self._traces(capture).exists()
-
-    def _with_uploads_marked(self, status: Status) -> Status:
-        captures = [
-            dataclasses.replace(capture, state="uploading") if self._awaits_upload(capture) else capture
-            for capture in status.captures
-        ]
-        return dataclasses.replace(status, captures=captures)
-
-    def _upload_in_background(self, status: Status, wait: bool) -> None:
-        """A trace can take minutes, and the heartbeat must go on meanwhile."""
-        if self._uploader and wait:
-            self._uploader.join()
-        if not (self._uploader and self._uploader.is_alive()) and any(
-            map(self._awaits_upload, status.captures)
-        ):
-            self._uploader = threading.Thread(target=self._upload, args=(status,), daemon=True)
-            self._uploader.start()
-            self._uploader.join(None if wait else 0.5)
-            if wait and self._upload_error:
-                raise self._upload_error
-
-    def _upload(self, status: Status) -> None:
-        self._upload_error = None
-        try:
-            for capture in filter(self._awaits_upload, status.captures):
-                folder = self._layout.session(status.attempt, capture.session)
-                stem = layout.profile_host(status.host, capture.rank)
-                for suffix in (".trace.json.gz", ".xplane.pb"):
-                    for path in self._traces(capture).rglob(f"*{suffix}"):
-                        self._files.upload(path, f"{folder}/{stem}{suffix}")
-                shutil.rmtree(self._traces(capture))
-        except Exception as error:
-            self._upload_error = error

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+import shlex
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mldiag.model.captures import Capture
+from mldiag.agent.trace_shipper import spooled_summary
+from mldiag.model.captures import NO_RANK, Capture
 from mldiag.model.names import STEP_TIME
 from mldiag.model.states import Outcome, describe_outcome
+from mldiag.model.trace_summary import TraceSummary, describe_operations, describe_shares, describe_steps
 from mldiag.store.records import Status
+from mldiag.store.trace_summaries import decode_summary
 
 _METRICS_IN_A_LINE = 6
 _PROFILES_SHOWN = 5
+_OPERATIONS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -27,20 +33,33 @@ class Summary:
     captures: list[Capture]
     tensorboard_dir: str
     delivered: bool  # False: the rest waits in the spool for ``mldiag sync``
+    traces: dict[str, TraceSummary] = field(default_factory=dict)  # by session, of its lowest rank here
 
     @classmethod
     def of(cls, status: Status, spool: Path, tensorboard_dir: str, delivered: bool) -> Summary:
         """Call before the spool is removed."""
         assert status.outcome is not None
         facts = (status.step, status.last_metrics, status.step_timing, status.captures)
+        traces = _traces(status, spool)
         return cls(
-            status.run_id, status.name, status.attempt, status.outcome, *facts, tensorboard_dir, delivered
+            status.run_id,
+            status.name,
+            status.attempt,
+            status.outcome,
+            *facts,
+            tensorboard_dir,
+            delivered,
+            traces,
         )
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Summary:
-        captures = [Capture(**capture) for capture in fields["captures"]]
-        return cls(**{**fields, "outcome": Outcome(**fields["outcome"]), "captures": captures})
+        parts = {
+            "outcome": Outcome(**fields["outcome"]),
+            "captures": [Capture(**capture) for capture in fields["captures"]],
+            "traces": {name: TraceSummary.from_json(trace) for name, trace in fields["traces"].items()},
+        }
+        return cls(**{**fields, **parts})
 
     def lines(self) -> list[str]:
         headline = f"run {self.run_id} {describe_outcome(self.outcome)}"
@@ -55,11 +74,42 @@ class Summary:
         return [f"{headline}: {', '.join(shown)}" if shown else headline, *profiles]
 
     def profile_lines(self, most: int) -> list[str]:
-        """One for each of the newest sessions, whatever the number of its ranks."""
-        sessions = list({capture.session: capture for capture in reversed(self.captures)}.values())
-        return [_describe_capture(capture) for capture in sessions[:most][::-1]]
+        """A few for each of the newest sessions, whatever the number of its ranks."""
+        sessions: dict[str, list[Capture]] = {}
+        for capture in self.captures:
+            sessions.setdefault(capture.session, []).append(capture)
+        return [
+            f"{session}: {line}"
+            for session, captures in list(sessions.items())[-most:]
+            for line in self._describe_session(captures)
+        ]
+
+    def _describe_session(self, captures: list[Capture]) -> list[str]:
+        first = min(captures, key=lambda capture: (capture.rank == NO_RANK, capture.rank))
+        lines = [_describe_capture(first)]
+        if odd := next((capture for capture in captures if capture.state != first.state), None):
+            lines += [] if odd.rank == NO_RANK else [f"rank {odd.rank}: {_describe_capture(odd)}"]
+        trace = self.traces.get(first.session)
+        if trace is None:
+            if any(capture.state == "done" for capture in captures):
+                lines.append(f"`mldiag profiles {shlex.quote(self.run_id)}` works out its summary")
+            return lines
+        of = f"rank {trace.rank}: " if len(captures) > 1 or trace.rank else ""
+        lines.append(of + "; ".join(filter(None, [describe_steps(trace), describe_shares(trace)])))
+        if trace.operations:
+            lines.append(f"{of}top operations: {describe_operations(trace, _OPERATIONS_SHOWN)}")
+        return lines
+
+
+def _traces(status: Status, spool: Path) -> dict[str, TraceSummary]:
+    traces = {}
+    for capture in sorted(status.captures, key=lambda capture: -capture.rank):
+        with contextlib.suppress(OSError):
+            if trace := decode_summary(spooled_summary(spool, capture).read_bytes()):
+                traces[capture.session] = trace
+    return traces
 
 
 def _describe_capture(capture: Capture) -> str:
     steps = "" if capture.first_step is None else f", steps {capture.first_step}-{capture.last_step}"
-    return f"{capture.session}: {capture.state}{steps}" + (f" ({capture.reason})" if capture.reason else "")
+    return f"{capture.state}{steps}" + (f" ({capture.reason})" if capture.reason else "")

@@ -1,0 +1,84 @@
+"""The part of Protocol Buffers' wire format that traces use."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+
+Buffer = bytes | mmap.mmap
+
+_FIXED_SIZES = {1: 8, 5: 4}
+_UP_TO_14_BITS = [bytes([n] if n < 128 else [n & 127 | 128, n >> 7]) for n in range(1 << 14)]
+_CONTINUED_14_BITS = [bytes([n & 127 | 128, n >> 7 | 128]) for n in range(1 << 14)]
+
+
+def varint(number: int) -> bytes:
+    if number < 0:
+        number += 1 << 64
+    low = b""
+    while number > 0x3FFF:
+        low += _CONTINUED_14_BITS[number & 0x3FFF]
+        number >>= 14
+    return low + _UP_TO_14_BITS[number]
+
+
+def padded_varint(number: int) -> bytes:
+    """Always five bytes, for a length that is filled in afterwards."""
+    return bytes([*(number >> shift & 127 | 128 for shift in (0, 7, 14, 21)), number >> 28])
+
+
+def integer(field: int, number: int) -> bytes:
+    return varint(field << 3) + varint(number)
+
+
+def nested(field: int, data: bytes) -> bytes:
+    return varint(field << 3 | 2) + varint(len(data)) + data
+
+
+def text(field: int, value: str) -> bytes:
+    return nested(field, value.encode(errors="replace"))  # a parser refuses all for one lone surrogate
+
+
+def read_varint(data: Buffer, at: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    number = 0
+    for shift in (0, 7, 14, 21, 28, 35, 42, 49, 56, 63):
+        byte = data[at]
+        at += 1
+        if byte < 128:
+            return number | byte << shift, at
+        number |= (byte & 127) << shift
+    raise ValueError("a number has no end")
+
+
+def signed(number: int) -> int:
+    return number - (1 << 64) if number >> 63 else number
+
+
+def fields(data: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Each field's number, and then its value and 0, or else where its bytes start and end.
+
+    Raises ValueError or IndexError for damaged data.
+    """
+    while at < end:
+        tag = data[at]
+        at += 1
+        if tag > 127:
+            tag, at = read_varint(data, at - 1)
+        kind = tag & 7
+        if kind in (0, 2):
+            value = data[at]
+            at += 1
+            if value > 127:
+                value, at = read_varint(data, at - 1)
+            if kind == 0:
+                yield tag >> 3, value, 0
+                continue
+        elif kind in _FIXED_SIZES:
+            value = _FIXED_SIZES[kind]
+        else:
+            raise ValueError("a field is of no known kind")
+        if at + value > end:
+            raise ValueError("it is cut short")
+        yield tag >> 3, at, at + value
+        at += value
