@@ -1,13 +1,16 @@
-"""Every reach past Airflow's public interface. There is no public way to read what it masks."""
+"""Every reach past Airflow's public interface: reading what it masks, and changing a built task."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from airflow.sdk import XComArg
 from airflow.sdk._shared.secrets_masker import _secrets_masker
+from airflow.sdk.bases.operator import get_merged_defaults
+from airflow.sdk.definitions.mappedoperator import MappedOperator
 
 
 def known_secrets() -> list[str]:
@@ -37,3 +40,49 @@ def watching_secrets(tell: Callable[[list[str]], None]) -> Iterator[None]:
         yield
     finally:
         vars(masker).pop("add_mask", None)
+
+
+def operator_class(task: Any) -> Any:
+    return task.operator_class if isinstance(task, MappedOperator) else type(task)
+
+
+def arguments(task: Any) -> Mapping[str, Any]:
+    return task.partial_kwargs if isinstance(task, MappedOperator) else vars(task)
+
+
+def mapped_names(task: Any) -> Collection[str]:
+    """The operator's arguments that a task is mapped over, as far as they are known before it runs."""
+    mapped = task.expand_input.value if isinstance(task, MappedOperator) else {}
+    groups = mapped if isinstance(mapped, list) else [mapped]
+    return {name for group in groups if isinstance(group, Mapping) for name in group}
+
+
+def default_arguments(task: Any) -> Mapping[str, Any]:
+    """The ``default_args`` of its DAG and its groups."""
+    return get_merged_defaults(task.dag, task.task_group, None, None)[0]
+
+
+def set_argument(task: Any, name: str, value: object) -> None:
+    if not isinstance(task, MappedOperator):
+        setattr(task, name, value)
+    elif value is not None:
+        task.partial_kwargs[name] = value
+        XComArg.apply_upstream_relationship(task, value)
+
+
+def change_class(task: Any, kind: Any, added_fields: Sequence[str]) -> None:
+    fields = (*task.template_fields, *added_fields)  # the task may have been given its own
+    if isinstance(task, MappedOperator):
+        task.operator_class, task.template_fields_renderers = kind, kind.template_fields_renderers
+    else:
+        task.__class__ = kind
+        vars(task).pop("subprocess_hook", None)  # a cached property
+    task.template_fields = fields
+
+
+def load_dags(file: str) -> tuple[list[Any], list[str]]:
+    """The file's DAGs, and its errors. It needs no database."""
+    from airflow.dag_processing.dagbag import DagBag
+
+    bag = DagBag(file, safe_mode=False)
+    return list(bag.dags.values()), list(bag.import_errors.values())

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mldiag import metrics
     from mldiag._run import run
     from mldiag.model.errors import MLDiagError, NotFoundError, ScheduleError, SettingError, StoreError
+    from mldiag.plans.plan import Plan, Rule
     from mldiag.probe.blocks import profile
     from mldiag.probe.loop import phase, step, steps
     from mldiag.store.catalog import open_store
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 __all__ = [
     "MLDiagError",
     "NotFoundError",
+    "Plan",
+    "Rule",
     "ScheduleError",
     "SettingError",
     "StoreError",
@@ -35,6 +38,7 @@ _HOMES = {
     "run": "mldiag._run",
     "open_store": "mldiag.store.catalog",
     **dict.fromkeys(("phase", "step", "steps"), "mldiag.probe.loop"),
+    **dict.fromkeys(("Plan", "Rule"), "mldiag.plans.plan"),
     "profile": "mldiag.probe.blocks",
     **dict.fromkeys((name for name in __all__ if name.endswith("Error")), "mldiag.model.errors"),
 }

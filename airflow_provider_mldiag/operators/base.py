@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator, conf
 
 from mldiag.model import jsontext
+from mldiag.model.options import parse_options
 from mldiag.model.schedule import parse_ranks, parse_schedule
 from mldiag.model.summaries import parse_summary_dir
 from mldiag.settings import is_set, store_location
@@ -21,13 +22,13 @@ if TYPE_CHECKING:
     from mldiag.agent.job import Job
     from mldiag.agent.summary import Summary
 
-TEMPLATE_FIELDS = ("profile", "profile_ranks", "run_config", "store", "summary_dir")
+TEMPLATE_FIELDS = ("profile", "profile_ranks", "profile_options", "run_config", "store", "summary_dir")
 RUN_ID_KEY = "mldiag_run_id"
 METRICS_KEY = "mldiag_metrics"
-_TRIGGER_PROFILE_KEY = "mldiag_profile"
 _CHECKS = {
     "profile": parse_schedule,
     "profile_ranks": parse_ranks,
+    "profile_options": parse_options,
     "store": store_location,
     "summary_dir": parse_summary_dir,
 }
@@ -37,7 +38,8 @@ def check_arguments(arguments: Mapping[str, Any]) -> None:
     """Fails the DAG's parsing for a wrong value. Templates and XComs are checked when the task starts."""
     for name, check in _CHECKS.items():
         value = arguments.get(name)
-        items = value if isinstance(value, (list, tuple)) else [value]
+        collection = list(value.values()) if isinstance(value, Mapping) else value
+        items = collection if isinstance(collection, (list, tuple)) else [value]
         literal = all(
             isinstance(i, (str, int, float)) and "{{" not in str(i) and "{%" not in str(i) for i in items
         )
@@ -48,22 +50,28 @@ def check_arguments(arguments: Mapping[str, Any]) -> None:
 class DiagnosedOperator(BaseOperator):
     """A mixin, but an operator too: Airflow applies ``default_args`` only to operators' constructors."""
 
+    _mldiag_plan: str | None = None  # this task's share of a plan, from ``instrument``
+
     def __init__(
         self,
         *,
         profile: Any = None,
         profile_ranks: Any = None,
+        profile_options: Any = None,
         run_config: Any = None,
         store: Any = None,
         summary_dir: Any = None,
+        _mldiag_plan: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.profile = profile
         self.profile_ranks = profile_ranks
+        self.profile_options = profile_options
         self.run_config = run_config
         self.store = store
         self.summary_dir = summary_dir
+        self._mldiag_plan = _mldiag_plan
         check_arguments(vars(self))
 
     @classmethod
@@ -81,15 +89,22 @@ class DiagnosedOperator(BaseOperator):
         from airflow_provider_mldiag.identity import airflow_settings, task_of
         from mldiag.agent.job import Job, given_names
         from mldiag.agent.reach import check_store
+        from mldiag.plans.choice import TRIGGER_KEY, apply_plan
+        from mldiag.store.catalog import read_run
+        from mldiag.store.files import Files
 
         timeout = self.execution_timeout
         times_out_at = time.time() + timeout.total_seconds() if timeout else None
         instance = context.get("ti")
         if instance is None:  # a unit test that calls execute({})
             return None
-        triggered = (getattr(context.get("dag_run"), "conf", None) or {}).get(_TRIGGER_PROFILE_KEY)
-        profile = triggered if is_set(triggered) else self.profile
-        chosen = {"profile": profile, "profile_ranks": self.profile_ranks, "summary_dir": self.summary_dir}
+        triggered = (getattr(context.get("dag_run"), "conf", None) or {}).get(TRIGGER_KEY)
+        chosen = {
+            "profile": triggered if is_set(triggered) else self.profile,
+            "profile_ranks": self.profile_ranks,
+            "profile_options": self.profile_options,
+            "summary_dir": self.summary_dir,
+        }
         settings = airflow_settings({"store": self.store, **chosen})
         if settings.disable:
             return Job(settings, self.task_id)
@@ -118,7 +133,20 @@ class DiagnosedOperator(BaseOperator):
         if warning:
             self._say(f"warning: {warning}")
         self._push(context, RUN_ID_KEY, job.run_id)
-        return job
+        if self._mldiag_plan is None:
+            return job
+        # Unlike the DAG run's start, run_after is the same after a queue, a retry and a clearing.
+        due = getattr(context.get("dag_run"), "run_after", None)
+        planned, line = apply_plan(
+            job,
+            json.loads(self._mldiag_plan),
+            Files(settings.store),
+            read_run,
+            triggered=is_set(triggered),
+            moment=due and due.timestamp(),
+        )
+        self._say(line)
+        return planned
 
     def _end_run(self, context: Context, summary: Summary | None) -> None:
         if summary is not None:

@@ -33,8 +33,8 @@ def wrap(
     command: Sequence[Any], image: str, outputs: Mapping[str, str], options: Options, *, override: bool
 ) -> Wrapped:
     """``outputs`` are the step's types by name. ``override``: ``options`` win over an earlier wrapping's."""
-    if list(command[_MARK_AT : _MARK_AT + 1]) == [_MARK]:
-        earlier, command = Options.decode(command[_OPTIONS_AT]), command[_PREFIX_LENGTH:]
+    if earlier := options_in(command):
+        command = command[_PREFIX_LENGTH:]
         options = options.over(earlier) if override else earlier.over(options)
         outputs = {name: kind for name, kind in outputs.items() if name not in _added(earlier)}
     # KFP's page fails on a second artifact of this name, so a step's own is shared.
@@ -51,6 +51,11 @@ def wrap(
         *(_placeholder(name, "path") for name in (METRICS, SUMMARY, own or UI_METADATA)),
     ]
     return Wrapped([*prefix, *command], _added(options))
+
+
+def options_in(command: Sequence[Any]) -> Options | None:
+    """None unless the command is wrapped."""
+    return Options.decode(command[_OPTIONS_AT]) if list(command[_MARK_AT : _MARK_AT + 1]) == [_MARK] else None
 
 
 def _added(options: Options) -> dict[str, str]:

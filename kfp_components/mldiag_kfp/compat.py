@@ -13,6 +13,8 @@ from typing import Any
 from google.protobuf import json_format  # type: ignore[import-untyped,unused-ignore]
 from kfp.dsl import base_component, graph_component, structures
 
+from mldiag.plans.choice import TRIGGER_KEY
+from mldiag_kfp import trigger
 from mldiag_kfp.command import SCHEMA_VERSION, Wrapped
 
 Rewrite = Callable[[dict[str, Any]], dict[str, Any]]
@@ -36,25 +38,39 @@ def container_of(component: Any) -> tuple[list[Any], str, dict[str, str]]:
     return list(spec.implementation.container.command or []), spec.implementation.container.image, types
 
 
+def compiled(component: Any) -> dict[str, Any]:
+    return dict(json_format.MessageToDict(component.pipeline_spec))
+
+
 def rewritten_pipeline(pipeline: Any, rewrite: Rewrite) -> Any:
-    spec = copy.deepcopy(pipeline.component_spec)
+    spec = _spec_with_trigger(pipeline)
     spec.implementation = structures.Implementation(graph=_rewritten(pipeline, rewrite))
     if not isinstance(pipeline, graph_component.GraphComponent):
-        return _Instrumented(pipeline, spec, lambda: spec.implementation.graph, ())
-    result = copy.copy(pipeline)  # `kfp dsl compile` finds a file's pipelines by their class
-    result.component_spec = spec
+        return _LoadedPipeline(pipeline, spec, lambda: spec.implementation.graph, ())
+    result: Any = object.__new__(_Pipeline)  # `kfp dsl compile` finds a file's pipelines by their class
+    vars(result).update(vars(pipeline))
+    base_component.BaseComponent.__init__(result, spec)
     return result
 
 
 def rewritten_component(component: Any, wrapped: Wrapped, rewrite: Rewrite) -> Any:
     """``wrapped`` is for its use as a task, and ``rewrite`` for compiling it by itself."""
-    spec = copy.deepcopy(component.component_spec)
+    spec = _spec_with_trigger(component)
     spec.implementation.container.command = wrapped.command
     added = {
         name: structures.OutputSpec(f"{title}@{SCHEMA_VERSION}") for name, title in wrapped.added.items()
     }
     spec.outputs = {**(spec.outputs or {}), **added}
     return _Instrumented(component, spec, lambda: _rewritten(component, rewrite), list(added))
+
+
+def _spec_with_trigger(component: Any) -> Any:
+    spec = copy.deepcopy(component.component_spec)
+    ours = structures.InputSpec("String", default="", optional=True, description=trigger.DESCRIPTION)
+    spec.inputs = spec.inputs or {}
+    if spec.inputs.setdefault(TRIGGER_KEY, ours).type != "String":
+        raise trigger.wrong_type()
+    return spec
 
 
 def _rewritten(component: Any, rewrite: Rewrite) -> Any:
@@ -84,6 +100,25 @@ class _Instrumented(base_component.BaseComponent):  # type: ignore[misc]
         task = super().__call__(*positional, **arguments)
         task._outputs = _OwnOutputs(task._outputs, self._hidden_outputs)
         return task
+
+
+class _PassesTrigger:
+    """KFP's back end does not fill in the defaults of a nested pipeline, whose steps would then fail."""
+
+    component_spec: Any
+
+    def __call__(self, *positional: Any, **arguments: Any) -> Any:
+        default = self.component_spec.inputs[TRIGGER_KEY].default
+        defaults = {} if default is None else {TRIGGER_KEY: default}
+        return super().__call__(*positional, **{**defaults, **arguments})  # type: ignore[misc]
+
+
+class _Pipeline(_PassesTrigger, graph_component.GraphComponent):  # type: ignore[misc]
+    pass
+
+
+class _LoadedPipeline(_PassesTrigger, _Instrumented):
+    pass
 
 
 class _OwnOutputs(dict[str, Any]):

@@ -16,8 +16,11 @@ from mldiag.agent.reach import check_store
 from mldiag.agent.supervise import Ending, exit_like, supervise
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
+from mldiag.plans.choice import TRIGGER_KEY, apply_plan
 from mldiag.probe.safety import say
-from mldiag.settings import Settings, default_store, load_settings
+from mldiag.settings import Settings, default_store, is_set, load_settings
+from mldiag.store.catalog import read_run
+from mldiag.store.files import Files
 from mldiag_kfp.artifacts import Outputs, tensorboard_viewer
 from mldiag_kfp.options import Options
 from mldiag_kfp.task_folder import TaskFolder
@@ -60,7 +63,11 @@ def _parse(executor_input: str) -> dict[str, Any]:
 
 def _announced_job(options: Options, folder: TaskFolder, inputs: object, command: tuple[str, ...]) -> Job:
     own_pod = folder.is_remote or os.getpid() == 1  # process 1: the local runner's Docker container
-    settings = _settings(options, folder, own_pod)
+    triggered = inputs.get("parameterValues", {}).get(TRIGGER_KEY) if isinstance(inputs, dict) else None
+    chosen = {**options.settings, "profile_options": options.profile_options}
+    if is_set(triggered):
+        chosen["profile"] = str(triggered)
+    settings = _settings(chosen, options, folder, own_pod)
     task = folder.task(settings.deployment, inputs)
     retries = os.environ.get("KFP_RETRY_INDEX", "")
     job = Job(
@@ -71,20 +78,24 @@ def _announced_job(options: Options, folder: TaskFolder, inputs: object, command
         config=options.config,
         task=task,
         try_number=int(retries) + 1 if retries.isdecimal() else None,
-        given=given_names(name=task.run_name, **options.settings),
+        given=given_names(name=task.run_name, **chosen),
     )
     if not settings.disable:
         warning = check_store(settings, own_pod=own_pod)
         say(job.greeting, *([f"warning: {warning}"] if warning else []))
+        if options.plan:
+            files = Files(settings.store)
+            job, line = apply_plan(job, options.plan, files, read_run, triggered=is_set(triggered))
+            say(line)
     return job
 
 
-def _settings(options: Options, folder: TaskFolder, own_pod: bool) -> Settings:
+def _settings(chosen: dict[str, str], options: Options, folder: TaskFolder, own_pod: bool) -> Settings:
     known = {"image": options.image if own_pod else None}  # a subprocess does not run in the image
-    settings = load_settings(options.settings, known)
+    settings = load_settings(chosen, known)
     unconfigured = settings.store == default_store()
     if unconfigured and folder.default_store and not settings.disable:
-        return load_settings(options.settings, {**known, "store": folder.default_store})
+        return load_settings(chosen, {**known, "store": folder.default_store})
     return settings
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from mldiag.model.errors import SettingError
 from mldiag.model.jsontext import dumps, plain_config
+from mldiag.model.options import options_text
 from mldiag.model.schedule import as_text
 from mldiag.model.secrets import Masker
 from mldiag.settings import is_set, load_settings, store_location
@@ -34,14 +35,19 @@ class Options:
     tensorboard_image: str | None = None
     image: str | None = None
     own_ui_metadata: str | None = None  # the step's own output of that kind, if it has one
+    profile_options: str = ""  # not among the settings, where an older mldiag would refuse it
+    plan: dict[str, Any] | None = None  # the data of this step's TaskPlan
 
     def over(self, weaker: Options) -> Options:
         """The user's choices of both; the facts about the step are left unset."""
+        plans = [plan for plan in (self.plan, weaker.plan) if plan]
         return Options(
             {**weaker.settings, **self.settings},
             {**weaker.config, **self.config},
             self.install_from or weaker.install_from,
             self.tensorboard_image or weaker.tensorboard_image,
+            profile_options=options_text([weaker.profile_options, self.profile_options]),
+            plan=max(plans, key=lambda plan: bool(plan["rules"]), default=None),
         )
 
     def encode(self) -> str:
@@ -49,8 +55,8 @@ class Options:
         text = _REWRITTEN.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
         if len(text) > _MAX_BYTES:
             raise SettingError(
-                f"run_config takes {len(text):,} bytes, and a step's command has room for {_MAX_BYTES:,}. "
-                "Pass it to mldiag.run(config=...) inside the step."
+                f"run_config and the plan take {len(text):,} bytes, and a step's command has room for "
+                f"{_MAX_BYTES:,}. Pass the config to mldiag.run(config=...) inside the step."
             )
         return text
 
@@ -76,11 +82,13 @@ def checked_options(
     masker = Masker()
     masker.learn_environment(os.environ)
     masker.learn_config(config)
+    profile_options = options_text(given.pop("profile_options", None))
     options = Options(
         {name: as_text(value) for name, value in given.items()},
         masker.data(config),
         _source(str(install_from).strip()) if is_set(install_from) else None,
         tensorboard_image,
+        profile_options=profile_options,
     )
     options.encode()
     return options

@@ -6,77 +6,115 @@ import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
 from mldiag.model.errors import SettingError
-from mldiag_kfp.command import SCHEMA_VERSION, wrap
+from mldiag.plans.patterns import PipelineTask
+from mldiag.plans.plan import Plan
+from mldiag.plans.review import no_match, uncovered
+from mldiag_kfp import trigger
+from mldiag_kfp.command import SCHEMA_VERSION, options_in, wrap
 from mldiag_kfp.options import Options
+from mldiag_kfp.planning import with_plan
 
 NO_COMMAND = "runs its image's entry point, which mldiag cannot see. Give its ContainerSpec a command."
+_NO_CONTAINER = "runs no container."
+_LEFT_OUT = "is left out by instrument's tasks argument."
 
 
 @dataclass(frozen=True)
 class _Step:
-    name: str
-    aliases: tuple[str, ...]  # names and display names: its own, and those of the groups around it
+    task: PipelineTask
     executor: str
 
-    def matches(self, pattern: str) -> bool:
-        return any(fnmatchcase(_plain(alias), _plain(pattern)) for alias in self.aliases)
+
+def pipeline_tasks(pipeline: dict[str, Any], patterns: Sequence[str] | None = None) -> list[PipelineTask]:
+    """As a plan sees them, once those that ``patterns`` choose are wrapped."""
+    containers, tasks = _containers(pipeline), []
+    for step in _steps(pipeline, pipeline["root"], ()):
+        task = step.task
+        chosen = patterns is None or any(map(task.matches, patterns))
+        if not (chosen or task.obstacle or options_in(containers[step.executor]["command"])):
+            task = PipelineTask(task.name, task.aliases, obstacle=_LEFT_OUT)
+        tasks.append(task)
+    return tasks
 
 
 def wrap_pipeline(
-    pipeline: dict[str, Any], options: Options, patterns: Sequence[str] | None, *, override: bool
+    pipeline: dict[str, Any],
+    options: Options,
+    patterns: Sequence[str] | None,
+    plan: Plan | None,
+    *,
+    override: bool,
 ) -> dict[str, Any]:
     """A copy. Without ``patterns``, every step that runs a command is wrapped."""
     pipeline = copy.deepcopy(pipeline)
-    containers = {
+    containers = _containers(pipeline)
+    steps = [step for step in _steps(pipeline, pipeline["root"], ()) if step.executor in containers]
+    chosen = _chosen(steps, patterns)
+    given: dict[str, Options] = {}
+    for step in steps:
+        container = containers[step.executor]
+        if step in chosen and step.task.obstacle:
+            if patterns is not None:
+                raise SettingError(f"The task {step.task.name} {NO_COMMAND}")
+            warnings.warn(uncovered([step.task])[0], stacklevel=6)
+        elif step in chosen or (plan and options_in(container.get("command", []))):
+            own = with_plan(options if step in chosen else Options(), plan, step.task)
+            if given.setdefault(step.executor, own) != own:
+                raise SettingError(
+                    f"The task {step.task.name} shares its executor with another task, so they cannot follow "
+                    "different rules. Name both in one rule."
+                )
+    for label, own in given.items():
+        _wrap_executor(pipeline, label, own, override)
+    wrapped = {label for label, each in containers.items() if options_in(each.get("command", []))}
+    trigger.hand_down(pipeline, pipeline["root"], wrapped)
+    trigger.declare(pipeline["root"])
+    return pipeline
+
+
+def _wrap_executor(pipeline: dict[str, Any], label: str, options: Options, override: bool) -> None:
+    container = pipeline["deploymentSpec"]["executors"][label]["container"]
+    users = [each for each in pipeline["components"].values() if each.get("executorLabel") == label]
+    wrapped = wrap(container["command"], container["image"], _types(users[0]), options, override=override)
+    container["command"] = wrapped.command
+    for component in users:
+        artifacts = component.setdefault("outputDefinitions", {}).setdefault("artifacts", {})
+        for name, title in wrapped.added.items():
+            artifacts[name] = {"artifactType": {"schemaTitle": title, "schemaVersion": SCHEMA_VERSION}}
+
+
+def _containers(pipeline: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {
         label: executor["container"]
         for label, executor in pipeline["deploymentSpec"]["executors"].items()
         # Importers have no container, and the steps that make or delete a volume only name a dummy.
         if "container" in executor and not executor["container"]["image"].startswith("argostub/")
     }
-    steps = [step for step in _steps(pipeline, pipeline["root"], ()) if step.executor in containers]
-    for label, step in {step.executor: step for step in _chosen(steps, patterns)}.items():
-        container = containers[label]
-        if not container.get("command"):
-            if patterns is not None:
-                raise SettingError(f"The task {step.name} {NO_COMMAND}")
-            warnings.warn(f"The task {step.name} gets no diagnostics: it {NO_COMMAND}", stacklevel=6)
-            continue
-        users = [each for each in pipeline["components"].values() if each.get("executorLabel") == label]
-        wrapped = wrap(container["command"], container["image"], _types(users[0]), options, override=override)
-        container["command"] = wrapped.command
-        for component in users:
-            artifacts = component.setdefault("outputDefinitions", {}).setdefault("artifacts", {})
-            for name, title in wrapped.added.items():
-                artifacts[name] = {"artifactType": {"schemaTitle": title, "schemaVersion": SCHEMA_VERSION}}
-    return pipeline
 
 
 def _steps(pipeline: dict[str, Any], group: dict[str, Any], around: tuple[str, ...]) -> Iterator[_Step]:
-    for name, task in group.get("dag", {}).get("tasks", {}).items():
+    containers = _containers(pipeline) if "dag" in group else {}
+    for name, task in sorted(group.get("dag", {}).get("tasks", {}).items()):
         component = pipeline["components"][task["componentRef"]["name"]]
         aliases = (*around, name, task.get("taskInfo", {}).get("name", name))
-        if "executorLabel" in component:
-            yield _Step(name, aliases, component["executorLabel"])
+        if label := component.get("executorLabel"):
+            command = containers.get(label, {}).get("command", [])
+            obstacle = None if command else NO_COMMAND if label in containers else _NO_CONTAINER
+            own_profile = (options_in(command) or Options()).settings.get("profile")
+            yield _Step(PipelineTask(name, aliases, own_profile, obstacle), label)
         yield from _steps(pipeline, component, aliases)
 
 
-def _chosen(steps: list[_Step], patterns: Sequence[str] | None) -> list[_Step]:
+def _chosen(steps: list[_Step], patterns: Sequence[str] | None) -> set[_Step]:
     if patterns is None:
-        return steps
+        return set(steps)
     for pattern in patterns:
-        if not any(step.matches(pattern) for step in steps):
-            names = ", ".join(sorted({step.name for step in steps}))
-            raise SettingError(f"No task of this pipeline matches {pattern!r}. Its tasks are: {names}.")
-    return [step for step in steps if any(map(step.matches, patterns))]
-
-
-def _plain(name: str) -> str:
-    """KFP names the task of ``train_Model`` train-model."""
-    return name.lower().replace("_", "-")
+        if not any(step.task.matches(pattern) for step in steps):
+            raise SettingError(no_match(pattern, [step.task for step in steps]))
+    return {step for step in steps if any(map(step.task.matches, patterns))}
 
 
 def _types(component: dict[str, Any]) -> dict[str, str]:

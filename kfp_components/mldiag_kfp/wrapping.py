@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable
+import sys
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mldiag.model.errors import SettingError
+from mldiag.plans.patterns import PipelineTask
+from mldiag.plans.plan import Plan, PlanSource, load_plan
 from mldiag_kfp import compat
 from mldiag_kfp.command import wrap
 from mldiag_kfp.options import Options, checked_options
-from mldiag_kfp.pipeline_ir import NO_COMMAND, wrap_pipeline
+from mldiag_kfp.pipeline_ir import NO_COMMAND, pipeline_tasks, wrap_pipeline
+from mldiag_kfp.planning import review_for_component, review_for_pipeline, with_plan
 
 
 def instrument(
     component_or_pipeline: Any = None,
     /,
     *,
+    plan: PlanSource | None = None,
     profile: str | int | None = None,
     profile_ranks: str | int | Iterable[int] | None = None,
+    profile_options: str | Mapping[str, object] | Iterable[str] | None = None,
     run_config: object = None,
     store: str | os.PathLike[str] | None = None,
     summary_dir: str | os.PathLike[str] | None = None,
@@ -32,11 +39,13 @@ def instrument(
 
     ``install_from`` is a wheel or git URL, for images without mldiag. ``tasks`` chooses a pipeline's tasks
     by name or display name, with ``*`` as a wildcard. What a step was given itself wins over what its
-    pipeline is given. Raises SettingError for a wrong schedule or setting.
+    pipeline is given. ``plan`` is a ``mldiag.Plan``, a mapping or a file, whose relative path starts at the
+    calling file. The copy has one more input, ``mldiag_profile``. Raises SettingError for a wrong value.
     """
     settings = {
         "profile": profile,
         "profile_ranks": profile_ranks,
+        "profile_options": profile_options,
         "store": store,
         "summary_dir": summary_dir,
         "console_url": console_url,
@@ -45,24 +54,39 @@ def instrument(
     patterns = None if tasks is None else [tasks] if isinstance(tasks, str) else list(tasks)
     if patterns is not None and not (patterns and all(isinstance(pattern, str) for pattern in patterns)):
         raise SettingError('tasks takes one or more names, such as "train" or ["train-*", "evaluate"].')
+    loaded = None if plan is None else load_plan(plan, beside=sys._getframe(1).f_globals.get("__file__"))
     if component_or_pipeline is None:
-        return lambda target: _instrument(target, options, patterns)
-    return _instrument(component_or_pipeline, options, patterns)
+        return lambda target: _instrument(target, options, patterns, loaded)
+    return _instrument(component_or_pipeline, options, patterns, loaded)
 
 
-def _instrument(target: Any, options: Options, patterns: list[str] | None) -> Any:
+def _instrument(target: Any, options: Options, patterns: list[str] | None, plan: Plan | None) -> Any:
     if not compat.is_component(target):
         raise TypeError(
             f"instrument takes a KFP component or pipeline, not a {type(target).__name__}. Put @instrument "
             "above @dsl.component or @dsl.pipeline, or write instrument(train)(...) inside a pipeline."
         )
-    is_pipeline = compat.is_pipeline(target)
-    rewrite = functools.partial(wrap_pipeline, options=options, patterns=patterns, override=not is_pipeline)
-    if is_pipeline:
+    if compat.is_pipeline(target):
+        if plan is not None:
+            # Wrapping warns of the steps that have no command.
+            tasks = pipeline_tasks(compat.compiled(target), patterns)
+            _warn(text for text in review_for_pipeline(plan, tasks) if patterns or NO_COMMAND not in text)
+        rewrite = functools.partial(
+            wrap_pipeline, options=options, patterns=patterns, plan=plan, override=False
+        )
         return compat.rewritten_pipeline(target, rewrite)
     if patterns is not None:
         raise SettingError(f"tasks chooses among a pipeline's tasks, and {target.name} is one component.")
     command, image, outputs = compat.container_of(target)
     if not command:
         raise SettingError(f"The component {target.name} {NO_COMMAND}")
+    if plan is not None:
+        _warn(review_for_component(plan, PipelineTask(target.name)))
+    options = with_plan(options, plan, PipelineTask(target.name))
+    rewrite = functools.partial(wrap_pipeline, options=options, patterns=None, plan=None, override=True)
     return compat.rewritten_component(target, wrap(command, image, outputs, options, override=True), rewrite)
+
+
+def _warn(texts: Iterable[str]) -> None:
+    for text in texts:
+        warnings.warn(text, stacklevel=4)

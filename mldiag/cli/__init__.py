@@ -7,7 +7,7 @@ import sys
 import click
 
 from mldiag import __version__
-from mldiag.cli import reading, running, serving
+from mldiag.cli import planning, reading, running, serving
 from mldiag.model.errors import MLDiagError, SettingError
 
 
@@ -20,7 +20,7 @@ def cli() -> None:
     """
 
 
-for _command in (*running.COMMANDS, *reading.COMMANDS, *serving.COMMANDS):
+for _command in (*running.COMMANDS, *reading.COMMANDS, *planning.COMMANDS, *serving.COMMANDS):
     cli.add_command(_command)
 
 

@@ -1,5 +1,7 @@
 """Pipeline-level plans, resolved to one task's schedule before it starts.
 
-It may import ``model`` and ``settings``. It reads plan files and nothing else: what it needs from the store is
-passed in. ``choice`` and ``periods`` run in a task's image, so they need only the standard library.
+Where a pipeline is built: ``files`` reads a ``plan``, ``calendars`` checks its zone and cron windows,
+``patterns`` matches its tasks, and ``review`` finds its mistakes. These may need the ``plans`` extra.
+Where a task starts, perhaps with the core alone: ``choice`` decides from its ``task_plan``, by ``runs`` and
+``history``. The package imports only ``model`` and ``settings``; the store is passed in.
 """

@@ -68,8 +68,9 @@ class Airflow:
         assert response.is_success, response.text
         return response.json()
 
-    def trigger(self, dag_id, **conf):
-        created = self.api(f"dags/{dag_id}/dagRuns", "POST", {"logical_date": None, "conf": conf})
+    def trigger(self, dag_id, run_after=None, **conf):
+        wanted = {"logical_date": None, "conf": conf, **({"run_after": run_after} if run_after else {})}
+        created = self.api(f"dags/{dag_id}/dagRuns", "POST", wanted)
         return DagRun(self, dag_id, created["dag_run_id"])
 
 

@@ -14,6 +14,18 @@ pytestmark = pytest.mark.xdist_group("airflow")
 NAMES = {"Diagnostics", "TensorBoard", "Profiles"}
 
 
+def trained_with_jax(runs):
+    assert [executions(run.profiles[0].path, "train_step") for run in runs] == [11, 11]
+
+
+def followed_its_plan(runs):
+    found = {run.name: (run.info().profile, executions(run.profiles[0].path, "train_step")) for run in runs}
+    assert found == {f"mldiag_plan_example.train_{size}": ("100-110", 11) for size in ("slow", "fast")}
+
+
+FURTHER_CHECKS = {"train_dag.py": trained_with_jax, "plan_dag.py": followed_its_plan}
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "dags").glob("*.py")), ids=lambda path: path.name)
 def test_every_example_dag_trains_and_is_profiled(airflow, path):
     (dag_id,) = [dag["dag_id"] for dag in airflow.api("dags")["dags"] if dag["relative_fileloc"] == path.name]
@@ -25,11 +37,8 @@ def test_every_example_dag_trains_and_is_profiled(airflow, path):
         loss, (profile,) = run.series("loss"), run.profiles
         assert loss.steps == list(range(300))
         assert loss.values[-1] < loss.values[0] / 5
-        assert (profile.first_step, profile.last_step, executions(profile.path, "train_step")) == (
-            100,
-            110,
-            11,
-        )
+        assert (profile.state, profile.first_step, profile.last_step) == ("done", 100, 110)
+    FURTHER_CHECKS[path.name](runs)
 
 
 def test_what_airflow_masks_is_masked_in_the_store(airflow):

@@ -78,8 +78,19 @@ def options_by_task(target, folder):
     return {name: json.loads(command[5]) for name, command in commands.items() if split(command)[0]}
 
 
+def without_trigger(holder, key):
+    if holder.get(key, {}).get("parameters", {}).pop("mldiag_profile", None):
+        holder[key] = {kind: inputs for kind, inputs in holder[key].items() if inputs}
+        if not holder[key]:
+            del holder[key]
+
+
 def without_ours(documents):
     documents = copy.deepcopy(documents)
+    for component in (documents[0]["root"], *documents[0]["components"].values()):
+        without_trigger(component, "inputDefinitions")
+        for task in component.get("dag", {}).get("tasks", {}).values():
+            without_trigger(task, "inputs")
     for name, container in containers(documents[0]).items():
         if split(container.get("command", []))[0]:
             container["command"] = split(container["command"])[1]
@@ -103,7 +114,7 @@ def loaded(target, folder):
     "target", [everything(), train_model, evaluate], ids=["pipeline", "python", "container"]
 )
 @pytest.mark.parametrize("from_yaml", [False, True])
-def test_only_commands_and_added_outputs_change_and_the_original_is_untouched(tmp_path, target, from_yaml):
+def test_only_commands_and_added_inputs_and_outputs_change_in_a_copy(tmp_path, target, from_yaml):
     target = loaded(target, tmp_path) if from_yaml else target
     before = compiled(target, tmp_path)
     wrapped = instrument(target, profile="100-110")
@@ -125,7 +136,12 @@ def test_a_pipeline_has_every_command_wrapped_and_keeps_its_platform_spec(tmp_pa
 
 def test_a_wrapped_component_takes_every_task_setting_and_matches_wrapping_its_pipeline(tmp_path):
     by_component = compiled(everything(instrument(train_model)), tmp_path)
-    assert by_component == compiled(instrument(everything(), tasks="train-model*"), tmp_path)
+    by_pipeline = compiled(instrument(everything(), tasks="train-model*"), tmp_path)
+    assert containers(by_component[0]) == containers(by_pipeline[0])
+    assert (
+        compiled(instrument(everything(instrument(train_model)), tasks="train-model"), tmp_path)
+        == by_pipeline
+    )
     assert without_ours(by_component) == compiled(everything(), tmp_path)
 
 

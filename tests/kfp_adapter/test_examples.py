@@ -24,7 +24,17 @@ def swept(user, output):
     assert "lowest loss: 4.27e-07" in output
 
 
-FURTHER_CHECKS = {"train_pipeline.py": trained_and_profiled, "sweep_pipeline.py": swept}
+def followed_its_plan(user, output):
+    windows = {run.name: [(p.state, p.first_step, p.last_step) for p in run.profiles] for run in user.runs()}
+    assert windows == {"plan-pipeline.train": [("done", 100, 110)], "plan-pipeline.check": []}
+    assert "plan: rule 1 chose 100-110 (the first run of " in output
+
+
+FURTHER_CHECKS = {
+    "train_pipeline.py": trained_and_profiled,
+    "sweep_pipeline.py": swept,
+    "plan_pipeline.py": followed_its_plan,
+}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("example_pipelines/*.py")), ids=lambda path: path.name)

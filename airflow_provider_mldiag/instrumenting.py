@@ -1,0 +1,64 @@
+"""``instrument``."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from airflow.sdk import DAG
+
+from airflow_provider_mldiag import covering
+from airflow_provider_mldiag.listing import pipeline_task
+from airflow_provider_mldiag.operators.base import check_arguments
+from mldiag.model.errors import SettingError
+from mldiag.plans.plan import PlanSource, load_plan, plan_for
+from mldiag.plans.review import review, uncovered
+from mldiag.plans.spelling import within
+
+
+def instrument(
+    dag: DAG,
+    plan: PlanSource | None = None,
+    *,
+    profile: str | int | None = None,
+    profile_ranks: str | int | Iterable[int] | None = None,
+    profile_options: str | Mapping[str, object] | Iterable[str] | None = None,
+    run_config: object = None,
+    store: str | os.PathLike[str] | None = None,
+    summary_dir: str | os.PathLike[str] | None = None,
+) -> DAG:
+    """Applies a plan to the tasks that ``dag`` has by now, in place, and returns it.
+
+    Bash and Python tasks that a rule names get a run; without a plan, they all do. A plan's relative path
+    starts at the DAG's file. The other arguments go to the tasks that do not have them. Raises SettingError
+    for a wrong plan or value.
+    """
+    if not isinstance(dag, DAG):
+        raise TypeError(
+            f"instrument takes a DAG, not a {type(dag).__name__}. Call a @dag function first: "
+            "instrument(my_dag(), plan=...)."
+        )
+    shared = {
+        "profile": profile,
+        "profile_ranks": profile_ranks,
+        "profile_options": profile_options,
+        "run_config": run_config,
+        "store": store,
+        "summary_dir": summary_dir,
+    }
+    check_arguments(shared)
+    loaded = None if plan is None else load_plan(plan, beside=dag.fileloc)
+    if not dag.tasks:
+        raise SettingError(f"The DAG {dag.dag_id} has no tasks yet. Call instrument after they are defined.")
+    tasks: list[Any] = dag.tasks
+    described = [pipeline_task(task) for task in tasks]
+    for warning in uncovered(described) if loaded is None else review(loaded, described):
+        warnings.warn(f"mldiag, DAG {dag.dag_id}: {warning}", stacklevel=2)
+    for task, description in zip(tasks, described, strict=True):
+        share = None if loaded is None else plan_for(loaded, description)
+        if not description.obstacle and (share is None or share.rules or covering.is_covered(task)):
+            with within(f"The task {task.task_id}"):
+                covering.cover(task, shared, share)
+    return dag

@@ -1,0 +1,121 @@
+"""``mldiag plan check``."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mldiag.cli import options
+from mldiag.cli.terminal import print_lines
+from mldiag.model import jsontext
+from mldiag.model.errors import SettingError
+from mldiag.probe.safety import say
+
+if TYPE_CHECKING:
+    from mldiag.plans.patterns import PipelineTask
+
+# By extra: the program that writes a file's pipelines and their tasks as JSON.
+_LISTERS = {"airflow": "airflow_provider_mldiag.listing", "kfp": "mldiag_kfp.listing"}
+_FILE = click.Path(exists=True, dir_okay=False)
+
+
+@click.group()
+def plan() -> None:
+    """Profile schedules for whole pipelines."""
+
+
+@plan.command()
+@click.argument("file")
+@click.argument("names", metavar="[TASK]...", nargs=-1)
+@click.option("--dag", type=_FILE, help="Take the tasks from an Airflow DAG file, which is run.")
+@click.option("--pipeline", type=_FILE, help="Take them from a compiled KFP pipeline, or run its .py file.")
+@click.option("--name", metavar="N", help="Which DAG or pipeline, if the file has several.")
+@options.as_json
+def check(
+    file: str, names: tuple[str, ...], dag: str | None, pipeline: str | None, name: str | None, as_json: bool
+) -> None:
+    """Check a plan file, and show what each task would capture. Without tasks, show the rules."""
+    from mldiag.plans.description import describe
+    from mldiag.plans.patterns import PipelineTask
+    from mldiag.plans.plan import load_plan
+
+    if sum(map(bool, (names, dag, pipeline))) > 1:
+        raise click.UsageError("Give the tasks in one way: by name, with --dag or with --pipeline.")
+    if name and not (dag or pipeline):
+        raise click.UsageError("--name chooses within the file of --dag or --pipeline.")
+    if given_file := next(
+        (n for n in names if n.endswith((".py", ".yaml", ".yml")) and os.path.isfile(n)), None
+    ):
+        raise click.UsageError(f"{given_file} is a file, not a task. Put --dag or --pipeline before it.")
+    loaded = load_plan(file)
+    tasks = [PipelineTask.named(each.strip()) for word in names for each in word.split(",") if each.strip()]
+    if source := dag or pipeline:
+        tasks = _listed_tasks("airflow" if dag else "kfp", source, name)
+    found = describe(loaded, tasks if tasks or source else None)
+    for warning in found["warnings"]:
+        say(f"warning: {warning}")
+    if as_json:
+        click.echo(jsontext.dumps(found, indent=2))
+        return
+    print_lines([f"timezone  {loaded.timezone}", f"budget    {loaded.budget} for each run", ""])
+    print_lines(_table(_task_rows(found["tasks"]) if tasks else _rule_rows(found["rules"])))
+
+
+def _listed_tasks(orchestrator: str, file: str, name: str | None) -> list[PipelineTask]:
+    """In a process of its own: the core imports no orchestrator, and the user's file may print or exit."""
+    from mldiag.plans.patterns import PipelineTask
+
+    if importlib.util.find_spec(orchestrator) is None:
+        raise SettingError(
+            f"Reading {file} needs {orchestrator}. Install mldiag with its '{orchestrator}' extra."
+        )
+    with tempfile.TemporaryDirectory(prefix="mldiag-") as folder:
+        answer = Path(folder, "pipelines.json")
+        command = [sys.executable, "-m", _LISTERS[orchestrator], os.path.abspath(file), str(answer)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+        if not answer.exists():
+            raise SettingError("\n".join([f"Cannot load {file}:", *done.stderr.strip().splitlines()[-12:]]))
+        pipelines = json.loads(answer.read_text(encoding="utf-8"))
+    if not pipelines:
+        raise SettingError(f"{file} defines no {'DAG' if orchestrator == 'airflow' else 'pipeline'}.")
+    name = name or (next(iter(pipelines)) if len(pipelines) == 1 else None)
+    if name not in pipelines:
+        raise SettingError(f"{file} defines {', '.join(sorted(pipelines))}. Choose one with --name.")
+    return [PipelineTask(**{**task, "aliases": tuple(task["aliases"])}) for task in pipelines[name]]
+
+
+def _rule_rows(rules: list[dict[str, Any]]) -> list[list[str]]:
+    rows = [[str(rule["rule"]), ", ".join(rule["tasks"]), *_cells(rule)] for rule in rules]
+    return [["rule", "tasks", "runs", "ranks", "captures"], *rows]
+
+
+def _task_rows(tasks: list[dict[str, Any]]) -> list[list[str]]:
+    rows = [["task", "rule", "runs", "ranks", "captures"]]
+    for task in tasks:
+        rows += [[task["task"], str(each["rule"] or "its own"), *_cells(each)] for each in task["choices"]]
+        if not task["choices"]:
+            why = f"nothing: it {task['obstacle']}" if task["obstacle"] else "no rule names it"
+            rows.append([task["task"], "-", "-", "-", why])
+    return rows
+
+
+def _cells(choice: dict[str, Any]) -> list[str]:
+    captures = "; ".join(choice["captures"]) or "nothing"
+    with_options = f" ({choice['options']})" if choice["options"] else ""
+    return [choice["runs"], choice["ranks"] or "default", captures + with_options]
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+COMMANDS = (plan,)

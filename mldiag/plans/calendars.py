@@ -1,0 +1,105 @@
+"""Reads time zones with pendulum and cron windows with croniter. Each is imported only when it is needed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import datetime, tzinfo
+from importlib import resources
+
+from mldiag.model.errors import SettingError
+from mldiag.plans.runs import Always, CronWindow, FirstOf, Runs
+from mldiag.plans.spelling import DASHES, fields, missing_extra, nearest, plain, shown
+
+UTC = "UTC"
+_NAMED: dict[str, Runs] = {
+    **dict.fromkeys(("always", "all"), Always()),
+    "first of day": FirstOf("day"),
+    "first of week": FirstOf("week"),
+}
+_FORMS = 'Write always, first of day, first of week, or a cron window such as "* 2-4 * * mon-fri".'
+_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|sun|mon|tue|wed|thu|fri|sat"
+_MAX_LENGTH = 500
+
+
+def parse_zone(value: object) -> str:
+    """The zone's name in the IANA database."""
+    written = str(getattr(value, "key", value)).strip() if value is not None else ""
+    if written.upper() in ("", UTC, "Z"):
+        return UTC
+    names = _zone_names()
+    found = written if written in names else next((n for n in names if plain(n) == plain(written)), None)
+    if found:
+        return found
+    if re.fullmatch(rf"(?i:utc|gmt)?\s*[-+{DASHES}]?[0-9:.]+", written):
+        raise SettingError(f"{written} would not follow clock changes. Name a place, such as Europe/Berlin.")
+    cities = {name.rpartition("/")[2]: name for name in names}
+    guess = cities.get(nearest(written.rpartition("/")[2], cities, 0.7) or "") or nearest(written, names, 0.7)
+    hint = f"Did you mean {guess}?" if guess else "Name a place, such as Europe/Berlin."
+    raise SettingError(f"There is no time zone {shown(written)}. {hint}")
+
+
+def zone_named(name: str) -> tzinfo:
+    try:
+        import pendulum
+    except ImportError:
+        raise missing_extra("A plan's timezone", "pendulum") from None
+    return pendulum.timezone(name)
+
+
+def zone_file(name: str) -> bytes:
+    """From the database that pendulum installs, so the same on every machine that has its version."""
+    return resources.files("tzdata").joinpath(f"zoneinfo/{name}").read_bytes()
+
+
+def _zone_names() -> list[str]:
+    zone_named(UTC)
+    return sorted(resources.files("tzdata").joinpath("zones").read_text(encoding="utf-8").split())
+
+
+def parse_runs(value: object) -> Runs:
+    if isinstance(value, Runs):
+        return value
+    if isinstance(value, Mapping):
+        value = fields(value, ["cron"], "").get("cron", "?")
+    text = "" if value is None else str(value).strip()
+    words = "".join(word for word in plain(text).split("-") if word != "the")
+    for name, runs in _NAMED.items():
+        if words in ("", name.replace(" ", "")):
+            return runs
+    cron = re.sub(r"^cron\b[\s:]*", "", re.sub(f"[{DASHES}]", "-", text.lower()))
+    if isinstance(value, str) and re.match(r"[0-9*]\S*\s", cron) and len(cron) <= _MAX_LENGTH:
+        return _cron_window(" ".join(re.sub(r"\s*([-,/])\s*", r"\1", cron).split()))
+    guess = {"daily": "first of day", "weekly": "first of week"}.get(words.lstrip("@"))
+    guess = guess or nearest(text, _NAMED)
+    raise SettingError(f"{shown(value)} is not known. " + f"Did you mean {guess}? " * bool(guess) + _FORMS)
+
+
+def _cron_window(text: str) -> CronWindow:
+    if len(text.split()) != 5:
+        raise SettingError(
+            f"A cron window has 5 fields (minute, hour, day, month, weekday), and {text!r} has "
+            f"{len(text.split())}. {_FORMS}"
+        )
+    # croniter's own additions (L, W, #, and R for random) do not all show in the lists that it expands to.
+    if other := re.search(r"[^-0-9*?,/ ]+", re.sub(rf"\b({_NAMES})\b", "", text)):
+        raise SettingError(
+            f"A cron window takes numbers, names such as mon and jan, and * , - /, but not {other[0]!r}."
+        )
+    try:
+        from croniter import croniter
+    except ImportError:
+        raise missing_extra("A cron window", "croniter") from None
+    expression = re.sub(r"\b(\w+)-\1\b(/\d+)?", r"\1", text)  # croniter would read 2-2 as the whole cycle
+    try:
+        expanded = croniter.expand(expression)[0]
+    except ValueError as error:
+        reason = str(error).strip().splitlines()[-1]
+        raise SettingError(
+            f"Wrong cron window: {reason}. The order: minute hour day month weekday."
+        ) from None
+    try:
+        croniter(expression, datetime(2024, 1, 1)).get_next()
+    except ValueError:
+        raise SettingError(f"The cron window {text!r} never opens: no such date exists.") from None
+    return CronWindow(text, *(tuple(n for n in field if isinstance(n, int)) for field in expanded))

@@ -1,0 +1,49 @@
+"""A pipeline's tasks as a plan sees them, and the patterns that name them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from mldiag.model.errors import SettingError
+from mldiag.plans.spelling import plain, shown
+
+_MAX_LENGTH = 250  # that of Airflow's longest task id
+
+
+@dataclass(frozen=True)
+class PipelineTask:
+    name: str
+    aliases: tuple[str, ...] = ()  # its other names, and those of the groups around it
+    own_profile: str | None = None
+    obstacle: str | None = None  # why it cannot have a run, as the end of "it ..."
+
+    @classmethod
+    def named(cls, name: str) -> PipelineTask:
+        """From its name alone, in which dots set off groups."""
+        parts = name.split(".")
+        groups = (".".join(parts[:end]) for end in range(1, len(parts)))
+        return cls(name, (*groups, parts[-1]))
+
+    def matches(self, pattern: str) -> bool:
+        return any(name_matches(name, pattern) for name in (self.name, *self.aliases))
+
+
+def name_matches(name: str, pattern: str) -> bool:
+    """KFP names the task of ``train_Model`` train-model, and one plan should serve both orchestrators."""
+    return fnmatchcase(plain(name), plain(pattern))
+
+
+def parse_patterns(value: object) -> tuple[str, ...]:
+    items = sorted(value, key=str) if isinstance(value, (set, frozenset)) else value
+    patterns = []
+    for item in items if isinstance(items, (list, tuple)) else [items]:
+        if isinstance(item, bool) or not isinstance(item, (str, int)):
+            raise SettingError(f'Write a pattern such as "train_*", or a list of them, not {shown(item)}.')
+        patterns += [part.strip() for part in re.findall(r"(?:\[[^][]*\]|[^,])+", str(item)) if part.strip()]
+    if not patterns:
+        raise SettingError('It is empty. Write a pattern such as "train_*", or "*" for every task.')
+    if (longest := max(map(len, patterns))) > _MAX_LENGTH:
+        raise SettingError(f"A pattern has {longest} characters; the limit is {_MAX_LENGTH}.")
+    return tuple(patterns)

@@ -1,0 +1,98 @@
+"""What is wrong with a plan, or doubtful, beyond its single values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from mldiag.model.errors import SettingError
+from mldiag.plans.patterns import PipelineTask, name_matches
+from mldiag.plans.plan import Plan, Rule, plan_for
+from mldiag.plans.runs import covers
+from mldiag.plans.spelling import nearest, plain
+
+_LISTED = 10
+
+
+def review(plan: Plan, tasks: Sequence[PipelineTask] | None = None) -> list[str]:
+    """Returns warnings. Raises SettingError for patterns that match none of ``tasks``."""
+    if tasks is None:
+        return list(_shadowed_by_patterns(plan))
+    unmatched = [
+        f"rule {number}: {no_match(pattern, tasks)}"
+        for number, rule in enumerate(plan.rules, 1)
+        for pattern in rule.tasks
+        if not any(task.matches(pattern) for task in tasks)
+    ]
+    if unmatched:
+        raise SettingError("Wrong plan: " + "\n".join(unmatched))
+    reached = {task: [rule.number for rule in plan_for(plan, task).rules] for task in tasks}
+    return [*_shadowed_for_tasks(plan, reached), *uncovered([task for task in tasks if reached[task]])]
+
+
+def no_match(pattern: str, tasks: Sequence[PipelineTask]) -> str:
+    if not tasks:
+        return f"No task matches {pattern!r}: there are none yet. Apply the plan after the tasks are defined."
+    names = {name for task in tasks for name in (task.name, *task.aliases)}
+    guess = nearest(pattern.replace("*", ""), names, cutoff=0.4)
+    hint = f"Did you mean {guess!r}? " if guess else ""
+    return f"No task matches {pattern!r}. {hint}Its tasks are: {_some(sorted({t.name for t in tasks}))}."
+
+
+def uncovered(tasks: Sequence[PipelineTask]) -> list[str]:
+    return [
+        f"The task {task.name} gets no diagnostics: it {task.obstacle}" for task in tasks if task.obstacle
+    ]
+
+
+def _shadowed_for_tasks(plan: Plan, reached: dict[PipelineTask, list[int]]) -> Iterator[str]:
+    certain = dict(_certainly_shadowed(plan))
+    for number, rule in enumerate(plan.rules, 1):
+        if any(number in numbers for numbers in reached.values()):
+            continue
+        if rule.tasks == ("*",) and number not in certain:  # a last resort, for tasks to come
+            continue
+        earlier = {
+            each
+            for task, numbers in reached.items()
+            if any(map(task.matches, rule.tasks))
+            for each in numbers
+            if each < number and covers(plan.rules[each - 1].runs, rule.runs)
+        }
+        yield _never_applies(number, earlier)
+
+
+def _shadowed_by_patterns(plan: Plan) -> Iterator[str]:
+    return (_never_applies(number, earlier) for number, earlier in _certainly_shadowed(plan))
+
+
+def _certainly_shadowed(plan: Plan) -> Iterator[tuple[int, set[int]]]:
+    """Whatever the tasks are."""
+    for number, rule in enumerate(plan.rules, 1):
+        takers = [_first_to_take(pattern, rule, plan.rules[: number - 1]) for pattern in rule.tasks]
+        if all(takers):
+            yield number, set(takers)
+
+
+def _first_to_take(pattern: str, rule: Rule, earlier: Sequence[Rule]) -> int:
+    """The earlier rule's number, or 0."""
+    for number, other in enumerate(earlier, 1):
+        if covers(other.runs, rule.runs) and any(_includes(wider, pattern) for wider in other.tasks):
+            return number
+    return 0
+
+
+def _includes(wider: str, pattern: str) -> bool:
+    stand_in = re.sub(r"\[.+?\]|[*?]", "\0", pattern)  # a wildcard is certain to fit only into a *
+    if stand_in != pattern and re.search(r"[?\[]", wider):
+        return plain(wider) == plain(pattern)
+    return name_matches(stand_in, wider)
+
+
+def _never_applies(number: int, earlier: set[int]) -> str:
+    names = " and ".join(f"rule {each}" for each in sorted(earlier))
+    return f"Rule {number} never applies: its tasks go to {names}, and the first match wins. Move it up."
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if names[_LISTED:] else "")
