@@ -2,3 +2,7 @@
 
 It may import ``store`` and ``model``. It runs in training images, so it needs no protobuf, NumPy or XProf.
 """
+
+from mldiag.analysis.stored_traces import profile_summaries
+
+__all__ = ["profile_summaries"]

@@ -50,6 +50,7 @@ _LAUNCH_FIGURES = {
 }
 _GPU_FACTS = {
     "name": "gpu_device_name",
+    "vendor": "device_vendor",
     "totalGlobalMem": "memory_size",
     "numSms": "core_count",
     "computeMajor": "compute_cap_major",
@@ -95,8 +96,6 @@ class _Converter:
 
     def run(self) -> int:
         """Returns the time of the earliest event."""
-        if "highres-ticks" in str(self._trace.heading("metadata")):
-            raise TraceError("it is JAX's, and holds only a part of the capture")
         handlers: dict[object, Callable[[dict[str, Any], int], bool]] = {
             "X": self._add_span,
             "i": self._add_instant,
@@ -264,6 +263,8 @@ class _Converter:
             gpu = self._gpus[process] = self._writer.plane(number, f"/device:GPU:{number}")
             devices = self._trace.heading("deviceProperties") or ()
             facts: dict[str, Any] = next((each for each in devices if each.get("id") == process), {})
+            if facts:
+                facts["vendor"] = "AMD" if "AMD" in str(facts.get("name")) else "Nvidia"
             gpu.stats = b"".join(
                 gpu.stat(theirs, facts[ours], field=6) for ours, theirs in _GPU_FACTS.items() if ours in facts
             )

@@ -14,6 +14,7 @@ from mldiag.model import jsontext
 from mldiag.probe.safety import say
 
 if TYPE_CHECKING:
+    from mldiag.store.profiles import Profile
     from mldiag.store.run import Run
 
 
@@ -134,14 +135,38 @@ def logs(
 @options.store
 @options.as_json
 def profiles(reference: str, store: str | None, as_json: bool) -> None:
-    """List a run's profile sessions."""
+    """List a run's profile sessions, each with its summary."""
     with _opened(store, reference) as run:
         if as_json:
-            _print_json([dataclasses.asdict(profile) for profile in run.profiles])
+            _print_json([profile_as_json(run, profile) for profile in run.profiles])
         elif run.profiles:
-            terminal.print_profiles(run.profiles)
+            for profile in run.profiles:
+                print_profile(run, profile)
         else:
             say(f"run {run.id} has no profiles. Ask for one with --profile 100-110, or profile= on the task.")
+
+
+def print_profile(run: Run, profile: Profile) -> None:
+    from mldiag.analysis import profile_summaries
+
+    terminal.print_profiles([profile], profile_summaries(run, profile))
+
+
+def profile_as_json(run: Run, profile: Profile) -> dict[str, Any]:
+    """The session's summary is that of its lowest rank."""
+    from mldiag.analysis import profile_summaries
+    from mldiag.store.trace_summaries import stacks_address
+
+    summaries = {(each.host, each.rank): dataclasses.asdict(each) for each in profile_summaries(run, profile)}
+    parts = [
+        {
+            **dataclasses.asdict(part),
+            "stacks": stacks_address(profile, part),
+            "summary": None if part.rank is None else summaries.get((part.host, part.rank)),
+        }
+        for part in profile.parts
+    ]
+    return {**dataclasses.asdict(profile), "parts": parts, "summary": next(iter(summaries.values()), None)}
 
 
 COMMANDS = (runs, show, metrics, logs, profiles)

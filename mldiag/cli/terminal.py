@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 from mldiag.model import jsontext
 from mldiag.model.names import STEP_TIME
 from mldiag.model.states import Outcome, describe_outcome
+from mldiag.model.trace_summary import TraceSummary, describe_shares, describe_steps, describe_time
 
 if TYPE_CHECKING:
     from mldiag.store.attempts import Attempt
-    from mldiag.store.profiles import Profile
+    from mldiag.store.profiles import Part, Profile
     from mldiag.store.run import Run
 
 _COLOURS = {"running": "cyan", "succeeded": "green", "done": "green", "failed": "red", "lost": "red"}
+_OPERATIONS_SHOWN = 10
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
@@ -41,21 +43,67 @@ def print_runs(runs: Sequence[Run]) -> None:
     _print_table(("id", "name", "state", "started", "took", "step"), rows)
 
 
-def print_profiles(profiles: Sequence[Profile]) -> None:
+def print_profiles(profiles: Sequence[Profile], summaries: Sequence[TraceSummary] = ()) -> None:
+    """``summaries`` go with a single profile, and are those of its ranks."""
+    from mldiag.store.trace_summaries import stacks_address
+
     for profile in profiles:
-        steps = None if profile.first_step is None else f"{profile.first_step}-{profile.last_step}"
         facts = {
             "profile": profile.id,
-            "state": profile.state + (", cut off" if profile.cut_off else ""),
+            "state": _capture_state(profile),
             "reason": profile.reason,
-            "steps": steps,
+            "steps": _steps(profile),
             "trigger": profile.trigger,
             "attempt": profile.attempt,
             "hosts": ", ".join(profile.hosts),
             "path": profile.path,
         }
         _print_facts(facts)
+        for part in profile.parts:
+            _print_facts({"stacks": stacks_address(profile, part)})
+        if summaries:
+            _print_summary(summaries[0])
+        if len(profile.parts) > 1:
+            _print_parts(profile.parts, summaries)
         print_lines([""])
+
+
+def _print_summary(summary: TraceSummary) -> None:
+    of = f"rank {summary.rank} on {summary.host}, {summary.device.upper()}"
+    _print_facts({"summary": f"{of}: {describe_steps(summary)}", "time": describe_shares(summary)})
+    rows = [
+        (each.name, each.kind, describe_time(each.self_time), f"{each.share:.1%}", each.count)
+        for each in summary.operations[:_OPERATIONS_SHOWN]
+    ]
+    if rows:
+        print_lines([""])
+        _print_table(("operation", "kind", "self time", "share", "count"), rows)
+
+
+def _print_parts(parts: Sequence[Part], summaries: Sequence[TraceSummary]) -> None:
+    figures: dict[tuple[str, int | None], tuple[str, str]] = {
+        (each.host, each.rank): (
+            describe_time(each.step_time) if each.step_time else "",
+            describe_shares(each),
+        )
+        for each in summaries
+    }
+    rows = [
+        (p.host, p.rank, _capture_state(p), _steps(p), *figures.get((p.host, p.rank), ("", "")), p.reason)
+        for p in parts
+    ]
+    print_lines([""])
+    _print_table(("host", "rank", "state", "steps", "step time", "time", "reason"), rows)
+
+
+def _capture_state(of: Profile | Part) -> str:
+    return of.state + (", cut off" if of.cut_off else "")
+
+
+def _steps(of: Profile | Part) -> str | None:
+    if of.first_step is None:
+        return None
+    return f"from {of.first_step}" if of.last_step is None else f"{of.first_step}-{of.last_step}"
 
 
 def print_run(run: Run) -> None:

@@ -11,6 +11,7 @@ from mldiag.console.choice import Choice
 from mldiag.console.log_ends import LogEnds
 from mldiag.console.patience import Patience
 from mldiag.console.rendering import respond
+from mldiag.console.session_summaries import SessionSummaries
 from mldiag.settings import Settings
 from mldiag.store.catalog import Store
 from mldiag.viewers.located import polling_interval
@@ -22,7 +23,7 @@ _READING = "Reading the store"
 class Pages:
     def __init__(self, settings: Settings, patience: Patience) -> None:
         self._settings, self._patience = settings, patience
-        self._logs = LogEnds()
+        self._logs, self._summaries = LogEnds(), SessionSummaries()
 
     async def runs(self, request: Request) -> Response:
         return respond(request, "runs.html", await self._patience.wait("runs", _READING, self._read_runs))
@@ -47,6 +48,7 @@ class Pages:
             "alone": choice.names_an_attempt,
             "info": run.info(attempt.id),
             "events": [event for event in run.events if event["attempt"] == attempt.id],
+            "summaries": self._summaries.of(chosen),
             "log": self._logs.of(chosen),
             "now": time.time(),
         }

@@ -15,7 +15,9 @@ from mldiag import __version__
 from mldiag.model import jsontext
 from mldiag.model.links import url_segment
 from mldiag.model.states import Outcome, describe_outcome
+from mldiag.model.trace_summary import describe_steps, describe_time, shares
 from mldiag.store.attempts import Attempt, Host
+from mldiag.store.trace_summaries import stacks_address
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'self'",
@@ -79,7 +81,11 @@ _TEMPLATES.filters.update(
     duration=_duration,
     ending=_ending,
     number=lambda value: f"{value:.6g}",
+    seconds=describe_time,
     segment=url_segment,
+    shares=shares,
+    stacks=stacks_address,
+    steps=describe_steps,
     utc=lambda at: datetime.fromtimestamp(at, timezone.utc),
     value=lambda value: value if isinstance(value, str) else jsontext.dumps(value),
 )

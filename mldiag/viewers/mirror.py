@@ -12,10 +12,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from mldiag.analysis.errors import TraceError
+from mldiag.analysis.stored_traces import fetch_xplane
 from mldiag.model.errors import StoreError
-from mldiag.store.layout import event_file, profile_host, session_folder, summary_folder
+from mldiag.store.layout import event_file, session_folder, summary_folder
 from mldiag.store.records import Status
 from mldiag.store.tfevents import EventFiles
+from mldiag.store.trace_summaries import XPLANE, TraceFiles
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
 
 Content = Literal["scalars", "traces"]
@@ -46,6 +49,7 @@ class Mirror:
         self._read_at = time.monotonic()
         self._next_chunk: dict[str, int] = {}
         self._next_piece: dict[Path, int] = {}
+        self._unconvertible: dict[Path, str] = {}  # with the reason
         self._locks: dict[object, threading.Lock] = {}
         self._parts: dict[Content, _Part] = {
             "scalars": _Part(self.copy_scalars),
@@ -77,11 +81,8 @@ class Mirror:
         for trace in attempt.traces(session):
             try:
                 self._copy_trace(attempt, trace)
-            except FileNotFoundError:
-                raise StoreError(
-                    f"The trace of profile {session}, rank {trace.capture.rank}, is missing from the "
-                    f"store {attempt.run.store}."
-                ) from None
+            except TraceError as error:
+                raise StoreError(str(error)) from None
 
     def refresh(self, contents: Iterable[Content], wait: float = 0.0) -> None:
         """Catches up in the background. Only a viewer's use calls this, so one left alone costs nothing."""
@@ -123,7 +124,7 @@ class Mirror:
     def _copy_traces(self) -> None:
         for attempt in self.run.attempts:
             for trace in attempt.traces():
-                with contextlib.suppress(FileNotFoundError):  # its own link says so
+                with contextlib.suppress(TraceError):  # its own link says so
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
@@ -148,17 +149,29 @@ class Mirror:
                 self._next_piece[path] = number + 1
 
     def _copy_trace(self, attempt: LocatedAttempt, trace: Trace) -> None:
-        source, session = attempt.run.source, trace.capture.session
-        name = f"{profile_host(trace.writer.host, trace.capture.rank)}.xplane.pb"
-        target = self.folder / session_folder(attempt.alias, session) / name
-        with self._lock(target):
-            if not target.exists():
-                # Elsewhere first, or XProf would list the session while it is still empty.
-                arrived = self.folder / ".arriving" / attempt.label / session / name
-                source.files.download(f"{source.layout.session(attempt.attempt.id, session)}/{name}", arrived)
-                with self._writing():
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    arrived.replace(target)
+        """Raises TraceError, each time, for one that is missing or cannot be converted."""
+        capture, host = trace.capture, trace.writer.host
+        files = TraceFiles(
+            attempt.run.source, attempt.attempt.id, capture.session, host, capture.rank, capture.profiler
+        )
+        target = self.folder / session_folder(attempt.alias, capture.session) / (files.stem + XPLANE)
+        subject = f"The trace of profile {capture.session}, rank {capture.rank},"
+        with self._lock(target), self._writing():
+            if target in self._unconvertible:
+                raise TraceError(self._unconvertible[target])
+            if target.exists():
+                return
+            # Elsewhere first, or XProf would list the session while it is still empty.
+            arrived = self.folder / ".arriving" / attempt.label / capture.session / target.name
+            try:
+                fetch_xplane(files, arrived)
+            except FileNotFoundError:
+                raise TraceError(f"{subject} is missing from the store {attempt.run.store}.") from None
+            except TraceError as error:
+                self._unconvertible[target] = f"{subject} cannot be converted for XProf: {error}."
+                raise TraceError(self._unconvertible[target]) from None
+            target.parent.mkdir(parents=True, exist_ok=True)
+            arrived.replace(target)
 
     def _lock(self, subject: object) -> threading.Lock:
         return self._locks.setdefault(subject, threading.Lock())
