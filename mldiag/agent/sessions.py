@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mldiag.model.captures import NO_RANK, SCHEDULED, STACKS_FILE, Capture
 from mldiag.model.quantities import format_seconds
-from mldiag.model.schedule import Schedule, parse_ranks, parse_schedule
+from mldiag.model.schedule import AtStep, Schedule, parse_ranks, parse_schedule
 from mldiag.model.secrets import Masker
 from mldiag.store.files import write_bytes
 from mldiag.store.records import Info, Status
@@ -73,9 +73,10 @@ class Sessions:
         )
         for window in schedule.promised():
             yield window.session_id, unreached
-        if timed := schedule.next_timed_step(0):
-            yield f"from-step-{timed[0]}", unreached
-        if appointment := schedule.next_appointment():
+        for rule in schedule.rules:
+            if isinstance(rule, AtStep):
+                yield rule.session_id(rule.step), unreached
+        for appointment in schedule.promised_appointments():
             if lasted < appointment.at:
                 reason = f"the job ended after {lasted:.0f}s, before {format_seconds(appointment.at)}"
             elif appointment.length.steps and step is None:

@@ -13,6 +13,7 @@ MAX_STEP = 2**63 - 1
 MAX_LENGTH = 2000
 MAX_CAPTURE_SECONDS = 3600.0  # profilers keep a whole capture in the job's memory
 _MAX_SECONDS = 366 * 86400.0
+_BELOW_RESOLUTION = 0.0005  # times are whole milliseconds
 _MAX_MERGES = 1000  # repeating rules can overlap each other without end
 _FORMS = (
     "Write 100, 100-110, 100+5, every 1000 for 5, after 10min for 20s, every 1h for 5, "
@@ -80,6 +81,10 @@ class AtStep:
         if self.repeats:
             return max(1, -(-step // self.step)) * self.step
         return self.step if step <= self.step else None
+
+    @staticmethod
+    def session_id(step: int) -> str:
+        return f"from-step-{step}"
 
     def __str__(self) -> str:
         return f"{self.length} from step {self.step}" + (f", {2 * self.step}, …" if self.repeats else "")
@@ -172,6 +177,17 @@ class Schedule:
             latest, end = other.at, max(end, other.at + other.length.seconds)
         length = Length(seconds=round(min(end - merged.at, MAX_CAPTURE_SECONDS), 3))
         return Appointment(merged.at, length, merged.repeats)
+
+    def promised_appointments(self) -> list[Appointment]:
+        """Each rule's first, merged."""
+        found: list[Appointment] = []
+        for at in sorted({rule.seconds for rule in self.rules if isinstance(rule, AtTime)}):
+            if not found or at >= found[-1].at + (found[-1].length.seconds or 0):
+                found += filter(None, [self.next_appointment(at - _BELOW_RESOLUTION)])
+        return found
+
+    def appointment_after(self, earlier: Appointment) -> Appointment | None:
+        return self.next_appointment(earlier.at + max(0, (earlier.length.seconds or 0) - _BELOW_RESOLUTION))
 
     @property
     def on_slowdown(self) -> Length | None:

@@ -196,10 +196,7 @@ class Inbox:
     def _keep_appointment(self) -> None:
         elapsed = time() - self._desk.job["created_at"]
         while (due := self.appointment) and due.at <= elapsed:
-            # One that begins as this one ends is the next.
-            self.appointment = self._desk.schedule.next_appointment(
-                due.at + max(0, (due.length.seconds or 0) - 0.0005)
-            )
+            self.appointment = self._desk.schedule.appointment_after(due)
             if due.repeats:  # those that could not start in time must not pile up
                 self.waiting.pop(self._newest_repeat, None)
                 self._newest_repeat = due.session_id
@@ -256,5 +253,4 @@ class Inbox:
             self._desk.refuse(waiting.record(), "skipped", tracing.THEIRS_RUNNING)
 
     def is_promised(self, request: Request) -> bool:
-        first = self._desk.schedule.next_appointment()
-        return first is not None and first.session_id == request.session
+        return any(a.session_id == request.session for a in self._desk.schedule.promised_appointments())

@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator
 from mldiag.model.captures import PROGRAMMATIC, SCHEDULED, TRIGGERED, Capture
 from mldiag.model.identity import path_key
 from mldiag.model.options import ProfileOptions, parse_options
-from mldiag.model.schedule import Length, Window, parse_ranks, parse_schedule
+from mldiag.model.schedule import AtStep, Length, Window, parse_ranks, parse_schedule
 from mldiag.probe import errands, tracing
 from mldiag.probe.capture import RunningCapture
 from mldiag.probe.clock import StepClock
@@ -102,7 +102,7 @@ class CaptureScheduler:
                 self._start_window(self._window)
             if self._timed_step and step >= self._timed_step[0]:
                 (first, length), self._timed_step = self._timed_step, desk.schedule.next_timed_step(step + 1)
-                self._inbox.ask(f"from-step-{first}", SCHEDULED, length, led=False)
+                self._inbox.ask(AtStep.session_id(first), SCHEDULED, length, led=False)
             if self._inbox.waiting and self._clock.timed:
                 requested = next_requested(self._inbox, desk, step)
                 if requested:

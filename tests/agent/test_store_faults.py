@@ -42,6 +42,11 @@ class Remote(LocalFileSystem):
         super().pipe_file(path + "~", value, **options)
         pathlib.Path(path + "~").rename(path)
 
+    def cat_file(self, path, **options):
+        with open("reads", "a") as reads:
+            print(path, file=reads)
+        return super().cat_file(path, **options)
+
     def ls(self, path, **options):
         with open("requests", "a") as requests:
             print("list", path, file=requests)
@@ -127,6 +132,17 @@ def test_an_object_store_gets_about_one_write_an_interval_and_no_listing(user, r
     intervals = (run.ended_at - run.started_at) / 0.2
     assert all(request.startswith("write") for request in requests)
     assert 10 < len(requests) < 1.6 * intervals + 12
+    reads = (user.folder / "reads").read_text().splitlines()
+    assert {path.rpartition("/")[2] for path in reads} == {"bell"}
+    assert len(reads) <= (run.ended_at - run.started_at) / 2.4 + 1
+
+
+def test_a_capture_is_asked_for_through_an_object_store(user, remote):
+    job = user.start(user.wrapped(user.script("while not os.path.exists('stop'): time.sleep(0.05)")))
+    wait_for(user.runs)
+    assert user.json("capture", "latest", "--duration", "200ms", "--wait")["state"] == "done"
+    (user.folder / "stop").touch()
+    assert job.wait(60) == 0
 
 
 @pytest.mark.parametrize("wrapped", [True, False], ids=["wrapped", "sidecar"])

@@ -74,7 +74,9 @@ class PythonProfiler(Profiler):
     def _sample(self) -> None:
         at, stacks = now(), {}
         for thread in job_threads():
-            self._names.setdefault(thread.ident, thread.name)
+            # Not the thread's own name, which may hold a secret: only the stacks' file is masked.
+            main = thread.ident == threading.main_thread().ident
+            self._names.setdefault(thread.ident, "main thread" if main else f"thread {len(self._names)}")
             stacks[thread.ident] = [code for code, _ in thread.calls[-_MAX_DEPTH:]]
         for ident in {*stacks, *self._open}:
             self._move_to(ident, stacks.get(ident, []), at)
