@@ -41,7 +41,7 @@ def obstacle(task: Any) -> str | None:
         return f"is not a Bash or Python task ({task.operator_name})."
     if issubclass(kind, BashOperator) and kind.subprocess_hook is not BashOperator.subprocess_hook:
         return f"starts its command in a way of its own ({task.operator_name})."
-    taken = {*dir(kind), *compat.arguments(task), *compat.mapped_names(task), *_parameters(kind)}
+    taken = {*compat.arguments(task), *compat.mapped_names(task), *_names_in(kind)}
     if clash := next((name for name in TEMPLATE_FIELDS if name in taken), None):
         return f"has a {clash} of its own, and mldiag's operators need that name ({task.operator_name})."
     return None
@@ -62,10 +62,11 @@ def cover(task: Any, shared: Mapping[str, Any], plan: TaskPlan | None) -> None:
 
 
 @functools.cache
-def _parameters(kind: type) -> frozenset[str]:
-    """A mapped task has no instance yet whose attributes could tell."""
+def _names_in(kind: type) -> frozenset[str]:
+    """With its constructors' parameters, since a mapped task has no instance yet."""
     constructors = (vars(each)["__init__"] for each in kind.__mro__[:-1] if "__init__" in vars(each))
-    return frozenset(name for each in constructors for name in inspect.signature(each).parameters)
+    parameters = {name for each in constructors for name in inspect.signature(each).parameters}
+    return frozenset(TEMPLATE_FIELDS) & {*dir(kind), *parameters}
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Trains a small JAX network on data that it generates. The examples all run this."""
+"""Trains a small JAX network on data that it generates."""
 
 import argparse
 

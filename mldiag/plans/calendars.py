@@ -10,6 +10,7 @@ from importlib import resources
 from mldiag.model.errors import SettingError
 from mldiag.plans.runs import Always, CronWindow, FirstOf, Runs
 from mldiag.plans.spelling import DASHES, fields, missing_extra, nearest, plain, shown
+from mldiag.settings import is_set
 
 UTC = "UTC"
 _NAMED: dict[str, Runs] = {
@@ -62,10 +63,10 @@ def parse_runs(value: object) -> Runs:
         return value
     if isinstance(value, Mapping):
         value = fields(value, ["cron"], "").get("cron", "?")
-    text = "" if value is None else str(value).strip()
+    text = str(value).strip() if is_set(value) else "always"
     words = "".join(word for word in plain(text).split("-") if word != "the")
     for name, runs in _NAMED.items():
-        if words in ("", name.replace(" ", "")):
+        if words == name.replace(" ", ""):
             return runs
     cron = re.sub(r"^cron\b[\s:]*", "", re.sub(f"[{DASHES}]", "-", text.lower()))
     if isinstance(value, str) and re.match(r"[0-9*]\S*\s", cron) and len(cron) <= _MAX_LENGTH:
@@ -82,7 +83,8 @@ def _cron_window(text: str) -> CronWindow:
             f"{len(text.split())}. {_FORMS}"
         )
     # croniter's own additions (L, W, #, and R for random) do not all show in the lists that it expands to.
-    if other := re.search(r"[^-0-9*?,/ ]+", re.sub(rf"\b({_NAMES})\b", "", text)):
+    expression = re.sub(rf"\b({_NAMES})[a-z]*\b|\b0+(?=[0-9])", lambda match: match[1] or "", text)
+    if other := re.search(r"[^-0-9*?,/ ]+", re.sub(_NAMES, "", expression)):
         raise SettingError(
             f"A cron window takes numbers, names such as mon and jan, and * , - /, but not {other[0]!r}."
         )
@@ -90,7 +92,7 @@ def _cron_window(text: str) -> CronWindow:
         from croniter import croniter
     except ImportError:
         raise missing_extra("A cron window", "croniter") from None
-    expression = re.sub(r"\b(\w+)-\1\b(/\d+)?", r"\1", text)  # croniter would read 2-2 as the whole cycle
+    expression = re.sub(r"\b(\w+)-\1\b(/\d+)?", r"\1", expression)  # croniter reads 2-2 as the whole cycle
     try:
         expanded = croniter.expand(expression)[0]
     except ValueError as error:

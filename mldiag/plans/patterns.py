@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fnmatch
+import functools
 import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from mldiag.model.errors import SettingError
 from mldiag.plans.spelling import plain, shown
@@ -27,18 +29,23 @@ class PipelineTask:
         return cls(name, (*groups, parts[-1]))
 
     def matches(self, pattern: str) -> bool:
-        return any(name_matches(name, pattern) for name in (self.name, *self.aliases))
+        return any(map(_matcher(pattern), self._plain_names))
+
+    @functools.cached_property
+    def _plain_names(self) -> list[str]:
+        """KFP names the task of ``train_Model`` train-model, and one plan should serve both orchestrators."""
+        return [plain(name) for name in (self.name, *self.aliases)]
 
 
-def name_matches(name: str, pattern: str) -> bool:
-    """KFP names the task of ``train_Model`` train-model, and one plan should serve both orchestrators."""
-    return fnmatchcase(plain(name), plain(pattern))
+@functools.lru_cache(maxsize=1024)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    return re.compile(fnmatch.translate(plain(pattern))).match
 
 
 def parse_patterns(value: object) -> tuple[str, ...]:
     items = sorted(value, key=str) if isinstance(value, (set, frozenset)) else value
     patterns = []
-    for item in items if isinstance(items, (list, tuple)) else [items]:
+    for item in items if isinstance(items, Iterable) and not isinstance(items, (str, Mapping)) else [items]:
         if isinstance(item, bool) or not isinstance(item, (str, int)):
             raise SettingError(f'Write a pattern such as "train_*", or a list of them, not {shown(item)}.')
         patterns += [part.strip() for part in re.findall(r"(?:\[[^][]*\]|[^,])+", str(item)) if part.strip()]

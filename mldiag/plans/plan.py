@@ -167,6 +167,7 @@ def _budget(value: object) -> Budget:
     if isinstance(value, Budget):
         return value
     given = fields(value, ("captures", "size"), "{captures: 10, size: 2GB}") if is_set(value) else {}
+    given = {key: int(n) if isinstance(n, float) and n.is_integer() else n for key, n in given.items()}
     parsers = {"captures": parse_count, "size": _size}
     return Budget(**{key: _parsed(key, parsers[key], item) for key, item in given.items() if is_set(item)})
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mldiag.model.errors import SettingError
-from mldiag.plans.patterns import PipelineTask, name_matches
+from mldiag.plans.patterns import PipelineTask
 from mldiag.plans.plan import Plan, Rule, plan_for
 from mldiag.plans.runs import covers
 from mldiag.plans.spelling import nearest, plain
@@ -19,13 +19,15 @@ def review(plan: Plan, tasks: Sequence[PipelineTask] | None = None) -> list[str]
     if tasks is None:
         return list(_shadowed_by_patterns(plan))
     unmatched = [
-        f"rule {number}: {no_match(pattern, tasks)}"
+        (number, pattern)
         for number, rule in enumerate(plan.rules, 1)
         for pattern in rule.tasks
         if not any(task.matches(pattern) for task in tasks)
     ]
     if unmatched:
-        raise SettingError("Wrong plan: " + "\n".join(unmatched))
+        lines = [f"rule {number}: {no_match(pattern, tasks)}" for number, pattern in unmatched[:_LISTED]]
+        more = [f"And {len(unmatched) - _LISTED} more."] if unmatched[_LISTED:] else []
+        raise SettingError("Wrong plan: " + "\n".join([*lines, *more]))
     reached = {task: [rule.number for rule in plan_for(plan, task).rules] for task in tasks}
     return [*_shadowed_for_tasks(plan, reached), *uncovered([task for task in tasks if reached[task]])]
 
@@ -46,12 +48,11 @@ def uncovered(tasks: Sequence[PipelineTask]) -> list[str]:
 
 
 def _shadowed_for_tasks(plan: Plan, reached: dict[PipelineTask, list[int]]) -> Iterator[str]:
-    certain = dict(_certainly_shadowed(plan))
     for number, rule in enumerate(plan.rules, 1):
         if any(number in numbers for numbers in reached.values()):
             continue
-        if rule.tasks == ("*",) and number not in certain:  # a last resort, for tasks to come
-            continue
+        if rule.tasks == ("*",) and not _first_to_take("*", rule, plan.rules[: number - 1]):
+            continue  # a last resort, for tasks to come
         earlier = {
             each
             for task, numbers in reached.items()
@@ -63,15 +64,11 @@ def _shadowed_for_tasks(plan: Plan, reached: dict[PipelineTask, list[int]]) -> I
 
 
 def _shadowed_by_patterns(plan: Plan) -> Iterator[str]:
-    return (_never_applies(number, earlier) for number, earlier in _certainly_shadowed(plan))
-
-
-def _certainly_shadowed(plan: Plan) -> Iterator[tuple[int, set[int]]]:
     """Whatever the tasks are."""
     for number, rule in enumerate(plan.rules, 1):
         takers = [_first_to_take(pattern, rule, plan.rules[: number - 1]) for pattern in rule.tasks]
         if all(takers):
-            yield number, set(takers)
+            yield _never_applies(number, set(takers))
 
 
 def _first_to_take(pattern: str, rule: Rule, earlier: Sequence[Rule]) -> int:
@@ -86,7 +83,7 @@ def _includes(wider: str, pattern: str) -> bool:
     stand_in = re.sub(r"\[.+?\]|[*?]", "\0", pattern)  # a wildcard is certain to fit only into a *
     if stand_in != pattern and re.search(r"[?\[]", wider):
         return plain(wider) == plain(pattern)
-    return name_matches(stand_in, wider)
+    return PipelineTask(stand_in).matches(wider)
 
 
 def _never_applies(number: int, earlier: set[int]) -> str:

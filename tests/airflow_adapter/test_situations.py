@@ -1,13 +1,14 @@
 """Examples, secrets, deaths and the way from a task to its viewers, under a running Airflow."""
 
 import socket
+from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.airflow_adapter.conftest import LATE_SECRET, PASSWORD
 from tests.support.browser import open_page, wait_for_curve, wait_for_trace
-from tests.support.traces import executions
+from tests.support.traces import events, executions
 from tests.support.user import ROOT
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -23,7 +24,18 @@ def followed_its_plan(runs):
     assert found == {f"mldiag_plan_example.train_{size}": ("100-110", 11) for size in ("slow", "fast")}
 
 
-FURTHER_CHECKS = {"train_dag.py": trained_with_jax, "plan_dag.py": followed_its_plan}
+def trained_with_torch_alone(runs):
+    (run,) = runs
+    assert "mldiag" not in (ROOT / "dags/training/train_torch.py").read_text()
+    assert sum("AdamW.step" in name for name, _ in events(run.profiles[0].path)) == 11
+    assert list(Path(run.tensorboard_dir).glob("*/summaries-*/*tfevents*"))
+
+
+FURTHER_CHECKS = {
+    "train_dag.py": trained_with_jax,
+    "plan_dag.py": followed_its_plan,
+    "torch_dag.py": trained_with_torch_alone,
+}
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "dags").glob("*.py")), ids=lambda path: path.name)

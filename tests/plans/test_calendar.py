@@ -67,8 +67,8 @@ def test_a_week_begins_on_the_zones_monday_and_goes_on_through_new_year(zone):
         ("Europe/Berlin", "* 2 * * *", "2026-03-30T00:00Z", 60),
         ("Europe/Berlin", "* 2 * * *", "2026-10-25T00:00Z", 120),  # it comes twice
         ("America/Santiago", "* 0 * * sun", "2024-09-08T04:00Z", 60),
-        ("Asia/Tokyo", "* 0-1 * * Mon", "2026-12-27T15:00Z", 120),
-        ("UTC", "Cron: *  2 \u2013 2 * * *", "2026-01-01T02:00Z", 60),
+        ("Asia/Tokyo", "* 0-1 * * Monday", "2026-12-27T15:00Z", 120),
+        ("UTC", "Cron: *  02 \u2013 2 * * *", "2026-01-01T02:00Z", 60),
     ],
 )
 def test_a_cron_window_is_open_for_just_these_minutes(zone, name, window, opens, minutes):
@@ -94,6 +94,7 @@ def test_windows_agree_with_croniter(minute, hour, day, month, weekday, time):
     [
         ("frist of day", "Did you mean first of day?"),
         ("@weekly", "Did you mean first of week?"),
+        ("-", "is not known"),
         (5, "Write always, first of day"),
         ("* 2 * *", "has 4"),
         ("0 * 2 * * *", "has 6"),

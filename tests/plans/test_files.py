@@ -95,7 +95,7 @@ def test_yaml_reads_the_same_however_it_is_typed(read, changes):
 
 
 def test_a_mapping_is_a_plan():
-    assert load_plan({**DATA, "budget": {"captures": 10, "size": "2GB"}}) == PLAN
+    assert load_plan(DATA) == PLAN
 
 
 def test_yaml_values_are_read_as_typed_and_not_as_yamls_own_types(read):
