@@ -39,9 +39,21 @@ for step in steps(range({STEPS} + 10)):
 print((time.perf_counter() - began) / {STEPS})
 """
 MODELS = {
-    "JAX": "import jax\nx, step = jax.numpy.eye(64), jax.jit(lambda x: x @ x)\ntrain = lambda: step(x).block_until_ready()",
-    "PyTorch": "import torch\nx = torch.eye(64)\ntrain = lambda: x @ x",
-    "TensorFlow": "import tensorflow as tf\nx, step = tf.eye(64), tf.function(lambda x: x @ x)\ntrain = lambda: step(x).numpy()",
+    "JAX": """
+import jax
+x, product = jax.numpy.eye(64), jax.jit(lambda x: x @ x)
+train = lambda: product(x).block_until_ready()
+""",
+    "PyTorch": """
+import torch
+x = torch.eye(64)
+train = lambda: x @ x
+""",
+    "TensorFlow": """
+import tensorflow as tf
+x, product = tf.eye(64), tf.function(lambda x: x @ x)
+train = lambda: product(x).numpy()
+""",
 }
 UNTIL_STOPPED = """
 import mldiag, os, time
@@ -176,9 +188,8 @@ def requests() -> bool:
 
 
 def leaks() -> bool:
-    print(
-        "| 100 captures in a row | Done | Memory, MB | Threads | Each, ms |\n| --- | ---: | ---: | ---: | ---: |"
-    )
+    print("| 100 captures in a row | Done | Memory, MB | Threads | Each, ms |")
+    print("| --- | ---: | ---: | ---: | ---: |")
     met = True
     for name, model in MODELS.items():
         with workplace():
@@ -207,4 +218,5 @@ def verdict(met: bool, target: str) -> bool:
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (overhead, requests, leaks)}
-    sys.exit(not all([parts[name]() for name in sys.argv[1:] or parts]))
+    verdicts = [parts[name]() for name in sys.argv[1:] or parts]
+    sys.exit(not all(verdicts))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 
 import click
 
-from mldiag.cli import options, terminal
+from mldiag.cli import options
+from mldiag.cli.reading import print_profile, profile_as_json
 from mldiag.model import jsontext
 from mldiag.model.errors import SettingError
 from mldiag.model.options import options_text
@@ -70,14 +70,15 @@ def capture(
         run, length, [] if names == ["all"] and "all" not in known else names, ranks, chosen, seconds
     )
     shown = None
-    for run, profile in follow_session(run, session):  # noqa: B020, B007
+    for latest in follow_session(run, session):
+        run, profile = latest
         if not wait:
             break
         if profile.state != shown:
             shown = profile.state
             say(f"profile {session}: {shown}")
     if as_json:
-        click.echo(jsontext.dumps(dataclasses.asdict(profile), 2))
+        click.echo(jsontext.dumps(profile_as_json(run, profile), 2))
     else:
-        terminal.print_profiles([profile])
+        print_profile(run, profile)
     sys.exit(wait and profile.state != "done")

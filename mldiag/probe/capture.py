@@ -10,6 +10,7 @@ from typing import Any
 from mldiag.model.captures import Capture
 from mldiag.model.options import ProfileOptions
 from mldiag.model.schedule import Window
+from mldiag.probe import errands
 from mldiag.probe.clock import now
 from mldiag.probe.desk import Desk, joined
 from mldiag.probe.profilers.base import Profiler
@@ -100,6 +101,11 @@ class RunningCapture:
             if self.window and self._last_step >= self.window.last:
                 early_because = None
         self.give_way(early_because)
+
+    def finish_here(self) -> None:
+        """Another thread may have stopped the capture, and have left the profiler to this one."""
+        errands.run_here()
+        self.finished.wait(STOP_SECONDS if self._tracing.halted.is_set() else 0)
 
     def give_way(self, reason: str | None) -> None:
         """Stops the capture. A ``reason`` means that this is early."""

@@ -12,9 +12,12 @@ import threading
 import time
 from typing import Any, Callable
 
+from mldiag.probe.imports import imported
+from mldiag.probe.safety import raised_by_signal_handler
+
 _waiting: list[Errand] = []
 _knocked: list[bool] = []
-_callbacks: dict[bool, Any] = {}  # C keeps only their addresses
+_answerers: dict[bool, Any] = {}  # C keeps only their addresses
 
 
 class Errand:
@@ -58,33 +61,32 @@ def knock() -> None:
     ctypes = sys.modules.get("ctypes")  # PyTorch has imported it
     if ctypes is None:
         return
-    compiler = sys.modules.get("torch._dynamo.decorators")
-    if bool(compiler) not in _callbacks:
-        # Arriving inside a compiled function, the callback would be compiled too.
+    compiler = imported("torch._dynamo")
+    if bool(compiler) not in _answerers:
+        # Arriving inside a compiled function, ours would be compiled too.
         answer = compiler.disable(_answer) if compiler else _answer
-        _callbacks[bool(compiler)] = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(answer)
+        _answerers[bool(compiler)] = type("Answerer", (), {"__bool__": staticmethod(answer)})()
     _knocked.append(True)
-    if ctypes.pythonapi.Py_AddPendingCall(_callbacks[bool(compiler)], None):
+    # Not a ctypes callback, which would swallow what a signal handler of the job's raises meanwhile.
+    api = ctypes.pythonapi
+    if api["Py_AddPendingCall"](api["PyObject_IsTrue"], ctypes.py_object(_answerers[bool(compiler)])):
         _knocked.clear()
 
 
-def _answer(_argument: object) -> int:
+def _answer() -> bool:
+    """False is C's zero, for success."""
     try:
-        frame = sys._getframe(1)
-        if (
-            frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
-            and frame.f_locals.get("fn") is _answer
-        ):
-            frame = frame.f_back  # type: ignore[assignment]
-        if frame is not None and not _is_in_machinery(frame):
+        frame = sys._getframe().f_back
+        if frame and frame.f_code.co_name == "_fn" and frame.f_locals.get("fn") is _answer:  # the compiler's
+            frame = frame.f_back
+        if frame and not _is_in_machinery(frame):
             run_here(frame)
-    except ValueError:  # no Python code is running
-        pass
-    except KeyboardInterrupt:  # nothing can be raised from here, so it is delivered again
-        sys.modules["_thread"].interrupt_main()
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
     finally:
         _knocked.clear()
-    return 0
+    return False
 
 
 def _is_in_machinery(frame: Any) -> bool:

@@ -197,10 +197,9 @@ class Inbox:
         elapsed = time() - self._desk.job["created_at"]
         while (due := self.appointment) and due.at <= elapsed:
             self.appointment = self._desk.schedule.appointment_after(due)
-            if due.repeats:  # those that could not start in time must not pile up
-                self.waiting.pop(self._newest_repeat, None)
-                self._newest_repeat = due.session_id
-            self.ask(due.session_id, SCHEDULED, due.length, led=True)
+            if not (due.repeats and self._newest_repeat in self.waiting):  # late ones must not pile up
+                self.ask(due.session_id, SCHEDULED, due.length, led=True)
+                self._newest_repeat = due.session_id if due.repeats else self._newest_repeat
 
     def _is_ours_to_tell(self, waiting: Waiting) -> bool:
         """Only a process that trains speaks for its rank, and a follower only of what somebody waits for."""

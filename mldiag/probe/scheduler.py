@@ -151,8 +151,12 @@ class CaptureScheduler:
         return None
 
     def stop_named(self, capture: RunningCapture) -> None:
-        if self._desk.current is capture:
+        if self._desk.current is not capture:
+            return
+        if capture.is_recording:
             capture.end_with_the_step(None)
+        else:
+            capture.finish_here()
 
     def settle(self) -> None:
         current = self._desk.current

@@ -94,6 +94,21 @@ def test_pytorch_without_steps_survives_many_captures_by_duration(user):
     assert any(products("torch", profile.path) for profile in traced())
 
 
+def test_a_signal_handler_that_raises_while_pytorchs_profiler_stops_still_ends_the_job(user):
+    script = """
+        real = torch.autograd.profiler._disable_profiler
+        def slow_stop():
+            result = real()
+            signal.raise_signal(signal.SIGTERM)
+            return result
+        torch.autograd.profiler._disable_profiler = slow_stop
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+        while True: train()
+    """
+    done = user.run(user.script(MODELS["torch"], script), "--profile", "every 1s for 100ms", check=False)
+    assert done.returncode == 7
+
+
 def test_a_request_collides_with_neither_a_window_nor_the_scripts_profiler(user):
     loop = """
         for n in mldiag.steps(iter(going, False)):
