@@ -109,12 +109,16 @@ def _written_at(path: Path) -> float:
 
 def read_records(path: Path, offset: int, about_bytes: int) -> Iterator[bytes]:
     """Whole records with their framing: the script may be in the middle of one."""
-    with contextlib.suppress(OSError, struct.error), path.open("rb") as file:  # it may be gone or replaced
-        size, at = os.fstat(file.fileno()).st_size, file.seek(offset)
-        while at - offset < about_bytes and at + _RECORD_HEAD.size <= size:
-            head = file.read(_RECORD_HEAD.size)
-            length = _RECORD_HEAD.unpack(head)[0] + _RECORD_CHECKSUM
-            at += len(head) + length
-            if at > size or len(rest := file.read(length)) < length:
-                return
-            yield head + rest
+    with contextlib.suppress(OSError, struct.error):  # the script has removed or replaced it
+        size = path.stat().st_size
+        if size <= offset:
+            return
+        with path.open("rb") as file:
+            at = file.seek(offset)
+            while at - offset < about_bytes and at + _RECORD_HEAD.size <= size:
+                head = file.read(_RECORD_HEAD.size)
+                length = _RECORD_HEAD.unpack(head)[0] + _RECORD_CHECKSUM
+                at += len(head) + length
+                if at > size or len(rest := file.read(length)) < length:
+                    return
+                yield head + rest

@@ -102,13 +102,12 @@ class Detection:
             step = number + self._offset
             self._moved = True
             self._clock.begin(step)
+            self._tell_begun(step)
             # Steps that run in one go are captured together, if any of them is wanted.
-            due = self._recorder.captures.due
-            if last_number is not None and step < due <= last_number + self._offset:
-                self._tell_begun(int(due))
-                self._recorder.captures.step_renumbered(step)
-            else:
-                self._tell_begun(step)
+            captures = self._recorder.captures
+            if last_number is not None and step < captures.due <= last_number + self._offset:
+                self._tell_begun(int(captures.due))
+                captures.step_renumbered(step)
 
     def end_step(self, number: int) -> None:
         clock, step = self._clock, number + self._offset

@@ -7,6 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mldiag import metrics
+from tests.hooks.captures import captured, updates
 from tests.support.user import User
 
 SETUP = """
@@ -21,14 +22,18 @@ SETUP = """
     def case(name, code, detect="1"):
         update(2)
         os.environ["MLDIAG_DETECT"] = detect
-        with mldiag.run(name=name):
+        with mldiag.run(name=name, profile="1-2" if name in PROFILED else None):
             exec(code)
 """
 # The loop, the steps of its marks, and the steps that have a time.
 CASES = {
     "no step given": ("for _ in range(3): update(); mark()", [0, 1, 2], [1, 2]),
     "steps": ("for _ in mldiag.steps('abc'): update(2); mark()", [0, 1, 2], [0, 1, 2]),
-    "steps after a warm-up": ("update(5)\nfor _ in mldiag.steps('ab'): update(); mark()", [0, 1], [0, 1]),
+    "steps after a warm-up": (
+        "update(5)\nfor _ in mldiag.steps('abc'): update(); mark()",
+        [0, 1, 2],
+        [0, 1, 2],
+    ),
     "step after a warm-up": ("update(5)\nfor _ in 'abc': mldiag.step(); update(); mark()", [0, 1, 2], [0, 1]),
     "for good": ("for _ in mldiag.steps('ab'): update()\nupdate(3); mark()", [1], [0, 1]),
     "record": ("for n in range(3): update(); mark(step=n)", [0, 1, 2], [1, 2]),
@@ -38,11 +43,19 @@ CASES = {
 }
 
 
+PROFILED = {"no step given": 2, "steps": 4, "steps after a warm-up": 2, "record": 2}  # updates in two steps
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     calls = [f"case({name!r}, {code!r})" for name, (code, _, _) in CASES.items()]
     with User(tmp_path_factory.mktemp("explicit")) as user:
-        user.call(user.script(SETUP, *calls, "case('off', 'update(3); mark()', detect='0')"), timeout=400)
+        user.call(
+            user.script(
+                f"PROFILED = {PROFILED}", SETUP, *calls, "case('off', 'update(3); mark()', detect='0')"
+            ),
+            timeout=400,
+        )
         yield {run.name: run for run in user.runs()}
 
 
@@ -50,6 +63,11 @@ def runs(tmp_path_factory):
 def test_the_counter_and_the_step_times_are_the_scripts(runs, name):
     (_, marks, timed), run = CASES[name], runs[name]
     assert (run.series("x").steps, run.series(metrics.STEP_TIME).steps, run.step) == (marks, timed, marks[-1])
+
+
+@pytest.mark.parametrize(("name", "count"), PROFILED.items())
+def test_a_window_follows_the_counter_that_wins(runs, name, count):
+    assert (captured(runs[name]), updates(runs[name].profiles[0])) == ([(1, 2)], count)
 
 
 def test_detection_has_an_off_switch(runs):

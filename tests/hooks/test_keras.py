@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mldiag import metrics
+from tests.hooks.captures import captured, marked
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -44,7 +45,7 @@ SCRIPT = """
 
 @pytest.mark.parametrize("backend", ["jax", "torch", "tensorflow"])
 def test_fit_gives_steps_logs_and_phases(user, backend):
-    done = user.run(user.script(SCRIPT, prelude=""), env={"KERAS_BACKEND": backend})
+    done = user.run(user.script(SCRIPT, prelude=""), "--profile", "7-8, 21", env={"KERAS_BACKEND": backend})
     history, batches, on_main_thread, evaluated = json.loads(done.stdout)
     run = user.latest()
     assert warnings_in(done.stderr) == []
@@ -60,3 +61,6 @@ def test_fit_gives_steps_logs_and_phases(user, backend):
     assert run.series("phase/validation").steps == run.series("phase/checkpoint").steps == [9, 14]
     assert run.series("eval_loss").values == [evaluated["loss"]]
     assert run.step == 30
+    in_one_go = (21, 21) if backend == "torch" else (20, 21)
+    assert captured(run) == [(7, 8), in_one_go]
+    assert (run.writers()[0].captures[0].profiler, marked(run.profiles[0])) == (backend, [7, 8])

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mldiag import metrics
+from tests.hooks.captures import captured, updates
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -58,7 +59,7 @@ SCRIPT = """
 
 @pytest.mark.parametrize("package", ["lightning", "pytorch_lightning"])
 def test_the_trainer_gives_its_own_steps_and_values_with_or_without_a_logger(user, package):
-    done = user.run(user.script(SCRIPT.format(package=package), prelude=""))
+    done = user.run(user.script(SCRIPT.format(package=package), prelude=""), "--profile", "0-1, 7")
     losses, spans = json.loads(done.stdout.splitlines()[-1])
     run = user.latest()
     assert warnings_in(done.stderr) == []
@@ -80,5 +81,6 @@ def test_the_trainer_gives_its_own_steps_and_values_with_or_without_a_logger(use
     assert times.steps == list(range(12))
     assert run.series("phase/validation").steps == [0, 2, 5, 8]
     assert (run.series("phase/checkpoint").steps, run.series("phase/evaluation").steps) == ([2, 5, 8], [8])
+    assert (captured(run), list(map(updates, run.profiles))) == ([(0, 1), (7, 7)], [2, 1])
     validating = sum(ended - began for began, ended in spans[2:4])
     assert times.values[3] <= times.times[3] - times.times[2] - validating

@@ -3,6 +3,7 @@
 import pytest
 
 from mldiag import metrics
+from tests.hooks.captures import captured, marked
 from tests.support.user import warnings_in
 
 MARKS = {
@@ -20,9 +21,9 @@ LOOP = """
     with mark("eval", step_num=0):
         pass
     for step in range(100, 103):
-        with mark("train", step_num=array(step)):
+        with mark("train", step_num=step if step > 100 else array(step)):
             with mark("forward", step_num=0):
-                pass
+                array(1.0) + step
         with mark("eval", step_num=step * 7):
             pass
     for epoch in range(2):
@@ -35,8 +36,9 @@ LOOP = """
 
 @pytest.mark.parametrize("framework", MARKS)
 def test_the_training_marks_are_steps_and_others_are_phases(user, framework):
-    done = user.run(user.script(MARKS[framework], LOOP, prelude=""))
+    done = user.run(user.script(MARKS[framework], LOOP, prelude=""), "--profile", "101-102")
     run = user.latest()
     assert run.series(metrics.STEP_TIME).steps == list(range(100, 107))
     assert run.series("phase/eval").steps == [0, 100, 101, 102]
+    assert (captured(run), marked(run.profiles[0])) == ([(101, 102)], [101, 102])  # and not marked twice
     assert (warnings_in(done.stderr), "phase/forward" in run.metric_names()) == ([], False)

@@ -6,6 +6,7 @@ import pytest
 
 from mldiag import metrics
 from mldiag.probe.hooks.updates import Updates
+from tests.hooks.captures import captured, marked, torch_ranges, updates
 from tests.support.user import warnings_in
 
 # Imports take seconds, so each situation prints how far it moved the counter, and they share a process.
@@ -159,6 +160,36 @@ def test_each_update_is_one_step_and_the_script_notices_nothing(user):
     assert warnings_in(wrapped.stderr) == []
     run = user.latest()
     assert run.step == sum(counts.values()) - 1 == run.series(metrics.STEP_TIME).steps[-1]
+
+
+def test_a_window_holds_exactly_its_updates(user):
+    script = user.script(
+        """
+        model = net(); optimizers = SGD([model.weight]), torch.optim.Adam([model.bias])
+        for step in range(8):
+            with torch.profiler.record_function(f"pass {step}"):
+                backward(model)
+            with torch.profiler.record_function("a range of the script's"):
+                for optimizer in optimizers:
+                    optimizer.step()
+        del optimizers, optimizer
+        model = net(); optimizers = {weight: SGD([weight]) for weight in model.parameters()}
+        for weight in optimizers:
+            weight.register_post_accumulate_grad_hook(lambda weight: optimizers[weight].step())
+        for step in range(8, 13):
+            with torch.profiler.record_function(f"pass {step}"):
+                loss = model(torch.ones(3))
+            loss.backward()
+        """,
+        prelude=PRELUDE,
+    )
+    user.run(script, "--profile", "0-1, 4-5, 10-11")
+    run = user.latest()
+    assert captured(run) == [(0, 1), (4, 5), (10, 11)]
+    for profile in run.profiles:
+        steps = [profile.first_step, profile.last_step]
+        passes = [int(name.split()[1]) for name in torch_ranges(profile) if name.startswith("pass ")]
+        assert (sorted(passes), marked(profile), updates(profile)) == (steps, steps, 4)
 
 
 @pytest.mark.parametrize(

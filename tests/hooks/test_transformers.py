@@ -3,6 +3,7 @@
 import json
 
 from mldiag import metrics
+from tests.hooks.captures import captured, marked, updates
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -49,7 +50,7 @@ def logged(history, name):
 
 def test_the_trainer_gives_its_own_steps_and_logs_also_when_it_resumes(user):
     script = user.script(SCRIPT, prelude="")
-    done = user.run(script, "--run-id", "r")
+    done = user.run(script, "--run-id", "r", "--profile", "5-6")
     history, spans = json.loads(done.stdout.splitlines()[-1])
     run = user.latest()
     assert warnings_in(done.stderr) == []
@@ -60,6 +61,7 @@ def test_the_trainer_gives_its_own_steps_and_logs_also_when_it_resumes(user):
     times = run.series(metrics.STEP_TIME)
     assert (times.steps, run.step) == ([1, 2, 3, 4, 5, 6], 6)
     assert run.series("phase/evaluation").steps == run.series("phase/checkpoint").steps == [3, 6]
+    assert (captured(run), marked(run.profiles[0]), updates(run.profiles[0])) == ([(5, 6)], [5, 6], 2)
     began, ended = spans[0]
     assert times.values[3] <= times.times[3] - times.times[2] - (ended - began)
 

@@ -17,6 +17,7 @@ from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.hooks.library import Library
 
 LIBRARY = Library("Lightning")
+_READ_WITHOUT_WAITING = ("cpu", "cuda")  # on XLA, reading a value would even cut the graph short
 
 # A value stays in the cache until it is logged again. This is the tensor last recorded under each name.
 _recorded: dict[str, weakref.ref[Any]] = {}
@@ -78,7 +79,8 @@ def _new_values(results: Any, on_step: bool) -> dict[str, Any]:
         if metric.meta.on_step if on_step else metric.meta.on_epoch:
             value = metric._forward_cache if on_step else metric._computed
             name = results._forked_name(metric, on_step)[1]
-            if isinstance(value, tensor) and (name not in _recorded or _recorded[name]() is not value):
+            readable = isinstance(value, tensor) and value.device.type in _READ_WITHOUT_WAITING
+            if readable and (name not in _recorded or _recorded[name]() is not value):
                 _recorded[name], values[name] = weakref.ref(value), value
     return values
 

@@ -35,10 +35,13 @@ class _Watch:
         self._unreported = 0
         self._watches_backward = False
 
-    def created(self, detection: Detection, optimizer: Any) -> None:
+    def expect(self, optimizer: Any) -> None:
         key = id(optimizer)
         self._updates.created(key)
         weakref.finalize(optimizer, self._updates.forget, key).atexit = False
+
+    def created(self, detection: Detection, optimizer: Any) -> None:
+        self.expect(optimizer)
         if detection.loop is None:
             seen_training_with("torch")
         detection.optimizer_created()
@@ -108,8 +111,8 @@ def _leave_creation(returned: bool, arguments: tuple[Any, ...], _keywords: dict[
 def _watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., None]) -> Any:
     """Under ``torch.compile``, the wrapper either adds nothing to the graph, or runs as plain Python."""
     torch = sys.modules["torch"]
-    is_traced = torch.compiler.is_dynamo_compiling
-    enter, leave = enter and torch._disable_dynamo(enter), torch._disable_dynamo(leave)
+    is_traced = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling  # from 2.3
+    set_compiler = torch._C._dynamo.eval_frame.set_eval_frame  # as ``torch.compiler.disable`` does, but fast
 
     @functools.wraps(real)
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
@@ -117,7 +120,11 @@ def _watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., N
             return real(*arguments, **keywords)
         returned = False
         if enter:
-            enter()
+            compiler = set_compiler(None)
+            try:
+                enter()
+            finally:
+                set_compiler(compiler)
         try:
             result = real(*arguments, **keywords)
             returned = True
@@ -126,7 +133,11 @@ def _watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., N
             hide_frame(error)
             raise
         finally:
-            leave(returned, arguments, keywords)
+            compiler = set_compiler(None)
+            try:
+                leave(returned, arguments, keywords)
+            finally:
+                set_compiler(compiler)
 
     setattr(wrapper, _WATCHED, True)
     return wrapper
@@ -143,10 +154,13 @@ def _watch_classes_in_use(base: Any) -> None:
         real = vars(kind).get("step")
         if getattr(real, "hooked", False) and not hasattr(real, _WATCHED):
             # A learning-rate scheduler keeps the function in a closure, and never asks the class again.
-            cells = [holder for holder in gc.get_referrers(real) if isinstance(holder, types.CellType)]
+            holders = gc.get_referrers(real, kind)
             _watch_class(kind)
-            for cell in cells:
-                cell.cell_contents = kind.step
+            for holder in holders:
+                if type(holder) is kind:
+                    _watch.expect(holder)
+                elif type(holder) is types.CellType and holder.cell_contents is real:
+                    holder.cell_contents = kind.step
         _watch_classes_in_use(kind)
 
 
@@ -154,7 +168,7 @@ def _patch_torch(torch: Any) -> None:
     base = torch.optim.Optimizer
     base._patch_step_function = _watched(base._patch_step_function, None, _leave_creation)
     _watch_classes_in_use(base)
-    scaler = torch.amp.GradScaler
+    scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler  # from 2.3
     scaler.step = _watched(scaler.step, _enter_step, _leave_scaled_step)
 
 
