@@ -102,7 +102,7 @@ def _from_rule(rule: TaskRule, settings: Settings, given: Collection[str]) -> di
 def _first_that_applies(
     plan: TaskPlan, history: History, moment: float | None
 ) -> tuple[TaskRule | None, str]:
-    passed_over = []
+    passed_over: list[str] = []
     for index, rule in enumerate(plan.rules):
         applies, why = True, ""
         if isinstance(rule.runs, (CronWindow, FirstOf)):
@@ -114,7 +114,8 @@ def _first_that_applies(
                 if applies:
                     _claim_other_periods(plan.rules[index + 1 :], plan, moment, history)
         if applies:
-            return rule, f"rule {rule.number} chose {rule.profile}" + (f" ({why})" if why else "")
+            chose = f"rule {rule.number} chose {rule.profile}" + (f" ({why})" if why else "")
+            return rule, f"{', '.join(passed_over)}, so {chose}" if passed_over else chose
         passed_over.append(f"rule {rule.number} does not apply ({why})")
     return None, ", ".join(passed_over) or "no rule names this task"
 

@@ -42,7 +42,7 @@ def test_the_trigger_beats_the_task_and_that_the_plan_which_goes_by_the_dag_runs
         return airflow.trigger("daily", run_after=run_after, **conf).wait()
 
     first = run_at("2024-06-01T22:10:00Z")  # ten past midnight in Berlin
-    assert plan_line(first, "train") == "rule 2 chose 2 (the first run of 2024-06-02); ranks 0"
+    assert plan_line(first, "train").endswith(", so rule 2 chose 2 (the first run of 2024-06-02); ranks 0")
     assert plan_line(first, "own") == "the task itself chose 3; ranks 0-1; shapes=true"
     second = run_at("2024-06-02T21:50:00Z")
     assert plan_line(second, "train") == (

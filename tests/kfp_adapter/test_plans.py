@@ -165,7 +165,7 @@ class TestInAPod:
         step = instrument(container_running("true"), plan=Plan(rules, timezone=zone_at_noon()))
         done = Pod(user, step).run({"PYTHONPATH": str(user.folder / "site"), "PYTHONTZPATH": ""})
         assert (user.latest().info().profile, user.latest().info().profile_ranks) == ("2", "all")
-        assert done.stderr.splitlines()[1].startswith("mldiag: plan: rule 2 chose 2 (")
+        assert ", so rule 2 chose 2 (" in done.stderr.splitlines()[1]
 
     def test_a_retry_gets_the_budget_that_is_left(self, user):
         plan = Plan([Rule(profile="3-4, 10-11")], budget={"captures": 3})

@@ -162,7 +162,7 @@ def test_with_a_dead_store_the_next_rule_applies_with_the_whole_budget(tmp_path)
     (tmp_path / "store").write_text("a file in the way")
     attempt = Attempt(Plan([*DAILY.rules, Rule(profile=6)], budget={"captures": 2}), "a")
     assert (attempt.profile, attempt.settings.max_captures) == ("6", 2)
-    assert "the first run of 2026-06-01 is unknown. Cannot list the store" in Attempt(DAILY, "a").line
+    assert "the first run of 2026-06-01 is unknown. Cannot list the store" in attempt.line
 
 
 def test_a_store_that_hangs_is_asked_once_and_given_a_tenth_of_the_tasks_time():
