@@ -201,6 +201,19 @@ def test_the_trainer_is_captured_and_not_its_wrapper_or_helpers(user):
     finish(user, job)
 
 
+def test_the_thread_that_listens_takes_no_signal_and_causes_no_warning_at_a_fork(user):
+    script = """
+        import threading
+        if not os.fork(): os._exit(0)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(0.3)
+        print(signal.sigwait([signal.SIGUSR1]).name, threading.active_count())
+    """
+    done = user.run(user.script(script))
+    assert (done.stdout, "multi-threaded" in done.stderr) == ("SIGUSR1 1\n", False)
+
+
 @pytest.mark.parametrize(
     ("flags", "says"),
     [
