@@ -140,8 +140,8 @@ class _Converter:
             stats = self._gpu_stats(plane, category, arguments)
             name = _COPY.sub(r"Memcpy\1To\2", name, count=1) if category == "gpu_memcpy" else name
         elif category in _GPU_ASIDES:
-            plane, part = self._gpu(event["pid"]), _GPU_ASIDES[category]
-            stats = self._stats(plane, arguments)
+            # Not on the GPU's plane, where XProf would stretch the step before to cover them.
+            part, stats = _GPU_ASIDES[category], self._stats(plane, arguments)
         elif category == "Trace":  # the profiler's own span
             return False
         else:
@@ -255,7 +255,7 @@ class _Converter:
             if part in ("", "Python"):
                 line.name = f"{name}: Python frames" if part else name
             else:
-                line.name = f"Stream #{thread}" if part == "GPU" else f"Stream #{thread}: {part}"
+                line.name = f"Stream #{thread}" if part == "GPU" else f"GPU {process} stream {thread}: {part}"
 
     def _gpu(self, process: object) -> Plane:
         if process not in self._gpus:

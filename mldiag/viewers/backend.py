@@ -10,6 +10,18 @@ from typing import Any
 from mldiag.model.errors import MLDiagError
 from mldiag.viewers.mirror import Content, Mirror
 
+# Both viewers import TensorFlow if they find it, which takes many seconds, and gains nothing on
+# local files.
+_WITHOUT_TENSORFLOW = (
+    "import runpy, sys; sys.modules['tensorflow'] = None; "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+)
+
+
+def run_module(module: str) -> list[str]:
+    """In place of Python's ``-m``."""
+    return ["-c", _WITHOUT_TENSORFLOW, module]
+
 
 class ViewerError(MLDiagError):
     """A viewer could not be started. ``output`` is the end of what it printed."""

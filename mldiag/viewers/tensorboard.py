@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from mldiag.viewers.backend import Backend
+from mldiag.viewers.backend import Backend, run_module
 from mldiag.viewers.located import LocatedAttempt
 from mldiag.viewers.mirror import Mirror
 
@@ -18,7 +18,8 @@ _LONGEST_PINNED_NAME = 100
 
 def _arguments(folder: Path, port: int) -> list[str]:
     return [
-        *("-m", "tensorboard.main", f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}"),
+        *run_module("tensorboard.main"),
+        *(f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}"),
         "--reload_interval=1",
         # Where its fast loader is missing, it would follow only the last file of a folder.
         "--reload_multifile=true",

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from mldiag.store.layout import profile_host
-from mldiag.viewers.backend import Backend
+from mldiag.viewers.backend import Backend, run_module
 from mldiag.viewers.located import LocatedAttempt
 
 _DIALS_ANY_ADDRESS = "capture_profile"
@@ -16,7 +16,8 @@ _READ_ANY_FOLDER = ("session_path", "run_path")
 
 def _arguments(folder: Path, port: int) -> list[str]:
     return [
-        *("-m", "xprof.server", f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}"),
+        *run_module("xprof.server"),
+        *(f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}"),
         "--grpc_port=0",  # the default is a fixed port, which instances would share
         "--hide_capture_profile_button",
     ]
