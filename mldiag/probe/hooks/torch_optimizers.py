@@ -139,6 +139,8 @@ def _watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., N
             finally:
                 set_compiler(compiler)
 
+    # Whoever takes PyTorch's own wrapper off, as its older compiler does, still gets the bare step.
+    wrapper.__wrapped__ = getattr(real, "__wrapped__", real)
     setattr(wrapper, _WATCHED, True)
     return wrapper
 
