@@ -41,8 +41,12 @@ class Analyst:
             channel.wait(1.0)
 
     def close(self) -> None:
+        self._closed = True
+        self.rest()
+
+    def rest(self) -> None:
+        """Ends the process. The next trace starts another."""
         with self._lock:
-            self._closed = True
             if self._process:
                 _end(self._process)
                 self._process = None

@@ -26,6 +26,7 @@ from mldiag.store.trace_summaries import CHROME_TRACE, STACKS, SUMMARY, XPLANE
 
 _UNCOMPRESSED_TRACE = ".pt.trace.json"
 _PATIENCE_SECONDS = 10.0  # for so long after its originals, a capture is not done without the rest
+_IDLE_SECONDS = 120.0
 _TRIES_FOR_DERIVED = 3
 
 
@@ -146,7 +147,7 @@ class TraceShipper:
             self._deriver.start()
 
     def _work_off_backlog(self) -> None:
-        for status, capture in iter(self._backlog.get, None):
+        for status, capture in iter(self._next_in_backlog, None):
             with contextlib.suppress(OSError, StoreError):
                 self._derive(status, capture)
             shutil.rmtree(self._spool / capture.traces, ignore_errors=True)
@@ -154,10 +155,17 @@ class TraceShipper:
                 self._underived.discard(capture.folder)
                 self._progress.notify_all()
 
+    def _next_in_backlog(self) -> tuple[Status, Capture] | None:
+        try:
+            return self._backlog.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            self._analyst.rest()  # its memory is the job's too
+            return self._backlog.get()
+
     def _derive(self, status: Status, capture: Capture) -> None:
         xplane, summary = self._find(capture, XPLANE), spooled_summary(self._spool, capture)
         chrome_trace = None if xplane else self._find(capture, _UNCOMPRESSED_TRACE)
-        derived = {SUMMARY: summary}
+        derived = {}
         if chrome_trace:
             xplane = derived[XPLANE] = chrome_trace.with_name("converted")
         if xplane is None:
@@ -172,7 +180,7 @@ class TraceShipper:
                 "stem": profile_host(status.host, capture.rank),
             }
         )
-        for suffix, path in derived.items():
+        for suffix, path in {**derived, SUMMARY: summary}.items():
             if path.exists():
                 self._upload_derived(path, self._stored(status, capture, suffix))
 

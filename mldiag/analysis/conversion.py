@@ -23,7 +23,7 @@ from mldiag.store.files import replace_file
 CATEGORY_STAT, LAUNCHER_STAT = "cat", "launched_by"
 OPERATION, FRAME, ANNOTATION = "cpu_op", "python_function", "user_annotation"
 DATA_LOADER = "enumerate(DataLoader)#"
-STEP_NAME = "train"
+STEP_NAME, COUNTERS_LINE, FRAMES_LINE = "train", "_counters_", ": Python frames"
 
 _GPU_WORK = frozenset({"kernel", "gpu_memcpy", "gpu_memset"})
 _GPU_ASIDES = {"gpu_user_annotation": "annotations", "cuda_sync": "waits"}
@@ -217,9 +217,10 @@ class _Converter:
 
     def _count(self, name: str, unit: str, value: float, start: int) -> None:
         host = self._host
-        self._counters = self._counters or host.line("_counters_")
+        self._counters = self._counters or host.line(COUNTERS_LINE)
         event_type = self._types.get((host, "", name)) or self._new_type(host, "", name)
-        self._writer.add(self._counters, start, 0, event_type, host.stat(unit, value))
+        # The trace viewer drops a counter whose values are signed integers.
+        self._writer.add(self._counters, start, 0, event_type, host.stat(unit, float(value)))
 
     def _note_name(self, event: dict[str, Any], start: int) -> bool:
         if event["name"] == "thread_name":
@@ -253,7 +254,7 @@ class _Converter:
         for (process, thread, part), line in self._lines.items():
             name = self._thread_names.get((process, thread)) or f"thread {thread}"
             if part in ("", "Python"):
-                line.name = f"{name}: Python frames" if part else name
+                line.name = name + FRAMES_LINE if part else name
             else:
                 line.name = f"Stream #{thread}" if part == "GPU" else f"GPU {process} stream {thread}: {part}"
 

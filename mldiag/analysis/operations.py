@@ -35,7 +35,8 @@ _TF_COLLECTIVE = re.compile(r"Collective|Nccl|Horovod|DTensorAll")
 # These only run others, which have events of their own, often on other threads.
 _TF_CONTAINER = re.compile(r"(Stateful)?PartitionedCall|(Stateless)?(While|If|Case)|_XlaRun|XlaLaunch")
 _LINE_NUMBER = re.compile(r"(?<=\S)(\(\d+\):|:\d+) ")
-_DISPATCH = ("PjitFunction", "EagerExecute")
+# A call that had not returned when the capture ended shows only by its first parts.
+_DISPATCH = ("PjitFunction", "ParseArguments", "EagerExecute", "EagerCopyToDevice", "ValidateInputType")
 
 
 def on_host(event: EventType) -> Work | None:

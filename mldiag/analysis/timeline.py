@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mldiag.analysis import operations
+from mldiag.analysis.conversion import COUNTERS_LINE, FRAMES_LINE
 from mldiag.analysis.operations import Work
 from mldiag.analysis.xplane import Line, Plane, open_planes
 
@@ -71,8 +72,10 @@ def read_timeline(path: Path) -> Timeline:
             device = next((kind for prefix, kind in _DEVICES.items() if plane.name.startswith(prefix)), None)
             if plane.name.startswith("/host:CPU"):
                 reader = _HostReader(plane, timeline)
-                for line in plane.lines():
-                    reader.read(line)
+                # Converted frames are most of a trace, and count only where there is no operation.
+                for line in sorted(plane.lines(), key=lambda line: line.name.endswith(FRAMES_LINE)):
+                    if not (timeline.threads and line.name.endswith(FRAMES_LINE)):
+                        reader.read(line)
             elif device and "SparseCore" not in plane.name:
                 read = _read_gpu if device == "gpu" else _read_tpu
                 if streams := [track for line in plane.lines() if (track := read(plane, line))]:
@@ -96,9 +99,13 @@ class _HostReader:
         self._ended: dict[object, int] = {}
 
     def read(self, line: Line) -> None:
-        if operations.works_ahead(line.name):
+        if line.name == COUNTERS_LINE or operations.works_ahead(line.name):
             return
-        timeline, thread, frames = self._timeline, Track(line.name), Track(line.name)
+        timeline, thread, frames = (
+            self._timeline,
+            Track(line.name),
+            Track(line.name.removesuffix(FRAMES_LINE)),
+        )
         first, last = timeline.bounds or (None, 0)
         for number, start, end, at, stop in self._plane.events(line):
             work, dispatches, name, needs_stats = self._roles.get(number) or self._learn(number, at, stop)

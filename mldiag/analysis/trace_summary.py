@@ -74,9 +74,7 @@ def _window(timeline: Timeline, steps: Sequence[Step]) -> tuple[int, int]:
 def _frames_of_the_loop(timeline: Timeline, steps: Sequence[Step]) -> list[Track]:
     """Other threads mostly wait, and would fill the list."""
     loop = steps[0].thread.name if steps else None
-    return [
-        track for track in timeline.frames if loop in (track.name, track.name.rpartition(": ")[0])
-    ] or timeline.frames
+    return [track for track in timeline.frames if track.name == loop] or timeline.frames
 
 
 class _Tally:

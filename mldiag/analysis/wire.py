@@ -15,6 +15,8 @@ _CONTINUED_14_BITS = [bytes([n & 127 | 128, n >> 7 | 128]) for n in range(1 << 1
 def varint(number: int) -> bytes:
     if number < 0:
         number += 1 << 64
+    elif number <= 0x3FFF:
+        return _UP_TO_14_BITS[number]
     low = b""
     while number > 0x3FFF:
         low += _CONTINUED_14_BITS[number & 0x3FFF]

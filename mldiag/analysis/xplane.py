@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import mmap
 import struct
 from collections.abc import Iterator
@@ -50,7 +51,9 @@ class Plane:
 
     def lines(self) -> Iterator[Line]:
         for place in self._line_places:
-            line = self._message(*place)
+            # Its name and its time come before its events.
+            head = itertools.takewhile(lambda field: field[0] != 4, fields(self._data, *place))
+            line = {number: (first, last) for number, first, last in head}
             yield Line(self._text(*line.get(2, (0, 0))), signed(line.get(3, (0, 0))[0]), place)
 
     def event_type(self, number: int) -> EventType:

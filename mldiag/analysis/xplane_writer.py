@@ -56,11 +56,9 @@ class Plane:
     def stat(self, name: str, value: object, field: int = 4) -> bytes:
         """As a field of an event, unless another is given. What is not a number is stored as text."""
         if type(value) is int and -(2**63) <= value < 2**63:
-            encoded = b"\x20" + varint(value)
-        elif type(value) is float:
-            encoded = _DOUBLE.pack(0x11, value)
-        else:
-            encoded = text(5, str(value))
+            stat = b"\x08%b\x20%b" % (self._stat_id(name), varint(value))
+            return b"%c%c%b" % (field << 3 | 2, len(stat), stat)
+        encoded = _DOUBLE.pack(0x11, value) if type(value) is float else text(5, str(value))
         return nested(field, b"\x08" + self._stat_id(name) + encoded)
 
     def shared_stat(self, name: str, value: str) -> bytes:
@@ -132,7 +130,7 @@ class XSpaceWriter:
         for start, negated, event_type, stats in heapq.merge(line.events, *runs):
             times = (varint(event_type), varint((start - origin) * 1000), varint(negated * -1000), stats)
             event = b"\x08%b\x10%b\x18%b%b" % times
-            yield b"\x22" + varint(len(event)) + event
+            yield b"\x22%b%b" % (varint(len(event)), event)
 
 
 @contextlib.contextmanager

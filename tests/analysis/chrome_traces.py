@@ -40,7 +40,9 @@ def xprof_tool(xplane, tool):
     """What the page of that tool is drawn from."""
     from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
-    return json.loads(xspace_to_tool_data([str(xplane)], tool, {"use_saved_result": False})[0])
+    return json.loads(
+        xspace_to_tool_data([str(xplane)], tool, {"use_saved_result": False, "hosts": ["host"]})[0]
+    )
 
 
 def rows(table):

@@ -7,6 +7,11 @@ from pathlib import Path
 
 import psutil
 
+from mldiag.agent.trace_shipper import TraceShipper
+from mldiag.model.captures import Capture
+from mldiag.store.files import Files
+from mldiag.store.layout import RunLayout
+from mldiag.store.records import Status
 from tests.support import traces
 from tests.support.console import get, gone, start_console
 from tests.support.user import wait_for, warnings_in
@@ -117,3 +122,15 @@ def test_the_child_ends_with_a_killed_agent_and_sync_does_its_work(user):
     assert stored(user)[1] == ["summary.json", "trace.json.gz", "xplane.pb"]
     (packed,) = Path(user.latest().profiles[1].path).glob("*.gz")
     assert gzip.decompress(packed.read_bytes()) == original
+
+
+def test_a_spool_with_no_room_for_the_compressed_trace_does_not_cost_it(tmp_path):
+    capture = Capture("s", 0, "scheduled", "done", 0.0)
+    folder = tmp_path / "spool" / capture.traces
+    (folder / "packed").mkdir(parents=True)  # so that the file cannot be written
+    (folder / "torch.pt.trace.json").write_bytes(b"the trace")
+    shipper = TraceShipper(tmp_path / "spool", Files(str(tmp_path / "store")), RunLayout.of("r"))
+    shipper.close()
+    shipper.ship_originals(Status("w", "r", "r", "a", "h", 0.0, 0.0, 30.0, captures=[capture]))
+    (packed,) = (tmp_path / "store").rglob("h-rank0.trace.json.gz")
+    assert gzip.decompress(packed.read_bytes()) == b"the trace"

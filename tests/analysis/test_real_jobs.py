@@ -71,6 +71,10 @@ def test_pytorch_with_a_slow_loader_and_then_a_large_product(user):
     assert [row["stepnum"] for row in rows(xprof_tool(xplane, "overview_page")[1])] == ["train 6", "train 7"]
     memory = xprof_tool(xplane, "memory_profile")["memoryProfilePerAllocator"]["CPU"]["profileSummary"]
     assert int(memory["peakStats"]["peakBytesInUse"]) >= 1500 * 1500 * 4
+    counters = [
+        event for event in xprof_tool(xplane, "trace_viewer@")["traceEvents"] if event.get("ph") == "C"
+    ]
+    assert max(size for curve in counters for _, size in curve["entries"]) >= 1500 * 1500 * 4
     assert b"[[1500, 1500], [1500, 1500]]" in xplane.read_bytes()
 
 
