@@ -1,10 +1,17 @@
 # The peers get an environment of their own, so that their pins never disturb .venv.
 BENCH_PYTHON := .venv-bench/bin/python
 
-.PHONY: bench
+.PHONY: bench bench-peers bench-profiling bench-hooks
 
-bench: .venv-bench/.installed
+# One after the other, also under make -j, and all of them even if one misses a target.
+bench:
+	@status=0; for part in peers profiling hooks; do $(MAKE) -s bench-$$part || status=1; done; exit $$status
+
+bench-peers: .venv-bench/.installed
 	@$(BENCH_PYTHON) -m benchmarks $(ARGS)
+
+bench-profiling bench-hooks: bench-%: install
+	@$(BIN)/python -m benchmarks.$*
 
 $(BENCH_PYTHON):
 	$(PYTHON) -m venv .venv-bench

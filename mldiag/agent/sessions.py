@@ -19,7 +19,8 @@ from mldiag.store.records import Info, Status
 # What only a trace with an operation in it holds.
 _OPERATION_MARKS: dict[str, tuple[str, tuple[bytes, ...]]] = {
     "jax": ("*.xplane.pb", (b"hlo_op", b"XLA Ops")),  # on CPUs and GPUs, and on TPUs
-    "torch": ("*.pt.trace.json", (b'"cpu_op"', b'"kernel"', b'"gpu_memcpy"')),
+    # The last is from builds without Kineto.
+    "torch": ("*.pt.trace.json", (b'"cpu_op"', b'"kernel"', b'"gpu_memcpy"', b'"aten::')),
     "tensorflow": ("*.xplane.pb", (b"EagerExecute", b"ExecutorState", b"hlo_op", b"XLA Ops")),
 }
 _NO_STEPS = (

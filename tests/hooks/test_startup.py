@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -93,11 +94,13 @@ def test_the_folder_that_an_earlier_version_left_is_mended(user, left):
 
 @pytest.mark.parametrize("name", ["python2", "python3.6", "python3.7", "python3.8"])
 def test_an_old_interpreter_runs_as_it_did(user, name):
-    if not shutil.which(name) or user.call([name, "-c", ""], check=False).returncode:
-        pytest.skip(f"no {name} on the path")
+    found = filter(None, [shutil.which(name), *Path.home().glob(f".pyenv/versions/*/bin/{name}")])
+    python = next((path for path in found if not user.call([path, "-c", ""], check=False).returncode), None)
+    if python is None:
+        pytest.skip(f"no {name} on the path or in pyenv")
     variables = {"PYTHONPATH": site(user, "a", "name = 'theirs'")}
     done = user.run(
-        [name, "-c", f"import sitecustomize; print(sitecustomize.name); {ATTACHED}"], env=variables
+        [python, "-c", f"import sitecustomize; print(sitecustomize.name); {ATTACHED}"], env=variables
     )
     assert done.stdout.split() == ["theirs", str(name == "python3.8")]
     assert all(line.startswith("mldiag: run") for line in done.stderr.splitlines())
