@@ -47,17 +47,17 @@ def test_links_opened_before_the_task_follow_it_to_its_end(user, page):
     expect(trace.locator("#notice")).to_contain_text("The schedule is 50-52. The last step is", **PATIENT)
     assert len(wait_for_curve(scalars, reaching=35)) == 1
 
-    page.click("summary")
+    page.click("#environment summary")
     (user.folder / "go-40").touch()
     assert marked_steps(wait_for_trace(trace)) == [50, 51, 52]
-    expect(page.locator("#profiles tbody")).to_contain_text("done", **PATIENT)
+    expect(page.locator("#profiles .state")).to_have_text("done", **PATIENT)
     assert job.poll() is None
 
     (user.folder / "go-60").touch()
     wait_for_curve(scalars, reaching=900)  # with no reload
     expect(page.locator("#ending")).to_have_text("succeeded", **PATIENT)
     expect(page.locator("#metrics")).to_contain_text("at step 999")
-    expect(page.locator("details")).to_have_attribute("open", "")
+    expect(page.locator("#environment details")).to_have_attribute("open", "")
     every_point = [{step: 1000 - step for step in range(1000)}]
     wait_for(lambda: list(curve(scalars.url).values()) == every_point, what="every point")
 
