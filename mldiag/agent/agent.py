@@ -141,7 +141,9 @@ class Agent:
         self._seal(outcome)
         while not self._shipping_over.wait(0.05) and time.monotonic() < deadline:
             if hurried():
+                self._shipper.wrap_up()
                 deadline = min(deadline, time.monotonic() + _SECONDS_WHEN_HURRIED)
+        self._shipper.wrap_up()
         delivered = self._delivered
         if self._pointing:
             self._pointing.join(min(3.0, max(0.0, deadline - time.monotonic())))

@@ -18,7 +18,8 @@ from mldiag.analysis.errors import TraceError
 _BLOCK_BYTES = 1 << 18
 _LONGEST_EVENT = 1 << 23
 _DECODER = json.JSONDecoder(strict=False)
-_START_OF_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[')
+# A PyTorch without Kineto writes the bare list.
+_START_OF_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[|\A\[(?=\{"name")')
 _BETWEEN_EVENTS = re.compile(r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|ts|args)"\s*:)')
 _TEXT_FIELD = re.compile(r'"(ph|cat|name)"\s*:\s*"(.*?)"\s*,\s*(?="(?:ph|cat|name|pid|ts|s)"\s*:)', re.DOTALL)
 _NUMBER_FIELD = re.compile(r'"(pid|tid|ts|dur|External id|correlation)"\s*:\s*(-?\d{1,19}(?:\.\d+)?)\s*[,}]')

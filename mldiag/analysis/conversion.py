@@ -128,6 +128,8 @@ class _Converter:
     def _add_span(self, event: dict[str, Any], start: int) -> bool:
         category, name, arguments = event.get("cat", ""), event["name"], event.get("args") or {}
         category = _OLD_CATEGORIES.get(category, category)
+        if event["pid"] == "CPU functions":  # without Kineto, nothing has a category
+            category = OPERATION if "::" in name else ANNOTATION
         duration = _nanoseconds(event["dur"])
         if not 0 <= duration < _MONTH:
             duration = 0

@@ -99,8 +99,9 @@ def metrics(
             {"step": step, "time": time, "value": value}
             for step, time, value in zip(series.steps, series.times, series.values, strict=True)
         ]
-        for point, timing in zip(points, series.timing or (), strict=False):
-            point["timing"] = timing
+        for key, marks in (("timing", series.timing), ("profiled", series.profiled)):
+            for point, mark in zip(points, marks or (), strict=False):
+                point[key] = mark
         if as_json:
             _print_json(points, indent=None)
         else:

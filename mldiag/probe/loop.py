@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Iterable, Iterator, TypeVar
+from typing import Any, Iterable, Iterator, TypeVar
 
 from mldiag.model.names import TIMING
 from mldiag.probe import current
+from mldiag.probe.safety import raised_by_signal_handler
 
 Item = TypeVar("Item")
 
@@ -24,14 +25,33 @@ def steps(items: Iterable[Item], start: int | None = None) -> Iterator[Item]:
         None if start is None else recorder.whole_step(start),
         least=(recorder.whole_step(items.start) or 0) if isinstance(items, range) else 0,
     )
+    clock, announced = recorder.clock, None
     try:
-        for item in items:
-            recorder.begin_step(recorder.clock.next)
+        for done, item in enumerate(items, 1):
+            if announced == clock.next:
+                clock.begin(clock.next)
+            else:
+                recorder.begin_step(clock.next)
             yield item
             recorder.end_step()
+            # A capture of the next step should hold the wait for its item too.
+            if clock.next >= recorder.captures.due and recorder.guarded(_has_more, items, done):
+                announced = clock.next
+                recorder.guarded(recorder.captures.step_begins, announced)
     finally:
         recorder.end_step()
-        recorder.clock.leave_loop()
+        clock.leave_loop()
+
+
+def _has_more(items: Any, done: int) -> bool:
+    if isinstance(items, (range, list, tuple)) or hasattr(items, "__next__"):
+        return False  # there is no wait, or the length is that of the rest
+    try:
+        return done < len(items)
+    except (TypeError, NotImplementedError) as error:
+        if raised_by_signal_handler(error):
+            raise
+        return False
 
 
 def step(number: int | None = None) -> None:

@@ -86,6 +86,16 @@ def test_when_time_is_short_the_original_is_stored_and_readers_derive_the_rest(u
     assert stored(user)[1] == ["trace.json.gz"]
 
 
+def test_a_signal_during_the_exit_wait_drops_the_conversion_and_not_the_run(user):
+    job, analyst = start_and_find_the_analyst(user)
+    analyst.suspend()
+    print(file=job.stdin, flush=True)
+    wait_for(lambda: list(user.store.rglob("steps-7-8/*.trace.json.gz")) and user.latest().state != "running")
+    job.terminate()
+    _, log = job.communicate(timeout=60)
+    assert (job.returncode, warnings_in(log), list(user.spools.glob("*/job.json"))) == (0, [], [])
+
+
 def test_a_bad_trace_is_reported_and_spoils_no_other(user):
     user.run(
         user.script(LOOP.replace("input()", "pass")), "--run-id", "r", "--profile", "1, 4, 7", env=PATIENT

@@ -78,6 +78,20 @@ def test_pytorch_with_a_slow_loader_and_then_a_large_product(user):
     assert b"[[1500, 1500], [1500, 1500]]" in xplane.read_bytes()
 
 
+def test_a_capture_of_a_loaders_step_holds_the_wait_for_its_batch(user):
+    script = """
+        import torch
+        loader = torch.utils.data.DataLoader(range(4), collate_fn=lambda _: time.sleep(0.1))
+        for _ in range(2):
+            for _ in mldiag.steps(loader): torch.ones(1)
+    """
+    user.run(user.script(script), "--profile", "2, 5-7", env=PATIENT)
+    found = [(summary.steps, top(summary)) for (summary,) in summaries(user)]
+    assert found == [(1, ("DataLoader", 1)), (3, ("DataLoader", 3))]
+    points = user.json("metrics", "latest", "step_time")
+    assert [point["step"] for point in points if point["profiled"]] == [2, 5, 6, 7]
+
+
 def test_of_two_gloo_ranks_the_quick_one_waits_for_the_other(user):
     script = """
         import torch

@@ -1,6 +1,7 @@
 """Summaries of traces whose every figure is known."""
 
 import contextlib
+import json
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -225,3 +226,12 @@ def test_damage_raises_nothing_but_a_trace_error(tmp_path, at, noise, cut):
     xplane.write_bytes(whole[:at] + noise + (b"" if cut else whole[at + len(noise) :]))
     with contextlib.suppress(TraceError):
         assert decode_summary(encode_summary(summarize(xplane, "host", 0)))
+
+
+def test_the_bare_list_of_a_pytorch_without_kineto_is_read_too(tmp_path):
+    spans = [("ProfilerStep#3", 0, 100), ("aten::mm", 10, 40)]
+    events = [
+        {"name": n, "ph": "X", "ts": at, "dur": d, "tid": 1, "pid": "CPU functions"} for n, at, d in spans
+    ]
+    summary = of_torch(tmp_path, json.dumps(events).encode())
+    assert (summary.steps, table(summary)) == (1, {"aten::mm": (40, 1)})

@@ -58,7 +58,9 @@ class PythonProfiler(Profiler):
     def _step_mark(self, step: int) -> Iterator[None]:
         began_at = now()
         yield
-        self._spans.append(("user_annotation", f"ProfilerStep#{step}", 0, began_at, now()))
+        self._spans.append(
+            ("user_annotation", f"ProfilerStep#{step}", threading.get_ident(), began_at, now())
+        )
 
     def _sample_until_halted(self) -> None:
         try:
