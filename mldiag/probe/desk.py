@@ -49,6 +49,10 @@ class Desk:
         """The one capture that is under way, until its trace is written."""
         return self._turn.get("holder")
 
+    @property
+    def makes_steps(self) -> bool:
+        return bool(self.clock.next) and self.clock.timed
+
     def take_turn(self, capture: Running) -> bool:
         return self._turn.setdefault("holder", capture) is capture  # atomic, and never waits
 
@@ -77,8 +81,9 @@ class Desk:
     def path(self, relative: str) -> str:
         return os.path.join(self.spool, relative)
 
-    def report(self, record: Capture) -> None:
-        self._note({"kind": "capture", **dataclasses.asdict(record), "updated_at": now()})
+    def report(self, record: Capture, as_of: float | None = None) -> None:
+        """The newest report counts. ``as_of`` is for one that another thread's may overtake."""
+        self._note({"kind": "capture", **dataclasses.asdict(record), "updated_at": as_of or now()})
         if record.trigger == ON_DEMAND:  # somebody is waiting to hear
             with contextlib.suppress(OSError), open(self.path(NEWS_FILE), "wb") as news:
                 news.write(os.urandom(8))

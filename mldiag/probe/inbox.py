@@ -1,4 +1,4 @@
-"""The requests that wait in this process, and the thread that takes them in and starts those by duration."""
+"""The requests that wait in this process, and the thread that takes them in."""
 
 from __future__ import annotations
 
@@ -15,16 +15,13 @@ from mldiag.model.options import ProfileOptions, parse_options
 from mldiag.model.quantities import format_seconds
 from mldiag.model.requests import REQUESTS_FOLDER, Request, lead_seconds
 from mldiag.model.schedule import Appointment, Length, Ranks, parse_ranks
-from mldiag.probe import election, frameworks, tracing
+from mldiag.probe import tracing
 from mldiag.probe.desk import Desk, new_record
-from mldiag.probe.profilers import find_profiler
 from mldiag.probe.ranks import current_place, current_rank
 from mldiag.probe.threads import start_thread
-from mldiag.probe.timed import TimedCapture
 
 _TICK = 0.2
 _OWN_TIMEOUT = 600.0  # nobody waits for a scheduled capture, and compiling or evaluating can take long
-_FRAMEWORK_SECONDS = 60.0  # into a process's life, a capture by the clock waits for its framework to start
 _THEIRS_SECONDS = 5.0  # for the script's own profiler to stop
 
 _allocate_lock = _thread.allocate_lock
@@ -48,21 +45,18 @@ class Waiting:
 
 
 class Inbox:
-    """``tick`` is called on the inbox's thread, several times a second. It must not raise.
+    """``tick`` is called on the inbox's thread, several times a second. It must not raise."""
 
-    ``starting`` is called before each capture.
-    """
-
-    def __init__(self, desk: Desk, tick: Callable[[], object], starting: Callable[[], None]) -> None:
+    def __init__(self, desk: Desk, tick: Callable[[], object]) -> None:
         self.waiting: dict[str, Waiting] = {}
         self.disturbed_until = 0.0  # by a capture, perhaps on another host
         self.appointment: Appointment | None = None
-        self._desk, self._tick, self._starting = desk, tick, starting
+        self._desk, self._tick = desk, tick
         self._folder = desk.path(REQUESTS_FOLDER)
-        self._born_at = time()
+        self.born_at = time()
         self._read: set[str] = set()
         self._over: set[str] = set()
-        self._closed = False
+        self.closed = False
         self._newest_repeat = ""
         self._alarm = _allocate_lock()
 
@@ -71,7 +65,7 @@ class Inbox:
             start_thread(self._watch)
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._wake()
 
     def _wake(self) -> None:
@@ -79,9 +73,9 @@ class Inbox:
             self._alarm.release()
 
     def _watch(self) -> None:
-        while not self._closed:
+        while not self.closed:
             self._alarm.acquire(timeout=self._seconds_to_sleep())
-            if not self._closed:
+            if not self.closed:
                 self._tick()
 
     def _seconds_to_sleep(self) -> float:
@@ -98,46 +92,28 @@ class Inbox:
         self._read_new()
         self._keep_appointment()
         for waiting in list(self.waiting.values()):
-            if waiting.request.seconds is not None:
-                self._try_to_start(waiting)
-            if self._is_ours_to_tell(waiting):
-                if monotonic() > waiting.expires_at:
-                    self.expire(waiting, f"{waiting.why} in {format_seconds(waiting.request.timeout)}")
-                elif not waiting.reported and waiting.request.trigger == ON_DEMAND:
-                    waiting.reported, record = True, waiting.record()
-                    if not self._desk.is_claimed(record):
-                        self._desk.report(dataclasses.replace(record, state="requested"))
-            elif monotonic() > waiting.expires_at:
-                self.take(waiting)
+            tells, record = self._is_ours_to_tell(waiting), waiting.record()
+            if monotonic() > waiting.expires_at:
+                if self.take(waiting) and tells:
+                    reason = f"{waiting.why} in {format_seconds(waiting.request.timeout)}"
+                    self._desk.refuse(record, "expired", reason)
+            elif tells and not waiting.reported and record.trigger == ON_DEMAND:
+                waiting.reported = True
+                record = dataclasses.replace(record, state="requested")
+                if not self._desk.is_claimed(record):
+                    self._desk.report(record, as_of=record.updated_at)
 
     def ask(self, session: str, trigger: str, length: Length, led: bool, why: str | None = None) -> None:
         """For a capture that the schedule calls for."""
         ranks = self._desk.job["settings"]["profile_ranks"]
-        leader = self._desk.ranks.lowest if led else None
-        self._add(
-            Request(
-                session,
-                trigger,
-                time(),
-                length.steps,
-                length.seconds,
-                _OWN_TIMEOUT,
-                None,
-                ranks,
-                leader=leader,
-                why=why,
-            )
-        )
+        request = Request(session, trigger, time(), length.steps, length.seconds, _OWN_TIMEOUT, ranks=ranks)
+        self._add(dataclasses.replace(request, leader=self._desk.ranks.lowest if led else None, why=why))
         self._wake()
 
     def take(self, waiting: Waiting) -> bool:
         """True for one caller alone."""
         self._over.add(waiting.request.session)
         return self.waiting.pop(waiting.request.session, None) is not None
-
-    def expire(self, waiting: Waiting, reason: str) -> None:
-        if self.take(waiting) and self._is_ours_to_tell(waiting):
-            self._desk.refuse(waiting.record(), "expired", reason)
 
     def leads(self, request: Request) -> bool:
         writer = os.path.basename(self._desk.spool)
@@ -151,6 +127,9 @@ class Inbox:
         request = waiting.request
         alone = waiting.ranks.is_single or (current_place().world == 1 and len(request.writers or ()) <= 1)
         return request.leader is not None and not request.settled and not alone
+
+    def awaits_leader(self, waiting: Waiting) -> bool:
+        return self.needs_leader(waiting) and not self.leads(waiting.request)
 
     def settle(self, waiting: Waiting, first_step: int | None) -> None:
         """Passes the request on to the other ranks: through the spool, and by the agent through the store."""
@@ -203,49 +182,8 @@ class Inbox:
 
     def _is_ours_to_tell(self, waiting: Waiting) -> bool:
         """Only a process that trains speaks for its rank, and a follower only of what somebody waits for."""
-        request, clock = waiting.request, self._desk.clock
-        follows = self.needs_leader(waiting) and not self.leads(request) and request.trigger != ON_DEMAND
-        return bool(clock.next) and clock.timed and current_rank() in waiting.ranks and not follows
-
-    def _try_to_start(self, waiting: Waiting) -> None:
-        desk, request, record = self._desk, waiting.request, waiting.record()
-        assert request.seconds is not None
-        if record.rank not in waiting.ranks or (self.needs_leader(waiting) and not self.leads(request)):
-            return
-        if desk.is_claimed(record) and waiting.offered_at is not None:
-            self.take(waiting)
-            return
-        vote, profiler = (
-            election.Election(desk.spool, request.session),
-            find_profiler(waiting.options.framework),
-        )
-        young = time() < self._born_at + _FRAMEWORK_SECONDS and not desk.clock.next
-        too_early = request.trigger != ON_DEMAND and not profiler and frameworks.any_loaded() and young
-        if not self._is_chosen(waiting, vote) or too_early:
-            return
-        if desk.current is not None:
-            waiting.why = "another capture did not finish"
-        elif tracing.obstacle() == tracing.THEIRS_RUNNING:
-            self.wait_for_theirs(waiting)
-        elif desk.is_over_budget(record, explain=self.is_promised(request)):
-            self.take(waiting)
-        elif desk.take_turn(
-            capture := TimedCapture(desk, record, request.seconds, profiler, waiting.options)
-        ):
-            if self._closed or not self.take(waiting) or not desk.claim(record):
-                capture.end_turn()
-                return
-            self._starting()
-            capture.start(lambda: vote.other_stacks(record.rank))
-            if self.needs_leader(waiting):
-                self.settle(waiting, None)
-
-    def _is_chosen(self, waiting: Waiting, vote: election.Election) -> bool:
-        trains = bool(self._desk.clock.next) and self._desk.clock.timed
-        if waiting.offered_at is None:
-            waiting.offered_at = monotonic()
-            vote.offer(trains, self._born_at)
-        return trains or (monotonic() > waiting.offered_at + election.SECONDS and vote.is_won(current_rank()))
+        silent = self.awaits_leader(waiting) and waiting.request.trigger != ON_DEMAND
+        return self._desk.makes_steps and current_rank() in waiting.ranks and not silent
 
     def wait_for_theirs(self, waiting: Waiting) -> None:
         if monotonic() > waiting.since + _THEIRS_SECONDS and self.take(waiting):

@@ -20,6 +20,7 @@ from mldiag.probe.inbox import Inbox
 from mldiag.probe.profilers import find_profiler
 from mldiag.probe.ranks import current_rank
 from mldiag.probe.requested_steps import next_requested
+from mldiag.probe.requested_time import start_due
 from mldiag.probe.safety import at_exit
 from mldiag.probe.speed import SpeedWatch
 from mldiag.probe.spool import SpoolWriter
@@ -41,7 +42,7 @@ class CaptureScheduler:
         self.due: float = math.inf
         self._clock, self._writer, self._guarded = clock, writer, guarded
         self._desk = Desk(spool, job, clock, writer.note)
-        self._inbox = Inbox(self._desk, lambda: guarded(self._tick), lambda: at_exit(self.leave))
+        self._inbox = Inbox(self._desk, lambda: guarded(self._tick))
         self._window: Window | None = None
         self._obstacle: str | None = None  # why the window's capture has not started
         self._timed_step: tuple[int, Length] | None = None
@@ -180,6 +181,7 @@ class CaptureScheduler:
         """On the inbox's thread."""
         self._writer.follow_rank()
         self._inbox.look()
+        start_due(self._inbox, self._desk, lambda: at_exit(self.leave))
         errands.knock()
         if self._desk.current or self._inbox.waiting or errands.any_waiting():
             self.due = -math.inf

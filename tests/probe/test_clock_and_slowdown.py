@@ -40,6 +40,13 @@ def test_the_clock_profiles_a_script_without_steps_and_a_window_says_why_it_did_
     assert "before 1h" in found["after-1h"].reason
 
 
+def test_a_wrapper_on_a_host_without_the_chosen_rank_does_not_pass_for_it(user):
+    worker = user.script("time.sleep(7)", name="worker.py")
+    wrapper = user.script(f"import subprocess; subprocess.run({worker}, env={{**os.environ, 'RANK': '4'}})")
+    user.run(wrapper, "--profile", "after 5s for 100ms")
+    assert [profile.state for profile in user.latest().profiles] == ["skipped"]
+
+
 def test_the_clock_starts_steps_and_steps_start_a_duration(user):
     loop = "for _ in mldiag.steps(range(10**6)):\n train(); time.sleep(0.01)\n if stored(4): break"
     user.run(user.script(UNTIL, MODELS["jax"], loop), "--profile", "every 2s for 3, after 5 steps for 300ms")
