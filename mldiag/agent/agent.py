@@ -26,6 +26,7 @@ from mldiag.agent.summary import Summary
 from mldiag.agent.system.sampler import Sampler
 from mldiag.model.captures import Capture
 from mldiag.model.errors import MLDiagError
+from mldiag.model.schedule import Ranks
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_error
 from mldiag.store.files import Files
@@ -157,10 +158,10 @@ class Agent:
             self._warn_of_store(f"The store {self._job.settings.store} did not take the run in time")
         return summary
 
-    def _add_capture(self, capture: Capture) -> None:
+    def _add_capture(self, capture: Capture, ranks: Ranks) -> None:
         with self._lock:
             if self._ledger.status.outcome is None:
-                self._ledger.sessions.add(capture)
+                self._ledger.sessions.add_unanswered(capture, ranks)
         self._seal_now.set()
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
@@ -193,6 +194,7 @@ class Agent:
                 while self._events:
                     self._ledger.event(*self._events.popleft())
                 self._learn_secrets()
+                self._ledger.sessions.close_abandoned()
                 log, tail = self.log.take(self._learn_secrets, final=outcome is not None)
                 self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)
         self._ship_now.set()

@@ -17,6 +17,7 @@ from mldiag.model.captures import NO_RANK, ON_DEMAND, Capture, CaptureState
 from mldiag.model.errors import StoreError
 from mldiag.model.quantities import format_seconds
 from mldiag.model.requests import NEWS_FILE, REQUESTS_FOLDER, Request, is_settled_file, polling_seconds
+from mldiag.model.schedule import Ranks, parse_ranks
 from mldiag.store.files import Files, write_bytes
 from mldiag.store.layout import RunLayout
 from mldiag.store.requests import Requests
@@ -29,7 +30,7 @@ class RequestCarrier:
     """``report`` takes the host's own record of a request, and ``hurry`` has the status shipped now."""
 
     def __init__(
-        self, job: Job, spool: Spool, report: Callable[[Capture], None], hurry: Callable[[], None]
+        self, job: Job, spool: Spool, report: Callable[[Capture, Ranks], None], hurry: Callable[[], None]
     ) -> None:
         self._spool, self._folder = spool, spool.path / REQUESTS_FOLDER
         self._report, self._hurry = report, hurry
@@ -116,4 +117,5 @@ class RequestCarrier:
             and not request.settled
             and self._spool.writer in (request.writers or ())
         ):
-            self._report(Capture(request.session, NO_RANK, ON_DEMAND, state, time.time(), reason=reason))
+            capture = Capture(request.session, NO_RANK, ON_DEMAND, state, time.time(), reason=reason)
+            self._report(capture, parse_ranks(request.ranks))

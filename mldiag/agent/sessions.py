@@ -9,9 +9,11 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mldiag.model.captures import NO_RANK, SCHEDULED, STACKS_FILE, Capture
+import psutil
+
+from mldiag.model.captures import NO_RANK, SCHEDULED, STACKS_FILE, UNFINISHED, Capture
 from mldiag.model.quantities import format_seconds
-from mldiag.model.schedule import AtStep, Schedule, parse_ranks, parse_schedule
+from mldiag.model.schedule import AtStep, Ranks, Schedule, parse_ranks, parse_schedule
 from mldiag.model.secrets import Masker
 from mldiag.store.files import write_bytes
 from mldiag.store.records import Info, Status
@@ -32,39 +34,67 @@ _NO_STEPS = (
 class Sessions:
     def __init__(self, status: Status, spool: Path, masker: Masker, warn: Callable[[str, str], None]) -> None:
         self._status, self._spool, self._masker, self._warn = status, spool, masker, warn
+        self._dead: dict[int | None, int | None] = {}  # processes, each with the step when it was missed
 
     def add(self, capture: Capture) -> None:
-        same = [known for known in self._status.captures if known.session == capture.session]
-        if capture.rank == NO_RANK and any(known.rank != NO_RANK for known in same):
-            return
-        known = next((known for known in same if known.rank in (capture.rank, NO_RANK)), None)
-        if known and known.rank == capture.rank and known.updated_at >= capture.updated_at:
+        """A process's report."""
+        known = self._find(capture.session, capture.rank) or self._find(capture.session, NO_RANK)
+        if known and known.pid is not None and known.updated_at >= capture.updated_at:
             return
         if capture.state == "done":
             self._mask_stacks(capture)
             capture = self._checked(capture)
         self._put(capture, known)
 
+    def add_unanswered(self, capture: Capture, chosen: Ranks) -> None:
+        """Stands in for each chosen rank that has not reported, or for the host if it knows of none."""
+        same = [known for known in self._status.captures if known.session == capture.session]
+        ranks = {rank for rank in self._status.ranks if rank in chosen} | {known.rank for known in same}
+        for rank in sorted(ranks - {NO_RANK}) or [NO_RANK]:
+            known = self._find(capture.session, rank) or self._find(capture.session, NO_RANK)
+            if known is None or known.pid is None:
+                self._put(dataclasses.replace(capture, rank=rank), known)
+
+    def close_abandoned(self) -> None:
+        """Call between readings of the spool: a dead process's last report is read before it is given up."""
+        unfinished = [c for c in self._status.captures if c.state in UNFINISHED and c.pid is not None]
+        for capture in unfinished:
+            if capture.pid in self._dead:
+                self._close(capture, "its process", self._dead[capture.pid])
+        self._dead = {c.pid: self._status.step for c in unfinished if c.pid and not psutil.pid_exists(c.pid)}
+
+    def _close(self, known: Capture, who: str, step: int | None) -> None:
+        if known.state == "requested":
+            reason = f"{who} ended before the capture began"
+            self._put(dataclasses.replace(known, state="expired", reason=reason), known)
+            return
+        reason = (known.state == "stalled" and known.reason) or f"{who} ended before the trace was written"
+        slowed_to = max(step or 0, known.slowed_from or 0) if known.slowed_to is None else known.slowed_to
+        closed = dataclasses.replace(known, state="failed", reason=reason, cut_off=True, slowed_to=slowed_to)
+        self._put(closed, known)
+
+    def _find(self, session: str, rank: int) -> Capture | None:
+        return next((c for c in self._status.captures if (c.session, c.rank) == (session, rank)), None)
+
     def is_profiled(self, step: int, rank: int) -> bool:
         spans = (capture.slowed_steps(rank) for capture in self._status.captures)
         return any(span and span[0] <= step <= span[1] for span in spans)
 
     def end(self, info: Info, now: float) -> None:
-        for known in list(self._status.captures):
-            if known.state == "requested":
-                reason = "the job ended before the capture began"
-                self._put(dataclasses.replace(known, state="expired", reason=reason), known)
-            elif known.state in ("capturing", "stalled"):
-                stalled = known.state == "stalled" and known.reason
-                reason = stalled or "the job ended before the trace was written"
-                self._put(dataclasses.replace(known, state="failed", reason=reason, cut_off=True), known)
         status, chosen = self._status, parse_ranks(info.profile_ranks)
-        ranks = [rank for rank in status.ranks if rank in chosen] if status.ranks else [NO_RANK]
+        for known in [capture for capture in status.captures if capture.state in UNFINISHED]:
+            self._close(known, "the job", self._dead.get(known.pid, status.step))
+        ranks = [rank for rank in status.ranks if rank in chosen]
+        bystander = bool(status.ranks) and not ranks
+        here = ",".join(map(str, status.ranks))
         for session, reason in self._promises(parse_schedule(info.profile), now - status.started_at):
+            if bystander:
+                reason = f"profile_ranks is {info.profile_ranks}, and this host's ranks are {here}"
             answered = {capture.rank for capture in status.captures if capture.session == session}
-            for rank in ranks:
-                if rank not in answered and not (rank == NO_RANK and answered):
-                    self._put(Capture(session, rank, SCHEDULED, "skipped", now, reason=reason))
+            for rank in ranks or ([] if answered else [NO_RANK]):
+                if rank not in answered:
+                    skipped = Capture(session, rank, SCHEDULED, "skipped", now, reason=reason)
+                    self._put(dataclasses.replace(skipped, bystander=bystander))
 
     def _promises(self, schedule: Schedule, lasted: float) -> Iterator[tuple[str, str]]:
         """The sessions whose absence needs an explanation, each with it."""

@@ -33,6 +33,8 @@ class Capture:
     slowed_from: int | None = None  # the steps that ran, even in part, under the profiler
     slowed_to: int | None = None
     has_stacks: bool = False
+    pid: int | None = None  # of the process that reported it; None for the agent's own record
+    bystander: bool = False  # none of its host's ranks was chosen
 
     @property
     def uses_budget(self) -> bool:

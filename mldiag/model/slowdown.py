@@ -1,7 +1,8 @@
 """Tells a slowdown from noise, against the run's own earlier steps.
 
-Steps are judged in blocks of at least a tenth of a second. That evens out loops which wait for their device
-only now and then, and makes an evaluation or a checkpoint one slow block, however long it takes.
+Steps are judged in blocks, of which several in a row must be slow. So an evaluation or a checkpoint is one
+slow block, however long it takes. Short blocks answer soon. Longer ones even out a loop in which only some
+steps wait, for a data loader's workers or for the device.
 """
 
 from __future__ import annotations
@@ -10,10 +11,9 @@ import math
 from dataclasses import dataclass
 
 _BLOCK_SECONDS = 0.1
-_WARM_UP_BLOCKS = 3
+_SCALES = ((1, 6, 3), (8, 4, 1), (64, 3, 1))  # a block's steps, slow blocks in a row, blocks of warm-up
 _LEAST_BASELINE = 8
 _MOST_BASELINE = 256
-_SLOW_BLOCKS = 6  # in a row
 _DEVIATIONS = 2.5
 _CHANGE_TO_DEVIATION = 1.4826 / math.sqrt(2)  # for normal noise
 
@@ -29,48 +29,64 @@ class Slowdown:
 
 class SlowdownDetector:
     def __init__(self, ratio: float, cooldown: float) -> None:
-        self._least_rise, self._cooldown = math.log(ratio), cooldown
-        self._block_start: tuple[int, float] | None = None
-        self._blocks = 0
+        self._scales, self._cooldown = [_Scale(ratio, *scale) for scale in _SCALES], cooldown
+        self._last: tuple[int, float] | None = None
+        self._quiet_until = -math.inf
+
+    def disturb(self) -> None:
+        """The time since the last step says nothing of the job's speed."""
+        self._last = None
+
+    def step_done(self, step: int, at: float) -> Slowdown | None:
+        """``at`` is in seconds, on a clock that stands still during known pauses."""
+        last, self._last = self._last, (step, at)
+        if last is None or step <= last[0]:
+            return None
+        for scale in [scale for scale in self._scales if scale.add(step - last[0], at - last[1])]:
+            if at < self._quiet_until:
+                scale.known = any(each.known for each in self._scales)
+            elif any(each.known for each in self._scales):  # it has been captured, and is usual by now
+                for each in self._scales:
+                    each.start_afresh()
+                return None
+            else:
+                self._quiet_until, scale.known = at + self._cooldown, True
+                return scale.slowdown()
+        return None
+
+
+class _Scale:
+    def __init__(self, ratio: float, block_steps: int, in_a_row: int, warm_up: int) -> None:
+        self._least_rise, self._block_steps, self._in_a_row = math.log(ratio), block_steps, in_a_row
+        self._blocks = -warm_up
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.known = False  # whether the job has been slow ever since an alarm
+        self._steps, self._seconds = 0, 0.0
         self._baseline: list[float] = []  # logarithms of step times, spread over the whole run
         self._stride = 1
         self._usual, self._limit = 0.0, math.inf
         self._slow: list[float] = []
-        self._quiet_until = -math.inf
-        self._still_slow = False
 
-    def disturb(self) -> None:
-        """The time since the last step says nothing of the job's speed."""
-        self._block_start = None
-
-    def step_done(self, step: int, at: float) -> Slowdown | None:
-        """``at`` is in seconds, on a clock that stands still during known pauses."""
-        if self._block_start is None or step <= self._block_start[0]:
-            self._block_start = (step, at)
-            return None
-        first, since = self._block_start
-        if at - since < _BLOCK_SECONDS:
-            return None
-        self._block_start = (step, at)
-        return self._judge(math.log((at - since) / (step - first)), at)
-
-    def _judge(self, pace: float, at: float) -> Slowdown | None:
+    def add(self, steps: int, seconds: float) -> bool:
+        """True if that ends a block, and enough of them in a row are slow."""
+        self._steps, self._seconds = self._steps + steps, self._seconds + seconds
+        if self._steps < self._block_steps or self._seconds < _BLOCK_SECONDS:
+            return False
+        pace, self._steps, self._seconds = math.log(self._seconds / self._steps), 0, 0.0
         self._blocks += 1
-        if self._blocks <= _WARM_UP_BLOCKS:
-            return None
-        if pace <= self._limit:
-            for passing in (*self._slow, pace) if len(self._slow) < _SLOW_BLOCKS else (pace,):
-                self._learn(passing)
-            self._slow, self._still_slow = [], self._still_slow and pace > (self._usual + self._limit) / 2
-            return None
-        self._slow = [*self._slow[1 - _SLOW_BLOCKS :], pace]
-        if len(self._slow) < _SLOW_BLOCKS or at < self._quiet_until:
-            return None
-        if self._still_slow:  # it has been captured, and is the usual speed by now
-            self._baseline, self._stride, self._limit, self._slow = [], 1, math.inf, []
-            self._still_slow = False
-            return None
-        self._quiet_until, self._still_slow = at + self._cooldown, True
+        if self._blocks <= 0:
+            return False
+        if pace > self._limit:
+            self._slow = [*self._slow[1 - self._in_a_row :], pace]
+            return len(self._slow) == self._in_a_row
+        for passing in (*self._slow, pace) if len(self._slow) < self._in_a_row else (pace,):
+            self._learn(passing)
+        self._slow, self.known = [], self.known and pace > (self._usual + self._limit) / 2
+        return False
+
+    def slowdown(self) -> Slowdown:
         return Slowdown(math.exp(self._usual), math.exp(_median(self._slow)))
 
     def _learn(self, pace: float) -> None:

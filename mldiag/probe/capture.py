@@ -65,7 +65,7 @@ class RunningCapture:
             if not isinstance(error, Exception) or raised_by_signal_handler(error):
                 raise
         else:
-            self._update(started_at=now(), slowed_from=step)
+            self._update(started_at=now(), slowed_from=step, slowed_to=self.window and self.window.last)
         if began_at is not None:
             clock.pause(began_at)
 

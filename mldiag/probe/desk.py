@@ -83,7 +83,8 @@ class Desk:
 
     def report(self, record: Capture, as_of: float | None = None) -> None:
         """The newest report counts. ``as_of`` is for one that another thread's may overtake."""
-        self._note({"kind": "capture", **dataclasses.asdict(record), "updated_at": as_of or now()})
+        record = dataclasses.replace(record, updated_at=as_of or now(), pid=os.getpid())
+        self._note({"kind": "capture", **dataclasses.asdict(record)})
         if record.trigger == ON_DEMAND:  # somebody is waiting to hear
             with contextlib.suppress(OSError), open(self.path(NEWS_FILE), "wb") as news:
                 news.write(os.urandom(8))

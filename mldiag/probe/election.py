@@ -30,9 +30,24 @@ def is_launcher() -> bool:
     return bool(_LAUNCHERS & {script, module, module.replace(".__main__", "")})
 
 
+def note_trainer(spool: str, rank: int) -> None:
+    with contextlib.suppress(OSError), open(os.path.join(spool, f"trainer-{rank}.pid"), "w") as file:
+        file.write(str(os.getpid()))
+
+
+def _has_live_trainer(spool: str, rank: int) -> bool:
+    try:
+        with open(os.path.join(spool, f"trainer-{rank}.pid")) as file:
+            pid = int(file.read())
+        os.getpgid(pid)
+    except (OSError, ValueError):
+        return False
+    return pid != os.getpid()
+
+
 class Election:
     def __init__(self, spool: str, session: str) -> None:
-        self._folder = os.path.join(spool, "captures", session, "offers")
+        self._spool, self._folder = spool, os.path.join(spool, "captures", session, "offers")
 
     def offer(self, makes_steps: bool, born_at: float) -> None:
         place, workers = current_place(), sys.modules.get("multiprocessing.process")
@@ -41,9 +56,9 @@ class Election:
         helper = loader is not None or "multiprocessing.resource_tracker" in command
         pooled = bool(workers and "PoolWorker" in workers.current_process().name)
         # Among equals the youngest: a wrapper starts the trainer, and not the other way round.
-        merit = [makes_steps, not helper, framework_in_use() is not None, any_loaded(), not pooled, born_at]
+        merit = [makes_steps, framework_in_use() is not None, any_loaded(), not pooled, born_at]
         offer = {"pid": os.getpid(), "rank": place.rank, "certainty": place.certainty, "merit": merit}
-        offer.update(stands=not is_launcher(), stacks=describe_stacks("when it was asked"))
+        offer.update(stands=not (is_launcher() or helper), stacks=describe_stacks("when it was asked"))
         os.makedirs(self._folder, exist_ok=True)
         path = os.path.join(self._folder, str(os.getpid()))
         with open(path, "w") as file:
@@ -51,6 +66,8 @@ class Election:
         os.rename(path, f"{path}.json")
 
     def is_won(self, rank: int) -> bool:
+        if _has_live_trainer(self._spool, rank):  # if it does not answer, no other can speak for it
+            return False
         offers = [offer for offer in self._offers() if offer["stands"]]
         certainty = max((offer["certainty"] for offer in offers), default=0)
         rivals = [offer for offer in offers if (offer["rank"], offer["certainty"]) == (rank, certainty)]

@@ -24,9 +24,15 @@ class Errand:
     """``action`` returns whether it is done, and raises nothing of its own."""
 
     def __init__(
-        self, thread: int, action: Callable[[], bool], is_safe_point: Callable[[Any], bool], patience: float
+        self,
+        thread: int,
+        action: Callable[[], bool],
+        is_safe_point: Callable[[Any], bool],
+        patience: float,
+        for_any_trainer: bool = False,
     ) -> None:
         self.thread, self.action, self.is_safe_point = thread, action, is_safe_point
+        self.for_any_trainer = for_any_trainer  # whichever thread begins a step may take it
         self.interrupt_from = time.monotonic() + patience  # until then it waits for a step to end
         _waiting.append(self)
 
@@ -43,12 +49,11 @@ def any_waiting() -> bool:
     return bool(_waiting)
 
 
-def run_here(interrupted: Any = None) -> None:
+def run_here(interrupted: Any = None, trains: bool = False) -> None:
     """``interrupted`` is the job's frame, if this thread is not between two steps."""
     for errand in list(_waiting):
-        ready = errand.thread == threading.get_ident() and (
-            not interrupted or errand.is_safe_point(interrupted)
-        )
+        mine = errand.thread == threading.get_ident() or (trains and errand.for_any_trainer)
+        ready = mine and (not interrupted or errand.is_safe_point(interrupted))
         if ready and errand.take() and not errand.action():
             _waiting.append(errand)
 

@@ -38,6 +38,7 @@ class Waiting:
     reported: bool = False
     offered_at: float | None = None
     first_step: int | None = None  # where no leader has chosen one
+    steps_awaited: int = 0  # by a follower, for its leader's choice
     pace_from: tuple[int, float] | None = None  # for a leader: the first step that it saw after it
 
     def record(self) -> Capture:
@@ -102,6 +103,11 @@ class Inbox:
                 record = dataclasses.replace(record, state="requested")
                 if not self._desk.is_claimed(record):
                     self._desk.report(record, as_of=record.updated_at)
+
+    def expire_all(self) -> None:
+        for waiting in list(self.waiting.values()):
+            if waiting.reported and self.take(waiting):
+                self._desk.refuse(waiting.record(), "expired", "the training process ended before it began")
 
     def ask(self, session: str, trigger: str, length: Length, led: bool, why: str | None = None) -> None:
         """For a capture that the schedule calls for."""

@@ -19,6 +19,7 @@ from mldiag.probe.ranks import current_rank
 
 _PACE_SECONDS = 0.1
 _WINDOWS_AVOIDED = 3
+_STEPS_TO_CHOOSE = 3  # the most that a leader needs, once steps are slow
 
 
 def next_requested(inbox: Inbox, desk: Desk, step: int) -> tuple[RunningCapture, ProfileOptions] | None:
@@ -38,7 +39,10 @@ def _is_due(inbox: Inbox, desk: Desk, waiting: Waiting, step: int) -> bool:
         if inbox.leads(request):
             _lead(inbox, desk, waiting, step)
         else:
-            waiting.why = f"rank {request.leader}, which chooses the steps for all, made none"
+            waiting.why = f"rank {request.leader}, which chooses the steps for all, chose none"
+            waiting.steps_awaited += 1
+            if waiting.steps_awaited <= _STEPS_TO_CHOOSE:
+                waiting.expires_at = monotonic() + request.timeout
         return False
     if request.first_step is None:
         waiting.first_step = waiting.first_step or _clear_of_windows(desk.schedule, step, request.steps)
@@ -61,7 +65,9 @@ def _lead(inbox: Inbox, desk: Desk, waiting: Waiting, step: int) -> None:
     elif at - waiting.pace_from[1] >= _PACE_SECONDS:
         steps_a_second = (step - waiting.pace_from[0]) / (at - waiting.pace_from[1])
         ahead = math.ceil(steps_a_second * lead_seconds(desk.job["settings"]["store"]))
-        inbox.settle(waiting, _clear_of_windows(desk.schedule, step + ahead, request.steps))
+        others = [other.request for other in list(inbox.waiting.values())]
+        taken = [other.first_step + other.steps for other in others if other.first_step and other.steps]
+        inbox.settle(waiting, _clear_of_windows(desk.schedule, max([step + ahead, *taken]), request.steps))
     else:
         return
     waiting.expires_at = max(waiting.expires_at, at + request.timeout * (desk.current is None))

@@ -12,7 +12,7 @@ from mldiag.model.captures import PROGRAMMATIC, SCHEDULED, TRIGGERED, Capture
 from mldiag.model.identity import path_key
 from mldiag.model.options import ProfileOptions, parse_options
 from mldiag.model.schedule import AtStep, Length, Window, parse_ranks, parse_schedule
-from mldiag.probe import errands, tracing
+from mldiag.probe import election, errands, tracing
 from mldiag.probe.capture import RunningCapture
 from mldiag.probe.clock import StepClock
 from mldiag.probe.desk import Desk, new_record
@@ -94,8 +94,7 @@ class CaptureScheduler:
             if not allowed:
                 return
             desk = self._desk
-            desk.training_thread = threading.get_ident()
-            errands.run_here()
+            errands.run_here(trains=True)
             if isinstance(desk.current, RunningCapture):
                 desk.current.stop_before(step)
             self._pass_windows_before(step)
@@ -117,12 +116,19 @@ class CaptureScheduler:
         with self._exclusively() as allowed:
             if not allowed:
                 return
+            self._note_trainer()
             current = self._desk.current
             if current:
                 current.step_ended(step)
             if self._speed:
                 self._watch_speed(self._speed, step)
             self._profiled = current is not None
+
+    def _note_trainer(self) -> None:
+        desk = self._desk
+        first, desk.training_thread = desk.training_thread is None, threading.get_ident()
+        if first and self._clock.timed:
+            election.note_trainer(desk.spool, current_rank())
 
     def step_renumbered(self, step: int) -> None:
         current = self._desk.current
@@ -176,6 +182,7 @@ class CaptureScheduler:
         """At exit: a capture that began now would be cut down inside the profiler."""
         self._inbox.close()
         self._guarded(self.settle)
+        self._guarded(self._inbox.expire_all)
 
     def _tick(self) -> None:
         """On the inbox's thread."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any
 
@@ -10,6 +11,7 @@ from mldiag.model.slowdown import Slowdown, SlowdownDetector
 from mldiag.probe.clock import StepClock, now
 from mldiag.probe.imports import when_imported
 
+_TRAINING = re.compile("train|epoch|fit", re.IGNORECASE)  # a phase around the loop itself
 _jax_compilations: list[int] = []  # the count, once someone listens
 
 
@@ -23,7 +25,8 @@ class SpeedWatch:
 
     def step_done(self, step: int, profiled: bool, disturbed_until: float) -> Slowdown | None:
         at, compilations = now(), _compilations()
-        if profiled or self._clock.phases or at < disturbed_until or compilations != self._compilations:
+        aside = any(not _TRAINING.search(name) for name in self._clock.phases)
+        if profiled or aside or at < disturbed_until or compilations != self._compilations:
             self._compilations = compilations
             self._detector.disturb()
         return self._detector.step_done(step, at - self._clock.paused)

@@ -95,7 +95,8 @@ class TimedCapture:
             self._abandon()
             self._sampling.stop()
             with contextlib.suppress(Exception):
-                desk.report(dataclasses.replace(self._record, state="failed", reason=describe_error(error)))
+                failed = dataclasses.replace(self._record, state="failed", reason=describe_error(error))
+                desk.report(dataclasses.replace(failed, slowed_to=self._step_under_way()))
         finally:
             self.end_turn()
 
@@ -155,7 +156,7 @@ class TimedCapture:
         if tracing.profiler.bound_to_thread:
             thread = self._desk.training_thread or threading.main_thread().ident or 0
             patience = _STEP_PATIENCE if self._desk.clock.next else 0.0
-            errand = errands.Errand(thread, self._start_here, tracing.profiler.is_safe_point, patience)
+            errand = errands.Errand(thread, self._start_here, tracing.profiler.is_safe_point, patience, True)
             deadline = monotonic() + max(_THREAD_SECONDS, self._seconds)
             while not self._started.wait(0.005) and not self._interrupted.is_set() and monotonic() < deadline:
                 errands.knock()

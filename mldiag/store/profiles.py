@@ -87,12 +87,13 @@ def _unanswered(status: Status, request: Request, now: float) -> Capture:
 
 
 def _profile(found: list[tuple[Status, Capture]], folder: str, requested_at: float | None) -> Profile:
+    found = [each for each in found if not each[1].bystander] or found
     parts = [_part(status.host, capture) for status, capture in found]
     parts.sort(key=lambda part: (part.rank is None, part.rank, part.host))
     telling = min(parts, key=lambda part: _MOST_TELLING_FIRST.index(part.state))
     took_part = [part for part in parts if part.state not in ("skipped", "expired")] or parts
     left_out = next((part for part in parts if part not in took_part), None)
-    reason = telling.reason or (left_out and f"{left_out.host} took no part: {left_out.reason}")
+    reason = telling.reason or (left_out and f"{_name(left_out)} took no part: {left_out.reason}")
     status, capture = found[0]
     return Profile(
         id=capture.session,
@@ -109,6 +110,10 @@ def _profile(found: list[tuple[Status, Capture]], folder: str, requested_at: flo
         parts=parts,
         requested_at=requested_at,
     )
+
+
+def _name(part: Part) -> str:
+    return part.host if part.rank is None else f"rank {part.rank} on {part.host}"
 
 
 def _part(host: str, capture: Capture) -> Part:

@@ -13,6 +13,7 @@ from mldiag.model.captures import Capture
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import Task
 from mldiag.model.requests import Request
+from mldiag.model.schedule import parse_ranks
 from mldiag.model.states import Outcome, State
 from mldiag.store.layout import FORMAT
 
@@ -122,6 +123,7 @@ def _complete(status: Status, fields: dict[str, Any]) -> None:
 
 def _check_request(request: Request) -> None:
     _check_id(request.session)
+    parse_ranks(request.ranks)
     if not (request.expires_at > 0 and (request.steps or request.seconds or 0) > 0):
         raise ValueError("it asks for nothing")
 

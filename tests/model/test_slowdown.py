@@ -44,6 +44,13 @@ def test_a_loop_that_waits_for_its_device_now_and_then_is_judged_by_its_true_pac
     assert len(alarms(lumps(0.02, 50) + lumps(0.04, 10))) == 1
 
 
+@pytest.mark.parametrize(("workers", "before", "within"), [(4, 100, 48), (8, 100, 48), (40, 700, 260)])
+def test_a_slowdown_in_which_only_some_steps_wait_is_noticed_once(workers, before, within):
+    starved = ([0.12] * (workers - 1) + [0.3 * workers]) * 200
+    (step,) = alarms(noisy(0, 0.12, before, 0.03) + starved, cooldown=120)
+    assert before < step <= before + within
+
+
 def test_a_slow_drift_is_noticed():
     assert alarms([0.2 * (1 + step / 10_000) for step in range(10_000)])
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.models import MODELS, products
+from tests.support.user import wait_for
 
 # The loop runs until its own captures are stored, so the machine's speed does not matter.
 UNTIL = """
@@ -47,6 +48,34 @@ def test_a_wrapper_on_a_host_without_the_chosen_rank_does_not_pass_for_it(user):
     assert [profile.state for profile in user.latest().profiles] == ["skipped"]
 
 
+def test_a_schedule_that_chooses_none_of_the_ranks_says_so_unless_another_host_has_one(user):
+    script = user.script(MODELS["jax"], "for _ in mldiag.steps(range(3)): train()")
+    flags = ("--profile", "1", "--run-id", "r", "--attempt", "a", "--host")
+    user.run(script, *flags, "pod-3", env={"JOB_COMPLETION_INDEX": "3"})
+    assert sessions(user)["step-1"].reason == "profile_ranks is 0, and this host's ranks are 3"
+    user.run(script, *flags, "pod-0", env={"JOB_COMPLETION_INDEX": "0"})
+    profile = sessions(user)["step-1"]
+    assert (profile.state, profile.reason, [part.host for part in profile.parts]) == ("done", None, ["pod-0"])
+
+
+def test_a_capture_whose_process_is_killed_ends_and_marks_no_later_steps(user):
+    loop = (
+        "for n in mldiag.steps(range(int(sys.argv[1]), 30)):\n train()\n if n == 7: os.kill(os.getpid(), 9)"
+    )
+    script = user.script(MODELS["jax"], loop)
+    command = ["sh", "-c", '"$@" 0; "$@" 8; read line', "sh", *script]
+    job = user.start(user.wrapped(command, "--profile", "5-9"), stdin=-1)
+    wait_for(lambda: any(r.step == 29 and r.profiles[0].state == "failed" for r in user.runs()), 120)
+    step_time = user.latest().series("step_time")
+    assert {step for step, slowed in zip(step_time.steps, step_time.profiled, strict=True) if slowed} == {
+        5,
+        6,
+        8,
+        9,
+    }
+    job.communicate("\n")
+
+
 def test_the_clock_starts_steps_and_steps_start_a_duration(user):
     loop = "for _ in mldiag.steps(range(10**6)):\n train(); time.sleep(0.01)\n if stored(4): break"
     user.run(user.script(UNTIL, MODELS["jax"], loop), "--profile", "every 2s for 3, after 5 steps for 300ms")
@@ -70,6 +99,8 @@ PACED = """
 
 def test_a_slowdown_is_captured_once_while_it_lasts_and_other_long_steps_are_not(user):
     loop = """
+        around = mldiag.phase("Training")
+        around.__enter__()
         for n in mldiag.steps(range(400)):
             train()
             take(0.2 if n < 4 else 0.15 if 200 <= n < 230 or 300 <= n < 330 else 0.05)

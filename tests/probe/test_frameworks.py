@@ -63,6 +63,25 @@ def test_pytorchs_profiler_is_left_alone_while_it_only_warms_up(user):
     assert (user.folder / "own.json").read_text().count('"aten::mm"') == 2
 
 
+def test_pytorch_survives_ranges_that_begin_under_one_profiler_and_end_under_the_next(user):
+    loop = """
+        def work(): [train() for _ in range(200)]
+        for n in range(20):
+            first = torch.profiler.profile() if n % 2 else mldiag.profile("first")
+            first.start()
+            work()
+            with torch.profiler.record_function("epoch"):
+                first.stop()
+                del first
+                second = mldiag.profile("second").start()
+            work()
+            second.stop()
+    """
+    script = user.script(MODELS["torch"], loop)
+    user.run(script, env={"MALLOC_MMAP_THRESHOLD_": "4096"})
+    assert [profile.state for profile in user.latest().profiles] == ["done"] * 30
+
+
 def test_pytorch_survives_threads_and_forks(user):
     loop = """
         import threading

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from mldiag.model.schedule import Length
+from mldiag.store.asking import ask_for_capture
 from tests.support.models import chrome_events
 from tests.support.traces import events
 from tests.support.user import BIN, free_port, wait_for
@@ -75,6 +77,10 @@ def test_torchrun_ranks_on_two_hosts_capture_the_same_steps(user):
     assert [steps_in(asked["path"], stem) for stem in stems] == [
         [asked["first_step"] + n for n in range(3)]
     ] * 3
+    run = user.latest()
+    pair = [ask_for_capture(run, Length(steps=8)) for _ in range(2)]
+    held = [done_session(user, session, [0, 1, 2]) for session in pair]
+    assert {part.last_step - part.first_step + 1 for session in held for part in session.parts} == {8}
     some = user.json("capture", "r", "--duration", "500ms", "--ranks", "1,2", "--wait")
     assert sorted(path.name for path in Path(some["path"]).glob("*.xplane.pb")) == [
         f"{s}.xplane.pb" for s in stems[1:]

@@ -171,6 +171,53 @@ def test_hosts_are_chosen_and_each_says_what_became_of_it(user):
     assert (late.returncode, "not running" in late.stderr) == (1, True)
 
 
+def test_a_rank_that_cannot_answer_is_named_and_no_other_process_answers_for_it(user):
+    script = user.script(
+        """
+        import ctypes, multiprocessing
+        for n in mldiag.steps(range(10**9)):
+            time.sleep(0.01)
+            if n == 3 and os.environ["RANK"] == "1":
+                multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,)).start()
+                open("stuck", "w").close()
+                ctypes.PyDLL(None).sleep(600)  # with the interpreter lock
+    """,
+    )
+    user.start(user.wrapped(["sh", "-c", 'RANK=0 "$@" & RANK=1 "$@"', "sh", *script], "--host", "node"))
+    wait_for(
+        lambda: [r for r in user.runs() if r.hosts[0].ranks == [0, 1]] and (user.folder / "stuck").exists()
+    )
+    session = capture(user, "--duration", "200ms", "--timeout", "8s")
+    assert [(part["rank"], part["state"]) for part in session["parts"]] == [(0, "done"), (1, "expired")]
+    assert "rank 1 on node took no part" in session["reason"]
+
+
+def test_a_request_expires_with_the_process_that_took_it(user):
+    script = user.script("for _ in mldiag.steps(range(3)): pass\ninput()")
+    job = user.start(user.wrapped(["sh", "-c", '"$@"; sleep 600', "sh", *script]), stdin=-1)
+    wait_for(lambda: [run for run in user.runs() if run.step == 2])
+    user.json("capture", "latest", "--steps", "2", "--timeout", "1h")
+    wait_for(lambda: [c for c in user.latest().writers()[0].captures if c.pid])
+    print(file=job.stdin, flush=True)
+    wait_for(lambda: user.latest().profiles[0].state == "expired")
+
+
+def test_pytorch_is_captured_on_the_thread_that_trains(user):
+    loop = """
+        import threading
+        optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+        def loop():
+            while going(): train(), optimizer.step(), time.sleep(0.6)
+        thread = threading.Thread(target=loop)
+        thread.start()
+        while thread.is_alive(): time.sleep(0.01)
+    """
+    job = started(user, MODELS["torch"], loop)
+    wait_for(lambda: user.latest().step)
+    assert products("torch", capture(user, "--duration", "1s")["path"]) > 0
+    finish(user, job)
+
+
 def test_a_request_never_fires_in_a_later_attempt(user):
     job = started(user, "train = int", LOOP, flags=["--run-id", "r"])
     os.killpg(job.pid, signal.SIGKILL)

@@ -7,6 +7,7 @@ operation begins or ends frees memory in use, and crashes the job.
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import os
 import sys
@@ -102,6 +103,8 @@ class TorchProfiler(Profiler):
     def start(self, folder: str, options: ProfileOptions) -> None:
         self._path = os.path.join(folder, "plugins", "torch.pt.trace.json")
         self._starts_before = self._their_starts
+        if self._their_starts:
+            self._end_open_ranges()
         self._session = self._new_session(options)
         self._session.__enter__()
 
@@ -127,11 +130,25 @@ class TorchProfiler(Profiler):
                 return False
             inner._prepare_trace()  # theirs has used up the trace, and stopping without one crashes
         self.end_step()
+        self._end_open_ranges()
         inner.use_device = None  # or it waits for the device, which may be the very thing that hangs
         self._session.__exit__(None, None, None)
         if overtaken:
             raise RuntimeError("the script started its own profiler on another thread")
         return True
+
+    def _end_open_ranges(self) -> None:
+        """A ``record_function`` that outlives its profiler writes to freed memory if it ends under another.
+
+        Ending one twice does nothing. They are searched for, since TorchScript compiles the class's own code.
+        """
+        torch, kind = self._torch, self._torch.autograd.profiler.record_function
+        end = torch.ops.profiler._record_function_exit
+        for found in gc.get_referrers(kind, *kind.__subclasses__()):
+            if issubclass(type(found), kind) and getattr(found, "run_callbacks_on_exit", False):
+                record = getattr(found, "record", None)
+                if record is not None:
+                    end._RecordFunction(record)
 
     def export(self) -> None:
         session, self._session = self._session, None
