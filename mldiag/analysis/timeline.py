@@ -12,6 +12,7 @@ from mldiag.analysis import operations
 from mldiag.analysis.conversion import COUNTERS_LINE, FRAMES_LINE
 from mldiag.analysis.operations import Work
 from mldiag.analysis.xplane import Line, Plane, open_planes
+from mldiag.probe.hooks.phase_marks import PHASE_BEGINS, PHASE_ENDS
 
 _DEVICES = {"/device:GPU:": "gpu", "/device:TPU:": "tpu"}
 
@@ -50,11 +51,13 @@ class Step(NamedTuple):
     end: int
     name: str
     thread: Track
+    number: object
 
 
 @dataclass
 class Timeline:
     steps: list[Step] = field(default_factory=list)
+    phase_edges: list[tuple[int, bool]] = field(default_factory=list)  # when, and whether one begins
     threads: list[Track] = field(default_factory=list)
     frames: list[Track] = field(default_factory=list)  # Python's, thread by thread
     # XLA's operations on a CPU return early, and end on whichever thread finishes their last piece.
@@ -117,6 +120,8 @@ class _HostReader:
                 thread.last_dispatch = start
             if work:
                 (frames if work.kind == "python" else thread).add(start, end, work)
+            elif name in (PHASE_BEGINS, PHASE_ENDS):
+                timeline.phase_edges.append((start, name == PHASE_BEGINS))
             elif needs_stats:
                 stats = self._plane.stats(at, stop)
                 if "hlo_op" in stats:
@@ -126,7 +131,7 @@ class _HostReader:
                         self._returned[stats["_p"]] = (end, work)
                         self._join(stats["_p"])
                 elif "step_num" in stats and stats.get("_r") == 1:
-                    timeline.steps.append(Step(start, end, name, thread))
+                    timeline.steps.append(Step(start, end, name, thread, stats["step_num"]))
                 elif "_c" in stats:
                     self._ended[stats["_c"]] = start
                     self._join(stats["_c"])

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import heapq
+import itertools
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,27 +22,33 @@ _PRECEDENCE: tuple[Kind, ...] = ("compute", "communication", "input")
 # What runs inside one of these, such as the stacking of a batch, is a part of it.
 _OPAQUE = ("input", "communication")
 
+Span = tuple[int, int]
+
 
 def summarize(xplane: Path, host: str, rank: int) -> TraceSummary:
     """Raises TraceError or OSError."""
     timeline = read_timeline(xplane)
     steps = _whole_steps(timeline.steps)
-    window = _window(timeline, steps)
-    threads = [_Tally(window).of(thread) for thread in timeline.threads]
-    threads.append(_Tally(window).of_continuations(timeline.continuations))
-    devices = [[_Tally(window).of(stream) for stream in streams] for streams in timeline.devices]
+    phases = _phases(timeline.phase_edges, steps)
+    windows = _outside(phases, *_window(timeline, steps))
+
+    def tallies(tracks: Sequence[Track]) -> list[_Tally]:
+        return [_Tally(windows).of(track) for track in tracks]
+
+    threads = [*tallies(timeline.threads), _Tally(windows).of_continuations(timeline.continuations)]
+    devices = list(map(tallies, timeline.devices))
     listed = [stream for streams in devices for stream in streams] or threads
     if not any(tally.self_times for tally in listed):
-        listed = [_Tally(window).of(track) for track in _frames_of_the_loop(timeline, steps)]
+        listed = tallies(_frames_of_the_loop(timeline, steps))
     times = _breakdown(threads, devices)
-    duration = (window[1] - window[0]) / 1e9
+    duration = _seconds(windows)
     return TraceSummary(
         host=host,
         rank=rank,
         device=timeline.device,
         duration=duration,
         steps=len(steps),
-        step_time=duration / len(steps) if steps else None,
+        step_time=(duration + _wait_before_a_step(steps, phases)) / len(steps) if steps else None,
         input_time=times.get("input"),
         compute_time=times.get("compute"),
         communication_time=times.get("communication"),
@@ -54,8 +63,50 @@ def _whole_steps(marks: Sequence[Step]) -> list[Step]:
     steps: list[Step] = []
     for mark in sorted(marks, key=lambda mark: (mark.start, -mark.end)):
         if (mark.name, mark.thread) == chosen and (not steps or mark.start >= steps[-1].end):
-            steps.append(mark)
+            if steps and mark.number == steps[-1].number:  # each of its accumulated batches has a mark
+                steps[-1] = steps[-1]._replace(end=mark.end)
+            else:
+                steps.append(mark)
     return steps
+
+
+def _phases(edges: Sequence[tuple[int, bool]], steps: Sequence[Step]) -> list[Span]:
+    """Evaluations and checkpoints among the steps, in order. One around a whole step is no pause."""
+    phases: list[Span] = []
+    begun: list[int] = []
+    for at, begins in sorted(edges) if steps else ():
+        if begins:
+            begun.append(at)
+        elif begun:
+            phases.append((begun.pop(), at))
+    phases += [(at, sys.maxsize) for at in begun]
+    starts = [step.start for step in steps]
+
+    def holds_a_step(start: int, end: int) -> bool:
+        following = bisect.bisect_left(starts, start)
+        return following < len(steps) and steps[following].end <= end
+
+    return sorted(phase for phase in phases if not holds_a_step(*phase))
+
+
+def _outside(phases: Sequence[Span], first: int, last: int) -> list[Span]:
+    parts = []
+    for start, end in phases:
+        if start >= last:
+            break
+        parts.append((first, start))
+        first = max(first, end)
+    return [(start, end) for start, end in [*parts, (first, last)] if start < end]
+
+
+def _seconds(spans: Iterable[Span]) -> float:
+    return sum(end - start for start, end in spans) / 1e9
+
+
+def _wait_before_a_step(steps: Sequence[Step], phases: Sequence[Span]) -> float:
+    """Where batches are fetched between the marks, a trace holds one wait fewer than it holds steps."""
+    gaps = [_seconds(_outside(phases, one.end, after.start)) for one, after in itertools.pairwise(steps)]
+    return min(gaps) if len(gaps) > 1 else 0.0  # a single one may be an evaluation
 
 
 def _window(timeline: Timeline, steps: Sequence[Step]) -> tuple[int, int]:
@@ -78,20 +129,23 @@ def _frames_of_the_loop(timeline: Timeline, steps: Sequence[Step]) -> list[Track
 
 
 class _Tally:
-    """What one track did inside a window."""
+    """What one track did inside the windows, which are in order and apart."""
 
-    def __init__(self, window: tuple[int, int]) -> None:
-        self._window = window
+    def __init__(self, windows: Sequence[Span]) -> None:
+        self._windows = windows
+        self._ends = [end for _, end in windows]
         self.self_times: Counter[Work] = Counter()
         self.counts: Counter[Work] = Counter()
         self._busy: dict[Kind, array[int]] = {}  # starts and ends by turns, in order
 
     def of(self, track: Track) -> _Tally:
-        first, last = self._window
+        if not self._windows:
+            return self
+        first, last = self._windows[0][0], self._ends[-1]
         open_spans: list[tuple[int, Work, Kind]] = []  # the innermost last, each with what it counts as
         now = first
         for start, end, work in track.spans():
-            if start >= last or end <= first:
+            if start >= last or end <= self._windows[bisect.bisect_right(self._ends, start)][0]:
                 continue
             start, end = max(start, first), min(end, last)
             now = self._close(open_spans, now, start)
@@ -111,7 +165,7 @@ class _Tally:
 
     def of_continuations(self, spans: Iterable[tuple[int, int, Work]]) -> _Tally:
         for start, end, work in sorted(spans):
-            self._spend(max(start, self._window[0]), min(end, self._window[1]), work, work.kind)
+            self._spend(start, end, work, work.kind)
         return self
 
     def busy(self, kind: Kind) -> Iterator[tuple[int, int]]:
@@ -129,6 +183,13 @@ class _Tally:
         return now
 
     def _spend(self, start: int, end: int, work: Work, kind: Kind) -> None:
+        at = bisect.bisect_right(self._ends, start)
+        while start < end and at < len(self._ends):
+            first, last = self._windows[at]
+            self._spend_inside(start if start > first else first, end if end < last else last, work, kind)
+            start, at = last, at + 1
+
+    def _spend_inside(self, start: int, end: int, work: Work, kind: Kind) -> None:
         if end > start:
             self.self_times[work] += end - start
             busy = self._busy.get(kind)

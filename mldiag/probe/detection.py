@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+import functools
 import os
 from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 from mldiag.model.names import DETECTED, DETECTED_TIMING, TIMING
 from mldiag.model.quantities import NO
 from mldiag.probe.clock import now
+from mldiag.probe.hooks import phase_marks
 from mldiag.probe.spool import NO_STEP_TIME
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ class Detection:
         self._offset = 0
         self.next_step = 0  # goes on after the script has taken the counter over, for detected metrics
         self._begun: int | None = None  # the step that the captures take to be under way
+        self._announced: int | None = None  # the same, while its batch is being fetched
         self._moved = False
         self._logged: dict[str, tuple[int, float]] = {}
 
@@ -96,13 +99,22 @@ class Detection:
         if self.counts:
             self._restart(self.next_step, step=max(0, self.next_step - 1))
 
+    def fetches_for(self, number: int) -> None:
+        """A capture of the step should hold the wait for its batch, which comes before the step begins."""
+        step = number + self._offset
+        if self.counts and step != self._announced and step >= self._recorder.captures.due:
+            self._moved, self._announced = True, step
+            self._tell_begun(step)
+
     def begin_step(self, number: int, last_number: int | None = None) -> None:
         """``last_number`` is for steps that the framework runs in one go."""
         if self.counts:
             step = number + self._offset
             self._moved = True
             self._clock.begin(step)
-            self._tell_begun(step)
+            announced, self._announced = self._announced, None
+            if step != announced:
+                self._tell_begun(step)
             # Steps that run in one go are captured together, if any of them is wanted.
             captures = self._recorder.captures
             if last_number is not None and step < captures.due <= last_number + self._offset:
@@ -126,7 +138,14 @@ class Detection:
 
     def begin_phase(self, name: str) -> Callable[[], None] | None:
         """Returns what ends it."""
-        return None if name in self._clock.phases else self._recorder.begin_phase(name, DETECTED_TIMING)
+        if name in self._clock.phases:
+            return None
+        self._recorder.guarded(phase_marks.mark, phase_marks.PHASE_BEGINS)
+        return functools.partial(self._end_phase, self._recorder.begin_phase(name, DETECTED_TIMING))
+
+    def _end_phase(self, end: Callable[[], None]) -> None:
+        self._recorder.guarded(phase_marks.mark, phase_marks.PHASE_ENDS)
+        end()
 
     def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
         """``lasting`` says that the framework neither donates nor changes these values."""
@@ -174,7 +193,7 @@ class Detection:
     def _restart(self, first: int, step: int) -> None:
         went_back = first < self._clock.next or self._begun is not None
         self._clock.restart(first, step)
-        self._begun = None
+        self._begun = self._announced = None
         if went_back:
             self._recorder.guarded(self._recorder.captures.take_back)
 

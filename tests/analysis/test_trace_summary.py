@@ -11,6 +11,7 @@ from mldiag.analysis.errors import TraceError
 from mldiag.analysis.trace_summary import summarize
 from mldiag.analysis.xplane_writer import XSpaceWriter
 from mldiag.model.trace_summary import describe_operations, describe_shares, describe_steps
+from mldiag.probe.hooks.phase_marks import PHASE_BEGINS, PHASE_ENDS
 from mldiag.store.trace_summaries import decode_summary, encode_summary
 from tests.analysis.chrome_traces import annotation, converted, launched, span, step
 
@@ -235,3 +236,31 @@ def test_the_bare_list_of_a_pytorch_without_kineto_is_read_too(tmp_path):
     ]
     summary = of_torch(tmp_path, json.dumps(events).encode())
     assert (summary.steps, table(summary)) == (1, {"aten::mm": (40, 1)})
+
+
+def test_phases_among_the_steps_are_left_out(tmp_path):
+    def phase(start, end):
+        return [annotation(PHASE_BEGINS, start, 1), annotation(PHASE_ENDS, end, 1)]
+
+    events = [
+        *phase(5, 2500),  # around whole steps, so no pause
+        *(step(1, 10, 100), span("aten::mm", 20, 50)),
+        *(*phase(110, 1110), *phase(200, 300), span("aten::softmax", 400, 500)),
+        *(step(2, 1110, 600), span("aten::mm", 1120, 50), *phase(1200, 1700), span("aten::add", 1690, 20)),
+        *(annotation(PHASE_BEGINS, 1710, 1), span("aten::copy_", 1720, 50, tid=2)),
+    ]
+    summary = of_torch(tmp_path, events)
+    assert (summary.steps, micro(summary.step_time), times(summary)) == (2, 100, (None, 110, None))
+    assert table(summary) == {"aten::mm": (100, 2), "aten::add": (10, 1)}
+
+
+def test_the_wait_between_marks_counts_for_each_step(tmp_path):
+    marks = [mark(number, 50 * number, 10) for number in range(3)]
+    summary = of_planes(tmp_path, {"/host:CPU": {"python": marks}})
+    assert (summary.steps, micro(summary.step_time), micro(summary.duration)) == (3, 50, 110)
+
+
+def test_marks_in_a_row_with_one_number_are_one_step(tmp_path):
+    marks = [mark(batch // 3, 10 * batch, 10) for batch in range(6)]
+    summary = of_planes(tmp_path, {"/host:CPU": {"python": marks}})
+    assert (summary.steps, micro(summary.step_time)) == (2, 30)

@@ -4,6 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
+from mldiag.probe.hooks.phase_marks import PHASE_BEGINS, PHASE_ENDS
 from tests.support.traces import events
 
 
@@ -25,3 +26,12 @@ def torch_ranges(profile):
 
 def updates(profile):
     return sum(name.startswith("Optimizer.step#") for name in torch_ranges(profile))
+
+
+def fetches(profile):
+    return sum(name.startswith("enumerate(DataLoader)#") for name in torch_ranges(profile))
+
+
+def phase_edges(profile):
+    names = [name for name, _ in events(profile.path)]
+    return names.count(PHASE_BEGINS), names.count(PHASE_ENDS)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mldiag import metrics
-from tests.hooks.captures import captured, marked
+from tests.hooks.captures import captured, fetches, marked
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -27,7 +27,8 @@ SCRIPT = """
 
     # Steps 5 to 14: it resumes after an epoch of 5.
     saver = keras.callbacks.ModelCheckpoint("model.weights.h5", save_weights_only=True)
-    resumed = dict(initial_epoch=1, epochs=3, validation_data=(x, y), callbacks=[saver])
+    halving = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+    resumed = dict(initial_epoch=1, epochs=3, validation_data=(x, y), callbacks=[saver, halving])
     model, history = fit(x, y, batch_size=4, **resumed)
     threads.clear()  # Keras waits for each step when it has a ModelCheckpoint
     # Steps 15 to 24, in twos where the back end can.
@@ -56,7 +57,7 @@ def test_fit_gives_steps_logs_and_phases(user, backend):
     assert loss.steps == [*range(5, 15), *in_twos, *range(25, 31)] == run.series(metrics.STEP_TIME).steps
     assert sorted(loss.values) == batches
     assert [loss.values[4], loss.values[9]] == pytest.approx(history["loss"])
-    for name in ("val_loss", "val_mae"):
+    for name in ("val_loss", "val_mae", "learning_rate"):
         assert (run.series(name).steps, run.series(name).values) == ([9, 14], history[name])
     assert run.series("phase/validation").steps == run.series("phase/checkpoint").steps == [9, 14]
     assert run.series("eval_loss").values == [evaluated["loss"]]
@@ -64,3 +65,4 @@ def test_fit_gives_steps_logs_and_phases(user, backend):
     in_one_go = (21, 21) if backend == "torch" else (20, 21)
     assert captured(run) == [(7, 8), in_one_go]
     assert (run.writers()[0].captures[0].profiler, marked(run.profiles[0])) == (backend, [7, 8])
+    assert backend != "torch" or fetches(run.profiles[0]) == 2  # the first step's batch as well

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mldiag import metrics
-from tests.hooks.captures import captured, updates
+from tests.hooks.captures import captured, fetches, updates
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -82,5 +82,13 @@ def test_the_trainer_gives_its_own_steps_and_values_with_or_without_a_logger(use
     assert run.series("phase/validation").steps == [0, 2, 5, 8]
     assert (run.series("phase/checkpoint").steps, run.series("phase/evaluation").steps) == ([2, 5, 8], [8])
     assert (captured(run), list(map(updates, run.profiles))) == ([(0, 1), (7, 7)], [2, 1])
+    assert list(map(fetches, run.profiles)) == [4, 2]  # the first step's batches as well
     validating = sum(ended - began for began, ended in spans[2:4])
     assert times.values[3] <= times.times[3] - times.times[2] - validating
+
+
+def test_a_validation_between_accumulated_batches_has_the_loggers_step(user):
+    definitions = SCRIPT.format(package="lightning").partition("    first = trainer")[0]
+    fit = "trainer(1, accumulate_grad_batches=2, val_check_interval=3, logger=False).fit"
+    user.run(user.script(definitions, f"{fit}(Model(), loader(6), loader(1))", prelude=""))
+    assert user.latest().series("score").steps == [1, 2]

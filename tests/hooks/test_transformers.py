@@ -3,7 +3,7 @@
 import json
 
 from mldiag import metrics
-from tests.hooks.captures import captured, marked, updates
+from tests.hooks.captures import captured, fetches, marked, phase_edges, updates
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -62,10 +62,12 @@ def test_the_trainer_gives_its_own_steps_and_logs_also_when_it_resumes(user):
     assert (times.steps, run.step) == ([1, 2, 3, 4, 5, 6], 6)
     assert run.series("phase/evaluation").steps == run.series("phase/checkpoint").steps == [3, 6]
     assert (captured(run), marked(run.profiles[0]), updates(run.profiles[0])) == ([(5, 6)], [5, 6], 2)
+    assert fetches(run.profiles[0]) in (4, 5)  # the first step's too; Accelerate may fetch one ahead
     began, ended = spans[0]
     assert times.values[3] <= times.times[3] - times.times[2] - (ended - began)
 
-    done = user.run([*script, "resume"], "--run-id", "r")
+    done = user.run([*script, "resume"], "--run-id", "r", "--profile", "9-10")
     run = user.latest()
+    assert phase_edges(run.profiles[-1])[0] >= 2  # the evaluation and the checkpoint after step 9
     assert run.series(metrics.STEP_TIME, attempt=2).steps == [7, 8, 9, 10, 11]  # a second Trainer carries on
     assert run.series("loss").steps == [2, 4, 6, 8, 11]

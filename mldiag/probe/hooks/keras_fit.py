@@ -23,7 +23,8 @@ class _Fit:
         self.model_id = id(model)
         self.epoch_start: int | None = None
         self.batches_per_epoch: int | None = None
-        self.batch_names: frozenset[str] = frozenset()
+        self.recorded: frozenset[str] = frozenset()  # names that have their value for the last step
+        self.fetches_between_batches = sys.modules["keras.src.backend"].backend() == "torch"
 
     def last_of(self, batch: int) -> int:
         """Keras overstates the last batch of an execution that the epoch's end cuts short."""
@@ -67,17 +68,24 @@ def _batch_ends(detection: Detection, callbacks: Any, batch: int, logs: Any = No
     fit = _fit_of(detection, callbacks)
     if fit is not None:
         values, number = dict(_flat(logs or {})), fit.last_of(batch)
-        fit.batch_names = frozenset(values)
+        fit.recorded = frozenset(values)
         detection.end_step(number)
         detection.record(values, number, lasting=True)
+
+
+def _fetches(detection: Detection, callbacks: Any, batch: int, *_: Any, **__: Any) -> None:
+    fit = _fit_of(detection, callbacks)
+    more = fit is not None and fit.fetches_between_batches and batch + 1 < (fit.batches_per_epoch or 0)
+    if more and not callbacks._model.stop_training:
+        detection.fetches_for(detection.next_number)
 
 
 def _epoch_ends(detection: Detection, callbacks: Any, epoch: int, logs: Any = None) -> None:
     fit = _fit_of(detection, callbacks)
     if fit is not None:
         detection.abandon_step()
-        # The others are the last batch's again.
-        values = {name: value for name, value in _flat(logs or {}) if name not in fit.batch_names}
+        values = {name: value for name, value in _flat(logs or {}) if name not in fit.recorded}
+        fit.recorded = fit.recorded.union(values)
         detection.record(values, detection.last_number, lasting=True)
 
 
@@ -109,7 +117,10 @@ def _patch_callbacks(module: Any) -> None:
     LIBRARY.before(module.CallbackList, "on_epoch_begin", _epoch_begins)
     LIBRARY.before(module.CallbackList, "on_train_batch_begin", _batch_begins)
     LIBRARY.before(module.CallbackList, "on_train_batch_end", _batch_ends)
+    LIBRARY.after(module.CallbackList, "on_train_batch_end", _fetches)
     LIBRARY.before(module.CallbackList, "on_epoch_end", _epoch_ends)
+    # Callbacks add to a copy of the logs, such as the learning rate. The history sees it last.
+    LIBRARY.before(module.History, "on_epoch_end", _epoch_ends)
     LIBRARY.before(module.CallbackList, "on_test_end", _evaluation_ends)
 
 

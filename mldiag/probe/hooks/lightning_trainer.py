@@ -40,18 +40,26 @@ def _enter_stage(detection: Detection, trainer: Any) -> Callable[[], None] | Non
     return detection.enter_loop(_Fit(trainer)) if trainer.training else None
 
 
-def _batch_begins(detection: Detection, connector: Any, *_: Any, **__: Any) -> None:
-    trainer = connector.trainer
-    fit = _fit_of(detection, trainer)
-    if fit is None:
-        return
+def _coming_number(detection: Detection, fit: _Fit) -> int:
+    trainer = fit.trainer
     # With several optimizers, ``global_step`` counts each of them. The loggers' step does not.
     automatic = trainer.lightning_module.automatic_optimization
-    number = trainer.global_step if automatic else trainer.fit_loop.epoch_loop._batches_that_stepped
+    number: int = trainer.global_step if automatic else trainer.fit_loop.epoch_loop._batches_that_stepped
     if not fit.started:
         fit.started = True
         detection.start_at(Source.LOOP, number, resumed=number > 0)
-    if number != fit.number:
+    return number
+
+
+def _fetches(detection: Detection, loop: Any, *_: Any, **__: Any) -> None:
+    fit = _fit_of(detection, loop.trainer)
+    if fit is not None and fit.number is None and not loop.restarting:  # it may only finish a validation
+        detection.fetches_for(_coming_number(detection, fit))
+
+
+def _batch_begins(detection: Detection, connector: Any, *_: Any, **__: Any) -> None:
+    fit = _fit_of(detection, connector.trainer)
+    if fit is not None and (number := _coming_number(detection, fit)) != fit.number:
         fit.number = number
         detection.begin_step(number)
 
@@ -70,7 +78,9 @@ def _batch_ends(detection: Detection, connector: Any) -> None:
 def _epoch_ends(detection: Detection, connector: Any) -> None:
     trainer, fit = connector.trainer, detection.loop
     if not trainer.sanity_checking and (fit is None or getattr(fit, "trainer", None) is trainer):
-        detection.record(_new_values(trainer._results, on_step=False), detection.last_number)
+        under_way = getattr(fit, "number", None)  # a validation may fall between accumulated batches
+        number = detection.last_number if under_way is None else under_way
+        detection.record(_new_values(trainer._results, on_step=False), number)
 
 
 def _new_values(results: Any, on_step: bool) -> dict[str, Any]:
@@ -92,6 +102,8 @@ def _enter_evaluation(detection: Detection, loop: Any) -> Callable[[], None] | N
 def _patch(package: str, module: Any) -> None:
     connector = module._LoggerConnector
     LIBRARY.around(module.Trainer, "_run_stage", _enter_stage)
+    epoch_loop = sys.modules[f"{package}.loops.training_epoch_loop"]._TrainingEpochLoop
+    LIBRARY.before(epoch_loop, "advance", _fetches)
     LIBRARY.before(connector, "on_batch_start", _batch_begins)
     LIBRARY.after(connector, "on_batch_end", _batch_ends)
     LIBRARY.after(connector, "on_epoch_end", _epoch_ends)

@@ -19,7 +19,7 @@ from mldiag.probe.hooks.library import Library
 
 LIBRARY = Library("the profiler's step annotations")
 _END = "_mldiag_end"
-_NOT_TRAINING = re.compile(r"(?<![a-z])(eval|val|test|predict)", re.IGNORECASE)
+_NOT_TRAINING = re.compile(r"(?<![a-z])(eval|val(?!ue)|test|predict)", re.IGNORECASE)
 
 
 class _Marks:
@@ -29,6 +29,9 @@ class _Marks:
         self._name: str | None = None
         self._open: weakref.ref[Any] | None = None
         self._thread: int | None = None
+        self._number: int | None = None
+        # A script that accumulates marks one step several times. The step before tells how often.
+        self._seen, self._expected, self._ended = 0, 1, True
 
     def begin(self, detection: Detection, mark: Any, name: str, given: Any) -> Callable[[], None] | None:
         if detection.loop is not None or (self._open and self._open()):
@@ -40,20 +43,43 @@ class _Marks:
             return detection.begin_phase(name)
         number = _number(given, may_wait=first)
         number = detection.next_number if number is None else number
-        if first or number < detection.last_number:  # it may count each epoch from 0
-            detection.start_at(Source.ANNOTATION, number)
+        if first or number != self._number:
+            self._begin_step(detection, number, first)
+        elif self._ended:
+            self._ended = False
+            detection.begin_step(number)
         self._name, self._open, self._thread = name, weakref.ref(mark), threading.get_ident()
+        self._seen += 1
+        return functools.partial(self._end, detection)
+
+    def _begin_step(self, detection: Detection, number: int, first: bool) -> None:
+        self._end_step(detection)
+        if first or number < detection.last_number:  # it may count each epoch from 0
+            mistaken = first and bool(_NOT_TRAINING.search(self._name or ""))  # those were no steps
+            detection.start_at(Source.ANNOTATION, number, resumed=mistaken)
+        # The most so far, because an epoch's last step may be short. A short one ends with the next mark.
+        self._expected = 1 if first else max(self._seen, self._expected)
+        self._number, self._seen, self._ended = number, 0, False
         detection.begin_step(number)
-        return functools.partial(self._end, detection, number)
 
     def _takes_over(self, name: str) -> bool:
-        if self._name is None:
-            return "train" in name.lower() or not _NOT_TRAINING.search(name)
-        return "train" in name.lower() and "train" not in self._name.lower()
+        return name != self._name and _claim(name) > (0 if self._name is None else _claim(self._name))
 
-    def _end(self, detection: Detection, number: int) -> None:
+    def _end(self, detection: Detection) -> None:
         self._open = None
-        detection.end_step(number)
+        if self._seen == self._expected:
+            self._end_step(detection)
+
+    def _end_step(self, detection: Detection) -> None:
+        if not self._ended and self._number is not None:
+            self._ended = True
+            detection.end_step(self._number)
+
+
+def _claim(name: str) -> int:
+    """How surely such marks are the steps: ``train``, then ``step``, then ``eval_on_train``."""
+    trains, evaluates = "train" in name.lower(), bool(_NOT_TRAINING.search(name))
+    return 3 if trains and not evaluates else 2 if not evaluates else int(trains)
 
 
 _marks: weakref.WeakKeyDictionary[Detection, _Marks] = weakref.WeakKeyDictionary()

@@ -26,6 +26,11 @@ def _training_begins(detection: Detection, handler: Any, args: Any, state: Any, 
         detection.start_at(Source.LOOP, state.global_step + 1, resumed=state.global_step > 0)
 
 
+def _fetches(detection: Detection, trainer: Any, *_: Any, **__: Any) -> None:
+    if detection.loop is trainer.callback_handler:
+        detection.fetches_for(trainer.state.global_step + 1)
+
+
 def _step_begins(detection: Detection, handler: Any, args: Any, state: Any, *_: Any, **__: Any) -> None:
     if detection.loop is handler:
         detection.begin_step(state.global_step + 1)
@@ -53,6 +58,8 @@ def _patch_trainer(module: Any) -> None:
     LIBRARY.after(handler, "on_log", _logs)  # callbacks add to the logs
     LIBRARY.phase(trainer, "evaluate", EVALUATION)
     LIBRARY.phase(trainer, "_save_checkpoint", CHECKPOINT)
+    if hasattr(trainer, "get_batch_samples"):  # from 4.46
+        LIBRARY.before(trainer, "get_batch_samples", _fetches)
     if hasattr(trainer, "_evaluate"):  # subclasses often replace ``evaluate``
         LIBRARY.phase(trainer, "_evaluate", EVALUATION)
 
