@@ -12,6 +12,7 @@ from mldiag.plans.runs import covers
 from mldiag.plans.spelling import nearest, plain
 
 _LISTED = 10
+_REPEAT = re.compile(r"(-|__)[0-9]+$")  # as KFP and Airflow number them
 
 
 def review(plan: Plan, tasks: Sequence[PipelineTask] | None = None) -> list[str]:
@@ -29,7 +30,11 @@ def review(plan: Plan, tasks: Sequence[PipelineTask] | None = None) -> list[str]
         more = [f"And {len(unmatched) - _LISTED} more."] if unmatched[_LISTED:] else []
         raise SettingError("Wrong plan: " + "\n".join([*lines, *more]))
     reached = {task: [rule.number for rule in plan_for(plan, task).rules] for task in tasks}
-    return [*_shadowed_for_tasks(plan, reached), *uncovered([task for task in tasks if reached[task]])]
+    return [
+        *_shadowed_for_tasks(plan, reached),
+        *_repeats_left_out(plan, reached),
+        *uncovered([task for task in tasks if reached[task]]),
+    ]
 
 
 def no_match(pattern: str, tasks: Sequence[PipelineTask]) -> str:
@@ -61,6 +66,20 @@ def _shadowed_for_tasks(plan: Plan, reached: dict[PipelineTask, list[int]]) -> I
             if each < number and covers(plan.rules[each - 1].runs, rule.runs)
         }
         yield _never_applies(number, earlier)
+
+
+def _repeats_left_out(plan: Plan, reached: dict[PipelineTask, list[int]]) -> Iterator[str]:
+    """Whoever names a function or a component rarely knows that its further calls are numbered."""
+    by_name = {task.name: task for task in reached}
+    for task in (task for task in reached if not reached[task]):
+        first = by_name.get(_REPEAT.sub("", task.name))
+        for number in reached[first] if first else ():
+            if first and any(plain(first.name) == plain(each) for each in plan.rules[number - 1].tasks):
+                yield (
+                    f"Rule {number} names {first.name}, and no rule names {task.name}. Write "
+                    f"{first.name}* for both, or give {task.name} a rule with profile off."
+                )
+                break
 
 
 def _shadowed_by_patterns(plan: Plan) -> Iterator[str]:

@@ -104,3 +104,14 @@ loaded = lambda: sorted({"mldiag.plans", "pendulum", "croniter", "yaml", "fsspec
 print(loaded(), mldiag.Plan([mldiag.Rule(profile=1)]).timezone, loaded())
 """
     assert user.call([sys.executable, "-c", code]).stdout == "[] UTC ['mldiag.plans']\n"
+
+
+@pytest.mark.parametrize("again", ["train-2", "train__1"])
+def test_a_second_call_that_no_rule_names_is_pointed_out(user, again):
+    def warnings(rules):
+        (user.folder / "plan.yaml").write_text(f"rules: [{rules}]")
+        return user.json("plan", "check", "plan.yaml", "train", again, "train_2")["warnings"]
+
+    (warning,) = warnings("{tasks: Train, profile: 5}")
+    assert f"no rule names {again}. Write train* for both" in warning
+    assert warnings(f"{{tasks: train, profile: 5}}, {{tasks: {again}, profile: off}}") == []
