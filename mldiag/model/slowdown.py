@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 _BLOCK_SECONDS = 0.1
 _SCALES = ((1, 6, 3), (8, 4, 1), (64, 3, 1))  # a block's steps, slow blocks in a row, blocks of warm-up
+_MOST_STRETCH = 8
 _LEAST_BASELINE = 8
 _MOST_BASELINE = 256
 _DEVIATIONS = 2.5
@@ -64,6 +65,7 @@ class _Scale:
     def start_afresh(self) -> None:
         self.known = False  # whether the job has been slow ever since an alarm
         self._steps, self._seconds = 0, 0.0
+        self._longest = self._longest_before = 0.0
         self._baseline: list[float] = []  # logarithms of step times, spread over the whole run
         self._stride = 1
         self._usual, self._limit = 0.0, math.inf
@@ -72,8 +74,14 @@ class _Scale:
     def add(self, steps: int, seconds: float) -> bool:
         """True if that ends a block, and enough of them in a row are slow."""
         self._steps, self._seconds = self._steps + steps, self._seconds + seconds
+        self._longest = max(self._longest, seconds)
         if self._steps < self._block_steps or self._seconds < _BLOCK_SECONDS:
             return False
+        # A long block ends with a step that waited, and so holds whole rounds of a loop that waits in turns.
+        may_stretch = self._block_steps > 1 and self._steps < _MOST_STRETCH * self._block_steps
+        if may_stretch and seconds < self._longest_before / 2:
+            return False
+        self._longest_before, self._longest = self._longest, 0.0
         pace, self._steps, self._seconds = math.log(self._seconds / self._steps), 0, 0.0
         self._blocks += 1
         if self._blocks <= 0:

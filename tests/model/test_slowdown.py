@@ -51,6 +51,15 @@ def test_a_slowdown_in_which_only_some_steps_wait_is_noticed_once(workers, befor
     assert before < step <= before + within
 
 
+def test_a_loop_that_runs_ahead_of_its_device_until_the_queue_is_full_is_judged_by_whole_rounds():
+    def rounds(seconds, count):
+        return ([0.0001] * 32 + [seconds] * 7 + [33 * seconds]) * count
+
+    assert alarms(rounds(0.014, 100)) == []
+    (step,) = alarms(rounds(0.014, 12) + rounds(0.08, 10))
+    assert 480 < step < 680
+
+
 def test_a_slow_drift_is_noticed():
     assert alarms([0.2 * (1 + step / 10_000) for step in range(10_000)])
 
