@@ -12,7 +12,7 @@ from mldiag.analysis import operations
 from mldiag.analysis.conversion import COUNTERS_LINE, FRAMES_LINE
 from mldiag.analysis.operations import Work
 from mldiag.analysis.xplane import Line, Plane, open_planes
-from mldiag.probe.hooks.phase_marks import PHASE_BEGINS, PHASE_ENDS
+from mldiag.probe.phase_marks import PHASE_BEGINS, PHASE_ENDS
 
 _DEVICES = {"/device:GPU:": "gpu", "/device:TPU:": "tpu"}
 

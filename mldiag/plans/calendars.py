@@ -76,6 +76,17 @@ def parse_runs(value: object) -> Runs:
     raise SettingError(f"{shown(value)} is not known. " + f"Did you mean {guess}? " * bool(guess) + _FORMS)
 
 
+def _without_pitfalls(field: str) -> str:
+    """croniter reads 2-2 and sun-0 as the whole cycle, and overlooks a * in a list."""
+    numbers = {name: str(at + 1 if at < 12 else at - 12) for at, name in enumerate(_NAMES.split("|"))}
+
+    def single(span: re.Match[str]) -> str:
+        first, last = (numbers.get(end, end) for end in span.group(1, 2))
+        return span[1] if first == last else span[0]
+
+    return "*" if "*" in field.split(",") else re.sub(r"\b(\w+)-(\w+)\b(/\d+)?", single, field)
+
+
 def _cron_window(text: str) -> CronWindow:
     if len(text.split()) != 5:
         raise SettingError(
@@ -92,7 +103,7 @@ def _cron_window(text: str) -> CronWindow:
         from croniter import croniter
     except ImportError:
         raise missing_extra("A cron window", "croniter") from None
-    expression = re.sub(r"\b(\w+)-\1\b(/\d+)?", r"\1", expression)  # croniter reads 2-2 as the whole cycle
+    expression = " ".join(map(_without_pitfalls, expression.split()))
     try:
         expanded = croniter.expand(expression)[0]
     except ValueError as error:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import enum
-import functools
 import os
 from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 from mldiag.model.names import DETECTED, DETECTED_TIMING, TIMING
 from mldiag.model.quantities import NO
 from mldiag.probe.clock import now
-from mldiag.probe.hooks import phase_marks
 from mldiag.probe.spool import NO_STEP_TIME
 
 if TYPE_CHECKING:
@@ -138,14 +136,7 @@ class Detection:
 
     def begin_phase(self, name: str) -> Callable[[], None] | None:
         """Returns what ends it."""
-        if name in self._clock.phases:
-            return None
-        self._recorder.guarded(phase_marks.mark, phase_marks.PHASE_BEGINS)
-        return functools.partial(self._end_phase, self._recorder.begin_phase(name, DETECTED_TIMING))
-
-    def _end_phase(self, end: Callable[[], None]) -> None:
-        self._recorder.guarded(phase_marks.mark, phase_marks.PHASE_ENDS)
-        end()
+        return None if name in self._clock.phases else self._recorder.begin_phase(name, DETECTED_TIMING)
 
     def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
         """``lasting`` says that the framework neither donates nor changes these values."""

@@ -16,6 +16,7 @@ from mldiag.model.names import DETECTED, DEVICE_STEP_TIME, PHASE_PREFIX, USER
 from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import describe_error
+from mldiag.probe import phase_marks
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
 from mldiag.probe.detection import Detection
 from mldiag.probe.process import current_rank, describe_process
@@ -181,10 +182,12 @@ class Recorder:
     def begin_phase(self, name: str, group: str) -> Callable[[], None]:
         """Returns what ends it."""
         clock = self.clock
+        self.guarded(phase_marks.mark, phase_marks.PHASE_BEGINS)
         clock.phases.append(name)
         return functools.partial(self._end_phase, name, group, now(), clock.next, clock.paused)
 
     def _end_phase(self, name: str, group: str, began_at: float, next_step: int, paused: float) -> None:
+        self.guarded(phase_marks.mark, phase_marks.PHASE_ENDS)
         clock, at = self.clock, now()
         del clock.phases[-1:]
         if clock.next == next_step:  # a phase around whole steps is no pause between them

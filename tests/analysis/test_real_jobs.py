@@ -83,11 +83,14 @@ def test_a_capture_of_a_loaders_step_holds_the_wait_for_its_batch(user):
         import torch
         loader = torch.utils.data.DataLoader(range(4), collate_fn=lambda _: time.sleep(0.1))
         for _ in range(2):
-            for _ in mldiag.steps(loader): torch.ones(1)
+            for _ in mldiag.steps(loader):
+                torch.ones(1)
+                with mldiag.phase("evaluation"): torch.rand(9).sort()
     """
     user.run(user.script(script), "--profile", "2, 5-7", env=PATIENT)
     found = [(summary.steps, top(summary)) for (summary,) in summaries(user)]
     assert found == [(1, ("DataLoader", 1)), (3, ("DataLoader", 3))]
+    assert not [o for (summary,) in summaries(user) for o in summary.operations if o.name == "aten::sort"]
     points = user.json("metrics", "latest", "step_time")
     assert [point["step"] for point in points if point["profiled"]] == [2, 5, 6, 7]
 

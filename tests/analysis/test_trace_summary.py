@@ -11,7 +11,7 @@ from mldiag.analysis.errors import TraceError
 from mldiag.analysis.trace_summary import summarize
 from mldiag.analysis.xplane_writer import XSpaceWriter
 from mldiag.model.trace_summary import describe_operations, describe_shares, describe_steps
-from mldiag.probe.hooks.phase_marks import PHASE_BEGINS, PHASE_ENDS
+from mldiag.probe.phase_marks import PHASE_BEGINS, PHASE_ENDS
 from mldiag.store.trace_summaries import decode_summary, encode_summary
 from tests.analysis.chrome_traces import annotation, converted, launched, span, step
 

@@ -4,7 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
-from mldiag.probe.hooks.phase_marks import PHASE_BEGINS, PHASE_ENDS
+from mldiag.probe.phase_marks import PHASE_BEGINS, PHASE_ENDS
 from tests.support.traces import events
 
 

@@ -68,6 +68,9 @@ def test_a_week_begins_on_the_zones_monday_and_goes_on_through_new_year(zone):
         ("Europe/Berlin", "* 2 * * *", "2026-10-25T00:00Z", 120),  # it comes twice
         ("America/Santiago", "* 0 * * sun", "2024-09-08T04:00Z", 60),
         ("Asia/Tokyo", "* 0-1 * * Monday", "2026-12-27T15:00Z", 120),
+        ("UTC", "2,* 0 * * *", "2026-01-01T00:00Z", 60),
+        ("UTC", "* 0,23 * * sun-0", "2026-01-04T00:00Z", 60),
+        ("UTC", "* 0,23 * jan-1 *", "2026-01-01T00:00Z", 60),
         ("UTC", "Cron: *  02 \u2013 2 * * *", "2026-01-01T02:00Z", 60),
     ],
 )
