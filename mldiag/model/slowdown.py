@@ -10,9 +10,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-_BLOCK_SECONDS = 0.1
+BLOCK_SECONDS = 0.1
 _SCALES = ((1, 6, 3), (8, 4, 1), (64, 3, 1))  # a block's steps, slow blocks in a row, blocks of warm-up
 _MOST_STRETCH = 8
+_MOST_BACKLOG = 32
 _LEAST_BASELINE = 8
 _MOST_BASELINE = 256
 _DEVIATIONS = 2.5
@@ -32,6 +33,7 @@ class SlowdownDetector:
     def __init__(self, ratio: float, cooldown: float) -> None:
         self._scales, self._cooldown = [_Scale(ratio, *scale) for scale in _SCALES], cooldown
         self._last: tuple[int, float] | None = None
+        self._backlog: list[tuple[int, float]] = []
         self._quiet_until = -math.inf
 
     def disturb(self) -> None:
@@ -43,7 +45,17 @@ class SlowdownDetector:
         last, self._last = self._last, (step, at)
         if last is None or step <= last[0]:
             return None
-        for scale in [scale for scale in self._scales if scale.add(step - last[0], at - last[1])]:
+        steps, seconds = step - last[0], at - last[1]
+        self._backlog.append((steps, seconds))
+        # The training loop waits for this. Blocks at the usual pace are cheaper to judge many at a time.
+        if seconds < steps * self._scales[0].surely_usual and len(self._backlog) < _MOST_BACKLOG:
+            return None
+        backlog, self._backlog = self._backlog, []
+        found = [self._judge(steps, seconds, at) for steps, seconds in backlog]
+        return next(filter(None, found), None)
+
+    def _judge(self, steps: int, seconds: float, at: float) -> Slowdown | None:
+        for scale in [scale for scale in self._scales if scale.add(steps, seconds)]:
             if at < self._quiet_until:
                 scale.known = any(each.known for each in self._scales)
             elif any(each.known for each in self._scales):  # it has been captured, and is usual by now
@@ -69,13 +81,14 @@ class _Scale:
         self._baseline: list[float] = []  # logarithms of step times, spread over the whole run
         self._stride = 1
         self._usual, self._limit = 0.0, math.inf
+        self.surely_usual = 0.0  # a step time
         self._slow: list[float] = []
 
     def add(self, steps: int, seconds: float) -> bool:
         """True if that ends a block, and enough of them in a row are slow."""
         self._steps, self._seconds = self._steps + steps, self._seconds + seconds
         self._longest = max(self._longest, seconds)
-        if self._steps < self._block_steps or self._seconds < _BLOCK_SECONDS:
+        if self._steps < self._block_steps or self._seconds < BLOCK_SECONDS:
             return False
         # A long block ends with a step that waited, and so holds whole rounds of a loop that waits in turns.
         may_stretch = self._block_steps > 1 and self._steps < _MOST_STRETCH * self._block_steps
@@ -103,8 +116,10 @@ class _Scale:
         self._baseline.append(pace)
         if len(self._baseline) >= _MOST_BASELINE:  # thinned and not cut, so that a slow drift shows too
             self._baseline, self._stride = self._baseline[::2], 2 * self._stride
-        if len(self._baseline) >= _LEAST_BASELINE:
+        size = len(self._baseline)
+        if size >= _LEAST_BASELINE and size % (1 + size // _LEAST_BASELINE // 2) == 0:  # it settles
             self._usual = _median(self._baseline)
+            self.surely_usual = math.exp(self._usual + self._least_rise)
             # From one block to the next, so that a drift does not pass for noise.
             spread = _CHANGE_TO_DEVIATION * _median(
                 [abs(a - b) for a, b in zip(self._baseline, self._baseline[1:])]

@@ -39,6 +39,7 @@ class Desk:
         self.spool, self.job, self.clock, self._note = spool, job, clock, note
         self.schedule, self.ranks, self.options = Schedule(), Ranks(None), ProfileOptions()
         self.training_thread: int | None = None
+        self.turns = 0  # that have ended
         self._turn: dict[str, Running] = {}
         self._claimed: list[str] = []
         self._reclaimable: frozenset[str] = frozenset()
@@ -58,6 +59,7 @@ class Desk:
 
     def end_turn(self, capture: Running) -> None:
         if self.current is capture:
+            self.turns += 1
             self._turn.clear()
 
     def claim(self, record: Capture) -> bool:

@@ -92,8 +92,12 @@ class Recorder:
                     raise
         if not written:
             self.guarded(self._write, values, step, at, step_time)
-        if finished and step + 1 >= self.captures.due:
-            self.guarded(self._between_reported_steps, step)
+        if finished:
+            captures = self.captures
+            if at >= captures.judge_at:
+                self.guarded(captures.judge_speed, step)
+            if step + 1 >= captures.due:
+                self.guarded(self._between_reported_steps, step)
 
     def _between_reported_steps(self, step: int) -> None:
         if step == self.clock.step:
@@ -154,15 +158,25 @@ class Recorder:
     def end_step(self, timed: bool = True) -> None:
         clock = self.clock
         if clock.open:
-            at = now()
+            at = monotonic() + EPOCH
             seconds = clock.end(at)
             self.step_done(USER, clock.step, at, seconds if timed else NO_STEP_TIME)
 
     def step_done(self, group: str, step: int, at: float, seconds: float) -> None:
         if seconds != NO_STEP_TIME:
-            self.guarded(self._writer.row, group, (), (step, at, seconds))
-        if step >= self.captures.due:
-            self.guarded(self.captures.step_ended, step)
+            segment = self._writer.segment
+            try:  # tuned like ``record``: after a step's wait the caches are cold, and each call counts
+                body = segment.packers[() if group == USER else ((group,), ())](step, at, seconds)
+                segment.write(body + _pack_checksum(crc32(body)))
+            except (KeyError, ValueError, struct.error) as error:
+                if raised_by_signal_handler(error):
+                    raise
+                self.guarded(self._writer.row, group, (), (step, at, seconds))
+        captures = self.captures
+        if step >= captures.due:
+            self.guarded(captures.step_ended, step)
+        if at >= captures.judge_at:
+            self.guarded(captures.judge_speed, step)
         if not self._described:
             self.guarded(self._describe)
 
@@ -192,6 +206,8 @@ class Recorder:
         del clock.phases[-1:]
         if clock.next == next_step:  # a phase around whole steps is no pause between them
             clock.pause(began_at, clock.paused - paused)
+        else:
+            self.captures.phase_held_steps(name)
         fields = (clock.step, at, NO_STEP_TIME, at - began_at)
         self.guarded(self._writer.row, group, (PHASE_PREFIX + name,), fields)
 

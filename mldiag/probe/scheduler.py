@@ -12,9 +12,10 @@ from mldiag.model.captures import PROGRAMMATIC, SCHEDULED, TRIGGERED, Capture
 from mldiag.model.identity import path_key
 from mldiag.model.options import ProfileOptions, parse_options
 from mldiag.model.schedule import AtStep, Length, Window, parse_ranks, parse_schedule
+from mldiag.model.slowdown import BLOCK_SECONDS
 from mldiag.probe import election, errands, tracing
 from mldiag.probe.capture import RunningCapture
-from mldiag.probe.clock import StepClock
+from mldiag.probe.clock import StepClock, now
 from mldiag.probe.desk import Desk, new_record
 from mldiag.probe.inbox import Inbox
 from mldiag.probe.profilers import find_profiler
@@ -29,7 +30,7 @@ _EXPORT_SECONDS_AT_EXIT = 10.0
 
 
 class CaptureScheduler:
-    """The loop compares its step with ``due``, and calls in only from there on."""
+    """The loop compares its step with ``due``, and its time with ``judge_at``, and calls in from there on."""
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class CaptureScheduler:
         guarded: Callable[..., Any],
     ) -> None:
         self.due: float = math.inf
+        self.judge_at = math.inf
         self._clock, self._writer, self._guarded = clock, writer, guarded
         self._desk = Desk(spool, job, clock, writer.note)
         self._inbox = Inbox(self._desk, lambda: guarded(self._tick))
@@ -47,7 +49,6 @@ class CaptureScheduler:
         self._obstacle: str | None = None  # why the window's capture has not started
         self._timed_step: tuple[int, Length] | None = None
         self._speed: SpeedWatch | None = None
-        self._profiled = False  # whether a capture has run during the step
         self._turn = threading.Lock()
         self._counts: dict[str, int] = {}
         self._explained: set[tuple[str, str]] = set()
@@ -65,6 +66,7 @@ class CaptureScheduler:
         )
         desk.options = parse_options(settings.get("profile_options"))
         self._speed = SpeedWatch(self._clock, desk.options) if desk.schedule.on_slowdown else None
+        self.judge_at = 0.0 if self._speed else math.inf
         self._inbox.appointment = desk.schedule.next_appointment()
         self._following = True
         self._plan_from(self._clock.next)
@@ -109,7 +111,6 @@ class CaptureScheduler:
                     self._start(*requested)
             current = desk.current
             if current:
-                self._profiled = True
                 current.step_began(step)
 
     def step_ended(self, step: int) -> None:
@@ -120,9 +121,22 @@ class CaptureScheduler:
             current = self._desk.current
             if current:
                 current.step_ended(step)
-            if self._speed:
-                self._watch_speed(self._speed, step)
-            self._profiled = current is not None
+
+    def judge_speed(self, step: int) -> None:
+        desk, speed, length = self._desk, self._speed, self._desk.schedule.on_slowdown
+        if speed and length:
+            self.judge_at = now() + BLOCK_SECONDS
+            slowdown = speed.step_done(
+                step, desk.turns, desk.current is not None, self._inbox.disturbed_until
+            )
+            # Ranks wait for each other, so one that is slow slows the leader too.
+            if slowdown and current_rank() == desk.ranks.lowest:
+                self._inbox.ask(f"slowdown-at-{step}", TRIGGERED, length, True, str(slowdown))
+                self.due = -math.inf
+
+    def phase_held_steps(self, name: str) -> None:
+        if self._speed:
+            self._speed.phase_held_steps(name)
 
     def _note_trainer(self) -> None:
         desk = self._desk
@@ -206,25 +220,11 @@ class CaptureScheduler:
 
     def _set_due(self) -> None:
         desk = self._desk
-        if (
-            self._speed
-            or desk.current
-            or self._inbox.waiting
-            or errands.any_waiting()
-            or not desk.training_thread
-        ):
+        if desk.current or self._inbox.waiting or errands.any_waiting() or not desk.training_thread:
             self.due = -math.inf
         else:
             starts = (self._window and self._window.first, self._timed_step and self._timed_step[0])
             self.due = min((step for step in starts if isinstance(step, int)), default=math.inf)
-
-    def _watch_speed(self, speed: SpeedWatch, step: int) -> None:
-        desk = self._desk
-        disturbed = self._profiled or desk.current is not None
-        slowdown = speed.step_done(step, disturbed, self._inbox.disturbed_until)
-        # Ranks wait for each other, so one that is slow slows the leader too.
-        if slowdown and desk.schedule.on_slowdown and current_rank() == desk.ranks.lowest:
-            self._inbox.ask(f"slowdown-at-{step}", TRIGGERED, desk.schedule.on_slowdown, True, str(slowdown))
 
     def _plan_from(self, step: int) -> None:
         self._advance(step)

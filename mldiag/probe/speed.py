@@ -18,18 +18,24 @@ _jax_compilations: list[int] = []  # the count, once someone listens
 class SpeedWatch:
     def __init__(self, clock: StepClock, options: ProfileOptions) -> None:
         self._clock, self._detector = clock, SlowdownDetector(options.slowdown, options.cooldown)
-        self._compilations = 0
+        self._counts = (0, 0)
         if not _jax_compilations:
             _jax_compilations.append(0)
             when_imported("jax._src.monitoring", _listen_to_jax)
 
-    def step_done(self, step: int, profiled: bool, disturbed_until: float) -> Slowdown | None:
-        at, compilations = now(), _compilations()
-        aside = any(not _TRAINING.search(name) for name in self._clock.phases)
-        if profiled or aside or at < disturbed_until or compilations != self._compilations:
-            self._compilations = compilations
+    def step_done(self, step: int, captures: int, capturing: bool, disturbed_until: float) -> Slowdown | None:
+        """Not for every step, but for the first that ends a block's time after the last call."""
+        at, counts = now(), (captures, _compilations())
+        if capturing or counts != self._counts or at < disturbed_until:
+            self._counts = counts
             self._detector.disturb()
+        for name in self._clock.phases:
+            self.phase_held_steps(name)
         return self._detector.step_done(step, at - self._clock.paused)
+
+    def phase_held_steps(self, name: str) -> None:
+        if not _TRAINING.search(name):
+            self._detector.disturb()
 
 
 def _listen_to_jax(monitoring: Any) -> None:

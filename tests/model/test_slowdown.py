@@ -2,15 +2,16 @@ import random
 
 import pytest
 
-from mldiag.model.slowdown import SlowdownDetector
+from mldiag.model.slowdown import BLOCK_SECONDS, SlowdownDetector
 
 
 def alarms(times, cooldown=600):
-    detector, at, found = SlowdownDetector(1.3, cooldown), 0.0, []
+    detector, at, due, found = SlowdownDetector(1.3, cooldown), 0.0, 0.0, []
     for step, seconds in enumerate(times):
         at += seconds
-        if detector.step_done(step, at):
-            found.append(step)
+        if at >= due:  # as the probe calls it
+            due = at + BLOCK_SECONDS
+            found += [step] if detector.step_done(step, at) else []
     return found
 
 

@@ -90,9 +90,9 @@ def test_the_clock_starts_steps_and_steps_start_a_duration(user):
 
 # A clock that the script moves by itself: the detector sees these step times whatever else the machine does.
 PACED = """
-    import mldiag.probe.clock as clock
+    from mldiag.probe import clock, recorder
     moment = [time.monotonic()]
-    clock.monotonic = lambda: moment[0]
+    clock.monotonic = recorder.monotonic = lambda: moment[0]
     def take(seconds): moment[0] += seconds
 """
 
