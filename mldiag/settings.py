@@ -5,11 +5,12 @@ from __future__ import annotations
 import codecs
 import contextlib
 import difflib
+import ipaddress
 import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,6 +25,9 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+_Parsers = Mapping[str, Callable[[object], object]]
+_SHORTEST_SECRET = 16
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,33 @@ class Settings:
         return self.ship_interval or (2.0 if self.store_is_local else 10.0)
 
 
+@dataclass(frozen=True)
+class ConsoleSettings:
+    """Apart from ``Settings``, which every job writes to its spool: some of these are secrets."""
+
+    index_url: str | None = field(default=None, repr=False)
+    console_token: str | None = field(default=None, repr=False)
+    console_user_header: str | None = None
+    trusted_proxies: tuple[str, ...] = ("127.0.0.0/8", "::1/128")
+    console_admins: tuple[str, ...] = ()
+    viewer_url: str | None = None
+    viewer_secret: str | None = field(default=None, repr=False)
+    viewers_per_user: int = 5
+    viewer_lifetime: float = 4 * 3600.0
+    viewer_idle: float = 1800.0
+    airflow_url: str | None = None
+    kfp_url: str | None = None
+
+
+def load_console_settings(
+    arguments: Mapping[str, object] | None = None, orchestrator: Mapping[str, object] | None = None
+) -> ConsoleSettings:
+    values: dict[str, Any] = {}
+    for layer in _layers(arguments, orchestrator, _CONSOLE_PARSERS):
+        values.update(layer)
+    return ConsoleSettings(**values)
+
+
 def load_settings(
     arguments: Mapping[str, object] | None = None, orchestrator: Mapping[str, object] | None = None
 ) -> Settings:
@@ -75,15 +106,23 @@ def default_store() -> str:
 
 
 def _load(arguments: Mapping[str, object] | None, orchestrator: Mapping[str, object] | None) -> Settings:
-    variables = {key: os.environ.get(f"MLDIAG_{key.upper()}") for key in _PARSERS}
+    from_file, from_orchestrator, variables, given = _layers(arguments, orchestrator, _PARSERS)
+    values = {"store": default_store(), **from_file, **from_orchestrator, **variables}
+    return Settings(home_store=values["store"], **{**values, **given})
+
+
+def _layers(
+    arguments: Mapping[str, object] | None, orchestrator: Mapping[str, object] | None, parsers: _Parsers
+) -> list[dict[str, Any]]:
+    """The weakest first. A job parses none of the console's values, so a wrong one cannot stop it."""
+    variables = {key: os.environ.get(f"MLDIAG_{key.upper()}") for key in parsers}
     path, from_file = _read_file()
-    values: dict[str, Any] = {"store": default_store()}
-    values.update(_parse(from_file, lambda key: f"{key} in {path}"))
-    values.update(_parse(orchestrator or {}, lambda key: f"{key} in the orchestrator's mldiag settings"))
-    values.update(_parse(variables, lambda key: f"MLDIAG_{key.upper()}"))
-    home_store = values["store"]
-    values.update(_parse(arguments or {}, None))
-    return Settings(home_store=home_store, **values)
+    return [
+        _parse(from_file, parsers, lambda key: f"{key} in {path}"),
+        _parse(orchestrator or {}, parsers, lambda key: f"{key} in the orchestrator's mldiag settings"),
+        _parse(variables, parsers, lambda key: f"MLDIAG_{key.upper()}"),
+        _parse(arguments or {}, parsers, None),
+    ]
 
 
 def user_folder(variable: str, default: str) -> Path:
@@ -94,17 +133,19 @@ def is_set(value: object) -> bool:
     return value is not None and not (isinstance(value, str) and not value.strip())
 
 
-def _parse(values: Mapping[str, object], source: Callable[[str], str] | None) -> dict[str, Any]:
+def _parse(
+    values: Mapping[str, object], parsers: _Parsers, source: Callable[[str], str] | None
+) -> dict[str, Any]:
     parsed = {}
     for written, value in values.items():
         key = re.sub(r"[- ]", "_", written.strip().lower())
         try:
-            if key not in _PARSERS:
-                nearest = difflib.get_close_matches(key, _PARSERS, n=1)
-                hint = f"Did you mean {nearest[0]}?" if nearest else f"Known: {', '.join(_PARSERS)}."
+            if key not in SETTING_NAMES:
+                nearest = difflib.get_close_matches(key, SETTING_NAMES, n=1)
+                hint = f"Did you mean {nearest[0]}?" if nearest else f"Known: {', '.join(SETTING_NAMES)}."
                 raise SettingError(f"There is no such setting. {hint}")
-            if is_set(value):
-                parsed[key] = _PARSERS[key](value)
+            if key in parsers and is_set(value):
+                parsed[key] = parsers[key](value)
         except SettingError as error:
             raise type(error)(f"{source(written)}: {error}" if source else str(error)) from None
     return parsed
@@ -153,12 +194,40 @@ def store_location(value: object) -> str:
     return f"{scheme.lower()}://{rest.rstrip('/')}"
 
 
-def _stores(value: object) -> tuple[str, ...]:
-    items = value if isinstance(value, (list, tuple)) else str(value).split(",")
-    return tuple(store_location(item) for item in items if is_set(item))
+def _list_of(parse: Callable[[Any], str]) -> Callable[[object], tuple[str, ...]]:
+    def parse_list(value: object) -> tuple[str, ...]:
+        items = value if isinstance(value, (list, tuple)) else str(value).split(",")
+        return tuple(parse(item) for item in items if is_set(item))
+
+    return parse_list
 
 
-def _console_url(value: object) -> str:
+def _text(value: object) -> str:
+    return str(value).strip()
+
+
+def _secret(value: object) -> str:
+    if len(_text(value)) < _SHORTEST_SECRET:
+        raise SettingError(
+            f"It needs at least {_SHORTEST_SECRET} characters. `openssl rand -hex 24` makes a good one."
+        )
+    return _text(value)
+
+
+def _header_name(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", _text(value)):
+        raise SettingError(f"{value!r} is not the name of a header, such as X-Forwarded-User.")
+    return _text(value)
+
+
+def _network(value: object) -> str:
+    try:
+        return str(ipaddress.ip_network(_text(value), strict=False))
+    except ValueError:
+        raise SettingError(f"{value!r} is not an IP address or a network such as 10.0.0.0/8.") from None
+
+
+def _web_address(value: object) -> str:
     text = str(value).strip().rstrip("/")
     try:
         url = urlsplit(text)
@@ -166,9 +235,7 @@ def _console_url(value: object) -> str:
     except ValueError:
         valid = False
     if not valid:
-        raise SettingError(
-            "The console's address must look like https://host/path, without a login or query."
-        )
+        raise SettingError("The address must look like https://host/path, without a login or query.")
     return text
 
 
@@ -180,12 +247,12 @@ def _checked_by(parse: Callable[[object], object]) -> Callable[[object], str]:
     return check
 
 
-_PARSERS: dict[str, Callable[[object], object]] = {
+_PARSERS: _Parsers = {
     "store": store_location,
     "spool_dir": lambda value: os.path.abspath(os.path.expanduser(str(value).strip())),
-    "console_url": _console_url,
-    "allowed_stores": _stores,
-    "deployment": lambda value: str(value).strip(),
+    "console_url": _web_address,
+    "allowed_stores": _list_of(store_location),
+    "deployment": _text,
     "disable": parse_switch,
     "profile": _checked_by(parse_schedule),
     "profile_ranks": _checked_by(parse_ranks),
@@ -193,10 +260,24 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "max_captures": parse_count,
     "max_capture_bytes": lambda value: 0 if str(value).strip() == "0" else parse_bytes(value),
     "summary_dir": parse_summary_dir,
-    "image": lambda value: str(value).strip(),
+    "image": _text,
     "ship_interval": parse_seconds,
     "sample_interval": parse_seconds,
     "exit_wait": parse_seconds,
     "log_limit": parse_bytes,
 }
-SETTING_NAMES = tuple(_PARSERS)
+_CONSOLE_PARSERS: _Parsers = {
+    "index_url": _text,
+    "console_token": _secret,
+    "console_user_header": _header_name,
+    "trusted_proxies": _list_of(_network),
+    "console_admins": _list_of(_text),
+    "viewer_url": _web_address,
+    "viewer_secret": _secret,
+    "viewers_per_user": parse_count,
+    "viewer_lifetime": parse_seconds,
+    "viewer_idle": parse_seconds,
+    "airflow_url": _web_address,
+    "kfp_url": _web_address,
+}
+SETTING_NAMES = (*_PARSERS, *_CONSOLE_PARSERS)

@@ -7,7 +7,7 @@ import sys
 import click
 
 from mldiag import __version__
-from mldiag.cli import planning, reading, running, serving
+from mldiag.cli import exporting, instances, logs, planning, reading, running, serving
 from mldiag.model.errors import MLDiagError, SettingError
 
 
@@ -20,8 +20,9 @@ def cli() -> None:
     """
 
 
-for _command in (*running.COMMANDS, *reading.COMMANDS, *planning.COMMANDS, *serving.COMMANDS):
-    cli.add_command(_command)
+for _module in (running, reading, logs, exporting, planning, serving, instances):
+    for _command in _module.COMMANDS:
+        cli.add_command(_command)
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def _opened(store: str | None, reference: str) -> Iterator[Run]:
+def opened_run(store: str | None, reference: str) -> Iterator[Run]:
     from mldiag.store.catalog import open_store
 
     run = open_store(store or None).run(reference)
@@ -29,7 +29,7 @@ def _opened(store: str | None, reference: str) -> Iterator[Run]:
         say(*(f"warning: {problem}" for problem in run.problems))
 
 
-def _print_json(data: Any, indent: int | None = 2) -> None:
+def print_json(data: Any, indent: int | None = 2) -> None:
     click.echo(jsontext.dumps(data, indent))
 
 
@@ -45,7 +45,7 @@ def runs(limit: int | None, store: str | None, as_json: bool) -> None:
     opened = open_store(store or None)
     found = opened.runs()[:limit]
     if as_json:
-        _print_json([overview(run) for run in found])
+        print_json([overview(run) for run in found])
     elif found:
         terminal.print_runs(found)
     else:
@@ -61,9 +61,9 @@ def show(reference: str, store: str | None, as_json: bool) -> None:
     """Show a run's state, config, attempts and events."""
     from mldiag.store.run import details
 
-    with _opened(store, reference) as run:
+    with opened_run(store, reference) as run:
         if as_json:
-            _print_json(details(run))
+            print_json(details(run))
         else:
             terminal.print_run(run)
 
@@ -86,11 +86,11 @@ def metrics(
     as_json: bool,
 ) -> None:
     """List a run's metrics, or print the points of one."""
-    with _opened(store, reference) as run:
+    with opened_run(store, reference) as run:
         if name is None:
             names = run.metric_names(attempt)
             if as_json:
-                _print_json(names)
+                print_json(names)
             else:
                 terminal.print_lines(names)
             return
@@ -103,32 +103,9 @@ def metrics(
             for point, mark in zip(points, marks or (), strict=False):
                 point[key] = mark
         if as_json:
-            _print_json(points, indent=None)
+            print_json(points, indent=None)
         else:
             terminal.print_points(points)
-
-
-@click.command()
-@options.run
-@click.option("--tail", type=click.IntRange(min=1), metavar="N", help="Only the last N lines.")
-@options.host
-@options.attempt
-@options.store
-@options.as_json
-def logs(
-    reference: str, tail: int | None, host: str | None, attempt: str | None, store: str | None, as_json: bool
-) -> None:
-    """Print a run's output; by default, that of its last attempt."""
-    from collections import deque
-
-    with _opened(store, reference) as run:
-        found = run.logs(attempt=attempt, host=host)
-        lines = iter(deque(found, maxlen=tail)) if tail else found
-        if as_json:
-            _print_json([line._asdict() for line in lines], indent=None)
-        else:
-            several = host is None and len(run.attempt(attempt).hosts) > 1
-            terminal.print_lines(f"[{line.host}] {line.text}" if several else line.text for line in lines)
 
 
 @click.command()
@@ -137,9 +114,9 @@ def logs(
 @options.as_json
 def profiles(reference: str, store: str | None, as_json: bool) -> None:
     """List a run's profile sessions, each with its summary."""
-    with _opened(store, reference) as run:
+    with opened_run(store, reference) as run:
         if as_json:
-            _print_json([profile_as_json(run, profile) for profile in run.profiles])
+            print_json([profile_as_json(run, profile) for profile in run.profiles])
         elif run.profiles:
             for profile in run.profiles:
                 print_profile(run, profile)
@@ -170,4 +147,4 @@ def profile_as_json(run: Run, profile: Profile) -> dict[str, Any]:
     return {**dataclasses.asdict(profile), "parts": parts, "summary": next(iter(summaries.values()), None)}
 
 
-COMMANDS = (runs, show, metrics, logs, profiles)
+COMMANDS = (runs, show, metrics, profiles)

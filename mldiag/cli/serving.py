@@ -10,7 +10,7 @@ from mldiag.cli import options
 from mldiag.model.errors import MLDiagError
 from mldiag.model.links import DEFAULT_PORT
 from mldiag.probe.safety import say
-from mldiag.settings import load_settings
+from mldiag.settings import load_console_settings, load_settings
 
 _CONSOLE_EXTRA = ("fastapi", "httpx", "jinja2", "uvicorn", "tensorboard", "xprof")
 
@@ -41,7 +41,7 @@ def serve(port: int, store: str | None) -> None:
         say(f"the console is at {address}/ and shows {settings.store}. Ctrl-C stops it.")
         if settings.console_url not in (None, address):
             say(f"tasks link to it as {settings.console_url}/")
-        server.serve(settings, listener)
+        server.serve(settings, load_console_settings(), listener)
 
 
 COMMANDS = (serve,)

@@ -1,57 +1,51 @@
-"""The console as an ASGI app. It checks nobody: whoever serves it puts a guard in front."""
+"""The console as an ASGI app."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator
+from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from starlette.exceptions import HTTPException
+from fastapi import FastAPI, Response
 from starlette.staticfiles import StaticFiles
 
-from mldiag.console.launches import Launches
-from mldiag.console.pages import Pages
-from mldiag.console.patience import Patience
-from mldiag.console.proxy import Proxy
-from mldiag.console.rendering import Notice, respond
-from mldiag.model.errors import StoreError
-from mldiag.settings import Settings
-from mldiag.viewers.backend import ViewerError
-from mldiag.viewers.pool import Limits, Pool
+from mldiag.console import api, errors, launches, pages, proxy
+from mldiag.console.state import Console
+from mldiag.console.visit import ADMITTED
+from mldiag.console.visitors import Admission, admit_everyone
+from mldiag.settings import ConsoleSettings, Settings
 
 
-def create_app(settings: Settings, limits: Limits | None = None) -> FastAPI:
-    pool, patience = Pool(settings, limits or Limits()), Patience()
-    pages, launches = Pages(settings, patience), Launches(settings, pool, patience)
-    proxy = Proxy(pool, launches)
+def create_app(
+    settings: Settings,
+    options: ConsoleSettings | None = None,
+    admit: Admission = admit_everyone,
+    embedded: bool = False,
+) -> FastAPI:
+    console = Console(settings, options or ConsoleSettings(), admit, embedded)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            pool.close()
-            await proxy.close()
+            await console.close()
 
     # Its redirects for a slash are absolute, and so wrong behind a proxy.
-    app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
-    app.add_route("/", pages.runs)
-    app.add_route("/runs/{run}", pages.run)
-    app.add_route("/runs/{run}/tensorboard", launches.tensorboard)
-    app.add_route("/runs/{run}/profiles", launches.profiles)
-    app.add_route("/viewers/{backend}/{run}/{path:path}", proxy.forward, methods=["GET", "POST"])
-    app.mount("/static", StaticFiles(packages=[("mldiag.console", "static")]))
-    for kind in (Notice, StoreError, ViewerError, HTTPException):
-        app.add_exception_handler(kind, _explain)
+    app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False, dependencies=[ADMITTED])
+    app.state.console = console
+    for router in api.ROUTERS:
+        app.include_router(router, prefix=api.PREFIX, responses=errors.API_RESPONSES)
+    for router in (*pages.ROUTERS, launches.router, proxy.router):
+        app.include_router(router, include_in_schema=False)
+    app.mount("/static", _Assets(packages=[("mldiag.console", "static")]))
+    errors.explain_in(app)
     return app
 
 
-async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, StoreError):
-        error = Notice("The store cannot be read", str(error), status=502, refresh=15)
-    elif isinstance(error, ViewerError):
-        error = Notice("The viewer did not start", str(error), status=502, output=error.output)
-    elif isinstance(error, HTTPException):
-        error = Notice(error.detail, "The console has no such page.", status=error.status_code)
-    assert isinstance(error, Notice)
-    return respond(request, "notice.html", {"notice": error}, error.status, error.refresh)
+class _Assets(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        # Modules import each other by bare file name, so an upgrade must not meet a cached one.
+        response.headers["Cache-Control"] = "no-cache"
+        return response

@@ -11,7 +11,7 @@ from mldiag.console.rendering import Notice
 from mldiag.model.errors import StoreError
 from mldiag.model.links import from_url_segment, url_segment
 from mldiag.settings import Settings
-from mldiag.viewers.located import LocatedAttempt, LocatedRun, locate
+from mldiag.viewers.located import LocatedAttempt, LocatedRun
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,11 @@ class Choice:
     def names_an_attempt(self) -> bool:
         return self.try_number is not None or self.attempt_id is not None
 
-    def find(self, settings: Settings) -> tuple[LocatedRun, LocatedAttempt]:
+    def attempt_in(self, run: LocatedRun, settings: Settings) -> LocatedAttempt:
         """Raises a Notice that waits, if it has not started."""
-        run = locate(settings, self.run_id)
         attempt = run.choose(self.try_number, self.attempt_id)
         if attempt:
-            return run, attempt
+            return attempt
         if run.refusal:
             raise StoreError(run.refusal)
         refresh = 2 if settings.store_is_local else 10

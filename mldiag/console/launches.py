@@ -4,44 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from mldiag.console.choice import Choice, page_of
-from mldiag.console.patience import Patience
 from mldiag.console.rendering import Notice, root_of
+from mldiag.console.state import Console
+from mldiag.console.visit import Visit, Visiting
 from mldiag.model.errors import StoreError
 from mldiag.model.links import url_segment
-from mldiag.settings import Settings
 from mldiag.viewers import tensorboard, xprof
 from mldiag.viewers.backend import Backend
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, polling_interval
-from mldiag.viewers.pool import Pool
+from mldiag.viewers.pool import Limits, Pool
 from mldiag.viewers.process import Viewer
 
 _SECONDS_FOR_TRACES = 2.0  # enough for small ones to be in the Profile tab; curves wait for no others
 _SECONDS_FOR_A_COPY = 3600.0
 
 
+router = APIRouter()
+
+
+@router.get("/runs/{run}/tensorboard")
+async def open_tensorboard(visit: Visiting) -> Response:
+    return await visit.console.part(Launches).tensorboard(visit)
+
+
+@router.get("/runs/{run}/profiles")
+async def open_profile(visit: Visiting) -> Response:
+    return await visit.console.part(Launches).profiles(visit)
+
+
+def pool_of(console: Console) -> Pool:
+    return Pool(console.settings, Limits(idle_seconds=console.options.viewer_idle))
+
+
 class Launches:
-    def __init__(self, settings: Settings, pool: Pool, patience: Patience) -> None:
-        self._settings, self._pool, self._patience = settings, pool, patience
+    def __init__(self, console: Console) -> None:
+        self._pool, self._patience = console.part(pool_of), console.patience
 
-    async def tensorboard(self, request: Request) -> Response:
-        choice = Choice.of(request)
-        return await self._lead(request, tensorboard.TENSORBOARD, choice, lambda: self._scalars(choice))
+    async def tensorboard(self, visit: Visit) -> Response:
+        choice = Choice.of(visit.request)
+        return await self._lead(visit, tensorboard.TENSORBOARD, choice, lambda: self._scalars(visit, choice))
 
-    async def profiles(self, request: Request) -> Response:
-        choice, session = Choice.of(request), request.query_params.get("session") or None
-        return await self._lead(request, xprof.XPROF, choice, lambda: self._trace(choice, session))
+    async def profiles(self, visit: Visit) -> Response:
+        choice, session = Choice.of(visit.request), visit.request.query_params.get("session") or None
+        return await self._lead(visit, xprof.XPROF, choice, lambda: self._trace(visit, choice, session))
 
-    async def resume(self, backend: Backend, run_id: str) -> Viewer:
+    async def resume(self, visit: Visit, backend: Backend, run_id: str) -> Viewer:
         """For a tab or bookmark whose viewer has stopped since."""
 
         def start() -> Viewer:
             mirror = self._pool.known_mirror(run_id)
             if mirror is None:
-                mirror = self._pool.mirror(Choice(run_id).find(self._settings)[0])
+                mirror = self._pool.mirror(visit.follow(Choice(run_id))[0])
             # What it is mainly for must be whole, or it would open on an empty dashboard.
             mirror.refresh(backend.shows[:1], wait=_SECONDS_FOR_A_COPY)
             if problem := mirror.problem(backend.shows[:1]):
@@ -51,15 +68,14 @@ class Launches:
         return await self._patience.wait((backend.name, run_id), f"Starting {backend.title}", start)
 
     async def _lead(
-        self, request: Request, backend: Backend, choice: Choice, start: Callable[[], str]
+        self, visit: Visit, backend: Backend, choice: Choice, start: Callable[[], str]
     ) -> Response:
-        key = (backend.name, choice, request.url.query)
-        landing = await self._patience.wait(key, f"Starting {backend.title}", start)
-        address = f"{root_of(request)}viewers/{backend.name}/{url_segment(choice.run_id)}/{landing}"
+        landing = await visit.patiently(start, f"Starting {backend.title}")
+        address = f"{root_of(visit.request)}viewers/{backend.name}/{url_segment(choice.run_id)}/{landing}"
         return RedirectResponse(address, 302, {"Cache-Control": "no-store"})
 
-    def _scalars(self, choice: Choice) -> str:
-        run, attempt = choice.find(self._settings)
+    def _scalars(self, visit: Visit, choice: Choice) -> str:
+        run, attempt = visit.follow(choice)
         mirror = self._pool.mirror(run)
         mirror.copy_scalars()
         wanted = {each.label for each in ([attempt] if choice.names_an_attempt else run.attempts)}
@@ -71,8 +87,8 @@ class Launches:
         self._pool.open(tensorboard.TENSORBOARD, mirror)
         return tensorboard.landing(attempt, alone=choice.names_an_attempt)
 
-    def _trace(self, choice: Choice, session: str | None) -> str:
-        run, attempt = choice.find(self._settings)
+    def _trace(self, visit: Visit, choice: Choice, session: str | None) -> str:
+        run, attempt = visit.follow(choice)
         session = session or attempt.newest_good_session()
         if session is None or not attempt.traces(session):
             lack = f"has no finished profile {session}" if session else "has no finished profile"

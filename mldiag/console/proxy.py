@@ -7,16 +7,18 @@ from collections.abc import AsyncIterator
 from urllib.parse import quote, urlencode
 
 import httpx
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from starlette.exceptions import HTTPException
 
 from mldiag import __version__
-from mldiag.console.launches import Launches
+from mldiag.console.launches import Launches, pool_of
 from mldiag.console.rendering import Notice, root_of
+from mldiag.console.state import Console
+from mldiag.console.visit import Visit, Visiting
 from mldiag.model.links import from_url_segment
 from mldiag.viewers import xprof
-from mldiag.viewers.pool import BACKENDS, Pool
+from mldiag.viewers.pool import BACKENDS
 from mldiag.viewers.process import Viewer
 
 _REQUEST_HEADERS = {b"accept", b"accept-encoding", b"content-type", b"x-tensorboard-feature-flags"}
@@ -28,9 +30,17 @@ _LARGEST_BODY = 1_000_000
 _SECONDS_FOR_A_RELOAD = 3.0
 
 
+router = APIRouter()
+
+
+@router.api_route("/viewers/{backend}/{run}/{path:path}", methods=["GET", "POST"])
+async def forward(visit: Visiting) -> Response:
+    return await visit.console.part(Proxy).forward(visit)
+
+
 class Proxy:
-    def __init__(self, pool: Pool, launches: Launches) -> None:
-        self._pool, self._launches = pool, launches
+    def __init__(self, console: Console) -> None:
+        self._pool, self._launches = console.part(pool_of), console.part(Launches)
         # A bare transport keeps no cookies, follows no redirect and asks no proxy of the environment.
         self._transport = httpx.AsyncHTTPTransport(
             trust_env=False, limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
@@ -39,7 +49,8 @@ class Proxy:
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def forward(self, request: Request) -> Response:
+    async def forward(self, visit: Visit) -> Response:
+        request = visit.request
         backend = BACKENDS.get(request.path_params["backend"])
         path, parameters = request.path_params["path"], request.query_params.multi_items()
         if backend is None or {".", ".."} & set(path.split("/")):
@@ -48,7 +59,7 @@ class Proxy:
             return PlainTextResponse(f"Refused: {refusal}", 403)
         body = await _body_of(request)
         run_id = from_url_segment(request.path_params["run"])
-        viewer = self._pool.serving(backend, run_id) or await self._launches.resume(backend, run_id)
+        viewer = self._pool.serving(backend, run_id) or await self._launches.resume(visit, backend, run_id)
         if request.headers.get("sec-fetch-dest") == "document":
             await asyncio.to_thread(viewer.mirror.refresh, backend.shows, _SECONDS_FOR_A_RELOAD)
         else:

@@ -1,4 +1,4 @@
-"""Templates as responses. All that they are given is escaped."""
+"""Templates and JSON as responses. All that a template is given is escaped."""
 
 from __future__ import annotations
 
@@ -40,16 +40,32 @@ class Notice(Exception):
     run_page: str | None = None  # relative to the console's root
 
 
+def path_of(request: Request) -> str:
+    """Below the console's root."""
+    return str(request.scope["path"].removeprefix(request.scope.get("root_path", "")))
+
+
 def root_of(request: Request) -> str:
     """The console's root, relative to the request's address."""
-    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
-    return "../" * (path.count("/") - 1) or "./"
+    return "../" * (path_of(request).count("/") - 1) or "./"
+
+
+def as_json(data: Any, status: int = 200) -> Response:
+    """Strict, and right for NaN and lone surrogates, which FastAPI's own encoding is not."""
+    return Response(jsontext.dumps(data), status, _HEADERS, "application/json")
 
 
 def respond(
     request: Request, name: str, values: Mapping[str, Any], status: int = 200, refresh: float | None = None
 ) -> Response:
-    page = _TEMPLATES.get_template(name).render(values, root=root_of(request), refresh=refresh)
+    page = _TEMPLATES.get_template(name).render(
+        values,
+        root=root_of(request),
+        path=path_of(request),
+        refresh=refresh,
+        embedded=request.app.state.console.embedded,
+        visitor=getattr(request.state, "visitor", None),
+    )
     # Names and logs may hold lone surrogates.
     return Response(page.encode(errors="backslashreplace"), status, _HEADERS, "text/html")
 

@@ -12,7 +12,7 @@ import uvicorn
 from mldiag.console.app import create_app
 from mldiag.console.guard import Guard
 from mldiag.model.errors import MLDiagError
-from mldiag.settings import Settings
+from mldiag.settings import ConsoleSettings, Settings
 
 
 def listen(port: int) -> socket.socket:
@@ -29,10 +29,10 @@ def listen(port: int) -> socket.socket:
     return listener
 
 
-def serve(settings: Settings, listener: socket.socket) -> None:
+def serve(settings: Settings, options: ConsoleSettings, listener: socket.socket) -> None:
     """Until a signal ends it."""
     config = uvicorn.Config(
-        Guard(create_app(settings), settings.console_url),
+        Guard(create_app(settings, options), settings.console_url),
         log_level="warning",
         lifespan="on",
         ws="none",

@@ -13,7 +13,7 @@ _KEPT = 500
 
 
 class SessionSummaries:
-    def __init__(self) -> None:
+    def __init__(self, console: object = None) -> None:
         self._lock = threading.Lock()
         self._known: dict[tuple[str, str], TraceSummary] = {}  # the oldest first
 

@@ -8,9 +8,16 @@ import os
 import re
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 # No double dash: that marks an escaped name, so the two kinds cannot collide.
 _PLAIN_NAME = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
+
+
+class Pipeline(NamedTuple):
+    orchestrator: str
+    deployment: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,10 @@ class Task:
         # Links and stored runs depend on this recipe: never change it.
         parts = [self.orchestrator, self.deployment, self.pipeline, self.pipeline_run, self.task, self.index]
         return _digest(json.dumps([*parts, self.instance] if self.instance else parts), 16)
+
+    @property
+    def of_pipeline(self) -> Pipeline:
+        return Pipeline(self.orchestrator, self.deployment, self.pipeline)
 
     @property
     def run_name(self) -> str:

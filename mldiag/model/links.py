@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
+from mldiag.model.identity import Task
+
 DEFAULT_PORT = 8765
 DEFAULT_CONSOLE_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
@@ -21,6 +23,21 @@ def run_links(console_url: str | None, run_id: str, try_number: int | None = Non
     page = f"{(console_url or DEFAULT_CONSOLE_URL).rstrip('/')}/runs/{url_segment(run_id)}"
     query = f"?try={try_number}" if try_number else ""
     return Links(page + query, f"{page}/tensorboard{query}", f"{page}/profiles{query}")
+
+
+def task_url(task: Task | None, airflow_url: str | None, kfp_url: str | None) -> str | None:
+    """The way back: the task in Airflow, or its pipeline run in KFP."""
+    if task is None:
+        return None
+    pipeline, run, name = (
+        quote(text, safe="", errors="replace") for text in (task.pipeline, task.pipeline_run, task.task)
+    )
+    if task.orchestrator == "airflow" and airflow_url is not None:
+        mapped = "" if task.index is None else f"/mapped/{task.index}"
+        return f"{airflow_url}/dags/{pipeline}/runs/{run}/tasks/{name}{mapped}"
+    if task.orchestrator == "kfp" and kfp_url is not None:
+        return f"{kfp_url}/#/runs/details/{run}"
+    return None
 
 
 def url_segment(text: str) -> str:

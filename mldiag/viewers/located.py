@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mldiag.model.captures import Capture
 from mldiag.model.errors import StoreError
-from mldiag.model.identity import path_key
+from mldiag.model.identity import Pipeline, path_key
 from mldiag.settings import Settings
 from mldiag.store.attempts import Attempt
 from mldiag.store.catalog import locate_run
@@ -77,6 +77,11 @@ class LocatedRun:
     @property
     def running(self) -> bool:
         return any(each.attempt.state == "running" for each in self.attempts)
+
+    @property
+    def pipelines(self) -> set[Pipeline | None]:
+        """Whose rights guard it. Anyone can add an attempt under a run's id, so each writer counts."""
+        return {writer.task and writer.task.of_pipeline for each in self.attempts for writer in each.writers}
 
     def choose(self, try_number: int | None = None, attempt_id: str | None = None) -> LocatedAttempt | None:
         """The newest that matches: a cleared task can use a try number again."""

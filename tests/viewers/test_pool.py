@@ -9,7 +9,7 @@ import psutil
 from fastapi.testclient import TestClient
 
 from mldiag.console.app import create_app
-from mldiag.settings import load_settings
+from mldiag.settings import ConsoleSettings, load_settings
 from mldiag.viewers.located import locate
 from mldiag.viewers.pool import Limits, Pool
 from mldiag.viewers.scratch import Scratch
@@ -45,7 +45,9 @@ def test_at_the_cap_the_viewer_used_longest_ago_makes_room(user):
 def test_a_viewer_over_a_finished_run_asks_the_store_nothing_and_stops_when_left_alone(user):
     record(user, "r")
     bucket, idle = Bucket(user.store), 4
-    with TestClient(create_app(load_settings({"store": bucket.uri}), Limits(idle_seconds=idle))) as client:
+    with TestClient(
+        create_app(load_settings({"store": bucket.uri}), ConsoleSettings(viewer_idle=idle))
+    ) as client:
         address = client.get("/runs/r/tensorboard").url
         (viewer,) = viewers_of(os.getpid())
         wait_for(lambda: client.get(address).headers["x-mldiag-mirror"] == "complete")

@@ -1,10 +1,9 @@
-// Keeps a page current for as long as the server marks it with data-refresh.
-"use strict";
+// Keeps a page's parts current for as long as the server marks it with data-refresh.
+import { pause } from "./api.js";
 
 const served = new Map(); // each part as the server last sent it
 const partsOf = (page) => [...page.querySelectorAll("[data-part]")];
 const layoutOf = (page) => partsOf(page).map((part) => part.id).join();
-const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
 function prepare(part) {
   for (const time of part.querySelectorAll("time")) {
@@ -20,7 +19,7 @@ function replace(old, fresh) {
   if (!selection.isCollapsed && selection.containsNode(old, true)) return false;
   served.set(fresh.id, fresh.outerHTML);
   const all = (part, selector) => [...part.querySelectorAll(selector)];
-  const focusable = "a, summary, [tabindex]";
+  const focusable = "a, button, summary, [tabindex]";
   const focused = all(old, focusable).indexOf(document.activeElement);
   const unfolded = all(old, "details").map((details) => details.open);
   const positions = all(old, "[data-scroll]").map((box) => {
@@ -36,7 +35,7 @@ function replace(old, fresh) {
 }
 
 // Returns the seconds until the next look, or nothing when the page is final.
-async function update(seconds) {
+export async function update(seconds) {
   const answer = await fetch(location.href, { redirect: "manual" });
   if (answer.type === "opaqueredirect") return location.reload(); // a viewer is ready
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");

@@ -1,0 +1,29 @@
+"""A run's overview, and its profile sessions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from mldiag.console.log_ends import LogEnds
+from mldiag.console.pages.run_tab import run_tab
+from mldiag.console.session_summaries import SessionSummaries
+from mldiag.console.visit import Visiting
+from mldiag.viewers.located import LocatedAttempt
+
+router = APIRouter()
+
+
+@router.get("/runs/{run}")
+async def overview(visit: Visiting) -> Response:
+    def more(chosen: LocatedAttempt) -> dict[str, Any]:
+        run, attempt = chosen.run, chosen.attempt
+        return {
+            "info": run.info(attempt.id),
+            "events": [event for event in run.events if event["attempt"] == attempt.id],
+            "summaries": visit.console.part(SessionSummaries).of(chosen),
+            "log": visit.console.part(LogEnds).of(chosen),
+        }
+
+    return await run_tab(visit, "run.html", more)

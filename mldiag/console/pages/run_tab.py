@@ -1,0 +1,38 @@
+"""What the tabs of a run's page share. Their templates extend ``run_tab.html``."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fastapi import Response
+
+from mldiag.console.choice import Choice
+from mldiag.console.visit import Visit
+from mldiag.model.links import task_url
+from mldiag.viewers.located import LocatedAttempt, polling_interval
+
+
+async def run_tab(
+    visit: Visit, template: str, more: Callable[[LocatedAttempt], Mapping[str, Any]] = lambda attempt: {}
+) -> Response:
+    """Waits for the run to start. While it runs, the parts marked ``data-part`` are kept current."""
+    choice = Choice.of(visit.request)
+
+    def read() -> dict[str, Any]:
+        located, chosen = visit.follow(choice)
+        options = visit.options
+        return {
+            "located": located,
+            "chosen": chosen,
+            "alone": choice.names_an_attempt,
+            "may_edit": all(map(visit.visitor.may_edit, located.pipelines)),
+            "task_url": task_url(chosen.run.task, options.airflow_url, options.kfp_url),
+            "interval": polling_interval(located),
+            "now": time.time(),
+            **more(chosen),
+        }
+
+    values = await visit.patiently(read)
+    return visit.page(template, values, values["interval"] if values["located"].running else None)

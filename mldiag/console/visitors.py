@@ -1,0 +1,47 @@
+"""Who is asking, and what they may do. Whoever serves the console says how a request names its visitor."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from collections.abc import Awaitable, Callable
+
+from fastapi import Request
+
+from mldiag.model.identity import Pipeline
+
+
+class Visitor:
+    """May do everything. Subclasses narrow that, and their methods may block.
+
+    A pipeline of None stands for runs that belong to none.
+    """
+
+    def __init__(self, name: str, *, is_admin: bool = True) -> None:
+        self.name = name  # unique: it owns instances
+        self.is_admin = is_admin  # may stop and delete what others own
+
+    def may_read(self, pipeline: Pipeline | None) -> bool:
+        return True
+
+    def may_edit(self, pipeline: Pipeline | None) -> bool:
+        return True
+
+    def readable(self) -> frozenset[Pipeline] | None:
+        """For lists. None is every run; a set leaves out the runs that belong to no pipeline."""
+        return None
+
+
+# Raises Notice to turn a request away.
+Admission = Callable[[Request], Awaitable[Visitor]]
+
+
+def local_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+async def admit_everyone(request: Request) -> Visitor:
+    return Visitor(local_user())
