@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_FIRST_SEGMENTS = ("", "api", "charts", "instances", "reference", "runs", "static", "viewers")
+_FIRST_SEGMENTS = ("", "api", "charts", "instances", "reference", "runs", "static", "tensorboard", "viewers")
 
 
 class Guard:
