@@ -12,17 +12,15 @@ from mldiag.model import jsontext
 from mldiag.model.errors import SettingError
 from mldiag.model.options import options_text
 from mldiag.model.quantities import format_seconds, parse_seconds
-from mldiag.model.requests import DEFAULT_TIMEOUT
+from mldiag.model.requests import DEFAULT_TIMEOUT, MOST_STEPS
 from mldiag.model.schedule import Length, parse_duration, parse_ranks
 from mldiag.probe.safety import say
-
-_MAX_STEPS = 1_000_000
 
 
 @click.command()
 @options.run
 @click.option("--duration", metavar="T", help="For so long, such as 2s. It needs no steps, and adds stacks.")
-@click.option("--steps", type=click.IntRange(1, _MAX_STEPS), metavar="N", help="For so many steps.")
+@click.option("--steps", type=click.IntRange(1, MOST_STEPS), metavar="N", help="For so many steps.")
 @click.option("--hosts", metavar="H,…", multiple=True, help="Out of those in `mldiag show`; by default, all.")
 @click.option("--ranks", metavar="R", default="all", help="A list; by default, all on those hosts.")
 @click.option("--profile-options", metavar="O", help="Such as python,shapes,memory.")

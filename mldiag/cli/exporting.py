@@ -1,3 +1,104 @@
+"""``mldiag export``."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from mldiag.cli import options
+from mldiag.model.errors import MLDiagError
+from mldiag.probe.safety import say
+
+if TYPE_CHECKING:
+    from mldiag.store.run import Run
+
+_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
+
+
+@click.command()
+@click.argument("references", metavar="[RUN]...", nargs=-1)
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="By default, standard output.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["csv", "jsonl", "parquet"], case_sensitive=False),
+    help="By default that of the file's name, or CSV.",
+)
+@click.option("--runs", "per_run", is_flag=True, help="A row for each run, not point. Without RUN, all runs.")
+@click.option("--metric", "names", metavar="NAME", multiple=True, help="Only this one; repeat it for more.")
+@click.option("--rank", type=click.IntRange(min=0), help="By default, the lowest that recorded each metric.")
+@options.host
+@options.attempt
+@options.store
+def export(
+    references: tuple[str, ...],
+    output: str | None,
+    form: str | None,
+    per_run: bool,
+    names: tuple[str, ...],
+    rank: int | None,
+    host: str | None,
+    attempt: str | None,
+    store: str | None,
+) -> None:
+    """Write metrics as CSV, JSON Lines or Parquet: mldiag export latest -o metrics.csv"""
+    from mldiag.export import formats, tables
+    from mldiag.logs import LogMetrics
+    from mldiag.store.catalog import open_store
+    from mldiag.store.snapshot import snapshot
+
+    selection = tables.Selection(names, rank, host, attempt)
+    if per_run and selection != tables.Selection():
+        raise click.UsageError("--runs takes none of --metric, --rank, --host and --attempt.")
+    if not (references or per_run):
+        raise click.UsageError("Name a run, such as `latest`, or give --runs for a table of all runs.")
+    target = None if output in (None, "-") else Path(str(output))
+    form = _format_of(form, target)
+    formats.check_available(form)
+    opened = open_store(store or None)
+    runs = list({run.id: run for run in map(opened.run, references)}.values()) or opened.runs()
+    if per_run:
+        table = tables.runs_table(runs)
+    else:
+        table = tables.points_table((snapshot([run]) for run in runs), selection, LogMetrics(opened.location))
+    _write(formats.FORMATS[form].encode(table), target)
+    say(*(f"warning: {problem}" for problem in _problems(runs, [] if references else opened.problems)))
+
+
+def _format_of(given: str | None, target: Path | None) -> str:
+    form = given or (_SUFFIXES.get(target.suffix.lower()) if target else "csv")
+    if form is None:
+        raise click.UsageError(f"End the name {target} in .csv, .jsonl or .parquet, or give --format.")
+    if form == "parquet" and target is None and sys.stdout.isatty():
+        raise click.UsageError("Parquet is not text. Name a file with -o.")
+    return form
+
+
+def _write(parts: Iterable[bytes], target: Path | None) -> None:
+    from mldiag.store.files import replace_file
+
+    def write_to(path: Path) -> None:
+        with path.open("wb") as file:
+            file.writelines(parts)
+
+    if target is None:
+        sys.stdout.buffer.writelines(parts)
+        return
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
+            write_to(target)
+        else:
+            replace_file(target.resolve(), write_to)
+    except OSError as error:
+        raise MLDiagError(f"Cannot write {target}: {error.strerror}. Choose another file with -o.") from None
+
+
+def _problems(runs: Iterable[Run], of_store: Iterable[str]) -> Iterator[str]:
+    return iter(dict.fromkeys([*of_store, *(problem for run in runs for problem in run.problems)]))
+
+
+COMMANDS = (export,)

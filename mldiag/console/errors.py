@@ -38,6 +38,8 @@ async def _explain(request: Request, error: Exception) -> Response:
         details = [*notice.details, *filter(None, [notice.output])]
         problem = {"title": notice.title, "message": notice.text, "details": details}
         response = as_json(problem, notice.status)
+        if notice.status == 503:  # for a link to a download
+            response.headers["Refresh"] = "1"
     else:
         response = respond(request, "notice.html", {"notice": notice}, notice.status, notice.refresh)
     if notice.status == 503:

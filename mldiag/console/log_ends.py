@@ -63,7 +63,7 @@ class _WriterLog:
 
 
 class LogEnds:
-    def __init__(self, console: object = None) -> None:
+    def __init__(self) -> None:
         self._log_of = functools.lru_cache(maxsize=128)(lambda store, writer: _WriterLog())
 
     def of(self, attempt: LocatedAttempt) -> list[LogLine]:

@@ -15,11 +15,9 @@ from mldiag import __version__
 from mldiag.model import jsontext
 from mldiag.model.links import url_segment
 from mldiag.model.states import Outcome, describe_outcome
-from mldiag.model.trace_summary import describe_steps, describe_time, shares
 from mldiag.store.attempts import Attempt, Host
-from mldiag.store.trace_summaries import stacks_address
 
-_HEADERS = {
+HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -52,7 +50,7 @@ def root_of(request: Request) -> str:
 
 def as_json(data: Any, status: int = 200) -> Response:
     """Strict, and right for NaN and lone surrogates, which FastAPI's own encoding is not."""
-    return Response(jsontext.dumps(data), status, _HEADERS, "application/json")
+    return Response(jsontext.dumps(data), status, HEADERS, "application/json")
 
 
 def respond(
@@ -67,7 +65,7 @@ def respond(
         visitor=getattr(request.state, "visitor", None),
     )
     # Names and logs may hold lone surrogates.
-    return Response(page.encode(errors="backslashreplace"), status, _HEADERS, "text/html")
+    return Response(page.encode(errors="backslashreplace"), status, HEADERS, "text/html")
 
 
 def _duration(seconds: float) -> str:
@@ -97,11 +95,7 @@ _TEMPLATES.filters.update(
     duration=_duration,
     ending=_ending,
     number=lambda value: f"{value:.6g}",
-    seconds=describe_time,
     segment=url_segment,
-    shares=shares,
-    stacks=stacks_address,
-    steps=describe_steps,
     utc=lambda at: datetime.fromtimestamp(at, timezone.utc),
     value=lambda value: value if isinstance(value, str) else jsontext.dumps(value),
 )

@@ -41,8 +41,9 @@ def test_a_pytorch_capture(user, page):
     assert MARKUP in user.mldiag("profiles", "r").stdout
 
     page.goto(f"{start_console(user)}/runs/r")
-    sessions = page.locator("#profiles")
-    expect(sessions).to_contain_text(re.compile(r"Step time .* over 3 steps\s+input \d+%\s+compute \d+%"))
+    page.get_by_role("link", name="Summaries").click()
+    sessions = page.locator("#sessions")
+    expect(sessions).to_contain_text(re.compile(r"Step time .* over 3 steps\s*input \d+%\s+compute \d+%"))
     page.get_by_text("Top operations").click()
     expect(sessions.get_by_role("cell", name=MARKUP, exact=True)).to_be_visible()
     assert page.locator("main img").count() == 0
@@ -77,19 +78,57 @@ def test_a_request_that_one_host_answers_and_another_never_does(user, page):
     wait_for((user.folder / "stuck").exists)
     user.mldiag("capture", "r", "--duration", "1s", "--hosts", "all")
 
-    page.goto(f"{start_console(user)}/runs/r")
-    sessions = page.locator("#profiles")
-    expect(sessions).to_contain_text("Rank 0: no whole step in", timeout=90_000)
+    page.goto(f"{start_console(user)}/runs/r/sessions")
+    sessions = page.locator("#sessions")
+    expect(sessions).to_contain_text(re.compile("No whole step in .* on rank 0"), timeout=90_000)
     page.get_by_text("Hosts and ranks").click()
     page.get_by_text("Top operations").click()
     expect(sessions).to_contain_text("train.py: stuck")
-    expect(sessions).to_contain_text(re.compile(r"silent\s+(requested|expired)"))
+    expect(sessions).to_contain_text(re.compile(r"silent\s*(requested|expired)"))
 
     answered, unanswered = user.json("profiles", "r")[0]["parts"]
     assert (unanswered["host"], unanswered["rank"], unanswered["summary"]) == ("silent", None, None)
     with open(answered["stacks"]) as stacks:
         assert "stuck" in stacks.read()
-    expect(sessions).to_contain_text(answered["stacks"])
+    assert "stuck" in page.request.get(page.get_by_role("link", name="Stacks").get_attribute("href")).text()
     assert answered["stacks"] in user.mldiag("profiles", "r").stdout
     page.get_by_role("link", name="Open in XProf").click()
     assert any(name.endswith("): stuck") for name in wait_for_trace(page))
+
+
+def test_a_session_asked_for_by_keyboard_on_chosen_hosts_appears_and_completes_without_a_reload(user, page):
+    loop = user.script("for _ in mldiag.steps(iter(lambda: os.path.exists('stop'), True)): time.sleep(0.02)")
+
+    def start(host, rank):
+        command = user.wrapped(loop, "--run-id", "r/1", "--attempt", "a", "--host", host)
+        return user.start(command, env={"RANK": str(rank), "WORLD_SIZE": "2"})
+
+    jobs = [start("first", 0)]
+    page.goto(f"{start_console(user)}/runs/r~2F1/sessions")
+    page.get_by_text("No profile sessions").wait_for()
+    page.evaluate("window.neverReloaded = true")
+    page.get_by_role("button", name="Capture new profile session").press("Enter")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("checkbox", name="first").wait_for()
+    jobs.append(start(MARKUP, 1))
+    dialog.get_by_role("row", name=MARKUP).get_by_role("cell", name="1", exact=True).first.wait_for()
+    expect(dialog.get_by_role("checkbox", name=MARKUP)).to_be_checked()
+
+    dialog.get_by_label("Duration", exact=True).fill("1m")
+    page.keyboard.press("Enter")
+    expect(dialog.get_by_role("alert")).to_contain_text("1m", timeout=90_000)
+    dialog.get_by_role("checkbox", name="first").press("Space")
+    dialog.get_by_label("Number of steps").fill("3")
+    page.keyboard.press("Enter")
+
+    card = page.get_by_role("article")
+    expect(card).to_contain_text(re.compile("done.*on demand.*over 3 steps"), timeout=90_000)
+    expect(card).to_be_focused()
+    expect(card.get_by_role("link", name="Open in XProf")).to_be_visible()
+    (session,) = user.json("profiles", "r/1")
+    assert (session["hosts"], session["last_step"] - session["first_step"]) == ([MARKUP], 2)
+
+    (user.folder / "stop").touch()
+    assert [job.wait(60) for job in jobs] == [0, 0]
+    expect(page.get_by_role("button", name="Capture new")).to_be_disabled(timeout=90_000)
+    assert page.evaluate("window.neverReloaded") and page.locator("main img").count() == 0

@@ -1,3 +1,48 @@
-from fastapi import APIRouter
+"""A run's metrics as a file."""
 
-router = APIRouter()
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+
+from mldiag.console.api.logs import log_metrics_of
+from mldiag.console.rendering import HEADERS
+from mldiag.console.visit import AttemptId, RunId, Visiting, attempt_of
+from mldiag.export.formats import FORMATS, check_available
+from mldiag.export.tables import Selection, points_table
+from mldiag.model.identity import path_key
+from mldiag.store.run import Run
+from mldiag.store.snapshot import snapshot
+
+router = APIRouter(tags=["Metrics"])
+_FILES = {"description": "The file.", "content": {each.media_type: {} for each in FORMATS.values()}}
+
+
+@router.get("/runs/{run}/export", response_class=Response, responses={200: _FILES})
+async def export_metrics(
+    visit: Visiting,
+    run: RunId,
+    form: Annotated[Literal["csv", "jsonl", "parquet"], Query(alias="format", description="Of the file.")] = "csv",
+    attempt: AttemptId = None,
+) -> Response:
+    """Every point of every metric, as `mldiag export` writes them.
+
+    The header `X-Files-Left-Out` counts the run's files that could not be read.
+    """
+
+    def read() -> Run:
+        located = visit.open(run)
+        attempt_of(located, attempt)
+        check_available(form)
+        return snapshot(list(dict.fromkeys(each.run for each in located.attempts)))
+
+    whole = await visit.patiently(read)
+    table = points_table([whole], Selection(attempt=attempt or None), visit.console.part(log_metrics_of))
+    headers = {
+        **HEADERS,
+        "Content-Disposition": f'attachment; filename="{path_key(whole.id)}.{form}"',
+        "X-Files-Left-Out": str(len(whole.problems)),
+    }
+    return StreamingResponse(FORMATS[form].encode(table), 200, headers, FORMATS[form].media_type)

@@ -1,4 +1,4 @@
-"""A run's overview, and its profile sessions."""
+"""A run's overview, and the tab with its profile sessions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from mldiag.console.log_ends import LogEnds
 from mldiag.console.pages.run_tab import run_tab
-from mldiag.console.session_summaries import SessionSummaries
+from mldiag.console.state import Console
 from mldiag.console.visit import Visiting
 from mldiag.viewers.located import LocatedAttempt
 
@@ -22,8 +22,17 @@ async def overview(visit: Visiting) -> Response:
         return {
             "info": run.info(attempt.id),
             "events": [event for event in run.events if event["attempt"] == attempt.id],
-            "summaries": visit.console.part(SessionSummaries).of(chosen),
-            "log": visit.console.part(LogEnds).of(chosen),
+            "profiles": chosen.profiles,
+            "log": visit.console.part(_log_ends).of(chosen),
         }
 
     return await run_tab(visit, "run.html", more)
+
+
+@router.get("/runs/{run}/sessions")
+async def sessions(visit: Visiting) -> Response:
+    return await run_tab(visit, "sessions.html", lambda chosen: {"info": chosen.run.info(chosen.attempt.id)})
+
+
+def _log_ends(console: Console) -> LogEnds:
+    return LogEnds()

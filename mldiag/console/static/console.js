@@ -35,7 +35,7 @@ function replace(old, fresh) {
 }
 
 // Returns the seconds until the next look, or nothing when the page is final.
-export async function update(seconds) {
+async function update(seconds) {
   const answer = await fetch(location.href, { redirect: "manual" });
   if (answer.type === "opaqueredirect") return location.reload(); // a viewer is ready
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");

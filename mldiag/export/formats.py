@@ -1,0 +1,98 @@
+"""A table as bytes, a batch at a time."""
+
+from __future__ import annotations
+
+import csv
+import importlib.util
+import io
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from mldiag.export.tables import Table
+from mldiag.model import jsontext
+from mldiag.model.errors import MLDiagError
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def _csv(table: Table) -> Iterator[bytes]:
+    def lines(rows: Iterable[Iterable[Any]]) -> bytes:
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
+        return text.getvalue().encode(errors="backslashreplace")
+
+    yield lines([map(_csv_cell, table.columns)])
+    for batch in table.batches:
+        yield lines(zip(*(map(_csv_cell, column) for column in batch), strict=True))
+
+
+def _csv_cell(value: Any) -> Any:
+    if type(value) is str:
+        # A spreadsheet would run it as a formula. Before Python 3.11, csv refuses NUL.
+        text = value.replace("\0", "\\x00")
+        return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+    if type(value) is float and not math.isfinite(value):
+        return jsontext.dumps(value).strip('"')
+    return value
+
+
+def _json_lines(table: Table) -> Iterator[bytes]:
+    for batch in table.batches:
+        rows = (dict(zip(table.columns, row, strict=True)) for row in zip(*batch, strict=True))
+        yield "".join(f"{jsontext.dumps(row)}\n" for row in rows).encode()
+
+
+class _Outlet(io.RawIOBase):
+    """Takes what a writer writes, so that it can be passed on before the writer is done."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._parts.append(bytes(data))
+        return len(self._parts[-1])
+
+    def drain(self) -> bytes:
+        parts, self._parts = self._parts, []
+        return b"".join(parts)
+
+
+def _parquet(table: Table) -> Iterator[bytes]:
+    import pyarrow
+    import pyarrow.parquet
+
+    def utf8(texts: Sequence[str | None]) -> list[str | None]:
+        whole = {text: text and text.encode(errors="backslashreplace").decode() for text in set(texts)}
+        return [whole[text] for text in texts]
+
+    types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
+    kinds = list(table.columns.values())
+    schema = pyarrow.schema(zip(utf8(list(table.columns)), map(types.get, kinds), strict=True))
+    outlet = _Outlet()
+    with pyarrow.parquet.ParquetWriter(outlet, schema) as writer:
+        for batch in table.batches:
+            columns = [utf8(cells) if kind is str else cells for kind, cells in zip(kinds, batch, strict=True)]
+            writer.write_batch(pyarrow.record_batch(columns, schema=schema))
+            yield outlet.drain()
+    yield outlet.drain()
+
+
+class Format(NamedTuple):
+    media_type: str
+    encode: Callable[[Table], Iterator[bytes]]
+
+
+FORMATS = {
+    "csv": Format("text/csv; charset=utf-8", _csv),
+    "jsonl": Format("application/jsonl", _json_lines),
+    "parquet": Format("application/vnd.apache.parquet", _parquet),
+}
+
+
+def check_available(name: str) -> None:
+    if name == "parquet" and importlib.util.find_spec("pyarrow") is None:
+        raise MLDiagError("Parquet needs pyarrow. Run `pip install pyarrow`, or export CSV or JSON Lines.")
