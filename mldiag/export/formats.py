@@ -75,7 +75,9 @@ def _parquet(table: Table) -> Iterator[bytes]:
     outlet = _Outlet()
     with pyarrow.parquet.ParquetWriter(outlet, schema) as writer:
         for batch in table.batches:
-            columns = [utf8(cells) if kind is str else cells for kind, cells in zip(kinds, batch, strict=True)]
+            columns = [
+                utf8(cells) if kind is str else cells for kind, cells in zip(kinds, batch, strict=True)
+            ]
             writer.write_batch(pyarrow.record_batch(columns, schema=schema))
             yield outlet.drain()
     yield outlet.drain()

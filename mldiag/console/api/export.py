@@ -24,7 +24,9 @@ _FILES = {"description": "The file.", "content": {each.media_type: {} for each i
 async def export_metrics(
     visit: Visiting,
     run: RunId,
-    form: Annotated[Literal["csv", "jsonl", "parquet"], Query(alias="format", description="Of the file.")] = "csv",
+    form: Annotated[
+        Literal["csv", "jsonl", "parquet"], Query(alias="format", description="Of the file.")
+    ] = "csv",
     attempt: AttemptId = None,
 ) -> Response:
     """Every point of every metric, as `mldiag export` writes them.
