@@ -64,6 +64,7 @@ def first_info(job: Job, variables: Mapping[str, str]) -> Info:
         settings.profile_ranks,
         summary_dir,
         settings.profile_options,
+        job.task_url,
     )
 
 

@@ -37,6 +37,7 @@ class Job:
     source_dir: str | None = None  # another place to look for the git commit
     skip_exit_codes: tuple[int, ...] = ()
     times_out_at: float | None = None  # when the orchestrator would fail the task, finished or not
+    task_url: str | None = None  # the task's page in its orchestrator
 
     @property
     def links(self) -> Links:

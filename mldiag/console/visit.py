@@ -13,7 +13,8 @@ from mldiag.console.state import Console
 from mldiag.console.visitors import Visitor
 from mldiag.model.errors import NotFoundError
 from mldiag.model.identity import Pipeline
-from mldiag.model.links import from_url_segment
+from mldiag.model.links import from_url_segment, task_url
+from mldiag.store.records import Info
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, locate
 
 Result = TypeVar("Result")
@@ -54,6 +55,11 @@ class Visit:
         """For pages: raises a Notice that waits for one that has not started. Blocks."""
         run = self.locate(choice.run_id)
         return run, choice.attempt_in(run, self.settings)
+
+    def task_url(self, attempt: LocatedAttempt, info: Info) -> str | None:
+        """From the settings, or else as the task recorded it."""
+        recorded = info.task_url if str(info.task_url).startswith(("http://", "https://")) else None
+        return task_url(attempt.run.task, self.options.airflow_url, self.options.kfp_url) or recorded
 
     def page(self, template: str, values: Mapping[str, Any], refresh: float | None = None) -> Response:
         return respond(self.request, template, values, refresh=refresh)

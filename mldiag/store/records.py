@@ -73,6 +73,7 @@ class Info:
     profile_ranks: str = "0"
     summary_dir: str | None = None
     profile_options: str = ""
+    task_url: str | None = None
 
 
 @dataclass(frozen=True)

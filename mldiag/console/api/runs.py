@@ -12,7 +12,6 @@ from mldiag.console.api.shapes import Number
 from mldiag.console.rendering import as_json
 from mldiag.console.visit import AttemptId, RunId, Visiting, attempt_of
 from mldiag.model.identity import Task
-from mldiag.model.links import task_url
 from mldiag.model.states import State
 from mldiag.store.attempts import Host
 
@@ -74,7 +73,7 @@ async def get_run(visit: Visiting, run: RunId, attempt: AttemptId = None) -> Res
             "name": stored.name,
             "state": located.attempts[-1].attempt.state,
             "task": stored.task and dataclasses.asdict(stored.task),
-            "task_url": task_url(stored.task, visit.options.airflow_url, visit.options.kfp_url),
+            "task_url": visit.task_url(chosen, info),
             "may_edit": all(map(visit.visitor.may_edit, located.pipelines)),
             "attempts": [
                 {**dataclasses.asdict(each.attempt), "number": each.number, "store": each.run.store}

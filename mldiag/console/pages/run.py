@@ -20,7 +20,6 @@ async def overview(visit: Visiting) -> Response:
     def more(chosen: LocatedAttempt) -> dict[str, Any]:
         run, attempt = chosen.run, chosen.attempt
         return {
-            "info": run.info(attempt.id),
             "events": [event for event in run.events if event["attempt"] == attempt.id],
             "profiles": chosen.profiles,
             "log": visit.console.part(_log_ends).of(chosen),
@@ -31,7 +30,7 @@ async def overview(visit: Visiting) -> Response:
 
 @router.get("/runs/{run}/sessions")
 async def sessions(visit: Visiting) -> Response:
-    return await run_tab(visit, "sessions.html", lambda chosen: {"info": chosen.run.info(chosen.attempt.id)})
+    return await run_tab(visit, "sessions.html")
 
 
 def _log_ends(console: Console) -> LogEnds:

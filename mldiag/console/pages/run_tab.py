@@ -10,7 +10,6 @@ from fastapi import Response
 
 from mldiag.console.choice import Choice
 from mldiag.console.visit import Visit
-from mldiag.model.links import task_url
 from mldiag.viewers.located import LocatedAttempt, polling_interval
 
 
@@ -22,13 +21,14 @@ async def run_tab(
 
     def read() -> dict[str, Any]:
         located, chosen = visit.follow(choice)
-        options = visit.options
+        info = chosen.run.info(chosen.attempt.id)
         return {
             "located": located,
             "chosen": chosen,
             "alone": choice.names_an_attempt,
             "may_edit": all(map(visit.visitor.may_edit, located.pipelines)),
-            "task_url": task_url(chosen.run.task, options.airflow_url, options.kfp_url),
+            "task_url": visit.task_url(chosen, info),
+            "info": info,
             "interval": polling_interval(located),
             "now": time.time(),
             **more(chosen),
