@@ -73,6 +73,7 @@ class ConsoleSettings:
     console_admins: tuple[str, ...] = ()
     viewer_url: str | None = None
     viewer_secret: str | None = field(default=None, repr=False)
+    viewer_access: float = 4 * 3600.0
     viewers_per_user: int = 5
     viewer_lifetime: float = 4 * 3600.0
     viewer_idle: float = 1800.0
@@ -274,10 +275,12 @@ _CONSOLE_PARSERS: _Parsers = {
     "console_admins": _list_of(_text),
     "viewer_url": _web_address,
     "viewer_secret": _secret,
+    "viewer_access": parse_seconds,
     "viewers_per_user": parse_count,
     "viewer_lifetime": parse_seconds,
     "viewer_idle": parse_seconds,
     "airflow_url": _web_address,
     "kfp_url": _web_address,
 }
-SETTING_NAMES = (*_PARSERS, *_CONSOLE_PARSERS)
+JOB_SETTING_NAMES, CONSOLE_SETTING_NAMES = tuple(_PARSERS), tuple(_CONSOLE_PARSERS)
+SETTING_NAMES = (*JOB_SETTING_NAMES, *CONSOLE_SETTING_NAMES)

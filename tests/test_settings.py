@@ -1,7 +1,7 @@
 import pytest
 
 from mldiag import SettingError
-from mldiag.settings import load_settings
+from mldiag.settings import load_console_settings, load_settings
 
 
 @pytest.fixture
@@ -65,3 +65,27 @@ def test_the_off_switch_works_while_a_setting_is_wrong(monkeypatch):
     monkeypatch.setenv("MLDIAG_PROFILE", "nonsense")
     monkeypatch.setenv("MLDIAG_DISABLE", "1")
     assert load_settings().disable
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ('console_token = "hunter2"', "at least 16 characters"),
+        ('console_user_header = "X-User: me"', "not the name of a header"),
+        ('trusted_proxies = ["10.0.0.0/8", "proxy"]', "'proxy' is not an IP address"),
+        ('viewer_url = "https://me:hunter2@host"', "without a login"),
+    ],
+)
+def test_a_wrong_setting_of_the_console_stops_no_job(settings_file, line, says):
+    settings_file.write_text(line)
+    assert load_settings().deployment == "default"
+    with pytest.raises(SettingError, match=says) as raised:
+        load_console_settings()
+    assert "hunter2" not in str(raised.value)
+
+
+def test_the_consoles_secrets_are_not_shown(monkeypatch):
+    for name in ("CONSOLE_TOKEN", "VIEWER_SECRET", "INDEX_URL"):
+        monkeypatch.setenv(f"MLDIAG_{name}", "hunter2-" * 3)
+    assert load_console_settings().console_token == "hunter2-" * 3
+    assert "hunter2" not in repr([load_settings(), load_console_settings()])

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import importlib.util
-
 import click
 
 from mldiag.cli import options
+from mldiag.console.extra import missing_extra
 from mldiag.model.errors import MLDiagError
 from mldiag.model.links import DEFAULT_PORT
 from mldiag.probe.safety import say
 from mldiag.settings import load_console_settings, load_settings
 
-_CONSOLE_EXTRA = ("fastapi", "httpx", "jinja2", "uvicorn", "tensorboard", "xprof")
-
 
 @click.command()
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    metavar="ADDRESS",
+    help="By default 127.0.0.1. Beyond loopback it needs console_token or console_user_header.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -24,24 +27,23 @@ _CONSOLE_EXTRA = ("fastapi", "httpx", "jinja2", "uvicorn", "tensorboard", "xprof
     help=f"By default {DEFAULT_PORT}; 0 takes a free one.",
 )
 @options.store
-def serve(port: int, store: str | None) -> None:
+def serve(host: str, port: int, store: str | None) -> None:
     """Serve the console on this machine: run pages, TensorBoard and XProf."""
-    if missing := [name for name in _CONSOLE_EXTRA if importlib.util.find_spec(name) is None]:
-        raise MLDiagError(
-            f"The console needs the 'console' extra ({', '.join(missing)} not found). Install it with "
-            "`pip install '.[console]'` in mldiag's checkout, or `pip install 'PATH/TO/WHEEL.whl[console]'`."
-        )
+    if problem := missing_extra():
+        raise MLDiagError(problem)
     from mldiag.console import server
     from mldiag.store.files import check_driver
 
-    settings = load_settings({"store": store})
+    settings, console = load_settings({"store": store}), load_console_settings()
     check_driver(settings.store)
-    with server.listen(port) as listener:
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    with server.listen(host, port, console) as listener:
+        address = server.url_of(listener)
         say(f"the console is at {address}/ and shows {settings.store}. Ctrl-C stops it.")
-        if settings.console_url not in (None, address):
+        if console.viewer_secret and not (console.console_token or console.console_user_header):
+            say("viewer_secret is set, so it admits only those whom Airflow sends with a signed link.")
+        elif settings.console_url not in (None, address):
             say(f"tasks link to it as {settings.console_url}/")
-        server.serve(settings, load_console_settings(), listener)
+        server.serve(settings, console, listener)
 
 
 COMMANDS = (serve,)

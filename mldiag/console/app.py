@@ -10,6 +10,7 @@ from fastapi import FastAPI, Response
 from starlette.staticfiles import StaticFiles
 
 from mldiag.console import api, errors, launches, pages, proxy
+from mldiag.console.access.gate import Gate
 from mldiag.console.state import Console
 from mldiag.console.visit import ADMITTED
 from mldiag.console.visitors import Admission, admit_everyone
@@ -34,6 +35,7 @@ def create_app(
     # Its redirects for a slash are absolute, and so wrong behind a proxy.
     app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False, dependencies=[ADMITTED])
     app.state.console = console
+    app.add_middleware(Gate)
     for router in api.ROUTERS:
         app.include_router(router, prefix=api.PREFIX, responses=errors.API_RESPONSES)
     for router in (*pages.ROUTERS, launches.router, proxy.router):

@@ -8,54 +8,59 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from mldiag.console.access import passes
+from mldiag.console.access.sites import asked_site, from_another_site, site_of
+
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_DEFAULT_PORTS = {"http": 80, "https": 443}
-_FIRST_SEGMENTS = ("", "api", "charts", "instances", "reference", "runs", "static", "tensorboard", "viewers")
+_FIRST_SEGMENTS = (
+    *("", "api", "charts", "instances", "reference", "runs", "static", "tensorboard", "viewers"),
+    *("enter", "pass", "sign-in"),
+)
 
 
 class Guard:
-    """Also takes ``console_url``'s path off a request, where a reverse proxy has left it on."""
+    """Also takes the path of its public addresses off a request, where a reverse proxy has left it on.
 
-    def __init__(self, app: ASGIApp, console_url: str | None) -> None:
-        self._app, self._console_url = app, console_url
-        self._prefix = urlsplit(console_url or "").path
+    ``any_name`` is for a console that admits only by a secret. A foreign site can point its name at this
+    machine, but the browser then has no cookie for it.
+    """
+
+    def __init__(
+        self, app: ASGIApp, console_url: str | None, viewer_url: str | None = None, *, any_name: bool = False
+    ) -> None:
+        self._app, self._urls, self._any_name = app, (console_url, viewer_url), any_name
+        self._names = {*_LOOPBACK, *(site.name for site in map(site_of, self._urls) if site)}
+        self._prefixes = [path for url in self._urls if (path := urlsplit(url or "").path)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http":
-            path, prefix = scope["path"], self._prefix
-            if problem := refusal(scope["method"], Headers(scope=scope), self._console_url):
+            path = scope["path"]
+            scope = {**scope, "path": self._without_prefix(path)}
+            if problem := self._refusal(scope):
                 app = PlainTextResponse(f"Refused: {problem}\n", 403)
-            elif prefix and path == prefix:
-                app = RedirectResponse(f"./{prefix.rpartition('/')[2]}/", 302)
-            elif path.startswith(f"{prefix}/") and path[len(prefix) :].split("/")[1] in _FIRST_SEGMENTS:
-                scope = {**scope, "path": path[len(prefix) :]}
+            elif path in self._prefixes:
+                app = RedirectResponse(f"./{path.rpartition('/')[2]}/", 302)
         await app(scope, receive, send)
 
+    def _without_prefix(self, path: str) -> str:
+        for prefix in self._prefixes:
+            if path.startswith(f"{prefix}/") and path[len(prefix) :].split("/")[1] in _FIRST_SEGMENTS:
+                return path[len(prefix) :]
+        return path
 
-def refusal(method: str, headers: Headers, console_url: str | None) -> str | None:
-    public = _site(console_url or "")
-    host = headers.get("host", "")
-    asked = _site(f"http://{host}")
-    # Any other name may be a foreign site's, pointed at this machine. The port may be a tunnel's.
-    if asked is None or asked[1] not in (*_LOOPBACK, *(public[1:2] if public else ())):
-        return f"this console does not answer to the name {host!r}. Set console_url to its public address."
-    if "origin" in headers:
-        origin = _site(headers["origin"])
-        if origin is None or origin not in (asked, public):
+    def _refusal(self, scope: Scope) -> str | None:
+        headers = Headers(scope=scope)
+        asked, own_address = asked_site(headers), (scope.get("server") or [None])[0]
+        # Any other name may be a foreign site's, pointed at this machine. The port may be a tunnel's.
+        if asked is None or not (self._any_name or asked.name in (*self._names, own_address)):
+            host = headers.get("host", "")
+            return (
+                f"this console does not answer to the name {host!r}. Set console_url to its public address."
+            )
+        # These come from Airflow's site. They hold their own secret, and no cookie counts for them.
+        if passes.ADDRESSES.fullmatch(scope["path"]):
+            return None
+        if from_another_site(scope["method"], headers, self._urls, framed=False):
             return "the request comes from another site."
-    # Browsers send no Origin for images, scripts and frames. A link from another site is welcome.
-    followed_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
-    if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not followed_link:
-        return "the request comes from another site."
-    return None
-
-
-def _site(url: str) -> tuple[str, str, int] | None:
-    try:
-        parts = urlsplit(url)
-        if parts.hostname and parts.scheme in _DEFAULT_PORTS and "@" not in parts.netloc:
-            return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS[parts.scheme]
-    except ValueError:
-        pass
-    return None
+        return None

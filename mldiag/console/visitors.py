@@ -34,6 +34,16 @@ class Visitor:
 
 # Raises Notice to turn a request away.
 Admission = Callable[[Request], Awaitable[Visitor]]
+ADMITTED_AS = "mldiag.visitor"  # in a request's scope
+
+
+def once(admit: Admission) -> Admission:
+    """Both the gate and the route ask who it is, and finding out may be costly."""
+
+    async def admit_once(request: Request) -> Visitor:
+        return request.scope.get(ADMITTED_AS) or await admit(request)
+
+    return admit_once
 
 
 def local_user() -> str:

@@ -1,0 +1,123 @@
+"""Admits to a console that is served alone: by a trusted proxy's user header, or by the token."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import ipaddress
+from urllib.parse import quote
+
+from fastapi import Request, Response
+from itsdangerous import BadData, TimestampSigner
+
+from mldiag.console.access.answers import Detour, address_of, form_of, redirect, wants_a_page
+from mldiag.console.access.sites import asked_site
+from mldiag.console.rendering import Notice, path_of, respond
+from mldiag.console.visitors import Visitor, local_user
+from mldiag.settings import ConsoleSettings
+
+_SECONDS_SIGNED_IN = 7 * 24 * 3600
+
+
+def has_a_login(options: ConsoleSettings) -> bool:
+    return bool(options.console_token or options.console_user_header or options.viewer_secret)
+
+
+class SignIn:
+    def __init__(self, options: ConsoleSettings) -> None:
+        self._options = options
+        self._proxies = [ipaddress.ip_network(each) for each in options.trusted_proxies]
+        # The cookie is not the token: it expires, and other ports of the host name receive it too.
+        key = _digest(options.console_token or "")
+        self._cookies = TimestampSigner(key, "mldiag.sign-in", digest_method=hashlib.sha256)
+
+    async def admit(self, request: Request) -> Visitor:
+        options = self._options
+        if not has_a_login(options):
+            return Visitor(local_user())
+        if name := self._named_user(request):
+            return Visitor(name, is_admin=name in options.console_admins)
+        if options.console_token:
+            return await self._token_holder(request)
+        if options.console_user_header:
+            raise Notice("Not signed in", self._why_no_name(request), status=401)
+        text = (
+            "This server shows viewers only to those whom Airflow sends. Open TensorBoard from a task there."
+        )
+        raise Notice("Open it from Airflow", text, status=401)
+
+    def _named_user(self, request: Request) -> str | None:
+        header = self._options.console_user_header
+        # Of two, one is the client's own, which the proxy has failed to replace.
+        names = request.headers.getlist(header) if header and self._from_a_proxy(request) else []
+        return (
+            names[0].encode("latin-1").decode(errors="backslashreplace").strip() if len(names) == 1 else None
+        )
+
+    def _from_a_proxy(self, request: Request) -> bool:
+        try:
+            peer = ipaddress.ip_address(request.client.host if request.client else "")
+        except ValueError:
+            return False
+        peer = getattr(peer, "ipv4_mapped", None) or peer
+        return any(peer in network for network in self._proxies)
+
+    def _why_no_name(self, request: Request) -> str:
+        if self._from_a_proxy(request):
+            return f"The proxy must send the user's name in one {self._options.console_user_header} header."
+        peer = request.client.host if request.client else "nowhere"
+        return f"Open the console through its proxy. This came from {peer}, which is not in trusted_proxies."
+
+    async def _token_holder(self, request: Request) -> Visitor:
+        if path_of(request) == "/sign-in":
+            raise Detour(await self._take_form(request) if request.method == "POST" else redirect("./"))
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if (scheme.lower() == "bearer" and self._is_token(given)) or self._has_cookie(request):
+            return Visitor(local_user())
+        if wants_a_page(request):
+            raise Detour(_form(request, address_of(request), wrong=False))
+        text = "Send this console's console_token in the header `Authorization: Bearer TOKEN`."
+        raise Notice("Not signed in", f"{text} In a browser, reload the page.", status=401)
+
+    def _is_token(self, given: str) -> bool:
+        return hmac.compare_digest(_digest(given.strip()), _digest(self._options.console_token or ""))
+
+    def _has_cookie(self, request: Request) -> bool:
+        try:
+            self._cookies.unsign(request.cookies.get(_cookie_name(request), ""), _SECONDS_SIGNED_IN)
+        except BadData:
+            return False
+        return True
+
+    async def _take_form(self, request: Request) -> Response:
+        form = await form_of(request)
+        asked = quote(form.get("asked", ""), safe="%?&=+,:/").lstrip("/")
+        if not self._is_token(form.get("token", "")):
+            return _form(request, asked, wrong=True)
+        response = redirect(f"./{asked}", 303)  # relative, so that it cannot lead to another site
+        response.set_cookie(
+            _cookie_name(request),
+            self._cookies.sign("in").decode(),
+            max_age=_SECONDS_SIGNED_IN,
+            path=None,  # the form's folder, which is the console's root under any prefix
+            secure=request.headers.get("origin", "").startswith("https:"),
+            httponly=True,
+            samesite="lax",  # a task's link comes from another site
+        )
+        return response
+
+
+def _form(request: Request, asked: str, wrong: bool) -> Response:
+    response = respond(request, "sign_in.html", {"asked": asked, "wrong": wrong}, 401)
+    response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _cookie_name(request: Request) -> str:
+    """Browsers keep cookies by host name, and two consoles may differ only in their port."""
+    site = asked_site(request.headers)
+    return f"mldiag-{site.port if site else 0}"
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
