@@ -1,0 +1,187 @@
+"""Saved filters: small files in the home store, in a folder for each scope."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from mldiag.logs.entries import Filter
+from mldiag.model import jsontext
+from mldiag.model.errors import MLDiagError, NotFoundError, SettingError, StoreError
+from mldiag.model.identity import path_key
+from mldiag.store.files import Files
+from mldiag.store.layout import FORMAT
+from mldiag.store.records import NewerFormatError, build
+from mldiag.store.run import Run
+
+PREFIX = "log/"
+MAX_NAME = 100
+MAX_IN_A_SCOPE = 50
+Scope = Literal["run", "task"]  # outside a pipeline, "task" is every run of the same name
+
+_FOLDER = "log-metrics"
+_SCOPES: tuple[Scope, ...] = ("task", "run")  # the later wins
+_LISTING_SECONDS = 10  # for which an object store's listing is trusted
+
+
+@dataclass(frozen=True)
+class Definition:
+    """Raises SettingError if it makes no sense."""
+
+    name: str  # with PREFIX
+    filter: Filter = field(default_factory=Filter)
+    number_after: str | None = None  # without it, matches are counted
+    step_after: str = "step"
+    scope: Scope = "run"
+    created_by: str = field(default="", compare=False)
+    created_at: float = field(default=0.0, compare=False)
+
+    def __post_init__(self) -> None:
+        bare = self.name.removeprefix(PREFIX)
+        if bare == self.name or not _is_word(bare):
+            raise SettingError(
+                f"Give the metric a name of 1 to {MAX_NAME} printable characters, such as loss."
+            )
+        for word in (self.number_after, self.step_after):
+            if word is not None and not _is_word(word):
+                raise SettingError(
+                    f"Give the word that stands before the number, such as loss or step, in 1 to {MAX_NAME} "
+                    "printable characters."
+                )
+        if self.scope not in _SCOPES:
+            raise SettingError(f"The scope is run or task, not {self.scope!r}.")
+
+
+def full_name(name: str) -> str:
+    return PREFIX + name.strip().removeprefix(PREFIX)
+
+
+def plain_word(text: str) -> str:
+    """People copy the quotes and the sign along with the word."""
+    return text.strip(" \t'\"=:")
+
+
+def _is_word(text: str) -> bool:
+    return 0 < len(text) <= MAX_NAME and text.isprintable()
+
+
+class _Folder(Files):
+    def remove(self, path: str) -> None:
+        with self._access("delete from", path) as (system, full):
+            system.rm_file(full)
+
+
+class Definitions:
+    """A file's name holds the digest of its content, so each is read once and none is ever changed."""
+
+    def __init__(self, home_store: str) -> None:
+        self._files = _Folder(home_store)
+        self._listing = functools.lru_cache(4096)(lambda folder, period: self._files.names(folder))
+        self._read = functools.lru_cache(4096)(self._read_file)
+
+    def of(self, runs: Sequence[Run], fresh: bool = False) -> tuple[list[Definition], list[str]]:
+        """Those that apply, by name, and the files that could not be read."""
+        stored = self._stored(runs, fresh)
+        named = {each.name: each for each in stored.values() if isinstance(each, Definition)}
+        return [named[name] for name in sorted(named)], [p for p in stored.values() if isinstance(p, str)]
+
+    def save(self, runs: Sequence[Run], definition: Definition) -> Definition:
+        """Saving the same again does no harm. Raises MLDiagError if the name is taken."""
+        present = self.of(runs, fresh=True)[0]
+        taken = next((each for each in present if each.name == definition.name), None)
+        if taken == definition:
+            return taken
+        if taken or any(definition.name in run.last_metrics for run in runs):
+            fix = "Choose another name, or delete that one first." if taken else "Choose another name."
+            raise MLDiagError(f"This run already has a metric {definition.name}. {fix}")
+        if sum(each.scope == definition.scope for each in present) >= MAX_IN_A_SCOPE:
+            raise MLDiagError(
+                f"A {definition.scope} has at most {MAX_IN_A_SCOPE} log-based metrics. Delete one."
+            )
+        definition = dataclasses.replace(definition, created_at=time.time())
+        data = jsontext.dumps({"format": FORMAT, **dataclasses.asdict(definition)}).encode()
+        name = f"{path_key(definition.name)}.{hashlib.sha256(data).hexdigest()[:12]}.json"
+        self._files.write(f"{_folder_of(runs, definition.scope)}/{name}", data)
+        self._listing.cache_clear()
+        return definition
+
+    def delete(self, runs: Sequence[Run], name: str) -> Definition:
+        """Where both scopes have the name, the run's own goes."""
+        stored = {
+            p: d for p, d in self._stored(runs, True).items() if isinstance(d, Definition) and d.name == name
+        }
+        if not stored:
+            raise no_such_metric(name)
+        shown = list(stored.values())[-1]
+        try:
+            for path, each in stored.items():
+                if each.scope == shown.scope:
+                    self._files.remove(path)
+        except FileNotFoundError:  # someone else was quicker
+            pass
+        finally:
+            self._listing.cache_clear()
+        return shown
+
+    def _stored(self, runs: Sequence[Run], fresh: bool) -> dict[str, Definition | str]:
+        if fresh or self._files.is_local:
+            self._listing.cache_clear()
+        found = {}
+        for scope in _SCOPES if runs else ():
+            folder = _folder_of(runs, scope)
+            for name in self._listing(folder, time.monotonic() // _LISTING_SECONDS):
+                if name.endswith(".json") and (read := self._read(f"{folder}/{name}", scope)):
+                    found[f"{folder}/{name}"] = read
+        return found
+
+    def _read_file(self, path: str, scope: Scope) -> Definition | str | None:
+        try:
+            data = self._files.read(path)
+        except FileNotFoundError:
+            return None
+        try:
+            return _decode(data, scope)
+        except StoreError as error:
+            return f"{self._files.address(path)} is left out. {error}"
+
+
+def no_such_metric(name: str) -> NotFoundError:
+    return NotFoundError(
+        f"The run has no log-based metric {name!r}. `mldiag log-metrics list RUN` names them."
+    )
+
+
+def _decode(data: bytes, scope: Scope) -> Definition:
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise NewerFormatError(fields["format"])
+        given: dict[str, Any] = {**fields["filter"], "kinds": tuple(fields["filter"].get("kinds", ()))}
+        for key, value in given.items():
+            if not isinstance(value, _TYPES.get(key, object)):
+                raise TypeError(f"{key} is {value!r}")
+        return build(Definition, {**fields, "filter": build(Filter, given), "scope": scope})
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
+
+
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("text", "name"), str),
+    **dict.fromkeys(("min_step", "max_step", "rank"), int | None),
+    "host": str | None,
+}
+
+
+def _folder_of(runs: Sequence[Run], scope: Scope) -> str:
+    """Each holds the pipeline, so that rights on one pipeline never reach into another."""
+    run = max(runs, key=lambda each: each.attempts[-1].started_at)
+    pipeline = list(run.task.of_pipeline) if run.task else None
+    owner = run.id if scope == "run" else run.task.task if run.task else run.name
+    digest = hashlib.sha256(json.dumps([pipeline, owner]).encode()).hexdigest()[:32]
+    return f"{_FOLDER}/{scope}-{digest}"

@@ -1,0 +1,83 @@
+"""What the log holds, and the plain fields that choose from it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from mldiag.model.errors import SettingError
+
+Kind = Literal["output", "metric", "event"]
+Severity = Literal["debug", "info", "warning", "error", "critical"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+MAX_TEXT = 1000
+
+
+class Entry(NamedTuple):
+    time: float
+    host: str
+    stream: str | None  # of output
+    text: str
+    kind: Kind
+    severity: Severity
+    step: int | None
+    rank: int | None
+    name: str | None = None  # a metric's name, or an event's kind
+    value: float | None = None
+
+
+@dataclass(frozen=True)
+class Filter:
+    """All that is set must hold. Ranges include both ends. Raises SettingError if it makes no sense."""
+
+    kinds: tuple[Kind, ...] = ()  # by default output, or with a name, metrics and events
+    text: str = ""  # anywhere in the entry, in any case
+    name: str = ""  # the whole name, or its part before a slash
+    min_step: int | None = None
+    max_step: int | None = None
+    host: str | None = None
+    rank: int | None = None
+    severity: Severity | None = None  # or worse
+    since: float | None = None
+    until: float | None = None
+
+    def __post_init__(self) -> None:
+        for value in self.kinds:
+            if value not in KINDS:
+                raise SettingError(f"There is no kind {value!r}. Choose from {', '.join(KINDS)}.")
+        if self.severity not in (None, *SEVERITIES):
+            raise SettingError(
+                f"There is no severity {self.severity!r}. Choose from {', '.join(SEVERITIES)}."
+            )
+        if max(len(self.text), len(self.name), len(self.host or "")) > MAX_TEXT:
+            raise SettingError(f"A filter's text, name and host have at most {MAX_TEXT} characters each.")
+        if not all(math.isfinite(at) for at in (self.since, self.until) if at is not None):
+            raise SettingError("A filter's times must be finite numbers of Unix seconds.")
+        for what, low, high in (("step", self.min_step, self.max_step), ("time", self.since, self.until)):
+            if low is not None and high is not None and low > high:
+                raise SettingError(f"The {what} range ends before it begins. Swap its ends.")
+
+    @property
+    def chosen_kinds(self) -> tuple[Kind, ...]:
+        wanted = self.kinds or (KINDS if self.name else ("output",))
+        return tuple(kind for kind in KINDS if kind in wanted and not (self.name and kind == "output"))
+
+    @property
+    def least_severity(self) -> int:
+        return SEVERITIES.index(self.severity or "debug")
+
+    def takes_name(self, name: str) -> bool:
+        return self.name in ("", name) or name.startswith(self.name.removesuffix("/") + "/")
+
+    def takes_moment(self, time: float, step: int | None) -> bool:
+        if (self.since is not None and time < self.since) or (self.until is not None and time > self.until):
+            return False
+        if self.min_step is not None and (step is None or step < self.min_step):
+            return False
+        return self.max_step is None or (step is not None and step <= self.max_step)
+
+    def takes_rank(self, rank: int | None, of_host: list[int]) -> bool:
+        """What has no rank of its own belongs to every rank of its host."""
+        return self.rank is None or self.rank in (of_host if rank is None else [rank])

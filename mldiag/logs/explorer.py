@@ -1,0 +1,117 @@
+"""Merges an attempt's streams by time, a page at a time."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mldiag.logs import cursors
+from mldiag.logs.entries import Entry, Filter, Kind
+from mldiag.logs.output import OutputStream
+from mldiag.logs.records import EventStream, MetricStream
+from mldiag.logs.shelf import Shelf, side_by_side
+from mldiag.logs.stream import START, Found, Position, Source, Stream
+from mldiag.store.run import Run
+
+STREAMS: dict[Kind, type[OutputStream | MetricStream | EventStream]] = {
+    "output": OutputStream,
+    "metric": MetricStream,
+    "event": EventStream,
+}
+_PAGE_CHARACTERS = 1_000_000
+
+
+class Page(NamedTuple):
+    entries: list[Entry]  # the oldest first, whichever way it was read
+    ids: list[str]
+    before: str  # cursors: read backward from this one, and forward from the next
+    after: str
+    more: bool  # in the direction in which it was read
+
+
+class Explorer:
+    """An attempt's log as the store has it now. To follow it, make another and go on from a cursor."""
+
+    def __init__(
+        self, run: Run, attempt: str | None = None, wanted: Filter | None = None, shelf: Shelf | None = None
+    ) -> None:
+        self._files, self._wanted = run.source.files, wanted or Filter()
+        kept = shelf or Shelf()
+        writers = run.writers(run.attempt(attempt).id, self._wanted.host)
+        self._sources = side_by_side(
+            self._files, lambda status: Source(status, kept.of(run, status)), writers
+        )
+        self._streams: list[Stream] = [
+            STREAMS[kind](source) for source in self._sources for kind in self._wanted.chosen_kinds
+        ]
+
+    @property
+    def problems(self) -> list[str]:
+        """The files that could not be read so far."""
+        return [problem for source in self._sources for problem in list(source.chunks.problems.values())]
+
+    def page(
+        self, cursor: str = "start", backward: bool = False, limit: int = 500, seconds: float = math.inf
+    ) -> Page:
+        """From "start", "end", a cursor or an entry's id. After ``seconds`` it gives what it has."""
+        origin = self._positions(cursor)
+        reached, deadline = dict(origin), time.monotonic() + seconds
+        rows: list[tuple[Entry, str]] = []
+        size, more, moved = 0, False, False
+        for stream, found in self._merged(reached, backward):
+            full = found.entry and (len(rows) == limit or size > _PAGE_CHARACTERS)
+            if full or (moved and time.monotonic() > deadline):
+                more = True
+                break
+            reached[stream.key], moved = found.start if backward else found.end, True
+            if found.entry:
+                rows.append((found.entry, cursors.entry_id(stream.key, found)))
+                size += len(found.entry.text)
+            elif len(rows) == limit:  # whether another match follows could take long to tell
+                more = True
+                break
+        if backward:
+            rows.reverse()
+        before, after = map(cursors.encode, (reached, origin) if backward else (origin, reached))
+        return Page([row[0] for row in rows], [row[1] for row in rows], before, after, more)
+
+    def entries(self, cursor: str = "start") -> Iterator[Entry]:
+        """All from there on, in little memory."""
+        return (found.entry for _, found in self._merged(self._positions(cursor), False) if found.entry)
+
+    def _merged(self, reached: dict[str, Position], backward: bool) -> Iterator[tuple[Stream, Found]]:
+        """Moves a stream that has no more matches to its end in ``reached``: none is searched twice."""
+        sign = -1 if backward else 1
+        scans = [stream.scan(reached[stream.key], backward, self._wanted) for stream in self._streams]
+
+        def following(index: int) -> tuple[float, int, Found] | None:
+            if found := next(scans[index], None):
+                return sign * found.time, sign * index, found
+            stream = self._streams[index]
+            reached[stream.key] = START if backward else max(reached[stream.key], stream.end)
+            return None
+
+        heap = [first for first in side_by_side(self._files, following, range(len(scans))) if first]
+        heapq.heapify(heap)
+        while heap:
+            index = abs(heap[0][1])
+            yield self._streams[index], heap[0][2]
+            if item := following(index):
+                heapq.heapreplace(heap, item)
+            else:
+                heapq.heappop(heap)
+
+    def _positions(self, cursor: str) -> dict[str, Position]:
+        if cursor == "end":
+            return {stream.key: stream.end for stream in self._streams}
+        if named := cursors.parse_id(cursor):
+            key, position, at = named
+            found = side_by_side(
+                self._files, lambda s: position if s.key == key else s.seek(at), self._streams
+            )
+            return {stream.key: each for stream, each in zip(self._streams, found, strict=True)}
+        given = {} if cursor == "start" else cursors.decode(cursor)
+        return {stream.key: given.get(stream.key, START) for stream in self._streams}

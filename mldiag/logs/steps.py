@@ -1,0 +1,65 @@
+"""Which step a host had reached at a time."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from array import array
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mldiag.model import names
+from mldiag.store.chunk import StoredChunk
+
+_MARKS_IN_A_CHUNK = 2000
+
+
+class Marks(NamedTuple):
+    """In the order of time."""
+
+    times: array[float]
+    steps: array[int]
+
+    def step_at(self, time: float) -> int | None:
+        place = bisect.bisect_right(self.times, time)
+        return self.steps[place - 1] if place else None
+
+
+_NO_MARKS = Marks(array("d"), array("q"))
+
+
+def marks_of(chunk: StoredChunk) -> Marks:
+    """As for a status: the lowest rank counts, and a framework's own numbering does not."""
+    tables = list(chunk.tables())
+    timed = any(table.group == names.TIMING for table in tables)
+    counting = [
+        t for t in tables if t.group in (names.USER, names.TIMING if timed else names.DETECTED_TIMING)
+    ]
+    rank = min((table.rank or 0 for table in counting), default=0)
+    pairs: list[tuple[float, int]] = []
+    for table in counting:
+        if (table.rank or 0) == rank:
+            stride = 1 + len(table.steps) // _MARKS_IN_A_CHUNK
+            pairs += zip(table.times[::-stride], table.steps[::-stride], strict=True)
+    if not pairs:
+        # Samples carry the step on through a long pause. They have 0 where it is unknown.
+        samples = (zip(t.times, t.steps, strict=True) for t in tables if t.group == names.SYSTEM)
+        pairs = [pair for pair in itertools.chain.from_iterable(samples) if pair[1]]
+    return _from_pairs(pairs)
+
+
+def joined(parts: Iterable[Marks]) -> Marks:
+    return _from_pairs([pair for part in parts for pair in zip(*part, strict=True)])
+
+
+def span_of(chunk: StoredChunk) -> tuple[float, float] | None:
+    times = [entry.time for entry in chunk.log()]
+    times += [end(table.times) for table in chunk.tables() if table.times for end in (min, max)]
+    return (min(times), max(times)) if times else None
+
+
+def _from_pairs(pairs: list[tuple[float, int]]) -> Marks:
+    if not pairs:
+        return _NO_MARKS
+    times, steps = zip(*sorted(pairs), strict=True)
+    return Marks(array("d", times), array("q", itertools.accumulate(steps, max)))
