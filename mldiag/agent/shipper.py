@@ -56,6 +56,7 @@ class Shipper:
         self._written: dict[str, bytes] = {}
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
+        self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
         self._traces = TraceShipper(spool.path, self._files, self._layout)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
@@ -133,10 +134,15 @@ class Shipper:
         home, (path, pointer) = Files(self._settings.home_store), self._pointer(status)
         home.write(f"{self._layout.locations}/{status.writer}.json", pointer)
         home.write(path, pointer)
+        self._point_if_late(home, status, status.started_at)
 
     def _pointer(self, status: Status) -> tuple[str, bytes]:
         pointer = Pointer(status.run_id, status.attempt, self._settings.store, status.started_at)
         return layout.pointer(status.writer, status.started_at), encode(pointer)
+
+    def _point_if_late(self, home: Files, status: Status, heard_at: float) -> None:
+        if (now := time.time()) - heard_at > status.stale_after:
+            home.write(layout.late_pointer(status.writer, now), self._pointer(status)[1])
 
     def adopt_stored_chunks(self) -> None:
         """An agent whose disk was full has shipped chunks that its outbox never held."""
@@ -149,6 +155,9 @@ class Shipper:
 
     def _write_status(self, status: Status) -> None:
         self._files.write(self._layout.status(status.writer), encode(status))
+        if self._settings.home_store == self._settings.store:  # another store's faults must not hold this up
+            self._point_if_late(self._files, status, self._heard_at or status.started_at)
+        self._heard_at = time.time()
 
     def _write_if_changed(self, path: str, data: bytes) -> None:
         if self._written.get(path) != data:

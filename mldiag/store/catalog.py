@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -61,11 +62,17 @@ class Store:
 
 def read_run(files: Files, run_id: str) -> Run | None:
     """By its exact id. Raises StoreError if the run is there but none of its statuses can be read."""
-    source = RunFiles(files, RunLayout.of(run_id))
+    run, problems = read_folder(files, RunLayout.of(run_id))
+    if problems and not run:
+        raise StoreError(problems[0])
+    return run
+
+
+def read_folder(files: Files, layout: RunLayout) -> tuple[Run | None, list[str]]:
+    """The run, if any of its statuses can be read, and what is wrong with the others."""
+    source = RunFiles(files, layout)
     statuses = source.statuses()
-    if not statuses and source.problems:
-        raise StoreError(source.problems[0])
-    return Run(source, statuses) if statuses else None
+    return Run(source, statuses) if statuses else None, source.problems
 
 
 def _read_or_report(source: RunFiles) -> Run | None:
@@ -82,13 +89,25 @@ def locate_run(home: str, allowed: Sequence[str], run_id: str) -> tuple[list[Run
 
     Pointers are followed only into ``allowed`` locations.
     """
-    files, layout = Files(home), RunLayout.of(run_id)
-    pointers = [decode(Pointer, files.read(f"{layout.locations}/{n}")) for n in files.names(layout.locations)]
-    elsewhere = {pointer.store for pointer in pointers} - {home}
-    permitted = sorted(store for store in elsewhere if _lies_within(store, allowed))
-    runs = [run for store in [home, *permitted] if (run := read_run(Files(store), run_id))]
-    refused = min(elsewhere.difference(permitted), default=None)
+    stores, refused = stores_of(home, allowed, RunLayout.of(run_id))
+    runs = [run for store in stores if (run := read_run(Files(store), run_id))]
     return runs, refused and f"Run {run_id} is stored in {refused}. Add that to allowed_stores to open it."
+
+
+def stores_of(home: str, allowed: Sequence[str], layout: RunLayout) -> tuple[list[str], str | None]:
+    """Where to look for a run, the home store first, and one of its stores that is not ``allowed``."""
+    files, elsewhere = Files(home), set()
+    for name in files.names(layout.locations):
+        path = f"{layout.locations}/{name}"
+        with contextlib.suppress(FileNotFoundError):  # deleted meanwhile
+            data = files.read(path)
+            try:
+                elsewhere.add(decode(Pointer, data).store)
+            except StoreError as error:
+                raise StoreError(f"{files.address(path)} cannot be used. {error}") from None
+    elsewhere.discard(home)
+    permitted = sorted(store for store in elsewhere if _lies_within(store, allowed))
+    return [home, *permitted], min(elsewhere.difference(permitted), default=None)
 
 
 def _lies_within(location: str, allowed: Sequence[str]) -> bool:

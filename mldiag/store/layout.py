@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RUNS = "runs"
+POINTERS = "pointers"
+LOCATIONS = "locations"
 CHUNK_SUFFIX = ".chunk"
 
 
@@ -60,7 +62,7 @@ class RunLayout:
     @property
     def locations(self) -> str:
         """In the home store, for a run that is stored elsewhere."""
-        return f"locations/{self.key}"
+        return f"{LOCATIONS}/{self.key}"
 
 
 def session_folder(attempt: str, session: str) -> str:
@@ -83,5 +85,14 @@ def profile_host(host: str, rank: int) -> str:
     return f"{path_key(host)}-rank{rank}"
 
 
+def pointers(at: float) -> str:
+    return f"{POINTERS}/{time.strftime('%Y-%m-%d/%H', time.gmtime(at))}"
+
+
 def pointer(writer: str, started_at: float) -> str:
-    return f"pointers/{time.strftime('%Y-%m-%d/%H', time.gmtime(started_at))}/{writer}.json"
+    return f"{pointers(started_at)}/{writer}.json"
+
+
+def late_pointer(writer: str, now: float) -> str:
+    """For a writer that speaks after a silence, when readers no longer watch the hour of its start."""
+    return f"{pointers(now)}/{writer}.{int(now * 1000)}.json"
