@@ -1,0 +1,72 @@
+"""What the lists of runs answer with."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, Field
+
+from mldiag.console.api.shapes import Number
+from mldiag.model.identity import Task
+from mldiag.model.states import State
+
+
+class ListedRun(BaseModel):
+    """All but `started_at` and `attempt_count` describe its newest attempt. Times are Unix seconds."""
+
+    id: str
+    name: str
+    state: State
+    failure: str | None = Field(description="Why it failed, was cancelled or is lost, in a line for people.")
+    task: Task | None
+    sweep: str | None = Field(description="Its config's `sweep`.")
+    attempt_count: int
+    started_at: float = Field(description="Of its first attempt.")
+    last_started_at: float = Field(description="Of its newest attempt. `sort=start` goes by this.")
+    ended_at: float | None
+    duration: float = Field(description="Seconds; until the last heartbeat if it has not ended.")
+    step: int | None
+    last_metrics: dict[str, Number]
+    config: dict[str, bool | int | float | str | None] = Field(
+        description="Flat: nested keys are joined by dots, and lists are JSON text. "
+        "At most 1,000 keys, with 500 characters of each value."
+    )
+
+
+class IndexState(BaseModel):
+    progress: float | None = Field(
+        description="From 0 to 1 while the index is first built, newest runs first. Null once it is complete."
+    )
+    age: float | None = Field(description="Seconds since it last looked at the store.")
+    error: str | None = Field(description="Set while the store cannot be read. The answer is what was known.")
+    problems: list[str] = Field(description="Up to 20 runs that cannot be read, or only in part, and why.")
+    problem_count: int
+
+
+class RunList(BaseModel):
+    runs: list[ListedRun]
+    total: int = Field(description="How many match, on all pages.")
+    states: dict[State, int] = Field(description="How many match in each state, if `state` is set aside.")
+    index: IndexState
+
+
+class RunGroup(BaseModel):
+    id: str = Field(description="For the parameter `group` of `/runs`.")
+    name: str
+    total: int = Field(description="How many of its runs match.")
+    states: dict[State, int]
+    newest: ListedRun
+    best: ListedRun | None = Field(description="Null if none has a number for the metric. NaN is no number.")
+
+
+class RunGroupList(BaseModel):
+    groups: list[RunGroup]
+    more: bool = Field(description="Whether there is a next page.")
+    index: IndexState
+
+
+class RunFields(BaseModel):
+    """Each maps the 1,000 commonest names to how many runs have them."""
+
+    pipelines: dict[str, int]
+    tasks: dict[str, int]
+    metrics: dict[str, int]
+    config: dict[str, int]

@@ -1,0 +1,137 @@
+"""The connection to the index. It sets the tables up again whenever they are gone or damaged."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy
+from sqlalchemy import URL, Connection, Engine, NullPool, exc
+
+from mldiag.index import schema
+from mldiag.model.errors import MLDiagError
+from mldiag.settings import Settings, user_folder
+
+Result = TypeVar("Result")
+
+_TRIES = 4
+_DAMAGE = ("malformed", "not a database", "unsupported file format")
+_EXAMPLES = "postgresql+psycopg://user@host/database or sqlite:////path/to/index.db"
+
+
+class DatabaseError(MLDiagError):
+    """The index's database cannot be used."""
+
+
+class Database:
+    """Connects at its first use. Raises DatabaseError."""
+
+    def __init__(self, settings: Settings, url: str | None) -> None:
+        label = (
+            f"{schema.number_of(settings.store, sorted(set(settings.allowed_stores))):016x}_v{schema.VERSION}"
+        )
+        self.tables = schema.Tables(label)
+        # Only this file is ever deleted. One that the user names may hold other things.
+        self._own_file = None if url else user_folder("XDG_CACHE_HOME", ".cache") / "index" / f"{label}.db"
+        self._url = _parse(url) if url else URL.create("sqlite", database=str(self._own_file))
+        self._is_sqlite = self._url.get_backend_name() == "sqlite"
+        self._engine = self._connect()
+
+    def read(self, work: Callable[[Connection], Result]) -> Result:
+        """``work`` sees one state of the index. It may be called again."""
+        return self._persist(work, writes=False)
+
+    def write(self, work: Callable[[Connection], Result]) -> Result:
+        """All of ``work`` or none. It may be called again."""
+        return self._persist(work, writes=True)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _connect(self) -> Engine:
+        try:
+            if not self._is_sqlite:
+                return sqlalchemy.create_engine(self._url, pool_pre_ping=True, hide_parameters=True)
+            # No pool, whose files would outlive their deletion. No write-ahead log, which fails on NFS.
+            arguments = {"timeout": 30, "isolation_level": None}
+            engine = sqlalchemy.create_engine(self._url, poolclass=NullPool, connect_args=arguments)
+        except (ImportError, ValueError, exc.SQLAlchemyError) as error:
+            raise self._refusal(error, f"Install its driver, or give a URL such as {_EXAMPLES}.") from None
+        sqlalchemy.event.listen(engine, "connect", _tune)
+        return engine
+
+    def _persist(self, work: Callable[[Connection], Result], writes: bool) -> Result:
+        for _ in range(_TRIES):
+            try:
+                return self._transact(work, writes)
+            except (exc.DBAPIError, exc.NoResultFound, sqlite3.Error) as error:
+                failure: BaseException = getattr(error, "orig", error)
+            try:
+                self._repair(failure)
+            except (exc.DBAPIError, sqlite3.Error, OSError) as error:  # another process may be at it too
+                failure = getattr(error, "orig", error)
+        fix = (
+            "Set XDG_CACHE_HOME to a writable folder, or index_url." if self._own_file else "Check index_url."
+        )
+        raise self._refusal(failure, fix)
+
+    def _transact(self, work: Callable[[Connection], Result], writes: bool) -> Result:
+        with self._engine.connect() as connection:
+            if self._is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+            elif not writes:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            result = work(connection)
+            connection.commit()
+            return result
+
+    def _repair(self, failure: BaseException) -> None:
+        if self._own_file:
+            self._own_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds configs
+            if any(sign in str(failure) for sign in _DAMAGE):
+                self._own_file.unlink(missing_ok=True)
+        elif self._is_sqlite:
+            Path(str(self._url.database)).parent.mkdir(parents=True, exist_ok=True)
+        self._transact(self._set_up, writes=True)
+
+    def _set_up(self, connection: Connection) -> None:
+        tables, inspector = self.tables, sqlalchemy.inspect(connection)
+        whole = all(
+            inspector.has_table(name)
+            and {column["name"] for column in inspector.get_columns(name)} == set(table.c.keys())
+            for name, table in tables.metadata.tables.items()
+        )
+        if not (whole and connection.execute(tables.state.select()).first()):
+            tables.metadata.drop_all(connection)
+            tables.metadata.create_all(connection)
+            connection.execute(
+                tables.state.insert().values(id=1, held_until=0, tried_at=0, pause=0, progress=0)
+            )
+
+    def _refusal(self, error: BaseException, fix: str) -> DatabaseError:
+        url = self._url
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
+            cause = cause.replace(str(secret), "***")
+        where = (
+            url.database if self._is_sqlite else f"{url.drivername}://{url.host or ''}/{url.database or ''}"
+        )
+        if "@" in str(where) and not self._is_sqlite:  # a part of the password has been taken for the host
+            where, cause, fix = "index_url", "It is ambiguous", "Write an @ in its password as %40."
+        return DatabaseError(f"The run index at {where} cannot be used: {cause}. {fix}")
+
+
+def _parse(text: str) -> URL:
+    with contextlib.suppress(exc.ArgumentError, ValueError):
+        url = sqlalchemy.make_url(text)
+        if url.get_backend_name() != "sqlite" or url.database not in (None, "", ":memory:"):
+            return url
+    raise DatabaseError(f"index_url does not name a database. Give a URL such as {_EXAMPLES}.")
+
+
+def _tune(connection: sqlite3.Connection, _: Any) -> None:
+    connection.execute("PRAGMA synchronous = OFF")  # what a power cut damages is built again
+    connection.execute("PRAGMA cache_size = -65536")  # a batch that spills would lock readers out

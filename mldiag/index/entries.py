@@ -1,0 +1,152 @@
+"""What the index keeps of a run. Pure."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_args
+
+from mldiag.index.schema import LONGEST_TEXT, number_of, storable
+from mldiag.model import jsontext
+from mldiag.model.identity import Task
+from mldiag.model.states import State
+from mldiag.store.attempts import Attempt
+from mldiag.store.run import Run
+
+MOST_CONFIG_KEYS = 1000
+_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
+
+
+class Value(NamedTuple):
+    """A metric's or config key's value, as it is compared. NaN has neither part."""
+
+    number: float | None
+    text: str | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    columns: dict[str, Any]  # of the table of runs
+    pipelines: str  # its scope, as JSON
+    shown: str  # as JSON, which keeps any text exact
+
+
+def failure_of(attempt: Attempt) -> str | None:
+    """The failure cause, in a line."""
+    if attempt.state not in ("failed", "cancelled", "lost"):
+        return None
+    if error := (attempt.error or "").strip():
+        return error.partition("\n")[0][:200]
+    if attempt.state == "lost":
+        return "its heartbeat stopped"
+    return attempt.signal or (f"exit code {attempt.exit_code}" if attempt.exit_code else None)
+
+
+def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
+    """``attempts`` are by start. Raises ValueError and the like for files with nonsense in them."""
+    run, last = attempts[-1]
+    writers = run.writers(last.id)
+    name, task = writers[0].name, writers[0].task
+    guards = {w.task and w.task.of_pipeline for each, attempt in attempts for w in each.writers(attempt.id)}
+    pipelines = json.dumps(sorted(guards, key=json.dumps))
+    config = run.info(last.id).config
+    duration = max(0.0, (last.ended_at or max(w.heartbeat_at for w in writers)) - last.started_at)
+    if last.state not in get_args(State) or not math.isfinite(duration + last.started_at):
+        raise ValueError("its state or times make no sense")
+    if last.step is not None and not (isinstance(last.step, int) and abs(last.step) < 2**63):
+        raise ValueError("its step is not a whole number")
+    failure, sweep = failure_of(last), _sweep_name(config)
+    names = [task.pipeline, task.pipeline_run, task.task] if task else []
+    columns = {
+        "scope": number_of(pipelines),
+        "name": storable(name),
+        "state": last.state,
+        "pipeline": task and storable(task.pipeline),
+        "task": task and storable(task.task),
+        "failure": failure and storable(failure),
+        "words": " ".join(
+            storable(text).casefold() for text in [name, run.id, *names, sweep or "", failure or ""]
+        ),
+        "start": last.started_at,
+        "duration": duration,
+        "step": last.step,
+        "pipeline_run": task and pipeline_run_of(task),
+        "sweep": number_of("sweep", sweep) if sweep else task and _sweep_of(task),
+        # On a KFP back end every task has an instance, in a loop or not. Only a second run tells.
+        "sweep_is_sure": bool(sweep or (task and task.index is not None)),
+    }
+    shown = {
+        "id": run.id,
+        "name": name,
+        "state": last.state,
+        "failure": failure,
+        "task": task and dataclasses.asdict(task),
+        "sweep": sweep,
+        "attempt_count": len(attempts),
+        "started_at": attempts[0][1].started_at,
+        "last_started_at": last.started_at,
+        "ended_at": last.ended_at,
+        "duration": duration,
+        "step": last.step,
+        "last_metrics": last.last_metrics,
+        "config": dict(itertools.islice(_flattened(config), MOST_CONFIG_KEYS)),
+    }
+    return Entry(columns, pipelines, jsontext.dumps(shown))
+
+
+def pipeline_run_of(task: Task) -> int:
+    return number_of("pipeline run", *task.of_pipeline, task.pipeline_run)
+
+
+def _sweep_of(task: Task) -> int | None:
+    if task.index is None and not task.instance:
+        return None
+    return number_of("mapped", *task.of_pipeline, task.pipeline_run, task.task)
+
+
+def _sweep_name(config: Mapping[str, Any]) -> str | None:
+    """A switch or a section that happens to be called so names none."""
+    name = config.get("sweep")
+    return str(name)[:LONGEST_TEXT] or None if type(name) in (str, int, float) else None
+
+
+def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The top level first, so that one huge section does not push the rest past the limit."""
+    sections = {key: value for key, value in config.items() if isinstance(value, dict) and value}
+    for key, value in config.items():
+        if key not in sections:
+            plain = json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else value
+            yield prefix + key, plain[:LONGEST_TEXT] if isinstance(plain, str) else plain
+    for key, section in sections.items():
+        yield from _flattened(section, f"{prefix}{key}.")
+
+
+def value_of(given: object) -> Value:
+    """Text that reads as a number is one: templates and YAML make such text of "3e-4"."""
+    if isinstance(given, float):
+        return Value(None if math.isnan(given) else given, None)
+    text = given if isinstance(given, str) else json.dumps(given)
+    if not _NUMBER.fullmatch(text):
+        return Value(None, storable(text))
+    number = float(text)
+    with contextlib.suppress(ValueError):
+        if abs(number) >= 2**53 and int(text):  # such as a seed, whose last digits a float drops
+            return Value(number, storable(text))
+    if math.isinf(number) and not text[-1].isalpha():  # such as the commit 12e4567
+        return Value(None, storable(text))
+    return value_of(number)
+
+
+def fields_of(shown: Mapping[str, Any]) -> dict[tuple[str, str], Value]:
+    """By kind and name."""
+    return {
+        (kind, storable(name)): value_of(value)
+        for kind, values in (("metric", shown["last_metrics"]), ("config", shown["config"]))
+        for name, value in values.items()
+    }

@@ -1,0 +1,90 @@
+"""Which runs a list asks for, and in what order. Pure."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+
+from mldiag.index.entries import Value, value_of
+from mldiag.index.schema import storable
+from mldiag.model.errors import SettingError
+from mldiag.model.identity import Pipeline
+
+COLUMNS = ("name", "state", "pipeline", "task", "start", "duration", "step", "failure")
+_NUMBERS = ("duration", "step")
+_CONDITION = re.compile(r'\s*("(?:[^"\\]|\\.)*"\s*|[^"=!<>~][^=!<>~]*)(<=|>=|!=|==?|<|>|~)(.*)', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Field:
+    kind: str  # "metric", "config" or "column"
+    name: str
+
+
+@dataclass(frozen=True)
+class Condition:
+    field: Field
+    operator: str
+    value: Value
+
+
+@dataclass(frozen=True)
+class Order:
+    field: Field = Field("column", "start")
+    descending: bool = True
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A run must match each part, and any one of a part's states, pipelines or tasks."""
+
+    readable: frozenset[Pipeline] | None  # None is every run
+    words: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    pipelines: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    group: int | None = None
+
+
+def parse_words(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(storable(text).casefold().split()))
+
+
+def parse_order(text: str) -> Order:
+    return Order(_parse_field(text.removeprefix("-"), COLUMNS, "sort by"), text.startswith("-"))
+
+
+def parse_condition(text: str) -> Condition:
+    found = _CONDITION.fullmatch(text)
+    if not found:
+        raise SettingError(
+            f"{text!r} is not a filter. Write a field, one of = != < <= > >= ~, and a value: metric.loss<0.5."
+        )
+    name, operator, given = found[1].strip(), found[2].replace("==", "="), found[3].strip()
+    try:
+        field = _parse_field(json.loads(name) if name.startswith('"') else name, _NUMBERS, "filter by")
+    except json.JSONDecodeError:
+        raise SettingError(f"The field {name} is not a JSON string. Double each backslash.") from None
+    value = Value(None, storable(given)) if operator == "~" else value_of(given)
+    if field.kind != "config" and operator == "~":
+        raise SettingError(f"~ looks for text, and {field.name} is a number. Use = != < <= > or >=.")
+    if operator[0] in "<>" or field.kind == "column":
+        wrong = value.number is None
+    else:
+        wrong = field.kind == "metric" and value.number is None and value.text is not None
+    if wrong:
+        raise SettingError(f"{field.name} {operator} needs a number, such as 0.5 or 1e-4, not {given!r}.")
+    return Condition(field, operator, value)
+
+
+def _parse_field(text: str, columns: tuple[str, ...], use: str) -> Field:
+    kind, dot, name = text.partition(".")
+    if dot and kind in ("metric", "config"):
+        return Field(kind, storable(name))
+    if text not in columns:
+        raise SettingError(
+            f"Cannot {use} {text!r}. Give metric.NAME, config.KEY or one of {', '.join(columns)}."
+        )
+    return Field("column", text)

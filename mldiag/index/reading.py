@@ -1,0 +1,81 @@
+"""Reads one run for the index, and judges when to read it again."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from mldiag.index.entries import Entry, entry_of
+from mldiag.model.errors import StoreError
+from mldiag.model.identity import path_key
+from mldiag.model.states import describe_error
+from mldiag.settings import Settings
+from mldiag.store.catalog import read_folder, stores_of
+from mldiag.store.files import Files
+from mldiag.store.layout import RUNS, RunLayout
+from mldiag.store.run import Run
+
+_GIVEN_UP_AFTER = 7 * 86400.0  # a writer that speaks up later files a new pointer
+
+
+@dataclass
+class Reading:
+    entry: Entry | None = None
+    failed: bool = False  # a store did not answer, so what the index has of the run stays
+    stores: dict[str, bool] = field(default_factory=dict)  # where it was looked for, and whether it was there
+    writers: set[str] = field(default_factory=set)
+    problems: list[str] = field(default_factory=list)
+    refusal: str | None = None
+    running: bool = False
+    silent_since: float | None = None  # of a lost host, which may come back
+
+    def due_at(self, now: float, awaited_since: float | None, troubled_since: float | None) -> float | None:
+        """None if never. What stays silent is asked ever more seldom."""
+        shortest, longest = (10.0, 3600.0) if any("://" in store for store in self.stores) else (1.0, 300.0)
+        ages = [now - since for since in (self.silent_since, awaited_since) if since is not None]
+        ages = [age for age in ages if age < _GIVEN_UP_AFTER and not self.refusal]
+        if self.problems and troubled_since is not None:
+            ages.append(now - troubled_since)
+        age = 0.0 if self.running else min(ages, default=math.inf)
+        return None if age == math.inf else now + min(max(age / 4, shortest), longest)
+
+
+def read(settings: Settings, key: str) -> Reading:
+    """Never raises for what the store holds: one bad run must not hide the others."""
+    layout, reading = RunLayout(key), Reading(stores={settings.store: False})
+    runs: list[Run] = []
+    try:
+        stores, refused = stores_of(settings.store, settings.allowed_stores, layout)
+        reading.stores = dict.fromkeys(stores, False)
+        for store in stores:
+            run, problems = read_folder(Files(store), layout)
+            reading.stores[store] = bool(run or problems)
+            reading.problems += [] if run else problems
+            runs += [run] if run else []
+        if refused:
+            reading.refusal = f"Run {key} is stored in {refused}. Add that to allowed_stores to list it."
+        _describe(runs, key, reading)
+    except StoreError as error:
+        reading.failed = True
+        reading.problems.append(f"Run {key} cannot be read. {error}")
+    except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError) as error:
+        address = Files(runs[-1].store if runs else settings.store).address(f"{RUNS}/{key}")
+        reading.problems.append(f"{address} is left out. It is damaged ({describe_error(error)}).")
+    reading.problems += [problem for run in runs for problem in run.problems]
+    return reading
+
+
+def _describe(runs: list[Run], key: str, reading: Reading) -> None:
+    for run in runs:
+        if path_key(run.id) != key:  # no link would open it
+            address = run.source.files.address(f"{RUNS}/{key}")
+            reading.problems.append(f"{address} is left out. Its run belongs in {RUNS}/{path_key(run.id)}.")
+            return
+    found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
+    if attempts := sorted(found.values(), key=lambda pair: pair[1].started_at):
+        run, last = attempts[-1]
+        reading.entry, reading.running = entry_of(attempts), last.state == "running"
+        reading.writers = {writer.writer for each in runs for writer in each.writers()}
+        reading.silent_since = max(
+            (w.heartbeat_at for w in run.writers(last.id) if not w.outcome), default=None
+        )

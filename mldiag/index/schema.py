@@ -1,0 +1,122 @@
+"""The index's tables, and how text and names fit into them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+
+Item = TypeVar("Item")
+
+VERSION = 1  # raise it when the tables, or what entries.py puts into them, change
+LONGEST_TEXT = 500  # PostgreSQL indexes 2,700 bytes at most
+
+
+def storable(text: str, length: int = LONGEST_TEXT) -> str:
+    """Databases take neither NUL nor lone surrogates."""
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", text[:length])
+
+
+def number_of(*parts: object) -> int:
+    """A short id, the same in every index."""
+    return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8], "big") >> 1
+
+
+def batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
+    """A statement takes only so many values."""
+    return (items[first : first + size] for first in range(0, len(items), size))
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+class Tables:
+    """Their names bear the store and the version, so that one database can serve several of each."""
+
+    def __init__(self, label: str) -> None:
+        self.metadata, self._prefix = MetaData(), f"mldiag_{label}"
+        # One row.
+        self.state = self._table(
+            "state",
+            _key("id", Integer),
+            Column("holder", Text),  # of the lease
+            Column("held_until", Double),
+            Column("looked_at", Double),  # all pointers up to then are known
+            Column("tried_at", Double),
+            Column("pause", Double),  # from that try to the next
+            Column("audit_at", Double),  # null until the first build is through
+            Column("progress", Double),
+            Column("trouble", Text),
+        )
+        # Each run's folder that was ever heard of, whether or not it holds a run. Runs share its id.
+        self.folders = self._table(
+            "folders",
+            _key("id", Integer),
+            Column("key", Text, unique=True),
+            Column("at_home", Boolean),
+            Column("due_at", Double),  # null if it is final
+            Column("problem", Text),
+            Column("troubled_since", Double),
+            indexes=["due_at id", "troubled_since"],
+        )
+        self.elsewhere = self._table(
+            "elsewhere", _key("folder", Integer), _key("store", Text), Column("present", Boolean)
+        )
+        # The pointers that have nothing more to tell, and those whose writer's status is awaited.
+        self.pointers = self._table(
+            "pointers",
+            _key("name", Text),
+            Column("folder", Integer),
+            Column("awaited_since", Double),
+            indexes=["folder"],
+            sqlite_with_rowid=False,
+        )
+        # A scope is a set of pipelines, all of which a visitor must be allowed to read.
+        self.scopes = self._table("scopes", _key("id", BigInteger), Column("pipelines", Text))
+        # Narrow, because a search scans it.
+        self.runs = self._table(
+            "runs",
+            _key("id", Integer),
+            Column("scope", BigInteger),
+            *(Column(name, Text) for name in ("name", "state", "pipeline", "task", "failure", "words")),
+            Column("start", Double),
+            Column("duration", Double),
+            Column("step", BigInteger),
+            Column("pipeline_run", BigInteger),
+            Column("sweep", BigInteger),
+            Column("sweep_is_sure", Boolean),
+            indexes=[
+                "start id scope",
+                *(f"{name} start id scope" for name in ("state", "name", "duration", "step", "failure")),
+                *(f"{name} start id scope state" for name in ("pipeline", "task", "pipeline_run", "sweep")),
+            ],
+        )
+        self.shown = self._table("shown", _key("id", Integer), Column("json", Text))
+        # Last metrics and config values. NaN has neither a number nor a text.
+        self.fields = self._table(
+            "fields",
+            _key("run", Integer),
+            _key("name", BigInteger),
+            Column("number", Double),
+            Column("text", Text),
+            indexes=["name number text"],
+            sqlite_with_rowid=False,
+        )
+        # How many runs have each state, pipeline, task, metric and config key: no list has to count.
+        self.tallies = self._table(
+            "tallies",
+            _key("kind", Text),
+            _key("scope", BigInteger),
+            _key("name", Text),
+            Column("runs", Integer),
+        )
+
+    def _table(self, name: str, *columns: Column[Any], indexes: Sequence[str] = (), **options: Any) -> Table:
+        name = f"{self._prefix}_{name}"
+        made = (Index(f"{name}_by_{each.split()[0]}", *each.split()) for each in indexes)
+        return Table(name, self.metadata, *columns, *made, **options)

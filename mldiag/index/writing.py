@@ -1,0 +1,158 @@
+"""Changes to the index. Only the holder of the lease makes them."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Table, bindparam, func, select
+
+from mldiag.index.entries import Entry, Value, fields_of
+from mldiag.index.reading import Reading
+from mldiag.index.schema import Tables, batches, number_of, storable
+
+field_id = functools.lru_cache(maxsize=20_000)(number_of)
+
+
+class Bell(NamedTuple):
+    """A pointer, which only says that its run should be read."""
+
+    name: str
+    key: str | None  # None if it is damaged
+    awaited_since: float | None
+
+
+class Changes:
+    """Rows to remove and to add, written a table at a time."""
+
+    def __init__(self) -> None:
+        self.removed: dict[Table, list[dict[str, Any]]] = defaultdict(list)
+        self.added: dict[Table, list[dict[str, Any]]] = defaultdict(list)
+
+    def replace(self, table: Table, **row: Any) -> None:
+        self.removed[table].append({column.name: row[column.name] for column in table.primary_key})
+        self.added[table].append(row)
+
+    def write(self, connection: Connection) -> None:
+        for table, keys in self.removed.items():
+            match = [column == bindparam(column.name) for column in table.primary_key]
+            connection.execute(table.delete().where(*match), keys)
+        for table, rows in self.added.items():
+            connection.execute(table.insert(), rows)
+
+
+def queue(connection: Connection, tables: Tables, keys: Iterable[str]) -> dict[str, int]:
+    """Makes these folders due before all others, in their order. Returns their ids."""
+    folders, wanted = tables.folders, list(dict.fromkeys(keys))
+    ids: dict[str, int] = {}
+    for batch in batches(wanted):
+        connection.execute(folders.update().where(folders.c.key.in_(batch)).values(due_at=0))
+        ids.update(
+            (row.key, row.id) for row in connection.execute(folders.select().where(folders.c.key.in_(batch)))
+        )
+    last = connection.scalar(select(func.max(folders.c.id))) or 0
+    if new := {key: number for number, key in enumerate((key for key in wanted if key not in ids), last + 1)}:
+        rows = [{"id": number, "key": key, "at_home": False, "due_at": 0} for key, number in new.items()]
+        connection.execute(folders.insert(), rows)
+    return ids | new
+
+
+def ring(connection: Connection, tables: Tables, bells: Sequence[Bell]) -> None:
+    ids, changes = queue(connection, tables, (bell.key for bell in bells if bell.key)), Changes()
+    for name, key, since in bells:
+        changes.replace(tables.pointers, name=name, folder=ids[key] if key else None, awaited_since=since)
+    changes.write(connection)
+
+
+def keep(
+    connection: Connection, tables: Tables, readings: Mapping[int, Reading], home: str, now: float
+) -> None:
+    """``readings`` are by their folders' ids."""
+    pointers, elsewhere, changes = tables.pointers, tables.elsewhere, Changes()
+    answered = {number: reading for number, reading in readings.items() if not reading.failed}
+    connection.execute(elsewhere.delete().where(elsewhere.c.folder.in_(answered)))
+    known: dict[int, dict[str, float | None]] = defaultdict(dict)
+    for row in connection.execute(pointers.select().where(pointers.c.folder.in_(readings))):
+        known[row.folder][row.name] = row.awaited_since
+    writers = {}
+    for folder in connection.execute(tables.folders.select().where(tables.folders.c.id.in_(readings))).all():
+        reading, rung = readings[folder.id], known[folder.id]
+        writers |= {name: folder.id for name in reading.writers if rung.get(name, now) is not None}
+        awaited = [since for name, since in rung.items() if since and name not in reading.writers]
+        problem = next(iter(reading.problems), reading.refusal)
+        troubled_since = (folder.troubled_since or now) if problem else None
+        changes.replace(
+            tables.folders,
+            id=folder.id,
+            key=folder.key,
+            at_home=folder.at_home if reading.failed else reading.stores[home],
+            due_at=reading.due_at(now, max(awaited, default=None), troubled_since),
+            problem=problem and storable(problem, 2000),
+            troubled_since=troubled_since,
+        )
+        for store in () if reading.failed else reading.stores.keys() - {home}:
+            row_of_store = {"folder": folder.id, "store": storable(store), "present": reading.stores[store]}
+            changes.added[elsewhere].append(row_of_store)
+    for name, number in writers.items():
+        changes.replace(pointers, name=name, folder=number, awaited_since=None)
+    _keep_entries(
+        connection, tables, {number: reading.entry for number, reading in answered.items()}, changes
+    )
+    changes.write(connection)
+
+
+def _keep_entries(
+    connection: Connection, tables: Tables, entries: Mapping[int, Entry | None], changes: Changes
+) -> None:
+    runs, shown = tables.runs, tables.shown
+    both = select(runs, shown.c.json).join_from(runs, shown, runs.c.id == shown.c.id)
+    before = {row.id: row for row in connection.execute(both.where(runs.c.id.in_(entries)))}
+    counts: Counter[tuple[str, int, str]] = Counter()
+    for number, entry in entries.items():
+        old = before.get(number)
+        if old and entry and (old.json, old.scope) == (entry.shown, entry.columns["scope"]):
+            continue
+        old_fields = fields_of(json.loads(old.json)) if old else {}
+        new_fields = fields_of(json.loads(entry.shown)) if entry else {}
+        if old:
+            counts.subtract(_tallied(old._asdict(), old_fields))
+            changes.removed[runs].append({"id": number})
+            changes.removed[shown].append({"id": number})
+        if entry:
+            counts.update(_tallied(entry.columns, new_fields))
+            changes.added[runs].append({"id": number, **entry.columns})
+            changes.added[shown].append({"id": number, "json": entry.shown})
+        for field, _ in old_fields.items() - new_fields.items():
+            changes.removed[tables.fields].append({"run": number, "name": field_id(*field)})
+        for field, value in new_fields.items() - old_fields.items():
+            changes.added[tables.fields].append({"run": number, "name": field_id(*field), **value._asdict()})
+    for scope, pipelines in {e.columns["scope"]: e.pipelines for e in entries.values() if e}.items():
+        changes.replace(tables.scopes, id=scope, pipelines=pipelines)
+    _tally(connection, tables.tallies, {key: count for key, count in counts.items() if count}, changes)
+
+
+def _tallied(
+    columns: Mapping[str, Any], fields: Mapping[tuple[str, str], Value]
+) -> list[tuple[str, int, str]]:
+    named = [(kind, columns[kind]) for kind in ("state", "pipeline", "task") if columns[kind] is not None]
+    return [(kind, columns["scope"], name) for kind, name in [*named, *fields]]
+
+
+def _tally(
+    connection: Connection, tallies: Table, counts: Mapping[tuple[str, int, str], int], changes: Changes
+) -> None:
+    kinds, scopes = {key[0] for key in counts}, {key[1] for key in counts}
+    before = {}
+    for names in batches(list({key[2] for key in counts})):
+        match = (tallies.c.kind.in_(kinds), tallies.c.scope.in_(scopes), tallies.c.name.in_(names))
+        before |= {
+            (r.kind, r.scope, r.name): r.runs for r in connection.execute(tallies.select().where(*match))
+        }
+    for key, change in counts.items():
+        row = dict(zip(("kind", "scope", "name"), key, strict=True))
+        changes.removed[tallies].append(row)
+        if (runs := before.get(key, 0) + change) > 0:
+            changes.added[tallies].append({**row, "runs": runs})
