@@ -47,7 +47,7 @@ def export(
 ) -> None:
     """Write metrics as CSV, JSON Lines or Parquet: mldiag export latest -o metrics.csv"""
     from mldiag.export import formats, tables
-    from mldiag.logs import LogMetrics
+    from mldiag.logs import LogMetrics, home_store_of
     from mldiag.store.catalog import open_store
     from mldiag.store.snapshot import snapshot
 
@@ -64,7 +64,9 @@ def export(
     if per_run:
         table = tables.runs_table(runs)
     else:
-        table = tables.points_table((snapshot([run]) for run in runs), selection, LogMetrics(opened.location))
+        table = tables.points_table(
+            (snapshot([run]) for run in runs), selection, lambda run: LogMetrics(home_store_of(run))
+        )
     _write(formats.FORMATS[form].encode(table), target)
     say(*(f"warning: {problem}" for problem in _problems(runs, [] if references else opened.problems)))
 

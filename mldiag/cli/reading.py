@@ -86,15 +86,23 @@ def metrics(
     as_json: bool,
 ) -> None:
     """List a run's metrics, or print the points of one."""
+    from mldiag.logs import PREFIX, LogMetrics, home_store_of
+
     with opened_run(store, reference) as run:
+        of_logs = LogMetrics(home_store_of(run))
         if name is None:
-            names = run.metric_names(attempt)
+            names = list(dict.fromkeys([*run.metric_names(attempt), *of_logs.names([run])]))
             if as_json:
                 print_json(names)
             else:
                 terminal.print_lines(names)
             return
-        series = run.series(name, rank=rank, host=host, attempt=attempt)
+        if name.startswith(PREFIX) and name in of_logs.names([run]) and name not in run.metric_names():
+            if rank is not None or host is not None:
+                raise click.UsageError(f"{name} is taken from the log, and its filter chooses rank and host.")
+            series = of_logs.series([run], name, attempt and run.attempt(attempt).id)
+        else:
+            series = run.series(name, rank=rank, host=host, attempt=attempt)
         points: list[dict[str, Any]] = [
             {"step": step, "time": time, "value": value}
             for step, time, value in zip(series.steps, series.times, series.values, strict=True)

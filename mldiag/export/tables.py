@@ -15,13 +15,26 @@ from mldiag.store.series import Series
 
 _BATCH = 65_536
 _POINT_COLUMNS: dict[str, type] = {
-    **{"run_id": str, "run_name": str, "metric": str},
-    **{"step": int, "time": float, "value": float},
+    "run_id": str,
+    "run_name": str,
+    "metric": str,
+    "step": int,
+    "time": float,
+    "value": float,
 }
 _RUN_COLUMNS: dict[str, type] = {
-    **{"run_id": str, "run_name": str, "state": str, "exit_code": int},
-    **{"pipeline": str, "pipeline_run": str, "task": str, "index": int},
-    **{"started_at": float, "ended_at": float, "attempts": int, "step": int},
+    "run_id": str,
+    "run_name": str,
+    "state": str,
+    "exit_code": int,
+    "pipeline": str,
+    "pipeline_run": str,
+    "task": str,
+    "index": int,
+    "started_at": float,
+    "ended_at": float,
+    "attempts": int,
+    "step": int,
 }
 
 
@@ -41,14 +54,16 @@ class Selection:
     attempt: str | None = None
 
 
-def points_table(runs: Iterable[Run], selection: Selection, log_metrics: LogMetrics) -> Table:
+def points_table(
+    runs: Iterable[Run], selection: Selection, log_metrics: Callable[[Run], LogMetrics]
+) -> Table:
     """A row for each point. Give it snapshots. Its batches raise NotFoundError for a name that no run has."""
 
     def batches() -> Iterator[Sequence[Sequence[Any]]]:
         missing: dict[str, NotFoundError] = {}
         found = set()
         for run in runs:
-            for name, read in _readers(run, selection, log_metrics):
+            for name, read in _readers(run, selection, log_metrics(run)):
                 try:
                     series = read(name)
                 except NotFoundError as error:
@@ -70,7 +85,9 @@ def _readers(
 ) -> Iterator[tuple[str, Callable[[str], Series]]]:
     run.writers(selection.attempt, selection.host)  # a wrong one must not pass for a run without metrics
     attempt = selection.attempt and run.attempt(selection.attempt).id
-    recorded, derived = run.metric_names(attempt), log_metrics.names([run])
+    recorded = run.metric_names(attempt)
+    # A log-based metric's own filter chooses its rank and host.
+    derived = log_metrics.names([run]) if selection.rank is None and selection.host is None else []
 
     def read_recorded(name: str) -> Series:
         return run.series(name, rank=selection.rank, host=selection.host, attempt=attempt)
@@ -94,7 +111,9 @@ def runs_table(runs: Iterable[Run]) -> Table:
 
 def _row(run: Run) -> dict[str, Any]:
     return {
-        **{"run_id": run.id, "run_name": run.name, "attempts": len(run.attempts)},
+        "run_id": run.id,
+        "run_name": run.name,
+        "attempts": len(run.attempts),
         **{key: getattr(run, key) for key in ("state", "exit_code", "started_at", "ended_at", "step")},
         **{k: v for k, v in (dataclasses.asdict(run.task) if run.task else {}).items() if k in _RUN_COLUMNS},
         **dict(_flattened("config", run.config)),

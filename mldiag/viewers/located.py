@@ -81,7 +81,7 @@ class LocatedRun:
     @property
     def pipelines(self) -> set[Pipeline | None]:
         """Whose rights guard it. Anyone can add an attempt under a run's id, so each writer counts."""
-        return {writer.task and writer.task.of_pipeline for each in self.attempts for writer in each.writers}
+        return {w.task.of_pipeline if w.task else None for each in self.attempts for w in each.writers}
 
     def choose(self, try_number: int | None = None, attempt_id: str | None = None) -> LocatedAttempt | None:
         """The newest that matches: a cleared task can use a try number again."""

@@ -14,8 +14,8 @@ router = APIRouter()
 
 _INTRODUCTION = (
     "Within version 1, routes, parameters and fields are only ever added. Times are Unix seconds. Non-finite "
-    'numbers are the strings "NaN", "Infinity" and "-Infinity". Status 503 means that slow work goes on: send '
-    "the same request again."
+    'numbers are the strings "NaN", "Infinity" and "-Infinity". Status 503 means that slow work goes on: '
+    "send the same request again."
 )
 
 

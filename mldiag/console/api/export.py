@@ -41,7 +41,9 @@ async def export_metrics(
         return snapshot(list(dict.fromkeys(each.run for each in located.attempts)))
 
     whole = await visit.patiently(read)
-    table = points_table([whole], Selection(attempt=attempt or None), visit.console.part(log_metrics_of))
+    table = points_table(
+        [whole], Selection(attempt=attempt or None), lambda _: visit.console.part(log_metrics_of)
+    )
     headers = {
         **HEADERS,
         "Content-Disposition": f'attachment; filename="{path_key(whole.id)}.{form}"',
