@@ -9,9 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mldiag.model.names import DEVICE_STEP_TIME, HOST_STEP_TIME
+from mldiag.model.names import DETECTED, DETECTED_TIMING, DEVICE_STEP_TIME, HOST_STEP_TIME, STEP_TIME
 
-_LONGEST_COVERED_SPAN = 100
+LONGEST_COVERED_SPAN = 100
+MEASURED = frozenset({HOST_STEP_TIME, DEVICE_STEP_TIME})
+SPEEDS = MEASURED | {STEP_TIME, "throughput", "latency", "tflops", "mfu"}
+LATEST_COUNTS = (DETECTED, DETECTED_TIMING)  # a loop that resumes does some steps again
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def _measured_step_time(name: str, host: Series, device: Series) -> Series:
     """
     covered = set(device.steps)
     for before, after in itertools.pairwise(device.steps):
-        if after - before <= _LONGEST_COVERED_SPAN:
+        if after - before <= LONGEST_COVERED_SPAN:
             covered.update(range(before + 1, after))
     kept = _rows(host, (row for row, step in enumerate(host.steps) if step not in covered))
     timing = ["host"] * len(kept) + ["device"] * len(device)

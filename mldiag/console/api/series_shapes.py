@@ -1,0 +1,65 @@
+"""What the routes for metrics and series answer."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from mldiag.console.api.shapes import Number
+from mldiag.console.curves.kinds import Section, Unit
+from mldiag.model.states import State
+
+
+class Metric(BaseModel):
+    name: str
+    section: Section = Field(
+        description="A `system` metric has a series for each host; others, for each rank."
+    )
+    unit: Unit | None
+
+
+class Mark(BaseModel):
+    kind: Literal["capture", "retry", "event"]
+    title: str
+    message: str
+    attempt: str
+    time: float = Field(description="Unix seconds.")
+    step: int | None = Field(description="Null if the attempt recorded nothing.")
+    end_time: float | None
+    end_step: int | None
+
+
+class RunMetrics(BaseModel):
+    name: str = Field(description="The run's name.")
+    state: State = Field(description="Of the chosen attempt, or the newest.")
+    started_at: float = Field(description="Of the chosen attempt, or the first.")
+    has_steps: bool
+    poll_seconds: float | None = Field(description="When to ask again. Null once nothing is running.")
+    metrics: list[Metric]
+    ranks: list[int]
+    hosts: list[str]
+    marks: list[Mark] = Field(description="Captures, retries and events, by time. At most 1,000.")
+    problems: list[str] = Field(description="Files that are left out.")
+
+
+class Series(BaseModel):
+    """Its lists are columns, in the order of `x`."""
+
+    name: str
+    rank: int | None = Field(description="Null for a system metric and for a log-based one.")
+    host: str | None = Field(description="Null for a log-based metric, and where attempts differ in it.")
+    count: int = Field(description="The points in the range, before downsampling.")
+    non_finite: int = Field(description="How many of those are NaN or infinite.")
+    steps: list[int]
+    times: list[float] = Field(description="Unix seconds.")
+    values: list[Number]
+    means: list[Number] | None = Field(
+        description="For each point, the mean of its bucket's finite values. Null unless it is downsampled."
+    )
+    timing: list[Literal["host", "device"]] | None = Field(description="For measured step time.")
+    profiled: list[bool] | None = Field(description="For speed figures: whether a profiler slowed the step.")
+
+
+class SeriesList(BaseModel):
+    series: list[Series]

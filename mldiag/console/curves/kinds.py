@@ -1,0 +1,41 @@
+"""What a metric's name says about it: where it is shown, and in which unit."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, get_args
+
+from mldiag.model import names
+from mldiag.store.series import SPEEDS
+
+Section = Literal["model", "logs", "performance", "system"]
+Unit = Literal["seconds", "bytes", "bytes_per_second", "percent", "watts"]
+
+_UNITS: dict[str, Unit] = {
+    "_bytes": "bytes",
+    "_bytes_per_s": "bytes_per_second",
+    "_percent": "percent",
+    "_seconds": "seconds",
+    "_watts": "watts",
+}
+_RATES = ("_per_s", "_per_sec", "_per_second")
+_FIRST = ("loss", names.STEP_TIME)
+
+
+def section_of(name: str, group: str) -> Section:
+    if group == names.SYSTEM:
+        return "system"
+    is_speed = name.rpartition("/")[2] in SPEEDS or name.endswith(_RATES)
+    return "performance" if is_speed or group in names.TIMING_GROUPS else "model"
+
+
+def unit_of(name: str, group: str | None = None) -> Unit | None:
+    if name == names.STEP_TIME or group in names.TIMING_GROUPS:
+        return "seconds"
+    return next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), None)
+
+
+def place_of(name: str, section: Section) -> tuple[int, bool, bool, list[str]]:
+    """Sorts by section, with losses and step time first, and ``gpu/2`` before ``gpu/10``."""
+    pieces = [piece.zfill(20) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))]
+    return get_args(Section).index(section), name not in _FIRST, not name.lower().endswith("loss"), pieces

@@ -1,0 +1,180 @@
+// One metric's card: its plot, legend, cursor and keys.
+import { el } from "../dom.js";
+import { COLOURS, nearestRow, rowFrom, smoothed } from "./lines.js";
+import { Plot } from "./plot.js";
+import { legend, notes, readings, tooltip } from "./readout.js";
+
+export class Chart {
+  loaded = new Map(); // for each run: {request, revision, axis, lines}
+  problem = null;
+  #board;
+  #parts;
+  #plot;
+  #picture;
+  #cursor = null;
+
+  // `action` is the element in its corner, and `onEnter` what the Enter key does.
+  constructor(board, metric, { action, onEnter, buckets = 300 } = {}) {
+    Object.assign(this, { metric, buckets, onEnter });
+    this.#board = board;
+    const cut = metric.name.lastIndexOf("/") + 1;
+    const parts = (this.#parts = {
+      place: el("span", { class: "place quiet" }),
+      notes: el("div", { class: "notes quiet" }),
+      legend: el("ul", { class: "chart-legend" }),
+      message: el("p", { class: "message quiet" }, "Loading…"),
+      tip: el("div", { class: "tip", role: "status", hidden: true }),
+      cursor: el("div", { class: "cursor" }),
+    });
+    parts.box = el("div", {
+      class: "plot",
+      tabindex: 0,
+      role: "application",
+      "aria-roledescription": "chart",
+      "aria-label": metric.name,
+      "aria-describedby": document.getElementById("chart-keys")?.id,
+      onkeydown: (event) => this.#press(event),
+      onblur: () => board.pointing === this && board.point(null),
+    }, parts.message);
+    const title = el("h3", { title: metric.name }, el("span", { class: "quiet" }, metric.name.slice(0, cut)), metric.name.slice(cut));
+    this.element = el("figure", { class: "card chart", "data-metric": metric.name },
+      el("header", {}, title, action), parts.box, parts.tip,
+      el("figcaption", {}, parts.legend, parts.place, parts.notes));
+    this.#plot = new Plot(parts.box, {
+      point: (x) => board.point(x, this),
+      select: (from, to) => board.view.zoomTo(from, to),
+      reset: () => board.view.set({ zoom: null }),
+    });
+  }
+
+  focus() {
+    this.#parts.box.focus();
+  }
+
+  // Frees the canvas of a chart that is out of sight.
+  rest() {
+    this.#plot.destroy();
+    this.#picture = undefined;
+  }
+
+  draw() {
+    const { view, runs } = this.#board;
+    const lines = this.#board.linesOf(this).map((line) => ({ ...line, smooth: view.smooth ? smoothed(line, view.smooth) : null }));
+    const waiting = this.#board.isWaiting(this);
+    this.element.dataset.state = this.problem ? "failed" : waiting ? "loading" : "drawn";
+    this.#parts.message.hidden = lines.length > 0;
+    if (!lines.length) {
+      this.rest();
+      for (const part of ["legend", "place", "notes"]) this.#parts[part].replaceChildren();
+      this.#parts.message.textContent = this.problem ? "It could not be read." : waiting ? "Loading…" : this.#lack();
+      return;
+    }
+    const marks = view.marks ? this.#board.marks.filter((mark) => mark.from !== null && lines.some((line) => line.run === mark.run)) : [];
+    const whole = wholeRange(lines, marks, view.x);
+    this.#picture = { lines, marks, range: view.zoom ?? whole, whole, axis: view.x, log: view.log, unit: this.metric.unit, overlay: runs.length > 1 };
+    this.#plot.draw(this.#picture);
+    this.#parts.legend.classList.toggle("long", lines.some((line) => line.label.length > 9));
+    this.#parts.notes.replaceChildren(...notes(this.#picture));
+    this.point(this.#cursor);
+  }
+
+  point(x) {
+    this.#cursor = x;
+    const [picture, plot, parts] = [this.#picture, this.#plot, this.#parts];
+    if (!picture || !plot.over) return;
+    const [from, to] = picture.range;
+    if (x !== null) x = plot.left(x) < plot.left(from) - 8 || plot.left(x) > plot.left(to) + 8 ? null : Math.min(Math.max(x, from), to);
+    const found = readings(picture, x, plot);
+    const { entries, place } = legend(picture, found, x);
+    parts.legend.replaceChildren(...entries);
+    parts.place.textContent = place;
+
+    const at = (element, left, top) => Object.assign(element.style, { left: `${left}px`, top: `${top}px` }) && element;
+    const dots = found
+      .filter(({ line, row }) => row >= 0 && line.xs[row] >= from && line.xs[row] <= to)
+      .map(({ line, row }) => [line, plot.left(line.xs[row]), plot.top((line.smooth ?? line.values)[row])])
+      .filter(([, , top]) => Number.isFinite(top))
+      .map(([line, left, top]) => at(el("i", { class: `dot series-${line.colour % COLOURS}` }), left, top));
+    parts.cursor.replaceChildren(...(x === null ? [] : [at(el("i", { class: "hair" }), plot.left(x), 0), ...dots]));
+    if (parts.cursor.parentNode !== plot.over) plot.over.append(parts.cursor);
+
+    const words = x !== null && this.#board.pointing === this ? tooltip(picture, found, x, plot) : [];
+    parts.tip.hidden = !words.length;
+    parts.tip.replaceChildren(...words);
+    if (words.length) this.#placeTip(plot.over.getBoundingClientRect().left + plot.left(x));
+  }
+
+  #placeTip(left) {
+    const { tip, box } = this.#parts;
+    const [card, width] = [this.element.getBoundingClientRect(), tip.offsetWidth];
+    const edge = (this.element.closest("dialog") ?? document.documentElement).getBoundingClientRect();
+    const wanted = left + 14 + width < Math.min(card.right, edge.right - 8) ? left + 14 : left - 14 - width;
+    Object.assign(tip.style, { left: `${Math.max(wanted, edge.left + 8) - card.left}px`, top: `${box.offsetTop + 20}px` });
+  }
+
+  #lack() {
+    const { ranks, hosts } = this.#board.view;
+    if (this.metric.section === "logs") return "No line of the log matches.";
+    const chosen = this.metric.section === "system" ? hosts.length && "hosts" : ranks.length && "ranks";
+    return chosen ? `The chosen ${chosen} did not record it.` : "It has no points.";
+  }
+
+  #press(event) {
+    if (!this.#picture || event.ctrlKey || event.metaKey || event.altKey) return;
+    const { view } = this.#board;
+    const { lines, marks, range: [from, to] } = this.#picture;
+    const inside = (x) => x !== null && x >= from && x <= to;
+    const cursor = inside(this.#cursor) ? this.#cursor : null;
+    const xs = [...new Set(lines.flatMap((line) => line.xs).filter(inside))].sort((a, b) => a - b);
+    const go = (x) => x !== undefined && this.#board.point(x, this);
+    const move = (by) => go(xs[cursor === null ? (by > 0 ? 0 : xs.length - 1) : Math.min(Math.max(nearestRow(xs, cursor) + by, 0), xs.length - 1)]);
+    // While zoomed, the points go only one beyond the range, if there is more on that side.
+    const { whole } = this.#picture;
+    const [first, last] = [whole[0] < from ? -Infinity : whole[0], whole[1] > to ? Infinity : whole[1]];
+    const pan = (side) => {
+      const by = Math.round(Math.min(Math.max((side * (to - from)) / 4, Math.min(first - from, 0)), Math.max(last - to, 0)) * 1000) / 1000;
+      const shift = view.x === "step" ? Math.sign(by) * Math.ceil(Math.abs(by)) : by;
+      if (view.zoom && shift) view.zoomTo(from + shift, to + shift);
+    };
+    const zoom = (factor) => {
+      const middle = factor < 1 && cursor !== null ? cursor : (from + to) / 2;
+      const range = [from, to].map((end) => middle + (end - middle) * factor);
+      if (factor < 1) view.zoomTo(...range);
+      else if (Number.isFinite(first) && Number.isFinite(last)) view.set({ zoom: null });
+      else view.zoomTo(Math.max(range[0] - Math.max(range[1] - last, 0), first), Math.min(range[1] + Math.max(first - range[0], 0), last));
+    };
+    const nextMark = () => {
+      const places = marks.map((mark) => mark.from).filter(inside);
+      go(places[cursor === null ? 0 : rowFrom(places, cursor + (to - from) * 1e-9)] ?? places[0]);
+    };
+    const action = {
+      ArrowLeft: () => (event.shiftKey ? pan(-1) : move(-1)),
+      ArrowRight: () => (event.shiftKey ? pan(1) : move(1)),
+      PageUp: () => move(-Math.ceil(xs.length / 10)),
+      PageDown: () => move(Math.ceil(xs.length / 10)),
+      Home: () => go(xs[0]),
+      End: () => go(xs.at(-1)),
+      "+": () => zoom(0.5),
+      "=": () => zoom(0.5),
+      "-": () => view.zoom && zoom(2),
+      0: () => view.set({ zoom: null }),
+      m: nextMark,
+      M: nextMark,
+      Enter: this.onEnter,
+    }[event.key];
+    if (!action) return;
+    event.preventDefault();
+    action();
+  }
+}
+
+// It takes in the marks, since a failure comes after the last point. But by step, an earlier attempt may
+// have gone far beyond the one that replaced it.
+function wholeRange(lines, marks, axis) {
+  const retries = new Map(marks.filter((mark) => mark.kind === "retry").sort((a, b) => a.time - b.time).map((mark) => [mark.run, mark.attempt]));
+  const counted = marks.filter((mark) => axis !== "step" || mark.attempt === (retries.get(mark.run) ?? mark.attempt));
+  const first = Math.min(...lines.map(({ xs }) => xs[0]), ...(axis === "step" ? [] : counted.map((mark) => mark.from)));
+  const last = Math.max(...lines.map(({ xs }) => xs.at(-1)), ...counted.map((mark) => mark.to));
+  const least = Math.max(axis === "step" ? 1 : 0.05, Math.abs(last) * 1e-12);
+  return last - first < least ? [first - Math.max(least, 1), last + Math.max(least, 1)] : [first, last];
+}

@@ -1,0 +1,54 @@
+// The API's series, as lines to draw.
+
+export const COLOURS = 10;
+
+export const xOf = (run, axis, step, time) =>
+  axis === "step" ? step : time === null ? null : time - (axis === "elapsed" ? run.about.started_at : 0);
+
+export function lineOf(series, run, axis) {
+  return {
+    ...series,
+    run,
+    xs: series.steps.map((step, row) => xOf(run, axis, step, series.times[row])),
+    values: series.values.map(Number),
+    means: series.means?.map(Number),
+  };
+}
+
+// A moving average without a pull toward zero at its start. Where the points were thinned to each bucket's
+// extremes, it averages the buckets' means: the extremes would give the middle of the range.
+export function smoothed({ values, means }, weight) {
+  let [average, mass] = [0, 0];
+  return values.map((value, row) => {
+    if (!Number.isFinite(value)) return value;
+    mass = mass * weight + 1;
+    average = average * (1 - 1 / mass) + (Number.isFinite(means?.[row]) ? means[row] : value) / mass;
+    return average;
+  });
+}
+
+// The first row at or after x.
+export function rowFrom(xs, x) {
+  let [low, high] = [0, xs.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (xs[middle] < x) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+export function nearestRow(xs, x) {
+  const row = Math.min(rowFrom(xs, x), xs.length - 1);
+  return row > 0 && x - xs[row - 1] < xs[row] - x ? row - 1 : row;
+}
+
+export function marksOf(runs, axis) {
+  const all = runs.flatMap((run) =>
+    (run.about?.marks ?? []).map((mark) => {
+      const from = xOf(run, axis, mark.step, mark.time);
+      return { ...mark, run, from, to: xOf(run, axis, mark.end_step, mark.end_time) ?? from };
+    }),
+  );
+  return all.sort((a, b) => (a.from ?? 0) - (b.from ?? 0));
+}

@@ -1,0 +1,186 @@
+// One uPlot canvas. It draws a picture: {lines, marks, range, axis, log, unit}.
+import uPlot from "../vendor/uplot/uPlot.esm.js";
+import { formatElapsed, formatTick, multipleFor } from "./format.js";
+import { COLOURS, rowFrom } from "./lines.js";
+import { colours, linePath, paintMarks, paintOffScale } from "./paint.js";
+import { verticalScale } from "./scale.js";
+
+const FONT = '11px system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
+const STEPS = Array.from({ length: 19 }, (_, power) => [1, 2, 5].map((factor) => factor * 10 ** power)).flat();
+const SECONDS = [
+  ...[0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30],
+  ...[1, 2, 5, 10, 15, 30].map((minutes) => minutes * 60),
+  ...[1, 2, 3, 6, 12, 24, 48, 120, 240, 480, 1200, 2400, 12000].map((hours) => hours * 3600),
+];
+
+function clockTicks(_, ticks, __, ___, step) {
+  const day = { month: "short", day: "numeric" };
+  const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  if (step < 60) time.second = "2-digit";
+  if (step < 1) time.fractionalSecondDigits = 2;
+  return ticks.map((tick) => {
+    const date = new Date(Math.round(tick * 1000));
+    const midnight = step >= 60 && !date.getHours() && !date.getMinutes();
+    return date.toLocaleString([], step >= 86400 || midnight ? day : time);
+  });
+}
+
+function stepTicks(_, ticks, __, ___, step) {
+  const multiple = multipleFor(ticks.at(-1));
+  return ticks.map((tick) => formatTick(tick, step * 100 >= multiple[0] ? multiple : [1, ""]));
+}
+
+const X_AXES = {
+  step: { incrs: STEPS, values: stepTicks },
+  elapsed: { incrs: SECONDS, values: (_, ticks, __, ___, step) => ticks.map((tick) => formatElapsed(tick, step)) },
+  clock: { values: clockTicks },
+};
+
+export class Plot {
+  #box;
+  #listeners;
+  #layout;
+  #picture;
+  #scale;
+  #ticks = [];
+  #plot;
+
+  // The listeners are point(x or null), select(from, to) and reset().
+  constructor(box, listeners) {
+    this.#box = box;
+    this.#listeners = listeners;
+  }
+
+  get over() {
+    return this.#plot?.over;
+  }
+
+  // In CSS pixels within the plotting area.
+  left = (x) => this.#plot.valToPos(x, "x");
+  top = (value) => this.#plot.valToPos(Math.min(Math.max(this.#scale.place(value), 0), 1), "y");
+
+  draw(picture) {
+    const { lines, range, axis, log, unit } = (this.#picture = picture);
+    const size = { width: this.#box.clientWidth, height: this.#box.clientHeight };
+    if (!size.width) return;
+    const ends = extent(lines, range, log);
+    const scale = (this.#scale = ends ? verticalScale(...ends, log, unit) : { place: () => NaN, ticks: () => [] });
+    const drawable = (value) => Number.isFinite(value) && !(log && value <= 0);
+    const heights = (values) => values.map((value) => (ends && drawable(value) ? Math.min(Math.max(scale.place(value), -1e3), 1e3) : null));
+    const strokes = [
+      ...lines.filter((line) => line.smooth).map((line) => ({ line, values: line.values, faint: true })),
+      ...lines.map((line) => ({ line, values: line.smooth ?? line.values })),
+    ];
+    const data = [null, ...strokes.map(({ line, values }) => [line.xs, heights(values)])];
+    const layout = JSON.stringify([axis, strokes.map(({ line, faint }) => [line.colour, faint, !line.means])]);
+    if (layout !== this.#layout) {
+      this.destroy();
+      this.#layout = layout;
+      this.#plot = new uPlot({ ...this.#options(strokes, axis), ...size }, data, this.#box);
+      this.#listen(this.#plot.over);
+    }
+    const plot = this.#plot;
+    plot.batch(() => {
+      plot.setSize(size);
+      plot.setData(data);
+    });
+  }
+
+  destroy() {
+    this.#plot?.destroy();
+    this.#plot = this.#layout = undefined;
+  }
+
+  // A little wider than the range, so that a dot at its end is whole.
+  #ends() {
+    const [from, to] = this.#picture.range;
+    const margin = ((to - from) * 5) / Math.max(this.#box.clientWidth - 60, 100);
+    return [from - margin, to + margin];
+  }
+
+  #options(strokes, axis) {
+    const shared = { font: FONT, stroke: () => colours().quiet, ticks: { show: false }, gap: 5 };
+    const series = strokes.map(({ line, faint }) => {
+      const colour = () => colours().series[line.colour % COLOURS];
+      return {
+        facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }],
+        stroke: colour,
+        fill: colour,
+        alpha: faint ? 0.2 : strokes.length > 1 && line.means && !line.smooth ? 0.8 : 1,
+        width: faint ? 1 : line.means && !line.smooth ? 1.25 : 1.6,
+        dash: line.colour >= COLOURS && !faint ? [6, 4] : [],
+        paths: linePath(!faint),
+      };
+    });
+    return {
+      mode: 2, // each line has its own x
+      pxAlign: 0,
+      padding: [16, 18, 0, 0],
+      legend: { show: false },
+      cursor: { show: false },
+      series: [{}, ...series],
+      scales: {
+        x: { time: axis === "clock", range: () => this.#ends() },
+        y: { range: () => [0, 1] },
+      },
+      axes: [
+        { ...shared, ...X_AXES[axis], size: 24, space: axis === "step" ? 60 : 68, grid: { show: false }, border: { show: true, width: 1, stroke: () => colours().line } },
+        {
+          ...shared,
+          grid: { width: 1, stroke: () => colours().line },
+          splits: (plot) => (this.#ticks = this.#scale.ticks(Math.max(Math.round(plot.height / 48), 3))).map(({ at }) => at),
+          values: () => this.#ticks.map(({ label }) => label),
+          size: () => Math.max(44, 14 + 6.6 * Math.max(0, ...this.#ticks.map(({ label }) => label.length))),
+        },
+      ],
+      hooks: {
+        drawAxes: [(plot) => paintMarks(plot, this.#picture.marks)],
+        draw: [(plot) => paintOffScale(plot, this.#picture.lines, this.#picture.log)],
+      },
+    };
+  }
+
+  // Pointer events, where uPlot's own cursor knows only the mouse.
+  #listen(over) {
+    const plot = this.#plot;
+    const leftOf = (event) => Math.min(Math.max(event.clientX - over.getBoundingClientRect().left, 0), over.clientWidth);
+    const show = (left, width) => plot.setSelect({ left, width, top: 0, height: over.clientHeight }, false);
+    let start = null;
+    const end = () => {
+      start = null;
+      show(0, 0);
+    };
+    over.addEventListener("pointerdown", (event) => {
+      if (event.button) return;
+      start = leftOf(event);
+      over.setPointerCapture(event.pointerId);
+      this.#listeners.point(plot.posToVal(start, "x"));
+    });
+    over.addEventListener("pointermove", (event) => {
+      const left = leftOf(event);
+      if (start !== null) show(Math.min(start, left), Math.abs(left - start));
+      this.#listeners.point(plot.posToVal(left, "x"));
+    });
+    over.addEventListener("pointerup", (event) => {
+      const ends = [start ?? leftOf(event), leftOf(event)].sort((a, b) => a - b);
+      end();
+      if (ends[1] - ends[0] > 5) this.#listeners.select(...ends.map((left) => plot.posToVal(left, "x")));
+    });
+    over.addEventListener("pointercancel", end);
+    over.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && this.#listeners.point(null));
+    over.addEventListener("dblclick", () => this.#listeners.reset());
+  }
+}
+
+// The lowest and highest value to show. A line that only passes through the range counts by its ends.
+function extent(lines, [from, to], log) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const { xs, values, smooth } of lines) {
+    let [first, stop] = [rowFrom(xs, from), xs.findLastIndex((x) => x <= to) + 1];
+    if (stop - first < 2 && stop > 0 && first < xs.length) [first, stop] = [Math.max(first - 1, 0), stop + 1];
+    for (const value of [values, smooth ?? []].flatMap((column) => column.slice(first, stop))) {
+      if (Number.isFinite(value) && !(log && value <= 0)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+    }
+  }
+  return low <= high ? [low, high] : null;
+}

@@ -1,0 +1,78 @@
+// A chart's words: its legend, its notes, and what the cursor points at.
+import { el } from "../dom.js";
+import { formatCount, formatValue, formatX } from "./format.js";
+import { COLOURS, nearestRow } from "./lines.js";
+
+const NEAR = 7; // pixels
+const MOST_ROWS = 12;
+const MOST_MARKS = 3;
+
+export const swatch = (colour) => el("i", { class: `swatch series-${colour % COLOURS}${colour >= COLOURS ? " dashed" : ""}` });
+export const markSymbol = (kind) => el("i", { class: `mark-symbol ${kind}` });
+
+// For each line, its row at x, or its last in the range. A line that ends before x, or begins after it, has none.
+export function readings({ lines, range }, x, plot) {
+  return lines.map((line) => {
+    const { xs } = line;
+    if (x === null) return { line, row: xs.findLastIndex((each) => each <= range[1] && each >= range[0]) };
+    const beyond = Math.max(plot.left(xs[0]) - plot.left(x), plot.left(x) - plot.left(xs.at(-1)));
+    return { line, row: beyond > 3 * NEAR && xs.length > 1 ? -1 : nearestRow(xs, x) };
+  });
+}
+
+export function legend(picture, found, x) {
+  const shown = found.filter(({ row }) => row >= 0).map(({ line, row }) => line.xs[row]);
+  const at = shown.sort((a, b) => (x === null ? b - a : Math.abs(a - x) - Math.abs(b - x)))[0];
+  const entries = found.map(({ line, row }) =>
+    el("li", { title: line.label || null }, swatch(line.colour), line.label && el("span", { class: "label" }, line.label), " ",
+      el("b", {}, row < 0 ? "–" : formatValue(line.values[row], picture.unit))),
+  );
+  return { entries, place: at === undefined ? "" : formatX(at, picture.axis) };
+}
+
+export function tooltip(picture, found, x, plot) {
+  const { unit, axis } = picture;
+  const present = found.filter(({ row }) => row >= 0);
+  const { place } = legend(picture, found, x);
+  const rows = present
+    .sort((a, b) => b.line.values[b.row] - a.line.values[a.row] || 0)
+    .slice(0, MOST_ROWS)
+    .map(({ line, row }) => {
+      const own = formatX(line.xs[row], axis);
+      const remarks = [
+        line.smooth && Number.isFinite(line.smooth[row]) && `smoothed ${formatValue(line.smooth[row], unit)}`,
+        own !== place && own,
+        axis !== "step" && line.run.about.has_steps && formatX(line.steps[row], "step"),
+        line.timing && `${line.timing}-timed`,
+        line.profiled?.[row] && "slowed by a profiler",
+      ].filter(Boolean);
+      return el("div", { class: "row" }, swatch(line.colour), el("b", {}, formatValue(line.values[row], unit)), " ",
+        line.label && el("span", { class: "label" }, line.label), " ", el("span", { class: "quiet" }, remarks.join(" · ")), " ");
+    });
+  const left = plot.left(x);
+  const marks = picture.marks.filter((mark) => plot.left(mark.from) - NEAR <= left && left <= plot.left(mark.to) + NEAR);
+  const more = (count, what) => count > 0 && el("div", { class: "quiet" }, `and ${count} more ${what}`);
+  return [
+    place && el("div", { class: "quiet" }, place, " "),
+    ...rows,
+    more(present.length - MOST_ROWS, "lines"),
+    ...marks.slice(0, MOST_MARKS).map((mark) =>
+      el("div", { class: "about-mark" }, markSymbol(mark.kind), el("b", {}, mark.title),
+        picture.overlay && ` of ${mark.run.label}`, " ", el("div", { class: "quiet" }, mark.message)),
+    ),
+    more(marks.length - MOST_MARKS, "marks"),
+  ].filter(Boolean);
+}
+
+export function notes({ lines, log, axis, range }) {
+  const inRange = (line) => line.values.filter((_, row) => line.xs[row] >= range[0] && line.xs[row] <= range[1]);
+  const values = lines.flatMap(inRange);
+  const count = lines.reduce((sum, line) => sum + line.non_finite, 0);
+  const kinds = [["✕ NaN", NaN], ["▲ +∞", Infinity], ["▼ −∞", -Infinity]].filter(([, kind]) => values.includes(kind));
+  const oneStep = axis === "step" && lines.every(({ xs }) => xs.length > 2 && xs[0] === xs.at(-1));
+  return [
+    kinds.length && el("span", { class: "bad" }, `${formatCount(count)} not finite: ${kinds.map(([name]) => name).join(", ")}`),
+    log && values.some((value) => value <= 0 && value > -Infinity) && el("span", { class: "warning" }, "▼ 0 or less, off the log scale"),
+    oneStep && el("span", {}, "All at one step: choose a time axis"),
+  ].filter(Boolean);
+}

@@ -1,0 +1,9 @@
+// A run's Charts tab.
+import { thisRun } from "../dom.js";
+import { Board, runOf } from "./board.js";
+import { showBoard } from "./page.js";
+import { View } from "./view.js";
+
+const board = new Board(new View());
+showBoard(board);
+board.setRuns([runOf(thisRun().run, document.getElementById("charts").dataset.attempt)]);

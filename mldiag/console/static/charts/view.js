@@ -1,0 +1,77 @@
+// What the reader has chosen. The address holds it, so that it can be shared.
+
+const AXES = ["step", "elapsed", "clock"];
+
+export class View extends EventTarget {
+  #inAddress;
+  #writing;
+
+  constructor(inAddress = true) {
+    super();
+    this.#inAddress = inAddress;
+    const query = new URLSearchParams(inAddress ? location.search : "");
+    const number = (key) => (query.get(key) ? Number(query.get(key)) : NaN);
+    const [from, to] = [number("from"), number("to")];
+    this.chosenX = AXES.find((axis) => axis === query.get("x")) ?? null;
+    this.usualX = "step"; // a run without steps has only time
+    this.zoom = from < to && Number.isFinite(to - from) ? [from, to] : null;
+    this.smooth = Math.min(Math.max(number("smooth") || 0, 0), 0.99);
+    this.log = query.get("log") === "1";
+    this.marks = query.get("marks") !== "0";
+    this.ranks = [...new Set(query.getAll("rank").filter((text) => /^\d{1,9}$/.test(text)).map(Number))];
+    this.hosts = [...new Set(query.getAll("host").filter(Boolean))];
+    this.filter = query.get("filter") ?? "";
+    this.closed = query.getAll("closed");
+    this.chart = query.get("chart");
+    this.runs = [...new Set(query.getAll("run").filter(Boolean))];
+  }
+
+  get x() {
+    return this.chosenX ?? this.usualX;
+  }
+
+  set(changes) {
+    if (changes.zoom) this.chosenX = this.x; // a range means nothing without its axis
+    Object.assign(this, changes);
+    // Browsers refuse a flood of changes to the address, as a slider or a held key makes.
+    if (this.#inAddress) this.#writing ??= setTimeout(() => this.#write(), 100);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  // Rounds the range, and keeps it wide enough to draw.
+  zoomTo(from, to) {
+    const least = this.x === "step" ? 2 : 0.05;
+    const short = Math.max(least - (to - from), 0) / 2;
+    const unit = this.x === "step" ? 1 : 1000;
+    this.set({ zoom: [Math.floor((from - short) * unit) / unit, Math.ceil((to + short) * unit) / unit] });
+  }
+
+  matches(name) {
+    const wanted = this.filter.toLowerCase().split("|").map((text) => text.trim()).filter(Boolean);
+    return !wanted.length || wanted.some((text) => name.toLowerCase().includes(text));
+  }
+
+  #write() {
+    this.#writing = undefined;
+    const url = new URL(location.href);
+    const values = {
+      run: this.runs,
+      filter: this.filter,
+      x: this.chosenX,
+      from: this.zoom?.[0],
+      to: this.zoom?.[1],
+      smooth: this.smooth || null,
+      log: this.log ? 1 : null,
+      marks: this.marks ? null : 0,
+      rank: this.ranks,
+      host: this.hosts,
+      closed: this.closed,
+      chart: this.chart,
+    };
+    for (const [key, given] of Object.entries(values)) {
+      url.searchParams.delete(key);
+      for (const value of [given].flat()) if ((value ?? "") !== "") url.searchParams.append(key, value);
+    }
+    history.replaceState(null, "", url);
+  }
+}
