@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sqlalchemy import (
@@ -28,7 +28,7 @@ from mldiag.index.writing import field_id
 
 Clause = ColumnElement[bool]
 
-_COMPARISONS = {
+_COMPARISONS: dict[str, Callable[[Any, Any], Clause]] = {
     "=": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -150,7 +150,7 @@ class Search:
     def _meets(self, runs: FromClause, condition: Condition) -> Clause:
         field, sign, (number, text) = condition.field, condition.operator, condition.value
         if field.kind == "column":
-            return and_(_COMPARISONS[sign](runs.c[field.name], number))
+            return _COMPARISONS[sign](runs.c[field.name], number)
         fields = self.tables.fields.alias()
         has_value = or_(fields.c.number.is_not(None), fields.c.text.is_not(None))
         test: Clause

@@ -77,7 +77,7 @@ def keep(
     known: dict[int, dict[str, float | None]] = defaultdict(dict)
     for row in connection.execute(pointers.select().where(pointers.c.folder.in_(readings))):
         known[row.folder][row.name] = row.awaited_since
-    writers = {}
+    writers: dict[str, int] = {}
     for folder in connection.execute(tables.folders.select().where(tables.folders.c.id.in_(readings))).all():
         reading, rung = readings[folder.id], known[folder.id]
         writers |= {name: folder.id for name in reading.writers if rung.get(name, now) is not None}
@@ -145,7 +145,7 @@ def _tally(
     connection: Connection, tallies: Table, counts: Mapping[tuple[str, int, str], int], changes: Changes
 ) -> None:
     kinds, scopes = {key[0] for key in counts}, {key[1] for key in counts}
-    before = {}
+    before: dict[tuple[str, int, str], int] = {}
     for names in batches(list({key[2] for key in counts})):
         match = (tallies.c.kind.in_(kinds), tallies.c.scope.in_(scopes), tallies.c.name.in_(names))
         before |= {

@@ -1,0 +1,36 @@
+// The view of the runs table. It lives in the address and nowhere else.
+const LISTS = ["state", "pipeline", "task", "where", "column", "open"];
+const SINGLES = ["search", "group", "sort", "by", "best", "goal"];
+export const NO_FILTERS = { search: "", state: [], pipeline: [], task: [], where: [], group: "" };
+
+export function currentView() {
+  const query = new URLSearchParams(location.search);
+  return {
+    ...Object.fromEntries(LISTS.map((key) => [key, query.getAll(key).filter(Boolean)])),
+    ...Object.fromEntries(SINGLES.map((key) => [key, query.get(key) ?? ""])),
+    page: Math.max(1, Math.floor(query.get("page")) || 1),
+  };
+}
+
+// Any change leads to the first page, unless it names another.
+export function addressWith(changes) {
+  const view = { ...currentView(), page: 1, ...changes };
+  const url = new URL(location.pathname, location.href);
+  for (const [key, values] of Object.entries({ ...view, page: view.page > 1 ? view.page : "" })) {
+    for (const value of [values].flat()) if (value !== "") url.searchParams.append(key, value);
+  }
+  return url;
+}
+
+export const filtersOf = (view) => Object.fromEntries(Object.keys(NO_FILTERS).map((key) => [key, view[key]]));
+export const isFiltered = (view) => Object.values(filtersOf(view)).some((value) => value.length);
+export const toggled = (list, item) => (list.includes(item) ? list.filter((each) => each !== item) : [...list, item]);
+
+// "config.optimizer.lr" is ["config", "optimizer.lr"].
+export const splitField = (field) => /^(metric|config)\.(.*)$/s.exec(field)?.slice(1) ?? ["", field];
+
+export function valueIn(run, field) {
+  const [kind, name] = splitField(field);
+  const values = kind === "metric" ? run.last_metrics : run.config;
+  return Object.hasOwn(values, name) ? values[name] : undefined;
+}

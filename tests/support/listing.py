@@ -1,0 +1,25 @@
+"""Asks a console in this process for its list of runs."""
+
+from mldiag.console.api.search_shapes import RunList
+from tests.support.user import wait_for
+
+
+def listed(client, **query):
+    """Once the index is built."""
+
+    def complete():
+        answer = client.get("/api/v1/runs", params=query)
+        assert answer.status_code in (200, 503), answer.text
+        return answer.status_code == 200 and answer.json()["index"]["progress"] is None and answer
+
+    answer = wait_for(complete, what="the index")
+    RunList.model_validate_json(answer.text, strict=True)
+    return answer.json()
+
+
+def ids(client, **query):
+    return [run["id"] for run in listed(client, **query)["runs"]]
+
+
+def states(client):
+    return {run["id"]: run["state"] for run in listed(client)["runs"]}
