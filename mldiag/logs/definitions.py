@@ -57,6 +57,9 @@ class Definition:
         if self.scope not in _SCOPES:
             raise SettingError(f"The scope is run or task, not {self.scope!r}.")
 
+    def as_data(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
 
 def full_name(name: str) -> str:
     return PREFIX + name.strip().removeprefix(PREFIX)
@@ -105,7 +108,7 @@ class Definitions:
                 f"A {definition.scope} has at most {MAX_IN_A_SCOPE} log-based metrics. Delete one."
             )
         definition = dataclasses.replace(definition, created_at=time.time())
-        data = jsontext.dumps({"format": FORMAT, **dataclasses.asdict(definition)}).encode()
+        data = jsontext.dumps({"format": FORMAT, **definition.as_data()}).encode()
         name = f"{path_key(definition.name)}.{hashlib.sha256(data).hexdigest()[:12]}.json"
         self._files.write(f"{_folder_of(runs, definition.scope)}/{name}", data)
         self._listing.cache_clear()
@@ -162,11 +165,12 @@ def _decode(data: bytes, scope: Scope) -> Definition:
         fields = json.loads(data)
         if fields["format"] > FORMAT:
             raise NewerFormatError(fields["format"])
-        given: dict[str, Any] = {**fields["filter"], "kinds": tuple(fields["filter"].get("kinds", ()))}
+        given: dict[str, Any] = {**fields["filter"], "kind": tuple(fields["filter"].get("kind", ()))}
         for key, value in given.items():
             if not isinstance(value, _TYPES.get(key, object)):
                 raise TypeError(f"{key} is {value!r}")
-        return build(Definition, {**fields, "filter": build(Filter, given), "scope": scope})
+        made = {"created_by": str(fields["created_by"]), "created_at": float(fields["created_at"])}
+        return build(Definition, {**fields, **made, "filter": build(Filter, given), "scope": scope})
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
 

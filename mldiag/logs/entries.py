@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -28,11 +29,22 @@ class Entry(NamedTuple):
     value: float | None = None
 
 
+def as_lines(entries: Iterable[Entry], with_hosts: bool) -> Iterator[str]:
+    """Output stands as it was printed."""
+    for entry in entries:
+        text = entry.text
+        if entry.kind == "metric":
+            text = f"[metric] step={entry.step}{'' if entry.rank is None else f' rank={entry.rank}'} {text}"
+        elif entry.kind == "event":
+            text = f"[event] {entry.name}: {text}"
+        yield f"[{entry.host}] {text}" if with_hosts else text
+
+
 @dataclass(frozen=True)
 class Filter:
     """All that is set must hold. Ranges include both ends. Raises SettingError if it makes no sense."""
 
-    kinds: tuple[Kind, ...] = ()  # by default output, or with a name, metrics and events
+    kind: tuple[Kind, ...] = ()  # by default output, or with a name, metrics and events
     text: str = ""  # anywhere in the entry, in any case
     name: str = ""  # the whole name, or its part before a slash
     min_step: int | None = None
@@ -44,7 +56,7 @@ class Filter:
     until: float | None = None
 
     def __post_init__(self) -> None:
-        for value in self.kinds:
+        for value in self.kind:
             if value not in KINDS:
                 raise SettingError(f"There is no kind {value!r}. Choose from {', '.join(KINDS)}.")
         if self.severity not in (None, *SEVERITIES):
@@ -61,7 +73,7 @@ class Filter:
 
     @property
     def chosen_kinds(self) -> tuple[Kind, ...]:
-        wanted = self.kinds or (KINDS if self.name else ("output",))
+        wanted = self.kind or (KINDS if self.name else ("output",))
         return tuple(kind for kind in KINDS if kind in wanted and not (self.name and kind == "output"))
 
     @property

@@ -131,7 +131,7 @@ def test_a_name_is_kept_exactly_and_never_overwritten(tmp_path):
     [
         ({"format": 2}, "Upgrade mldiag"),
         ({"filter": {"min_step": "7"}}, "damaged"),
-        ({"filter": {"kinds": ["noise"]}}, "damaged"),
+        ({"filter": {"kind": ["noise"]}}, "damaged"),
         ({"number_after": 7}, "damaged"),
         ({"filter": None}, "damaged"),
     ],

@@ -1,0 +1,137 @@
+"""What the log routes take and give."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mldiag.console.api.shapes import Number
+from mldiag.logs.definitions import MAX_NAME, Definition, Scope, full_name, plain_word
+from mldiag.logs.entries import MAX_TEXT, Filter, Kind, Severity
+from mldiag.logs.tally import StepSource
+
+_Step = Annotated[int, Field(gt=-(2**63), lt=2**63)]
+_ATTEMPT = "An attempt's id. By default, the newest."
+
+
+class LogFilter(BaseModel):
+    """All that is set must hold."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    kind: list[Kind] = Field(
+        default=[], max_length=3, description="By default `output`, or with `name`, `metric` and `event`."
+    )
+    text: str = Field(default="", max_length=MAX_TEXT, description="Plain text that it holds, in any case.")
+    name: str = Field(
+        default="",
+        max_length=MAX_TEXT,
+        description="A metric's name or an event's kind, or the part of a name before a slash.",
+    )
+    min_step: _Step | None = Field(default=None, description="This step or later.")
+    max_step: _Step | None = Field(default=None, description="This step or earlier.")
+    host: str | None = Field(default=None, max_length=MAX_TEXT, description="Only this host.")
+    rank: int | None = Field(
+        default=None, ge=0, lt=2**31, description="This rank, and what its host has of no single rank."
+    )
+    severity: Severity | None = Field(default=None, description="This or worse.")
+    since: float | None = Field(default=None, description="At or after this time, in Unix seconds.")
+    until: float | None = Field(default=None, description="At or before this time, in Unix seconds.")
+
+    def as_filter(self) -> Filter:
+        given = self.model_dump(include=LogFilter.model_fields.keys() - {"kind"})
+        return Filter(tuple(self.kind), **{**given, "host": self.host or None})
+
+
+class LogQuery(LogFilter):
+    attempt: str | None = Field(default=None, description=_ATTEMPT)
+
+
+class LogPageQuery(LogQuery):
+    cursor: str | None = Field(
+        default=None,
+        max_length=60_000,
+        description="`start`, `end`, an entry's `id` (just before it), or a page's `before` or `after` "
+        "under the same filter. By default the end that `direction` leads away from.",
+    )
+    direction: Literal["forward", "backward"] = Field(default="forward", description="From the cursor.")
+    limit: int = Field(default=500, ge=1, le=5000, description="The most entries.")
+
+
+class LogEntry(BaseModel):
+    id: str
+    time: float
+    kind: Kind
+    host: str
+    rank: int | None
+    step: int | None = Field(description="Of output and events: the step that the host had reached.")
+    severity: Severity
+    text: str
+    stream: str | None = Field(description="Of output: `stdout`, `stderr`, `output` for both, or `log`.")
+    name: str | None = Field(description="A metric's name, or an event's kind.")
+    value: Number | None
+
+
+class LogPage(BaseModel):
+    attempt: str
+    entries: list[LogEntry] = Field(description="The oldest first, in either direction.")
+    before: str = Field(description="The cursor to read backward from.")
+    after: str = Field(description="The cursor to read forward from, now or later.")
+    more: bool = Field(description="There may be more in this direction, even if this page is empty.")
+    running: bool = Field(description="More may be stored later.")
+    problems: list[str] = Field(description="Files that could not be read.")
+
+
+class _Taking(BaseModel):
+    number_after: str | None = Field(
+        default=None,
+        max_length=MAX_NAME,
+        description="The word before the number, such as `loss`. Without it, matches are counted.",
+    )
+    step_after: str = Field(default="step", max_length=MAX_NAME, description="The word before a line's step.")
+
+    def words(self) -> dict[str, Any]:
+        number = None if self.number_after is None else plain_word(self.number_after)
+        return {"number_after": number, "step_after": plain_word(self.step_after)}
+
+
+class LogPreviewQuery(LogQuery, _Taking):
+    limit: int = Field(default=200, ge=1, le=1000, description="The most points.")
+
+
+class NewLogMetric(_Taking):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(description=f"At most {MAX_NAME} characters. It gets `log/` in front.")
+    filter: LogFilter = Field(default_factory=LogFilter)
+    scope: Scope = Field(
+        default="run", description="`task` is every run of its task or, outside a pipeline, of its name."
+    )
+
+    def as_definition(self, author: str) -> Definition:
+        wanted = self.filter.as_filter()
+        return Definition(full_name(self.name), wanted, scope=self.scope, created_by=author, **self.words())
+
+
+class LogMetric(NewLogMetric):
+    name: str = Field(description="As the charts know it, with `log/`.")
+    created_by: str
+    created_at: float
+
+
+class LogMetricList(BaseModel):
+    metrics: list[LogMetric]
+    problems: list[str] = Field(description="Files that could not be read.")
+
+
+class LogSample(BaseModel):
+    text: str
+    step: int
+    step_from: StepSource = Field(description="The line itself, the job's step, or the order of the matches.")
+    value: Number
+
+
+class LogPreview(BaseModel):
+    points: list[LogSample] = Field(description="The first, in the order of time.")
+    complete: bool = Field(description="These are all that the attempt has so far.")
