@@ -7,6 +7,12 @@ from typing import Any
 from mldiag import __version__
 
 _PACKAGE = "airflow_provider_mldiag"
+# Declared so that Airflow hides them where it shows its configuration, and takes them from _cmd and _secret.
+_SECRETS = {
+    "console_token": "The token of a console that is served alone. Airflow's own console does not use it.",
+    "index_url": "The database of the console's index of runs.",
+    "viewer_secret": "Signs the links to the server at viewer_url, which has the same secret.",
+}
 
 
 def get_provider_info() -> dict[str, Any]:
@@ -21,5 +27,16 @@ def get_provider_info() -> dict[str, Any]:
                 "python-modules": [f"{_PACKAGE}.operators.bash", f"{_PACKAGE}.operators.python"],
             }
         ],
+        "config": {
+            "mldiag": {
+                "description": "Any of mldiag's settings can go here.",
+                "options": {name: _secret_option(text) for name, text in _SECRETS.items()},
+            }
+        },
         "task-decorators": [{"name": "mldiag", "class-name": f"{_PACKAGE}.decorators.python.mldiag_task"}],
     }
+
+
+def _secret_option(description: str) -> dict[str, Any]:
+    unset = dict.fromkeys(("version_added", "example", "default"))
+    return {"description": description, "type": "string", "sensitive": True, **unset}

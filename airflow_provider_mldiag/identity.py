@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from airflow.sdk import conf
 
 from mldiag.model.identity import Task
-from mldiag.settings import SETTING_NAMES, Settings, load_settings
+from mldiag.settings import (
+    CONSOLE_SETTING_NAMES,
+    JOB_SETTING_NAMES,
+    ConsoleSettings,
+    Settings,
+    load_console_settings,
+    load_settings,
+)
 
 _SECTION = "mldiag"
 
 
 def airflow_settings(arguments: Mapping[str, object] | None = None) -> Settings:
+    """It leaves the console's settings alone: fetching one may run a command or ask a secrets backend."""
+    written = conf.options(_SECTION) if conf.has_section(_SECTION) else ()  # so that a typo is named
+    consoles = {name + source for name in CONSOLE_SETTING_NAMES for source in ("", "_cmd", "_secret")}
+    return load_settings(arguments, _section({*JOB_SETTING_NAMES, *written} - consoles))
+
+
+def airflow_console_settings() -> ConsoleSettings:
+    return load_console_settings(None, _section(CONSOLE_SETTING_NAMES))
+
+
+def _section(keys: Iterable[str]) -> dict[str, object]:
     # Not getsection: it misses a section that only variables set, and turns the text 1.10 into 1.1.
-    keys = [*SETTING_NAMES, *(conf.options(_SECTION) if conf.has_section(_SECTION) else ())]
-    section = {key: conf.get(_SECTION, key) for key in keys if conf.has_option(_SECTION, key)}
-    return load_settings(arguments, section)
+    return {key: conf.get(_SECTION, key) for key in sorted(keys) if conf.has_option(_SECTION, key)}
 
 
 def task_of(instance: Any, settings: Settings) -> Task:

@@ -1,10 +1,20 @@
-"""Registers the links."""
+"""Registers the links, the console, and the console's places in Airflow's UI."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from typing import Any
+
 from airflow.plugins_manager import AirflowPlugin
 
+from airflow_provider_mldiag.console import address
+from airflow_provider_mldiag.identity import airflow_settings
 from airflow_provider_mldiag.links.console import DiagnosticsLink, ProfilesLink, TensorBoardLink
+from mldiag.console.extra import missing_extra
+from mldiag.model.errors import SettingError
+
+_TASK = "task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}"
 
 
 class MLDiagPlugin(AirflowPlugin):
@@ -12,3 +22,23 @@ class MLDiagPlugin(AirflowPlugin):
     # The API server evaluates a plugin's links live, for each try; an operator's own are stored when it
     # ends. They are global because a link that lists operators does not reach their subclasses.
     global_operator_extra_links = [DiagnosticsLink(), TensorBoardLink(), ProfilesLink()]  # noqa: RUF012
+
+    # Every Airflow process loads the plugin, but only the API server asks for these two.
+    @functools.cached_property
+    def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        from airflow_provider_mldiag.console.mount import mounted_app
+
+        return [{"name": "mldiag", "url_prefix": address.PREFIX, "app": mounted_app()}]
+
+    @functools.cached_property
+    def external_views(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        root = address.path()
+        icon: dict[str, str] = {"icon": f"{root}/static/icon.svg"}
+        if missing_extra():
+            icon = {}
+            with contextlib.suppress(SettingError):
+                if airflow_settings().console_url:  # the console is elsewhere, by choice
+                    return []
+        page = {"name": "Training", "url_route": "mldiag", "href": f"{root}/", "nav_top_level": True}
+        tab = {"name": "Diagnostics", "url_route": "mldiag-run", "href": f"{root}/{_TASK}"}
+        return [{**page, **icon, "destination": "nav"}, {**tab, **icon, "destination": "task_instance"}]

@@ -7,10 +7,16 @@ from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperatorLink
 
+from airflow_provider_mldiag.console import address
 from airflow_provider_mldiag.identity import airflow_settings, task_of
 from mldiag.model.links import run_links
 
 _log = logging.getLogger(__name__)
+
+
+def has_a_run(operator: Any) -> bool:
+    # The API server has a serialized operator, whose class is gone but whose fields are known.
+    return {"profile_ranks", "run_config"} <= set(operator.template_fields)
 
 
 class _ConsoleLink(BaseOperatorLink):
@@ -18,12 +24,12 @@ class _ConsoleLink(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         """Empty, which hides the button, on other tasks. It never raises: that would hide all links."""
-        # The API server has a serialized operator, whose class is gone but whose fields are known.
-        if not {"profile_ranks", "run_config"} <= set(operator.template_fields):
+        if not has_a_run(operator):
             return ""
         try:
             settings = airflow_settings()
-            links = run_links(settings.console_url, task_of(ti_key, settings).run_id, ti_key.try_number)
+            console = settings.console_url or address.for_links()
+            links = run_links(console, task_of(ti_key, settings).run_id, ti_key.try_number)
         except Exception as error:
             _log.warning("mldiag cannot make a link: %s", error)
             return ""

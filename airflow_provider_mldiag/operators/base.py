@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 import time
@@ -86,6 +87,7 @@ class DiagnosedOperator(BaseOperator):
     def _begin_run(self, context: Context, command: Sequence[str] = ()) -> Job | None:
         """Describes this try and logs its link. None outside a task instance."""
         from airflow_provider_mldiag.compat import redacted
+        from airflow_provider_mldiag.console import address
         from airflow_provider_mldiag.identity import airflow_settings, task_of
         from mldiag.agent.job import Job, given_names
         from mldiag.agent.reach import check_store
@@ -108,6 +110,8 @@ class DiagnosedOperator(BaseOperator):
         settings = airflow_settings({"store": self.store, **chosen})
         if settings.disable:
             return Job(settings, self.task_id)
+        if settings.console_url is None:
+            settings = dataclasses.replace(settings, console_url=address.for_logs())
         executor = self.executor or conf.get("core", "executor", fallback="LocalExecutor").split(",")[0]
         warning = check_store(
             settings,

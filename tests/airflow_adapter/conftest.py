@@ -1,18 +1,24 @@
 """One running Airflow for these tests: API server, scheduler and LocalExecutor, on SQLite."""
 
+import contextlib
 import json
 import shutil
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 import pytest
 
+from tests.support.browser import open_page
 from tests.support.console import start_console
 from tests.support.user import ROOT, User, free_port, wait_for
 
 PASSWORD = "only+airflow/knows"
 LATE_SECRET = "fetched-while-running"
+
+ROLES = {"admin": "admin", "operator": "op", **dict.fromkeys(("eve", "rita", "noah", "sam"), "user")}
+LOGIN_PASSWORD = "for-these-tests"
 
 
 class Airflow:
@@ -22,13 +28,19 @@ class Airflow:
         self.url, self.console_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{console_port}"
         dags = shutil.copytree(ROOT / "dags", user.folder / "dags")
         shutil.copytree(Path(__file__).parent / "dags", dags, dirs_exist_ok=True)
+        (user.folder / "airflow/config").mkdir(parents=True)
+        shutil.copy(Path(__file__).parent / "dag_roles.py", user.folder / "airflow/config")
+        (user.folder / "passwords.json").write_text(json.dumps(dict.fromkeys(ROLES, LOGIN_PASSWORD)))
         user.env |= {
             "AIRFLOW_HOME": str(user.folder / "airflow"),
             "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
             "AIRFLOW__CORE__PARALLELISM": "3",
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
-            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
+            "AIRFLOW__CORE__AUTH_MANAGER": "dag_roles.DagRoles",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, ROLES.items())),
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(user.folder / "passwords.json"),
+            "AIRFLOW__SCHEDULER__ALLOWED_RUN_ID_PATTERN": "^[^/]+$",
             "AIRFLOW__API__BASE_URL": self.url,
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "2",
             "AIRFLOW__MLDIAG__CONSOLE_URL": self.console_url,
@@ -46,7 +58,7 @@ class Airflow:
             )
             user.start(["airflow", "scheduler", "--skip-serve-logs"], stdout=log, stderr=log)
         self._client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        token = wait_for(self._token, 180, "Airflow's API server")
+        token = wait_for(lambda: self.token("admin"), 180, "Airflow's API server")
         self._client.headers["Authorization"] = f"Bearer {token}"
 
     def _secret_files(self):
@@ -57,26 +69,42 @@ class Airflow:
             (self.user.folder / f"{name}.json").write_text(json.dumps(content))
         return {f"{name}_file_path": str(self.user.folder / f"{name}.json") for name in files}
 
-    def _token(self):
+    def token(self, name, url=None):
+        """None while the server is starting."""
+        login = {"username": name, "password": LOGIN_PASSWORD}
         try:
-            return self._client.get("/auth/token").json()["access_token"]
+            return self._client.post(f"{url or self.url}/auth/token", json=login).json()["access_token"]
         except httpx.TransportError:
             return None
+
+    def client(self, name, url=None):
+        """For the mounted console, with the cookie that a browser would have. No name is nobody."""
+        cookies = {"_token": self.token(name, url)} if name else {}
+        return httpx.Client(
+            base_url=f"{url or self.url}/mldiag", cookies=cookies, timeout=120, trust_env=False
+        )
+
+    @contextlib.contextmanager
+    def page(self, name, url=None, **options):
+        with open_page(**options) as page:
+            cookie = {"name": "_token", "value": self.token(name, url), "url": f"{url or self.url}/"}
+            page.context.add_cookies([cookie])
+            yield page
 
     def api(self, path, method="GET", body=None, **query):
         response = self._client.request(method, f"/api/v2/{path}", json=body, params=query)
         assert response.is_success, response.text
         return response.json()
 
-    def trigger(self, dag_id, run_after=None, **conf):
+    def trigger(self, dag_id, run_after=None, run_id=None, **conf):
         wanted = {"logical_date": None, "conf": conf, **({"run_after": run_after} if run_after else {})}
-        created = self.api(f"dags/{dag_id}/dagRuns", "POST", wanted)
+        created = self.api(f"dags/{dag_id}/dagRuns", "POST", {**wanted, "dag_run_id": run_id})
         return DagRun(self, dag_id, created["dag_run_id"])
 
 
 class DagRun:
     def __init__(self, airflow, dag_id, run_id):
-        self.dag_id, self.id, self.path = dag_id, run_id, f"dags/{dag_id}/dagRuns/{run_id}"
+        self.dag_id, self.id, self.path = dag_id, run_id, f"dags/{dag_id}/dagRuns/{quote(run_id)}"
         self._api, self._user = airflow.api, airflow.user
 
     def wait(self):
@@ -105,9 +133,8 @@ class DagRun:
         return [line["event"] for line in lines]
 
     def runs(self, task_id):
-        found = [
-            run for run in self._user.runs() if (run.task.pipeline, run.task.task) == (self.dag_id, task_id)
-        ]
+        ours = [run for run in self._user.runs() if run.task]
+        found = [run for run in ours if (run.task.pipeline, run.task.task) == (self.dag_id, task_id)]
         return sorted((run for run in found if run.task.pipeline_run == self.id), key=lambda run: run.name)
 
     def run(self, task_id, until=lambda run: run.state != "running"):

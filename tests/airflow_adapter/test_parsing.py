@@ -86,3 +86,30 @@ def test_a_wrong_schedule_fails_at_parse_and_a_template_waits(user):
     )
     lines = user.call(script).stdout.splitlines()
     assert (lines.count("refused"), lines[-1]) == (8, "works")
+
+
+def test_a_worker_loads_nothing_of_the_console_and_its_log_leads_there(user):
+    script = user.script(
+        """
+        import types
+        from airflow import plugins_manager
+        before = set(sys.modules)
+        assert "mldiag" in [plugin.name for plugin in plugins_manager._get_plugins()[0]]
+        heavy = {"fastapi", "numpy", "pyarrow", "fsspec", "mldiag.console.app"} & (set(sys.modules) - before)
+        for base_url in ("https://flow.example/team/", ""):
+            os.environ["AIRFLOW__API__BASE_URL"] = base_url
+            instance = types.SimpleNamespace(
+                dag_id="d", run_id="r", task_id="t", map_index=-1, try_number=1, id=1, xcom_push=dict
+            )
+            operator = MLDiagBashOperator(task_id="t", bash_command="true")
+            print("found", operator._begin_run({"ti": instance}).greeting.split()[2].partition("/runs/")[0])
+        print("found", heavy, os.path.exists("fetched"))
+    """,
+        prelude=f"import os\n{IMPORTS}",
+    )
+    lines = user.call(script, env={"AIRFLOW__MLDIAG__VIEWER_SECRET_CMD": "touch fetched"}).stdout.splitlines()
+    assert [line[6:] for line in lines if line.startswith("found ")] == [
+        "https://flow.example/team/mldiag",
+        "http://localhost:8080/mldiag",
+        "set() False",
+    ]

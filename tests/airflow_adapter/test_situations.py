@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.airflow_adapter.conftest import LATE_SECRET, PASSWORD
-from tests.support.browser import open_page, wait_for_curve, wait_for_trace
+from tests.support.browser import wait_for_curve, wait_for_trace
 from tests.support.traces import events, executions
 from tests.support.user import ROOT
 
@@ -86,9 +86,7 @@ def test_marking_a_running_task_failed_cancels_its_run(airflow):
 def test_from_a_running_tasks_page_to_a_loss_curve_and_a_trace(airflow):
     dag_run = airflow.trigger("live", mldiag_profile="100-110")  # it beats the task's own profile
     dag_run.run("train", until=lambda run: run.step == 299 and run.profiles[0].state == "done")
-    with open_page() as page:
-        page.goto(airflow.url)
-        page.get_by_role("link", name="Dags").first.wait_for()
+    with airflow.page("admin") as page:
         page.goto(f"{airflow.url}/dags/live/runs/{dag_run.id}/tasks/train/details")
 
         def click(name):

@@ -1,0 +1,1 @@
+"""The console inside Airflow's API server. Other processes may import only ``address``."""

@@ -1,0 +1,71 @@
+"""Every question to Airflow's auth manager and database. All but ``user_of`` block."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
+from airflow.api_fastapi.core_api import security
+from airflow.models.dag import DagModel
+from airflow.utils.session import create_session
+from fastapi import HTTPException, Request
+from sqlalchemy import select
+
+_log = logging.getLogger(__name__)
+
+_UNNAMED = "mldiag.any-other"  # as a DAG or a team, it stands for those that no role names
+_IDS_IN_A_QUERY = 500
+
+
+async def user_of(request: Request) -> Any | None:
+    """By the bearer token or the cookie, as in Airflow's own API."""
+    try:
+        return await security.get_user(request, None, await security.bearer_scheme(request))
+    except HTTPException:
+        return None
+
+
+def may_read(user: Any, dag_id: str) -> bool:
+    """A run holds the task's output, and all else in it is as telling."""
+    return _may(user, "GET", DagAccessEntity.TASK_LOGS, dag_id, DagModel.get_team_name(dag_id))
+
+
+def may_edit(user: Any, dag_id: str) -> bool:
+    """The right that clearing or marking a task needs."""
+    return _may(user, "PUT", DagAccessEntity.TASK_INSTANCE, dag_id, DagModel.get_team_name(dag_id))
+
+
+def readable_dag_ids(user: Any) -> set[str]:
+    """Airflow's own list asks about the DAG alone, and one may see a DAG without its logs."""
+    listed = sorted(get_auth_manager().get_authorized_dag_ids(user=user, method="GET"))
+    teams: dict[str, str | None] = {}
+    for start in range(0, len(listed), _IDS_IN_A_QUERY):
+        teams |= DagModel.get_dag_id_to_team_name_mapping(listed[start : start + _IDS_IN_A_QUERY])
+    return {each for each in listed if _may(user, "GET", DagAccessEntity.TASK_LOGS, each, teams.get(each))}
+
+
+def all_dag_ids() -> set[str]:
+    with create_session() as session:
+        return set(session.scalars(select(DagModel.dag_id)))
+
+
+def is_admin(user: Any) -> bool:
+    """Auth managers have no such question. It is whoever may change connections, and any team's any DAG."""
+    try:
+        return (
+            get_auth_manager().is_authorized_connection(method="PUT", user=user)
+            and _may(user, "PUT", DagAccessEntity.TASK_INSTANCE, _UNNAMED, _UNNAMED)
+            and _may(user, "GET", DagAccessEntity.TASK_LOGS, _UNNAMED, _UNNAMED)
+        )
+    except Exception as error:  # one that keeps its rules elsewhere may refuse a name that it does not know
+        _log.debug("mldiag: not an administrator: %s", error)
+        return False
+
+
+def _may(user: Any, method: Any, entity: DagAccessEntity, dag_id: str, team: str | None) -> bool:
+    details = DagDetails(id=dag_id, team_name=team)
+    return get_auth_manager().is_authorized_dag(
+        method=method, access_entity=entity, details=details, user=user
+    )

@@ -1,0 +1,68 @@
+"""Builds the app that Airflow mounts. Whatever is wrong with the console, the API server starts."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import logging
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+
+from airflow_provider_mldiag.console import address, auth
+from airflow_provider_mldiag.identity import airflow_console_settings, airflow_settings
+from mldiag.console.extra import missing_extra
+from mldiag.model.errors import MLDiagError
+
+_log = logging.getLogger(__name__)
+
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark"><title>{title}</title>
+<body style="max-width: 42em; margin: 10vh auto; padding: 0 1em; font: 15px/1.6 system-ui, sans-serif">
+<h1>{title}</h1><p>{message}</p></body></html>"""
+
+
+def mounted_app() -> FastAPI:
+    if problem := missing_extra():
+        problem += " Do so on the API server, or set console_url to the address of an `mldiag serve`."
+        _log.info("mldiag: %s", problem)  # going without is a fair choice
+        return _stand_in(problem)
+    try:
+        return _console()
+    except MLDiagError as error:
+        _log.error("mldiag: the console is off: %s", error)
+        return _stand_in(str(error))
+    except Exception:
+        _log.exception("mldiag: the console is off")
+        return _stand_in("It could not be loaded. The API server's log has the cause, near its start.")
+
+
+def _console() -> FastAPI:
+    from airflow_provider_mldiag.console import admission, task_tab
+    from mldiag.console.access import handover
+    from mldiag.console.app import create_app
+    from mldiag.console.visitors import once
+    from mldiag.store.files import check_driver
+
+    settings, options = airflow_settings(), airflow_console_settings()
+    options = dataclasses.replace(options, airflow_url=options.airflow_url or address.airflow_url())
+    check_driver(settings.store)
+    handover.check_settings(options)
+    app = create_app(settings, options, once(admission.Users(settings, options).admit), embedded=True)
+    app.include_router(task_tab.router, include_in_schema=False)
+    return app
+
+
+def _stand_in(problem: str) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    @app.api_route("/{path:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
+    async def explain(request: Request, path: str) -> Response:
+        title, message, status = "mldiag's console is off", f"{problem} Then restart the API server.", 500
+        if await auth.user_of(request) is None:  # the problem may name files and addresses
+            message, status = "Sign in to Airflow to see why.", 401
+        if path.startswith("api/"):
+            return JSONResponse({"title": title, "message": message, "details": []}, status)
+        return HTMLResponse(_PAGE.format(title=title, message=html.escape(message)), status)
+
+    return app

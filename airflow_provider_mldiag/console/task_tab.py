@@ -1,0 +1,63 @@
+"""The tab on a task instance. Airflow names the task, and this leads to its run."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from airflow.models.dagbag import DBDagBag
+from airflow.models.dagrun import DagRun
+from airflow.utils.session import create_session
+from fastapi import APIRouter, Response
+from sqlalchemy import select
+
+from airflow_provider_mldiag.links.console import has_a_run
+from mldiag.console.access.answers import redirect
+from mldiag.console.rendering import Notice
+from mldiag.console.visit import Visiting
+from mldiag.model.identity import Task
+from mldiag.model.links import url_segment
+
+router = APIRouter()
+
+
+@router.get("/task")
+async def open_task(visit: Visiting, dag_id: str, run_id: str, task_id: str, map_index: str = "") -> Response:
+    # For a task that is not mapped, Airflow sends -1, or leaves "{MAP_INDEX}" as it is.
+    index = int(map_index) if re.fullmatch(r"[0-9]{1,9}", map_index) else None
+    task = Task("airflow", visit.settings.deployment, dag_id, run_id, task_id, index)
+
+    def check() -> None:
+        visit.require([task.of_pipeline])
+        if not visit.locate(task.run_id).attempts:
+            _require_one_to_come(task)
+
+    await visit.patiently(check)
+    return redirect(f"./runs/{url_segment(task.run_id)}")
+
+
+def _require_one_to_come(task: Task) -> None:
+    operator = _operator_of(task)
+    if operator is None:
+        text = f"{task.pipeline} has no task {task.task} in a DAG run {task.pipeline_run}."
+        raise Notice("Not found", text, status=404)
+    if not has_a_run(operator):
+        raise Notice(
+            "This task records no run",
+            f"{task.task} is not one of mldiag's tasks, so it has no metrics, profiles or TensorBoard.",
+            details=(
+                "Write it with MLDiagBashOperator, MLDiagPythonOperator or @task.mldiag, "
+                "or pass its DAG to airflow_provider_mldiag.instrument.",
+            ),
+        )
+    if task.index is None and operator.get_needs_expansion():
+        raise Notice("This task is mapped", "Each map index has a run of its own. Open one of them.")
+
+
+def _operator_of(task: Task) -> Any | None:
+    """As it was in that DAG run."""
+    with create_session() as session:
+        wanted = select(DagRun).where(DagRun.dag_id == task.pipeline, DagRun.run_id == task.pipeline_run)
+        dag_run = session.scalar(wanted)
+        dag = DBDagBag().get_dag_for_run(dag_run, session) if dag_run else None
+        return dag.task_dict.get(task.task) if dag else None
