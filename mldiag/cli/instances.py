@@ -1,3 +1,230 @@
+"""``mldiag tensorboard``."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from mldiag.cli import options
+from mldiag.cli.terminal import _print_table, _visible, print_lines
+from mldiag.model import jsontext
+from mldiag.model.errors import MLDiagError, NotFoundError
+from mldiag.model.links import DEFAULT_CONSOLE_URL
+from mldiag.model.quantities import format_seconds, parse_seconds
+from mldiag.probe.safety import say
+from mldiag.settings import Settings, load_console_settings, load_settings
+
+if TYPE_CHECKING:
+    from mldiag.viewers.errors import LimitError
+    from mldiag.viewers.instance import Instance
+    from mldiag.viewers.instances import Instances
+    from mldiag.viewers.located import LocatedRun
+
+_instance_id = click.argument("instance_id", metavar="ID")
+
+
+@click.group()
+def tensorboard() -> None:
+    """Start and manage TensorBoard instances.
+
+    They are shared with the consoles that you run on this machine. ID is an instance's id, or a unique
+    prefix of one.
+    """
+
+
+@tensorboard.command()
+@click.argument("references", metavar="RUN...", nargs=-1, required=True)
+@click.option("--pipeline-run", is_flag=True, help="Show all tasks of RUN's pipeline run, later ones too.")
+@click.option("--duration", metavar="T", help="Stop this long after its start, such as 90min or 8h.")
+@click.option("--replace", metavar="ID", help="At your limit, delete this instance to make room.")
+@options.store
+@options.as_json
+def start(
+    references: tuple[str, ...],
+    pipeline_run: bool,
+    duration: str | None,
+    replace: str | None,
+    store: str | None,
+    as_json: bool,
+) -> None:
+    """Start TensorBoard on one or more runs, and print its address once it serves."""
+    from mldiag.console.extra import missing_extra
+
+    if pipeline_run and len(references) > 1:
+        raise click.UsageError("--pipeline-run takes one RUN.")
+    seconds = None if duration is None else parse_seconds(duration)
+    if problem := missing_extra():
+        raise MLDiagError(problem)
+    from mldiag.store.files import check_driver
+    from mldiag.viewers import subjects
+    from mldiag.viewers.errors import LimitError, ViewerError
+    from mldiag.viewers.instances import Instances, local_user
+    from mldiag.viewers.located import locate
+    from mldiag.viewers.tensorboard import TENSORBOARD
+
+    settings, limits = load_settings({"store": store}), load_console_settings()
+    check_driver(settings.store)
+    runs = {run.id: run for run in (_find_run(settings, each) for each in references)}
+    if pipeline_run:
+        showing = subjects.of_pipeline_run(
+            *runs.values(), lambda each: locate(settings, each), settings, limits
+        )
+    else:
+        showing = subjects.of_runs(runs, runs.__getitem__)
+    instances = Instances(settings, limits)
+    while True:
+        try:
+            opened = instances.open(TENSORBOARD, showing, local_user(), seconds, door="mldiag.console.door")
+            break
+        except LimitError as error:
+            instances.delete(_find(instances, replace) if replace else _choose(error))
+            replace = None
+        except ViewerError as error:
+            raise MLDiagError(f"{error}\n{error.output}".strip()) from None
+    opened.check()
+    instance = opened.instance if seconds is None else instances.set_duration(opened.instance, seconds)
+    if not any(opened.attempts_shown.values()):
+        say("warning: no metrics have been stored so far")
+    _print(instance, as_json)
+
+
+@tensorboard.command("list")
+@options.store
+@options.as_json
+def list_instances(store: str | None, as_json: bool) -> None:
+    """List the instances; with --store, only those on that store."""
+    home = load_settings({"store": store}).store
+    found = [each for each in _instances().everything() if store is None or each.home == home]
+    if as_json:
+        print(jsontext.dumps([_as_data(each) for each in found], indent=2))
+    elif found:
+        _print_instances(found)
+    else:
+        say("there is no instance. `mldiag tensorboard start RUN` starts one.")
+
+
+@tensorboard.command()
+@_instance_id
+@options.as_json
+def stop(instance_id: str, as_json: bool) -> None:
+    """Stop an instance. It stays in the list, and starts again at the next click."""
+    instances = _instances()
+    _print(instances.stop(_find(instances, instance_id)), as_json)
+
+
+@tensorboard.command()
+@_instance_id
+@options.as_json
+def delete(instance_id: str, as_json: bool) -> None:
+    """Stop an instance, and remove it with its local copy of the runs."""
+    instances = _instances()
+    instance = _find(instances, instance_id)
+    instances.delete(instance)
+    instance.end("asked")
+    if as_json:
+        print(jsontext.dumps({**_as_data(instance), "state": "deleted"}, indent=2))
+    else:
+        print_lines([f"{instance.id} is deleted."])
+
+
+@tensorboard.command("set-duration")
+@_instance_id
+@click.argument("duration", metavar="T")
+@options.as_json
+def set_duration(instance_id: str, duration: str, as_json: bool) -> None:
+    """Stop an instance T after its start, such as 90min or 8h."""
+    seconds, instances = parse_seconds(duration), _instances()
+    _print(instances.set_duration(_find(instances, instance_id), seconds), as_json)
+
+
+def _instances() -> Instances:
+    from mldiag.viewers.instances import Instances
+
+    return Instances(load_settings(), load_console_settings())
+
+
+def _find_run(settings: Settings, reference: str) -> LocatedRun:
+    from mldiag.store.catalog import Store
+    from mldiag.viewers.located import locate
+
+    run = locate(settings, reference)
+    return run if run.attempts else locate(settings, Store(settings.store).run(reference).id)
+
+
+def _find(instances: Instances, prefix: str) -> Instance:
+    found = [each for each in instances.everything() if prefix and each.id.startswith(prefix)]
+    if len(found) != 1:
+        problem = f"{prefix!r} starts {len(found)} ids" if found else f"There is no instance {prefix!r}"
+        raise NotFoundError(f"{problem}. `mldiag tensorboard list` lists them.")
+    return found[0]
+
+
+def _choose(error: LimitError) -> Instance:
+    offered = {each.id: each for each in error.instances}
+    if not offered:
+        raise error
+    lines = [f"  {each.id}  {each.state:<8}  {_visible(each.subject.title)}" for each in error.instances]
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        way = f"Add `--replace {error.instances[0].id}`, or use `mldiag tensorboard delete ID`."
+        raise MLDiagError("\n".join([str(error), *lines, way]))
+    click.echo("\n".join([f"mldiag: {error}", *lines]), err=True)
+    choice = click.Choice(list(offered))
+    return offered[
+        click.prompt("Delete which?", error.instances[0].id, type=choice, show_choices=False, err=True)
+    ]
+
+
+def _as_data(instance: Instance) -> dict[str, Any]:
+    """Without an address of its own, it has that of the console's link, which also starts it."""
+    from mldiag.viewers.detached import proven
+    from mldiag.viewers.instance import overview
+
+    if instance.active and instance.door and proven(instance.door):
+        url = f"http://127.0.0.1:{instance.door.port}/{instance.address}"
+    else:
+        url = f"{load_settings().console_url or DEFAULT_CONSOLE_URL}/{instance.link}"
+    return {**overview(instance), "url": url}
+
+
+def _print(instance: Instance, as_json: bool) -> None:
+    data = _as_data(instance)
+    if as_json:
+        print(jsontext.dumps(data, indent=2))
+        return
+    facts = [("instance", instance.id), ("state", f"{instance.state}. {instance.ending or ''}".rstrip(". "))]
+    facts += [("directory", each) for each in instance.directories]
+    facts += [("time left", _time_left(data)), ("url", data["url"])] if instance.active else []
+    facts += [] if instance.active else [("duration", format_seconds(instance.duration))]
+    print_lines(f"{name:<12}{value}" for name, value in facts)
+
+
+def _print_instances(instances: list[Instance]) -> None:
+    rows = []
+    for each, data in zip(instances, map(_as_data, instances), strict=True):
+        first, *more = each.directories
+        directory = first + (f" and {len(more)} more" if more else "")
+        rows.append(
+            (
+                each.id,
+                each.backend,
+                data["title"],
+                each.owner,
+                each.state,
+                _time_left(data),
+                directory,
+                data["url"],
+            )
+        )
+    _print_table(("id", "viewer", "shows", "owner", "state", "time left", "directory", "url"), rows)
+
+
+def _time_left(data: dict[str, Any]) -> str:
+    if data["seconds_left"] is None:
+        return ""
+    minutes, seconds = divmod(round(data["seconds_left"]), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+
+
+COMMANDS = (tensorboard,)

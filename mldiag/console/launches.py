@@ -1,103 +1,117 @@
-"""The TensorBoard and Profiles links: each starts its viewer, and leads into it."""
+"""The links to TensorBoard and to profiles: each starts its instance, and leads into it."""
 
 from __future__ import annotations
 
+import asyncio
+import dataclasses
 from collections.abc import Callable
 
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from mldiag.console.choice import Choice, page_of
-from mldiag.console.rendering import Notice, root_of
-from mldiag.console.state import Console
+from mldiag.console.instance_rights import InstanceRights, instances_of
+from mldiag.console.rendering import Notice, respond, root_of
 from mldiag.console.visit import Visit, Visiting
-from mldiag.model.errors import StoreError
-from mldiag.model.links import url_segment
-from mldiag.viewers import tensorboard, xprof
-from mldiag.viewers.backend import Backend
+from mldiag.model.errors import SettingError, StoreError
+from mldiag.model.links import from_url_segment
+from mldiag.viewers import subjects, tensorboard, xprof
+from mldiag.viewers.errors import LimitError
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, polling_interval
-from mldiag.viewers.pool import Limits, Pool
-from mldiag.viewers.process import Viewer
+from mldiag.viewers.subjects import Showing
 
-_SECONDS_FOR_TRACES = 2.0  # enough for small ones to be in the Profile tab; curves wait for no others
-_SECONDS_FOR_A_COPY = 3600.0
-
+_DIRECTORIES_NAMED = 5
 
 router = APIRouter()
 
 
 @router.get("/runs/{run}/tensorboard")
 async def open_tensorboard(visit: Visiting) -> Response:
-    return await visit.console.part(Launches).tensorboard(visit)
+    choice = Choice.of(visit.request)
+    run, attempt = await visit.patiently(lambda: visit.follow(choice))
+    return await _scalars(visit, subjects.of_run(run), attempt, choice.names_an_attempt)
+
+
+@router.get("/tensorboard")
+async def open_several(visit: Visiting) -> Response:
+    query = visit.request.query_params
+    chosen, tasks = (
+        [from_url_segment(each) for each in query.getlist(key) if each] for key in ("run", "pipeline_run_of")
+    )
+    if bool(chosen) + len(tasks) != 1:
+        raise SettingError("Name runs with ?run=RUN&run=RUN, or one pipeline run with ?pipeline_run_of=RUN.")
+
+    def started(run_id: str) -> LocatedRun:
+        return visit.follow(Choice(run_id))[0]
+
+    def gather() -> Showing:
+        if chosen:
+            return subjects.of_runs(chosen, started)
+        return subjects.of_pipeline_run(started(tasks[0]), visit.locate, visit.settings, visit.options)
+
+    showing = await visit.patiently(gather)
+    return await _scalars(visit, showing, showing.runs[0].attempts[-1], alone=False)
 
 
 @router.get("/runs/{run}/profiles")
 async def open_profile(visit: Visiting) -> Response:
-    return await visit.console.part(Launches).profiles(visit)
+    choice, asked = Choice.of(visit.request), visit.request.query_params.get("session")
 
-
-def pool_of(console: Console) -> Pool:
-    return Pool(console.settings, Limits(idle_seconds=console.options.viewer_idle))
-
-
-class Launches:
-    def __init__(self, console: Console) -> None:
-        self._pool, self._patience = console.part(pool_of), console.patience
-
-    async def tensorboard(self, visit: Visit) -> Response:
-        choice = Choice.of(visit.request)
-        return await self._lead(visit, tensorboard.TENSORBOARD, choice, lambda: self._scalars(visit, choice))
-
-    async def profiles(self, visit: Visit) -> Response:
-        choice, session = Choice.of(visit.request), visit.request.query_params.get("session") or None
-        return await self._lead(visit, xprof.XPROF, choice, lambda: self._trace(visit, choice, session))
-
-    async def resume(self, visit: Visit, backend: Backend, run_id: str) -> Viewer:
-        """For a tab or bookmark whose viewer has stopped since."""
-
-        def start() -> Viewer:
-            mirror = self._pool.known_mirror(run_id)
-            if mirror is None:
-                mirror = self._pool.mirror(visit.follow(Choice(run_id))[0])
-            # What it is mainly for must be whole, or it would open on an empty dashboard.
-            mirror.refresh(backend.shows[:1], wait=_SECONDS_FOR_A_COPY)
-            if problem := mirror.problem(backend.shows[:1]):
-                raise StoreError(problem)
-            return self._pool.open(backend, mirror)
-
-        return await self._patience.wait((backend.name, run_id), f"Starting {backend.title}", start)
-
-    async def _lead(
-        self, visit: Visit, backend: Backend, choice: Choice, start: Callable[[], str]
-    ) -> Response:
-        landing = await visit.patiently(start, f"Starting {backend.title}")
-        address = f"{root_of(visit.request)}viewers/{backend.name}/{url_segment(choice.run_id)}/{landing}"
-        return RedirectResponse(address, 302, {"Cache-Control": "no-store"})
-
-    def _scalars(self, visit: Visit, choice: Choice) -> str:
+    def find() -> tuple[LocatedRun, LocatedAttempt, str]:
         run, attempt = visit.follow(choice)
-        mirror = self._pool.mirror(run)
-        mirror.copy_scalars()
-        wanted = {each.label for each in ([attempt] if choice.names_an_attempt else run.attempts)}
-        if wanted.isdisjoint(folder.partition("/")[0] for folder in mirror.scalar_folders):
-            if attempt.run.problems:
-                raise StoreError(attempt.run.problems[0])
-            raise _nothing_to_show(run, attempt, "No metrics", "has stored no metrics")
-        mirror.refresh(["traces"], wait=_SECONDS_FOR_TRACES)
-        self._pool.open(tensorboard.TENSORBOARD, mirror)
-        return tensorboard.landing(attempt, alone=choice.names_an_attempt)
-
-    def _trace(self, visit: Visit, choice: Choice, session: str | None) -> str:
-        run, attempt = visit.follow(choice)
-        session = session or attempt.newest_good_session()
+        session = asked or attempt.newest_good_session()
         if session is None or not attempt.traces(session):
             lack = f"has no finished profile {session}" if session else "has no finished profile"
             raise _nothing_to_show(run, attempt, "No profile", lack, _why_no_profile(attempt))
-        mirror = self._pool.mirror(run)
-        mirror.copy_session(attempt, session)
-        mirror.refresh(["traces"])
-        self._pool.open(xprof.XPROF, mirror)
-        return xprof.landing(attempt, session)
+        return run, attempt, session
+
+    run, attempt, session = await visit.patiently(find)
+    showing, instances = subjects.of_run(run), visit.console.part(instances_of)
+
+    def start() -> str:
+        opened = instances.open(
+            xprof.XPROF, showing, visit.visitor.name, session=(attempt.attempt.id, session)
+        )
+        return opened.instance.address + xprof.landing(attempt, session)
+
+    return await _lead(visit, "XProf", showing, start)
+
+
+async def _scalars(visit: Visit, showing: Showing, attempt: LocatedAttempt, alone: bool) -> Response:
+    instances = visit.console.part(instances_of)
+
+    def start() -> str:
+        opened = instances.open(tensorboard.TENSORBOARD, showing, visit.visitor.name)
+        shown = [label for labels in opened.attempts_shown.values() for label in labels]
+        if attempt.label in shown if alone else shown:
+            return opened.instance.address + tensorboard.landing(attempt, alone)
+        if not (opened.instance.useful or any(run.running for run in showing.runs)):
+            instances.stop(opened.instance, "empty")
+        if opened.problems:
+            raise StoreError(opened.problems[0])
+        awaited = next((run for run in showing.runs if run.running and not alone), None)
+        about = awaited.attempts[-1] if awaited else attempt
+        raise _nothing_to_show(awaited or showing.runs[0], about, "No metrics", "has stored no metrics")
+
+    try:
+        return await _lead(visit, "TensorBoard", showing, start)
+    except LimitError as error:
+        own = await asyncio.to_thread(InstanceRights(visit).describe, error.instances)
+        values = {"message": str(error), "instances": own, "wanted": showing.subject.title}
+        return respond(visit.request, "instance_limit.html", values, 409)
+
+
+async def _lead(visit: Visit, title: str, showing: Showing, start: Callable[[], str]) -> Response:
+    key = ("start", visit.visitor.name, str(visit.request.url))
+    try:
+        address = await visit.console.patience.wait(key, f"Starting {title}", start)
+    except Notice as notice:
+        if notice.status != 503:
+            raise
+        directories = (run.attempts[-1].run.tensorboard_dir for run in showing.runs[:_DIRECTORIES_NAMED])
+        details = tuple(f"Summary directory: {each}" for each in directories)
+        raise dataclasses.replace(notice, details=details) from None
+    return RedirectResponse(root_of(visit.request) + address, 302, {"Cache-Control": "no-store"})
 
 
 def _nothing_to_show(

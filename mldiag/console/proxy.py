@@ -1,120 +1,85 @@
-"""The only way to a viewer. It passes on what is listed here and nothing else, so never a cookie."""
+"""A console's way to its viewers. Every request is checked against the pipelines that the instance shows."""
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncIterator
-from urllib.parse import quote, urlencode
+from dataclasses import dataclass
+from urllib.parse import quote
 
-import httpx
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi import APIRouter, Response
 from starlette.exceptions import HTTPException
 
-from mldiag import __version__
-from mldiag.console.launches import Launches, pool_of
-from mldiag.console.rendering import Notice, root_of
+from mldiag.console import relay
+from mldiag.console.instance_rights import instances_of
+from mldiag.console.rendering import respond
 from mldiag.console.state import Console
 from mldiag.console.visit import Visit, Visiting
-from mldiag.model.links import from_url_segment
-from mldiag.viewers import xprof
-from mldiag.viewers.pool import BACKENDS
-from mldiag.viewers.process import Viewer
-
-_REQUEST_HEADERS = {b"accept", b"accept-encoding", b"content-type", b"x-tensorboard-feature-flags"}
-_RESPONSE_HEADERS = (
-    *("cache-control", "content-disposition", "content-encoding", "content-length"),
-    *("content-security-policy", "content-type", "expires", "vary", "x-content-type-options"),
-)
-_LARGEST_BODY = 1_000_000
-_SECONDS_FOR_A_RELOAD = 3.0
-
+from mldiag.model.links import from_url_segment, url_segment
+from mldiag.viewers import subjects
+from mldiag.viewers.backend import Backend
+from mldiag.viewers.backends import BACKENDS
+from mldiag.viewers.calls import Serving, use
+from mldiag.viewers.errors import ViewerError
+from mldiag.viewers.instance import Instance, run_link
 
 router = APIRouter()
 
 
+@dataclass(eq=False)
+class _NotRunning(Exception):
+    why: str
+    link: str | None  # starts it
+
+
 @router.api_route("/viewers/{backend}/{run}/{path:path}", methods=["GET", "POST"])
 async def forward(visit: Visiting) -> Response:
-    return await visit.console.part(Proxy).forward(visit)
-
-
-class Proxy:
-    def __init__(self, console: Console) -> None:
-        self._pool, self._launches = console.part(pool_of), console.part(Launches)
-        # A bare transport keeps no cookies, follows no redirect and asks no proxy of the environment.
-        self._transport = httpx.AsyncHTTPTransport(
-            trust_env=False, limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    request = visit.request
+    backend, name, path = (request.path_params[key] for key in ("backend", "run", "path"))
+    if backend not in BACKENDS or {".", ".."} & set(path.split("/")):
+        raise HTTPException(404)
+    admitted = await relay.check(request, BACKENDS[backend], path)
+    if isinstance(admitted, Response):
+        return admitted
+    title, key = admitted.backend.title, ("view", visit.visitor.name, str(request.url))
+    try:
+        serving = await visit.console.patience.wait(
+            key, f"Starting {title}", lambda: _serving(visit, admitted.backend, name, admitted.is_a_reload)
         )
-
-    async def close(self) -> None:
-        await self._transport.aclose()
-
-    async def forward(self, visit: Visit) -> Response:
-        request = visit.request
-        backend = BACKENDS.get(request.path_params["backend"])
-        path, parameters = request.path_params["path"], request.query_params.multi_items()
-        if backend is None or {".", ".."} & set(path.split("/")):
-            raise HTTPException(404)
-        if refusal := xprof.refusal(path, parameters):
-            return PlainTextResponse(f"Refused: {refusal}", 403)
-        body = await _body_of(request)
-        run_id = from_url_segment(request.path_params["run"])
-        viewer = self._pool.serving(backend, run_id) or await self._launches.resume(visit, backend, run_id)
-        if request.headers.get("sec-fetch-dest") == "document":
-            await asyncio.to_thread(viewer.mirror.refresh, backend.shows, _SECONDS_FOR_A_RELOAD)
-        else:
-            viewer.mirror.refresh(backend.shows)
-
-        script = None if path else backend.page_script
-        # A page that gains a script must come uncompressed.
-        passed = _REQUEST_HEADERS - {b"accept-encoding"} if script else _REQUEST_HEADERS
-        headers = [(name, value) for name, value in request.headers.raw if name in passed]
-        # Encoded afresh from what was checked, so that the viewer cannot read it in another way.
-        url = f"http://127.0.0.1:{viewer.port}/{quote(path)}?{urlencode(parameters)}".removesuffix("?")
-        try:
-            sent = httpx.Request(request.method, url, headers=headers, content=body)
-            answer = await self._transport.handle_async_request(sent)
-            return await _relayed(request, viewer, answer, script)
-        except httpx.TransportError:
-            text = f"{backend.title} stopped while it was answering. Reload the page to start it again."
-            raise Notice("The viewer stopped", text, status=502) from None
+    except _NotRunning as ended:
+        if admitted.route.kind != "page":
+            return relay.plainly(f"{title} is not running. {ended.why}", 410, f"stopped {quote(ended.why)}")
+        return respond(
+            request, "instance_stopped.html", {"title": title, "why": ended.why, "link": ended.link}, 410
+        )
+    return await visit.console.part(_relay_of).forward(admitted, serving)
 
 
-async def _body_of(request: Request) -> bytes:
-    body = b""
-    async for part in request.stream():
-        body += part
-        if len(body) > _LARGEST_BODY:
-            raise Notice("The request is too large", "A viewer takes no uploads.", status=413)
-    return body
+def _relay_of(console: Console) -> relay.Relay:
+    return relay.Relay(console.embedded)
 
 
-async def _relayed(request: Request, viewer: Viewer, answer: httpx.Response, script: str | None) -> Response:
-    headers = {name: answer.headers[name] for name in _RESPONSE_HEADERS if name in answer.headers}
-    headers |= {"x-frame-options": "SAMEORIGIN", "referrer-policy": "same-origin"}
-    headers["x-mldiag-mirror"] = _state_of(viewer)
-    if answer.has_redirect_location:
-        depth = request.path_params["path"].count("/")
-        target = answer.headers["location"].removeprefix(f"http://127.0.0.1:{viewer.port}")
-        headers["location"] = f"./{'../' * depth}{target.lstrip('/')}" if target[:1] == "/" else target
-    if script and request.method == "GET":
-        tag = f'<script src="{root_of(request)}static/{script}?{__version__}"></script>'
-        headers.pop("content-length", None)
-        return Response(await answer.aread() + tag.encode(), answer.status_code, headers)
-
-    async def parts() -> AsyncIterator[bytes]:
-        try:
-            async for part in answer.aiter_raw():
-                yield part
-        finally:
-            await answer.aclose()
-
-    return StreamingResponse(parts(), answer.status_code, headers)
+def _serving(visit: Visit, backend: Backend, name: str, reload: bool) -> Serving:
+    """Asks the store nothing while the instance runs."""
+    instances = visit.console.part(instances_of)
+    for _ in range(3):
+        instance = _find(visit, backend, name)
+        visit.require(instance.pipelines)
+        if serving := use(instance, reload):
+            # Its mirrors may have gained a pipeline while the rights were being checked.
+            visit.require(_find(visit, backend, name).pipelines - instance.pipelines)
+            return serving
+        instance = _find(visit, backend, name)
+        if not (instance.active or instance.resumes):
+            raise _NotRunning(instance.ending or "", instance.link)
+        showing = subjects.of_instance(instance, visit.locate, visit.settings, visit.options)
+        instances.open(backend, showing, instance.owner, renew=False)
+    raise ViewerError(f"{backend.title} ends as soon as it has started.")
 
 
-def _state_of(viewer: Viewer) -> str:
-    """For the script in the viewer's page."""
-    mirror, shown = viewer.mirror, viewer.backend.shows
-    if problem := mirror.problem(shown):
-        return f"failing {quote(problem[:500], errors='replace')}"
-    return "complete" if mirror.complete(shown) else "live"
+def _find(visit: Visit, backend: Backend, name: str) -> Instance:
+    of_one_run = "." not in name
+    if instance := visit.console.part(instances_of).at(backend, name):
+        return instance
+    if of_one_run:
+        visit.locate(from_url_segment(name))  # a store that cannot be read is the better explanation
+    link = run_link(backend.name, url_segment(from_url_segment(name))) if of_one_run else None
+    raise _NotRunning("It has been deleted, or was never started.", link)

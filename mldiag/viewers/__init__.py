@@ -1,5 +1,7 @@
-"""TensorBoard and XProf: their processes, and the local mirrors of runs that they read.
+"""TensorBoard and XProf instances, which all consoles and commands of one user on a machine share.
 
-A back end is one file and one line in ``pool.BACKENDS``. This package may import ``analysis``, ``store``,
-``settings`` and ``model``. It imports neither a web framework nor the viewers themselves.
+``instances`` is the way in. Each instance has a record (``registry``) and, while it runs, a detached process
+(``keeper``) that owns its mirrors and its viewer. A back end is one file and one line in ``backends``.
+
+This package may import ``index`` and all below it. It imports neither a web framework nor the viewers.
 """

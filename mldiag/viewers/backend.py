@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mldiag.model.errors import MLDiagError
-from mldiag.viewers.mirror import Content, Mirror
+from mldiag.viewers.errors import ViewerError
+from mldiag.viewers.mirror import Content
+from mldiag.viewers.routes import Route
+
+__all__ = ["Backend", "ViewerError", "run_module"]
 
 # Both viewers import TensorFlow if they find it, which takes many seconds, and gains nothing on
 # local files.
@@ -23,14 +26,6 @@ def run_module(module: str) -> list[str]:
     return ["-c", _WITHOUT_TENSORFLOW, module]
 
 
-class ViewerError(MLDiagError):
-    """A viewer could not be started. ``output`` is the end of what it printed."""
-
-    def __init__(self, message: str, output: str = "") -> None:
-        super().__init__(message)
-        self.output = output
-
-
 @dataclass(frozen=True)
 class Backend:
     name: str  # in addresses
@@ -38,7 +33,10 @@ class Backend:
     shows: tuple[Content, ...]  # the first is what it opens on
     # The arguments to Python that serve a folder on a port of 127.0.0.1.
     arguments: Callable[[Path, int], list[str]]
-    # Whether it has read the mirror yet, given a way to ask it for JSON by path.
-    has_loaded: Callable[[Mirror, Callable[[str], Any]], bool] = lambda mirror, ask: True
+    routes: tuple[Route, ...]  # all that the proxy passes on
+    # At a user's limit: whether they choose what to delete, or the one used longest ago goes.
+    asks_at_the_limit: bool
+    # Whether it has read these folders of scalars yet, given a way to ask it for JSON by path.
+    has_loaded: Callable[[set[str], Callable[[str], Any]], bool] = lambda folders, ask: True
     # A script among the console's assets, added to the viewer's front page.
     page_script: str | None = None

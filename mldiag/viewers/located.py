@@ -98,6 +98,11 @@ def locate(settings: Settings, run_id: str) -> LocatedRun:
     runs, refusal = locate_run(settings.store, settings.allowed_stores, run_id)
     if refusal and not runs:
         raise StoreError(refusal)
+    return assemble(run_id, runs, refusal)
+
+
+def assemble(run_id: str, runs: list[Run], refusal: str | None = None) -> LocatedRun:
+    """From the run as each store has it."""
     found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
     ordered = sorted(found.values(), key=lambda pair: pair[1].started_at)
     return LocatedRun(

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mldiag.analysis.errors import TraceError
 from mldiag.analysis.stored_traces import fetch_xplane
@@ -24,6 +24,7 @@ from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_in
 Content = Literal["scalars", "traces"]
 
 _CHUNKS_PER_WRITE = 100
+_TRACES_AT_ONCE = threading.Semaphore(2)  # across mirrors: converting one takes much memory
 
 
 @dataclasses.dataclass
@@ -43,17 +44,42 @@ class Mirror:
     The ``copy`` methods raise StoreError, and may then be called again.
     """
 
-    def __init__(self, folder: Path, run: LocatedRun, locate: Callable[[], LocatedRun]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        run: LocatedRun,
+        locate: Callable[[], LocatedRun],
+        progress: dict[str, Any] | None = None,
+    ) -> None:
+        """``progress`` is what ``freeze`` returned for the last mirror in this folder."""
         self.folder, self.run, self._locate = folder, run, locate
-        self.scalar_folders: frozenset[str] = frozenset()
+        progress = progress or {}
+        self.scalar_folders: frozenset[str] = frozenset(progress.get("scalar_folders", ()))
         self._read_at = time.monotonic()
-        self._next_chunk: dict[str, int] = {}
-        self._next_piece: dict[Path, int] = {}
+        self._next_chunk: dict[str, int] = progress.get("next_chunk", {})
+        self._next_piece: dict[str, int] = progress.get("next_piece", {})
+        self._drafts: set[str] = set(progress.get("drafts", ()))
         self._unconvertible: dict[Path, str] = {}  # with the reason
         self._locks: dict[object, threading.Lock] = {}
         self._parts: dict[Content, _Part] = {
             "scalars": _Part(self.copy_scalars),
             "traces": _Part(self._copy_traces),
+        }
+
+    @property
+    def attempts_shown(self) -> set[str]:
+        """The labels of those with scalars or summaries."""
+        return {name.partition("/")[0] for name in (*self.scalar_folders, *self._next_piece.copy())}
+
+    def freeze(self) -> dict[str, Any]:
+        """Ends the copying of scalars for good. Raises TimeoutError in the middle of a copy."""
+        if not self._lock("scalars").acquire(timeout=0.5):
+            raise TimeoutError
+        return {
+            "scalar_folders": sorted(self.scalar_folders),
+            "next_chunk": self._next_chunk,
+            "next_piece": self._next_piece,
+            "drafts": sorted(self._drafts),
         }
 
     def complete(self, contents: Iterable[Content]) -> bool:
@@ -71,11 +97,14 @@ class Mirror:
 
     def copy_scalars(self) -> None:
         # From chunks: the store's own event files lag by a minute, and a lost run never wrote its last.
-        for attempt in self.run.attempts:
-            for writer in attempt.writers:
-                with self._lock("scalars"), self._writing():
+        with self._lock("scalars"), self._writing():
+            for attempt in self.run.attempts:
+                for writer in attempt.writers:
                     self._copy_chunks(attempt, writer)
                     self._copy_summaries(attempt, writer)
+            for name in sorted(self._drafts):
+                _draft_of(self.folder / name).replace(self.folder / name)
+                self._drafts.remove(name)
 
     def copy_session(self, attempt: LocatedAttempt, session: str) -> None:
         for trace in attempt.traces(session):
@@ -124,7 +153,7 @@ class Mirror:
     def _copy_traces(self) -> None:
         for attempt in self.run.attempts:
             for trace in attempt.traces():
-                with contextlib.suppress(TraceError):  # its own link says so
+                with _TRACES_AT_ONCE, contextlib.suppress(TraceError):  # its own link says so
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
@@ -135,18 +164,27 @@ class Mirror:
             for _, chunk in batch:
                 events.add(chunk)
             for name, data in events.files().items():
-                _append(self.folder / name, data)
+                self._add(name, data)
                 self.scalar_folders |= {name.rpartition("/")[0]}
             self._next_chunk[writer.writer] = batch[-1][0] + 1
 
     def _copy_summaries(self, attempt: LocatedAttempt, writer: Status) -> None:
         source, name = attempt.run.source, event_file(writer.writer, writer.started_at, 0)
         for folder, count in writer.summaries.items():
-            path = self.folder / summary_folder(attempt.alias, writer.host, folder) / name
+            path = f"{summary_folder(attempt.alias, writer.host, folder)}/{name}"
             for number in range(self._next_piece.get(path, 0), count):
                 with contextlib.suppress(FileNotFoundError):
-                    _append(path, source.files.read(source.layout.summary(writer, folder, number)))
+                    self._add(path, source.files.read(source.layout.summary(writer, folder, number)))
                 self._next_piece[path] = number + 1
+
+    def _add(self, name: str, data: bytes) -> None:
+        """A new file stays hidden until the copy ends, so that a viewer never opens on half a curve."""
+        path = self.folder / name
+        if path.exists():
+            _append(path, data)
+        else:
+            _append(_draft_of(path), data)
+            self._drafts.add(name)
 
     def _copy_trace(self, attempt: LocatedAttempt, trace: Trace) -> None:
         """Raises TraceError, each time, for one that is missing or cannot be converted."""
@@ -184,6 +222,10 @@ class Mirror:
             raise StoreError(
                 f"Cannot copy the run to {self.folder}: {error.strerror}. Make room, or set XDG_CACHE_HOME."
             ) from error
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(path.name.replace("tfevents", "draft"))
 
 
 def _append(path: Path, data: bytes) -> None:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from mldiag.viewers import xprof
 from mldiag.viewers.backend import Backend, run_module
 from mldiag.viewers.located import LocatedAttempt
-from mldiag.viewers.mirror import Mirror
+from mldiag.viewers.routes import Route, any_text, asset, data, one_of, page, relative_path
 
 _PINNED = 4
 _LONGEST_PINNED_NAME = 100
@@ -27,12 +28,12 @@ def _arguments(folder: Path, port: int) -> list[str]:
     ]
 
 
-def _has_loaded(mirror: Mirror, ask: Callable[[str], Any]) -> bool:
+def _has_loaded(folders: set[str], ask: Callable[[str], Any]) -> bool:
     """It serves before it has read anything, and would greet the user with "No dashboards are active"."""
-    return mirror.scalar_folders <= set(ask("/data/plugin/scalars/tags"))
+    return folders <= set(ask("/data/plugin/scalars/tags"))
 
 
-def landing(attempt: LocatedAttempt, alone: bool) -> str:
+def landing(attempt: LocatedAttempt, alone: bool = False) -> str:
     """The address of an attempt's scalars, relative to the viewer. ``alone`` hides the other attempts."""
     # It unfolds only the first names of the alphabet, so the loss would be out of sight.
     names = [name for name in attempt.attempt.last_metrics if name.isprintable()] or ["loss"]
@@ -46,6 +47,42 @@ def landing(attempt: LocatedAttempt, alone: bool) -> str:
     return f"?{urlencode(query, quote_via=quote)}#timeseries"
 
 
+def _plugin(paths: str, *names: str, post: bool = False) -> Route:
+    """These look ``names`` up in what TensorBoard has loaded. None of them opens a file."""
+    return data(f"data/plugin/(?:{paths})", post, run=relative_path, **dict.fromkeys(names, any_text))
+
+
+# The projector and the debugger are left out: they read checkpoints and dumps, which no mirror holds.
+_ROUTES = (
+    page(r"(?:index\.html)?"),
+    page("audio|events|graphs|histograms|images"),  # it redirects these to the front page
+    page(r"data/plugin_entry\.html", name=one_of("profile")),
+    asset(r"index\.js|chart_worker\.js|icon_bundle\.svg|font-roboto/[\w-]+\.woff2", _file_hash=any_text),
+    data("data/(?:environment|experiments|experiment_runs|logdir|notifications|runs|window_properties)"),
+    data("data/plugins_listing"),
+    _plugin("(?:audio|distributions|histograms|images|mesh|pr_curves|scalars|text|timeseries)/tags"),
+    _plugin("(?:custom_scalars|scalars)/scalars|custom_scalars/(?:download_data|layout)", "tag", "format"),
+    _plugin("scalars/scalars_multirun", post=True),
+    _plugin("timeseries/timeSeries", "requests", post=True),
+    _plugin("timeseries/imageData", "imageId"),
+    _plugin("distributions/distributions|histograms/histograms|pr_curves/pr_curves", "tag"),
+    _plugin("audio/audio|images/images|mesh/meshes", "tag", "sample"),
+    _plugin("audio/individualAudio|images/individualImage", "blob_key", "content_type"),
+    _plugin("mesh/data", "tag", "sample", "step", "content_type"),
+    _plugin("text/text", "tag", "markdown"),
+    _plugin("graphs/(?:graph|info|run_metadata)", "tag", "conceptual", "large_attrs_key", "limit_attr_size"),
+    _plugin("hparams/(?:experiment|metric_evals|session_groups)", "request", post=True),
+    _plugin("hparams/download_data", "request", "format", "columnsVisibility", post=True),
+    *xprof.ROUTES,
+)
+
 TENSORBOARD = Backend(
-    "tensorboard", "TensorBoard", ("scalars", "traces"), _arguments, _has_loaded, "follow-tensorboard.js"
+    "tensorboard",
+    "TensorBoard",
+    ("scalars", "traces"),
+    _arguments,
+    _ROUTES,
+    asks_at_the_limit=True,
+    has_loaded=_has_loaded,
+    page_script="follow-tensorboard.js",
 )

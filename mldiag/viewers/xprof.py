@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlencode
 
 from mldiag.store.layout import profile_host
 from mldiag.viewers.backend import Backend, run_module
 from mldiag.viewers.located import LocatedAttempt
-
-_DIALS_ANY_ADDRESS = "capture_profile"
-_READ_ANY_FOLDER = ("session_path", "run_path")
+from mldiag.viewers.routes import any_text, asset, data, file_name, one_of, page, relative_path, word
 
 
 def _arguments(folder: Path, port: int) -> list[str]:
@@ -31,14 +28,42 @@ def landing(attempt: LocatedAttempt, session: str) -> str:
     return f"data/plugin/profile/?{urlencode(query)}"
 
 
-def refusal(path: str, parameters: Iterable[tuple[str, str]]) -> str | None:
-    """Why a request must not reach any viewer that holds XProf. Both arguments are decoded."""
-    if _DIALS_ANY_ADDRESS in path:
-        return f"{_DIALS_ANY_ADDRESS} would connect to any address given. Use a profile schedule instead."
-    for name, value in parameters:
-        if name in _READ_ANY_FOLDER and value:
-            return f"{name} would read outside the run."
-    return None
+_CHOICE = {
+    "run": relative_path,
+    **dict.fromkeys(("tag", "host", "hosts", "module_name", "hlo_module", "program_id"), file_name),
+    "device_type": word,
+    # These would read any folder. Its pages send them empty.
+    **dict.fromkeys(("session_path", "run_path"), one_of("")),
+}
+_OPTIONS = {
+    **dict.fromkeys(("event_name", "kernel_name", "node_name", "search_prefix", "tqx"), any_text),
+    **dict.fromkeys(
+        (
+            *("duration_ms", "end_time_ms", "format", "full_dma", "graph_width", "group_by"),
+            *("group_tiny_events", "memory_space", "merge_fusion", "names_only", "perfetto"),
+            *("program_serving_metadata", "refresh_suggestion", "request_type", "resolution"),
+            *("search_metadata", "show_metadata", "show_zeros", "start_time_ms", "type", "unique_id"),
+            *("use_saved_result", "view_memory_allocation_timeline"),
+        ),
+        word,
+    ),
+}
+# The page puts its tool into the address, and a reload asks for that.
+_TOOLS = (
+    "empty|events_db|framework_op_stats|graph_viewer|hlo_stats|inference_profile|"
+    "input_pipeline_analyzer|kernel_stats|kernel_utilization|kernel_viewer|megascale_perfetto|"
+    "megascale_stats|memory_profile|memory_viewer|op_profile|overview_page|perf_counters|pod_viewer|"
+    "roofline_model|smart_suggestion|stack_trace_page|trace_viewer|utilization_viewer"
+)
+_PLUGIN = "data/plugin/profile/"
 
+# Not capture_profile, which connects to any address given, nor generate_cache, which writes to any folder.
+ROUTES = (
+    page(rf"{_PLUGIN}(?:index\.html|trace_viewer_index\.html|(?:{_TOOLS})[@^]?(?:/[\w-]+)*)?"),
+    asset(rf"{_PLUGIN}(?:(?:bundle|index|runtime|trace_viewer_index|trace_viewer_v2|zone)\.js|styles\.css)"),
+    asset(rf"{_PLUGIN}(?:(?:materialicons|material_symbols_outlined)\.woff2|trace_viewer_v2\.wasm)"),
+    data(f"{_PLUGIN}(?:config|hosts|module_list|run_tools|runs|version)", False, **_CHOICE),
+    data(f"{_PLUGIN}(?:data|data_csv)", False, **_CHOICE, **_OPTIONS),
+)
 
-XPROF = Backend("xprof", "XProf", ("traces",), _arguments)
+XPROF = Backend("xprof", "XProf", ("traces",), _arguments, ROUTES, asks_at_the_limit=False)

@@ -10,6 +10,7 @@ from mldiag.model.identity import path_key
 from mldiag.model.links import run_links
 from tests.support.browser import wait_for_curve, wait_for_trace
 from tests.support.console import curve, get, reverse_proxy, run_try, start_console
+from tests.support.instances import no_instance_is_left  # noqa: F401
 from tests.support.user import BIN, free_port, wait_for
 
 PATIENT = {"timeout": 90_000}
@@ -73,16 +74,16 @@ def test_pages_and_viewers_load_under_a_path_prefix(trained, user, page, strip):
         expect(page).to_have_url(f"{public}/runs/jax")
         expect(page.locator("#profiles")).to_have_css("border-radius", "12px")
 
-        page.get_by_role("link", name="TensorBoard").click()
+        page.get_by_role("link", name="View TensorBoard").click()
         ((step, loss),) = wait_for_curve(page, reaching=299).values()
         assert (step, loss) == (299, pytest.approx(run.last_metrics["loss"], abs=1e-4))
         assert page.url.startswith(f"{public}/viewers/")
 
-        page.goto(f"{public}/runs/jax")
         if strip:
-            page.get_by_role("link", name="Profiles").click()
+            page.goto(run_links(public, "jax").profiles)
             assert marked_steps(wait_for_trace(page)) == list(range(100, 111))
         else:
+            page.goto(f"{public}/runs/jax")
             page.get_by_role("row", name="steps-20-22").get_by_role("link").click()
             assert marked_steps(wait_for_trace(page)) == [20, 21, 22]
 
@@ -100,7 +101,7 @@ def test_the_link_under_a_try_opens_that_try(user, page):
 
     page.goto(run_links(console, "task", 1).diagnostics)
     expect(page.locator("#ending")).to_have_text("failed exit code 3")
-    page.get_by_role("link", name="TensorBoard").click()
+    page.get_by_role("link", name="View TensorBoard").click()
     assert wait_for_curve(page) == {"try-1-a": (149, 6.02)}
 
     page.goto(run_links(console, "task", 1).diagnostics)

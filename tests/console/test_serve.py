@@ -1,17 +1,11 @@
-"""``mldiag serve`` as a process, and the viewers that it starts."""
+"""``mldiag serve`` as a process, and what it says when a viewer cannot start."""
 
-import os
-import signal
 import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.console import curve, get, gone, start_console, start_console_process, viewers_of
-from tests.support.user import wait_for
-
-POINTS = {0: 3.0, 1: 2.0, 2: 1.0}
+from tests.support.console import get, start_console
 
 
 @pytest.fixture
@@ -37,25 +31,6 @@ def test_without_the_extra_it_says_how_to_install_it(user):
     assert "fastapi not found" in ended.stderr and "pip install '.[console]'" in ended.stderr
 
 
-def test_twenty_clicks_start_one_viewer_and_the_next_restarts_a_crashed_one(recorded):
-    url, console = start_console_process(recorded)
-    # Different addresses, which do not share their work before they come to the viewer.
-    links = [f"{url}/runs/r/tensorboard?click={click}" for click in range(20)]
-    with ThreadPoolExecutor(20) as clicks:
-        answers = list(clicks.map(get, links))
-    assert [answer.status_code for answer in answers] == [200] * 20
-    (first,) = viewers_of(console.pid)
-    assert list(curve(answers[0].url).values()) == [POINTS]
-
-    helpers = first.children(recursive=True)
-    first.kill()
-    wait_for(lambda: gone(first))
-    assert list(curve(get(links[0]).url).values()) == [POINTS]
-    (second,) = viewers_of(console.pid)
-    assert second.pid != first.pid
-    wait_for(lambda: all(map(gone, helpers)), what="the crashed viewer's helpers to end")
-
-
 def test_a_launch_that_fails_says_why(recorded):
     broken = recorded.folder / "broken/tensorboard"
     broken.mkdir(parents=True)
@@ -65,6 +40,11 @@ def test_a_launch_that_fails_says_why(recorded):
     assert answer.status_code == 502
     assert "TensorBoard exited with code 1" in answer.text
     assert "ImportError: protobuf is too &lt;old&gt;" in answer.text
+    (failed,) = recorded.json("tensorboard", "list")
+    assert (failed["state"], failed["ending"]) == ("failed", "TensorBoard exited with code 1.")
+
+    ended = recorded.mldiag("tensorboard", "start", "r", env={"PYTHONPATH": str(broken.parent)}, check=False)
+    assert ended.returncode == 1 and "ImportError: protobuf is too <old>" in ended.stderr
 
 
 def test_a_cache_folder_that_cannot_be_made_is_named(recorded):
@@ -72,21 +52,3 @@ def test_a_cache_folder_that_cannot_be_made_is_named(recorded):
     url = start_console(recorded, env={"XDG_CACHE_HOME": str(recorded.folder / "file")})
     answer = get(f"{url}/runs/r/tensorboard")
     assert answer.status_code == 502 and "XDG_CACHE_HOME" in answer.text
-
-
-def test_viewers_and_mirrors_do_not_outlive_the_console(recorded):
-    cache = recorded.folder / "xdg/cache/mldiag/viewers"
-    address = "/runs/r/tensorboard"
-    for ending, exit_code, folders_left in [(signal.SIGKILL, -9, 1), (signal.SIGINT, 0, 0)]:
-        url, console = start_console_process(recorded)
-        viewer_address = get(url + address).url
-        assert list(curve(viewer_address).values()) == [POINTS]
-        address = viewer_address.path  # a tab that was left open works with the next console
-        (viewer,) = viewers_of(console.pid)
-        started = [viewer, *viewer.children(recursive=True)]
-
-        os.kill(console.pid, ending)
-        assert console.wait(60) == exit_code
-        wait_for(lambda: all(map(gone, started)), what="the viewer to end")  # noqa: B023
-        assert len(list(cache.iterdir())) == folders_left
-        assert len(console.log.read_text().splitlines()) == 1

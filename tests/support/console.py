@@ -24,6 +24,7 @@ def start_console(user, *flags, port=0, env=()):
 
 def start_console_process(user, *flags, port=0, env=()):
     """Returns its URL and its process. What it prints is in the file ``process.log``."""
+    env = {"MLDIAG_VIEWER_IDLE": "3min", **dict(env)}  # its instances outlive it
     with tempfile.NamedTemporaryFile(dir=user.folder, prefix="console-", suffix=".log", delete=False) as log:
         process = user.start([MLDIAG, "serve", "--port", port, *flags], env=env, stdout=log, stderr=log)
     process.log = Path(log.name)
@@ -52,16 +53,6 @@ def curve(viewer, name="loss", get=get):
     runs = [run for run, names in get(f"{base}/tags").json().items() if name in names]
     points = {run: get(f"{base}/scalars", params={"run": run, "tag": name}).json() for run in runs}
     return {run: {step: value for _, step, value in rows} for run, rows in points.items()}
-
-
-def viewers_of(pid):
-    """The live viewer processes that this process started."""
-    found = []
-    for child in psutil.Process(pid).children():
-        with contextlib.suppress(psutil.Error):
-            if {"tensorboard.main", "xprof.server"} & set(child.cmdline()):
-                found.append(child)
-    return found
 
 
 def gone(process):

@@ -12,6 +12,10 @@
     if (document.hidden) continue;
     const answer = await fetch("data/runs").catch(() => null);
     const [state, problem] = answer?.headers.get("x-mldiag-mirror")?.split(" ") ?? ["failing"];
+    if (state === "stopped") {
+      banner.textContent = `TensorBoard is no longer running. ${decodeURIComponent(problem)}`;
+      return document.body.append(banner);
+    }
     if (state === "failing") {
       banner.textContent = `No new data is arriving. ${decodeURIComponent(problem ?? "The console does not answer.")}`;
       document.body.append(banner);

@@ -1,0 +1,6 @@
+"""The kinds of viewer, by their name in addresses."""
+
+from mldiag.viewers.tensorboard import TENSORBOARD
+from mldiag.viewers.xprof import XPROF
+
+BACKENDS = {backend.name: backend for backend in (TENSORBOARD, XPROF)}

@@ -1,0 +1,31 @@
+"""What can go wrong with a viewer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mldiag.model.errors import MLDiagError
+
+if TYPE_CHECKING:
+    from mldiag.viewers.instance import Instance
+
+
+class ViewerError(MLDiagError):
+    """A viewer could not be started. ``output`` is the end of what it printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+class LimitError(MLDiagError):
+    """A user has no room for another instance. ``instances`` are theirs, the best one to delete first."""
+
+    def __init__(self, limit: int, instances: list[Instance]) -> None:
+        if limit:
+            count = f"{len(instances)} TensorBoard instance{'s' * (len(instances) != 1)}"
+            message = f"You have {count}, and viewers_per_user allows {limit}. Delete one to start another."
+        else:
+            message = "viewers_per_user is 0, so no TensorBoard can be started."
+        super().__init__(message)
+        self.instances = instances

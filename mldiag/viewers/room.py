@@ -1,0 +1,49 @@
+"""Which instances give way to a new one. Pure functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from mldiag.viewers.errors import LimitError
+from mldiag.viewers.instance import Instance, Shown
+
+_KEPT_SECONDS = 7 * 86400.0
+
+
+def has_moved(old: Shown, new: Shown) -> bool:
+    """Whether ``new`` is a rerun of the same task that writes somewhere else."""
+    rerun = old.lineage == new.lineage and old.started_at < new.started_at
+    return rerun and (old.store, old.summary_dir) != (new.store, new.summary_dir)
+
+
+def is_outdated(instance: Instance, runs: Mapping[str, Shown]) -> bool:
+    """Whether one of its own runs has had a new try in another location."""
+    return any(run_id in runs and has_moved(old, runs[run_id]) for run_id, old in instance.runs.items())
+
+
+def superseded(new: Instance, others: Iterable[Instance]) -> list[Instance]:
+    """Those of the same task or pipeline in its earlier location. Chosen runs are somebody's choice."""
+    return [
+        other
+        for other in others
+        if (other.backend, other.subject.kind) == (new.backend, new.subject.kind)
+        and other.subject.kind != "runs"
+        and any(has_moved(old, fresh) for old in other.runs.values() for fresh in new.runs.values())
+    ]
+
+
+def is_forgotten(instance: Instance, now: float) -> bool:
+    return not instance.active and now - instance.used_at > _KEPT_SECONDS
+
+
+def make_room(new: Instance, others: Iterable[Instance], limit: int, asks_first: bool) -> list[Instance]:
+    """Those of its owner that go. Raises LimitError where the owner must choose."""
+    own = [other for other in others if (other.owner, other.backend) == (new.owner, new.backend)]
+    own.sort(key=lambda other: (other.active, other.useful, other.used_at))
+    excess = own[: max(0, len(own) + 1 - limit)]
+    if asks_first:
+        # Nobody misses one that never showed anything.
+        excess = [other for other in excess if not (other.active or other.useful)]
+        if len(own) - len(excess) >= limit:
+            raise LimitError(limit, own[len(excess) :])
+    return excess

@@ -1,0 +1,72 @@
+"""The terms of the allow-lists: which requests may reach a viewer, and with what."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Check = Callable[[str], bool]
+
+
+class Refused(Exception):
+    """The message says what is not allowed."""
+
+
+@dataclass(frozen=True)
+class Route:
+    path: str  # a pattern for all of it, decoded and without the first slash
+    # Pages and assets are the viewer's own. Data is what a training job wrote, and must never run.
+    kind: Literal["page", "asset", "data"]
+    parameters: Mapping[str, Check]
+    post: bool = False
+
+
+def page(path: str, **parameters: Check) -> Route:
+    return Route(path, "page", parameters)
+
+
+def asset(path: str, **parameters: Check) -> Route:
+    return Route(path, "asset", parameters)
+
+
+def data(path: str, post: bool = False, /, **parameters: Check) -> Route:
+    return Route(path, "data", parameters, post)
+
+
+def any_text(value: str) -> bool:
+    return True
+
+
+def word(value: str) -> bool:
+    return bool(re.fullmatch(r"[\w.+-]*", value, re.ASCII)) and ".." not in value
+
+
+def file_name(value: str) -> bool:
+    return not re.search(r"[/\\\x00-\x1f]|\.\.", value)
+
+
+def relative_path(value: str) -> bool:
+    return not (re.search(r"^[/~]|[:\\\x00-\x1f]", value) or ".." in value.split("/"))
+
+
+def one_of(*values: str) -> Check:
+    return values.__contains__
+
+
+def admit(
+    routes: Iterable[Route], method: str, path: str, parameters: Iterable[tuple[str, str]]
+) -> tuple[Route, list[tuple[str, str]]]:
+    """The route and the parameters to pass on. Raises Refused.
+
+    Other parameters are dropped, not refused: the viewers' pages keep their own state in the address.
+    """
+    route = next((each for each in routes if re.fullmatch(each.path, path, re.ASCII)), None)
+    if route is None or not (method == "GET" or (method == "POST" and route.post)):
+        raise Refused("the console does not pass this request on to a viewer.")
+    passed = [(name, value) for name, value in parameters if name in route.parameters]
+    for name, value in passed:
+        if not route.parameters[name](value):
+            raise Refused(f"this value of {name} could reach outside the runs that the viewer shows.")
+    return route, passed

@@ -1,0 +1,1 @@
+from tests.support.instances import no_instance_is_left  # noqa: F401
