@@ -41,6 +41,7 @@ def environment(console_url: str) -> dict[str, str]:
         "PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "PYTHONUNBUFFERED": "1",
         "XDG_CACHE_HOME": str(FOLDER / "cache"),
+        "XDG_STATE_HOME": str(FOLDER / "state"),
         "AIRFLOW_HOME": str(FOLDER / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",

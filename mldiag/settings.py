@@ -130,6 +130,16 @@ def user_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser(f"~/{default}")).absolute() / "mldiag"
 
 
+def local_user() -> str:
+    """Owns what the command line makes, and what a console without a login does."""
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
 def is_set(value: object) -> bool:
     return value is not None and not (isinstance(value, str) and not value.strip())
 

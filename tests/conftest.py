@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support.instances import end_instances
 from tests.support.user import User, isolated_environment
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
@@ -22,6 +23,8 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
+    yield
+    end_instances(tmp_path)
 
 
 @pytest.fixture

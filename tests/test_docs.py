@@ -2,7 +2,7 @@ import re
 
 from tests.support.user import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_first_sample_on_metrics_runs(user):

@@ -16,6 +16,11 @@ def airflow_url() -> str:
     return (conf.get("api", "base_url", fallback="") or "").rstrip("/")
 
 
+def known_url() -> str | None:
+    """Only if it also holds outside Airflow's own pages."""
+    return airflow_url() if urlsplit(airflow_url()).netloc else None
+
+
 def path() -> str:
     return urlsplit(airflow_url()).path + PREFIX
 
@@ -27,7 +32,7 @@ def for_links() -> str | None:
 
 def for_logs() -> str | None:
     """On a worker, which does not. Without the extra, the address says what to install."""
-    if urlsplit(airflow_url()).netloc:
-        return airflow_url() + PREFIX
+    if url := known_url():
+        return url + PREFIX
     # As Airflow guesses its own address. A worker with the extra is likely all of Airflow on one machine.
     return None if missing_extra() else f"http://localhost:{conf.get('api', 'port', fallback='8080')}{path()}"

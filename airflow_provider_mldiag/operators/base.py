@@ -91,6 +91,7 @@ class DiagnosedOperator(BaseOperator):
         from airflow_provider_mldiag.identity import airflow_settings, task_of
         from mldiag.agent.job import Job, given_names
         from mldiag.agent.reach import check_store
+        from mldiag.model.links import task_url
         from mldiag.plans.choice import TRIGGER_KEY, apply_plan
         from mldiag.store.catalog import read_run
         from mldiag.store.files import Files
@@ -129,6 +130,7 @@ class DiagnosedOperator(BaseOperator):
             config=redacted(jsontext.plain_config(self.run_config)),
             task=task,
             try_number=instance.try_number,
+            task_url=task_url(task, address.known_url(), None),
             given=given_names(name=task.run_name, **chosen),
             times_out_at=times_out_at,
             source_dir=os.path.dirname(self._dag_file),

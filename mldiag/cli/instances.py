@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mldiag.cli import options
-from mldiag.cli.terminal import _print_table, _visible, print_lines
+from mldiag.cli.terminal import print_lines, print_table, visible
 from mldiag.model import jsontext
 from mldiag.model.errors import MLDiagError, NotFoundError
 from mldiag.model.links import DEFAULT_CONSOLE_URL
 from mldiag.model.quantities import format_seconds, parse_seconds
 from mldiag.probe.safety import say
-from mldiag.settings import Settings, load_console_settings, load_settings
+from mldiag.settings import Settings, load_console_settings, load_settings, local_user
 
 if TYPE_CHECKING:
     from mldiag.viewers.errors import LimitError
@@ -60,7 +60,7 @@ def start(
     from mldiag.store.files import check_driver
     from mldiag.viewers import subjects
     from mldiag.viewers.errors import LimitError, ViewerError
-    from mldiag.viewers.instances import Instances, local_user
+    from mldiag.viewers.instances import Instances
     from mldiag.viewers.located import locate
     from mldiag.viewers.tensorboard import TENSORBOARD
 
@@ -165,7 +165,7 @@ def _choose(error: LimitError) -> Instance:
     offered = {each.id: each for each in error.instances}
     if not offered:
         raise error
-    lines = [f"  {each.id}  {each.state:<8}  {_visible(each.subject.title)}" for each in error.instances]
+    lines = [f"  {each.id}  {each.state:<8}  {visible(each.subject.title)}" for each in error.instances]
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         way = f"Add `--replace {error.instances[0].id}`, or use `mldiag tensorboard delete ID`."
         raise MLDiagError("\n".join([str(error), *lines, way]))
@@ -217,7 +217,7 @@ def _print_instances(instances: list[Instance]) -> None:
                 data["url"],
             )
         )
-    _print_table(("id", "viewer", "shows", "owner", "state", "time left", "directory", "url"), rows)
+    print_table(("id", "viewer", "shows", "owner", "state", "time left", "directory", "url"), rows)
 
 
 def _time_left(data: dict[str, Any]) -> str:

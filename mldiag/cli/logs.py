@@ -154,14 +154,11 @@ def add(
     **flags: Any,
 ) -> None:
     """Save a filter as the metric log/METRIC."""
-    import getpass
-
     from mldiag.logs import Definition, LogMetrics, home_store_of
     from mldiag.logs.definitions import full_name, plain_word
+    from mldiag.settings import local_user
 
-    author = ""
-    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
-        author = getpass.getuser()
+    author = local_user()
     number = None if number_after is None else plain_word(number_after)
     wanted = Definition(full_name(metric), filter_of(flags), number, plain_word(step_after), scope, author)
     with opened_run(store, reference) as run:

@@ -25,7 +25,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    sys.stdout.writelines(_visible(line) + "\n" for line in lines)
+    sys.stdout.writelines(visible(line) + "\n" for line in lines)
     sys.stdout.flush()
 
 
@@ -40,7 +40,7 @@ def print_runs(runs: Sequence[Run]) -> None:
         (run.id, run.name, run.state, _date(run.started_at), _duration(run.attempts[-1]), run.step)
         for run in runs
     ]
-    _print_table(("id", "name", "state", "started", "took", "step"), rows)
+    print_table(("id", "name", "state", "started", "took", "step"), rows)
 
 
 def print_profiles(profiles: Sequence[Profile], summaries: Sequence[TraceSummary] = ()) -> None:
@@ -77,7 +77,7 @@ def _print_summary(summary: TraceSummary) -> None:
     ]
     if rows:
         print_lines([""])
-        _print_table(("operation", "kind", "self time", "share", "count"), rows)
+        print_table(("operation", "kind", "self time", "share", "count"), rows)
 
 
 def _print_parts(parts: Sequence[Part], summaries: Sequence[TraceSummary]) -> None:
@@ -93,7 +93,7 @@ def _print_parts(parts: Sequence[Part], summaries: Sequence[TraceSummary]) -> No
         for p in parts
     ]
     print_lines([""])
-    _print_table(("host", "rank", "state", "steps", "step time", "time", "reason"), rows)
+    print_table(("host", "rank", "state", "steps", "step time", "time", "reason"), rows)
 
 
 def _capture_state(of: Profile | Part) -> str:
@@ -142,7 +142,7 @@ def print_run(run: Run) -> None:
     for headings, rows in sections:
         if rows:
             print_lines([""])
-            _print_table(headings, rows)
+            print_table(headings, rows)
 
 
 def _print_facts(facts: dict[str, Any]) -> None:
@@ -150,7 +150,7 @@ def _print_facts(facts: dict[str, Any]) -> None:
     print_lines(f"{name:<12}{value}" for name, value in facts.items() if value not in (None, ""))
 
 
-def _print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -159,7 +159,7 @@ def _print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> N
     for heading in headings:
         table.add_column(heading, overflow="fold", no_wrap=heading == "id")
     for row in rows:
-        cells = [_visible("" if cell is None else str(cell)) for cell in row]
+        cells = [visible("" if cell is None else str(cell)) for cell in row]
         colours = [
             _COLOURS.get(c.partition(" ")[0], "") if h == "state" else ""
             for h, c in zip(headings, cells, strict=True)
@@ -168,7 +168,7 @@ def _print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> N
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from mldiag.console.rendering import Notice, as_json, path_of, respond
 from mldiag.model.errors import MLDiagError, NotFoundError, SettingError, StoreError
-from mldiag.viewers.backend import ViewerError
+from mldiag.viewers.errors import ViewerError
 
 
 class Problem(BaseModel):

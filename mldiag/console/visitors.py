@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import getpass
-import os
 from collections.abc import Awaitable, Callable
 
 from fastapi import Request
 
 from mldiag.model.identity import Pipeline
+from mldiag.settings import local_user
 
 
 class Visitor:
@@ -44,13 +43,6 @@ def once(admit: Admission) -> Admission:
         return request.scope.get(ADMITTED_AS) or await admit(request)
 
     return admit_once
-
-
-def local_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"uid {os.getuid()}"
 
 
 async def admit_everyone(request: Request) -> Visitor:

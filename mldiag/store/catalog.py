@@ -106,11 +106,11 @@ def stores_of(home: str, allowed: Sequence[str], layout: RunLayout) -> tuple[lis
             except StoreError as error:
                 raise StoreError(f"{files.address(path)} cannot be used. {error}") from None
     elsewhere.discard(home)
-    permitted = sorted(store for store in elsewhere if _lies_within(store, allowed))
+    permitted = sorted(store for store in elsewhere if lies_within(store, allowed))
     return [home, *permitted], min(elsewhere.difference(permitted), default=None)
 
 
-def _lies_within(location: str, allowed: Sequence[str]) -> bool:
+def lies_within(location: str, allowed: Sequence[str]) -> bool:
     def resolved(path: str) -> str:
         return (path if "://" in path else os.path.realpath(path)).rstrip("/") + "/"
 

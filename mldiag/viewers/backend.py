@@ -7,11 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mldiag.viewers.errors import ViewerError
 from mldiag.viewers.mirror import Content
 from mldiag.viewers.routes import Route
-
-__all__ = ["Backend", "ViewerError", "run_module"]
 
 # Both viewers import TensorFlow if they find it, which takes many seconds, and gains nothing on
 # local files.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import getpass
 import os
 import shutil
 import signal
@@ -14,7 +13,7 @@ from pathlib import Path
 from mldiag.model.errors import NotFoundError, SettingError, StoreError
 from mldiag.model.quantities import format_seconds
 from mldiag.settings import ConsoleSettings, Settings, user_folder
-from mldiag.store.catalog import _lies_within
+from mldiag.store.catalog import lies_within
 from mldiag.viewers import detached, room, subjects
 from mldiag.viewers.backend import Backend
 from mldiag.viewers.calls import Gone, call
@@ -41,14 +40,6 @@ class Opened:
             raise StoreError(self.problems[0])
 
 
-def local_user() -> str:
-    """Owns what the command line starts, and what a console without a login does."""
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"uid {os.getuid()}"
-
-
 class Instances:
     """Holds no state, so it is safe in threads and processes. Methods block, and raise ViewerError."""
 
@@ -59,7 +50,7 @@ class Instances:
     def reaches(self, instance: Instance) -> bool:
         """Whether these settings allow all that it shows."""
         home, allowed = self._settings.store, self._settings.allowed_stores
-        return instance.home == home and all(_lies_within(each, allowed) for each in instance.stores - {home})
+        return instance.home == home and all(lies_within(each, allowed) for each in instance.stores - {home})
 
     def at(self, backend: Backend, name: str) -> Instance | None:
         instance = self.registry.find(self._settings.store, backend.name, name)

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.browser import open_page
 from tests.support.console import start_console
+from tests.support.instances import end_instances
 from tests.support.user import ROOT, User, free_port, wait_for
 
 PASSWORD = "only+airflow/knows"
@@ -149,3 +150,4 @@ class DagRun:
 def airflow(tmp_path_factory):
     with User(tmp_path_factory.mktemp("airflow")) as user:
         yield Airflow(user)
+        end_instances(user.folder)

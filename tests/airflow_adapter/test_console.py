@@ -11,7 +11,8 @@ import pytest
 from mldiag.model.identity import Task
 from tests.airflow_adapter.conftest import LOGIN_PASSWORD
 from tests.support.browser import open_page, wait_for_curve
-from tests.support.console import start_console_process
+from tests.support.console import get, start_console_process
+from tests.support.listing import ids
 from tests.support.routes import SECRET, guarded_run, requests_about
 from tests.support.stored import Writer
 from tests.support.user import free_port, wait_for
@@ -65,12 +66,31 @@ def test_each_user_opens_and_lists_only_the_runs_of_their_own_dags(airflow, visi
         with airflow.client(name) as client:
             statuses = {title: client.get(f"/runs/{run}").status_code for title, run in runs.items()}
             assert statuses == {title: 200 if title in allowed else 403 for title in runs}, name
+            listed = set(ids(client, limit=500))
+            assert {title for title, run in runs.items() if run in listed} == allowed, name
+
+
+def test_capturing_and_saving_a_log_based_metric_need_the_right_to_edit(airflow, vision):
+    run = f"/api/v1/runs/{vision.run('train').id}"
+    for name, expected in (("rita", [403, 403]), ("eve", [409, 201])):  # it has ended, so nobody can capture
+        with airflow.client(name) as client:
+            capture = patiently(client, "POST", f"{run}/profiles", json={"steps": 5})
+            saving = patiently(client, "POST", f"{run}/log-metrics", json={"name": "lines"})
+            assert [capture.status_code, saving.status_code] == expected
+
+
+def test_a_console_that_knows_nothing_of_airflow_leads_back_to_the_task(airflow, vision):
+    details = get(f"{airflow.console_url}/api/v1/runs/{vision.run('train').id}").json()
+    assert details["task_url"] == task_page(airflow.url, "train")
 
 
 def test_no_route_answers_a_stranger_or_tells_of_another_dags_run(airflow):
     with airflow.client(None) as nobody, airflow.client("eve") as eve:
         for method, path, options in requests_about(SPEECH.run_id):
             assert nobody.request(method, path, **options).status_code == 401, path
+            answer = patiently(eve, method, path, **options)
+            assert SECRET not in answer.text and answer.status_code < 500, path
+            assert SPEECH.run_id not in path or not answer.is_success, path
         about = {"dag_id": "speech", "run_id": "nightly", "task_id": "train"}
         assert [each.get("/task", params=about).status_code for each in (nobody, eve)] == [401, 403]
 

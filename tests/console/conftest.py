@@ -7,7 +7,10 @@ from tests.support.user import TRAIN, User
 @pytest.fixture
 def page():
     with open_page() as page:
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error.stack))
         yield page
+        assert [fault for fault in faults if "/static/" in fault] == []  # the viewers' own are not ours
 
 
 @pytest.fixture(scope="session")

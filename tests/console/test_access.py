@@ -13,8 +13,7 @@ from itsdangerous import TimestampSigner
 from mldiag import SettingError
 from mldiag.console.access.sign_in import SignIn
 from mldiag.console.server import guarded_app, listen, url_of
-from mldiag.console.visitors import local_user
-from mldiag.settings import load_console_settings, load_settings
+from mldiag.settings import load_console_settings, load_settings, local_user
 from tests.support.browser import open_page
 from tests.support.console import reverse_proxy, start_console_process
 from tests.support.stored import Writer

@@ -12,6 +12,7 @@ from itsdangerous import TimestampSigner
 
 from mldiag.console.app import create_app
 from mldiag.console.server import guarded_app
+from mldiag.model.links import url_segment
 from mldiag.settings import load_console_settings, load_settings
 from tests.support.routes import SECRET, guarded_run, requests_about
 from tests.support.stored import Member, Writer, task
@@ -62,12 +63,14 @@ def clock_off_by(seconds):
         yield
 
 
-def test_the_embedded_console_signs_only_after_its_check_and_serves_no_viewer():
+def test_the_embedded_console_signs_only_after_its_check_and_serves_no_viewer(user):
     with embedded(Member("rita", reads=["vision"])) as airflow:
         for address in ("/runs/{}/tensorboard", "/runs/{}/profiles", "/tensorboard?run={}"):
             assert airflow.get(address.format(VISION)).headers["location"].startswith(SHARED["viewer_url"])
             assert airflow.get(address.format(SPEECH)).status_code == 403
         assert airflow.get(f"/tensorboard?run={VISION}&pipeline_run_of={SPEECH}").status_code == 403
+        odd = Writer(user.store, "an id/with.signs", task=task("speech")).end().run_id
+        assert airflow.get(f"/tensorboard?run={url_segment(odd)}").status_code == 403
         assert "Waiting for the run to start" in airflow.get("/runs/later/tensorboard").text
         for method, path, options in requests_about(VISION):
             if path.startswith(("/viewers", "/api/v1/instances")):

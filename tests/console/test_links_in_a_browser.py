@@ -10,7 +10,6 @@ from mldiag.model.identity import path_key
 from mldiag.model.links import run_links
 from tests.support.browser import wait_for_curve, wait_for_trace
 from tests.support.console import curve, get, reverse_proxy, run_try, start_console
-from tests.support.instances import no_instance_is_left  # noqa: F401
 from tests.support.user import BIN, free_port, wait_for
 
 PATIENT = {"timeout": 90_000}

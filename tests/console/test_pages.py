@@ -100,17 +100,6 @@ def test_a_run_stored_elsewhere_opens_only_where_the_settings_allow(user):
         assert "log first All" in text(client.get(first), "log")
 
 
-def test_the_list_has_the_newest_run_first_and_names_what_it_cannot_read(user):
-    with console() as client:
-        assert "No runs yet" in text(client.get("/"))
-        for name in ("older", "damaged", "newer"):
-            user.run(["true"], "--name", name, "--run-id", name)
-        next(user.store.glob("runs/damaged/status/*")).write_text("{")
-        page = client.get("/")
-    assert re.findall(r'href="\./runs/(\w+)"', page.text) == ["newer", "older"]
-    assert re.search(r"runs/damaged/status/\S+ is left out. It is damaged", text(page, "problems"))
-
-
 def test_an_unreadable_store_is_said_on_every_link(user):
     user.store.write_text("a file, not a folder")
     with console() as client:

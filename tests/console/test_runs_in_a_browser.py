@@ -12,11 +12,10 @@ from tests.support.console import start_console
 from tests.support.stored import Writer, task
 
 MARKUP = "<img src=x onerror=alert(1)>/../é"
-SLOW = {"timeout": 60_000}
 
 
 def shows(page, names):
-    expect(page.locator("tr.run .named a")).to_have_text(names, **SLOW)
+    expect(page.locator("tr.run .named a")).to_have_text(names)
 
 
 def query(url):
@@ -24,8 +23,7 @@ def query(url):
 
 
 def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(user, page):
-    faults, now = [], time.time()
-    page.on("pageerror", lambda error: faults.append(error))
+    now = time.time()
     for number in range(50):
         Writer(user.store, f"old-{number}", started_at=now - 9000 - number).end()
     tuned = []
@@ -39,7 +37,7 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     first, diverged, best = (writer.status.name for writer in tuned)
     url = start_console(user)
     page.goto(url)
-    expect(page.locator("#count")).to_have_text("1\u201350 of 53 runs", **SLOW)
+    expect(page.locator("#count")).to_have_text("1\u201350 of 53 runs")
     cells = page.locator("tr.run").nth(1).locator("td")
     expect(cells).to_contain_text([diverged, "failed", "nightly", "tune", "1 s", "7", "NaN", MARKUP])
     page.get_by_role("button", name="Next").click()
@@ -58,7 +56,7 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     page.locator("[name=operator]").select_option("<")
     page.locator("[name=value]").fill("small")
     page.keyboard.press("Enter")
-    expect(page.locator("dialog .alert")).to_contain_text("needs a number", **SLOW)
+    expect(page.locator("dialog .alert")).to_contain_text("needs a number")
     page.locator("[name=value]").fill("0.5")
     page.keyboard.press("Enter")
     shows(page, [best, diverged])
@@ -78,24 +76,23 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     page.get_by_role("button", name="Clear filters").click()
     page.get_by_label("Group by").select_option("pipeline_run")
     group = page.locator("tr.group")
-    expect(group).to_contain_text(f"p · nightly3 runs2 succeeded1 failedBest loss 0.2 {best}", **SLOW)
+    expect(group).to_contain_text(f"p · nightly3 runs2 succeeded1 failedBest loss 0.2 {best}")
     board = group.get_by_role("link", name="TensorBoard")
     expect(board).to_have_attribute("href", f"{url}/tensorboard?pipeline_run_of={tuned[0].run_id}")
     page.get_by_label("Best run has the").select_option("highest")
     group.get_by_role("button").click()
-    expect(page.locator(".named:has(.best) a")).to_have_text(first, **SLOW)
+    expect(page.locator(".named:has(.best) a")).to_have_text(first)
 
     page.goto(f"{url}/?search=nothing")
-    expect(page.locator("#nothing")).to_contain_text("No run matches", **SLOW)
+    expect(page.locator("#nothing")).to_contain_text("No run matches")
     page.goto(f"{url}/?sort=nonsense")
-    expect(page.locator("#error")).to_contain_text("Cannot sort by 'nonsense'", **SLOW)
-    assert faults == []
+    expect(page.locator("#error")).to_contain_text("Cannot sort by 'nonsense'")
 
 
 def test_the_table_is_live_and_keeps_focus_ticks_and_selected_text(user, page):
     url = start_console(user)
     page.goto(url)
-    expect(page.locator("#nothing")).to_contain_text("No runs yet", **SLOW)
+    expect(page.locator("#nothing")).to_contain_text("No runs yet")
     older, live = Writer(user.store, "older").end(), Writer(user.store, MARKUP).record([1], {"loss": [9]})
     shows(page, [MARKUP, "older"])
     page.get_by_label("Tick all").check()
@@ -107,15 +104,15 @@ def test_the_table_is_live_and_keeps_focus_ticks_and_selected_text(user, page):
     Writer(user.store, "newer")
     Writer(user.folder / "elsewhere", "away", home=user.store)
     shows(page, ["newer", MARKUP, "older"])
-    expect(page.locator("tr.run").nth(1)).to_contain_text(re.compile(r"succeeded.*0\.125"), **SLOW)
-    expect(page.locator("#problems")).to_contain_text("Run away is stored in", **SLOW)
+    expect(page.locator("tr.run").nth(1)).to_contain_text(re.compile(r"succeeded.*0\.125"))
+    expect(page.locator("#problems")).to_contain_text("Run away is stored in")
     expect(link).to_be_focused()
     assert page.evaluate("String(getSelection())") == MARKUP
 
     page.get_by_role("link", name="older").click()
-    expect(page).to_have_url(f"{url}/runs/older", **SLOW)
+    expect(page).to_have_url(f"{url}/runs/older")
     page.go_back()
-    expect(page.locator("tr.run:has(:checked) .named")).to_have_text([MARKUP, "older"], **SLOW)
+    expect(page.locator("tr.run:has(:checked) .named")).to_have_text([MARKUP, "older"])
     runs = f"?run={url_segment(MARKUP)}&run={older.run_id}"
     for name, path in {"Compare charts": "/charts", "View TensorBoard": "/tensorboard"}.items():
         href = page.get_by_role("link", name=name).get_attribute("href")

@@ -12,7 +12,7 @@ import pytest
 from mldiag.viewers import xprof
 from mldiag.viewers.calls import Gone, call
 from tests.support.console import get, start_console_process
-from tests.support.instances import end_instances, no_instance_is_left, processes_of, records, viewers_in  # noqa: F401
+from tests.support.instances import end_instances, processes_of, records, viewers_in
 from tests.support.stored import console_client
 from tests.support.user import User, wait_for
 

@@ -8,10 +8,11 @@ import sys
 import time
 from urllib.parse import urlsplit
 
-from playwright.sync_api import Error, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 _ON_PATH = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+expect.set_options(timeout=60_000)
 _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -91,6 +92,11 @@ _TRACE = """() => {
 }"""
 
 
+def coloured_share(page, chart):
+    """How much of its width a curve covers."""
+    return page.evaluate(_COLOURED_COLUMNS, list(chart.screenshot(timeout=20_000)))
+
+
 def wait_for_curve(page, name="loss", reaching=0, seconds=90):
     """Waits until TensorBoard has drawn the curve across its chart, on a step axis that goes to ``reaching``.
 
@@ -107,8 +113,7 @@ def wait_for_curve(page, name="loss", reaching=0, seconds=90):
         shown = card.evaluate(_CARD, timeout=5000)
         if not shown["rows"] or max(map(number, shown["ticks"]), default=-1) < reaching:
             return None
-        picture = card.locator(".series-view").screenshot(timeout=20_000)
-        if page.evaluate(_COLOURED_COLUMNS, list(picture)) < 0.3:
+        if coloured_share(page, card.locator(".series-view")) < 0.3:
             return None
         return {row["Run"]: (int(number(row["Step"])), number(row["Value"])) for row in shown["rows"]}
 

@@ -5,7 +5,6 @@ import json
 import sys
 
 import psutil
-import pytest
 
 from mldiag.viewers.detached import proven
 from mldiag.viewers.registry import Registry
@@ -25,12 +24,6 @@ def end_instances(folder):
         for process in filter(None, map(proven, (instance.keeper, instance.door))):
             with contextlib.suppress(psutil.Error):
                 process.kill()
-
-
-@pytest.fixture(autouse=True)
-def no_instance_is_left(tmp_path):
-    yield
-    end_instances(tmp_path)
 
 
 def viewers_in(folder):

@@ -14,10 +14,11 @@ from mldiag.console.choice import Choice
 from mldiag.console.rendering import Notice, path_of
 from mldiag.console.visit import Visit
 from mldiag.model.errors import SettingError
+from mldiag.model.links import from_url_segment
 from mldiag.settings import ConsoleSettings
+from mldiag.viewers.subjects import MOST_RUNS
 
 _LONGEST_IN_AN_ADDRESS = 3000  # reverse proxies refuse an answer whose headers pass 4 kB
-_MOST_RUNS = 200
 
 
 def check_settings(options: ConsoleSettings, request: Request | None = None) -> None:
@@ -60,9 +61,10 @@ def _grant(visit: Visit, page: re.Match[str]) -> Grant:
         reads = frozenset(visit.follow(Choice.of(request))[0].pipelines)
     elif page[0] == "/tensorboard":
         named = {*request.query_params.getlist("run"), *request.query_params.getlist("pipeline_run_of")}
-        if len(named) > _MOST_RUNS:
-            raise SettingError(f"That is {len(named)} runs. Choose at most {_MOST_RUNS}.")
-        reads = frozenset(each for run_id in named - {""} for each in visit.open(run_id).pipelines)
+        if len(named) > MOST_RUNS:
+            raise SettingError(f"That is {len(named)} runs. Choose at most {MOST_RUNS}.")
+        runs = (visit.open(from_url_segment(segment)) for segment in named - {""})
+        reads = frozenset(each for run in runs for each in run.pipelines)
     else:
         reads = visitor.readable()
     if reads is None:

@@ -13,8 +13,8 @@ from itsdangerous import BadData, TimestampSigner
 from mldiag.console.access.answers import Detour, address_of, form_of, redirect, wants_a_page
 from mldiag.console.access.sites import asked_site
 from mldiag.console.rendering import Notice, path_of, respond
-from mldiag.console.visitors import Visitor, local_user
-from mldiag.settings import ConsoleSettings
+from mldiag.console.visitors import Visitor
+from mldiag.settings import ConsoleSettings, local_user
 
 _SECONDS_SIGNED_IN = 7 * 24 * 3600
 
