@@ -68,9 +68,8 @@ def start(
     check_driver(settings.store)
     runs = {run.id: run for run in (_find_run(settings, each) for each in references)}
     if pipeline_run:
-        showing = subjects.of_pipeline_run(
-            *runs.values(), lambda each: locate(settings, each), settings, limits
-        )
+        (run,) = runs.values()
+        showing = subjects.of_pipeline_run(run, lambda each: locate(settings, each), settings, limits)
     else:
         showing = subjects.of_runs(runs, runs.__getitem__)
     instances = Instances(settings, limits)

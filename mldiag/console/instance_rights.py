@@ -49,7 +49,7 @@ class InstanceRights:
         raise NotFoundError(f"There is no instance {instance_id!r}.")
 
     def describe(self, instances: Iterable[Instance]) -> list[dict[str, Any]]:
-        hidden = {
+        hidden: dict[str, Any] = {
             "title": "Runs that cannot be shown here",
             "runs": [],
             "url": None,

@@ -45,8 +45,9 @@ class Source:
 
     def marks(self, number: int, since: float) -> Marks:
         """The steps from a time on, as far as the chunks up to this one know them."""
-        parts = []
-        reach = BATCH if self.status.step is None else self.count  # a status may lag behind its chunks
+        parts, reach = [], self.count
+        if self.status.step is None:
+            reach = 1 if self.status.outcome else BATCH  # until the end, a status may lag behind its chunks
         for earlier in range(number, max(-1, number - reach), -1):
             if number - earlier > 1 and (number - earlier) % BATCH == 2:
                 self.chunks.prefetch(range(max(0, earlier - BATCH + 1), earlier + 1))

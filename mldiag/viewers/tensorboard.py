@@ -14,6 +14,7 @@ from mldiag.viewers.located import LocatedAttempt
 from mldiag.viewers.routes import Route, any_text, asset, data, one_of, page, relative_path
 
 _PINNED = 4
+_DATA = "(?:experiment/defaultExperimentId/)?data"  # its newer dashboards name the one experiment
 _LONGEST_PINNED_NAME = 100
 
 
@@ -49,7 +50,7 @@ def landing(attempt: LocatedAttempt, alone: bool = False) -> str:
 
 def _plugin(paths: str, *names: str, post: bool = False) -> Route:
     """These look ``names`` up in what TensorBoard has loaded. None of them opens a file."""
-    return data(f"data/plugin/(?:{paths})", post, run=relative_path, **dict.fromkeys(names, any_text))
+    return data(f"{_DATA}/plugin/(?:{paths})", post, run=relative_path, **dict.fromkeys(names, any_text))
 
 
 # The projector and the debugger are left out: they read checkpoints and dumps, which no mirror holds.
@@ -58,8 +59,8 @@ _ROUTES = (
     page("audio|events|graphs|histograms|images"),  # it redirects these to the front page
     page(r"data/plugin_entry\.html", name=one_of("profile")),
     asset(r"index\.js|chart_worker\.js|icon_bundle\.svg|font-roboto/[\w-]+\.woff2", _file_hash=any_text),
-    data("data/(?:environment|experiments|experiment_runs|logdir|notifications|runs|window_properties)"),
-    data("data/plugins_listing"),
+    data(f"{_DATA}/(?:environment|experiments|experiment_runs|logdir|notifications|runs|window_properties)"),
+    data(f"{_DATA}/plugins_listing"),
     _plugin("(?:audio|distributions|histograms|images|mesh|pr_curves|scalars|text|timeseries)/tags"),
     _plugin("(?:custom_scalars|scalars)/scalars|custom_scalars/(?:download_data|layout)", "tag", "format"),
     _plugin("scalars/scalars_multirun", post=True),

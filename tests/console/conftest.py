@@ -9,7 +9,12 @@ def page():
     with open_page() as page:
         faults = []
         page.on("pageerror", lambda error: faults.append(error.stack))
+        refused = []
+        page.on(
+            "response", lambda got: got.status == 403 and "/viewers/" in got.url and refused.append(got.url)
+        )
         yield page
+        assert refused == [], "the allow-list lacks what a viewer's own page asks for"
         assert [fault for fault in faults if "/static/" in fault] == []  # the viewers' own are not ours
 
 

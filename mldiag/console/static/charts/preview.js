@@ -26,6 +26,8 @@ board.addEventListener("about", () => {
   const { metrics } = board;
   const shown = chosen(metrics);
   section.hidden = !shown.length;
+  // A script that only prints has steps in its lines alone.
+  if (shown[0]?.section === "logs" && !board.view.chosenX) board.view.set({ chosenX: "step" });
   link.textContent = metrics.length > shown.length ? `All ${metrics.length} charts` : "Open the charts";
   if (shown.length === charts.length && shown.every((metric, index) => metric.name === charts[index].metric.name)) return;
   for (const chart of charts) board.remove(chart);

@@ -6,7 +6,7 @@ import { describe } from "./view.js";
 
 const $ = (id) => document.getElementById(id);
 const run = `runs/${segment(thisRun().run)}`;
-const chartOf = (name) => address(`${run}/charts`, { filter: name });
+const chartOf = (name) => address(`${run}/charts`, { filter: name, x: "step" });
 const [dialog, form] = [$("metric-dialog"), $("metric-form")];
 const fields = form.elements;
 const scopeOf = (metric) => [...fields.scope.options].find((option) => option.value === metric.scope).text;
