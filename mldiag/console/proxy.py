@@ -54,7 +54,7 @@ async def forward(visit: Visiting) -> Response:
 
 
 def _relay_of(console: Console) -> relay.Relay:
-    return relay.Relay(console.embedded)
+    return relay.Relay(console.embedded, framed_elsewhere=bool(console.options.viewer_secret))
 
 
 def _serving(visit: Visit, backend: Backend, name: str, reload: bool) -> Serving:

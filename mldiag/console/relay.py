@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -74,8 +75,8 @@ def plainly(text: str, status: int, mirror: str | None = None) -> Response:
 
 
 class Relay:
-    def __init__(self, embedded: bool) -> None:
-        self._embedded = embedded
+    def __init__(self, embedded: bool, framed_elsewhere: bool = False) -> None:
+        self._embedded, self._framed_elsewhere = embedded, framed_elsewhere
         # A bare transport keeps no cookies, follows no redirect and asks no proxy of the environment.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         # It speaks plain HTTP to loopback, and loading certificates would delay the first click.
@@ -87,9 +88,10 @@ class Relay:
 
     async def forward(self, admitted: Admitted, serving: Serving) -> Response:
         request = admitted.request
-        script = admitted.backend.page_script if admitted.is_a_reload else None
+        first = "viewer-storage.js" if self._framed_elsewhere and admitted.route.kind == "page" else None
+        last = admitted.backend.page_script if admitted.is_a_reload else None
         # A page that gains a script must come uncompressed.
-        passed = _REQUEST_HEADERS - {b"accept-encoding"} if script else _REQUEST_HEADERS
+        passed = _REQUEST_HEADERS - {b"accept-encoding"} if first or last else _REQUEST_HEADERS
         headers = [(name, value) for name, value in request.headers.raw if name in passed]
         # Encoded afresh from what was checked, so that the viewer cannot read it in another way.
         target = f"{quote(admitted.path)}?{urlencode(admitted.parameters)}".removesuffix("?")
@@ -98,10 +100,10 @@ class Relay:
             sent = httpx.Request(request.method, url, headers=headers, content=admitted.body)
             answer = await self._transport.handle_async_request(sent)
             headers_back = self._headers(admitted, serving, answer)
-            if script:
+            if first or last:
                 headers_back.pop("content-length", None)
-                tag = f'<script src="../../../static/{script}?{__version__}"></script>'
-                return Response(await answer.aread() + tag.encode(), answer.status_code, headers_back)
+                page = _with_scripts(await answer.aread(), admitted.path, first, last)
+                return Response(page, answer.status_code, headers_back)
         except httpx.InvalidURL:
             return plainly("Refused: the address is too long.", 414)
         except httpx.TransportError:
@@ -123,6 +125,17 @@ class Relay:
             target = answer.headers["location"].removeprefix(f"http://127.0.0.1:{serving.port}")
             headers["location"] = f"./{'../' * admitted.path.count('/')}{target.lstrip('/')}"
         return headers
+
+
+def _with_scripts(page: bytes, path: str, first: str | None, last: str | None) -> bytes:
+    static = "../" * (3 + path.count("/")) + "static"
+    before, after = (
+        f'<script src="{static}/{name}?{__version__}"></script>'.encode() if name else b""
+        for name in (first, last)
+    )
+    doctype = re.search(rb"(?i)<!doctype[^>]*>", page[:4096])  # it counts only before all elements
+    start = doctype.end() if doctype else 0
+    return page[:start] + before + page[start:] + after
 
 
 async def _parts(answer: httpx.Response) -> AsyncIterator[bytes]:

@@ -10,7 +10,7 @@ import pytest
 
 from mldiag.model.identity import Task
 from tests.airflow_adapter.conftest import LOGIN_PASSWORD
-from tests.support.browser import open_page, wait_for_curve
+from tests.support.browser import open_page, wait_for_curve, wait_for_trace
 from tests.support.console import get, start_console_process
 from tests.support.listing import ids
 from tests.support.routes import SECRET, guarded_run, requests_about
@@ -160,6 +160,13 @@ def test_from_a_link_through_the_login_and_from_airflows_pages_to_a_curve(airflo
             data = f"{frame.url.partition('?')[0].partition('#')[0]}data/runs"
             assert [each.get(data).status_code for each in (sam, nobody)] == [403, 401]
 
+        asked_elsewhere = []
+        page.on("requestfailed", lambda request: asked_elsewhere.append((request.url, request.failure)))
+        frame.goto(f"{airflow.url}/mldiag/runs/{run.id}/profiles")
+        assert "train 100" in wait_for_trace(page)
+        outside = {why for url, why in asked_elsewhere if "gstatic.com/charts" in url}
+        assert outside == {"csp"}  # blocked by the page's policy, before the test's browser could refuse it
+
         page.route("**/{api/v2,ui}/**", lambda route: route.abort())  # or Airflow's page would notice first
         page.context.clear_cookies()
         frame.goto(f"{airflow.url}/mldiag/")
@@ -211,6 +218,8 @@ def test_under_a_path_the_links_lead_to_the_console_and_on_to_viewers_on_another
         page.screenshot(path=airflow.user.folder / "viewer.png")
         assert frame.url.startswith(f"{viewers}/pass/")
         assert frame.evaluate("document.cookie") == "" and page.context.cookies(viewers) == []
+        frame.goto(f"{url}/mldiag/runs/{run.id}/profiles")
+        assert "train 100" in wait_for_trace(page) and frame.url.startswith(f"{viewers}/pass/")
         assert not [child for child in server.children(True) if "tensorboard" in " ".join(child.cmdline())]
 
     with airflow.client("sam", url) as sam, airflow.client(None, url) as nobody:

@@ -93,6 +93,7 @@ def test_a_worker_loads_nothing_of_the_console_and_its_log_leads_there(user):
         """
         import types
         from airflow import plugins_manager
+        os.remove("fetched")  # Airflow itself fetches each secret once, to mask it
         before = set(sys.modules)
         assert "mldiag" in [plugin.name for plugin in plugins_manager._get_plugins()[0]]
         heavy = {"fastapi", "numpy", "pyarrow", "fsspec", "mldiag.console.app"} & (set(sys.modules) - before)

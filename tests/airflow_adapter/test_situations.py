@@ -91,7 +91,7 @@ def test_from_a_running_tasks_page_to_a_loss_curve_and_a_trace(airflow):
 
         def click(name):
             with page.context.expect_page() as opened:
-                page.get_by_role("link", name=name, exact=True).click()
+                page.locator("[target=_blank]").get_by_text(name, exact=True).click()  # not the tab
             return opened.value
 
         click("Diagnostics").get_by_text("live.train").first.wait_for()

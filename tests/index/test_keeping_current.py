@@ -108,7 +108,7 @@ def test_a_retry_that_is_synced_days_later_is_seen_at_the_next_look(user, clock)
     with console_client() as client:
         assert states(client) == {"r": "failed"}
         later = "import time; now = time.time; time.time = lambda: now() + 10 * 86400\n"
-        user.call([sys.executable, "-c", later + "from mldiag.cli import main; main(['sync'])"])
+        user.call([sys.executable, "-c", later + "from mldiag.cli import main; main()", "sync"])
         assert states(client) == {"r": "succeeded"}
 
 

@@ -1,7 +1,7 @@
 """Asks a console in this process for its list of runs."""
 
 from mldiag.console.api.search_shapes import RunList
-from tests.support.user import wait_for
+from tests.support.user import strict_json, wait_for
 
 
 def listed(client, **query):
@@ -13,7 +13,7 @@ def listed(client, **query):
         return answer.status_code == 200 and answer.json()["index"]["progress"] is None and answer
 
     answer = wait_for(complete, what="the index")
-    RunList.model_validate_json(answer.text, strict=True)
+    RunList.model_validate(strict_json(answer.text))
     return answer.json()
 
 

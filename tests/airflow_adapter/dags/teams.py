@@ -10,9 +10,12 @@ from mldiag import metrics
 
 with DAG("vision"):
 
-    @task.mldiag(run_config={"model": "resnet-50", "lr": 3e-4})
+    @task.mldiag(profile="100-101", run_config={"model": "resnet-50", "lr": 3e-4})
     def train():
+        import jax
+
         for step in mldiag.steps(range(200)):
+            jax.numpy.ones(8).sum().block_until_ready()
             metrics.record({"loss": 2.3 * math.exp(-step / 60), "accuracy": 1 - math.exp(-step / 40)})
         print("trained")
 
