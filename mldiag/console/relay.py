@@ -101,7 +101,8 @@ class Relay:
             answer = await self._transport.handle_async_request(sent)
             headers_back = self._headers(admitted, serving, answer)
             if first or last:
-                headers_back.pop("content-length", None)
+                for changed in ("content-length", "content-encoding"):  # XProf compresses even unasked
+                    headers_back.pop(changed, None)
                 page = _with_scripts(await answer.aread(), admitted.path, first, last)
                 return Response(page, answer.status_code, headers_back)
         except httpx.InvalidURL:

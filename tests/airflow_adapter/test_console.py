@@ -7,6 +7,7 @@ from urllib.parse import quote
 import httpx
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from mldiag.model.identity import Task
 from tests.airflow_adapter.conftest import LOGIN_PASSWORD
@@ -141,12 +142,18 @@ def test_from_a_link_through_the_login_and_from_airflows_pages_to_a_curve(airflo
         page.get_by_role("link", name="Diagnostics").click()
         frame_of(page).get_by_role("heading", name="vision.fold[1]").wait_for()
         page.screenshot(path=shots / "tab.png")
+        frame_of(page).get_by_role("link", name="Open the task").click()
+        page.wait_for_url(re.compile("/tasks/fold/mapped/1$"))
 
         page.get_by_role("link", name="Training").click()
         page.wait_for_url(re.compile("/plugin/mldiag/mldiag/"))
+        frame_of(page).get_by_role("link", name="vision.train").wait_for()
+        assert SECRET not in frame_of(page).content()
+        frame_of(page).get_by_label("Search runs").fill("train")
+        page.wait_for_url(re.compile(r"/plugin/mldiag/mldiag/\?search=train$"))
+        page.reload()  # as for someone who was sent the address
         frame = frame_of(page)
-        frame.get_by_role("link", name="vision.train").wait_for()
-        assert SECRET not in frame.content()
+        expect(frame.locator("tr.run .named a")).to_have_text(["vision.train"])
         page.screenshot(path=shots / "page.png")
         page.evaluate("dispatchEvent(new StorageEvent('storage', {key: 'theme', newValue: 'dark'}))")
         frame.locator("html[data-theme=dark]").wait_for()

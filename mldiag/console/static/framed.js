@@ -1,0 +1,19 @@
+// For a page in Airflow's frame.
+const frame = window.frameElement;
+
+if (frame) {
+  // Airflow copies the frame's address into its own only when the frame loads, and our views change without.
+  let told = location.href;
+  setInterval(() => {
+    if (told !== location.href) frame.dispatchEvent(new Event("load"));
+    told = location.href;
+  }, 300);
+
+  // The frame may not lead the tab anywhere, but a link in Airflow's own page may.
+  addEventListener("click", (event) => {
+    const link = event.target.closest?.("a[target=_top]");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    Object.assign(frame.ownerDocument.createElement("a"), { href: link.href }).click();
+  });
+}
