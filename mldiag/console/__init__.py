@@ -1,4 +1,4 @@
-"""The web console: the pages that a task's links open, and the proxy in front of the viewers.
+"""The web console: its pages, its JSON API, and the proxy in front of the viewers.
 
 It may import ``viewers`` and all below it, and needs the ``console`` extra. Every address that it gives
 out is relative, so it works wherever it is mounted.
