@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
+import time
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -37,7 +39,7 @@ def tensorboard() -> None:
 @tensorboard.command()
 @click.argument("references", metavar="RUN...", nargs=-1, required=True)
 @click.option("--pipeline-run", is_flag=True, help="Show all tasks of RUN's pipeline run, later ones too.")
-@click.option("--duration", metavar="T", help="Stop this long after its start, such as 90min or 8h.")
+@click.option("--duration", metavar="T", help="Stop after this long, such as 90min or 8h.")
 @click.option("--replace", metavar="ID", help="At your limit, delete this instance to make room.")
 @options.store
 @options.as_json
@@ -72,7 +74,7 @@ def start(
         showing = subjects.of_pipeline_run(run, lambda each: locate(settings, each), settings, limits)
     else:
         showing = subjects.of_runs(runs, runs.__getitem__)
-    instances = Instances(settings, limits)
+    instances, asked_at = Instances(settings, limits), time.time()
     while True:
         try:
             opened = instances.open(TENSORBOARD, showing, local_user(), seconds, door="mldiag.console.door")
@@ -83,7 +85,10 @@ def start(
         except ViewerError as error:
             raise MLDiagError(f"{error}\n{error.output}".strip()) from None
     opened.check()
-    instance = opened.instance if seconds is None else instances.set_duration(opened.instance, seconds)
+    instance = opened.instance
+    if seconds is not None:
+        elapsed = max(0, math.ceil(asked_at - instance.started_at))  # if it was running already
+        instance = instances.set_duration(instance, min(elapsed + seconds, instances.longest_duration))
     if not any(opened.attempts_shown.values()):
         say("warning: no metrics have been stored so far")
     _print(instance, as_json)

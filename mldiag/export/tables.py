@@ -76,6 +76,8 @@ def points_table(
         for name in selection.names:
             if name not in found:
                 raise missing[name]
+        if missing and not found and selection.rank is not None:
+            raise NotFoundError(f"Rank {selection.rank} recorded nothing. `mldiag show RUN` lists the ranks.")
 
     return Table(_POINT_COLUMNS, batches())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_LARGEST_STEP = 2**63 - 1
+LARGEST_STEP = 2**63 - 1
 # "loss" is not the end of "val_loss", "eval/loss" or "val loss".
 _ALONE = r"(?<![\w/.@-])" + "".join(
     rf"(?<!\b{word} )" for word in ("val", "valid", "validation", "eval", "evaluation", "test")
@@ -38,6 +38,6 @@ class NumberAfter:
         """The first that is a whole number: "step 0.25 s" is a duration."""
         for match in self._pattern.finditer(line):
             digits = match[1].replace(",", "").removesuffix(".").removesuffix(".0")
-            if digits.isdecimal() and int(digits) <= _LARGEST_STEP:
+            if digits.isdecimal() and int(digits) <= LARGEST_STEP:
                 return int(digits)
         return None

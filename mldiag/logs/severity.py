@@ -20,7 +20,7 @@ _WORDS = "debug|info|warning|warn|error|critical|fatal"
 _RANK = re.compile(r"\[rank ?([0-9]{1,9})\]")
 _LAUNCHER = re.compile(r"(?:\[(?:rank ?|default)[0-9]{1,9}\]: ?){1,2}")
 _AT_THE_START = re.compile(
-    r"\[?([DIWEF])[0-9]{4,8} [0-9]{2}:[0-9]{2}:"  # absl, glog
+    r"\[?([DIWEF])[0-9]{3,8} [0-9]{2}:[0-9]{2}:"  # absl, glog; PyTorch does not pad the month
     r"|\[([IWEF]) \S+:[0-9]+\]"  # PyTorch's C++
     r"|[0-9-]{10} [0-9:.]{8,18}: ([IWEF]) "  # TensorFlow, XLA
     rf"|(?:mldiag: |\S+:[0-9]+: )?(?i:({_WORDS}))(?: Python error| error)?:"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import threading
 from array import array
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from typing import Literal, NamedTuple
 from mldiag.logs.definitions import Definition
 from mldiag.logs.entries import Entry, Filter, Kind
 from mldiag.logs.explorer import STREAMS
-from mldiag.logs.numbers import NumberAfter
+from mldiag.logs.numbers import LARGEST_STEP, NumberAfter
 from mldiag.logs.shelf import Shelf
 from mldiag.logs.stream import START, Position, Source
 from mldiag.store.records import Status
@@ -99,11 +100,21 @@ def placed(definition: Definition, points: Sequence[Point]) -> tuple[list[int], 
         if step == UNKNOWN:
             steps[row] = steps[row - 1] if row else 0
     if definition.number_after:
-        return steps, [point.value for point in points]
+        return _across_epochs(steps), [point.value for point in points]
     totals = [0.0] * len(steps)
     for total, row in enumerate(sorted(range(len(steps)), key=steps.__getitem__), 1):
         totals[row] = float(total)
     return steps, totals
+
+
+def _across_epochs(steps: list[int]) -> list[int]:
+    """A step that falls back to the first one begins an epoch, and the count goes on."""
+    counted, offset = steps[:1], 0
+    for before, step in itertools.pairwise(steps):
+        if step < before and step <= steps[0]:
+            offset = counted[-1] + (step == 0)
+        counted.append(min(offset + step, LARGEST_STEP))
+    return counted
 
 
 def series_of(definition: Definition, points: Sequence[Point]) -> Series:

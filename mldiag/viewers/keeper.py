@@ -144,7 +144,7 @@ class Keeper:
             self._ready = True
             return self._mirrors.report()
         except MLDiagError as error:
-            if self._ready and not self._is_sound():
+            if self._ended.is_set() or (self._ready and not self._is_sound()):
                 raise calls.Gone from None
             if not self._ready and (self._showing == {this} or not self._viewer.alive):
                 self._end("did_not_start", str(error), getattr(error, "output", ""))

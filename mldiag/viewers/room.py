@@ -10,25 +10,26 @@ from mldiag.viewers.instance import Instance, Shown
 _KEPT_SECONDS = 7 * 86400.0
 
 
-def has_moved(old: Shown, new: Shown) -> bool:
+def has_moved(old: Shown, new: Shown, same_run: bool) -> bool:
     """Whether ``new`` is a rerun of the same task that writes somewhere else."""
     rerun = old.lineage == new.lineage and old.started_at < new.started_at
-    return rerun and (old.store, old.summary_dir) != (new.store, new.summary_dir)
+    # Each pipeline run may well have a summary folder of its own, such as one named by its date.
+    return rerun and (old.store != new.store or (same_run and old.summary_dir != new.summary_dir))
 
 
 def is_outdated(instance: Instance, runs: Mapping[str, Shown]) -> bool:
     """Whether one of its own runs has had a new try in another location."""
-    return any(run_id in runs and has_moved(old, runs[run_id]) for run_id, old in instance.runs.items())
+    return any(run_id in runs and has_moved(old, runs[run_id], True) for run_id, old in instance.runs.items())
 
 
 def superseded(new: Instance, others: Iterable[Instance]) -> list[Instance]:
-    """Those of the same task or pipeline in its earlier location. Chosen runs are somebody's choice."""
+    """Its owner's, of the same task or pipeline in an earlier store. Chosen runs are somebody's choice."""
     return [
         other
         for other in others
-        if (other.backend, other.subject.kind) == (new.backend, new.subject.kind)
+        if (other.owner, other.backend, other.subject.kind) == (new.owner, new.backend, new.subject.kind)
         and other.subject.kind != "runs"
-        and any(has_moved(old, fresh) for old in other.runs.values() for fresh in new.runs.values())
+        and any(has_moved(old, fresh, False) for old in other.runs.values() for fresh in new.runs.values())
     ]
 
 

@@ -52,6 +52,8 @@ def test_the_log_is_followed_searched_and_read_in_context_by_attempt_and_host(us
 
     page.get_by_role("link", name="Attempt 1").click()
     expect(lines(page)).to_have_text(["the first attempt"])
+    page.goto(f"{page.url.partition('?')[0]}?kind=all&kind=nonsense&host=h1")
+    expect(lines(page)).to_have_count(2)
 
 
 def test_a_script_that_only_prints_its_loss_gets_a_curve(user, page):

@@ -78,6 +78,7 @@ def test_the_table_of_runs_keeps_each_config_value(user):
     [
         (["r", "--metric", "los", "-o", "kept.csv"], 1, "Did you mean 'loss'?"),
         (["r", "--host", "h9", "-o", "kept.csv"], 1, "It has: h0"),
+        (["r", "--rank", "7", "-o", "kept.csv"], 1, "Rank 7 recorded nothing"),
         (["r", "-o", "kept.csv/below.csv"], 1, "Cannot write"),
         (["r", "-o", "metrics.xlsx"], 2, "or give --format"),
         ([], 2, "Name a run"),

@@ -37,6 +37,19 @@ def test_the_step_comes_from_the_line_then_the_job_then_the_order(tmp_path):
     assert first == [(0, 3), (1, 2)] and last[0] == 2 and math.isnan(last[1])
 
 
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        ([10, 20, 10, 20, 10], [10, 20, 30, 40, 50]),
+        ([0, 1, 2, 0, 1, 0], [0, 1, 2, 3, 4, 5]),
+        ([1, 1, 2, 3, 2, 3], [1, 1, 2, 2, 3, 3]),  # two processes, one a little behind
+    ],
+)
+def test_steps_that_start_again_in_each_epoch_count_on(tmp_path, printed, expected):
+    Writer(tmp_path, "r").print("".join(f"step {step} loss=1\n" for step in printed)).end()
+    assert [step for step, _ in curve(tmp_path)] == expected
+
+
 def test_the_step_may_follow_another_word(tmp_path):
     Writer(tmp_path, "r").print("iter 7 step 1 loss=3\n").end()
     assert curve(tmp_path, Definition("log/loss", number_after="loss", step_after="iter")) == [(7, 3)]

@@ -21,6 +21,7 @@ def judged(text):
         ("error", 'time="03:04" level=error msg="it broke"'),
         ("warning", "W0102 03:04:05.678901 140 train.py:12] careful"),
         ("error", "E0000 00:00:1700000000.1 12 cuda_dnn.cc:8310] Unable to register"),
+        ("error", "[rank0]:[E102 03:04:05.678901 group.cpp:607] a collective timed out"),
         ("critical", "F0102 03:04:05.678901 140 check.cc:1] Check failed"),
         ("info", "I0102 03:04:05.678901 140 train.py:12] ERROR rate 0.1"),
         ("warning", "2026-01-02 03:04:05.678901: W external/xla/service.cc:1] careful"),

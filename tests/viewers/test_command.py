@@ -29,7 +29,8 @@ def test_start_list_change_stop_and_delete(user):
     ]:
         assert get(url + path, headers=headers).status_code == 403, path
 
-    assert user.json("tensorboard", "start", "latest")["url"] == url
+    again = user.json("tensorboard", "start", "latest", "--duration", "1h")
+    assert again["url"] == url and again["duration"] > 3600  # an hour from now
     with console_client() as client:
         assert client.post("/api/v1/instances", json={"runs": ["r"]}).json()["id"] == started["id"]
     assert user.json("tensorboard", "set-duration", started["id"][:4], "3h")["duration"] == 3 * 3600

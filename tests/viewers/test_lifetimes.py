@@ -106,6 +106,17 @@ def test_over_a_finished_run_it_asks_the_store_nothing_and_stops_when_left_alone
     assert records(user.folder)[0].stops_at == instance.stops_at
 
 
+def test_one_whose_time_ends_while_it_starts_says_so(user):
+    finished(user.store, "r")
+    site = user.folder / "site"
+    site.mkdir()
+    stall = "import sys, time\nif 'tensorboard.main' in sys.orig_argv: time.sleep(60)"
+    (site / "sitecustomize.py").write_text(stall)
+    env = {"PYTHONPATH": str(site)}
+    failed = user.mldiag("tensorboard", "start", "r", "--duration", "3s", env=env, check=False)
+    assert failed.returncode == 1 and "its time was up" in failed.stderr
+
+
 def test_a_cleaned_cache_is_filled_again_at_the_next_click(user):
     finished(user.store, "r")
     with console_client() as client:

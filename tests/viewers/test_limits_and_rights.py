@@ -10,7 +10,7 @@ from mldiag.console.api.instances import AtTheLimit, InstanceList
 from mldiag.console.visitors import Visitor
 from mldiag.viewers import room
 from mldiag.viewers.errors import LimitError
-from mldiag.viewers.instance import Instance, Subject
+from mldiag.viewers.instance import Instance, Shown, Subject
 from tests.support.console import curve
 from tests.support.instances import finished, records, viewers_in
 from tests.support.stored import Member, Writer, console_client, task
@@ -142,3 +142,14 @@ def test_profile_viewers_are_bounded_apart_and_never_lock_anyone_out():
     others.append(made("bobs", "xprof", owner="bob"))
     assert [each.id for each in room.make_room(made("new", "xprof"), others, 2, asks_first=False)] == ["old"]
     assert room.make_room(made("new"), others, 2, asks_first=True) == []
+
+
+def test_a_later_pipeline_run_displaces_only_its_owners_instances_in_another_store():
+    def of_day(day, owner="ada", store="/old"):
+        shown = Shown("train", "", "one task", "a1", day, store, summary_dir=f"logs/{day}")
+        subject = Subject("run", f"day-{day}", "train")
+        return Instance(f"{owner}-{day}", "tensorboard", subject, "", owner, "", 1, 0, 0, 0, {day: shown})
+
+    monday = [of_day(1), of_day(1, "bob")]
+    assert room.superseded(of_day(2), monday) == []
+    assert room.superseded(of_day(2, store="/new"), monday) == monday[:1]

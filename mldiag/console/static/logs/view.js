@@ -9,7 +9,8 @@ export const kindsOf = (filter) => (filter.kind.length ? filter.kind : filter.na
 export const narrows = (filter) => FIELDS.some((field) => field !== "host" && filter[field]);
 
 export function viewOf(query) {
-  const filter = { kind: query.getAll("kind") };
+  const asked = query.getAll("kind");
+  const filter = { kind: Object.keys(KINDS).filter((kind) => asked.includes(kind) || asked.includes("all")) };
   for (const field of FIELDS) if (query.get(field)) filter[field] = query.get(field);
   return { filter, at: query.get("at") || "end", context: query.has("context") };
 }
