@@ -79,7 +79,7 @@ def test_when_time_is_short_the_original_is_stored_and_readers_derive_the_rest(u
     counts = {each["name"]: each["count"] for each in summary["operations"]}
     assert (summary["steps"], counts["aten::sort"]) == (2, 2)
     console = start_console(user)
-    assert "mldiag profiles r" in get(f"{console}/runs/r").text
+    assert get(f"{console}/api/v1/runs/r/profiles/steps-7-8").json()["summaries"] == [summary]
     assert get(f"{console}/runs/r/profiles?session=steps-7-8").status_code == 200
     (mirrored,) = (user.folder / "xdg/cache").rglob("plugins/profile/steps-7-8")
     assert traces.marked_steps(mirrored) == [7, 8]
