@@ -89,18 +89,20 @@ def metrics(
     from mldiag.logs import PREFIX, LogMetrics, home_store_of
 
     with opened_run(store, reference) as run:
-        of_logs = LogMetrics(home_store_of(run))
         if name is None:
+            of_logs = LogMetrics(home_store_of(run))
             names = list(dict.fromkeys([*run.metric_names(attempt), *of_logs.names([run])]))
             if as_json:
                 print_json(names)
             else:
                 terminal.print_lines(names)
             return
-        if name.startswith(PREFIX) and name in of_logs.names([run]) and name not in run.metric_names():
+        # Finding the saved filters asks another store, which a recorded metric need not wait for.
+        saved = LogMetrics(home_store_of(run)) if name.startswith(PREFIX) else None
+        if saved and name in saved.names([run]) and name not in run.metric_names():
             if rank is not None or host is not None:
                 raise click.UsageError(f"{name} is taken from the log, and its filter chooses rank and host.")
-            series = of_logs.series([run], name, attempt and run.attempt(attempt).id)
+            series = saved.series([run], name, attempt and run.attempt(attempt).id)
         else:
             series = run.series(name, rank=rank, host=host, attempt=attempt)
         points: list[dict[str, Any]] = [

@@ -13,7 +13,7 @@ from mldiag.settings import Settings
 from mldiag.store.catalog import read_folder, stores_of
 from mldiag.store.files import Files
 from mldiag.store.layout import RUNS, RunLayout
-from mldiag.store.run import Run
+from mldiag.store.run import Run, attempts_across
 
 _GIVEN_UP_AFTER = 7 * 86400.0  # a writer that speaks up later files a new pointer
 
@@ -71,8 +71,7 @@ def _describe(runs: list[Run], key: str, reading: Reading) -> None:
             address = run.source.files.address(f"{RUNS}/{key}")
             reading.problems.append(f"{address} is left out. Its run belongs in {RUNS}/{path_key(run.id)}.")
             return
-    found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
-    if attempts := sorted(found.values(), key=lambda pair: pair[1].started_at):
+    if attempts := attempts_across(runs):
         run, last = attempts[-1]
         reading.entry, reading.running = entry_of(attempts), last.state == "running"
         reading.writers = {writer.writer for each in runs for writer in each.writers()}

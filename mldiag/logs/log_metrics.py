@@ -18,7 +18,7 @@ from mldiag.logs.tally import Point, StepSource, Taker, Tally, chosen_points, pl
 from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, lowest_rank
 from mldiag.store.records import Status
-from mldiag.store.run import Run
+from mldiag.store.run import Run, attempts_across
 from mldiag.store.series import Series, across_attempts
 
 _TALLIES = 2048
@@ -108,10 +108,10 @@ def _speakers(run: Run, attempt: Attempt, definition: Definition) -> list[list[S
 
 def _attempts(runs: Sequence[Run], wanted: str | None) -> list[tuple[Run, Attempt]]:
     """By start. ``wanted`` is an id, or a number from 1."""
-    found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
-    ordered = sorted(found.values(), key=lambda pair: pair[1].started_at)
+    ordered = attempts_across(runs)
     if wanted is None:
         return ordered
+    found = {attempt.id: (run, attempt) for run, attempt in ordered}
     named = {**{str(number): pair for number, pair in enumerate(ordered, 1)}, **found}
     if wanted not in named:
         raise NotFoundError(f"Run {runs[0].id} has no attempt {wanted!r}. It has: {', '.join(found)}.")

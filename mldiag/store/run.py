@@ -8,7 +8,7 @@ import functools
 import heapq
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from mldiag.model import names
@@ -18,12 +18,17 @@ from mldiag.store.chunk import Table
 from mldiag.store.profiles import Profile, profiled, profiles_of
 from mldiag.store.records import Event, Info, Status
 from mldiag.store.run_files import RunFiles
-from mldiag.store.series import Series, across_attempts, latest_of_each_step, one_attempt
+from mldiag.store.series import (
+    LATEST_COUNTS,
+    MEASURED,
+    SPEEDS,
+    Series,
+    across_attempts,
+    latest_of_each_step,
+    one_attempt,
+)
 
-_MEASURED = frozenset({names.HOST_STEP_TIME, names.DEVICE_STEP_TIME})
-_SPEEDS = _MEASURED | {names.STEP_TIME, "throughput", "latency", "tflops", "mfu"}
 _LISTED_LAST = {names.TIMING: 1, names.DETECTED_TIMING: 1, names.SYSTEM: 2}
-_LATEST_COUNTS = (names.DETECTED, names.DETECTED_TIMING)  # a loop that resumes does some steps again
 
 
 class LogLine(NamedTuple):
@@ -111,7 +116,7 @@ class Run:
         found = {
             (
                 _LISTED_LAST.get(group, 0),
-                names.STEP_TIME if group in names.TIMING_GROUPS and name in _MEASURED else name,
+                names.STEP_TIME if group in names.TIMING_GROUPS and name in MEASURED else name,
             )
             for status in self.writers(attempt)
             for _, chunk in self.source.chunks(status)
@@ -145,9 +150,9 @@ class Run:
             keys = [key for key in sources if key[1] == chosen_rank and attempt_id in sources[key]]
             if keys:
                 part = one_attempt(name, sources[min(keys)][attempt_id])
-                if names.GROUPS[min(keys)[0]] in _LATEST_COUNTS:
+                if names.GROUPS[min(keys)[0]] in LATEST_COUNTS:
                     part = latest_of_each_step(part)
-                if name in _SPEEDS:
+                if name in SPEEDS:
                     part = self._with_profiled_marked(part, attempt_id, chosen_rank)
                 parts.append(part)
         return across_attempts(parts)
@@ -157,7 +162,7 @@ class Run:
         return dataclasses.replace(series, profiled=profiled(series.steps, rank, captures))
 
     def _columns(self, status: Status, name: str, rank: int | None) -> Iterator[tuple[Table, str]]:
-        wanted = frozenset({name}) | (_MEASURED if name == names.STEP_TIME else frozenset())
+        wanted = frozenset({name}) | (MEASURED if name == names.STEP_TIME else frozenset())
         for _, chunk in self.source.chunks(status):
             for table in chunk.tables(wanted):
                 if rank is None or rank in (status.ranks if table.rank is None else [table.rank]):
@@ -192,6 +197,12 @@ class Run:
             known = ", ".join(sorted({status.host for status in writers}))
             raise NotFoundError(f"Run {self.id} has no host {host!r} there. It has: {known}.")
         return [status for status in writers if host in (None, status.host)]
+
+
+def attempts_across(runs: Iterable[Run]) -> list[tuple[Run, Attempt]]:
+    """By start. ``runs`` is one run, as each of its stores holds it."""
+    found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
+    return sorted(found.values(), key=lambda pair: pair[1].started_at)
 
 
 def overview(run: Run) -> dict[str, Any]:

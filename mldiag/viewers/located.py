@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mldiag.model.captures import Capture
 from mldiag.model.errors import StoreError
@@ -13,7 +13,7 @@ from mldiag.store.attempts import Attempt
 from mldiag.store.catalog import locate_run
 from mldiag.store.profiles import Profile
 from mldiag.store.records import Status
-from mldiag.store.run import Run
+from mldiag.store.run import Run, attempts_across
 
 
 class Trace(NamedTuple):
@@ -52,6 +52,10 @@ class LocatedAttempt:
     def profiles(self) -> list[Profile]:
         return [profile for profile in self.run.profiles if profile.attempt == self.attempt.id]
 
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        return [event for event in self.run.events if event["attempt"] == self.attempt.id]
+
     def traces(self, session: str | None = None) -> list[Trace]:
         return [
             Trace(writer, capture)
@@ -79,6 +83,11 @@ class LocatedRun:
         return any(each.attempt.state == "running" for each in self.attempts)
 
     @property
+    def stored(self) -> list[Run]:
+        """The run as each of its stores holds it."""
+        return list(dict.fromkeys(each.run for each in self.attempts))
+
+    @property
     def pipelines(self) -> set[Pipeline | None]:
         """Whose rights guard it. Anyone can add an attempt under a run's id, so each writer counts."""
         return {w.task.of_pipeline if w.task else None for each in self.attempts for w in each.writers}
@@ -103,8 +112,7 @@ def locate(settings: Settings, run_id: str) -> LocatedRun:
 
 def assemble(run_id: str, runs: list[Run], refusal: str | None = None) -> LocatedRun:
     """From the run as each store has it."""
-    found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
-    ordered = sorted(found.values(), key=lambda pair: pair[1].started_at)
+    ordered = attempts_across(runs)
     return LocatedRun(
         run_id, [LocatedAttempt(*pair, number) for number, pair in enumerate(ordered, 1)], refusal
     )

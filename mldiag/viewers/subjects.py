@@ -121,8 +121,7 @@ def label(run: LocatedRun) -> str:
 
 def pack(run: LocatedRun) -> dict[str, Any]:
     """A reading as JSON data, so that a keeper need not ask the store again."""
-    stored = {each.run.store: each.run for each in run.attempts}
-    statuses = {store: [encode(each).decode() for each in part.writers()] for store, part in stored.items()}
+    statuses = {part.store: [encode(each).decode() for each in part.writers()] for part in run.stored}
     return {"id": run.id, "statuses": statuses}
 
 

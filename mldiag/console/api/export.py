@@ -38,7 +38,7 @@ async def export_metrics(
         located = visit.open(run)
         attempt_of(located, attempt)
         check_available(form)
-        return snapshot(list(dict.fromkeys(each.run for each in located.attempts)))
+        return snapshot(located.stored)
 
     whole = await visit.patiently(read)
     table = points_table(

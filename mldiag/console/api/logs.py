@@ -18,7 +18,6 @@ from mldiag.logs.definitions import full_name
 from mldiag.logs.entries import as_lines
 from mldiag.model.identity import path_key
 from mldiag.model.links import from_url_segment
-from mldiag.store.run import Run
 from mldiag.viewers.located import LocatedAttempt
 
 router = APIRouter()
@@ -36,10 +35,6 @@ def log_metrics_of(console: Console) -> LogMetrics:
 def _explore(visit: Visit, run_id: str, query: shapes.LogQuery) -> tuple[LocatedAttempt, Explorer]:
     chosen, shelf = attempt_of(visit.open(run_id), query.attempt), visit.console.part(log_metrics_of).shelf
     return chosen, Explorer(chosen.run, chosen.attempt.id, query.as_filter(), shelf)
-
-
-def _runs(visit: Visit, run_id: str, edit: bool = False) -> list[Run]:
-    return list(dict.fromkeys(each.run for each in visit.open(run_id, edit).attempts))
 
 
 @router.get("/runs/{run}/logs", tags=["Logs"], response_model=shapes.LogPage)
@@ -118,7 +113,7 @@ async def preview_log_metric(
 async def list_log_metrics(visit: Visiting, run_id: RunId) -> Response:
     """The log-based metrics that apply to a run. Their points are read like those of any other metric."""
     definitions = visit.console.part(log_metrics_of).definitions
-    found, problems = await visit.patiently(lambda: definitions.of(_runs(visit, run_id), fresh=True))
+    found, problems = await visit.patiently(lambda: definitions.of(visit.open(run_id).stored, fresh=True))
     return as_json({"metrics": [each.as_data() for each in found], "problems": problems})
 
 
@@ -129,7 +124,9 @@ async def save_log_metric(visit: Visiting, run_id: RunId, metric: shapes.NewLogM
         visit.console.part(log_metrics_of).definitions,
         metric.as_definition(visit.visitor.name),
     )
-    saved = await visit.patiently(lambda: definitions.save(_runs(visit, run_id, edit=True), wanted), "Saving")
+    saved = await visit.patiently(
+        lambda: definitions.save(visit.open(run_id, edit=True).stored, wanted), "Saving"
+    )
     return as_json(saved.as_data(), 201)
 
 
@@ -142,6 +139,6 @@ async def delete_log_metric(
     """Deletes a log-based metric for every run in its scope, and returns it. It needs edit rights."""
     definitions, full = visit.console.part(log_metrics_of).definitions, full_name(from_url_segment(name))
     gone = await visit.patiently(
-        lambda: definitions.delete(_runs(visit, run_id, edit=True), full), "Deleting"
+        lambda: definitions.delete(visit.open(run_id, edit=True).stored, full), "Deleting"
     )
     return as_json(gone.as_data())

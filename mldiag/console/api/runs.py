@@ -84,7 +84,7 @@ async def get_run(visit: Visiting, run: RunId, attempt: AttemptId = None) -> Res
             "environment": info.environment,
             "profile": info.profile,
             "tensorboard_dir": stored.tensorboard_dir,
-            "events": [event for event in stored.events if event["attempt"] == chosen.attempt.id],
+            "events": chosen.events,
             "problems": stored.problems,
         }
 

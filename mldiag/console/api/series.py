@@ -23,7 +23,6 @@ from mldiag.console.state import Console
 from mldiag.console.visit import RunId, Visiting, attempt_of
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.names import SYSTEM
-from mldiag.store.run import Run
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, polling_interval
 
 router = APIRouter(tags=["Metrics"])
@@ -48,7 +47,7 @@ async def list_metrics(visit: Visiting, run_id: RunId, attempt: Alone = None, nu
         with visit.console.part(curves_of).reading(attempts) as reading:
             marks = marks_of(reading)
         sections: dict[str, Section] = dict.fromkeys(
-            visit.console.part(log_metrics_of).names(_stored(run)), "logs"
+            visit.console.part(log_metrics_of).names(run.stored), "logs"
         )
         sections |= {name: section_of(name, group) for name, group in reading.groups.items()}
         metrics = [
@@ -66,8 +65,7 @@ async def list_metrics(visit: Visiting, run_id: RunId, attempt: Alone = None, nu
                 "ranks": reading.ranks,
                 "hosts": reading.hosts,
                 "marks": list(map(dataclasses.asdict, marks)),
-                "problems": [problem for each in _stored(run) for problem in each.problems]
-                + reading.problems,
+                "problems": [problem for each in run.stored for problem in each.problems] + reading.problems,
             }
         )
 
@@ -127,7 +125,7 @@ async def read_series(
         attempts = _attempts(run, attempt, number)
         with visit.console.part(curves_of).reading(attempts) as reading:
             groups = reading.groups
-            logged = [] if all(each in groups for each in name) else logs.names(_stored(run))
+            logged = [] if all(each in groups for each in name) else logs.names(run.stored)
             chosen = [*dict.fromkeys(_known(each, {*groups, *logged}, run) for each in name)]
             wanted = [
                 Wanted(n, rank=each) for n in chosen if groups.get(n, SYSTEM) != SYSTEM for each in ranks
@@ -135,7 +133,7 @@ async def read_series(
             wanted += [Wanted(n, host=each) for n in chosen if groups.get(n) == SYSTEM for each in hosts]
             curves = list(reading.curves(wanted, window))
         alone = attempts[0].attempt.id if attempt or number else None
-        from_logs = (logs.series(_stored(run), each, alone) for each in chosen if each not in groups)
+        from_logs = (logs.series(run.stored, each, alone) for each in chosen if each not in groups)
         curves += [curve_of(series, window) for series in from_logs if series]
         curves.sort(key=lambda curve: chosen.index(curve.name))
         return as_json({"series": list(map(_plain, curves))})
@@ -150,11 +148,6 @@ def _attempts(run: LocatedRun, attempt_id: str | None, number: int | None) -> li
         return [chosen]
     known = ", ".join(each.title.lower() for each in run.attempts)
     raise NotFoundError(f"Run {run.id} has no such try. It has: {known}.")
-
-
-def _stored(run: LocatedRun) -> list[Run]:
-    """The run as each of its stores holds it."""
-    return list(dict.fromkeys(each.run for each in run.attempts))
 
 
 def _known(name: str, known: Collection[str], run: LocatedRun) -> str:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from mldiag.console.curves.recent import Recent
+from mldiag.logs.shelf import BATCH, side_by_side
 from mldiag.model.errors import StoreError
 from mldiag.store.chunk import StoredChunk
 from mldiag.store.records import Status
 from mldiag.store.run_files import RunFiles
 
-_PARALLEL_READS = 16
 _CONTENTS_BYTES = 128 << 20
 
 
@@ -93,17 +92,12 @@ class Chunks:
         contents.add(series)
 
     def _fetch_all(self, writer: Writer, numbers: Sequence[int]) -> Iterator[bytes | None]:
-        for first in range(0, len(numbers), _PARALLEL_READS):
-            batch = numbers[first : first + _PARALLEL_READS]
+        for first in range(0, len(numbers), BATCH):
+            batch = numbers[first : first + BATCH]
             found = {number: self._packed.get((writer.key, number)) for number in batch}
             missing = [number for number, data in found.items() if data is None]
-            if len(missing) > 1 and not writer.source.files.is_local:
-                with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-                    found.update(
-                        zip(missing, pool.map(lambda n: self._fetch(writer, n), missing), strict=True)
-                    )
-            else:
-                found.update((number, self._fetch(writer, number)) for number in missing)
+            fetched = side_by_side(writer.source.files, lambda n: self._fetch(writer, n), missing)
+            found.update(zip(missing, fetched, strict=True))
             yield from found.values()
 
     def _fetch(self, writer: Writer, number: int) -> bytes | None:

@@ -76,10 +76,10 @@ def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Mark]
     """A start and a good end are the edges of the chart already."""
     own = attempt.attempt
     ends = {host.name: host.state for host in own.hosts if host.state != "running"}
-    for event in attempt.run.events:
+    for event in attempt.events:
         host = event["host"]
         kind: str = ends.get(host, "ended") if event["kind"] == "ended" else event["kind"]
-        if event["attempt"] != own.id or kind in ("started", "succeeded"):
+        if kind in ("started", "succeeded"):
             continue
         title = kind.replace("_", " ").capitalize() + (f" on {host}" if len(own.hosts) > 1 else "") + about
         yield Mark("event", title, event["message"], own.id, event["time"], _step_at(clock(), event["time"]))

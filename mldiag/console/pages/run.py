@@ -18,9 +18,8 @@ router = APIRouter()
 @router.get("/runs/{run}")
 async def overview(visit: Visiting) -> Response:
     def more(chosen: LocatedAttempt) -> dict[str, Any]:
-        run, attempt = chosen.run, chosen.attempt
         return {
-            "events": [event for event in run.events if event["attempt"] == attempt.id],
+            "events": chosen.events,
             "profiles": chosen.profiles,
             "log": visit.console.part(_log_ends).of(chosen),
         }
