@@ -16,6 +16,14 @@ TIMING_GROUPS = (TIMING, DETECTED_TIMING)
 SPENT = "spent"
 COMPILING, INPUT_WAIT, PROFILER = "compile", "input", "profiler"
 
+# No series, but corrections of a rank's earlier points, for what became known only after they were stored.
+# A row's columns are named for the series that it corrects, and it applies to points up to its own time.
+MOVED = "moved"  # The value is added to their steps.
+WITHDRAWN = "withdrawn"  # The value is a time. The points since then were no measurements, and are left out.
+ROLLED_BACK = "rolled_back"  # The job went back to the row's step. The points from that step on are replaced.
+CORRECTIONS = (MOVED, WITHDRAWN, ROLLED_BACK)
+NOT_SERIES = (SPENT, *CORRECTIONS)
+
 STEP_TIME = "step_time"
 HOST_STEP_TIME = "step_time/host_timed"
 DEVICE_STEP_TIME = "step_time/device_timed"

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import json
 import struct
 import sys
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mldiag.model.errors import StoreError
-from mldiag.model.names import SPENT
+from mldiag.model.names import CORRECTIONS, NOT_SERIES, SPENT
 from mldiag.store.layout import FORMAT
 from mldiag.store.records import NewerFormatError
 
@@ -33,6 +34,7 @@ class Table:
     steps: array[int]
     times: array[float]
     columns: dict[str, array[float]]
+    block: str | None = None  # the ``mldiag.run()`` block or trial that recorded them, inside a wrapping run
 
 
 class LogEntry(NamedTuple):
@@ -54,7 +56,10 @@ def encode_chunk(chunk: Chunk) -> bytes:
         tables.append([table.group, table.rank, len(table.steps), list(table.columns)])
         blocks += [_pack(table.steps), _pack(table.times), *map(_pack, table.columns.values())]
     blocks.append(zlib.compress(json.dumps(chunk.log).encode(), 3) if chunk.log else b"")
-    fields = {"tables": tables, "sizes": [len(block) for block in blocks], "cursor": chunk.cursor}
+    sizes = [len(block) for block in blocks]
+    fields: dict[str, Any] = {"tables": tables, "sizes": sizes, "cursor": chunk.cursor}
+    if any(table.block for table in chunk.tables):
+        fields["blocks"] = [table.block for table in chunk.tables]
     header = zlib.compress(json.dumps(fields, separators=(",", ":")).encode())
     checked = b"".join([struct.pack("<I", len(header)), header, *blocks])
     return struct.pack("<4sHI", _MAGIC, FORMAT, zlib.crc32(checked)) + checked
@@ -77,37 +82,51 @@ class StoredChunk:
             header = json.loads(_inflated(view[_PREAMBLE.size : position], _LARGEST_HEADER))
             self.cursor: dict[str, int] = dict(header["cursor"])
             self._tables: list[tuple[str, int | None, int, list[str]]] = header["tables"]
+            self._recorded_in: list[str | None] = header.get("blocks") or [None] * len(self._tables)
+            if len(self._recorded_in) != len(self._tables):
+                raise ValueError("its tables do not add up")
             edges = list(itertools.accumulate(header["sizes"], initial=position))
             self._blocks = [view[first:end] for first, end in itertools.pairwise(edges)]
             if edges[-1] != len(data) or len(self._blocks) != 1 + sum(map(_blocks_of, self._tables)):
                 raise ValueError("its parts do not add up")
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise StoreError(f"Its header is damaged ({error}).") from None
+        self._keeps: Callable[[str | None], bool] = lambda block: True
+
+    def of_blocks(self, keeps: Callable[[str | None], bool]) -> StoredChunk:
+        """The same chunk with only some blocks' tables: a child run's, or those that stay its parent's."""
+        view = copy.copy(self)
+        view._keeps = keeps
+        return view
 
     def names(self) -> Iterator[tuple[str, int | None, str]]:
         """Each series' group, rank and name."""
-        series = (table for table in self._tables if table[0] != SPENT)
-        return ((group, rank, name) for group, rank, _, names in series for name in names)
+        for (group, rank, _, names), block in zip(self._tables, self._recorded_in, strict=True):
+            if group not in NOT_SERIES and self._keeps(block):
+                yield from ((group, rank, name) for name in names)
 
     def tables(self, only: frozenset[str] | None = None) -> Iterator[Table]:
-        return self._unpacked(only, spans=False)
+        return self._unpacked(only, lambda group: group not in NOT_SERIES)
 
     def spans(self) -> Iterator[Table]:
-        return self._unpacked(None, spans=True)
+        return self._unpacked(None, SPENT.__eq__)
 
-    def _unpacked(self, only: frozenset[str] | None, spans: bool) -> Iterator[Table]:
+    def corrections(self, only: frozenset[str] | None = None) -> Iterator[Table]:
+        return self._unpacked(only, CORRECTIONS.__contains__)
+
+    def _unpacked(self, only: frozenset[str] | None, is_wanted: Callable[[str], bool]) -> Iterator[Table]:
         first = 0
-        for group, rank, rows, names in self._tables:
+        for (group, rank, rows, names), recorded_in in zip(self._tables, self._recorded_in, strict=True):
             steps, times, *blocks = self._blocks[first : first + 2 + len(names)]
             first += 2 + len(names)
             wanted = {n: block for n, block in zip(names, blocks, strict=True) if only is None or n in only}
-            if wanted and spans == (group == SPENT):
+            if wanted and is_wanted(group) and self._keeps(recorded_in):
                 try:
                     columns = {name: _unpack("d", block, rows) for name, block in wanted.items()}
-                    table = Table(group, rank, _unpack("q", steps, rows), _unpack("d", times, rows), columns)
+                    axes = _unpack("q", steps, rows), _unpack("d", times, rows)
                 except ValueError:  # no accident does that and keeps the checksum
                     continue
-                yield table
+                yield Table(group, rank, *axes, columns, recorded_in)
 
     def log(self) -> list[LogEntry]:
         block = self._blocks[-1]

@@ -83,6 +83,12 @@ class Status:
     verdict: Verdict | None = None
     links: dict[str, str] = field(default_factory=dict)  # to other consoles, by title
     peak_memory: dict[str, float] = field(default_factory=dict)  # bytes, of "host" and "device"
+    last_steps: dict[str, int] | None = None  # the step of each of ``last_metrics``; None in format 1
+    step_note: str | None = None  # why the steps, and so the step time, may not be what they seem
+    parent: str | None = None  # of a child run, whose points lie in its parent's chunks of the same writer
+    blocks: list[str] = field(default_factory=list)  # a child run's own; a parent's that are its children's
+    first_chunk: int = 0  # the first that may hold a child run's points
+    machine: dict[str, float] = field(default_factory=dict)  # what the machine did to the job
 
     def state(self, now: float) -> State:
         if self.outcome:

@@ -53,6 +53,7 @@ class Run:
         last = self.attempts[-1]
         first_writer = self._statuses[last.id][0]
         self.id, self.name, self.task = first_writer.run_id, first_writer.name, first_writer.task
+        self.parent = first_writer.parent
         self.state, self.exit_code, self.hosts = last.state, last.exit_code, last.hosts
         self.started_at, self.ended_at = self.attempts[0].started_at, last.ended_at
         self.step, self.last_metrics = last.step, last.last_metrics
@@ -231,7 +232,7 @@ def attempts_across(runs: Iterable[Run]) -> list[tuple[Run, Attempt]]:
 
 def overview(run: Run) -> dict[str, Any]:
     """A run's row in a list, as JSON data."""
-    keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "step", "last_metrics")
+    keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "step", "last_metrics", "parent")
     return {**{key: getattr(run, key) for key in keys}, "task": run.task and dataclasses.asdict(run.task)}
 
 

@@ -38,6 +38,7 @@ class RunFiles:
         return self._parse(self.layout.info(status.writer), functools.partial(decode, Info)) or Info()
 
     def chunks(self, status: Status, first: int = 0) -> Iterator[tuple[int, StoredChunk]]:
+        first = max(first, status.first_chunk)
         count, size = self.chunk_count(status), 1 if self.files.is_local else AT_ONCE
         # Where a pack may begin, one chunk is read alone: if it is packed, the next need no request.
         alone = (edge for at in range(0, count, CHUNKS_IN_A_PACK) if at >= first for edge in (at, at + 1))
@@ -49,15 +50,21 @@ class RunFiles:
     def chunk_count(self, status: Status) -> int:
         count = status.chunk_count
         if status.outcome is None:  # it has written more since its last heartbeat
-            stems = [
-                n.removesuffix(CHUNK_SUFFIX) for n in self.files.names(self.layout.chunks(status.writer))
-            ]
+            folder = self._holder(status).chunks(status.writer)
+            stems = [name.removesuffix(CHUNK_SUFFIX) for name in self.files.names(folder)]
             count = max([count, *(int(stem) + 1 for stem in stems if stem.isdecimal())])
         return count
 
     def chunk(self, status: Status, number: int) -> StoredChunk | None:
-        path = self.layout.chunk(status.writer, number)
-        return self._parse(path, opened, read=lambda _: self.chunk_files.read(status.writer, number))
+        holder = self._holder(status)
+        stored = self.chunk_files if status.parent is None else ChunkFiles(self.files, holder)
+        path = holder.chunk(status.writer, number)
+        chunk = self._parse(path, opened, read=lambda _: stored.read(status.writer, number))
+        blocks, is_child = frozenset(status.blocks), status.parent is not None
+        return chunk and chunk.of_blocks(lambda block: (block in blocks) == is_child)
+
+    def _holder(self, status: Status) -> RunLayout:
+        return self.layout if status.parent is None else RunLayout.of(status.parent)
 
     def requests(self, attempt: str) -> list[Request]:
         stored = Requests(self.files, self.layout, attempt)
