@@ -30,7 +30,7 @@ _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "
 )
 @click.option("--runs", "per_run", is_flag=True, help="A row for each run, not point. Without RUN, all runs.")
 @click.option("--metric", "names", metavar="NAME", multiple=True, help="Only this one; repeat it for more.")
-@click.option("--rank", type=click.IntRange(min=0), help="By default, the lowest that recorded each metric.")
+@click.option("--rank", type=click.IntRange(min=0), help="Only this one. By default, all.")
 @options.host
 @options.attempt
 @options.store

@@ -40,7 +40,6 @@ def logs(
     **flags: Any,
 ) -> None:
     """Print a run's output, metrics or events; by default, the output of its last attempt."""
-    from collections import deque
 
     from mldiag.logs import Explorer, Filter
     from mldiag.logs.entries import as_lines
@@ -70,7 +69,10 @@ def logs(
                     show(entries, current)
         elif plain:  # it needs no steps or severities, and is quicker without
             found = run.logs(attempt=attempt, host=wanted.host)
-            lines, several = iter(deque(found, maxlen=tail)) if tail else found, several_hosts(run)
+            lines, several = (
+                run.last_lines(tail, attempt=attempt, host=wanted.host) if tail else found,
+                several_hosts(run),
+            )
             if as_json:
                 print_json([line._asdict() for line in lines], indent=None)
             else:
@@ -78,7 +80,6 @@ def logs(
         else:
             explorer = Explorer(run, attempt, wanted)
             show(_last(explorer, tail)[0] if tail else explorer.entries(), run)
-            run.problems.extend(explorer.problems)
 
 
 def _last(explorer: Explorer, count: int) -> tuple[list[Entry], str]:
@@ -93,12 +94,11 @@ def _last(explorer: Explorer, count: int) -> tuple[list[Entry], str]:
 
 def _followed(run: Run, attempt: str, wanted: Filter, tail: int | None) -> Iterator[tuple[list[Entry], Run]]:
     from mldiag.logs import Explorer
-    from mldiag.logs.shelf import Shelf
     from mldiag.model.errors import StoreError
     from mldiag.store.catalog import read_run
 
-    shelf, cursor, problems, failing = Shelf(), "start", run.problems, False
-    explorer: Explorer | None = Explorer(run, attempt, wanted, shelf)
+    cursor, problems, failing = "start", run.problems, False
+    explorer: Explorer | None = Explorer(run, attempt, wanted)
     if explorer and tail:
         entries, cursor = _last(explorer, tail)
         yield entries, run
@@ -106,7 +106,7 @@ def _followed(run: Run, attempt: str, wanted: Filter, tail: int | None) -> Itera
         try:
             if explorer is None:
                 run = read_run(run.source.files, run.id) or run
-                explorer = Explorer(run, attempt, wanted, shelf)
+                explorer = Explorer(run, attempt, wanted)
             page = explorer.page(cursor, limit=5000)
         except StoreError as error:
             if not failing:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import shlex
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ from mldiag.probe.safety import say
 if TYPE_CHECKING:
     from mldiag.store.profiles import Profile
     from mldiag.store.run import Run
+    from mldiag.store.series import Series
 
 
 @contextlib.contextmanager
@@ -79,6 +82,7 @@ def show(reference: str, store: str | None, as_json: bool) -> None:
 @click.option("--rank", type=click.IntRange(min=0), help="By default, the lowest that recorded it.")
 @options.host
 @options.attempt
+@click.option("--replaced", is_flag=True, help="The points that a retry or a rollback has replaced.")
 @options.store
 @options.as_json
 def metrics(
@@ -87,20 +91,26 @@ def metrics(
     rank: int | None,
     host: str | None,
     attempt: str | None,
+    replaced: bool,
     store: str | None,
     as_json: bool,
 ) -> None:
     """List a run's metrics, or print the points of one."""
     from mldiag.logs import PREFIX, LogMetrics, home_store_of
 
+    if replaced and name is None:
+        raise click.UsageError("--replaced needs a metric's name: mldiag metrics RUN loss --replaced")
     with opened_run(store, reference) as run:
         if name is None:
             of_logs = LogMetrics(home_store_of(run))
             names = list(dict.fromkeys([*run.metric_names(attempt), *of_logs.names([run])]))
             if as_json:
                 print_json(names)
-            else:
+            elif sys.stdout.isatty():
+                terminal.print_metrics(names, run.last_values(attempt))
+            else:  # for a shell's loop
                 terminal.print_lines(names)
+            say(*filter(None, [run.step_note]))
             return
         # Finding the saved filters asks another store, which a recorded metric need not wait for.
         saved = LogMetrics(home_store_of(run)) if name.startswith(PREFIX) else None
@@ -110,17 +120,36 @@ def metrics(
             series = saved.series([run], name, attempt and run.attempt(attempt).id)
         else:
             series = run.series(name, rank=rank, host=host, attempt=attempt)
-        points: list[dict[str, Any]] = [
-            {"step": step, "time": time, "value": value}
-            for step, time, value in zip(series.steps, series.times, series.values, strict=True)
-        ]
-        for key, marks in (("timing", series.timing), ("profiled", series.profiled)):
-            for point, mark in zip(points, marks or (), strict=False):
-                point[key] = mark
+        points = _points(series.replaced if replaced else series)
         if as_json:
             print_json(points, indent=None)
         else:
             terminal.print_points(points)
+        notes = [run.step_note]
+        if series.positions != series.steps and not (as_json or replaced):
+            notes.append("the steps start again, so `position` lays each pass after the one before.")
+        if (count := len(series.replaced)) and not replaced:
+            chosen = {"--rank": rank, "--host": host, "--attempt": attempt, "--store": store or None}
+            flags = [str(word) for pair in chosen.items() if pair[1] is not None for word in pair]
+            command = shlex.join(["mldiag", "metrics", run.id, name, *flags, "--replaced"])
+            steps = f"steps {min(series.replaced.steps)} to {max(series.replaced.steps)}"
+            notes.append(
+                f"a retry or a rollback has replaced {count:,} more point{'s' * (count > 1)}, at {steps}. "
+                f"`{terminal.visible(command)}` prints them."
+            )
+        say(*filter(None, notes))
+
+
+def _points(series: Series) -> list[dict[str, Any]]:
+    points: list[dict[str, Any]] = [
+        {"step": step, "time": time, "value": value}
+        for step, time, value in zip(series.steps, series.times, series.values, strict=True)
+    ]
+    positions = series.positions if series.positions != series.steps else None
+    for key, marks in (("timing", series.timing), ("profiled", series.profiled), ("position", positions)):
+        for point, mark in zip(points, marks or (), strict=False):
+            point[key] = mark
+    return points
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mldiag.model import jsontext
-from mldiag.model.names import STEP_TIME
+from mldiag.model.names import STEP_TIME, is_held_out, is_loss
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.model.trace_summary import TraceSummary, describe_shares, describe_steps, describe_time
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from mldiag.model.causes import Verdict
     from mldiag.store.attempts import Attempt
     from mldiag.store.profiles import Part, Profile
+    from mldiag.store.read.last import LastValues
     from mldiag.store.run import Run
 
 _COLOURS = {"running": "cyan", "succeeded": "green", "done": "green", "failed": "red", "lost": "red"}
@@ -41,16 +43,60 @@ def print_verdict(verdict: Verdict) -> None:
 
 def print_points(points: Sequence[dict[str, Any]]) -> None:
     """Tab-separated: a table of a million rows would take minutes to lay out."""
-    print_lines(["\t".join(points[0])])
+    print_lines(["\t".join(points[0] if points else ("step", "time", "value"))])
     print_lines("\t".join(map(str, {**point, "time": _date(point["time"])}.values())) for point in points)
 
 
 def print_runs(runs: Sequence[Run]) -> None:
-    rows = [
-        (run.id, run.name, run.state, _date(run.started_at), _duration(run.attempts[-1]), run.step)
-        for run in runs
-    ]
-    print_table(("id", "name", "state", "started", "took", "step"), rows)
+    columns: dict[str, Sequence[object]] = {
+        "id": [run.id for run in runs],
+        "name": [run.name for run in runs],
+        "state": [run.state for run in runs],
+        "started": [_date(run.started_at) for run in runs],
+        "took": [_duration(run.attempts[-1]) for run in runs],
+        "step": [f"{run.step}*" if run.step_note and run.step is not None else run.step for run in runs],
+    }
+    optional = {
+        "step time": [_step_time(run) for run in runs],
+        "last": [_headline(run) for run in runs],
+        "parent": [run.parent for run in runs],
+    }
+    columns |= {heading: cells for heading, cells in optional.items() if any(cells)}
+    print_table(list(columns), list(zip(*columns.values(), strict=True)))
+    print_lines(f"* {run.id}: {run.step_note}" for run in runs if run.step_note)
+
+
+def _step_time(run: Run) -> str | None:
+    return _shown(STEP_TIME, run.last_metrics[STEP_TIME]) if STEP_TIME in run.last_metrics else None
+
+
+def _headline(run: Run) -> str | None:
+    """Its training loss, or failing that another loss or its first metric."""
+    names = [name for name in run.last_metrics if name != STEP_TIME]
+    name = min(names, key=lambda name: (name != "loss", not is_loss(name), is_held_out(name)), default=None)
+    if name is None:
+        return None
+    at = f" at step {run.last_steps[name]}" if name in run.last_steps else ""
+    return f"{name} {_shown(name, run.last_metrics[name])}{at}"
+
+
+def _shown(name: str, value: float) -> str:
+    return describe_time(value) if name == STEP_TIME and 0 <= value < math.inf else f"{value:.6g}"
+
+
+def _last_rows(last: LastValues, names: Iterable[str]) -> list[tuple[str, str | None, int | None]]:
+    rows: list[tuple[str, str | None, int | None]] = []
+    for name in names:
+        shown = _shown(name, last.values[name]) if name in last.values else None
+        if name == STEP_TIME and last.step_timing:
+            rows.append((name, f"{shown} (steady, {last.step_timing}-timed)", None))
+        else:
+            rows.append((name, shown, last.steps.get(name)))
+    return rows
+
+
+def print_metrics(names: Sequence[str], last: LastValues) -> None:
+    print_table(("metric", "last", "at step"), _last_rows(last, names))
 
 
 def print_profiles(profiles: Sequence[Profile], summaries: Sequence[TraceSummary] = ()) -> None:
@@ -117,6 +163,8 @@ def _steps(of: Profile | Part) -> str | None:
 
 
 def print_run(run: Run) -> None:
+    from mldiag.store.run import read_children
+
     found, last = run.environment, run.attempts[-1]
     git, task = found.get("git"), run.task
     _print_facts(
@@ -125,7 +173,9 @@ def print_run(run: Run) -> None:
             "name": run.name,
             "state": _ending(last),
             "task": task and f"{task.orchestrator}: {task.pipeline} / {task.pipeline_run} / {task.task}",
+            "parent": run.parent,
             "step": run.step,
+            "note": run.step_note,
             "command": shlex.join(found.get("command", ())),
             "python": (found.get("python") or {}).get("version"),
             "packages": f"{len(found['packages'])} (listed with --json)" if found.get("packages") else None,
@@ -137,14 +187,19 @@ def print_run(run: Run) -> None:
             "tensorboard": run.tensorboard_dir,
         }
     )
-    marks = {STEP_TIME: f" s ({last.step_timing}-timed)"} if last.step_timing else {}
+    values = run.last_values()
+    children = [
+        (id, *((child.name, child.state, child.step, _headline(child)) if child else ("", "deleted")))
+        for id, child in read_children(run).items()
+    ]
     attempts = [(a.number, a.id, _ending(a), _date(a.started_at), _duration(a)) for a in run.attempts]
     sections: list[tuple[Sequence[str], Sequence[Sequence[object]]]] = [
         (
             ("config", ""),
             [(k, v if isinstance(v, str) else jsontext.dumps(v)) for k, v in run.config.items()],
         ),
-        (("metric", "last"), [(k, f"{v:.6g}{marks.get(k, '')}") for k, v in run.last_metrics.items()]),
+        (("metric", "last", "at step"), _last_rows(values, values.values)),
+        (("child", "name", "state", "step", "last"), [(*row, "", "")[:5] for row in children]),
         (("attempt", "id", "state", "started", "took"), attempts),
         (("profile", "state", "reason"), [(p.id, p.state, p.reason) for p in run.profiles]),
         (("event", "time", ""), [(e["kind"], _date(e["time"]), e["message"]) for e in run.events]),
@@ -167,7 +222,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
     table = Table(box=None, pad_edge=False)
     for heading in headings:
-        table.add_column(heading, overflow="fold", no_wrap=heading == "id")
+        table.add_column(heading, overflow="fold", no_wrap=heading in ("id", "child"))
     for row in rows:
         cells = [visible("" if cell is None else str(cell)) for cell in row]
         colours = [

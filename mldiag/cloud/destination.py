@@ -19,7 +19,7 @@ from mldiag.store.trace_summaries import XPLANE, TraceFiles
 
 class Point(NamedTuple):
     name: str
-    step: int
+    step: int  # its position, as on a chart
     time: float
     value: float
     id: str  # the same whenever this point is sent

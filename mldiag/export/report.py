@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -43,7 +42,7 @@ def report(run: Run, facts: Mapping[str, Any], config: Mapping[str, Any], mask: 
     shown = judged or attempts[-1]
     host = judged and judged["verdict"]["host"]
     hosts = {each.name for each in run.attempt(shown["id"]).hosts}
-    lines = collections.deque(run.logs(attempt=shown["id"], host=host if host in hosts else None), _LOG_LINES)
+    lines = run.last_lines(_LOG_LINES, attempt=shown["id"], host=host if host in hosts else None)
     log = "\n".join(line[:_LONGEST_LINE] for line in mask("\n".join(each.text for each in lines)).split("\n"))
     sections = {
         "Attempts": _table(map(_attempt_row, attempts)),

@@ -10,8 +10,11 @@ from typing import Any
 from mldiag.logs import LogMetrics
 from mldiag.model import jsontext
 from mldiag.model.errors import NotFoundError
+from mldiag.store.read.arrangement import Arrangement
+from mldiag.store.read.pieces import joined
+from mldiag.store.read.series import SeriesReader, read_each
+from mldiag.store.read.sources import Source, recorders_of
 from mldiag.store.run import Run
-from mldiag.store.series import Series
 
 _BATCH = 65_536
 _POINT_COLUMNS: dict[str, type] = {
@@ -21,6 +24,10 @@ _POINT_COLUMNS: dict[str, type] = {
     "step": int,
     "time": float,
     "value": float,
+    "rank": int,
+    "attempt": int,
+    "host": str,
+    "replaced": bool,
 }
 _RUN_COLUMNS: dict[str, type] = {
     "run_id": str,
@@ -46,7 +53,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Selection:
-    """Without names, all metrics. The rest is as in ``Run.series``."""
+    """By default all metrics, ranks, hosts and attempts."""
 
     names: Sequence[str] = ()
     rank: int | None = None
@@ -60,47 +67,63 @@ def points_table(
     """A row for each point. Give it snapshots. Its batches raise NotFoundError for a name that no run has."""
 
     def batches() -> Iterator[Sequence[Sequence[Any]]]:
-        missing: dict[str, NotFoundError] = {}
+        missing: dict[str, Run] = {}
         found = set()
         for run in runs:
-            for name, read in _readers(run, selection, log_metrics(run)):
-                try:
-                    series = read(name)
-                except NotFoundError as error:
-                    missing.setdefault(name, error)
-                    continue
+            missing = dict.fromkeys(selection.names, run) | missing
+            for name, arrangement, sources in _series(run, selection, log_metrics(run)):
                 found.add(name)
-                for first in range(0, len(series), _BATCH):
-                    points = [c[first : first + _BATCH] for c in (series.steps, series.times, series.values)]
-                    yield [*([text] * len(points[0]) for text in (run.id, run.name, name)), *points]
+                yield from _rows((run.id, run.name, name), arrangement, sources)
         for name in selection.names:
             if name not in found:
-                raise missing[name]
-        if missing and not found and selection.rank is not None:
+                raise missing[name].no_such_series(name)
+        if not found and selection.rank is not None:
             raise NotFoundError(f"Rank {selection.rank} recorded nothing. `mldiag show RUN` lists the ranks.")
 
     return Table(_POINT_COLUMNS, batches())
 
 
-def _readers(
+def _series(
     run: Run, selection: Selection, log_metrics: LogMetrics | None
-) -> Iterator[tuple[str, Callable[[str], Series]]]:
+) -> Iterator[tuple[str, Arrangement, Mapping[int, Source]]]:
     run.writers(selection.attempt, selection.host)  # a wrong one must not pass for a run without metrics
     attempt = selection.attempt and run.attempt(selection.attempt).id
-    recorded = run.metric_names(attempt)
+    attempts, recorded = run.chunks(attempt), run.metric_names(attempt)
     # A log-based metric's own filter chooses its rank and host.
     whole = selection.rank is None and selection.host is None
-    derived = log_metrics.names([run]) if log_metrics and whole else []
+    derived = set(log_metrics.names([run]) if log_metrics and whole else ()).difference(recorded)
+    names = list(dict.fromkeys(selection.names or [*recorded, *sorted(derived)]))
+    readers = (
+        SeriesReader(name, rank, host)
+        for name in names
+        for rank, host in recorders_of(attempts, name, selection.rank, selection.host)
+    )
+    for reader, arrangement in read_each(readers, attempts):
+        yield reader.name, arrangement, reader.sources
+    for name in names:
+        if log_metrics and name in derived:
+            yield name, log_metrics.arrangement([run], name, attempt), {}
 
-    def read_recorded(name: str) -> Series:
-        return run.series(name, rank=selection.rank, host=selection.host, attempt=attempt)
 
-    def read_derived(name: str) -> Series:
-        assert log_metrics is not None
-        return log_metrics.series([run], name, attempt)
-
-    for name in dict.fromkeys(selection.names or [*recorded, *derived]):
-        yield name, read_derived if name in derived and name not in recorded else read_recorded
+def _rows(
+    labels: Sequence[str], arrangement: Arrangement, sources: Mapping[int, Source]
+) -> Iterator[Sequence[Sequence[Any]]]:
+    """The points that stand, and then those that were replaced."""
+    batch: list[list[Any]] = [[] for _ in _POINT_COLUMNS]
+    for is_replaced, pieces in ((False, arrangement.kept), (True, arrangement.replaced)):
+        for piece in pieces:
+            source = sources.get(piece.attempt)
+            after = (source and source.rank, piece.attempt, source and source.host, is_replaced)
+            for first in range(piece.start, piece.stop, _BATCH):
+                part = piece._replace(start=first, stop=min(piece.stop, first + _BATCH))
+                before, behind = ([[cell] * part.size for cell in cells] for cells in (labels, after))
+                for column, cells in zip(batch, [*before, *joined([part]), *behind], strict=True):
+                    column.extend(cells)  # type: ignore[arg-type]
+                if len(batch[0]) >= _BATCH:
+                    yield batch
+                    batch = [[] for _ in _POINT_COLUMNS]
+    if batch[0]:
+        yield batch
 
 
 def runs_table(runs: Iterable[Run]) -> Table:

@@ -1,7 +1,7 @@
 """An attempt's output, metrics and events as one filtered log, and the metrics that are taken from it.
 
-``shelf`` keeps chunks, a ``stream`` reads one kind of entry from one writer, and the ``explorer`` merges
-streams. It imports the store, and none of the console's dependencies.
+A ``stream`` reads one kind of entry from one writer, and the ``explorer`` merges streams.
+It imports the store, and none of the console's dependencies.
 """
 
 from mldiag.logs.definitions import PREFIX, Definition

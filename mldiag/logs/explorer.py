@@ -12,8 +12,8 @@ from mldiag.logs import cursors
 from mldiag.logs.entries import Entry, Filter, Kind
 from mldiag.logs.output import OutputStream
 from mldiag.logs.records import EventStream, MetricStream
-from mldiag.logs.shelf import Shelf
 from mldiag.logs.stream import START, Found, Position, Source, Stream
+from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.run import Run
 
 STREAMS: dict[Kind, type[OutputStream | MetricStream | EventStream]] = {
@@ -36,12 +36,15 @@ class Explorer:
     """An attempt's log as the store has it now. To follow it, make another and go on from a cursor."""
 
     def __init__(
-        self, run: Run, attempt: str | None = None, wanted: Filter | None = None, shelf: Shelf | None = None
+        self,
+        run: Run,
+        attempt: str | None = None,
+        wanted: Filter | None = None,
+        cache: ChunkCache | None = None,
     ) -> None:
         self._files, self._wanted = run.source.files, wanted or Filter()
-        kept = shelf or Shelf()
         writers = run.writers(run.attempt(attempt).id, self._wanted.host)
-        self._sources = self._files.each(lambda status: Source(status, kept.of(run, status)), writers)
+        self._sources = self._files.each(lambda status: Source(run.source.chunks(status, cache)), writers)
         self._streams: list[Stream] = [
             STREAMS[kind](source) for source in self._sources for kind in self._wanted.chosen_kinds
         ]
@@ -49,7 +52,7 @@ class Explorer:
     @property
     def problems(self) -> list[str]:
         """The files that could not be read so far."""
-        return [problem for source in self._sources for problem in list(source.chunks.problems.values())]
+        return [problem for source in self._sources for problem in source.chunks.problems]
 
     def page(
         self, cursor: str = "start", backward: bool = False, limit: int = 500, seconds: float = math.inf

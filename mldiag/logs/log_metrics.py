@@ -7,19 +7,21 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from mldiag.logs.definitions import Definition, Definitions, no_such_metric
 from mldiag.logs.entries import Entry
 from mldiag.logs.explorer import Explorer
-from mldiag.logs.shelf import Shelf
 from mldiag.logs.tally import Point, StepSource, Taker, Tally, chosen_points, placed, series_of
 from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, lowest_rank
+from mldiag.store.read import series as stored
+from mldiag.store.read.arrangement import Arrangement
+from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.records import Status
 from mldiag.store.run import Run, attempts_across
-from mldiag.store.series import Series, across_attempts
+from mldiag.store.series import Series
 
 _TALLIES = 2048
 
@@ -34,11 +36,11 @@ class Sample(NamedTuple):
 class LogMetrics:
     """Long-lived and safe in threads. ``runs`` is always one run, as each of its stores holds it."""
 
-    def __init__(self, home_store: str) -> None:
-        self.definitions, self.shelf = Definitions(home_store), Shelf()
+    def __init__(self, home_store: str, cache: ChunkCache | None = None) -> None:
+        self.definitions, self._cache = Definitions(home_store), cache
         self._lock = threading.Lock()
-        self._tally: Callable[[str, str, Definition], Tally]
-        self._tally = functools.lru_cache(_TALLIES)(lambda store, writer, definition: Tally(definition))
+        self._tally: Callable[[Hashable, Definition], Tally]
+        self._tally = functools.lru_cache(_TALLIES)(lambda writer, definition: Tally(definition))
 
     def names(self, runs: Sequence[Run]) -> list[str]:
         """Of the definitions that apply, whether or not a line has matched. It reads no chunk."""
@@ -46,9 +48,15 @@ class LogMetrics:
 
     def series(self, runs: Sequence[Run], name: str, attempt: str | None = None) -> Series:
         """By default across all attempts. It is empty until a line matches. Raises NotFoundError."""
-        definition = self._definition(runs, name)
-        parts = [self._of_attempt(run, each, definition) for run, each in _attempts(runs, attempt)]
-        return across_attempts([part for part in parts if len(part)] or [Series(name)])
+        return stored.series_of(name, self.arrangement(runs, name, attempt))
+
+    def arrangement(self, runs: Sequence[Run], name: str, attempt: str | None = None) -> Arrangement:
+        """The points of ``series``, as charts and exports take them."""
+        definition, ids = self._definition(runs, name), [each.id for _, each in attempts_across(runs)]
+        return stored.arrange_given(
+            (ids.index(each.id) + 1, self._of_attempt(run, each, definition))
+            for run, each in _attempts(runs, attempt)
+        )
 
     def preview(
         self, run: Run, attempt: str | None, definition: Definition, limit: int, seconds: float = math.inf
@@ -62,7 +70,7 @@ class LogMetrics:
         more = False
         for writers in _speakers(run, run.attempt(attempt), definition):
             host = writers[0].host if definition.number_after else wanted.host
-            explorer = Explorer(run, attempt, dataclasses.replace(wanted, host=host), self.shelf)
+            explorer = Explorer(run, attempt, dataclasses.replace(wanted, host=host), self._cache)
             cursor, more = "start", True
             while more and len(taken) <= limit:
                 page = explorer.page(cursor, limit=5000, seconds=deadline - time.monotonic())
@@ -87,9 +95,10 @@ class LogMetrics:
 
     def _of_attempt(self, run: Run, attempt: Attempt, definition: Definition) -> Series:
         for writers in _speakers(run, attempt, definition):
+            found = [run.source.chunks(status, self._cache) for status in writers]
             with self._lock:
-                tallies = [(self._tally(run.store, status.writer, definition), status) for status in writers]
-            points = [point for tally, status in tallies for point in tally.points(run, status, self.shelf)]
+                tallies = [(self._tally(chunks.key, definition), chunks) for chunks in found]
+            points = [point for tally, chunks in tallies for point in tally.points(chunks)]
             if points:
                 return series_of(definition, points)
         return Series(definition.name)

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from mldiag.logs.entries import SEVERITIES, Entry, Filter
 from mldiag.logs.severity import rank_of, severities
-from mldiag.logs.shelf import Notes
-from mldiag.logs.stream import ChunkStream, Found, Position
+from mldiag.logs.stream import ChunkStream, Found, Notes, Position
 from mldiag.store.chunk import LogEntry
+from mldiag.store.read.logs import LogLine, lines_of
 
 TAIL = 1 << 40  # stands for a chunk's number, after all others
 _GAP = re.compile(r"\[mldiag: ([0-9,]{1,30}) bytes of output are not stored\]\n")
@@ -46,53 +46,52 @@ class OutputStream(ChunkStream):
     def _scan_tail(
         self, dropped: int, log: list[LogEntry], places: range, backward: bool, wanted: Filter
     ) -> Iterator[Found]:
-        lines = _split(log)
-        bounds = list(itertools.accumulate((len(line[2]) + 1 for line in lines), initial=dropped))
+        lines = lines_of(log, self.source.status.host)
+        bounds = list(itertools.accumulate((len(line.text) + 1 for line in lines), initial=dropped))
         missed = range(places.start, min(dropped, places.stop))
         if missed:
-            lines.insert(0, (log[0].time, "log", f"[mldiag: {len(missed):,} bytes of output are not stored]"))
+            gap = f"[mldiag: {len(missed):,} bytes of output are not stored]"
+            lines.insert(0, lines[0]._replace(stream="log", text=gap))
             bounds.insert(0, missed.start)
         return self._matches(TAIL, Notes(), lines, bounds, places, backward, wanted)
 
     def _scan_chunk(self, number: int, places: range, backward: bool, wanted: Filter) -> Iterator[Found]:
-        notes = self.source.chunks.notes(number)
+        notes = self.source.notes(number)
         if notes.silent or (notes.severities and max(notes.severities) < wanted.least_severity):
             return iter(())
         log, needle = self.source.chunks.chunk(number).log(), wanted.text.lower()
         notes.silent = not log
         if not any(needle in entry.text.lower() for entry in log):
             return iter(())
-        lines = _split(log)
+        lines = lines_of(log, self.source.status.host)
         return self._matches(number, notes, lines, range(len(lines) + 1), places, backward, wanted)
 
     def _matches(
         self,
         number: int,
         notes: Notes,
-        lines: list[tuple[float, str, str]],
+        lines: list[LogLine],
         bounds: Sequence[int],
         places: range,
         backward: bool,
         wanted: Filter,
     ) -> Iterator[Found]:
         status, needle, least = self.source.status, wanted.text.lower(), wanted.least_severity
-        rows = [row for row, line in enumerate(lines) if bounds[row] in places and needle in line[2].lower()]
+        rows = [
+            row for row, line in enumerate(lines) if bounds[row] in places and needle in line.text.lower()
+        ]
         if not rows:
             return
         if notes.severities is None:
-            notes.severities = severities(line[1:] for line in lines)
+            notes.severities = severities((line.stream, line.text) for line in lines)
         levels = notes.severities
-        marks = self.source.marks(min(number, self.source.count - 1), lines[0][0])
+        marks = self.source.marks(min(number, self.source.count - 1), lines[0].time)
         only_rank = status.ranks[0] if len(status.ranks) == 1 else None
         for row in reversed(rows) if backward else rows:
-            time, stream, text = lines[row]
+            time, _, stream, text = lines[row]
             if levels[row] < least or not wanted.takes_moment(time, step := marks.step_at(time)):
                 continue
             rank = only_rank if (stated := rank_of(text)) is None else stated
             if wanted.takes_rank(rank, status.ranks):
                 entry = Entry(time, status.host, stream, text, "output", SEVERITIES[levels[row]], step, rank)
                 yield Found(time, (number, bounds[row]), (number, bounds[row + 1]), entry)
-
-
-def _split(log: list[LogEntry]) -> list[tuple[float, str, str]]:
-    return [(at, stream, line) for at, stream, text in log for line in text.removesuffix("\n").split("\n")]

@@ -13,11 +13,9 @@ from mldiag.logs.definitions import Definition
 from mldiag.logs.entries import Entry, Filter, Kind
 from mldiag.logs.explorer import STREAMS
 from mldiag.logs.numbers import LARGEST_STEP, NumberAfter
-from mldiag.logs.shelf import Shelf
 from mldiag.logs.stream import START, Position, Source
-from mldiag.store.records import Status
-from mldiag.store.run import Run
-from mldiag.store.series import Series, latest_of_each_step, one_attempt
+from mldiag.store.read.chunks import WriterChunks
+from mldiag.store.series import Series
 
 StepSource = Literal["line", "job", "order"]
 UNKNOWN = -(2**63)  # for a step or a rank
@@ -61,14 +59,14 @@ class Tally:
         self._steps, self._ranks = array("q"), array("q")
         self._complete = False
 
-    def points(self, run: Run, status: Status, shelf: Shelf) -> Iterator[Point]:
+    def points(self, chunks: WriterChunks) -> Iterator[Point]:
         """Reads only what is new since the last call."""
         with self._lock:
             if not self._complete:
-                source = Source(status, shelf.of(run, status))
+                source = Source(chunks)
                 for kind in self._kinds:
                     self._read(kind, source)
-                self._complete = status.outcome is not None
+                self._complete = chunks.status.outcome is not None
             return map(Point, self._times[:], self._steps[:], self._values[:], self._ranks[:])
 
     def _read(self, kind: Kind, source: Source) -> None:
@@ -121,5 +119,7 @@ def series_of(definition: Definition, points: Sequence[Point]) -> Series:
     """Of one attempt. A count is the total up to each step."""
     name, points = definition.name, [points[row] for row in chosen_points(definition, points)]
     steps, values = placed(definition, points)
-    series = one_attempt(name, {name: Series(name, steps, [point.time for point in points], values)})
-    return series if definition.number_after else latest_of_each_step(series)
+    rows: Sequence[int] = range(len(steps))
+    if not definition.number_after:
+        rows = [row for _, row in sorted({step: row for row, step in enumerate(steps)}.items())]
+    return Series(name, [steps[r] for r in rows], [points[r].time for r in rows], [values[r] for r in rows])

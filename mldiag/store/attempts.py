@@ -50,6 +50,11 @@ def lowest_rank(status: Status) -> float:
     return min(status.ranks, default=float("inf"))
 
 
+def made_steps(statuses: Iterable[Status]) -> bool:
+    """Whether an attempt began to train. A value that it records before its loop lies at step 0."""
+    return any(status.step or status.step_timing for status in statuses)
+
+
 def attempt_of(statuses: Sequence[Status], number: int, now: float) -> Attempt:
     # An agent that was started again on the same host speaks for it.
     latest = sorted({status.host: status for status in statuses}.values(), key=lambda s: s.ended_at or now)

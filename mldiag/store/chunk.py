@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mldiag.model.errors import StoreError
-from mldiag.model.names import CORRECTIONS, NOT_SERIES, SPENT
+from mldiag.model.names import CORRECTIONS, NOT_SERIES, SPENT, SYSTEM
 from mldiag.store.layout import FORMAT
 from mldiag.store.records import NewerFormatError
 
@@ -91,19 +91,38 @@ class StoredChunk:
                 raise ValueError("its parts do not add up")
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise StoreError(f"Its header is damaged ({error}).") from None
+        self.nbytes = len(data)
         self._keeps: Callable[[str | None], bool] = lambda block: True
+        self._period: tuple[float, float] | None = None
 
-    def of_blocks(self, keeps: Callable[[str | None], bool]) -> StoredChunk:
-        """The same chunk with only some blocks' tables: a child run's, or those that stay its parent's."""
+    def of_blocks(
+        self, keeps: Callable[[str | None], bool], period: tuple[float, float] | None = None
+    ) -> StoredChunk:
+        """The same chunk with only some blocks' tables: a child run's, or those that stay its parent's.
+
+        The log and the system samples belong to no block. With a ``period``, those within it are kept.
+        """
         view = copy.copy(self)
-        view._keeps = keeps
+        view._keeps, view._period = keeps, period
         return view
+
+    def _shows(self, group: str, block: str | None) -> bool:
+        return self._keeps(block) or (group == SYSTEM and self._period is not None)
 
     def names(self) -> Iterator[tuple[str, int | None, str]]:
         """Each series' group, rank and name."""
         for (group, rank, _, names), block in zip(self._tables, self._recorded_in, strict=True):
+            if group == SYSTEM and self._period:
+                continue
             if group not in NOT_SERIES and self._keeps(block):
                 yield from ((group, rank, name) for name in names)
+        for table in self._unpacked(None, SYSTEM.__eq__) if self._period else ():
+            yield from ((SYSTEM, table.rank, name) for name in table.columns)
+
+    def corrected_names(self) -> set[str]:
+        tables = zip(self._tables, self._recorded_in, strict=True)
+        kept = (table for table, block in tables if table[0] in CORRECTIONS and self._keeps(block))
+        return {name for _, _, _, names in kept for name in names}
 
     def tables(self, only: frozenset[str] | None = None) -> Iterator[Table]:
         return self._unpacked(only, lambda group: group not in NOT_SERIES)
@@ -117,24 +136,42 @@ class StoredChunk:
     def _unpacked(self, only: frozenset[str] | None, is_wanted: Callable[[str], bool]) -> Iterator[Table]:
         first = 0
         for (group, rank, rows, names), recorded_in in zip(self._tables, self._recorded_in, strict=True):
-            steps, times, *blocks = self._blocks[first : first + 2 + len(names)]
             first += 2 + len(names)
+            if not (is_wanted(group) and self._shows(group, recorded_in)):
+                continue
+            steps, times, *blocks = self._blocks[first - 2 - len(names) : first]
             wanted = {n: block for n, block in zip(names, blocks, strict=True) if only is None or n in only}
-            if wanted and is_wanted(group) and self._keeps(recorded_in):
+            if wanted:
                 try:
                     columns = {name: _unpack("d", block, rows) for name, block in wanted.items()}
                     axes = _unpack("q", steps, rows), _unpack("d", times, rows)
                 except ValueError:  # no accident does that and keeps the checksum
                     continue
-                yield Table(group, rank, *axes, columns, recorded_in)
+                table = Table(group, rank, *axes, columns, recorded_in)
+                if group == SYSTEM and self._period:
+                    table = _within(table, *self._period)
+                if table.steps or not rows:
+                    yield table
 
     def log(self) -> list[LogEntry]:
         block = self._blocks[-1]
         try:
             entries = json.loads(_inflated(block, _LARGEST_BLOCK)) if block else ()
-            return [LogEntry(float(at), str(stream), str(text)) for at, stream, text in entries]
+            log = [LogEntry(float(at), str(stream), str(text)) for at, stream, text in entries]
         except (ValueError, TypeError, OverflowError, RecursionError):
             return []
+        period = self._period
+        return [entry for entry in log if period[0] <= entry.time <= period[1]] if period else log
+
+
+def _within(table: Table, start: float, end: float) -> Table:
+    inside = [start <= time <= end for time in table.times]
+
+    def kept(column: array[Any]) -> array[Any]:
+        return array(column.typecode, itertools.compress(column, inside))
+
+    columns = {name: kept(column) for name, column in table.columns.items()}
+    return Table(table.group, table.rank, kept(table.steps), kept(table.times), columns, table.block)
 
 
 def _blocks_of(table: tuple[str, int | None, int, list[str]]) -> int:

@@ -5,39 +5,28 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import functools
-import heapq
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from mldiag.model import names
 from mldiag.model.errors import NotFoundError
-from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank
-from mldiag.store.chunk import Table
-from mldiag.store.profiles import Profile, profiled, profiles_of
+from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank, made_steps
+from mldiag.store.layout import RunLayout
+from mldiag.store.profiles import Profile, profiles_of
+from mldiag.store.read import last as last_values
+from mldiag.store.read import logs
+from mldiag.store.read.chunks import ChunkCache
+from mldiag.store.read.last import LastValues
+from mldiag.store.read.logs import LogLine
+from mldiag.store.read.series import SeriesReader
+from mldiag.store.read.sources import AttemptChunks, groups_of, sources_of
 from mldiag.store.records import Event, Info, Status
 from mldiag.store.run_files import RunFiles
-from mldiag.store.series import (
-    LATEST_COUNTS,
-    MEASURED,
-    SPEEDS,
-    Arrays,
-    Series,
-    across_attempts,
-    latest_of_each_step,
-    one_attempt,
-    packed,
-)
+from mldiag.store.series import Arrays, Series
 
 _LISTED_LAST = {names.TIMING: 1, names.DETECTED_TIMING: 1, names.SYSTEM: 2}
-
-
-class LogLine(NamedTuple):
-    time: float
-    host: str
-    stream: str
-    text: str
 
 
 class Run:
@@ -56,7 +45,11 @@ class Run:
         self.parent = first_writer.parent
         self.state, self.exit_code, self.hosts = last.state, last.exit_code, last.hosts
         self.started_at, self.ended_at = self.attempts[0].started_at, last.ended_at
-        self.step, self.last_metrics = last.step, last.last_metrics
+        # A retry that dies before its first step leaves the last known one standing.
+        trained = [a for a in self.attempts if a.step is not None and made_steps(self._statuses[a.id])]
+        stepped = (trained or [a for a in self.attempts if a.step is not None] or [last])[-1]
+        self.step = stepped.step
+        self.step_note = last_values.leaders(self._statuses[stepped.id])[-1].step_note
         self.store = source.files.location
         self.tensorboard_dir = source.files.address(source.layout.tensorboard)
         self.problems = source.problems  # files that could not be read so far
@@ -71,6 +64,38 @@ class Run:
     @property
     def environment(self) -> dict[str, Any]:
         return self._last_info.environment
+
+    @property
+    def children(self) -> list[str]:
+        """The ids of its child runs."""
+        return list(dict.fromkeys(child for status in self.writers() for child in status.children))
+
+    @property
+    def last_metrics(self) -> dict[str, float]:
+        """Each name's last recorded value, across attempts. Measured ``step_time`` is the steady figure."""
+        return self._last_values.values
+
+    @property
+    def last_steps(self) -> dict[str, int]:
+        """The step of each of ``last_metrics``."""
+        return self._last_values.steps
+
+    @property
+    def step_timing(self) -> str | None:
+        """How the ``step_time`` in ``last_metrics`` was measured: "device", "host", or None if it was not."""
+        return self._last_values.step_timing
+
+    @functools.cached_property
+    def _last_values(self) -> LastValues:
+        return self.last_values()
+
+    def last_values(self, attempt: str | int | None = None, cache: ChunkCache | None = None) -> LastValues:
+        """The three above, of one attempt or of all."""
+        statuses = list(by_attempt(self.writers(attempt)).values())
+        found = last_values.from_statuses(statuses)
+        if last_values.needs_series(statuses):
+            last_values.correct_from_series(found, self.chunks(attempt, cache))
+        return found
 
     @functools.cached_property
     def _last_info(self) -> Info:
@@ -121,80 +146,40 @@ class Run:
 
     def metric_names(self, attempt: str | int | None = None) -> list[str]:
         """The job's own names first, then the timings, then the system's."""
-        found = {
-            (
-                _LISTED_LAST.get(group, 0),
-                names.STEP_TIME if group in names.TIMING_GROUPS and name in MEASURED else name,
-            )
-            for status in self.writers(attempt)
-            for _, chunk in self.source.chunks(status)
-            for group, _, name in chunk.names()
-        }
-        return list(dict.fromkeys(name for _, name in sorted(found)))
+        groups = groups_of(self.chunks(attempt))
+        return sorted(groups, key=lambda name: (_LISTED_LAST.get(groups[name], 0), name))
 
     def series(
         self, name: str, *, rank: int | None = None, host: str | None = None, attempt: str | int | None = None
     ) -> Series:
-        """By default, of the lowest rank that recorded it, across all attempts."""
-        return across_attempts(self._parts(name, rank, host, attempt, lambda series: series))
+        """A metric's points as recorded. By default, of the lowest rank that has it, across all attempts."""
+        return SeriesReader(name, rank, host).series(self._chunks_with(name, rank, host, attempt))
 
     def arrays(
         self, name: str, *, rank: int | None = None, host: str | None = None, attempt: str | int | None = None
     ) -> Arrays:
         """The points of ``series``, in less time and a quarter of the memory."""
-        joined: Any = across_attempts(self._parts(name, rank, host, attempt, packed))
-        return Arrays(joined.steps, joined.times, joined.values)
+        return SeriesReader(name, rank, host).arrays(self._chunks_with(name, rank, host, attempt))
 
-    def _parts(
-        self,
-        name: str,
-        rank: int | None,
-        host: str | None,
-        attempt: str | int | None,
-        form: Callable[[Series], Series],
-    ) -> list[Series]:
-        sources: dict[tuple[int, int], dict[str, dict[str, Series]]] = {}
-        for attempt_id, writers in by_attempt(self.writers(attempt, host)).items():
-            speaker: dict[tuple[int, int], str] = {}
-            for status in sorted(writers, key=lowest_rank):
-                for table, column in self._columns(status, name, rank):
-                    key = (names.GROUPS.index(table.group), table.rank or 0)
-                    # One host speaks for a system series, and for a rank that several hosts claim.
-                    if speaker.setdefault(key, status.host) != status.host:
-                        continue
-                    source = sources.setdefault(key, {})
-                    series = source.setdefault(attempt_id, {}).setdefault(column, form(Series(name)))
-                    series.steps.extend(table.steps)
-                    series.times.extend(table.times)
-                    series.values.extend(table.columns[column])
-        if not sources:
-            raise self._no_such_series(name)
-        chosen_rank, parts = min(sources)[1], []
-        for attempt_id in self._statuses:
-            # Attempt by attempt: one may have died before the script's own first record.
-            keys = [key for key in sources if key[1] == chosen_rank and attempt_id in sources[key]]
-            if keys:
-                part = one_attempt(name, sources[min(keys)][attempt_id])
-                if names.GROUPS[min(keys)[0]] in LATEST_COUNTS:
-                    part = latest_of_each_step(part)
-                if name in SPEEDS:
-                    part = self._with_profiled_marked(part, attempt_id, chosen_rank)
-                parts.append(form(part))
-        return parts
+    def chunks(
+        self, attempt: str | int | None = None, cache: ChunkCache | None = None
+    ) -> list[AttemptChunks]:
+        """What the readers in ``mldiag.store.read`` take. By default, of all attempts."""
+        return [
+            AttemptChunks(each.number, [self.source.chunks(s, cache) for s in self._statuses[each.id]])
+            for each in (self.attempts if attempt is None else [self.attempt(attempt)])
+        ]
 
-    def _with_profiled_marked(self, series: Series, attempt: str, rank: int) -> Series:
-        captures = [capture for status in self._statuses[attempt] for capture in status.captures]
-        return dataclasses.replace(series, profiled=profiled(series.steps, rank, captures))
+    def _chunks_with(
+        self, name: str, rank: int | None, host: str | None, attempt: str | int | None
+    ) -> list[AttemptChunks]:
+        self.writers(attempt, host)  # raises for an unknown one
+        attempts = self.chunks(attempt)
+        if not sources_of(attempts, name, rank, host):
+            raise self.no_such_series(name)
+        return attempts
 
-    def _columns(self, status: Status, name: str, rank: int | None) -> Iterator[tuple[Table, str]]:
-        wanted = frozenset({name}) | (MEASURED if name == names.STEP_TIME else frozenset())
-        for _, chunk in self.source.chunks(status):
-            for table in chunk.tables(wanted):
-                if rank is None or rank in (status.ranks if table.rank is None else [table.rank]):
-                    timing = table.group in names.TIMING_GROUPS
-                    yield from ((table, column) for column in table.columns if column == name or timing)
-
-    def _no_such_series(self, name: str) -> NotFoundError:
+    def no_such_series(self, name: str) -> NotFoundError:
         known = self.metric_names()
         if name in known:
             return NotFoundError(f"Run {self.id} has no {name!r} for that rank, host or attempt.")
@@ -205,23 +190,35 @@ class Run:
     def logs(self, *, attempt: str | int | None = None, host: str | None = None) -> Iterator[LogLine]:
         """An attempt's lines, by default the last one's, with all hosts merged by time."""
         writers = self.writers(self.attempt(attempt).id, host)
-        return heapq.merge(*map(self._log_of, writers), key=lambda line: line.time)
+        return logs.merged(logs.lines(self.source.chunks(status)) for status in writers)
 
-    def _log_of(self, status: Status) -> Iterator[LogLine]:
-        head = (chunk for _, chunk in self.source.chunks(status))
-        for chunk in itertools.chain(head, filter(None, [self.source.log_tail(status)])):
-            for entry in chunk.log():
-                for text in entry.text.removesuffix("\n").split("\n"):
-                    yield LogLine(entry.time, status.host, entry.stream, text)
+    def last_lines(
+        self, count: int, *, attempt: str | int | None = None, host: str | None = None
+    ) -> list[LogLine]:
+        """The end of ``logs``, without reading the rest."""
+        writers = self.writers(self.attempt(attempt).id, host)
+        return list(logs.merged(logs.last_lines(self.source.chunks(s), count) for s in writers))[-count:]
 
     def writers(self, attempt: str | int | None = None, host: str | None = None) -> list[Status]:
-        """With ``source``, for readers that follow a run chunk by chunk. By default, of all attempts."""
+        """The statuses of the agents that wrote it. By default, of all attempts."""
         chosen = self._statuses.values() if attempt is None else [self._statuses[self.attempt(attempt).id]]
         writers = [status for statuses in chosen for status in statuses]
         if host is not None and all(status.host != host for status in writers):
             known = ", ".join(sorted({status.host for status in writers}))
             raise NotFoundError(f"Run {self.id} has no host {host!r} there. It has: {known}.")
         return [status for status in writers if host in (None, status.host)]
+
+
+def read_children(run: Run, most: int | None = None) -> dict[str, Run | None]:
+    """A run's child runs by id. None stands for one that is gone, or is past the ``most`` that are read."""
+
+    def read(child: str) -> Run | None:
+        source = RunFiles(run.source.files, RunLayout.of(child))
+        statuses = [status for status in source.statuses() if status.parent == run.id]
+        return Run(source, statuses) if statuses else None
+
+    ids = run.children
+    return dict(itertools.zip_longest(ids, run.source.files.each(read, ids[:most])))
 
 
 def attempts_across(runs: Iterable[Run]) -> list[tuple[Run, Attempt]]:
@@ -232,8 +229,11 @@ def attempts_across(runs: Iterable[Run]) -> list[tuple[Run, Attempt]]:
 
 def overview(run: Run) -> dict[str, Any]:
     """A run's row in a list, as JSON data."""
-    keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "step", "last_metrics", "parent")
-    return {**{key: getattr(run, key) for key in keys}, "task": run.task and dataclasses.asdict(run.task)}
+    keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "parent", "step", "step_note")
+    return {
+        **{key: getattr(run, key) for key in (*keys, "last_metrics", "last_steps")},
+        "task": run.task and dataclasses.asdict(run.task),
+    }
 
 
 def details(run: Run) -> dict[str, Any]:
@@ -242,7 +242,8 @@ def details(run: Run) -> dict[str, Any]:
         **overview(run),
         "signal": last.signal,
         "error": last.error,
-        "step_timing": last.step_timing,
+        "step_timing": run.step_timing,
+        "children": run.children,
         **dataclasses.asdict(run.info()),
         "attempts": [dataclasses.asdict(attempt) for attempt in run.attempts],
         "hosts": [dataclasses.asdict(host) for host in run.hosts],

@@ -9,72 +9,122 @@ from __future__ import annotations
 
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import google_crc32c
 
 from mldiag.model.identity import path_key
-from mldiag.model.names import DETECTED, DETECTED_TIMING, SUMMARY
-from mldiag.store.chunk import StoredChunk, Table
-from mldiag.store.layout import event_file
+from mldiag.model.names import DETECTED, DETECTED_TIMING, SUMMARY, USER
+from mldiag.store.chunk import StoredChunk
+from mldiag.store.read.chunks import WriterChunks
+from mldiag.store.read.corrections import rows_of
+from mldiag.store.read.follow import Follower, Key, keys_of, spread, whole
 from mldiag.store.records import Status
+from mldiag.store.series import Arrays
 
 MAX_ROWS_PER_CHUNK = 1000  # TensorBoard itself keeps 1,000 points of a curve
 
 
 class EventFiles:
-    """Gathers one writer's consecutive chunks. Paths are relative to the run's TensorBoard folder."""
+    """Encodes one writer's points, at their positions. Folders are relative to the run's TensorBoard folder.
 
-    def __init__(self, status: Status, first_chunk: int) -> None:
-        self._attempt, self._host = path_key(status.attempt), path_key(status.host)
-        self._started_at = status.started_at
-        self._name = event_file(status.writer, status.started_at, first_chunk)
-        self._records: dict[str, list[bytes]] = {}
+    TensorBoard takes a step that goes back for a restart, and drops what came after it. So no curve goes back.
+    """
 
-    def add(self, chunk: StoredChunk) -> None:
-        events: dict[str, list[tuple[int, float, bytes]]] = {}
-        for table in chunk.tables():
-            if table.group != SUMMARY:  # the event files that those come from are copied as they are
-                events.setdefault(self._folder(table), []).extend(_events(table))
-        for folder, rows in events.items():
-            # It takes a step that goes back for a restart, and drops what came after it.
-            rows.sort(key=lambda row: row[:2])
-            self._records.setdefault(folder, []).extend(_record(event) for _, _, event in rows)
+    def __init__(self, state: dict[str, Any] | None = None) -> None:
+        self._follower = Follower(state)
 
-    def _folder(self, table: Table) -> str:
-        # A folder for each host, because TensorBoard follows only one live file in a folder.
-        folder = self._attempt if table.rank == 0 else f"{self._attempt}/host-{self._host}"
-        # The script may record the same names, which would mix into one curve.
-        return f"{folder}/detected" if table.group in (DETECTED, DETECTED_TIMING) else folder
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON data, from which another can go on."""
+        return self._follower.state
 
-    def files(self) -> dict[str, bytes]:
-        version = _record(struct.pack("<Bd", 0x09, self._started_at) + _field(3, b"brain.Event:2"))
-        return {
-            f"{folder}/{self._name}": b"".join([version, *rows]) for folder, rows in self._records.items()
-        }
+    @property
+    def is_outdated(self) -> bool:
+        """Whether what it has given differs from the series as they now stand."""
+        return any(key.group != SUMMARY for key in self._follower.outdated)
+
+    @staticmethod
+    def folders(status: Status) -> list[str]:
+        return [_folder(status, Key(group, rank, "")) for group in (USER, DETECTED) for rank in (0, None)]
+
+    def following(self, status: Status, chunks: Sequence[StoredChunk]) -> dict[str, bytes]:
+        """A file for each folder, of the writer's next chunks."""
+        for chunk in chunks:
+            self._follower.correct(chunk)
+        records: dict[str, list[bytes]] = {}
+        for chunk in chunks:
+            for folder, data in _encoded(status, self._follower.take(chunk)):
+                records.setdefault(folder, [_version(status)]).append(data)
+        return {folder: b"".join(parts) for folder, parts in records.items()}
+
+    def anew(
+        self, chunks: WriterChunks, attempt_number: int = 1, goes_on: bool = False
+    ) -> Iterator[tuple[str, bytes]]:
+        """Each folder's one file, in parts, of all the chunks. If it ``goes_on``, ``following`` may be used."""
+        begun, keys = set(), [key for key in keys_of(chunks) if key.group != SUMMARY]
+        for key, parts in whole(chunks, keys, attempt_number):
+            points = Arrays(array("q"), array("d"), array("d"))
+            for part in map(_thinned, parts):
+                for column, more in zip(points, part, strict=True):
+                    column.extend(more)  # type: ignore[attr-defined]
+            points = rows_of(points, sorted(range(len(points.steps)), key=points.steps.__getitem__))
+            if (folder := _folder(chunks.status, key)) not in begun:
+                begun.add(folder)
+                yield folder, _version(chunks.status)
+            yield folder, b"".join(_records([key], [points]))
+        follower = Follower()
+        for take in (follower.correct, follower.take) if goes_on else ():
+            for _, chunk in chunks:
+                take(chunk)
+        follower.outdated.clear()
+        self._follower = follower
 
 
-def _events(table: Table) -> Iterator[tuple[int, float, bytes]]:
-    prefix = f"rank {table.rank}/" if table.rank else ""
-    tags = [(prefix + name).encode(errors="backslashreplace") for name in table.columns]
+def _folder(status: Status, key: Key) -> str:
+    # A folder for each host, because TensorBoard follows only one live file in a folder.
+    attempt = path_key(status.attempt)
+    folder = attempt if key.rank == 0 else f"{attempt}/host-{path_key(status.host)}"
+    # The script may record the same names, which would mix into one curve.
+    return f"{folder}/detected" if key.group in (DETECTED, DETECTED_TIMING) else folder
+
+
+def _version(status: Status) -> bytes:
+    return _record(struct.pack("<Bd", 0x09, status.started_at) + _field(3, b"brain.Event:2"))
+
+
+def _encoded(status: Status, series: Mapping[Key, Arrays]) -> Iterator[tuple[str, bytes]]:
+    """Values that were recorded together share their events."""
+    together: dict[tuple[str, bytes, bytes], dict[Key, Arrays]] = {}
+    for key, points in series.items():
+        if key.group != SUMMARY:  # the event files that those come from are copied as they are
+            points = _thinned(points)
+            axes = (_folder(status, key), points.steps.tobytes(), points.times.tobytes())
+            together.setdefault(axes, {})[key] = points
+    for (folder, _, _), each in together.items():
+        yield folder, b"".join(_records(each, list(each.values())))
+
+
+def _thinned(points: Arrays) -> Arrays:
+    count = len(points.steps)
+    return points if count <= MAX_ROWS_PER_CHUNK else rows_of(points, spread(count, MAX_ROWS_PER_CHUNK))
+
+
+def _records(keys: Iterable[Key], series: Sequence[Arrays]) -> Iterator[bytes]:
+    """Of series with the same steps and times."""
+    names = (f"rank {key.rank}/{key.name}" if key.rank else key.name for key in keys)
+    tags = [name.encode(errors="backslashreplace") for name in names]
     heads = [_field(1, _field(1, tag) + b"\x15\0\0\0\0")[:-4] for tag in tags]
     summary = struct.Struct("<" + "".join(f"{len(head)}sf" for head in heads))
     opening = b"\x2a" + _varint(summary.size)
     fields: list[object] = [part for head in heads for part in (head, 0.0)]
-    rows = _thinned(len(table.steps))
     # Through array, because it turns what float32 cannot hold into infinity where struct raises.
-    columns = [array("f", [column[row] for row in rows]) for column in table.columns.values()]
-    for row, values in zip(rows, zip(*columns, strict=True), strict=True):
+    columns = [array("f", points.values) for points in series]
+    for step, time, values in zip(series[0].steps, series[0].times, zip(*columns, strict=True), strict=True):
         fields[1::2] = values
-        step, time = table.steps[row], table.times[row]
         head = struct.pack("<BdB", 0x09, time, 0x10) + _varint(step & (2**64 - 1))
-        yield step, time, head + opening + summary.pack(*fields)
-
-
-def _thinned(count: int) -> Sequence[int]:
-    if count <= MAX_ROWS_PER_CHUNK:
-        return range(count)
-    return [row * (count - 1) // (MAX_ROWS_PER_CHUNK - 1) for row in range(MAX_ROWS_PER_CHUNK)]
+        yield _record(head + opening + summary.pack(*fields))
 
 
 def _field(number: int, payload: bytes) -> bytes:

@@ -21,6 +21,7 @@ from mldiag.model.errors import StoreError
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, VANISHED, Outcome
 from mldiag.store.attempts import Attempt
+from mldiag.store.read.logs import chunks_with_tail
 from mldiag.store.records import Status
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
@@ -113,11 +114,8 @@ def _from_the_store(source: RunFiles, status: Status, rules: RuleBook, extra: by
 
 
 def _read_host(source: RunFiles, status: Status, sieve: Sieve, series: Series, whole: bool) -> None:
-    first = status.chunk_count - _RECENT_CHUNKS
-    numbered = source.chunks(status)
-    if not whole and first > _FIRST_CHUNKS:
-        numbered = itertools.chain(itertools.islice(numbered, _FIRST_CHUNKS), source.chunks(status, first))
-    for chunk in itertools.chain((chunk for _, chunk in numbered), filter(None, [source.log_tail(status)])):
+    middle = range(status.first_chunk + _FIRST_CHUNKS, status.chunk_count - _RECENT_CHUNKS)
+    for chunk in chunks_with_tail(source.chunks(status), range(0) if whole else middle):
         wanted = frozenset(name for group, _, name in chunk.names() if is_evidence(group, name))
         for table in chunk.tables(wanted):
             series.add(table)

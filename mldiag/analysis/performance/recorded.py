@@ -1,9 +1,9 @@
-"""What an attempt's lowest rank has stored about its time, in one pass over its chunks."""
+"""What an attempt's lowest rank has stored about its time."""
 
 from __future__ import annotations
 
-import itertools
 from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from mldiag.model import names
 from mldiag.model.captures import Capture
 from mldiag.model.memory import higher_peaks, memory_kind
 from mldiag.store.attempts import Attempt, lowest_rank
-from mldiag.store.chunk import StoredChunk, Table
+from mldiag.store.read.chunks import WriterChunks
+from mldiag.store.read.columns import Column, fill
+from mldiag.store.read.follow import keys_of
 from mldiag.store.run import Run
 from mldiag.store.series import MEASURED, Series
 
@@ -27,6 +29,8 @@ class Span(NamedTuple):
 
 @dataclass
 class Recorded:
+    """An attempt's own points in the order recorded, with those that were replaced later."""
+
     attempt: Attempt
     agent_started_at: float
     rank: int
@@ -55,37 +59,47 @@ def read_attempt(run: Run, attempt: Attempt) -> Recorded:
     for status in writers:
         for kind, peak in status.peak_memory.items():
             recorded.peak_memory[kind] = max(float(peak), recorded.peak_memory.get(kind, 0.0))
-        for _, chunk in run.source.chunks(status) if status.host == leader.host else ():
-            _add(recorded, chunk)
+    stored = [run.source.chunks(status) for status in writers if status.host == leader.host]
+    columns = _columns(stored, recorded.rank)
+    fill((column, stored) for column in columns)
+    for column in columns:
+        _add_column(recorded, column)
+    for chunks in stored:
+        _add_spent(recorded, chunks)
     return recorded
 
 
-def _add(recorded: Recorded, chunk: StoredChunk) -> None:
-    wanted = frozenset(
-        name
-        for group, _, name in chunk.names()
-        if name in _SERIES or group in names.TIMING_GROUPS or (group == names.SYSTEM and memory_kind(name))
-    )
-    for table in itertools.chain(chunk.tables(wanted), chunk.spans()):
-        if table.group == names.SYSTEM:
-            highest = ((name, max(column, default=0.0)) for name, column in table.columns.items())
-            recorded.peak_memory = higher_peaks(recorded.peak_memory, highest)
-        elif table.rank == recorded.rank:
-            _add_table(recorded, table)
+def _columns(writers: Sequence[WriterChunks], own_rank: int) -> list[Column]:
+    def is_wanted(group: str, rank: int | None, name: str) -> bool:
+        if group == names.SYSTEM:
+            return bool(memory_kind(name))
+        is_phase = group in names.TIMING_GROUPS and name.startswith(names.PHASE_PREFIX)
+        return rank == own_rank and (is_phase or name in _SERIES)
+
+    keys = dict.fromkeys(key for writer in writers for key in keys_of(writer) if is_wanted(*key))
+    return [Column(name, group, rank) for group, rank, name in keys]
 
 
-def _add_table(recorded: Recorded, table: Table) -> None:
-    for name, column in table.columns.items():
-        spans = ((end - took, end) for end, took in zip(table.times, column, strict=True) if took > 0)
-        if table.group in names.TIMING_GROUPS and name.startswith(names.PHASE_PREFIX):
-            recorded.phases.extend(Span(*span, name.removeprefix(names.PHASE_PREFIX)) for span in spans)
-        elif table.group == names.SPENT:
+def _add_column(recorded: Recorded, column: Column) -> None:
+    name, (steps, times, values) = column.name, column.with_rolled_back()
+    if column.group == names.SYSTEM:
+        recorded.peak_memory = higher_peaks(recorded.peak_memory, [(name, max(values, default=0.0))])
+    elif name.startswith(names.PHASE_PREFIX):
+        recorded.phases.extend(
+            Span(*span, name.removeprefix(names.PHASE_PREFIX)) for span in _spans(times, values)
+        )
+    elif steps:
+        recorded.series[column.group, name] = Series(name, steps.tolist(), times.tolist(), values.tolist())
+
+
+def _add_spent(recorded: Recorded, chunks: WriterChunks) -> None:
+    for table in (table for _, chunk in chunks for table in chunk.spans() if table.rank == recorded.rank):
+        for name, column in table.columns.items():
             starts, ends = recorded.spent.setdefault(name, (array("d"), array("d")))
-            for start, end in spans:
+            for start, end in _spans(table.times, column):
                 starts.append(start)
                 ends.append(end)
-        elif name in _SERIES:
-            series = recorded.series.setdefault((table.group, name), Series(name))
-            series.steps.extend(table.steps)
-            series.times.extend(table.times)
-            series.values.extend(column)
+
+
+def _spans(ends: Sequence[float], lengths: Sequence[float]) -> Iterator[tuple[float, float]]:
+    return ((end - took, end) for end, took in zip(ends, lengths, strict=True) if took > 0)

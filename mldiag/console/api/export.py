@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
-from mldiag.console.api.logs import log_metrics_of
+from mldiag.console.api.logs import chunk_cache_of, log_metrics_of
 from mldiag.console.rendering import HEADERS
 from mldiag.console.visit import AttemptId, RunId, Visiting, attempt_of
 from mldiag.export.formats import FORMATS, check_available
@@ -29,7 +29,7 @@ async def export_metrics(
     ] = "csv",
     attempt: AttemptId = None,
 ) -> Response:
-    """Every point of every metric, as `mldiag export` writes them.
+    """Every point of every metric, rank and attempt, as `mldiag export` writes them.
 
     The header `X-Files-Left-Out` counts the run's files that could not be read.
     """
@@ -38,7 +38,7 @@ async def export_metrics(
         located = visit.open(run)
         attempt_of(located, attempt)
         check_available(form)
-        return snapshot(located.stored)
+        return snapshot(located.stored, visit.console.part(chunk_cache_of))
 
     whole = await visit.patiently(read)
     table = points_table(

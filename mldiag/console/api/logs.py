@@ -18,6 +18,7 @@ from mldiag.logs.definitions import full_name
 from mldiag.logs.entries import as_lines
 from mldiag.model.identity import path_key
 from mldiag.model.links import from_url_segment
+from mldiag.store.read.chunks import ChunkCache
 from mldiag.viewers.located import LocatedAttempt
 
 router = APIRouter()
@@ -28,13 +29,18 @@ _LINES_AT_A_TIME = 1000
 _LONGEST_SAMPLE = 2000
 
 
+def chunk_cache_of(_: Console) -> ChunkCache:
+    """The one that charts, logs and exports share."""
+    return ChunkCache()
+
+
 def log_metrics_of(console: Console) -> LogMetrics:
-    return LogMetrics(console.settings.store)
+    return LogMetrics(console.settings.store, console.part(chunk_cache_of))
 
 
 def _explore(visit: Visit, run_id: str, query: shapes.LogQuery) -> tuple[LocatedAttempt, Explorer]:
-    chosen, shelf = attempt_of(visit.open(run_id), query.attempt), visit.console.part(log_metrics_of).shelf
-    return chosen, Explorer(chosen.run, chosen.attempt.id, query.as_filter(), shelf)
+    chosen, cache = attempt_of(visit.open(run_id), query.attempt), visit.console.part(chunk_cache_of)
+    return chosen, Explorer(chosen.run, chosen.attempt.id, query.as_filter(), cache)
 
 
 @router.get("/runs/{run}/logs", tags=["Logs"], response_model=shapes.LogPage)

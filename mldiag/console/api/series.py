@@ -11,13 +11,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
-from mldiag.console.api.logs import log_metrics_of
+from mldiag.console.api.logs import chunk_cache_of, log_metrics_of
 from mldiag.console.api.series_shapes import RunMetrics, SeriesList
-from mldiag.console.curves.arrays import Axis
+from mldiag.console.curves.arrays import Axis, Points
 from mldiag.console.curves.downsample import Window
+from mldiag.console.curves.drawing import Drawing
 from mldiag.console.curves.kinds import Section, place_of, section_of, unit_of
 from mldiag.console.curves.marks import marks_of
-from mldiag.console.curves.reader import Curve, Curves, Wanted, curve_of
+from mldiag.console.curves.reader import Curve, Curves, Wanted
 from mldiag.console.rendering import as_json
 from mldiag.console.state import Console
 from mldiag.console.visit import RunId, Visiting, attempt_of
@@ -33,8 +34,8 @@ Alone = Annotated[str | None, Query(description="An attempt's id, for that attem
 Try = Annotated[int | None, Query(alias="try", ge=1, description="A try's number, for that try alone.")]
 
 
-def curves_of(_: Console) -> Curves:
-    return Curves()
+def curves_of(console: Console) -> Curves:
+    return Curves(console.part(chunk_cache_of))
 
 
 @router.get("/runs/{run}/metrics", response_model=RunMetrics)
@@ -65,7 +66,7 @@ async def list_metrics(visit: Visiting, run_id: RunId, attempt: Alone = None, nu
                 "ranks": reading.ranks,
                 "hosts": reading.hosts,
                 "marks": list(map(dataclasses.asdict, marks)),
-                "problems": [problem for each in run.stored for problem in each.problems] + reading.problems,
+                "problems": [problem for each in run.stored for problem in each.problems],
             }
         )
 
@@ -102,7 +103,9 @@ async def read_series(
         int, Query(ge=1, le=10_000, description="A range with up to twice as many points comes whole.")
     ] = 500,
 ) -> Response:
-    """The points of some metrics. A later attempt replaces a series from its first step onward.
+    """The points of some metrics, as a chart draws them.
+
+    A later attempt replaces a series from its first step onward. Replaced points come apart, in `faint`.
 
     A long range is cut into buckets of equal width, and each keeps its lowest and highest point. The first
     and last point stay too, as does the nearest one beyond either end. So do NaN and infinities; if they
@@ -133,8 +136,8 @@ async def read_series(
             wanted += [Wanted(n, host=each) for n in chosen if groups.get(n) == SYSTEM for each in hosts]
             curves = list(reading.curves(wanted, window))
         alone = attempts[0].attempt.id if attempt or number else None
-        from_logs = (logs.series(run.stored, each, alone) for each in chosen if each not in groups)
-        curves += [curve_of(series, window) for series in from_logs if series]
+        from_logs = {each: logs.arrangement(run.stored, each, alone) for each in chosen if each not in groups}
+        curves += [Curve(n, Drawing().picture(found, window)) for n, found in from_logs.items() if found.kept]
         curves.sort(key=lambda curve: chosen.index(curve.name))
         return as_json({"series": list(map(_plain, curves))})
 
@@ -162,15 +165,24 @@ def _known(name: str, known: Collection[str], run: LocatedRun) -> str:
 
 
 def _plain(curve: Curve) -> dict[str, Any]:
-    sample = curve.sample
+    picture, sample = curve.picture, curve.picture.sample
     return {
         "name": curve.name,
         "rank": curve.rank,
         "host": curve.host,
         "count": sample.size,
         "non_finite": sample.non_finite,
-        **{key: column.tolist() for key, column in sample.points._asdict().items()},
+        **_columns(sample.points),
+        "steps": picture.steps,
         "means": None if sample.means is None else sample.means.tolist(),
         "timing": curve.timing,
         "profiled": curve.profiled,
+        "passes": picture.passes,
+        "replaced": picture.replaced,
+        "overtaken": picture.overtaken,
+        "faint": list(map(_columns, picture.faint)),
     }
+
+
+def _columns(points: Points) -> dict[str, Any]:
+    return {key: each.tolist() for key, each in zip(("positions", "times", "values"), points, strict=True)}

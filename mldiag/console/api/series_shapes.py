@@ -43,6 +43,12 @@ class RunMetrics(BaseModel):
     problems: list[str] = Field(description="Files that are left out.")
 
 
+class FaintLine(BaseModel):
+    positions: list[int]
+    times: list[float]
+    values: list[Number]
+
+
 class Series(BaseModel):
     """Its lists are columns, in the order of `x`."""
 
@@ -51,7 +57,10 @@ class Series(BaseModel):
     host: str | None = Field(description="Null for a log-based metric, and where attempts differ in it.")
     count: int = Field(description="The points in the range, before downsampling.")
     non_finite: int = Field(description="How many of those are NaN or infinite.")
-    steps: list[int]
+    steps: list[int] = Field(description="As the script gave them.")
+    positions: list[int] = Field(
+        description="The steps, with each pass laid after the one before. `x=step` means these."
+    )
     times: list[float] = Field(description="Unix seconds.")
     values: list[Number]
     means: list[Number] | None = Field(
@@ -59,6 +68,12 @@ class Series(BaseModel):
     )
     timing: list[Literal["host", "device"]] | None = Field(description="For measured step time.")
     profiled: list[bool] | None = Field(description="For speed figures: whether a profiler slowed the step.")
+    passes: int = Field(description="More than 1 if the steps start again, as they may in each epoch.")
+    replaced: int = Field(description="How many points a retry or a rollback has replaced.")
+    overtaken: int = Field(
+        description="How many points the script went back over, for a reason that is not known."
+    )
+    faint: list[FaintLine] = Field(description="The replaced and the overtaken points, downsampled alike.")
 
 
 class SeriesList(BaseModel):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -9,13 +10,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mldiag.console.curves.reader import Reading
-from mldiag.console.curves.track import Track
+from mldiag.model import names
 from mldiag.store.profiles import profiles_of
+from mldiag.store.read.arrangement import in_order_recorded
+from mldiag.store.read.pieces import Piece
 from mldiag.viewers.located import LocatedAttempt
 
 MOST_MARKS = 1000
 
-Clock = Callable[[], Track]  # called only where needed: it decodes a whole series
+Clock = Callable[[], list[Piece]]  # called only where needed: it decodes a whole series
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,28 @@ def marks_of(reading: Reading) -> list[Mark]:
     """By time. Past the limit, retries are kept first, then captures, then the newest events."""
     marks: list[Mark] = []
     for attempt in reading.attempts:
-        clock = functools.cache(functools.partial(reading.clock, attempt))
+        clock = functools.cache(functools.partial(_clock, reading, attempt))
         about = f" in {attempt.title.lower()}" if len(reading.attempts) > 1 else ""
         if attempt is not reading.attempts[0]:
-            marks.append(_retry(attempt, clock(), reading.clock(attempt, "loss")))
+            marks.append(_retry(attempt, clock(), _clock(reading, attempt, "loss")))
         marks += [*_captures(attempt, about, clock), *_events(attempt, about, clock)]
     marks.sort(key=lambda mark: (("retry", "capture", "event").index(mark.kind), -mark.time))
     return sorted(marks[:MOST_MARKS], key=lambda mark: mark.time)
 
 
-def _retry(attempt: LocatedAttempt, *tracks: Track) -> Mark:
-    step = min((int(track.points.steps[0]) for track in tracks if track), default=None)
+def _clock(reading: Reading, attempt: LocatedAttempt, rather: str = names.STEP_TIME) -> list[Piece]:
+    """Points that tell when the attempt was at which position. Failing ``rather``, of the job's own series."""
+    groups = reading.names_in(attempt)
+    best = sorted(groups, key=lambda name: (name != rather, groups[name] == names.SYSTEM, name != "loss"))
+    if not best:
+        return []
+    found = reading.arrangement(best[0])
+    own = (piece for piece in (*found.kept, *found.replaced) if piece.attempt == attempt.number)
+    return sorted(own, key=in_order_recorded)
+
+
+def _retry(attempt: LocatedAttempt, *clocks: list[Piece]) -> Mark:
+    step = min((clock[0].first_position for clock in clocks if clock), default=None)
     message = "It has recorded nothing." if step is None else f"It begins at step {step:,}."
     own = attempt.attempt
     return Mark("retry", f"{attempt.title} started", message, own.id, own.started_at, step)
@@ -85,13 +99,17 @@ def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Mark]
         yield Mark("event", title, event["message"], own.id, event["time"], _step_at(clock(), event["time"]))
 
 
-def _step_at(clock: Track, at: float) -> int | None:
-    """The last that was recorded by then."""
-    points = clock.along("time", len(clock)).points
-    return int(points.steps[max(int(points.times.searchsorted(at, "right")) - 1, 0)]) if clock else None
+def _step_at(clock: list[Piece], at: float) -> int | None:
+    """The position of the last point that was recorded by then."""
+    if not clock:
+        return None
+    piece = clock[max(bisect.bisect_right(clock, at, key=lambda each: each.column.times[each.start]) - 1, 0)]
+    row = max(bisect.bisect_right(piece.column.times, at, piece.start, piece.stop) - 1, piece.start)
+    return piece._replace(start=row).first_position
 
 
-def _time_of(clock: Track, step: int | None) -> float | None:
+def _time_of(clock: list[Piece], step: int | None) -> float | None:
     if step is None or not clock:
         return None
-    return float(clock.points.times[min(clock.row_of(step), len(clock) - 1)])
+    piece = next((piece for piece in clock if piece.last_position >= step), clock[-1])
+    return piece.column.times[min(piece.split(step)[1].start, piece.stop - 1)]

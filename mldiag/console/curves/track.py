@@ -1,8 +1,7 @@
-"""One attempt's points of one series, kept in order. New points cost only as much as they change."""
+"""The points of one line, in the order of their positions. New points cost only as much as they change."""
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Callable
 
 import numpy as np
@@ -14,9 +13,9 @@ _NON_FINITE: tuple[Callable[[Array], Array], ...] = (np.isnan, np.isposinf, np.i
 
 
 class Track:
-    def __init__(self, latest_counts: bool = False) -> None:
-        self._latest_counts = latest_counts  # of the points at one step
+    def __init__(self) -> None:
         self._columns = (Growing(np.int64), Growing(float), Growing(float))
+        self._origins = Growing(np.int32)
         self._non_finite = [Growing(np.int64) for _ in _NON_FINITE]
         self._times_rise = True
         self._by_time: Track | None = None
@@ -30,29 +29,25 @@ class Track:
         return Points(*(column.array for column in self._columns))
 
     @property
+    def origins(self) -> Array:
+        """For each point, the number of the piece that it came from."""
+        return self._origins.array
+
+    @property
     def non_finite(self) -> list[Array]:
         """The rows that hold NaN, those with infinity, and those with its negative."""
         return [rows.array for rows in self._non_finite]
 
     @property
     def nbytes(self) -> int:
-        own = sum(each.nbytes for each in (*self._columns, *self._non_finite)) + self.pyramid.nbytes
+        own = (
+            sum(each.nbytes for each in (*self._columns, self._origins, *self._non_finite))
+            + self.pyramid.nbytes
+        )
         return own + (self._by_time.nbytes if self._by_time else 0)
 
-    def row_of(self, step: float) -> int:
-        """The first at or after the step. NumPy's own search would convert the whole column for a float."""
-        return bisect.bisect_left(self.points.steps, step, key=int)
-
-    def add(self, new: Points) -> None:
-        if not len(new.steps):
-            return
-        row = self.row_of(int(new.steps.min()))
-        tail = in_order(Points.joined([self.points.rows(slice(row, None)), new]))
-        if self._latest_counts:
-            tail = tail.rows(np.append(tail.steps[1:] != tail.steps[:-1], True))
-        self.replace_from(row, tail)
-
-    def replace_from(self, row: int, tail: Points) -> None:
+    def replace_from(self, row: int, tail: Points, origins: Array) -> None:
+        self._origins.replace_from(row, origins)
         for column, values in zip(self._columns, tail, strict=True):
             column.replace_from(row, values)
         for rows, test in zip(self._non_finite, _NON_FINITE, strict=True):
@@ -62,18 +57,11 @@ class Track:
         self._times_rise &= bool((times[1:] >= times[:-1]).all())
         self._by_time = None
 
-    def along(self, axis: Axis, stop: int) -> Track:
-        """A track whose first ``stop`` rows are this one's, in the order of the axis."""
+    def along(self, axis: Axis) -> Track:
+        """The same points in the order of the axis."""
         if axis == "step" or self._times_rise:
             return self
-        if self._by_time is None or len(self._by_time) != stop:
-            self._by_time = Track()
-            self._by_time.replace_from(0, self.points.rows(self.points.times[:stop].argsort(kind="stable")))
+        if self._by_time is None:
+            self._by_time, order = Track(), self.points.times.argsort(kind="stable")
+            self._by_time.replace_from(0, self.points.rows(order), self.origins[order])
         return self._by_time
-
-
-def in_order(points: Points) -> Points:
-    """By step, then by time, then as given."""
-    if (points.steps[1:] > points.steps[:-1]).all():
-        return points
-    return points.rows(np.lexsort((points.times, points.steps)))

@@ -7,9 +7,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from mldiag.console.api.failures import bundle_of
-from mldiag.console.log_ends import LogEnds
+from mldiag.console.api.logs import chunk_cache_of
+from mldiag.console.choice import Choice
+from mldiag.console.overview import log_end_of, values_of
 from mldiag.console.pages.run_tab import run_tab
-from mldiag.console.state import Console
 from mldiag.console.verdicts import Verdicts
 from mldiag.console.visit import Visiting
 from mldiag.model.alerts import ALERTS, HANG
@@ -21,6 +22,7 @@ router = APIRouter()
 @router.get("/runs/{run}")
 async def overview(visit: Visiting) -> Response:
     def more(chosen: LocatedAttempt) -> dict[str, Any]:
+        cache = visit.console.part(chunk_cache_of)
         return {
             "events": chosen.events,
             "verdict": visit.console.part(Verdicts).of(chosen),
@@ -32,7 +34,8 @@ async def overview(visit: Visiting) -> Response:
                 for dump in chosen.run.source.info(writer).stacks
             ],
             "profiles": chosen.profiles,
-            "log": visit.console.part(_log_ends).of(chosen),
+            "log": log_end_of(chosen, cache),
+            **values_of(chosen, Choice.of(visit.request).names_an_attempt, cache),
         }
 
     return await run_tab(visit, "run.html", more)
@@ -50,7 +53,3 @@ async def bundle(visit: Visiting) -> Response:
         return {"files": files, "has_traces": any(profile.path for profile in chosen.run.profiles)}
 
     return await run_tab(visit, "bundle.html", more)
-
-
-def _log_ends(console: Console) -> LogEnds:
-    return LogEnds()

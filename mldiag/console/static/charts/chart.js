@@ -168,9 +168,10 @@ export class Chart {
   }
 }
 
-// It takes in the marks, since a failure comes after the last point. But by step, an earlier attempt may
-// have gone far beyond the one that replaced it.
-function wholeRange(lines, marks, axis) {
+// It takes in the faint lines, and the marks, since a failure comes after the last point. But by step, an
+// earlier attempt's marks may lie far beyond the points that this metric has.
+function wholeRange(shown, marks, axis) {
+  const lines = [...shown, ...shown.flatMap((line) => line.faint)].filter(({ xs }) => xs.length);
   const retries = new Map(marks.filter((mark) => mark.kind === "retry").sort((a, b) => a.time - b.time).map((mark) => [mark.run, mark.attempt]));
   const counted = marks.filter((mark) => axis !== "step" || mark.attempt === (retries.get(mark.run) ?? mark.attempt));
   const first = Math.min(...lines.map(({ xs }) => xs[0]), ...(axis === "step" ? [] : counted.map((mark) => mark.from)));

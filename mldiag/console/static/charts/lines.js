@@ -6,13 +6,20 @@ export const xOf = (run, axis, step, time) =>
   axis === "step" ? step : time === null ? null : time - (axis === "elapsed" ? run.about.started_at : 0);
 
 export function lineOf(series, run, axis) {
+  const xsOf = ({ positions, times }) => positions.map((position, row) => xOf(run, axis, position, times[row]));
   return {
     ...series,
     run,
-    xs: series.steps.map((step, row) => xOf(run, axis, step, series.times[row])),
+    xs: xsOf(series),
+    faint: series.faint.map((part) => ({ xs: xsOf(part), values: part.values.map(Number) })),
     values: series.values.map(Number),
     means: series.means?.map(Number),
   };
+}
+
+// A line's replaced and overtaken points as one line, with a NaN wherever it is interrupted.
+export function faintOf({ faint }) {
+  return { xs: faint.flatMap(({ xs }) => [...xs, xs.at(-1)]), values: faint.flatMap(({ values }) => [...values, NaN]) };
 }
 
 // A moving average without a pull toward zero at its start. Where the points were thinned to each bucket's

@@ -1,7 +1,7 @@
 // One uPlot canvas. It draws a picture: {lines, marks, range, axis, log, unit}.
 import uPlot from "../vendor/uplot/uPlot.esm.js";
 import { formatElapsed, formatTick, multipleFor } from "./format.js";
-import { COLOURS, rowFrom } from "./lines.js";
+import { COLOURS, faintOf, rowFrom } from "./lines.js";
 import { colours, linePath, paintMarks, paintOffScale } from "./paint.js";
 import { verticalScale } from "./scale.js";
 
@@ -63,16 +63,17 @@ export class Plot {
     const { lines, range, axis, log, unit } = (this.#picture = picture);
     const size = { width: this.#box.clientWidth, height: this.#box.clientHeight };
     if (!size.width) return;
-    const ends = extent(lines, range, log);
+    const ends = extent([...lines, ...lines.flatMap((line) => line.faint)], range, log);
     const scale = (this.#scale = ends ? verticalScale(...ends, log, unit) : { place: () => NaN, ticks: () => [] });
     const drawable = (value) => Number.isFinite(value) && !(log && value <= 0);
     const heights = (values) => values.map((value) => (ends && drawable(value) ? Math.min(Math.max(scale.place(value), -1e3), 1e3) : null));
     const strokes = [
+      ...lines.filter((line) => line.faint.length).map((line) => ({ line, ...faintOf(line), faint: true, replaced: true })),
       ...lines.filter((line) => line.smooth).map((line) => ({ line, values: line.values, faint: true })),
       ...lines.map((line) => ({ line, values: line.smooth ?? line.values })),
     ];
-    const data = [null, ...strokes.map(({ line, values }) => [line.xs, heights(values)])];
-    const layout = JSON.stringify([axis, strokes.map(({ line, faint }) => [line.colour, faint, !line.means])]);
+    const data = [null, ...strokes.map(({ line, xs, values }) => [xs ?? line.xs, heights(values)])];
+    const layout = JSON.stringify([axis, strokes.map(({ line, faint, replaced }) => [line.colour, faint, replaced, !line.means])]);
     if (layout !== this.#layout) {
       this.destroy();
       this.#layout = layout;
@@ -100,14 +101,14 @@ export class Plot {
 
   #options(strokes, axis) {
     const shared = { font: FONT, stroke: () => colours().quiet, ticks: { show: false }, gap: 5 };
-    const series = strokes.map(({ line, faint }) => {
+    const series = strokes.map(({ line, faint, replaced }) => {
       const colour = () => colours().series[line.colour % COLOURS];
       return {
         facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }],
         stroke: colour,
         fill: colour,
-        alpha: faint ? 0.2 : strokes.length > 1 && line.means && !line.smooth ? 0.8 : 1,
-        width: faint ? 1 : line.means && !line.smooth ? 1.25 : 1.6,
+        alpha: replaced ? 0.3 : faint ? 0.2 : strokes.length > 1 && line.means && !line.smooth ? 0.8 : 1,
+        width: replaced ? 1.4 : faint ? 1 : line.means && !line.smooth ? 1.25 : 1.6,
         dash: line.colour >= COLOURS && !faint ? [6, 4] : [],
         paths: linePath(!faint),
       };

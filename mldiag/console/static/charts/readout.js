@@ -43,6 +43,7 @@ export function tooltip(picture, found, x, plot) {
         line.smooth && Number.isFinite(line.smooth[row]) && `smoothed ${formatValue(line.smooth[row], unit)}`,
         own !== place && own,
         axis !== "step" && line.run.about.has_steps && formatX(line.steps[row], "step"),
+        axis === "step" && line.steps[row] !== line.positions[row] && `the script's ${formatX(line.steps[row], "step")}`,
         line.timing && `${line.timing}-timed`,
         line.profiled?.[row] && "slowed by a profiler",
       ].filter(Boolean);
@@ -70,7 +71,13 @@ export function notes({ lines, log, axis, range }) {
   const count = lines.reduce((sum, line) => sum + line.non_finite, 0);
   const kinds = [["✕ NaN", NaN], ["▲ +∞", Infinity], ["▼ −∞", -Infinity]].filter(([, kind]) => values.includes(kind));
   const oneStep = axis === "step" && lines.every(({ xs }) => xs.length > 2 && xs[0] === xs.at(-1));
+  const total = (key) => lines.reduce((sum, line) => sum + line[key], 0);
+  const points = (count) => `${formatCount(count)} point${count === 1 ? "" : "s"}`;
+  const passes = Math.max(...lines.map((line) => line.passes));
   return [
+    passes > 1 && axis === "step" && el("span", {}, `The steps start again: ${formatCount(passes)} passes, laid end to end`),
+    total("replaced") && el("span", {}, `Faint: ${points(total("replaced"))} replaced by a retry or a rollback`),
+    total("overtaken") && el("span", {}, `Faint: ${points(total("overtaken"))} whose steps were recorded again`),
     kinds.length && el("span", { class: "bad" }, `${formatCount(count)} not finite: ${kinds.map(([name]) => name).join(", ")}`),
     log && values.some((value) => value <= 0 && value > -Infinity) && el("span", { class: "warning" }, "▼ 0 or less, off the log scale"),
     oneStep && el("span", {}, "All at one step: choose a time axis"),

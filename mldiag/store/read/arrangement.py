@@ -1,0 +1,127 @@
+"""Decides where each point of a series lies, and which points a retry or a rollback has replaced."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mldiag.model import names
+from mldiag.store.read.pieces import Piece, Stretch
+
+RESUMING = (names.DETECTED, names.DETECTED_TIMING)  # here a step back means that a framework has resumed
+
+
+@dataclass
+class Passes:
+    """Follows one attempt's steps, and lays each pass (an epoch, say) after the one before."""
+
+    offset: int = 0  # from a step to its position
+    highest: int | None = None  # position
+    first: int | None = None  # step
+    previous: int = 0
+    stride: int = 0
+
+    def begins_pass(self, stretch: Stretch, group: str) -> bool:
+        """Moves on to a stretch. ``offset`` is then the one for its points."""
+        step = stretch.first_step
+        goes_back = self.first is not None and step < self.previous
+        # A system sample is a moment's reading, which no later one can overtake.
+        begins = goes_back and (group == names.SYSTEM or step <= (self.first or 0))
+        if begins:
+            self.offset = (self.highest or 0) + (0 if group == names.SYSTEM else max(self.stride, 1)) - step
+        continues = self.first is not None and not goes_back
+        is_single = len(stretch.pieces) == 1 and stretch.pieces[0].size == 1
+        self.stride = step - self.previous if is_single and continues else stretch.stride
+        self.first, self.previous = step if self.first is None else self.first, stretch.last_step
+        reached = stretch.pieces[-1].last_step + self.offset
+        is_anew = self.highest is None or (goes_back and group in RESUMING)
+        self.highest = reached if is_anew else max(reached, self.highest or 0)
+        return begins
+
+
+class Part(NamedTuple):
+    """One attempt's points."""
+
+    attempt: int
+    group: str
+    stretches: Sequence[Stretch]
+    rolled_back: Sequence[Piece] = ()
+    made_steps: bool = True
+
+
+@dataclass
+class Arrangement:
+    kept: list[Piece] = field(default_factory=list)  # in the order recorded
+    replaced: list[Piece] = field(default_factory=list)
+    passes: int = 1
+
+
+def arrange(parts: Iterable[Part]) -> Arrangement:
+    """A later attempt replaces the last pass from its own first step onward. Earlier passes were finished."""
+    found, offset = Arrangement(), 0
+    current: list[Piece] = []  # the last pass
+    for part in parts:
+        found.replaced += [piece._replace(offset=offset, attempt=part.attempt) for piece in part.rolled_back]
+        if not part.stretches:
+            continue
+        first, *later = part.stretches
+        if current and not (part.made_steps or later or first.first_step or first.last_step):
+            # It died before it could tell where it resumes.
+            placed = {"shift": current[-1].last_step, "offset": offset, "attempt": part.attempt}
+            current += [piece._replace(**placed) for piece in first.pieces]  # type: ignore[arg-type]
+            continue
+        halves = [piece.split(first.pieces[0].first_step + offset) for piece in current]
+        current = [before for before, _ in halves if before.size]
+        found.replaced += [after for _, after in halves if after.size]
+        passes = Passes(offset, max((piece.last_position for piece in current), default=None))
+        for stretch in part.stretches:
+            goes_back = stretch is not first and stretch.first_step < passes.previous
+            if passes.begins_pass(stretch, part.group):
+                found.kept += current
+                found.passes, current = found.passes + (part.group != names.SYSTEM), []
+            elif goes_back and part.group in RESUMING:
+                found.replaced += _cut(current, stretch.first_step + offset)
+            offset = passes.offset
+            current += [piece._replace(offset=offset, attempt=part.attempt) for piece in stretch.pieces]
+    found.kept += current
+    found.replaced.sort(key=in_order_recorded)
+    return found
+
+
+def in_order_recorded(piece: Piece) -> tuple[int, float, int]:
+    return piece.attempt, piece.column.times[piece.start], piece.start
+
+
+def _cut(pieces: list[Piece], position: int) -> list[Piece]:
+    """Removes the points from a position onward from the end of a list, and returns them."""
+    removed = []
+    while pieces and pieces[-1].last_position >= position:
+        before, after = pieces.pop().split(position)
+        removed.append(after)
+        if before.size:
+            pieces.append(before)
+    return removed[::-1]
+
+
+def as_drawn(kept: Sequence[Piece]) -> tuple[list[Piece], list[Piece]]:
+    """A line that never goes back, and the points that later ones at the same positions have overtaken.
+
+    A single late point overtakes nothing: it goes into the line at its place.
+    """
+    line: list[Piece] = []
+    overtaken: list[Piece] = []
+    for piece in kept:
+        if line and piece.first_position < line[-1].last_position:
+            late, rest = piece.split(line[-1].last_position)
+            if late.size == 1 and not (rest.size and rest.first_position == line[-1].last_position):
+                at = bisect.bisect_right(line, late.first_position, key=lambda each: each.last_position)
+                before, after = line[at].split(late.first_position + 1)
+                line[at : at + 1] = [each for each in (before, late, after) if each.size]
+                piece = rest
+            else:
+                overtaken += _cut(line, piece.first_position)
+        if piece.size:
+            line.append(piece)
+    return line, overtaken

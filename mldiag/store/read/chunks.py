@@ -1,0 +1,236 @@
+"""Fetches a writer's chunks, and keeps them so that the store is asked for each only once."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import threading
+import time
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from mldiag.model.errors import StoreError
+from mldiag.store.chunk import Chunk, StoredChunk, encode_chunk
+from mldiag.store.files import Files
+from mldiag.store.layout import CHUNKS_IN_A_PACK
+from mldiag.store.packs import opened
+from mldiag.store.read.recent import Recent
+from mldiag.store.records import Status
+
+if TYPE_CHECKING:
+    from mldiag.store.run_files import RunFiles
+
+BATCH = 16  # chunks that are read from an object store side by side
+PACKED_BYTES = 384 << 20
+_INDEX_BYTES = 128 << 20
+_EMPTY = StoredChunk(encode_chunk(Chunk()))
+
+
+@dataclass
+class Contents:
+    """Which series a writer's chunks hold."""
+
+    chunks: list[frozenset[str]] = field(default_factory=list)  # the names in each
+    tables: dict[str, set[tuple[str, int | None]]] = field(default_factory=dict)  # a name's groups and ranks
+    corrected_in: dict[str, list[int]] = field(default_factory=dict)  # the chunks that correct a name
+    nbytes: int = 0  # roughly
+    _shared: dict[frozenset[str], frozenset[str]] = field(default_factory=dict)
+
+    def add(self, chunk: StoredChunk) -> None:
+        series = list(chunk.names())
+        for group, rank, name in series:
+            if (group, rank) not in self.tables.setdefault(name, set()):
+                self.tables[name].add((group, rank))
+                self.nbytes += 300
+        for name in chunk.corrected_names():
+            self.corrected_in.setdefault(name, []).append(len(self.chunks))
+        names = frozenset(name for _, _, name in series)
+        self.nbytes += 8 if names in self._shared else 150 * len(names)
+        self.chunks.append(self._shared.setdefault(names, names))
+
+
+@dataclass
+class _Known:
+    """What has been learned about one writer's chunks."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    count: int = 0
+    counted_at: object = None  # the heartbeat at which the store was last asked for more
+    contents: Contents = field(default_factory=Contents)
+    tail: StoredChunk | None = None
+    tail_at: object = None
+    unreadable: dict[int | None, str] = field(default_factory=dict)  # why, by number; None is the log's tail
+    notes: dict[int, Any] = field(default_factory=dict)
+
+
+class ChunkCache:
+    """Holds chunks, still compressed, within a budget in bytes. Safe in threads."""
+
+    def __init__(self, budget: int = PACKED_BYTES) -> None:
+        self.packed: Recent[bytes] = Recent(budget)
+        self._known: Recent[_Known] = Recent(_INDEX_BYTES)
+        self._lock = threading.Lock()
+
+    def known(self, key: Hashable) -> _Known:
+        with self._lock:
+            known = self._known.get(key) or _Known()
+            tail = known.tail.nbytes if known.tail else 0
+            self._known.put(key, known, 2000 + known.contents.nbytes + 1000 * len(known.notes) + tail)
+            return known
+
+
+_CACHES: weakref.WeakKeyDictionary[Files, ChunkCache] = weakref.WeakKeyDictionary()
+
+
+def cache_of(files: Files) -> ChunkCache:
+    """The cache that all runs of one opened store share. A server passes its own instead."""
+    return _CACHES.get(files) or _CACHES.setdefault(files, ChunkCache())
+
+
+class WriterChunks:
+    """One writer's chunks as of a status. One that is missing or damaged is reported, and reads as empty.
+
+    A child run sees its own blocks' points in its parent's chunks, and the log and system samples of the
+    time in which it ran. The parent sees all but its children's points.
+    """
+
+    def __init__(self, source: RunFiles, status: Status, cache: ChunkCache | None = None) -> None:
+        self.source, self.status, self.first = source, status, status.first_chunk
+        self._files, self._layout = source.files, source.holder(status)
+        self._stored, self._cache = source.chunk_files(status), cache or cache_of(source.files)
+        self._folder = self._files.address(self._layout.chunks(status.writer))
+        self._blocks = frozenset(status.blocks)
+        self._period = None if status.parent is None else (status.started_at, status.ended_at or math.inf)
+        self.key: Hashable = (self._folder, self._blocks, self._period)
+        self._known = self._cache.known(self.key)
+        self._heartbeat = (status.heartbeat_at, status.chunk_count, status.outcome)
+
+    @functools.cached_property
+    def count(self) -> int:
+        """The number of chunks, with those that were written after the status."""
+        known, status = self._known, self.status
+        if status.outcome:
+            return status.chunk_count
+        with known.lock:
+            known.count = max(known.count, status.chunk_count)
+            if known.counted_at != self._heartbeat or self._is_running():
+                # Asking for the next is one request, where a long run's listing is many.
+                while self._fetch(known.count, is_known=False):
+                    known.count += 1
+            known.counted_at = self._heartbeat
+            return known.count
+
+    @functools.cached_property
+    def contents(self) -> Contents:
+        """Reads the chunks that no one has looked into yet."""
+        with self._known.lock:
+            contents = self._known.contents
+            contents.chunks += [frozenset()] * (self.first - len(contents.chunks))
+            for _, chunk in self.each(range(len(contents.chunks), self.count)):
+                contents.add(chunk)
+        self._cache.known(self.key)  # it has grown
+        self.source.report(self.problems)
+        return contents
+
+    @functools.cached_property
+    def tail(self) -> StoredChunk | None:
+        """The end of a log that is past its limit. Ask before ``count``, which then has all before it."""
+        known = self._known
+        with known.lock:
+            if known.tail_at != self._heartbeat or (self._files.is_local and self._is_running()):
+                known.tail = self._fetch_tail()
+            known.tail_at = self._heartbeat
+            return known.tail and self._view(known.tail)
+
+    @property
+    def notes(self) -> dict[int, Any]:
+        """Where the log explorer keeps what it has worked out about each chunk."""
+        return self._known.notes
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self._known.unreadable.values())
+
+    def __iter__(self) -> Iterator[tuple[int, StoredChunk]]:
+        """All of them with their numbers, for a single pass."""
+        return self.each(range(self.first, self.count), keep=False)
+
+    def chunk(self, number: int) -> StoredChunk:
+        return next(self.each([number]))[1]
+
+    def each(self, numbers: Sequence[int], keep: bool = True) -> Iterator[tuple[int, StoredChunk]]:
+        """In the order given. A single pass over a long run need not ``keep`` what it reads."""
+        size = 1 if self._files.is_local else BATCH
+        for first in range(0, len(numbers), size):
+            batch = numbers[first : first + size]
+            fetched = self._fetch_missing(batch, keep)
+            for number in batch:
+                yield number, self._view(fetched.get(number) or self._cached(number, keep) or _EMPTY)
+
+    def prefetch(self, numbers: Sequence[int]) -> None:
+        if not self._files.is_local:
+            self._fetch_missing(numbers, keep=True)
+
+    def _is_running(self) -> bool:
+        return self.status.state(time.time()) == "running"
+
+    def _view(self, chunk: StoredChunk) -> StoredChunk:
+        if self._period:
+            return chunk.of_blocks(self._blocks.__contains__, self._period)
+        return chunk.of_blocks(lambda block: block not in self._blocks) if self._blocks else chunk
+
+    def _is_readable(self, number: int) -> bool:
+        if why := self._known.unreadable.get(number):
+            self.source.report([why])
+        return number >= self.first and not why
+
+    def _cached(self, number: int, keep: bool) -> StoredChunk | None:
+        if not self._is_readable(number):
+            return None
+        data = self._cache.packed.get((self._folder, number))
+        return StoredChunk(data) if data else self._fetch(number, keep=keep)
+
+    def _fetch_missing(self, numbers: Sequence[int], keep: bool) -> dict[int, StoredChunk | None]:
+        with self._known.lock:
+            cached = self._cache.packed.get
+            missing = [n for n in numbers if self._is_readable(n) and not cached((self._folder, n))]
+            # Where a pack may begin, that chunk goes first: if it is packed, the next need no request.
+            found = {n: self._fetch(n, keep=keep) for n in missing if n % CHUNKS_IN_A_PACK == 0}
+            rest = [number for number in missing if number not in found]
+            fetch = functools.partial(self._fetch, keep=keep)
+            return found | dict(zip(rest, self._files.each(fetch, rest), strict=True))
+
+    def _fetch(self, number: int, is_known: bool = True, keep: bool = True) -> StoredChunk | None:
+        """None if there is no such file."""
+        path = self._layout.chunk(self.status.writer, number)
+        try:
+            data = self._stored.read(self.status.writer, number, is_known)
+        except FileNotFoundError:
+            if is_known:
+                self._leave_out(number, path, "It is missing.")
+            return None
+        try:
+            chunk = opened(data)
+        except StoreError as error:
+            self._leave_out(number, path, str(error))
+            return _EMPTY
+        if keep:
+            self._cache.packed.put((self._folder, number), data, len(data))
+        return chunk
+
+    def _fetch_tail(self) -> StoredChunk | None:
+        path = self._layout.log_tail(self.status.writer)
+        with contextlib.suppress(FileNotFoundError):
+            data = self._files.read(path)
+            try:
+                return StoredChunk(data)
+            except StoreError as error:
+                self._leave_out(None, path, str(error))
+        return None
+
+    def _leave_out(self, number: int | None, path: str, why: str) -> None:
+        self._known.unreadable[number] = problem = f"{self._files.address(path)} is left out. {why}"
+        self.source.report([problem])

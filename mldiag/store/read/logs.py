@@ -1,0 +1,60 @@
+"""Reads a writer's log: the entries in its chunks, and then its tail, where a very long log goes on."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from mldiag.store.chunk import LogEntry, StoredChunk
+from mldiag.store.read.chunks import WriterChunks
+
+_CHUNKS_AT_ONCE = 8
+
+
+class LogLine(NamedTuple):
+    time: float
+    host: str
+    stream: str
+    text: str
+
+
+def lines_of(entries: Iterable[LogEntry], host: str) -> list[LogLine]:
+    return [
+        LogLine(time, host, stream, line)
+        for time, stream, text in entries
+        for line in text.removesuffix("\n").split("\n")
+    ]
+
+
+def chunks_with_tail(writer: WriterChunks, skipped: range = range(0)) -> Iterator[StoredChunk]:
+    """All that holds a writer's log, in order, for a single pass in little memory."""
+    tail = writer.tail
+    numbers = [number for number in range(writer.first, writer.count) if number not in skipped]
+    yield from (chunk for _, chunk in writer.each(numbers, keep=False))
+    if tail:
+        yield tail
+
+
+def lines(writer: WriterChunks) -> Iterator[LogLine]:
+    for chunk in chunks_with_tail(writer):
+        yield from lines_of(chunk.log(), writer.status.host)
+
+
+def last_lines(writer: WriterChunks, count: int, most_chunks: int | None = None) -> list[LogLine]:
+    """Reads backward, and no further than it needs to, or than ``most_chunks``."""
+    host = writer.status.host
+    found = lines_of(writer.tail.log()[-count:], host) if writer.tail else []
+    numbers = range(writer.count - 1, writer.first - 1, -1)[:most_chunks]
+    for first in range(0, len(numbers), _CHUNKS_AT_ONCE):
+        if len(found) >= count:
+            break
+        for _, chunk in writer.each(numbers[first : first + _CHUNKS_AT_ONCE]):
+            if len(found) < count:
+                found[:0] = lines_of(chunk.log()[-count:], host)
+    return found[-count:]
+
+
+def merged(logs: Iterable[Iterable[LogLine]]) -> Iterator[LogLine]:
+    """Several hosts' lines by time."""
+    return heapq.merge(*logs, key=lambda line: line.time)
