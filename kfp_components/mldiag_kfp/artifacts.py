@@ -16,7 +16,6 @@ from urllib.parse import quote
 from mldiag.agent.job import Job
 from mldiag.agent.summary import Summary
 from mldiag.model.causes import Verdict
-from mldiag.model.names import STEP_TIME
 from mldiag.model.states import describe_outcome
 from mldiag.store import kubeflow
 from mldiag.store.files import write_bytes
@@ -109,6 +108,8 @@ def markdown(job: Job, summary: Summary) -> str:
         " · ".join(link(label, url) for label, url in targets.items()),
         f"Run `{job.run_id}` {plain_text(describe_outcome(summary.outcome))}{at_step}.",
     ]
+    if summary.step_note:
+        blocks.append(plain_text(summary.step_note))
     if summary.verdict:
         blocks += verdict_blocks(summary.verdict)
     if not job.settings.console_url:
@@ -116,11 +117,7 @@ def markdown(job: Job, summary: Summary) -> str:
         blocks.append(f"No console address is set. The links work while this runs: {plain_text(serve)}")
     if not summary.delivered:
         blocks.append("**The store did not take the whole run.** The step's log says why.")
-    host_timed = {STEP_TIME: " (host-timed)"} if summary.step_timing == "host" else {}
-    metrics = [
-        f"- {plain_text(name)}: {value:.6g}{host_timed.get(name, '')}"
-        for name, value in summary.last_metrics.items()
-    ]
+    metrics = [f"- {plain_text(name)}: {summary.describe_value(name, 6)}" for name in summary.last_metrics]
     profiles = [f"- {plain_text(line)}" for line in summary.profile_lines(_PROFILES_SHOWN)]
     for heading, lines in (("Last metrics", metrics), ("Profiles", profiles)):
         blocks += [f"### {heading}", "\n".join(lines)] if lines else []

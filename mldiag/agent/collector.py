@@ -57,6 +57,8 @@ class Collector:
             for note in batch.notes:
                 self._add_note(note)
             scalars = self._read_scalars(outcome)
+            batch.spans += scalars.corrections
+            ledger.add_corrections(batch.spans)
             ledger.add_tables(batch.tables + scalars.tables)
             if batch.torn_tails:
                 ledger.event("torn_tail", "a row that was being written when its process died is dropped")

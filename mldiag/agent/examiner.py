@@ -103,6 +103,8 @@ class Examiner:
     def conclude(self, outcome: Outcome) -> None:
         with self._at_most_a_warning("the job's health is not watched"):
             self.watch.raise_due()
+            if outcome.state == "succeeded":
+                self.watch.warn_if_unguarded(final=True)
         if outcome.state in UNSUCCESSFUL:
             with self._at_most_a_warning("there is no verdict"):
                 status, peak = self._ledger.status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss

@@ -10,22 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from mldiag.agent.environment import packages_on
+from mldiag.agent.progress import Progress
 from mldiag.agent.sessions import Sessions
 from mldiag.model import names
 from mldiag.model.captures import Capture
 from mldiag.model.memory import higher_peaks
-from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.chunk import Table
 from mldiag.store.records import Event, Info, StackDump, Status, build
 
 MAX_EVENTS = 500
-MAX_LAST_METRICS = 1000
 MAX_ERROR_LENGTH = 4000
-_ROWS_SEARCHED = 200
 _MOST_STACKS, _LONGEST_STACKS = 3, 300_000
-_TIMINGS = {names.HOST_STEP_TIME: "host", names.DEVICE_STEP_TIME: "device"}
 
 
 class Ledger:
@@ -37,10 +34,8 @@ class Ledger:
         self._masker, self._say = masker, say
         self._warned: set[str] = set()
         self._given_config = dict(info.config)
-        self._newest: dict[str, tuple[int, int, float]] = {}  # each name's precedence, step and time
-        self._steps_from: str | None = None  # the timing group that counts
         self._facts_rank: tuple[int, bool] | None = None
-        self._step_times: list[tuple[float, int]] = []
+        self._progress = self._new_progress()
 
     def event(self, kind: str, message: str, at: float | None = None, rank: int | None = None) -> None:
         event, events = Event(kind, at or time.time(), self._masker.text(message), rank), self.status.events
@@ -61,77 +56,35 @@ class Ledger:
 
     def step_at(self, at: float) -> int:
         """The step that the job had reached, for a system sample."""
-        return max([0, *(step for seen_at, step in self._step_times if seen_at <= at)])
+        return self._progress.step_at(at)
 
     def add_sample(self, values: dict[str, float]) -> None:
         self.status.peak_memory = higher_peaks(self.status.peak_memory, values.items())
 
+    def add_corrections(self, tables: list[Table]) -> None:
+        """Call before ``add_tables`` of the same batch. Tables that are no corrections are passed over."""
+        for table in tables:
+            if table.group in names.CORRECTIONS and self._leads(table.rank):
+                self._progress.add_corrections(table)
+
     def add_tables(self, tables: list[Table]) -> None:
+        tables = sorted(tables, key=lambda table: (table.rank, table.times[-1]))
+        leading = [table for table in tables if self._leads(table.rank)]
+        self._progress.add_tables(leading, bool(self.info.environment.get("devices")))
+
+    def _leads(self, rank: int | None) -> bool:
+        """Takes note of the rank. The host's lowest speaks for it."""
+        assert rank is not None
         status = self.status
-        self._step_times = [(0.0, status.step or 0)]
-        for table in sorted(tables, key=lambda table: table.times[-1]):
-            assert table.rank is not None
-            if table.rank not in status.ranks:
-                status.ranks = sorted([*status.ranks, table.rank])
-                if table.rank == status.ranks[0]:
-                    status.last_metrics, status.step, status.step_timing = {}, None, None
-                    self._newest, self._steps_from = {}, None
-            if table.rank == status.ranks[0]:
-                if self._tells_the_step(table):
-                    self._add_steps(table)
-                self._add_last_values(table)
+        if rank not in status.ranks:
+            status.ranks = sorted([*status.ranks, rank])
+            if rank == status.ranks[0] and len(status.ranks) > 1:
+                status.last_metrics, status.step, status.step_timing = {}, None, None
+                self._progress = self._new_progress()
+        return rank == status.ranks[0]
 
-    def _tells_the_step(self, table: Table) -> bool:
-        """A framework's logs and summaries have their own numbering, which need not be the counter's."""
-        if table.group not in names.TIMING_GROUPS:
-            return table.group == names.USER
-        if self._steps_from == names.TIMING:
-            return table.group == names.TIMING
-        if table.columns.keys() & _TIMINGS:
-            if (self._steps_from, table.group) == (names.DETECTED_TIMING, names.TIMING):
-                self.status.step = None  # the script has taken over, perhaps from a lower step
-                self._newest = {name: (held[0], -MAX_STEP, 0.0) for name, held in self._newest.items()}
-            self._steps_from = table.group
-        return True
-
-    def _add_steps(self, table: Table) -> None:
-        stride, step, status = max(1, len(table.steps) // 50), max(table.steps), self.status
-        self._step_times += zip(table.times[::stride], table.steps[::stride], strict=True)
-        self._step_times.append((table.times[-1], table.steps[-1]))
-        status.step = step if status.step is None else max(step, status.step)
-
-    def _add_last_values(self, table: Table) -> None:
-        status = self.status
-        step = max(table.steps)
-        row = len(table.steps) - 1 - table.steps[::-1].index(step)
-        standing = (-names.GROUPS.index(table.group), step, table.times[row])
-        for name, column in table.columns.items():
-            if table.group in names.TIMING_GROUPS:
-                if name in _TIMINGS and table.group == self._steps_from:
-                    self._add_step_time(table, name, row)
-            elif name in status.last_metrics or len(status.last_metrics) < MAX_LAST_METRICS:
-                if name == names.STEP_TIME and table.group == names.USER:
-                    status.step_timing = None  # the script's own figure wins
-                elif name == names.STEP_TIME and status.step_timing:
-                    continue
-                if standing >= self._newest.get(name, standing):
-                    self._newest[name], status.last_metrics[name] = standing, column[row]
-
-    def _add_step_time(self, table: Table, name: str, row: int) -> None:
-        status, timing = self.status, _TIMINGS[name]
-        recorded = names.STEP_TIME in status.last_metrics and status.step_timing is None
-        detected = self._newest.get(names.STEP_TIME, (0,))[0] < 0
-        if (detected or not recorded) and (timing, status.step_timing) != ("host", "device"):
-            at = self._last_unprofiled(table, row)
-            if at is not None or status.step_timing is None:
-                status.step_timing = timing
-                status.last_metrics[names.STEP_TIME] = table.columns[name][row if at is None else at]
-
-    def _last_unprofiled(self, table: Table, row: int) -> int | None:
-        rows = range(row, max(-1, row - _ROWS_SEARCHED), -1)
-        return next(
-            (at for at in rows if not self.sessions.is_profiled(table.steps[at], table.rank or 0)), None
-        )
+    def _new_progress(self) -> Progress:
+        return Progress(self.status, lambda step: self.sessions.is_profiled(step, self.status.ranks[0]))
 
     def add_note(self, note: dict[str, Any]) -> None:
         kind = note["kind"]
@@ -139,6 +92,11 @@ class Ledger:
             self.warn(note["about"], note["text"], note["time"])
         elif kind == "capture":
             self.sessions.add(build(Capture, note))
+        elif kind == "untimed_step":
+            if self._leads(note["rank"]):
+                self._progress.add_untimed_step(note["step"], note["time"])
+        elif kind == "step_note":
+            self.status.step_note = note["text"]
         elif kind == "process":
             self._add_process(note)
         elif kind == "join":
@@ -168,6 +126,7 @@ class Ledger:
         status = copy.copy(self.status)
         status.events, status.captures = list(status.events), list(status.captures)
         status.last_metrics = dict(status.last_metrics)
+        status.last_steps = copy.copy(status.last_steps)
         environment = dict(self.info.environment)
         packages = environment.pop("packages", {})  # some have names such as secretstorage
         environment = {**self._masker.data(environment), "packages": packages}

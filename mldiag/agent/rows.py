@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from zlib import crc32
 
-from mldiag.model.names import DETECTED, DETECTED_TIMING, HOST_STEP_TIME, SPENT, TIMING
+from mldiag.model.names import DETECTED, DETECTED_TIMING, HOST_STEP_TIME, NOT_SERIES, TIMING
 from mldiag.probe.spool import CHECKSUM, FRAME_HEAD, NOTE, SEGMENT_SUFFIX
 from mldiag.store.chunk import Table
 
@@ -65,7 +65,7 @@ class RowReader:
                 with contextlib.suppress(OSError), path.open("rb") as file:
                     budget -= self._read_segment(file, segment, self._resume.pop(path.name, 0), rows, batch)
         for layout, found in rows.items():
-            (batch.spans if layout[0] == SPENT else batch.tables).extend(_tables(layout, found))
+            (batch.spans if layout[0] in NOT_SERIES else batch.tables).extend(_tables(layout, found))
         return batch
 
     def remove_finished(self) -> None:
@@ -150,6 +150,7 @@ def _tables(layout: Layout, rows: list[bytes]) -> list[Table]:
     if any(timed):
         steps = array("q", itertools.compress(steps, timed))
         times, step_times = (array("d", itertools.compress(column, timed)) for column in (times, step_times))
-        timing = DETECTED_TIMING if group == DETECTED else TIMING
+        # A time that shares a row with values was inferred from their steps.
+        timing = DETECTED_TIMING if group == DETECTED or names else TIMING
         tables.append(Table(timing, rank, steps, times, {HOST_STEP_TIME: step_times}))
     return tables

@@ -11,7 +11,7 @@ from typing import Any
 from mldiag.agent.trace_shipper import spooled_summary
 from mldiag.model.captures import NO_RANK, Capture
 from mldiag.model.causes import Verdict
-from mldiag.model.names import STEP_TIME
+from mldiag.model.names import STEP_TIME, is_loss
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.model.trace_summary import TraceSummary, describe_operations, describe_shares, describe_steps
 from mldiag.store.records import Status
@@ -36,6 +36,8 @@ class Summary:
     delivered: bool  # False: the rest waits in the spool for ``mldiag sync``
     traces: dict[str, TraceSummary] = field(default_factory=dict)  # by session, of its lowest rank here
     verdict: Verdict | None = None
+    last_steps: dict[str, int] = field(default_factory=dict)
+    step_note: str | None = None
 
     @classmethod
     def of(cls, status: Status, spool: Path, tensorboard_dir: str, delivered: bool) -> Summary:
@@ -53,6 +55,8 @@ class Summary:
             delivered,
             traces,
             status.verdict,
+            status.last_steps or {},
+            status.step_note,
         )
 
     @classmethod
@@ -70,13 +74,27 @@ class Summary:
         if self.step is not None:
             headline += f" at step {self.step}"
         shown = [
-            f"{name if name.isprintable() else ascii(name)}={value:.4g}"
-            + (" (host-timed)" if name == STEP_TIME and self.step_timing == "host" else "")
-            for name, value in list(self.last_metrics.items())[:_METRICS_IN_A_LINE]
+            f"{name if name.isprintable() else ascii(name)}={self.describe_value(name)}"
+            for name in self._headline_names()
         ]
         profiles = [f"profile {line}" for line in self.profile_lines(_PROFILES_SHOWN)]
         verdict = self.verdict.lines() if self.verdict else []
-        return [f"{headline}: {', '.join(shown)}" if shown else headline, *profiles, *verdict]
+        headline = f"{headline}: {', '.join(shown)}" if shown else headline
+        return [headline, *filter(None, [self.step_note]), *profiles, *verdict]
+
+    def describe_value(self, name: str, digits: int = 4) -> str:
+        """A last value with its unit, and with its step where that is not the run's."""
+        value, step = self.last_metrics[name], self.last_steps.get(name, self.step)
+        if name == STEP_TIME and self.step_timing:
+            seconds = f"{value:.3g} s" if value >= 0.9995 else f"{value * 1000:.3g} ms"
+            return seconds + (" (host-timed)" if self.step_timing == "host" else "")
+        return f"{value:.{digits}g}" + ("" if step == self.step or self.step is None else f" (step {step})")
+
+    def _headline_names(self) -> list[str]:
+        """Of many, the step time and the losses."""
+        ranked = sorted(self.last_metrics, key=lambda name: (name != STEP_TIME, not is_loss(name)))
+        chosen = set(ranked[:_METRICS_IN_A_LINE])
+        return [name for name in self.last_metrics if name in chosen]
 
     def profile_lines(self, most: int) -> list[str]:
         """A few for each of the newest sessions, whatever the number of its ranks."""

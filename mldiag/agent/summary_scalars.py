@@ -16,10 +16,10 @@ from threading import Thread
 
 from mldiag.agent.event_files import EventFile, Writers, read_records
 from mldiag.model.identity import path_key
-from mldiag.model.names import MAX_NAME_LENGTH, SUMMARY
+from mldiag.model.names import MAX_NAME_LENGTH, ROLLED_BACK, SUMMARY
 from mldiag.store.chunk import Table
 from mldiag.store.files import write_bytes
-from mldiag.store.tfscalars import scalars_in
+from mldiag.store.tfscalars import restart_in, scalars_in
 
 CURSOR_PREFIX = "events/"
 _BATCH_BYTES = 4_000_000
@@ -40,6 +40,7 @@ class Search:
 @dataclass
 class Scalars:
     tables: list[Table] = field(default_factory=list)
+    corrections: list[Table] = field(default_factory=list)
     cursor: dict[str, int] = field(default_factory=dict)
     more: bool = False
 
@@ -83,12 +84,20 @@ class ScalarReader:
         scalars, budget = Scalars(), _BATCH_BYTES
         tables: dict[tuple[int, str], Table] = {}
         folders = {file.path.parent for file in self._files}
-        for file in sorted(self._files, key=lambda file: _opened_at(file.path)):
+        for file in sorted(self._files, key=lambda file: (_opened_at(file.path), file.path.name)):
             key = CURSOR_PREFIX + path_key(str(file.path))
             rank = search.rank if file.rank is None else file.rank
             for record in read_records(file.path, self.cursor.get(key, 0), budget):
                 scalars.cursor[key] = scalars.cursor.get(key, self.cursor.get(key, 0)) + len(record)
                 budget -= len(record)
+                restart = restart_in(record)
+                if restart and (purged := self._names.in_folder(file.path.parent, rank)):
+                    # The writer's own events follow within microseconds, and must not count as earlier.
+                    step, at = restart[0], math.nextafter(restart[1], 0)
+                    columns = {name: array("d", [0.0]) for name in purged}
+                    scalars.corrections.append(
+                        Table(ROLLED_BACK, rank, array("q", [step]), array("d", [at]), columns)
+                    )
                 for tag, step, at, value in scalars_in(record):
                     name = self._names.of(tag, file.path.parent, rank, folders)
                     if (rank, name) not in tables:
@@ -127,6 +136,9 @@ class _Names:
             self._taken.add((rank, name))
             self._names[key] = name[:MAX_NAME_LENGTH]
         return self._names[key]
+
+    def in_folder(self, folder: Path, rank: int) -> list[str]:
+        return [name for (_, at, of), name in self._names.items() if (at, of) == (str(folder), rank)]
 
     def save(self) -> None:
         if len(self._names) > self._saved:

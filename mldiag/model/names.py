@@ -1,4 +1,6 @@
-"""Names and groups of the series that mldiag records by itself."""
+"""Names and groups of the series that mldiag records by itself, and what a user's names tell."""
+
+import re
 
 # Groups keep a user's name from colliding with one of ours.
 USER = "user"
@@ -33,3 +35,18 @@ SYSTEM_PREFIX = "system/"
 
 MAX_NAME_LENGTH = 1000
 MAX_SERIES = 50_000  # of one process
+
+_LOSS = re.compile(r"loss|(?<![a-z])nll(?![a-z])", re.IGNORECASE)
+_NOT_A_LOSS = re.compile(r"scale|best|(?<![a-z])min(?![a-z])|lowest|lossless", re.IGNORECASE)
+_HELD_OUT = re.compile(
+    r"(?<![a-z])(?:val|valid|validation|eval|evaluation|test|dev|holdout|held.?out)(?![a-z])", re.IGNORECASE
+)
+
+
+def is_loss(name: str) -> bool:
+    return bool(_LOSS.search(name) and not _NOT_A_LOSS.search(name))
+
+
+def is_held_out(name: str) -> bool:
+    """Whether a series is measured on validation or test data."""
+    return bool(_HELD_OUT.search(name))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import time
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mldiag.probe.spool import NO_STEP_TIME
+
+if TYPE_CHECKING:
+    from mldiag.probe.loop_place import Place
 
 # One monotonic reading gives both a point's date and a duration that a clock change cannot spoil.
 EPOCH = time.time() - monotonic()
@@ -35,6 +38,9 @@ class StepClock:
         self.paused = 0.0
         self.phases: list[str] = []  # those under way
         self.annotated = False  # whether the script marks its steps in traces by itself
+        self.has_stepped = False  # whether an update or a loop has made a step
+        self.has_looped = False  # whether a loop has, the script's or a framework's
+        self.place: Place = ()  # the calls that led to a recent step
         self._resumed_at = 0.0
         self._looped = False
         self._since: float | None = None  # when the current step began
@@ -63,10 +69,18 @@ class StepClock:
         """Another source of steps takes over, and will begin with ``first``."""
         self.step, self.next, self.open = step, first, False
         self.origin = self._since = None
-        self.forget_loops()
-
-    def forget_loops(self) -> None:
         self._looped, self._left_loop_at = False, None
+
+    def continue_from(self, step: int, at: float | None) -> None:
+        """``step`` is done. It ended at ``at``, if that is known."""
+        self.step, self.next, self._since, self._left_loop_at = step, step + 1, at, None
+        self.origin = None if at is None else (step, at)
+
+    def shift(self, by: int) -> None:
+        """Renumbers the steps, and keeps their times."""
+        self.step, self.next = self.step + by, self.next + by
+        if self._since is not None:
+            self.origin = (self.step - self.open, self._since)
 
     def begin(self, step: int) -> None:
         # The time runs from the previous step's end, so that waiting for input counts.
@@ -75,23 +89,16 @@ class StepClock:
         if self.origin is None or step != self.step + 1:
             self.origin = (step - 1, self._since)
         self.step, self.next = step, step + 1
-        self.open = self._looped = True
+        self.open = self._looped = self.has_looped = self.has_stepped = True
 
     def end(self, at: float) -> float:
         since, self._since, self.open = self._since, at, False
         return at - since if since is not None and self.timed else NO_STEP_TIME
 
-    def renumber(self, step: int) -> None:
-        if self._since is not None:
-            self.origin = (step - 1, self._since)
-        self.step, self.next = step, step + 1
-
     def done(self, step: int, at: float) -> float:
         """Steps up to ``step`` are done. Returns their mean time."""
         since, count = self._since, step + 1 - self.next
         if since is None:
-            if self._left_loop_at is not None and count == 1:
-                return NO_STEP_TIME  # the number of steps done, recorded between two epochs
             self.origin = (step, at)
         self.step, self.next, self._since = step, step + 1, at
         return (at - since) / count if since is not None and count > 0 and self.timed else NO_STEP_TIME

@@ -6,7 +6,7 @@ import enum
 import os
 from typing import TYPE_CHECKING, Any, Callable, Mapping
 
-from mldiag.model.names import DETECTED, DETECTED_TIMING, TIMING
+from mldiag.model.names import DETECTED, DETECTED_TIMING
 from mldiag.model.quantities import NO
 from mldiag.probe.clock import now
 from mldiag.probe.spool import NO_STEP_TIME
@@ -45,11 +45,9 @@ class Detection:
         self._begun: int | None = None  # the step that the captures take to be under way
         self._announced: int | None = None  # the same, while its batch is being fetched
         self._moved = False
+        self._resumed_at = 0  # the updates that a restored optimizer had made
+        self._names: set[str] = set()  # of the framework's logs
         self._logged: dict[str, tuple[int, float]] = {}
-
-    @property
-    def timing_group(self) -> str:
-        return DETECTED_TIMING if self.counts and self._moved else TIMING
 
     @property
     def next_number(self) -> int:
@@ -59,18 +57,50 @@ class Detection:
     def counts_updates(self) -> bool:
         return self.counts and self.loop is None and not self._annotated
 
-    def optimizer_created(self) -> None:
-        """The only moment that is known to come before the first step's forward pass."""
-        if self.counts_updates and not self._moved:
-            self._moved = True
-            self._tell_begun(0)
+    @property
+    def awaits_first_update(self) -> bool:
+        return self.counts_updates and not self._clock.has_stepped
+
+    def optimizer_created(self, updates: int) -> None:
+        """The only moment that is known to come before the first step's forward pass.
+
+        An optimizer that is restored from a checkpoint may know how many ``updates`` it has made.
+        """
+        clock, recorded_steps = self._clock, self._recorder.recorded_steps
+        if not self.awaits_first_update:
+            return
+        recorded_steps.expect_updates()
+        if updates > clock.next:
+            recorded_steps.counter_moved(updates - clock.next)
+            self._resumed_at = self.next_step = updates
+            self._restart(updates, step=updates)
+            self._recorder.corrections.training_begins_at(updates)
+        elif self._moved:
+            return
+        self._moved = True
+        self._tell_begun(clock.next)
 
     def updates_done(self, count: int) -> None:
         if self.counts_updates:
-            at, step = now(), self._clock.next + count - 1
+            clock, recorded_steps = self._clock, self._recorder.recorded_steps
+            if recorded_steps.counts:
+                recorded_steps.expect_updates()  # the optimizer may be older than the run
+                recorded_steps.give_way(to_loop=False)
+            at, step = now(), clock.next + count - 1
             self._moved, self.next_step, self.last_number = True, step + 1, step - self._offset
-            self._report_done(step, at, self._clock.done(step, at))
+            clock.has_stepped = True
+            self._report_done(step, at, clock.done(step, at))
             self._tell_begun(step + 1)
+
+    def begin_search(self, name: str) -> Callable[[], None]:
+        """Makes a phase of trial steps, as in a search for the learning rate. Returns what ends it."""
+        end_phase, self.on = self._recorder.begin_phase(name, DETECTED_TIMING), False
+
+        def end() -> None:
+            self.on = True
+            end_phase()
+
+        return end
 
     def enter_loop(self, loop: object) -> Callable[[], None] | None:
         """Returns what leaves it. A loop inside another, as in a callback, is part of the outer's step."""
@@ -87,14 +117,21 @@ class Detection:
 
     def start_at(self, source: Source, number: int, resumed: bool = False) -> None:
         """A source that starts afresh carries the counter on, so that it hides no earlier steps."""
-        if source > self._source or (resumed and number + self._offset != self.next_step):
+        recorder, reached = self._recorder, self.next_step
+        if source > self._source or (resumed and number + self._offset != reached):
             self._offset = 0
         else:
-            self._offset = max(0, self.next_step - number)
+            self._offset = max(0, reached - number)
         self._source = max(source, self._source)
         self._annotated = self._annotated or source == Source.ANNOTATION
         self.next_step, self.last_number = number + self._offset, max(0, number - 1)
         if self.counts:
+            recorder.recorded_steps.give_way(to_loop=True)
+            recorder.recorded_steps.may_renumber = False
+            if self._clock.has_stepped and self.next_step < reached:
+                recorder.corrections.roll_back(self._names, self.next_step)
+            if resumed or source == Source.ANNOTATION:
+                recorder.corrections.training_begins_at(self.next_step)
             self._restart(self.next_step, step=max(0, self.next_step - 1))
 
     def fetches_for(self, number: int) -> None:
@@ -108,6 +145,8 @@ class Detection:
         """``last_number`` is for steps that the framework runs in one go."""
         if self.counts:
             step = number + self._offset
+            if self._recorder.recorded_steps.counts:
+                self._recorder.recorded_steps.give_way(to_loop=True)
             self._moved = True
             self._clock.begin(step)
             announced, self._announced = self._announced, None
@@ -140,6 +179,7 @@ class Detection:
 
     def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
         """``lasting`` says that the framework neither donates nor changes these values."""
+        self._names.update(name for name in values if type(name) is str)
         self._recorder.record_detected(values, number + self._offset, lasting)
 
     def record_changed(self, values: Mapping[str, Any], number: int) -> None:
@@ -167,32 +207,19 @@ class Detection:
         place = {"folder": os.path.realpath(folder), "mark": mark, "directory": os.path.realpath(os.curdir)}
         self._recorder.note({"kind": "summaries", **place})
 
-    def give_way_to_loop(self, first: int) -> None:
-        """The script begins step ``first`` by itself."""
+    def give_way_to_loop(self, first: int, is_given: bool) -> None:
+        """The script begins a step by itself: ``first``, unless it gave no number and has resumed."""
         self.counts = False
         if self._moved:
-            self._restart(first, step=0)
-
-    def give_way_to_report(self, done: int) -> None:
-        """The script says that step ``done`` is done. A capture goes on if we had counted alike."""
-        clock, self.counts = self._clock, False
-        if not self._moved:
-            return
-        if done + 1 == clock.next and not clock.open:
-            clock.forget_loops()
-            if self._begun != clock.next:
-                self._tell_begun(clock.next)
-        elif done + 1 >= clock.next:
-            clock.restart(done, step=0)
-        else:
-            self._restart(max(0, done), step=0)
+            first = first if is_given or first else self._resumed_at
+            self._restart(first, step=first if self._resumed_at else 0)
 
     def _restart(self, first: int, step: int) -> None:
         went_back = first < self._clock.next or self._begun is not None
         self._clock.restart(first, step)
         self._begun = self._announced = None
         if went_back:
-            self._recorder.guarded(self._recorder.captures.take_back)
+            self._recorder.counter_went_back()
 
     def _tell_begun(self, step: int) -> None:
         captures = self._recorder.captures

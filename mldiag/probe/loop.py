@@ -44,7 +44,8 @@ def steps(items: Iterable[Item], start: int | None = None) -> Iterator[Item]:
                 recorder.guarded(recorder.captures.step_begins, announced)
             asked_at = now() if may_wait else 0.0
     finally:
-        recorder.end_step()
+        # A step that a break or an exception cut short may have done none of its work.
+        recorder.end_step(timed=False)
         clock.leave_loop()
 
 
@@ -63,11 +64,7 @@ def step(number: int | None = None) -> None:
     """Call at the top of a step: ends the previous one, and begins ``number`` or the next."""
     recorder = current.recorder
     if recorder is not None:
-        whole = None if number is None else recorder.whole_step(number)
-        if recorder.detection.counts:
-            recorder.detection.give_way_to_loop(whole or 0)
-        recorder.end_step()
-        recorder.begin_step(recorder.clock.next if whole is None else whole)
+        recorder.begin_numbered_step(None if number is None else recorder.whole_step(number))
 
 
 @contextlib.contextmanager

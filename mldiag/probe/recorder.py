@@ -11,18 +11,31 @@ import os
 import struct
 from _thread import get_ident
 from time import monotonic
-from typing import Any, Callable, Mapping, TypeVar
+from typing import Any, Callable, Mapping, Sequence, TypeVar
 from zlib import crc32
 
-from mldiag.model.names import DETECTED, DEVICE_STEP_TIME, INPUT_WAIT, PHASE_PREFIX, SPENT, USER
+from mldiag.model.names import (
+    DETECTED,
+    DETECTED_TIMING,
+    DEVICE_STEP_TIME,
+    INPUT_WAIT,
+    PHASE_PREFIX,
+    SPENT,
+    TIMING,
+    USER,
+)
 from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import describe_error
 from mldiag.probe import phase_marks
+from mldiag.probe.axes import Axis, Kind
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
+from mldiag.probe.corrections import Corrections
 from mldiag.probe.detection import Detection
 from mldiag.probe.dumps import Dumps
+from mldiag.probe.loop_place import current_place
 from mldiag.probe.process import current_rank, describe_process
+from mldiag.probe.recorded_steps import RecordedSteps
 from mldiag.probe.safety import raised_by_signal_handler
 from mldiag.probe.scheduler import CaptureScheduler
 from mldiag.probe.spool import CHECKSUM, JOB_FILE, NO_STEP_TIME, SpoolWriter
@@ -31,6 +44,7 @@ from mldiag.probe.waiter import Waiter
 
 _MAX_WARNINGS = 20
 _SHORTEST_SPAN = 1e-4
+_PLACE_SECONDS = 1.0  # how often the place of the training loop is noted
 _MIN_STEP = -MAX_STEP
 _all_on_host = HOST_TYPES.issuperset
 _pack_checksum = CHECKSUM.pack
@@ -44,7 +58,13 @@ class Recorder:
             self.job: dict[str, Any] = json.load(file)
         self.spool = spool
         self.clock = StepClock()
+        self.corrections = Corrections(self._write_correction)
+        self.recorded_steps = RecordedSteps(self.clock, self.corrections, self)
         self.detection = Detection(self)
+        self.has_own_loop = False  # whether the script has called ``mldiag.steps`` or ``mldiag.step``
+        self._own_numbers: Axis | None = None  # those that it gives ``mldiag.step``
+        self._own_offset = 0
+        self._place_at = 0.0
         self._warned: set[str] = set()
         self._names: set[str] = set()
         self._described = False
@@ -70,41 +90,52 @@ class Recorder:
         self._writer.close()
         if self.clock.next:
             self.clock.timed = False
+        self.recorded_steps.leave_counting_to_parent()
         self._start_in_this_process()
         self.captures.continue_in_child(parent_captures)
 
     def record(self, values: Any, step: Any) -> None:
         at = monotonic() + EPOCH
-        clock, step_time, finished = self.clock, NO_STEP_TIME, False
+        clock, recorded_steps, seconds = self.clock, self.recorded_steps, None
         if step is not None and (type(step) is not int or not _MIN_STEP < step < MAX_STEP):
             step = self.whole_step(step)
-        if step is None:
-            step = clock.step
-        else:
-            if self.detection.counts:
-                self.detection.give_way_to_report(step)
-            if step >= clock.next:
-                if clock.open:
-                    clock.renumber(step)
-                    self.captures.step_renumbered(step)
-                else:
-                    step_time, finished = clock.done(step, at), True
+        has_step = step is not None
+        if type(values) is not dict and (values := self.guarded(self._as_dict, values)) is None:
+            return
+        try:
+            if has_step:
+                seconds = recorded_steps.with_step(values, step, at)
+            elif recorded_steps.watches_all:
+                step, seconds = recorded_steps.without_step(values, at)
+            else:
+                step = clock.step
+        except Exception as error:
+            self._failed(error)
+            step = step if has_step else clock.step
+        # The step's time shares the values' row, if that has the counter's step and the right group.
+        shares_row = seconds is not None and step == clock.step and not self.has_own_loop
+        step_time = seconds if shares_row and seconds is not None else NO_STEP_TIME
         written = False
-        # The tuned path: a dict of host numbers whose names this segment has seen.
-        if type(values) is dict:
-            segment, numbers = self._writer.segment, values.values()
-            try:
-                if _all_on_host(map(type, numbers)):
-                    body = segment.packers[tuple(values)](step, at, step_time, *numbers)
-                    segment.write(body + _pack_checksum(crc32(body)))
-                    written = True
-            except (KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:
-                if raised_by_signal_handler(error):
-                    raise
+        # The tuned path: host numbers whose names this segment has seen.
+        segment, numbers = self._writer.segment, values.values()
+        try:
+            if _all_on_host(map(type, numbers)):
+                body = segment.packers[tuple(values)](step, at, step_time, *numbers)
+                segment.write(body + _pack_checksum(crc32(body)))
+                written = True
+        except (KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:
+            if raised_by_signal_handler(error):
+                raise
         if not written:
-            self.guarded(self._write, values, step, at, step_time)
-        if finished:
-            captures = self.captures
+            self.guarded(self._write, values, step, at, step_time, has_step)
+        if seconds is not None:
+            captures, step = self.captures, clock.step
+            if not shares_row and seconds != NO_STEP_TIME:
+                self.guarded(
+                    self._writer.row, USER if self.has_own_loop else DETECTED, (), (step, at, seconds)
+                )
+            if at >= self._place_at:
+                self._note_place(at)
             if at >= captures.judge_at:
                 self.guarded(captures.judge_speed, step)
             if step + 1 >= captures.due:
@@ -115,33 +146,44 @@ class Recorder:
             self.captures.step_ended(step)
             self.captures.step_begins(step + 1)
 
-    def _write(self, values: Any, step: int, at: float, step_time: float) -> None:
-        if not hasattr(values, "items"):
-            self.warn("record", "record takes a mapping of names to numbers, or a name and a number")
-            return
-        found = SortedValues(values, self._names)
-        self._write_sorted(USER, found, step, at, step_time)
+    def _as_dict(self, values: Any) -> dict[Any, Any] | None:
+        if hasattr(values, "items"):
+            return dict(values.items())
+        self.warn("record", "record takes a mapping of names to numbers, or a name and a number")
+        return None
+
+    def _write(self, values: Any, step: int, at: float, step_time: float, has_step: bool) -> None:
+        found, recorded_steps = SortedValues(values, self._names), self.recorded_steps
+        if self.corrections.is_movable:
+            self.corrections.saw(_names_in(found), not (has_step or recorded_steps.gives_numbers))
+        ends_step = step == self.clock.step or not (has_step and recorded_steps.is_evaluation)
+        self._write_sorted(USER, found, step, at, step_time, ends_step)
         for name, reason in found.refused.items():
             self.warn(f"metric {name}", f"the metric {name!r} is not recorded: {reason}")
 
     def record_detected(self, values: Mapping[str, Any], step: int, lasting: bool) -> None:
         """A framework's logs may hold text and vectors. The script never asked us to keep those."""
-        self.guarded(
-            self._write_sorted,
-            DETECTED,
-            SortedValues(values, self._names, lasting),
-            step,
-            now(),
-            NO_STEP_TIME,
+        self.guarded(self._write_detected, values, step, lasting)
+
+    def _write_detected(self, values: Mapping[str, Any], step: int, lasting: bool) -> None:
+        found, clock = SortedValues(values, self._names, lasting), self.clock
+        if not clock.has_stepped:
+            self.corrections.saw(_names_in(found), not step)
+        self._write_sorted(
+            DETECTED, found, step, now(), NO_STEP_TIME, self.detection.counts and step == clock.step
         )
 
-    def _write_sorted(self, group: str, found: SortedValues, step: int, at: float, step_time: float) -> None:
-        if found.known or step_time != NO_STEP_TIME:
+    def _write_sorted(
+        self, group: str, found: SortedValues, step: int, at: float, step_time: float, ends_step: bool
+    ) -> None:
+        """``ends_step`` says that the current step is over once these values are computed."""
+        if found.known:
             self._writer.row(group, tuple(found.known), (step, at, step_time, *found.known.values()))
+        elif step_time != NO_STEP_TIME:
+            self._writer.row(DETECTED, (), (step, at, step_time))
         if found.from_device:
-            clock = self.clock
-            times = clock.timed and step == clock.step and (group == USER or self.detection.counts)
-            timing = (self.detection.timing_group, clock.moment()) if times else None
+            timing_group = TIMING if self.has_own_loop else DETECTED_TIMING
+            timing = (timing_group, self.clock.moment()) if ends_step and self.clock.timed else None
             finish = functools.partial(self.guarded, self._write_computed, group, found, step, at, timing)
             if not found.pending and self._waiter.idle:
                 finish()
@@ -159,14 +201,63 @@ class Recorder:
             (group, moment), at = timing, now()
             seconds = self._device_timer.computed(moment, at)
             if seconds is not None:
-                self._writer.row(group, (DEVICE_STEP_TIME,), (step, at, NO_STEP_TIME, seconds))
+                self._writer.row(group, (DEVICE_STEP_TIME,), (moment.step, at, NO_STEP_TIME, seconds))
+
+    def _write_correction(self, group: str, names: tuple[str, ...], fields: Sequence[float]) -> None:
+        if self.clock.timed:
+            self.guarded(self._writer.row, group, names, fields)
+
+    def explain_steps(self, text: str | None) -> None:
+        if self.clock.timed:
+            self.guarded(self.note, {"kind": "step_note", "text": text})
+
+    @property
+    def is_capturing(self) -> bool:
+        return self.captures.is_capturing
+
+    def counter_was_renumbered(self) -> None:
+        """The step that is under way may now be the first of a window."""
+        clock = self.clock
+        step = clock.step if clock.open else clock.next
+        if not self.is_capturing and step >= self.captures.due:
+            self.guarded(self.captures.step_begins, step)
+
+    def counter_went_back(self) -> None:
+        self.guarded(self.captures.take_back)
 
     def enter_loop(self, start: int | None, least: int) -> None:
-        if self.detection.counts:
-            self.detection.give_way_to_loop(max(0, least) if start is None else start)
+        self._take_counter(max(0, least) if start is None else start, is_given=start is not None)
         self.end_step(timed=False)
         if self.clock.enter_loop(start, least):
-            self.guarded(self.captures.take_back)
+            self.counter_went_back()
+        self.corrections.training_begins_at(self.clock.next)
+
+    def begin_numbered_step(self, number: int | None) -> None:
+        """Numbers that start again with each epoch carry the counter on."""
+        clock, numbers = self.clock, self._own_numbers
+        if not self.has_own_loop or self.recorded_steps.counts:
+            self._take_counter(number or 0, is_given=number is not None)
+            self.corrections.training_begins_at(clock.next if number is None else number)
+        self.end_step()
+        if number is not None:
+            if numbers is None:
+                self._own_numbers, self.recorded_steps.may_renumber = (
+                    Axis(Kind.OTHER, number, 0.0, clock),
+                    False,
+                )
+            else:
+                if numbers.starts_again_at(number):
+                    self._own_offset = clock.next - number
+                numbers.first, numbers.last = min(numbers.first, number), number
+        self.begin_step(clock.next if number is None else number + self._own_offset)
+
+    def _take_counter(self, first: int, is_given: bool) -> None:
+        self.recorded_steps.give_way(to_loop=True)
+        if self.detection.counts:
+            self.detection.give_way_to_loop(first, is_given)
+        self.has_own_loop = True
+        if is_given:
+            self.recorded_steps.may_renumber = False
 
     def begin_step(self, step: int) -> None:
         self.clock.begin(step)
@@ -178,6 +269,8 @@ class Recorder:
         if clock.open:
             at = monotonic() + EPOCH
             seconds = clock.end(at)
+            if not timed and clock.timed:
+                self.guarded(self.note, {"kind": "untimed_step", "step": clock.step, "time": at})
             self.step_done(USER, clock.step, at, seconds if timed else NO_STEP_TIME)
 
     def step_done(self, group: str, step: int, at: float, seconds: float) -> None:
@@ -190,6 +283,8 @@ class Recorder:
                 if raised_by_signal_handler(error):
                     raise
                 self.guarded(self._writer.row, group, (), (step, at, seconds))
+            if at >= self._place_at:
+                self._note_place(at)
         captures = self.captures
         if step >= captures.due:
             self.guarded(captures.step_ended, step)
@@ -197,6 +292,9 @@ class Recorder:
             self.guarded(captures.judge_speed, step)
         if not self._described:
             self.guarded(self._describe)
+
+    def _note_place(self, at: float) -> None:
+        self._place_at, self.clock.place = at + _PLACE_SECONDS, current_place()
 
     def spent(self, name: str, since: float) -> None:
         at = monotonic() + EPOCH
@@ -236,6 +334,7 @@ class Recorder:
             clock.pause(began_at, clock.paused - paused)
         else:
             self.captures.phase_held_steps(name)
+        self.corrections.saw([PHASE_PREFIX + name], not self.recorded_steps.gives_numbers)
         fields = (clock.step, at, NO_STEP_TIME, at - began_at)
         self.guarded(self._writer.row, group, (PHASE_PREFIX + name,), fields)
 
@@ -291,7 +390,14 @@ class Recorder:
         try:
             return action(*arguments)
         except Exception as error:
-            if raised_by_signal_handler(error):
-                raise
-            self.warn(type(error).__name__, f"diagnostics met an error and go on: {describe_error(error)}")
+            self._failed(error)
             return None
+
+    def _failed(self, error: Exception) -> None:
+        if raised_by_signal_handler(error):
+            raise error
+        self.warn(type(error).__name__, f"diagnostics met an error and go on: {describe_error(error)}")
+
+
+def _names_in(found: SortedValues) -> list[str]:
+    return [*found.known, *(name for names, _ in found.pending for name in names)]

@@ -67,6 +67,10 @@ class CaptureScheduler:
     def training_thread(self) -> int | None:
         return self._desk.training_thread
 
+    @property
+    def is_capturing(self) -> bool:
+        return self._desk.current is not None
+
     def follow(self) -> None:
         """Takes up the job's settings, which ``mldiag.run`` may change."""
         desk, settings = self._desk, self._desk.job["settings"]

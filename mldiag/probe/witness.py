@@ -21,6 +21,7 @@ from mldiag.model.stacks import (
 )
 from mldiag.probe.desk import Desk
 from mldiag.probe.dumps import Dumps
+from mldiag.probe.loop_place import has_left_loops
 from mldiag.probe.ranks import current_place
 from mldiag.probe.speed import is_training_phase
 from mldiag.probe.stacks import current_frames, describe_stacks, job_threads
@@ -85,11 +86,13 @@ class Witness:
     def _answer(self, question: str) -> None:
         clock, trainer = self._desk.clock, self._trainer()
         calls = next((thread.calls for thread in job_threads() if thread.ident == trainer), [])
+        finished = self._desk.makes_steps and has_left_loops(clock.place, calls)
         answer = {
             "question": question,
             "rank": current_place().rank,
             "trains": self._desk.makes_steps,
-            "occupied": clock.left_loop or not all(map(is_training_phase, clock.phases)),
+            "finished": finished,
+            "occupied": finished or clock.left_loop or not all(map(is_training_phase, clock.phases)),
             "calls": [(code.co_filename, line, code.co_name) for code, line in calls],
             "text": describe_stacks(f"rank {current_place().rank}"),
         }

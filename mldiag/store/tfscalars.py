@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from mldiag.store.tfevents import masked_crc
 
 _HEAD, _TAIL = 12, 4
+_STARTED = b"\x3a\x02\x08\x01"
 _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 _DTYPES = {1: ("<f", 5), 2: ("<d", 6)}  # how a number is packed, and the field that lists them
 
@@ -31,7 +32,7 @@ def scalars_in(record: bytes) -> list[Scalar]:
         return []
     try:
         event = dict(_fields(payload))
-        step = (event.get(2, 0) + 2**63) % 2**64 - 2**63
+        step = _step_of(event)
         (time,) = struct.unpack("<d", event.get(1, bytes(8)))
         values = [dict(_fields(value)) for number, value in _fields(event.get(5, b"")) if number == 1]
         return [
@@ -41,6 +42,23 @@ def scalars_in(record: bytes) -> list[Scalar]:
         ]
     except (IndexError, KeyError, TypeError, AttributeError, struct.error):
         return []
+
+
+def restart_in(record: bytes) -> tuple[int, float] | None:
+    """The step and time of a writer's ``purge_step``: Event {7: session_log}, with SessionLog {1: START}."""
+    payload = record[_HEAD:-_TAIL]
+    if _STARTED not in payload or masked_crc(payload) != record[-_TAIL:]:
+        return None
+    try:
+        event = dict(_fields(payload))
+        started = dict(_fields(event.get(7, b""))).get(1) == 1
+        return (_step_of(event), struct.unpack("<d", event.get(1, bytes(8)))[0]) if started else None
+    except (IndexError, KeyError, TypeError, struct.error):
+        return None
+
+
+def _step_of(event: dict[int, Any]) -> int:
+    return int((event.get(2, 0) + 2**63) % 2**64 - 2**63)
 
 
 def _number(value: dict[int, Any]) -> float | None:

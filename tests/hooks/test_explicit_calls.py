@@ -1,4 +1,4 @@
-"""What a script reports by itself wins over what is detected. Each case is a run of one process."""
+"""How the steps that a script reports go together with the detected ones. Each case is a run of one process."""
 
 import json
 from pathlib import Path
@@ -11,13 +11,18 @@ from tests.hooks.captures import captured, updates
 from tests.support.user import User
 
 SETUP = """
-    import torch
+    import copy, torch
     model = torch.nn.Linear(3, 1)
     optimizer = torch.optim.SGD(model.parameters())
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)  # all of them are older than any run
     def update(times=1):
         for _ in range(times):
             model(torch.ones(3)).backward(); optimizer.step(); schedule.step()
+    adam = torch.optim.Adam(model.parameters())
+    def adam_update(): model(torch.ones(3)).backward(); adam.step()
+    for _ in range(40): adam_update()
+    checkpoint = copy.deepcopy(adam.state_dict())
+    def restore(): adam.load_state_dict(copy.deepcopy(checkpoint))
     def mark(**where): metrics.record("x", 1, **where)
     def case(name, code, detect="1"):
         update(2)
@@ -25,21 +30,57 @@ SETUP = """
         with mldiag.run(name=name, profile="1-2" if name in PROFILED else None):
             exec(code)
 """
-# The loop, the steps of its marks, and the steps that have a time.
+# The loop, the steps of its marks, the steps that have a time, and the run's step.
 CASES = {
-    "no step given": ("for _ in range(3): update(); mark()", [0, 1, 2], [1, 2]),
-    "steps": ("for _ in mldiag.steps('abc'): update(2); mark()", [0, 1, 2], [0, 1, 2]),
+    "no step given": ("for _ in range(3): update(); mark()", [0, 1, 2], [1, 2], 2),
+    "no step, before the update": ("for _ in range(3): mark(); update()", [0, 1, 2], [1, 2], 2),
+    "steps": ("for _ in mldiag.steps('abc'): update(2); mark()", [0, 1, 2], [0, 1, 2], 2),
     "steps after a warm-up": (
         "update(5)\nfor _ in mldiag.steps('abc'): update(); mark()",
         [0, 1, 2],
         [0, 1, 2],
+        2,
     ),
-    "step after a warm-up": ("update(5)\nfor _ in 'abc': mldiag.step(); update(); mark()", [0, 1, 2], [0, 1]),
-    "for good": ("for _ in mldiag.steps('ab'): update()\nupdate(3); mark()", [1], [0, 1]),
-    "record": ("for n in range(3): update(); mark(step=n)", [0, 1, 2], [1, 2]),
-    "record from 1": ("for n in range(3): update(); mark(step=n + 1)", [1, 2, 3], [2, 3]),
-    "record seldom": ("for n in (2, 5, 8): update(3); mark(step=n)", [2, 5, 8], [5, 8]),
-    "record epochs": ("for n in range(3): update(4); mark(step=n)", [0, 1, 2], [1, 2]),
+    "step after a warm-up": (
+        "update(5)\nfor _ in 'abc': mldiag.step(); update(); mark()",
+        [0, 1, 2],
+        [0, 1],
+        2,
+    ),
+    "for good": ("for _ in mldiag.steps('ab'): update()\nupdate(3); mark()", [1], [0, 1], 1),
+    "record": ("for n in range(3): update(); mark(step=n)", [0, 1, 2], [1, 2], 2),
+    "record from 1": ("for n in range(3): update(); mark(step=n + 1)", [1, 2, 3], [2, 3], 3),
+    "record before the update": ("for n in range(4): mark(step=n); update()", [0, 1, 2, 3], [1, 2, 3], 3),
+    "record seldom": ("for n in (2, 5, 8): update(3); mark(step=n)", [2, 5, 8], [*range(1, 9)], 8),
+    "record epochs": ("for n in range(3): update(4); mark(step=n)", [0, 1, 2], [*range(1, 12)], 11),
+    "record samples": ("for n in (1, 2, 3): update(); mark(step=512 * n)", [512, 1024, 1536], [1, 2], 2),
+    "record resumed": ("for n in range(80, 83): update(); mark(step=n)", [80, 81, 82], [81, 82], 82),
+    "record each epoch": (
+        "for n in (0, 1, 0, 1, 0): update(); mark(step=n)",
+        [0, 1, 0, 1, 0],
+        [1, 2, 3, 4],
+        4,
+    ),
+    "record accumulated batches": (
+        "sgd = torch.optim.SGD(model.parameters())\n"
+        "for n in range(24): metrics.record({'loss': 1, 'x': 1}, n); n % 8 == 7 and sgd.step()",
+        [*range(24)],
+        [1, 2],
+        2,
+    ),
+    "record where updates cannot be seen": (
+        "update(3)\nfor n in range(8): metrics.record({'loss': 1, 'x': 1}, n)",
+        [*range(8)],
+        [1, 2, 3, 4, 5, 6, 7],
+        7,
+    ),
+    "restored optimizer": ("restore(); mark()\nfor _ in range(3): adam_update()", [40], [41, 42], 42),
+    "restored optimizer and steps": (
+        "mark(); restore()\nfor _ in mldiag.steps('ab'): adam_update(); mark()",
+        [40, 40, 41],
+        [40, 41],
+        41,
+    ),
 }
 
 
@@ -48,7 +89,7 @@ PROFILED = {"no step given": 2, "steps": 4, "steps after a warm-up": 2, "record"
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    calls = [f"case({name!r}, {code!r})" for name, (code, _, _) in CASES.items()]
+    calls = [f"case({name!r}, {code!r})" for name, (code, *_) in CASES.items()]
     with User(tmp_path_factory.mktemp("explicit")) as user:
         user.call(
             user.script(
@@ -60,9 +101,9 @@ def runs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_counter_and_the_step_times_are_the_scripts(runs, name):
-    (_, marks, timed), run = CASES[name], runs[name]
-    assert (run.series("x").steps, run.series(metrics.STEP_TIME).steps, run.step) == (marks, timed, marks[-1])
+def test_points_keep_their_steps_and_the_real_updates_are_timed(runs, name):
+    (_, marks, timed, step), run = CASES[name], runs[name]
+    assert (run.series("x").steps, run.series(metrics.STEP_TIME).steps, run.step) == (marks, timed, step)
 
 
 @pytest.mark.parametrize(("name", "count"), PROFILED.items())

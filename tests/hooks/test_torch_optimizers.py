@@ -82,6 +82,20 @@ SITUATIONS = """
         model = net(); train(model, Twice(SGD(model.parameters())))
 
     @situation
+    def groups_stepped_one_by_one():
+        model = net(); optimizer = SGD([{"params": [model.weight]}, {"params": [model.bias]}, {"params": []}])
+        groups = optimizer.param_groups
+        for _ in range(5):
+            backward(model)
+            for optimizer.param_groups in ([groups[0]], [groups[1]]):
+                optimizer.step()
+
+    @situation
+    def a_group_is_frozen():
+        model = net(); optimizer = SGD([{"params": [model.weight]}, {"params": [model.bias]}])
+        train(model, optimizer, steps=1); optimizer.param_groups.pop(); train(model, optimizer, steps=4)
+
+    @situation
     def closure():
         model = net(); optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3)
         for _ in range(5):

@@ -71,7 +71,9 @@ class HangFinder:
             return False
         self._next_look = now + self._shortest / 2
         stacks = [stack for stack in self._stacks.ask() if stack.pid in hang.pids]
-        return bool(stacks) and not moves(self._looks(stacks))
+        if all(stack.finished and not stack.waits for stack in stacks):
+            return False  # its training is over, and an upload may be silent for any time
+        return not moves(self._looks(stacks))
 
     def _looks(self, first: list[Stack]) -> list[list[Stack]]:
         pids = {stack.pid for stack in first}

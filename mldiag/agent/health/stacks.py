@@ -46,7 +46,15 @@ class Stacks:
                 break
             time.sleep(0.1)
         stacks = [
-            Stack(pid, t["rank"], t["trains"], [tuple(call) for call in t["calls"]], t["text"], t["occupied"])
+            Stack(
+                pid,
+                t["rank"],
+                t["trains"],
+                [tuple(call) for call in t["calls"]],
+                t["text"],
+                t["occupied"],
+                finished=t["finished"],
+            )
             for pid, t in answers.items()
         ]
         stacks += [self._dumped(pid, facts) for pid, facts in trainers.items() if pid not in answers]

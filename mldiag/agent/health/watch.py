@@ -32,6 +32,7 @@ _TICK = 0.5
 _SECONDS_BETWEEN_LOOKS = 5.0
 _LOOKS_IN_A_RUN = 30
 _LONGEST_BETWEEN_LOOKS = 100.0
+_SECONDS_FOR_A_LOSS, _SECONDS_TO_START = 5.0, 60.0
 _SHARES_KEPT = 24
 _MOST_PROCESSES = 64
 
@@ -109,6 +110,7 @@ class Watch:
         next_look = 0.0
         while self._settings.alerts and not self._over.wait(_TICK):
             self.raise_due()
+            self.warn_if_unguarded(final=False)
             if time.monotonic() > next_look:
                 next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
                 self._watch_trends()
@@ -135,6 +137,31 @@ class Watch:
                 self._raise(event)
         if self.series.losses.diverged and self._host.stops_on(alerts.NON_FINITE) and not self._over.is_set():
             self._host.stop_job(Event(alerts.STOPPED, time.time(), "its loss is not finite"))
+
+    def warn_if_unguarded(self, final: bool) -> None:
+        """Says so when ``stop_on`` has nothing to act on, while there is still time to mend that."""
+        now, stepping = time.time(), self._stepping_since
+        overdue = now > (stepping + _SECONDS_FOR_A_LOSS if stepping else self._started_at + _SECONDS_TO_START)
+        if (
+            self._host.stops_on(alerts.NON_FINITE)
+            and (final or overdue)
+            and not self.series.losses.has_training_loss
+        ):
+            self._host.warn(
+                "no loss",
+                f"stop_on has {alerts.NON_FINITE}, but no training loss has been recorded, so a job that "
+                "diverges is not stopped. Record one with metrics.record({'loss': loss}).",
+            )
+        if (
+            self._host.stops_on(alerts.HANG)
+            and not stepping
+            and now > self._started_at + 10 * _SECONDS_TO_START
+        ):
+            self._host.warn(
+                "no steps",
+                f"stop_on has {alerts.HANG}, but no step has been seen, so a job that hangs is not stopped. "
+                "Wrap the training loop in mldiag.steps.",
+            )
 
     def _add_step_times(self, table: Table, rank: int) -> None:
         if names.HOST_STEP_TIME in table.columns:

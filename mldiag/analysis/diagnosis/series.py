@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from mldiag.analysis.diagnosis.measurements import History
 from mldiag.analysis.diagnosis.timing import StepTimes
-from mldiag.analysis.health.losses import Losses, is_loss
+from mldiag.analysis.health.losses import Losses
 from mldiag.model import names
 from mldiag.store.chunk import Table
 from mldiag.store.records import Event
 
 
 def is_evidence(group: str, name: str) -> bool:
-    return group == names.SYSTEM or name == names.HOST_STEP_TIME or is_loss(name)
+    return group == names.SYSTEM or name == names.HOST_STEP_TIME or names.is_loss(name)
 
 
 class Series:

@@ -23,6 +23,7 @@ class Stack:
     text: str  # of all threads
     occupied: bool = False  # in a phase, or past its loop
     holds_lock: bool = False  # native code holds its interpreter lock
+    finished: bool = False  # it has left every loop in which it made steps
 
     @property
     def waits(self) -> bool:

@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import collections
 import math
-import re
 
 from mldiag.model import alerts
+from mldiag.model.names import is_held_out, is_loss
 from mldiag.store.chunk import Table
 from mldiag.store.records import Event
 
-_LOSS = re.compile(r"loss|(?<![a-z])nll(?![a-z])", re.IGNORECASE)
-_NOT_A_LOSS = re.compile(r"scale|best|(?<![a-z])min(?![a-z])|lowest|lossless", re.IGNORECASE)
-_HELD_OUT = re.compile(r"(?<![a-z])(?:val|valid|validation|eval|test|dev)(?![a-z])", re.IGNORECASE)
 _IN_A_ROW = 3  # a loss scaler gets over one or two by itself
 _MOST_ALERTS = 3  # for training, and as many for evaluation
-
-
-def is_loss(name: str) -> bool:
-    return bool(_LOSS.search(name) and not _NOT_A_LOSS.search(name))
 
 
 class Losses:
@@ -36,13 +29,17 @@ class Losses:
         return any(count >= _IN_A_ROW for count in self._in_a_row[False].values())
 
     @property
+    def has_training_loss(self) -> bool:
+        return any(not is_held_out(name) for _, name in list(self._begun))
+
+    @property
     def standing(self) -> Event | None:
         """When a training loss stopped being finite, if it still is not."""
         return self._first if self._in_a_row[False] else None
 
     def add(self, table: Table) -> list[Event]:
         losses = (name for name in table.columns if is_loss(name))
-        return [event for name in losses for event in self._add(table, name, bool(_HELD_OUT.search(name)))]
+        return [event for name in losses for event in self._add(table, name, is_held_out(name))]
 
     def _add(self, table: Table, name: str, held_out: bool) -> list[Event]:
         key, column, in_a_row = (table.rank, name), table.columns[name], self._in_a_row[held_out]

@@ -18,6 +18,10 @@ from mldiag.probe.hooks.library import Library
 
 LIBRARY = Library("Lightning")
 _READ_WITHOUT_WAITING = ("cpu", "cuda")  # on XLA, reading a value would even cut the graph short
+_SEARCHES = (
+    ("LearningRateFinder", "lr_find", "learning_rate_search"),
+    ("BatchSizeFinder", "scale_batch_size", "batch_size_search"),
+)
 
 # A value stays in the cache until it is logged again. This is the tensor last recorded under each name.
 _recorded: dict[str, weakref.ref[Any]] = {}
@@ -99,6 +103,10 @@ def _enter_evaluation(detection: Detection, loop: Any) -> Callable[[], None] | N
     return detection.begin_phase(EVALUATION if loop.trainer.testing else VALIDATION)
 
 
+def _enter_search(phase: str, detection: Detection, _finder: Any) -> Callable[[], None]:
+    return detection.begin_search(phase)
+
+
 def _patch(package: str, module: Any) -> None:
     connector = module._LoggerConnector
     LIBRARY.around(module.Trainer, "_run_stage", _enter_stage)
@@ -110,6 +118,9 @@ def _patch(package: str, module: Any) -> None:
     LIBRARY.after(connector, "update_eval_epoch_metrics", _epoch_ends)  # once for each data loader
     LIBRARY.around(sys.modules[f"{package}.loops.evaluation_loop"]._EvaluationLoop, "run", _enter_evaluation)
     LIBRARY.phase(module.Trainer, "save_checkpoint", CHECKPOINT)
+    callbacks = sys.modules[f"{package}.callbacks"]
+    for finder, method, phase in _SEARCHES:
+        LIBRARY.around(getattr(callbacks, finder), method, functools.partial(_enter_search, phase))
 
 
 PATCHES = {

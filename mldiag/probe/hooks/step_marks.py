@@ -33,14 +33,16 @@ class _Marks:
         # A script that accumulates marks one step several times. The step before tells how often.
         self._seen, self._expected, self._ended = 0, 1, True
 
-    def begin(self, detection: Detection, mark: Any, name: str, given: Any) -> Callable[[], None] | None:
+    def begin(self, detection: Detection, mark: Any, name: str, given: Any) -> Callable[[bool], None] | None:
+        """Returns what ends the mark, which takes whether its block raised."""
         if detection.loop is not None or (self._open and self._open()):
             return None
         first = self._takes_over(name)
         if not first and self._thread not in (None, threading.get_ident()):
             return None  # such as an input pipeline's
         if not first and name != self._name:
-            return detection.begin_phase(name)
+            end_phase = detection.begin_phase(name)
+            return end_phase and (lambda _raised: end_phase())
         number = _number(given, may_wait=first)
         number = detection.next_number if number is None else number
         if first or number != self._number:
@@ -65,9 +67,12 @@ class _Marks:
     def _takes_over(self, name: str) -> bool:
         return name != self._name and _claim(name) > (0 if self._name is None else _claim(self._name))
 
-    def _end(self, detection: Detection) -> None:
+    def _end(self, detection: Detection, raised: bool) -> None:
         self._open = None
-        if self._seen == self._expected:
+        if raised:
+            self._ended = True
+            detection.abandon_step()
+        elif self._seen == self._expected:
             self._end_step(detection)
 
     def _end_step(self, detection: Detection) -> None:
@@ -116,7 +121,7 @@ def _patch(kind: Any, framework: str, always: bool) -> None:
         result = leave(self, *error)
         end = vars(self).pop(_END, None)
         if end is not None:
-            end()
+            end(error[0] is not None)
         return result
 
     kind.__init__, kind.__exit__ = __init__, __exit__

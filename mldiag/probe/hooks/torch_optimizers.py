@@ -6,6 +6,7 @@ Not through torch's step hooks: they run inside its profiler range, where a capt
 from __future__ import annotations
 
 import gc
+import itertools
 import sys
 import threading
 import types
@@ -16,9 +17,10 @@ from mldiag.probe.detection import Detection
 from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.hooks.library import Library
 from mldiag.probe.hooks.torch_wrapper import WATCHED, watched
-from mldiag.probe.hooks.updates import Updates
+from mldiag.probe.hooks.updates import ParameterGroups, Updates
 
 LIBRARY = Library("PyTorch")
+_STATES_READ = 16  # a parameter without a gradient falls behind in its count
 
 
 class _Nesting(threading.local):
@@ -30,6 +32,7 @@ class _Watch:
         self.nesting = _Nesting()  # a subclass, a wrapper or a GradScaler calls the step beneath it
         self._updates = Updates()
         self._inner: set[int] = set()  # optimizers that stepped beneath the one that is stepping
+        self._groups: weakref.WeakKeyDictionary[Any, ParameterGroups] = weakref.WeakKeyDictionary()
         self._unreported = 0
         self._watches_backward = False
 
@@ -42,7 +45,12 @@ class _Watch:
         self.expect(optimizer)
         if detection.loop is None:
             seen_training_with("torch")
-        detection.optimizer_created()
+        self.groups_changed(detection, optimizer)
+        detection.optimizer_created(_updates_made(optimizer) if detection.awaits_first_update else 0)
+
+    def groups_changed(self, _detection: Detection, optimizer: Any) -> None:
+        if len(groups := _groups_of(optimizer)) > 1:
+            self._groups.setdefault(optimizer, ParameterGroups()).count = len(groups)
 
     def stepped(self, detection: Detection, optimizer: Any) -> None:
         if detection.loop is None:
@@ -55,7 +63,9 @@ class _Watch:
         while self._inner:
             if (key := self._inner.pop()) != id(optimizer):
                 self._updates.forget(key)
-        self._unreported += self._updates.stepped(id(optimizer))
+        groups = self._groups.get(optimizer) if self._groups else None
+        for _ in range(groups.stepped(_groups_of(optimizer)) if groups else 1):
+            self._unreported += self._updates.stepped(id(optimizer))
         if not _in_backward():
             self.report(detection)
         elif not self._watches_backward:
@@ -71,6 +81,26 @@ class _Watch:
 
 
 _watch = _Watch()
+
+
+def _groups_of(optimizer: Any) -> list[int]:
+    return [id(group["params"][0]) for group in getattr(optimizer, "param_groups", ()) if group["params"]]
+
+
+def _updates_made(optimizer: Any) -> int:
+    """Adam and its kin count their steps. This is read as the optimizer is restored, outside the loop."""
+    states = itertools.islice(getattr(optimizer, "state", {}).values(), _STATES_READ)
+    counts = [state.get("step", 0) for state in states if isinstance(state, dict)]
+    tensor = sys.modules["torch"].Tensor
+    return max(
+        (
+            int(count)
+            for count in counts
+            if type(count) in (int, float)
+            or (type(count) is tensor and count.numel() == 1 and count.device.type in ("cpu", "cuda"))
+        ),
+        default=0,
+    )
 
 
 def _in_backward() -> bool:
@@ -106,6 +136,11 @@ def _leave_creation(returned: bool, arguments: tuple[Any, ...], _keywords: dict[
         LIBRARY.call(_watch.created, arguments[0])
 
 
+def _leave_adding_group(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
+    if returned:
+        LIBRARY.call(_watch.groups_changed, arguments[0])
+
+
 def _watch_class(kind: Any) -> None:
     if not hasattr(kind.step, WATCHED):
         kind.step = watched(kind.step, _enter_step, _leave_step)
@@ -130,6 +165,7 @@ def _watch_classes_in_use(base: Any) -> None:
 def _patch_torch(torch: Any) -> None:
     base = torch.optim.Optimizer
     base._patch_step_function = watched(base._patch_step_function, None, _leave_creation)
+    base.add_param_group = watched(base.add_param_group, None, _leave_adding_group)
     _watch_classes_in_use(base)
     scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler  # from 2.3
     scaler.step = watched(scaler.step, _enter_step, _leave_scaled_step)
@@ -140,4 +176,14 @@ def _patch_compiler(eval_frame: Any) -> None:
     eval_frame.skip_code(watched(_enter_step, None, _enter_step).__code__)
 
 
-PATCHES = {"torch": _patch_torch, "torch._dynamo.eval_frame": _patch_compiler}
+def _patch_deepspeed(module: Any) -> None:
+    # One update, however many pieces ZeRO steps, and also when it skips one for an overflow.
+    engine = module.DeepSpeedEngine
+    engine._take_model_step = watched(engine._take_model_step, _enter_step, _leave_step)
+
+
+PATCHES = {
+    "torch": _patch_torch,
+    "torch._dynamo.eval_frame": _patch_compiler,
+    "deepspeed.runtime.engine": _patch_deepspeed,
+}

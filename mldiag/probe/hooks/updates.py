@@ -50,3 +50,21 @@ class Updates:
             self._counted = True
             over += 1
         return over
+
+
+class ParameterGroups:
+    """Tells when an optimizer that steps its groups one by one, as under ZeRO, has done them all."""
+
+    def __init__(self) -> None:
+        self.count = 0  # of its groups that have parameters
+        self._stepped: set[int] = set()
+
+    def stepped(self, groups: list[int]) -> int:
+        """``groups`` are keys of those that took part. Returns the number of whole steps that have ended."""
+        ended = 0
+        if not self._stepped.isdisjoint(groups):  # the others are gone
+            ended, self.count, self._stepped = 1, len(self._stepped), set()
+        self._stepped.update(groups)
+        if len(self._stepped) >= self.count or not groups:
+            ended, self._stepped = ended + 1, set()
+        return ended
