@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from mldiag.probe.loop_place import current_place, has_left_loops
 from mldiag.viewers.ports import free_port
 from tests.support.limits import in_cgroup, on_small_disk
 from tests.support.user import two_ranks, wait_for, warnings_in
@@ -90,6 +91,50 @@ def test_a_command_that_follows_a_silent_trainer_is_not_stopped(user):
     awaited(user, "hang")
     (user.folder / "go").touch()
     assert (job.wait(), len(events(user, "resumed"))) == (0, 1)
+
+
+def test_a_quiet_upload_after_the_last_step_is_never_stopped(user):
+    script = user.script("""
+        for step in range(30):
+            time.sleep(0.001); metrics.record("loss", 1.0, step)
+        while not os.path.exists("uploaded"): time.sleep(0.05)
+    """)
+    quick = {**QUICK, "MLDIAG_HANG_AFTER": "100ms"}
+    job = user.start(user.wrapped(script, "--stop-on", "hang"), env=quick)
+    awaited(user, "hang")  # only after 30 times the usual wait
+    with pytest.raises(Exception, match="timed out"):
+        job.wait(6)
+    (user.folder / "uploaded").touch()
+    assert (job.wait(), user.latest().state) == (0, "succeeded")
+
+
+def test_a_stack_shows_whether_the_loop_of_the_steps_has_been_left():
+    def update():
+        return current_place()
+
+    def train():
+        for _ in range(1):
+            for _ in range(1):
+                step = update()
+                same_step = current_place()
+            between_epochs = update()
+        return step, [same_step, between_epochs, update()]
+
+    step, places = train()
+    assert [has_left_loops(step, place) for place in [*places, current_place()]] == [False, False, True, True]
+    assert not has_left_loops(update(), current_place())  # no loop of the script's made that step
+
+
+def test_stop_on_says_early_that_it_has_seen_no_loss(user):
+    script = user.script("""
+        for step in mldiag.steps(range(10**6)):
+            metrics.record("val_loss", 1.0); time.sleep(0.01)
+    """)
+    job = user.start(user.wrapped(script, "--stop-on", "non_finite_loss"), env=QUICK)
+    (warning,) = awaited(user, "warning")
+    assert "no training loss has been recorded" in warning["message"] and job.poll() is None
+    done = user.run(user.script("metrics.record('loss', 1.0)"), "--stop-on", "non_finite_loss")
+    assert warnings_in(done.stderr) == []
 
 
 def test_looking_at_a_ranks_stack_never_collects_garbage(user):

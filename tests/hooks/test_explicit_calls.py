@@ -1,4 +1,4 @@
-"""How the steps that a script reports go together with the detected ones. Each case is a run of one process."""
+"""How the steps that a script reports go with the detected ones. Each case is a run of one process."""
 
 import json
 from pathlib import Path

@@ -92,3 +92,17 @@ def test_a_validation_between_accumulated_batches_has_the_loggers_step(user):
     fit = "trainer(1, accumulate_grad_batches=2, val_check_interval=3, logger=False).fit"
     user.run(user.script(definitions, f"{fit}(Model(), loader(6), loader(1))", prelude=""))
     assert user.latest().series("score").steps == [1, 2]
+
+
+def test_a_search_for_the_learning_rate_is_a_phase_and_its_trial_steps_are_no_steps(user):
+    search = """
+        from lightning.pytorch.tuner import Tuner
+        model, fit = Model(), trainer(1, logger=False, limit_val_batches=0, max_steps=6)
+        Tuner(fit).lr_find(model, loader(40), num_training=30, update_attr=False, early_stop_threshold=None)
+        fit.fit(model, loader(40))
+    """
+    definitions = SCRIPT.partition("    first = ")[0].format(package="lightning")
+    done = user.run(user.script(definitions, search, prelude=""))
+    run, six = user.latest(), list(range(6))
+    assert (run.step, run.series(metrics.STEP_TIME).steps, run.series("loss").steps) == (5, six, six)
+    assert (len(run.series("phase/learning_rate_search")), warnings_in(done.stderr)) == (1, [])

@@ -75,3 +75,13 @@ def test_an_evaluation_with_train_in_its_name_gives_way_to_training(user, traini
     run = user.latest()
     assert (run.series(metrics.STEP_TIME).steps, run.step) == ([0, 1, 2, 3], 3)
     assert run.series("phase/eval_on_train").steps == [0, 1, 2]
+
+
+def test_a_mark_whose_block_raises_is_not_timed(user):
+    loop = """
+        for step in range(9):
+            with mark("train", step_num=step):
+                1 / (3 - step)
+    """
+    user.run(user.script(MARKS["jax"], loop, prelude=""), check=False)
+    assert user.latest().series(metrics.STEP_TIME).steps == [0, 1, 2]

@@ -69,6 +69,21 @@ def test_the_scripts_writers_are_found_and_each_scalar_is_kept_once(user, packag
     assert "theirs" not in shown["today"].Tags()["scalars"]
 
 
+def test_purge_step_replaces_the_points_from_that_step_on(user):
+    user.run(
+        user.script("""
+        from tensorboardX import SummaryWriter
+        with SummaryWriter("logs") as writer:
+            for step in range(10): writer.add_scalar("loss", 100 if step >= 5 else 5, step)
+        with SummaryWriter("logs", purge_step=5, filename_suffix=".b") as writer:
+            for step in range(5, 8): writer.add_scalar("loss", 1, step)
+    """)
+    )
+    run = user.latest()
+    assert (run.series("loss").steps, run.series("loss").values) == (list(range(8)), [5] * 5 + [1] * 3)
+    assert run.last_metrics["loss"] == 1
+
+
 def test_tensorflows_summaries_are_read_also_from_inside_a_function(user):
     script = user.script(
         """

@@ -21,7 +21,7 @@ SCRIPT = """
         began = time.time(); time.sleep(0.3); spans.append((began, time.time()))
         return {"score": 0.5}
 
-    def train(steps, **options):
+    def train(steps, tests=False, **options):
         arguments = TrainingArguments(
             "out", max_steps=steps, per_device_train_batch_size=2, gradient_accumulation_steps=2,
             logging_steps=2, eval_strategy="steps", eval_steps=3, save_steps=3, report_to="tensorboard",
@@ -30,9 +30,14 @@ SCRIPT = """
         model = BertForSequenceClassification(config)
         trainer = Trainer(model, arguments, None, data, data, compute_metrics=slow_metrics)
         trainer.train(**options)
+        if tests:
+            trainer.evaluate([{**row, "labels": 1} for row in data[:2]])
         return trainer.state.log_history
 
-    if len(sys.argv) > 1:
+    if "again" in sys.argv:
+        train(6)
+        history = train(6, tests=True, resume_from_checkpoint="out/checkpoint-3")
+    elif "resume" in sys.argv:
         history = train(9, resume_from_checkpoint=True)
         train(2)
     else:
@@ -71,3 +76,11 @@ def test_the_trainer_gives_its_own_steps_and_logs_also_when_it_resumes(user):
     assert phase_edges(run.profiles[-1])[0] >= 2  # the evaluation and the checkpoint after step 9
     assert run.series(metrics.STEP_TIME, attempt=2).steps == [7, 8, 9, 10, 11]  # a second Trainer carries on
     assert run.series("loss").steps == [2, 4, 6, 8, 11]
+
+
+def test_a_test_set_is_kept_beside_the_last_validation_and_a_rollback_replaces_its_steps(user):
+    done = user.run([*user.script(SCRIPT, prelude=""), "again"])
+    history, run = json.loads(done.stdout.splitlines()[-1])[0], user.latest()
+    for name in ("loss", "eval_loss"):
+        assert (run.series(name).steps, run.series(name).values) == logged(history, name)
+    assert (run.series("eval_loss").steps, run.series(metrics.STEP_TIME).steps) == ([3, 6, 6], [*range(1, 7)])

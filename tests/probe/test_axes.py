@@ -1,4 +1,4 @@
-"""A point's step on the script's own axis, the order of recording, and the training steps are three things."""
+"""A point's own step, the order of recording and the training steps are kept apart."""
 
 import pytest
 
@@ -70,7 +70,8 @@ CASES = {
         ([0, 1, 2, 3, 2, 3], None, 3),
     ),
     "a step that raises": (
-        "try:\n for n in mldiag.steps(range(9)): 1 / (3 - n); record('loss', n)\nexcept ZeroDivisionError: pass",
+        "try:\n for n in mldiag.steps(range(9)): 1 / (3 - n); record('loss', n)\n"
+        "except ZeroDivisionError: pass",
         ([0, 1, 2], [0, 1, 2], 3),
     ),
     "a step that breaks": (
