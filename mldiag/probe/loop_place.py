@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import itertools
 import linecache
 import sys
 from types import CodeType, FrameType
@@ -28,25 +27,24 @@ def current_place() -> Place:
 
 def has_left_loops(step: Place, now: Place) -> bool:
     """False where that cannot be told, as for code without a source file."""
-    # The loops of whatever started the script, such as a task runner, are not the script's.
-    first = sum(1 for _ in itertools.takewhile(lambda call: is_library(call[0].co_filename), step))
-    first = first if first < len(step) else 0
-    if not any(
-        _loops_around(code, line) for code, line in step[first:] if "/mldiag/" not in code.co_filename
-    ):
-        return False
-    for depth, ((code, line), (code_now, line_now)) in enumerate(zip(step, now)):
+    # A library's loop counts if the script called it, as a trainer's, and not if it called the script.
+    own = [depth for depth, (code, _) in enumerate(step) if not is_library(code.co_filename)]
+    loops = [
+        _loops_around(code.co_filename, line) if depth in own or depth > max(own, default=-1) else []
+        for depth, (code, line) in enumerate(step)
+    ]
+    for (code, line), (code_now, line_now), around in zip(step, now, loops):
         if code is not code_now:
             break
-        if depth >= first and any(line_now in lines for lines in _loops_around(code, line)):
+        if any(line_now in lines for lines in around):
             return False
         if line != line_now:
             break
-    return bool(now)
+    return bool(now) and any(loops)
 
 
-def _loops_around(code: CodeType, line: int) -> list[range]:
-    return [lines for lines in _loops_in(code.co_filename) if line in lines]
+def _loops_around(file: str, line: int) -> list[range]:
+    return [lines for lines in _loops_in(file) if line in lines]
 
 
 @functools.lru_cache(maxsize=64)
