@@ -14,17 +14,15 @@ from mldiag.agent.analyst import SECONDS_FOR_A_TRACE
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.spool import Spool
 from mldiag.agent.summaries import SummaryCopier
+from mldiag.agent.tensorboard_copy import TensorBoardCopy
 from mldiag.agent.trace_shipper import TraceShipper
 from mldiag.settings import Settings
 from mldiag.store import layout
-from mldiag.store.chunk import StoredChunk
 from mldiag.store.files import Files
 from mldiag.store.packs import ChunkFiles
 from mldiag.store.records import Info, Pointer, Status, encode
-from mldiag.store.tfevents import EventFiles
 
 _EVENT_FILE_SECONDS = 60.0
-_CHUNKS_PER_EVENT_FILE = 100
 _SUMMARY_INTERVALS = 6
 _SECONDS_BEFORE_THE_END = 1.0  # how long a final state waits for conversions and summaries
 _SECONDS_WHEN_CANCELLED = 2.0
@@ -62,6 +60,7 @@ class Shipper:
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
         self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
+        self._tensorboard = TensorBoardCopy(self._files, self._layout, outbox)
         self._traces = TraceShipper(spool.path, self._files, self._layout)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
@@ -75,7 +74,7 @@ class Shipper:
             )
             self._shipped += 1
         if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
-            self._export_events(status)
+            self._tensorboard.export(status, self._shipped)
             self._events_at = now
         folder = shipment.info.summary_dir
         if folder and (
@@ -102,6 +101,7 @@ class Shipper:
                 self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
             self._write_status(status)  # last, so that a final state implies all of the data
             self._milestones, self._status_at = milestones, now
+        self._tensorboard.revise(status, final)  # after the status, which must not wait for it
         if final:
             self._traces.wait_for_derived(wrap_up_at)
             self._traces.close()
@@ -182,16 +182,6 @@ class Shipper:
         if self._written.get(path) != data:
             self._files.write(path, data)
             self._written[path] = data
-
-    def _export_events(self, status: Status) -> None:
-        while (first := self._outbox.settled) < self._shipped:
-            end = min(self._shipped, first + _CHUNKS_PER_EVENT_FILE)
-            events = EventFiles(status, first)
-            for number in range(first, end):
-                events.add(StoredChunk(self._outbox.read(number)))
-            for path, data in events.files().items():
-                self._files.write(f"{self._layout.tensorboard}/{path}", data)
-            self._outbox.settle(end)
 
     def _write_summary(self, status: Status, folder: str, number: int, piece: bytes) -> None:
         self._files.write(self._layout.summary(status, folder, number), piece)

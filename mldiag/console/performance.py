@@ -14,10 +14,10 @@ from mldiag.analysis.performance.accounts import (
 )
 from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.history import HistoryRun, history_run
-from mldiag.console.curves.recent import Recent
 from mldiag.console.state import Console
 from mldiag.console.visit import Visit
 from mldiag.store.lineage import pipeline_run_around
+from mldiag.store.read.recent import Recent
 from mldiag.store.run import Run
 
 Result = TypeVar("Result")

@@ -29,7 +29,7 @@ MAX_ROWS_PER_CHUNK = 1000  # TensorBoard itself keeps 1,000 points of a curve
 class EventFiles:
     """Encodes one writer's points, at their positions. Folders are relative to the run's TensorBoard folder.
 
-    TensorBoard takes a step that goes back for a restart, and drops what came after it. So no curve goes back.
+    TensorBoard takes a step that goes back for a restart, and drops what came after it, so none does.
     """
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
@@ -62,7 +62,7 @@ class EventFiles:
     def anew(
         self, chunks: WriterChunks, attempt_number: int = 1, goes_on: bool = False
     ) -> Iterator[tuple[str, bytes]]:
-        """Each folder's one file, in parts, of all the chunks. If it ``goes_on``, ``following`` may be used."""
+        """One file for each folder, in parts, of all the chunks. ``goes_on`` prepares for ``following``."""
         begun, keys = set(), [key for key in keys_of(chunks) if key.group != SUMMARY]
         for key, parts in whole(chunks, keys, attempt_number):
             points = Arrays(array("q"), array("d"), array("d"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import math
 import threading
 import time
@@ -17,13 +16,12 @@ from mldiag.analysis.stored_traces import fetch_xplane
 from mldiag.model.errors import StoreError
 from mldiag.store.layout import event_file, session_folder, summary_folder
 from mldiag.store.records import Status
-from mldiag.store.tfevents import EventFiles
 from mldiag.store.trace_summaries import XPLANE, TraceFiles
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
+from mldiag.viewers.mirrored_scalars import copy_scalars
 
 Content = Literal["scalars", "traces"]
 
-_CHUNKS_PER_WRITE = 100
 _TRACES_AT_ONCE = threading.Semaphore(2)  # across mirrors: converting one takes much memory
 
 
@@ -56,7 +54,7 @@ class Mirror:
         progress = progress or {}
         self.scalar_folders: frozenset[str] = frozenset(progress.get("scalar_folders", ()))
         self._read_at = time.monotonic()
-        self._next_chunk: dict[str, int] = progress.get("next_chunk", {})
+        self._scalars: dict[str, dict[str, Any]] = progress.get("scalars", {})
         self._next_piece: dict[str, int] = progress.get("next_piece", {})
         self._drafts: set[str] = set(progress.get("drafts", ()))
         self._unconvertible: dict[Path, str] = {}  # with the reason
@@ -77,7 +75,7 @@ class Mirror:
             raise TimeoutError
         return {
             "scalar_folders": sorted(self.scalar_folders),
-            "next_chunk": self._next_chunk,
+            "scalars": self._scalars,
             "next_piece": self._next_piece,
             "drafts": sorted(self._drafts),
         }
@@ -157,16 +155,16 @@ class Mirror:
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
-        chunks = attempt.run.source.chunks(writer, self._next_chunk.get(writer.writer, 0))
-        while batch := list(itertools.islice(chunks, _CHUNKS_PER_WRITE)):
-            # Always the first chunk's file: it grows, where a file for each refresh would pile up.
-            events = EventFiles(dataclasses.replace(writer, attempt=attempt.alias), 0)
-            for _, chunk in batch:
-                events.add(chunk)
-            for name, data in events.files().items():
-                self._add(name, data)
-                self.scalar_folders |= {name.rpartition("/")[0]}
-            self._next_chunk[writer.writer] = batch[-1][0] + 1
+        def add(name: str, data: bytes) -> None:
+            self._add(name, data)
+            self.scalar_folders |= {name.rpartition("/")[0]}
+
+        copy_scalars(attempt, writer, self._scalars.setdefault(writer.writer, {}), add, self._remove)
+
+    def _remove(self, name: str) -> None:
+        self._drafts.discard(name)
+        for path in (self.folder / name, _draft_of(self.folder / name)):
+            path.unlink(missing_ok=True)
 
     def _copy_summaries(self, attempt: LocatedAttempt, writer: Status) -> None:
         source, name = attempt.run.source, event_file(writer.writer, writer.started_at, 0)

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Query, Response
 
 from mldiag.console.api.search_shapes import RunFields, RunGroupList, RunList
-from mldiag.console.curves.recent import Recent
 from mldiag.console.rendering import Notice, as_json
 from mldiag.console.state import Console
 from mldiag.console.visit import Visit, Visiting
@@ -20,6 +19,7 @@ from mldiag.index.run_index import RunIndex
 from mldiag.index.search import Search
 from mldiag.model.errors import StoreError
 from mldiag.model.states import State
+from mldiag.store.read.recent import Recent
 
 router = APIRouter(tags=["Runs"])
 
