@@ -49,7 +49,7 @@ class Library:
                 hide_frame(error)
                 raise
 
-        setattr(owner, name, wrapper)
+        _replace(owner, name, wrapper)
 
     def after(self, owner: Any, name: str, hook: Hook) -> None:
         """Like ``before``, for each call that has returned."""
@@ -65,7 +65,7 @@ class Library:
             call(hook, *arguments, **keywords)
             return result
 
-        setattr(owner, name, wrapper)
+        _replace(owner, name, wrapper)
 
     def around(self, owner: Any, name: str, enter: Hook) -> None:
         """``enter`` gets the instance, and returns None or what to call however the method ends."""
@@ -83,7 +83,7 @@ class Library:
                 if leave is not None:
                     leave()
 
-        setattr(owner, name, wrapper)
+        _replace(owner, name, wrapper)
 
     def phase(self, owner: Any, name: str, phase: str) -> None:
         self.around(owner, name, lambda detection, _: detection.begin_phase(phase))
@@ -95,3 +95,10 @@ class Library:
         if recorder is not None:
             text = f"nothing more is detected from this version of {self._name}: {describe_error(error)}"
             recorder.warn(f"hook {about or self._name}", text)
+
+
+def _replace(owner: Any, name: str, wrapper: Any) -> None:
+    """Installs a wrapper so that pickles find it by name. Otherwise they refuse it, or save our code."""
+    if isinstance(owner, type):  # it may have inherited the method
+        wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
+    setattr(owner, name, wrapper)

@@ -2,30 +2,50 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import sys
+import types
 from typing import Any, Callable
 
 from mldiag.probe.tracebacks import hide_frame
 
-WATCHED = "_mldiag_watched"
+_HOOKS = "_step_hooks"
+
+
+class _Hooks:
+    """All that a wrapper needs of mldiag. In a pickle it is None, and the wrapper only passes calls on.
+
+    cloudpickle and dill save a script's own optimizer class with its functions, closures and globals.
+    """
+
+    def __init__(self, enter: Callable[[], None] | None, leave: Callable[..., None]) -> None:
+        self.enter, self.leave, self.hide_frame = enter, leave, hide_frame
+        # As ``torch.compiler.disable`` does, but fast.
+        self.set_compiler = sys.modules["torch"]._C._dynamo.eval_frame.set_eval_frame
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+def is_watched(function: Any) -> bool:
+    return getattr(function, _HOOKS, None) is not None
 
 
 def watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., None]) -> Any:
     """Under ``torch.compile``, the wrapper either adds nothing to the graph, or runs as plain Python."""
     torch = sys.modules["torch"]
     is_traced = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling  # from 2.3
-    set_compiler = torch._C._dynamo.eval_frame.set_eval_frame  # as ``torch.compiler.disable`` does, but fast
+    hooks: _Hooks | None = _Hooks(enter, leave)
 
-    @functools.wraps(real)
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        if is_traced():
+        if is_traced() or hooks is None:
             return real(*arguments, **keywords)
-        returned = False
-        if enter:
+        returned, set_compiler = False, hooks.set_compiler
+        if hooks.enter:
             compiler = set_compiler(None)
             try:
-                enter()
+                hooks.enter()
             finally:
                 set_compiler(compiler)
         try:
@@ -33,16 +53,20 @@ def watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., No
             returned = True
             return result
         except BaseException as error:
-            hide_frame(error)
+            hooks.hide_frame(error)
             raise
         finally:
             compiler = set_compiler(None)
             try:
-                leave(returned, arguments, keywords)
+                hooks.leave(returned, arguments, keywords)
             finally:
                 set_compiler(compiler)
 
+    # Not this module's globals, which dill would save as an import of it.
+    names = {"__name__": __name__, "__builtins__": builtins}
+    made: Any = types.FunctionType(wrapper.__code__, names, closure=wrapper.__closure__)
+    functools.update_wrapper(made, real)
     # Whoever takes PyTorch's own wrapper off, as its older compiler does, still gets the bare step.
-    wrapper.__wrapped__ = getattr(real, "__wrapped__", real)
-    setattr(wrapper, WATCHED, True)
-    return wrapper
+    made.__wrapped__ = getattr(real, "__wrapped__", real)
+    setattr(made, _HOOKS, hooks)
+    return made
