@@ -2,55 +2,96 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import collections.abc
 import math
 import numbers
 import sys
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Mapping
 
 from mldiag.model.names import MAX_NAME_LENGTH, MAX_SERIES
+from mldiag.probe.devices import Fetch, cuda, jax, xla
 from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.safety import raised_by_signal_handler
 
 # Types that ``struct`` packs as they are. It would pack a device array too, but by waiting for it.
 HOST_TYPES: set[type] = {float, int, bool}
 
-Fetch = Callable[[], Sequence[float]]
+_WRONG_NAME = f"a name is text of 1 to {MAX_NAME_LENGTH} characters"
 
 
 class SortedValues:
     """One call's values: those known now, those still being computed, and those that are no numbers.
 
-    ``names`` gathers all that the process uses. ``lasting`` values are never donated, and so need no copy.
+    A mapping among the values gives names such as ``val/dice``. ``names`` gathers all that the process
+    uses. ``lasting`` values are never donated, and so need no copy.
     """
 
     def __init__(self, values: Mapping[Any, Any], names: set[str], lasting: bool = False) -> None:
-        self._lasting = lasting
+        self._lasting, self._names = lasting, names
         self._tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
         self.known: dict[str, float] = {}
         self.pending: list[tuple[tuple[str, ...], Fetch]] = []
         self.refused: dict[str, str] = {}
         self.from_device = False
         self._batches: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._taken: set[str] = set()
+        # Each with its name and the ids of those around it. The list grows as it is read.
+        self._nested: list[tuple[str, Mapping[Any, Any], tuple[int, ...]]] = []
         for name, value in list(values.items()):
-            if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH):
-                self.refused[repr(name)[:40]] = f"a name is text of 1 to {MAX_NAME_LENGTH} characters"
-            elif name in names or len(names) < MAX_SERIES:
-                names.add(name)
-                self._attempt((name,), self._sort, name, value)
+            if isinstance(name, str) and name:
+                self._add(name, value, (id(values),))
             else:
-                self.refused[name] = f"a process has up to {MAX_SERIES:,} names. Keep the step out of them"
+                self.refused[repr(name)[:40]] = _WRONG_NAME
+        for name, mapping, around in self._nested:
+            self._attempt(name, self._add_nested, name, mapping, around)
         for (snapshot, *_), batch in self._batches.items():
-            self._attempt(tuple(batch), self._snapshot, snapshot, batch)
+            self._snapshot_all(snapshot, batch)
 
-    def _attempt(self, names: tuple[str, ...], action: Callable[..., None], *arguments: Any) -> None:
+    def _attempt(self, name: str, action: Callable[..., None], *arguments: Any) -> None:
         try:
             action(*arguments)
         except Exception as error:
             if raised_by_signal_handler(error):
                 raise
-            self.refused.update(dict.fromkeys(names, str(error).partition("\n")[0]))
+            self.refused[name] = str(error).partition("\n")[0]
+
+    def _add(self, name: str, value: Any, around: tuple[int, ...]) -> None:
+        kind = type(value)
+        if len(name) > MAX_NAME_LENGTH:
+            self.refused[repr(name)[:40]] = _WRONG_NAME
+        elif (
+            kind not in HOST_TYPES and kind is not self._tensor and issubclass(kind, collections.abc.Mapping)
+        ):
+            self._nested.append((name, value, around))
+        elif name in self._taken:
+            self.refused[name] = "the call gives this name twice, and only the first value is kept"
+        elif name in self._names or len(self._names) < MAX_SERIES:
+            self._names.add(name)
+            self._taken.add(name)
+            self._attempt(name, self._sort, name, value)
+        else:
+            self.refused[name] = f"a process has up to {MAX_SERIES:,} names. Keep the step out of them"
+
+    def _add_nested(self, prefix: str, mapping: Mapping[Any, Any], around: tuple[int, ...]) -> None:
+        if id(mapping) in around:
+            raise TypeError("it is a mapping that contains itself")
+        around = (*around, id(mapping))
+
+        def add(name: str, key: Any) -> None:
+            self._add(name, mapping[key], around)  # a config's look-up may raise, for one key alone
+
+        for key in list(mapping.keys()):
+            name = f"{prefix}/{key}"  # a key may be a class's number
+            self._attempt(name, add, name, key)
+
+    def _snapshot_all(self, snapshot: Callable[[list[Any]], Fetch], batch: dict[str, Any]) -> None:
+        try:
+            self._snapshot(snapshot, batch)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            for name, value in batch.items():  # one of them may be at fault
+                self._attempt(name, self._snapshot, snapshot, {name: value})
 
     def _snapshot(self, snapshot: Callable[[list[Any]], Fetch], batch: dict[str, Any]) -> None:
         self.pending.append((tuple(batch), snapshot(list(batch.values()))))
@@ -83,13 +124,10 @@ class SortedValues:
             self.known[name] = _float(number)
 
     def _sort_jax(self, name: str, value: Any) -> None:
-        if isinstance(value, sys.modules["jax"].core.Tracer):
-            raise TypeError("it is being traced; return it from the jitted function and record it there")
-        if value.dtype.kind == "c":
-            raise TypeError("it is complex")
+        jax.check(value)
         self.from_device = True
         if self._lasting and value.is_fully_replicated:
-            self._batches.setdefault((_hold_jax,), {})[name] = value
+            self._batches.setdefault((jax.hold,), {})[name] = value
             return
         seen_training_with("jax")
         devices = value.sharding.device_set
@@ -101,17 +139,36 @@ class SortedValues:
         if device.platform == "cpu" and value.is_ready():
             self.known[name] = float(value.item())
         else:
-            self._batches.setdefault((_snapshot_jax, device, value.dtype), {})[name] = value
+            self._batches.setdefault((jax.snapshot, device, value.dtype), {})[name] = value
 
     def _sort_torch(self, name: str, value: Any) -> None:
+        if hasattr(value, "placements"):
+            value = _whole_of_dtensor(value)
         if value.is_complex():
             raise TypeError("it is complex")
-        if value.device.type == "cpu":
+        device = value.device
+        if device.type == "cpu":
             self.known[name] = float(value.item())
-        else:
-            self.from_device = True
-            seen_training_with("torch")
-            self._batches.setdefault((_snapshot_torch, value.device, value.dtype), {})[name] = value
+            return
+        if device.type == "meta":
+            raise TypeError("it is on the meta device, which holds no values")
+        self.from_device = True
+        seen_training_with("torch")
+        snapshot = {"cuda": cuda.snapshot, "xla": xla.snapshot}.get(device.type, _snapshot_torch)
+        # By type too: a subclass's operations may change or refuse the plain tensors beside it.
+        self._batches.setdefault((snapshot, device, value.dtype, type(value)), {})[name] = value
+
+
+def _whole_of_dtensor(value: Any) -> Any:
+    """This rank's own tensor, if that is the whole value. Gathering the parts would be a collective."""
+    mesh, local = value.device_mesh, value._local_tensor
+    parted = any(each.is_partial() and mesh.size(axis) > 1 for axis, each in enumerate(value.placements))
+    if parted or local.numel() != 1:
+        raise TypeError(
+            "it is a DTensor of which this rank holds only a part; "
+            "call its full_tensor() on every rank, and record the result"
+        )
+    return local
 
 
 def _float(number: Any) -> float:
@@ -121,51 +178,11 @@ def _float(number: Any) -> float:
         return math.inf if number > 0 else -math.inf
 
 
-@functools.lru_cache(maxsize=None)
-def _jax_stack() -> Any:
-    jax = sys.modules["jax"]
-
-    def mldiag_snapshot(*values: Any) -> Any:
-        return jax.numpy.stack([value.reshape(()) for value in values])
-
-    return jax.jit(mldiag_snapshot)
-
-
-def _snapshot_jax(values: list[Any]) -> Fetch:
-    jax = sys.modules["jax"]
-    # The values are on one device, which a mesh that the script has set would not accept.
-    meshed = hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty
-    with jax.set_mesh(None) if meshed else contextlib.nullcontext():
-        # The originals may be donated to the next step. Separate copies block; one stack does not.
-        copy = _jax_stack()(*values)
-    return lambda: [float(number) for number in jax.device_get(copy).tolist()]
-
-
-def _hold_jax(values: list[Any]) -> Fetch:
-    return lambda: [float(value.item()) for value in values]
-
-
 def _hold_tensorflow(values: list[Any]) -> Fetch:
     """Its tensors cannot change."""
     return lambda: [float(value.numpy().item()) for value in values]
 
 
 def _snapshot_torch(values: list[Any]) -> Fetch:
-    torch, device = sys.modules["torch"], values[0].device
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-        raise TypeError("a CUDA graph is being captured; record it after the replay")
-    copy = torch.stack([value.detach().reshape(()) for value in values])
-    if device.type != "cuda":
-        return lambda: [float(number) for number in copy.tolist()]
-    # Reading from the device later would wait for all the steps queued by then, not only for this one.
-    on_host = torch.empty(copy.shape, dtype=copy.dtype, device="cpu", pin_memory=True)
-    on_host.copy_(copy, non_blocking=True)
-    copied = torch.cuda.Event(blocking=True)
-    copied.record(torch.cuda.current_stream(device))
-
-    def fetch() -> list[float]:
-        with torch.cuda.device(device):  # a new thread would otherwise open a context on GPU 0
-            copied.synchronize()
-        return [float(number) for number in on_host.tolist()]
-
-    return fetch
+    copy = sys.modules["torch"].stack([value.detach().reshape(()) for value in values])
+    return lambda: [float(number) for number in copy.tolist()]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
 import time
 from queue import SimpleQueue
 from typing import Callable
 
+from mldiag.probe.devices import xla
 from mldiag.probe.safety import at_exit
+from mldiag.probe.threads import start_thread
 
 MAX_WAITING = 10_000
 _STALLED_SECONDS = 20.0
@@ -39,11 +40,12 @@ class Waiter:
             self._not_started.pop()
         except IndexError:
             return
-        _thread.start_new_thread(self._work, ())
+        start_thread(self._work)
         at_exit(self.settle)
 
     def settle(self) -> None:
         """Waits for as long as values keep arriving, within a limit."""
+        xla.stop_waiting()
         began = progressed = time.monotonic()
         left = len(self._unfinished)
         while left:
