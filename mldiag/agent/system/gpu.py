@@ -1,22 +1,40 @@
-"""NVIDIA GPUs, through NVML, which opens no CUDA context and so takes none of their memory."""
+"""The job's NVIDIA GPUs, through NVML, which opens no CUDA context and so takes none of their memory."""
 
 from __future__ import annotations
 
-import contextlib
+import collections
 import ctypes
+import time
+from collections.abc import Callable
 from typing import Any
+
+import psutil
+
+from mldiag.agent.system.gpu_devices import Device, Devices
+from mldiag.agent.system.gpu_users import GpuUsers
+
+Processes = Callable[[], list[psutil.Process]]
+Figures = dict[Device, dict[str, float]]
+
+_SECONDS_TO_CHOOSE = 30.0  # for a script to import its framework and set CUDA_VISIBLE_DEVICES
 
 
 class Gpus:
-    def __init__(self, nvml: Any) -> None:
-        self._nvml = nvml
-        self._handles = {}
-        for index in range(nvml.nvmlDeviceGetCount()):
-            with contextlib.suppress(nvml.NVMLError):  # another job's, or fallen off the bus
-                self._handles[index] = nvml.nvmlDeviceGetHandleByIndex(index)
+    """Measures the job's GPUs. ``measure`` reads all, and ``of_job`` picks the job's once they are known."""
+
+    def __init__(self, nvml: Any, processes: Processes = list, spool: str | None = None) -> None:
+        self._nvml, self._devices, self._users = nvml, Devices(nvml), GpuUsers(processes, spool)
+        self._driver = self._devices.ask("nvmlSystemGetDriverVersion")
+        self._totals: dict[Device, int] = {}
+        self._began_at = time.monotonic()
+        self._used: set[Device] = set()  # those on which NVML has listed a process of the job's
+        # What each device held while the job did not use CUDA: processes, and bytes of no listed process.
+        self._neighbours: dict[Device, set[int]] = {}
+        self._unlisted: dict[Device, int] = {}
+        self._own = self._choose()
 
     @classmethod
-    def find(cls) -> Gpus | None:
+    def find(cls, processes: Processes = list, spool: str | None = None) -> Gpus | None:
         try:
             ctypes.CDLL("libnvidia-ml.so.1")  # spares hosts without a driver a slow import
         except OSError:
@@ -27,29 +45,90 @@ class Gpus:
             pynvml.nvmlInit()
         except pynvml.NVMLError:
             return None
-        return cls(pynvml)
+        return cls(pynvml, processes, spool)
+
+    @property
+    def has_chosen(self) -> bool:
+        """Whether the job has had its time to choose its GPUs."""
+        waited = time.monotonic() - self._began_at
+        return bool(self._used) or self._users.trains or waited > _SECONDS_TO_CHOOSE
 
     def describe(self) -> list[dict[str, Any]]:
-        nvml, devices = self._nvml, []
-        for index, handle in self._handles.items():
-            device: dict[str, Any] = {"kind": "gpu", "index": index}
-            with contextlib.suppress(nvml.NVMLError):
-                device["name"] = nvml.nvmlDeviceGetName(handle)
-                device["driver"] = nvml.nvmlSystemGetDriverVersion()
-                device["memory_bytes"] = nvml.nvmlDeviceGetMemoryInfo(handle).total
-            devices.append(device)
-        return devices
+        return [
+            {
+                "kind": "gpu",
+                "index": device.index,
+                "uuid": device.uuids[0] if device.uuids else None,
+                **({"name": device.name} if device.name else {}),
+                **({"driver": self._driver} if self._driver else {}),
+                **({"memory_bytes": self._totals[device]} if device in self._totals else {}),
+            }
+            for device in self._own
+        ]
 
     def sample(self) -> dict[str, float]:
-        nvml, values = self._nvml, {}
-        for index, handle in self._handles.items():
-            # Each on its own: with MIG, for one, a GPU reports its memory but not its use.
-            with contextlib.suppress(nvml.NVMLError):
-                values[f"gpu/{index}/utilization_percent"] = nvml.nvmlDeviceGetUtilizationRates(handle).gpu
-            with contextlib.suppress(nvml.NVMLError):
-                memory = nvml.nvmlDeviceGetMemoryInfo(handle)
-                values[f"gpu/{index}/memory_used_bytes"] = memory.used
-                values[f"gpu/{index}/memory_total_bytes"] = memory.total
-            with contextlib.suppress(nvml.NVMLError):
-                values[f"gpu/{index}/power_watts"] = nvml.nvmlDeviceGetPowerUsage(handle) / 1000
-        return values
+        return self.of_job(self.measure())
+
+    def measure(self) -> Figures:
+        ask = self._devices.ask
+        readings = {device: (self._memory_used(device), self._listed(device)) for device in self._devices.all}
+        self._users.look()  # afterwards: a process that it does not find yet was not listed either
+        self._used.update(each for each, (_, listed) in readings.items() if self._users.pids & listed.keys())
+        self._own = self._choose()
+        figures: Figures = {}
+        for device, (used, listed) in readings.items():
+            values = figures[device] = {}
+            if used is not None:
+                own = self._memory_of_job(device, used, listed)
+                values["memory_used_bytes"], values["memory_others_bytes"] = own, max(0, used - own)
+                values["memory_total_bytes"] = self._totals[device]
+            if not device.is_slice:  # NVML has these only for the whole GPU
+                if rates := ask("nvmlDeviceGetUtilizationRates", device.handle):
+                    values["utilization_percent"] = rates.gpu
+                if (milliwatts := ask("nvmlDeviceGetPowerUsage", device.handle)) is not None:
+                    values["power_watts"] = milliwatts / 1000
+        return figures
+
+    def of_job(self, figures: Figures) -> dict[str, float]:
+        """The job's slices of one GPU are added up."""
+        values: dict[str, float] = collections.defaultdict(float)
+        for device in self._own:
+            for name, value in figures[device].items():
+                values[f"gpu/{device.index}/{name}"] += value
+        return dict(values)
+
+    def _choose(self) -> list[Device]:
+        # A job that may use any GPU of a shared host has those that it does use.
+        choices = [each for each in self._users.choices if each.visible is not None or not self._used]
+        own = self._used.union(*map(self._devices.visible, choices))
+        return [device for device in self._devices.all if device in own]
+
+    def _memory_used(self, device: Device) -> int | None:
+        ask, function = self._devices.ask, "nvmlDeviceGetMemoryInfo"
+        # The second version leaves out what the driver reserves.
+        memory = ask(function, device.handle, getattr(self._nvml, "nvmlMemory_v2", None))
+        memory = memory or ask(function, device.handle)
+        if memory is None:
+            return None
+        self._totals[device] = memory.total
+        return int(memory.used)
+
+    def _listed(self, device: Device) -> dict[int, int | None]:
+        """The bytes of each process on the device, where NVML tells them."""
+        processes = self._devices.ask("nvmlDeviceGetComputeRunningProcesses", device.handle) or ()
+        return {process.pid: process.usedGpuMemory for process in processes}
+
+    def _memory_of_job(self, device: Device, used: int, listed: dict[int, int | None]) -> int:
+        users, sizes = self._users, {pid: size for pid, size in listed.items() if size is not None}
+        if self._used and len(sizes) == len(listed):
+            return sum(size for pid, size in sizes.items() if pid in users.pids)
+        # In a container, NVML may give the host's process ids, or none. Then the job's memory is what came
+        # after it started CUDA.
+        unlisted = max(0, used - sum(sizes.values()))
+        if users.uses_cuda is False:
+            self._neighbours[device], self._unlisted[device] = set(listed), unlisted
+            return 0
+        # A run may be opened by a script that already holds memory.
+        neighbours = self._neighbours.setdefault(device, set() if users.uses_cuda else set(listed))
+        newer = [size for pid, size in sizes.items() if pid not in neighbours]
+        return sum(newer) if newer else max(0, unlisted - self._unlisted.get(device, 0))

@@ -179,7 +179,11 @@ def _gpus(history: History) -> list[str]:
         return []
     index = max(used, key=used.__getitem__).partition("/")[0]
     held, total = (history.gpus.get(f"{index}/memory_{part}_bytes", 0.0) for part in ("used", "total"))
-    return [f"GPU {index} held {describe_bytes(held)} of {describe_bytes(total)} at its fullest."]
+    others = history.gpus.get(f"{index}/memory_others_bytes", 0.0)
+    lines = [f"GPU {index} held {describe_bytes(held)} of {describe_bytes(total)} at its fullest."]
+    if others > total / 20:
+        lines.append(f"Processes outside the job held up to {describe_bytes(others)} more of it.")
+    return lines
 
 
 def _shortened(text: str, most: int = _LONGEST_QUOTE) -> str:
