@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Mapping
 
 from mldiag.model.errors import SettingError
-from mldiag.model.quantities import parse_rise, parse_seconds, parse_switch
+from mldiag.model.quantities import parse_bytes, parse_rise, parse_seconds, parse_switch
 
 _FRAMEWORKS = {
     **{name: name for name in ("auto", "jax", "torch", "tensorflow")},
@@ -28,6 +28,7 @@ class ProfileOptions:
     memory: bool = False
     shapes: bool = False
     host_level: int = 2
+    max_memory: int | None = None
     slowdown: float = 1.3
     cooldown: float = 600.0
 
@@ -92,6 +93,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "memory": parse_switch,
     "shapes": parse_switch,
     "host_level": _level,
+    "max_memory": parse_bytes,
     "slowdown": parse_rise,
     "cooldown": parse_seconds,
 }

@@ -15,7 +15,7 @@ from mldiag.probe.clock import now
 from mldiag.probe.desk import Desk, joined
 from mldiag.probe.profilers.base import Profiler
 from mldiag.probe.safety import raised_by_signal_handler
-from mldiag.probe.tracing import OURS_RUNNING, ProfilerBusyError, Tracing
+from mldiag.probe.tracing import OURS_RUNNING, CannotStartError, Tracing
 
 STOP_SECONDS = 5.0  # how long training waits for the export
 
@@ -35,7 +35,8 @@ class RunningCapture:
         self.window, self.is_requested, self.finished = window, is_requested, threading.Event()
         self._desk, self._clock, self._late_because = desk, desk.clock, late_because
         self._record = dataclasses.replace(record, profiler=profiler.name)
-        self._profiler, self._tracing = profiler, Tracing(profiler, self.give_way, self._exported)
+        self._profiler = profiler
+        self._tracing = Tracing(profiler, self.give_way, self._cut_short, self._exported)
         self._not_stopped = [True]
         self._outcome = threading.Lock()
         self._first_step: int | None = None
@@ -58,7 +59,7 @@ class RunningCapture:
             self._tracing.start(self._desk.path(self._record.folder), options)
         except BaseException as error:
             self._not_stopped.clear()
-            state = "skipped" if isinstance(error, ProfilerBusyError) else "failed"
+            state = "skipped" if isinstance(error, CannotStartError) else "failed"
             self._finish(
                 state=state, reason=self._tracing.error or f"waiting for the device raised {error!r}"
             )
@@ -78,6 +79,7 @@ class RunningCapture:
             return
         if self._first_step is None:
             self._first_step = step
+        self._tracing.step_began()
         if not self._clock.annotated:
             self._tracing.begin_step(step)
 
@@ -91,6 +93,8 @@ class RunningCapture:
                 self._last_step = step
             if self.window and step >= self.window.last:
                 self.give_way(None)
+            elif full := self._tracing.is_full():
+                self.give_way(full)
             else:
                 self._tracing.end_step()
 
@@ -128,6 +132,13 @@ class RunningCapture:
                     stalled = f"stopping the profiler stalled for over {STOP_SECONDS:g} s"
                     self._desk.report(dataclasses.replace(self._record, state="stalled", reason=stalled))
         self._desk.held_up_training(began_at)
+
+    def _cut_short(self, reason: str) -> None:
+        try:
+            self._not_stopped.pop()
+        except IndexError:
+            return
+        self._record = dataclasses.replace(self._record, **self._steps_held(reason), **self._steps_slowed())
 
     def _steps_slowed(self) -> dict[str, Any]:
         clock, first = self._clock, self._record.slowed_from

@@ -18,6 +18,8 @@ from mldiag.probe import election, errands, tracing
 from mldiag.probe.capture import RunningCapture
 from mldiag.probe.clock import StepClock, now
 from mldiag.probe.desk import Desk, new_record
+from mldiag.probe.devices.cuda import is_capturing_graph
+from mldiag.probe.devices.visible import VisibleDevices
 from mldiag.probe.dumps import Dumps
 from mldiag.probe.inbox import Inbox
 from mldiag.probe.profilers import find_profiler
@@ -51,6 +53,7 @@ class CaptureScheduler:
         self._desk = Desk(spool, job, clock, writer.note, spent)
         self._witness = Witness(self._desk, writer.note, dumps)
         self._inbox = Inbox(self._desk, lambda: guarded(self._tick))
+        self._visible = VisibleDevices(spool)
         self._window: Window | None = None
         self._obstacle: str | None = None  # why the window's capture has not started
         self._timed_step: tuple[int, Length] | None = None
@@ -106,6 +109,8 @@ class CaptureScheduler:
                 self._plan_from(self._clock.next)
 
     def step_begins(self, step: int) -> None:
+        if is_capturing_graph():  # no work is done in it, and a profiler's start or stop would abort it
+            return
         with self._exclusively() as allowed:
             if not allowed:
                 return
@@ -128,6 +133,8 @@ class CaptureScheduler:
                 current.step_began(step)
 
     def step_ended(self, step: int) -> None:
+        if is_capturing_graph():
+            return
         with self._exclusively() as allowed:
             if not allowed:
                 return
@@ -211,10 +218,15 @@ class CaptureScheduler:
         self._inbox.close()
         self._guarded(self.settle)
         self._guarded(self._inbox.expire_all)
+        self._guarded(self._report_devices)
+
+    def _report_devices(self) -> None:
+        self._visible.report(trains=self._desk.makes_steps)
 
     def _tick(self) -> None:
         """On the inbox's thread."""
         self._writer.follow_rank()
+        self._report_devices()
         self._witness.look()
         self._inbox.look()
         start_due(self._inbox, self._desk, lambda: at_exit(self.leave))

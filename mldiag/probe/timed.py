@@ -40,8 +40,8 @@ class TimedCapture:
     ) -> None:
         self.finished, self.is_requested = threading.Event(), True
         self._desk, self._record, self._seconds, self._options = desk, record, seconds, options
-        self._sampling = Tracing(PythonProfiler(), self.give_way)
-        self._tracing = Tracing(profiler, self._interrupt) if profiler else None
+        self._sampling = Tracing(PythonProfiler(), self.give_way, self._interrupt)
+        self._tracing = Tracing(profiler, self._interrupt, self._interrupt) if profiler else None
         self._scratch = desk.path(f"{record.folder}/unfinished")
         self._started, self._interrupted = threading.Event(), threading.Event()
         self._early_because: str | None = None
@@ -64,6 +64,7 @@ class TimedCapture:
     def step_began(self, step: int) -> None:
         if self._is_recording():
             self._first_step = step if self._first_step is None else self._first_step
+            (self._tracing or self._sampling).step_began()
             if not self._desk.clock.annotated:
                 (self._tracing or self._sampling).begin_step(step)
 
@@ -71,6 +72,9 @@ class TimedCapture:
         (self._tracing or self._sampling).end_step()
         if self._first_step is not None and self._is_recording():
             self._last_step = step
+            if self._tracing and (full := self._tracing.is_full()):
+                self._interrupt(full)
+                self._tracing.stop()
 
     def give_way(self, reason: str) -> None:
         began_at = now()

@@ -10,6 +10,8 @@ from typing import Callable, ClassVar
 from mldiag.model.options import ProfileOptions
 from mldiag.model.states import describe_error
 from mldiag.probe import errands
+from mldiag.probe.devices import cuda
+from mldiag.probe.memory_budget import MemoryBudget
 from mldiag.probe.profilers import FRAMEWORKS, tripwire
 from mldiag.probe.profilers.base import Profiler
 from mldiag.probe.safety import raised_by_signal_handler
@@ -24,8 +26,8 @@ _OTHER_THREAD_SECONDS = 3.0
 _this_thread = threading.local()
 
 
-class ProfilerBusyError(Exception):
-    pass
+class CannotStartError(Exception):
+    """Another profiler is running, or there is too little memory for one."""
 
 
 def obstacle() -> str | None:
@@ -41,14 +43,24 @@ def set_tripwires() -> None:
 
 
 class Tracing:
-    """``give_way`` is called when the script starts its own profiler, and ``done`` after the export."""
+    """``give_way`` is called when the script starts its own profiler, and ``done`` after the export.
+
+    ``cut_short`` is called with the reason, on another thread, when the profiler is about to be stopped for
+    lack of memory. It must not wait.
+    """
 
     active: ClassVar[Tracing | None] = None
 
     def __init__(
-        self, profiler: Profiler, give_way: Callable[[str], None], done: Callable[[], None] = lambda: None
+        self,
+        profiler: Profiler,
+        give_way: Callable[[str], None],
+        cut_short: Callable[[str], None],
+        done: Callable[[], None] = lambda: None,
     ) -> None:
         self.profiler, self._give_way, self._done = profiler, give_way, done
+        self._cut_short = cut_short
+        self._memory: MemoryBudget | None = None
         self.error: str | None = None
         self.halted, self.finished = threading.Event(), threading.Event()
         self._started = threading.Event()
@@ -62,14 +74,18 @@ class Tracing:
         try:
             if self.profiler.name in FRAMEWORKS:
                 self._take_the_profiler()
+            memory = MemoryBudget(self.profiler, options)
+            if shortage := memory.check_before_start():
+                raise CannotStartError(shortage)
             # Started now, because an exiting interpreter starts no threads.
             start_thread(self._export)
             with tripwire.ours():
                 self.profiler.start(folder, options)
-            self._recording = True
+            memory.started()
+            self._memory, self._recording = memory, True
         except BaseException as error:
-            busy = isinstance(error, ProfilerBusyError)
-            self.error = str(error) if busy else f"starting the profiler raised {describe_error(error)}"
+            refused = isinstance(error, CannotStartError)
+            self.error = str(error) if refused else f"starting the profiler raised {describe_error(error)}"
             self._not_halted.clear()
             self._release()
             self.halted.set()
@@ -81,11 +97,19 @@ class Tracing:
 
     def _take_the_profiler(self) -> None:
         if Tracing.active is not None:
-            raise ProfilerBusyError(OURS_RUNNING)
+            raise CannotStartError(OURS_RUNNING)
         Tracing.active, tripwire.make_way = self, self._make_way
         set_tripwires()
         if any(driver.is_running() for driver in FRAMEWORKS.values()):  # asked last: no start can slip past
-            raise ProfilerBusyError(THEIRS_RUNNING)
+            raise CannotStartError(THEIRS_RUNNING)
+
+    def is_full(self) -> str | None:
+        """After each step: why the capture has no memory for another."""
+        return self._memory.check_after_step() if self._memory and self._recording else None
+
+    def step_began(self) -> None:
+        if self._memory:
+            self._memory.step_began()
 
     def begin_step(self, step: int) -> None:
         if self._recording and self._is_at_hand():
@@ -119,8 +143,12 @@ class Tracing:
             return True
         self._recording, over = False, True
         try:
+            shortage = self._memory.check_before_stop() if self._memory else None
             with tripwire.ours():
-                over = self.profiler.halt()
+                if shortage and self.profiler.discard():
+                    self.error = shortage
+                else:
+                    over = self.profiler.halt()
         except Exception as error:
             self.error = f"stopping the profiler raised {describe_error(error)}"
             if raised_by_signal_handler(error):
@@ -133,14 +161,31 @@ class Tracing:
         return over
 
     def _export(self) -> None:
+        with contextlib.suppress(Exception):
+            self._watch_memory()
         self.halted.wait()
         try:
             if self.error is None:
+                cuda.leave_graph_captures_alone()
                 with tripwire.ours():
                     self.profiler.export()
+            if self._memory:
+                self._memory.finished()
         except Exception as error:
             self.error = f"stopping the profiler raised {describe_error(error)}"
         self._release()
+
+    def _watch_memory(self) -> None:
+        self._started.wait()
+        memory, shortage = self._memory, None
+        while memory and not shortage and not self.halted.wait(memory.seconds_to_next_check()):
+            shortage = memory.check_meanwhile() if self._recording else None
+        if shortage and self._recording:
+            self._cut_short(shortage)
+            if self._errand:  # it was going to wait for the step's end
+                self._errand.interrupt_from = 0.0
+            self.stop()
+            self.wait(self.halted, _HANDOVER_SECONDS)
 
     def _release(self) -> None:
         if Tracing.active is self:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import math
 from typing import Any, ClassVar
 
 from mldiag.model.options import ProfileOptions
@@ -46,6 +47,22 @@ class Profiler(abc.ABC):
     @abc.abstractmethod
     def export(self) -> None:
         """Slow, so it is called on a thread of its own."""
+
+    def discard(self) -> bool:
+        """Ends the recording without unpacking it, in place of ``halt`` and ``export``. False if unable."""
+        return False
+
+    def least_memory(self) -> int:
+        """The free bytes that it takes to start."""
+        return 32 * 2**20
+
+    def counted_memory(self) -> float:
+        """The bytes that stopping will take for those events so far that the driver can count."""
+        return 0
+
+    def uncounted_limit(self) -> float:
+        """The most bytes that other events can fill while recording. Only the process's growth shows them."""
+        return math.inf
 
     def leave_in_child(self) -> None:
         """In a process that was forked during the recording."""

@@ -62,5 +62,11 @@ class JaxProfiler(Profiler):
                 _state().reset()
             raise
 
+    def discard(self) -> bool:
+        if not self.is_running():
+            return False
+        _state().reset()  # a session that is freed stops without collecting
+        return True
+
     def _step_mark(self, step: int) -> Any:
         return self._jax.profiler.TraceAnnotation("train", _r=1, step_num=step)

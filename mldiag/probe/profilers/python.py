@@ -37,6 +37,12 @@ class PythonProfiler(Profiler):
         self._halted.set()
         return True
 
+    def least_memory(self) -> int:
+        return 0  # a job that hangs at its limit still has to give its stacks
+
+    def uncounted_limit(self) -> float:
+        return 0  # it samples less often as it grows
+
     def export(self) -> None:
         self._over.wait()
         pid, numbers = os.getpid(), {thread: number for number, thread in enumerate(self._names, 1)}

@@ -61,5 +61,9 @@ class TensorFlowProfiler(Profiler):
     def export(self) -> None:
         self._tf.profiler.experimental.stop()
 
+    def discard(self) -> bool:
+        _state()._profiler = None  # a session that is freed stops without collecting
+        return True
+
     def _step_mark(self, step: int) -> Any:
         return self._tf.profiler.experimental.Trace("train", step_num=step, _r=1)

@@ -6,14 +6,17 @@ operation begins or ends frees memory in use, and crashes the job.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import inspect
+import math
 import os
 import sys
 from typing import Any, Callable, ClassVar
 
 from mldiag.model.options import ProfileOptions
+from mldiag.probe.devices.cuda import is_capturing_graph
 from mldiag.probe.imports import imported, when_imported
 from mldiag.probe.profilers import tripwire
 from mldiag.probe.profilers.base import Profiler
@@ -23,6 +26,26 @@ _SAFE_PACKAGES = (
     *("torch.nn.", "torch.amp.", "torch.functional", "torch.utils._contextlib"),
     *("torch.multiprocessing.", "torch.distributed.elastic."),
 )
+# PyTorch has no call that tells how much it has recorded. This variable counts its blocks of operators.
+_BLOCK_COUNTER = (
+    "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlock"
+    "INS1_21KinetoObserverContext5EventELm512EEC4EvE8counter_"
+)
+_BLOCK = 512
+# Peak bytes for each operator, measured on a transformer, and what each option adds.
+_OPERATOR_BYTES, _SHAPES_BYTES, _MEMORY_BYTES = 1600, 1500, 1500
+_CUPTI_BUFFERS = 128 * 2**20  # Kineto's limit for the GPU's events
+_CUPTI_START = 256 * 2**20
+
+
+@functools.lru_cache(maxsize=None)
+def _block_counter() -> Any:
+    """None in a build that does not export it."""
+    ctypes, folder = sys.modules["ctypes"], os.path.dirname(sys.modules["torch"].__file__ or "")
+    with contextlib.suppress(OSError, ValueError):
+        library = ctypes.CDLL(os.path.join(folder, "lib", "libtorch_cpu.so"), os.RTLD_NOLOAD)
+        return ctypes.c_uint64.in_dll(library, _BLOCK_COUNTER)
+    return None
 
 
 class TorchProfiler(Profiler):
@@ -37,7 +60,8 @@ class TorchProfiler(Profiler):
         self._torch = imported("torch")
         self._session: Any = None
         self._path = ""
-        self._starts_before = 0
+        self._starts_before = self._blocks_before = 0
+        self._options = ProfileOptions()
 
     @classmethod
     def is_usable(cls) -> bool:
@@ -97,12 +121,13 @@ class TorchProfiler(Profiler):
         return stop
 
     def wait_for_device(self) -> None:
-        if self._torch.cuda.is_initialized() and not self._is_recording_graph():
+        if self._torch.cuda.is_initialized() and not is_capturing_graph():
             self._torch.cuda.synchronize()
 
     def start(self, folder: str, options: ProfileOptions) -> None:
         self._path = os.path.join(folder, "plugins", "torch.pt.trace.json")
-        self._starts_before = self._their_starts
+        self._starts_before, self._options = self._their_starts, options
+        self._blocks_before = getattr(_block_counter(), "value", 0)
         if self._their_starts:
             self._end_open_ranges()
         self._session = self._new_session(options)
@@ -110,11 +135,13 @@ class TorchProfiler(Profiler):
 
     def _new_session(self, options: ProfileOptions) -> Any:
         torch, cuda = self._torch, self._torch.cuda.is_initialized()
-        chosen = {
+        chosen: dict[str, Any] = {
             "record_shapes": options.shapes,
             "profile_memory": options.memory,
             "with_stack": options.python,
         }
+        with contextlib.suppress(AttributeError, TypeError):  # in newer versions, it makes stopping cheaper
+            chosen["experimental_config"] = torch._C._profiler._ExperimentalConfig(trace_only=True)
         plain = torch.autograd.profiler.profile
         # torch.profiler looks after compiled CUDA graphs, but would spend seconds importing the compiler.
         if imported("torch._inductor.config") or "use_device" not in inspect.signature(plain).parameters:
@@ -136,6 +163,34 @@ class TorchProfiler(Profiler):
         if overtaken:
             raise RuntimeError("the script started its own profiler on another thread")
         return True
+
+    def discard(self) -> bool:
+        if self._their_starts != self._starts_before:
+            return False
+        autograd = self._torch._C._autograd
+        self.end_step()
+        self._end_open_ranges()
+        # Only the older profiler's stop can drop a thread's events unread. It serves the newer one too.
+        autograd._disable_profiler_legacy(autograd._ProfilerDisableOptions(True, False))
+        # Kineto's part of the recording is dropped when the next one begins.
+        self._session = self._new_session(ProfileOptions())
+        self._session.__enter__()
+        self.halt()
+        self._session = None
+        return True
+
+    def least_memory(self) -> int:
+        return _CUPTI_START if self._torch.cuda.is_initialized() else super().least_memory()
+
+    def counted_memory(self) -> float:
+        blocks, options = getattr(_block_counter(), "value", 0) - self._blocks_before, self._options
+        each = _OPERATOR_BYTES + options.shapes * _SHAPES_BYTES + options.memory * _MEMORY_BYTES
+        return float(blocks * _BLOCK * each)
+
+    def uncounted_limit(self) -> float:
+        if self._options.python or _block_counter() is None:
+            return math.inf
+        return _CUPTI_BUFFERS if self._torch.cuda.is_initialized() else 0
 
     def _end_open_ranges(self) -> None:
         """A ``record_function`` that outlives its profiler writes to freed memory if it ends under another.
@@ -166,10 +221,7 @@ class TorchProfiler(Profiler):
             if module.startswith("torch.") and not module.startswith(_SAFE_PACKAGES):
                 return False
             frame = frame.f_back
-        return not self._is_recording_graph()
-
-    def _is_recording_graph(self) -> bool:
-        return bool(self._torch.cuda.is_initialized() and self._torch.cuda.is_current_stream_capturing())
+        return not is_capturing_graph()
 
     def _step_mark(self, step: int) -> Any:
         return self._torch.autograd.profiler.record_function(f"ProfilerStep#{step}")

@@ -1,0 +1,22 @@
+"""These tests need an NVIDIA GPU, with CUDA builds of PyTorch and JAX."""
+
+import functools
+import subprocess
+import sys
+
+import pytest
+
+from mldiag.agent.system.gpu import Gpus
+
+
+@functools.cache
+def has_gpu():
+    asked = "import sys, torch; sys.exit(torch.version.cuda is None)"
+    return Gpus.find() is not None and subprocess.run([sys.executable, "-c", asked]).returncode == 0
+
+
+@pytest.fixture(autouse=True)
+def on_the_gpu(user):
+    if not has_gpu():
+        pytest.skip("this machine has no CUDA GPU")
+    user.env |= {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "HF_HUB_OFFLINE": "1"}
