@@ -33,7 +33,9 @@ def kind_of(names: Iterable[object], clock: StepClock) -> Kind:
 class Axis:
     """A series that is recorded without steps has no numbers of its own, and advances with each record."""
 
-    def __init__(self, kind: Kind, step: int | None, at: float, clock: StepClock) -> None:
+    def __init__(
+        self, kind: Kind, step: int | None, at: float, clock: StepClock, is_ahead: bool = False
+    ) -> None:
         self.kind, self.has_steps = kind, step is not None
         self.first = self.last = clock.step if step is None else step
         self.stride = 1  # of its last advance
@@ -43,7 +45,7 @@ class Axis:
         self.unmatched = 0  # its advances in a row that the step counter did not share
         self.most_unmatched = 0  # before the counter moved again, as with gradient accumulation
         self.agreements = 0  # advances by which the counter moved too, or -1 once they have differed
-        self.is_ahead = not clock.has_stepped  # it is recorded before its step's update
+        self.is_ahead = is_ahead  # it is recorded before its step's update
 
     def note(self, step: int, at: float, clock: StepClock) -> None:
         if clock.next == self.counter:

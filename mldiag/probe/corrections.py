@@ -38,9 +38,8 @@ class Corrections:
             self._move(by, STEP_TIMES)
             self.is_movable, self.is_unmoved = not is_final, False
 
-    def withdraw_step_times(self, since: float | None = None) -> None:
-        since = self._began_at if since is None else since
-        self._row(WITHDRAWN, STEP_TIMES, 0, now(), since)
+    def withdraw_step_times(self, since: float = 0.0, until: float | None = None) -> None:
+        self._row(WITHDRAWN, STEP_TIMES, 0, until or now(), max(since, self._began_at))
 
     def roll_back(self, names: Iterable[str], step: int) -> None:
         self._row(ROLLED_BACK, (*names, *STEP_TIMES), step, now(), 0.0)

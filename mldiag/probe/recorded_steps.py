@@ -18,6 +18,7 @@ _MOST_AXES = 1000
 _WARM_UP = 20  # updates before the real loop, as before a CUDA graph is captured
 _MOST_ACCUMULATED = 256  # batches before a first update
 _UNMATCHED_TO_LEAD = 2
+_INSTANT = 1e-6  # the least that a Unix time as a float can tell apart
 _STRIDE_NOTE = (
     "Steps are known only from record(step=...), which advances by {0:,} at a time, so step time is the time "
     "between two records divided by {0:,}. If that counts samples or tokens, wrap the loop in mldiag.steps."
@@ -86,7 +87,7 @@ class RecordedSteps:
             return None
         if axis is self._driver:
             return self._drive(axis, step, at)
-        if self._take_over(axis, step):
+        if self._take_over(axis, step, at):
             return self._drive(axis, step, at)
         if self.may_renumber and axis.agreements >= 0 and not (self.counts and self._drives_by_steps):
             self._lend_numbers(axis, step)
@@ -99,7 +100,9 @@ class RecordedSteps:
         axis, clock = self._without_steps.get(name), self._clock
         if axis is None:
             self._add(self._without_steps, name, values, None, at)
-        elif axis is self._driver or (clock.next == axis.counter and self._take_over(axis, axis.last + 1)):
+        elif axis is self._driver or (
+            clock.next == axis.counter and self._take_over(axis, axis.last + 1, at)
+        ):
             axis.advances += 1
             seconds = clock.done(clock.next, at)
             # Other values may come from a monitor or a data loader, whose pace is not the training's.
@@ -151,7 +154,9 @@ class RecordedSteps:
             for known, axis in list(axes.items()):
                 if not axis.advances:
                     axes.pop(known, None)
-        axis = Axis(kind_of(values, self._clock), step, at, self._clock)
+        clock = self._clock
+        is_ahead = not clock.has_stepped and (self._expects_updates or not clock.next)
+        axis = Axis(kind_of(values, clock), step, at, clock, is_ahead)
         if len(axes) < _MOST_AXES:
             axes[name] = axis
         return axis
@@ -171,8 +176,9 @@ class RecordedSteps:
         axis.counter = clock.next
         return NO_STEP_TIME
 
-    def _take_over(self, axis: Axis, step: int) -> bool:
-        """Makes ``axis`` the driver if it has the best claim. ``step`` is its next."""
+    def _take_over(self, axis: Axis, step: int, at: float) -> bool:
+        """Makes ``axis`` the driver if it has the best claim. ``step`` is its next, recorded at ``at``."""
+        until = at - _INSTANT
         clock, driver, before = self._clock, self._driver, self._before
         unmatched = axis.unmatched + 1 if clock.next == axis.counter else 0
         if not self.counts:
@@ -181,6 +187,8 @@ class RecordedSteps:
             self.counts = self._expects_updates = True  # should they come again, they win
             self._before = _Before(axis.at + clock.paused, clock.next)
             offset = max(0, clock.step - axis.last) if clock.next > _WARM_UP else 0
+            if clock.next <= _WARM_UP and axis is not self._leader:
+                self._corrections.withdraw_step_times(until=until)
         elif driver is None:
             if self._expects_updates and not axis.has_steps and unmatched < _MOST_ACCUMULATED:
                 return False
@@ -192,12 +200,12 @@ class RecordedSteps:
                 stride = abs(step - axis.last)
                 self._corrections.training_begins_at(axis.first - stride + 1 if axis.first > stride else 0)
         elif before and axis is before.driver:  # the other series was no next stage after all
-            self._undo(before)
+            self._undo(before, until)
             self._before, self._driver, self._offset = None, axis, before.offset
             clock.continue_from(before.next - 1, None)
             return True
         elif axis.kind > driver.kind and (not driver.kind or unmatched >= _UNMATCHED_TO_LEAD):
-            self._undo(before)
+            self._undo(before, until)
             offset = max(0, before.next - axis.first) if before and clock.has_looped else 0
         elif self._is_next_stage(axis, driver, unmatched):
             self._before = _Before(axis.at + clock.paused, clock.next, driver, self._offset)
@@ -274,12 +282,12 @@ class RecordedSteps:
                 self._listener.counter_went_back()
             self._listener.counter_was_renumbered()
 
-    def _undo(self, before: _Before | None) -> None:
+    def _undo(self, before: _Before | None, until: float | None = None) -> None:
         clock = self._clock
         if before is None or before.next == clock.next:
             return
         if self._driver:
-            self._corrections.withdraw_step_times(before.at)
+            self._corrections.withdraw_step_times(before.at, until)
         clock.restart(before.next, step=max(0, before.next - 1))
         self._explain_stride(1)
         self._listener.counter_went_back()

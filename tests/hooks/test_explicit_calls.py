@@ -13,16 +13,14 @@ from tests.support.user import User
 SETUP = """
     import copy, torch
     model = torch.nn.Linear(3, 1)
-    optimizer = torch.optim.SGD(model.parameters())
+    optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)  # all of them are older than any run
     def update(times=1):
         for _ in range(times):
             model(torch.ones(3)).backward(); optimizer.step(); schedule.step()
-    adam = torch.optim.Adam(model.parameters())
-    def adam_update(): model(torch.ones(3)).backward(); adam.step()
-    for _ in range(40): adam_update()
-    checkpoint = copy.deepcopy(adam.state_dict())
-    def restore(): adam.load_state_dict(copy.deepcopy(checkpoint))
+    update(40)
+    checkpoint = copy.deepcopy(optimizer.state_dict())
+    def restore(): optimizer.load_state_dict(copy.deepcopy(checkpoint))
     def mark(**where): metrics.record("x", 1, **where)
     def case(name, code, detect="1"):
         update(2)
@@ -62,8 +60,8 @@ CASES = {
         4,
     ),
     "record accumulated batches": (
-        "sgd = torch.optim.SGD(model.parameters())\n"
-        "for n in range(24): metrics.record({'loss': 1, 'x': 1}, n); n % 8 == 7 and sgd.step()",
+        "optimizer.load_state_dict({**checkpoint, 'state': {}})\n"
+        "for n in range(24): metrics.record({'loss': 1, 'x': 1}, n); n % 8 == 7 and update()",
         [*range(24)],
         [1, 2],
         2,
@@ -71,12 +69,12 @@ CASES = {
     "record where updates cannot be seen": (
         "update(3)\nfor n in range(8): metrics.record({'loss': 1, 'x': 1}, n)",
         [*range(8)],
-        [1, 2, 3, 4, 5, 6, 7],
+        [3, 4, 5, 6, 7],
         7,
     ),
-    "restored optimizer": ("restore(); mark()\nfor _ in range(3): adam_update()", [40], [41, 42], 42),
+    "restored optimizer": ("restore(); mark()\nfor _ in range(3): update()", [40], [41, 42], 42),
     "restored optimizer and steps": (
-        "mark(); restore()\nfor _ in mldiag.steps('ab'): adam_update(); mark()",
+        "mark(); restore()\nfor _ in mldiag.steps('ab'): update(); mark()",
         [40, 40, 41],
         [40, 41],
         41,
