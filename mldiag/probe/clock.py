@@ -71,6 +71,11 @@ class StepClock:
         self.origin = self._since = None
         self._looped, self._left_loop_at = False, None
 
+    def reopen(self, seconds: float) -> None:
+        """The step that ended last, after ``seconds``, goes on."""
+        if self._since is not None and seconds > 0:
+            self._since -= seconds
+
     def continue_from(self, step: int, at: float | None) -> None:
         """``step`` is done. It ended at ``at``, if that is known."""
         self.step, self.next, self._since, self._left_loop_at = step, step + 1, at, None

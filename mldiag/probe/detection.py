@@ -45,6 +45,7 @@ class Detection:
         self._begun: int | None = None  # the step that the captures take to be under way
         self._announced: int | None = None  # the same, while its batch is being fetched
         self._moved = False
+        self._done_at = self._done_seconds = 0.0  # of the step that ended last
         self._resumed_at = 0  # the updates that a restored optimizer had made
         self._names: set[str] = set()  # of the framework's logs
         self._logged: dict[str, tuple[int, float]] = {}
@@ -118,6 +119,7 @@ class Detection:
     def start_at(self, source: Source, number: int, resumed: bool = False) -> None:
         """A source that starts afresh carries the counter on, so that it hides no earlier steps."""
         recorder, reached = self._recorder, self.next_step
+        self._logged.clear()
         if source > self._source or (resumed and number + self._offset != reached):
             self._offset = 0
         else:
@@ -130,8 +132,8 @@ class Detection:
             recorder.recorded_steps.may_renumber = False
             if self._clock.has_stepped and self.next_step < reached:
                 recorder.corrections.roll_back(self._names, self.next_step)
-            if resumed or source == Source.ANNOTATION:
-                recorder.corrections.training_begins_at(self.next_step)
+            # A Trainer counts from 1, and has its own evaluation before the first step at 0.
+            recorder.corrections.training_begins_at(self.next_step if resumed or number > 1 else 0)
             self._restart(self.next_step, step=max(0, self.next_step - 1))
 
     def fetches_for(self, number: int) -> None:
@@ -157,6 +159,13 @@ class Detection:
             if last_number is not None and step < captures.due <= last_number + self._offset:
                 self._tell_begun(int(captures.due))
                 captures.step_renumbered(step)
+
+    def reopen_step(self, number: int) -> None:
+        """The step that seemed to be over goes on, so the time that it was given is only a part."""
+        if self.counts:
+            self._recorder.corrections.withdraw_step_times(since=self._done_at)
+            self._clock.reopen(self._done_seconds)
+        self.begin_step(number)
 
     def end_step(self, number: int) -> None:
         clock, step = self._clock, number + self._offset
@@ -228,5 +237,5 @@ class Detection:
             self._recorder.guarded(captures.step_begins, step)
 
     def _report_done(self, step: int, at: float, seconds: float) -> None:
-        self._begun = None
+        self._begun, self._done_at, self._done_seconds = None, at, seconds
         self._recorder.step_done(DETECTED, step, at, seconds)

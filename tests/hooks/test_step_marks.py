@@ -39,7 +39,7 @@ def test_the_training_marks_are_steps_and_others_are_phases(user, framework):
     done = user.run(user.script(MARKS[framework], LOOP, prelude=""), "--profile", "101-102")
     run = user.latest()
     assert run.series(metrics.STEP_TIME).steps == list(range(100, 107))
-    assert run.series("phase/eval").steps == [0, 100, 101, 102]
+    assert run.series("phase/eval").steps == [100, 100, 101, 102]
     assert (captured(run), marked(run.profiles[0])) == ([(101, 102)], [101, 102])  # and not marked twice
     assert (warnings_in(done.stderr), "phase/forward" in run.metric_names()) == ([], False)
     assert phase_edges(run.profiles[0]) == (1, 1)
@@ -56,7 +56,7 @@ def test_marks_in_a_row_with_one_number_are_one_step(user):
     user.run(user.script(MARKS["jax"], loop, prelude=""), "--profile", "1-2, 4")
     run = user.latest()
     times = run.series(metrics.STEP_TIME)
-    assert times.steps == list(range(6)) and min(times.values[1:]) >= 0.04
+    assert times.steps == list(range(6)) and min(times.values) >= 0.04
     assert (captured(run), list(map(marked, run.profiles))) == (
         [(1, 2), (4, 4)],
         [[1] * 3 + [2] * 3, [4] * 3],

@@ -49,7 +49,7 @@ class _Marks:
             self._begin_step(detection, number, first)
         elif self._ended:
             self._ended = False
-            detection.begin_step(number)
+            detection.reopen_step(number)
         self._name, self._open, self._thread = name, weakref.ref(mark), threading.get_ident()
         self._seen += 1
         return functools.partial(self._end, detection)
