@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections.abc
 import math
 import numbers
 import sys
@@ -11,12 +10,11 @@ from typing import Any, Callable, Mapping
 from mldiag.model.names import MAX_NAME_LENGTH, MAX_SERIES
 from mldiag.probe.devices import Fetch, cuda, jax, xla
 from mldiag.probe.frameworks import seen_training_with
+from mldiag.probe.nested import flatten, is_nested
 from mldiag.probe.safety import raised_by_signal_handler
 
 # Types that ``struct`` packs as they are. It would pack a device array too, but by waiting for it.
 HOST_TYPES: set[type] = {float, int, bool}
-
-_WRONG_NAME = f"a name is text of 1 to {MAX_NAME_LENGTH} characters"
 
 
 class SortedValues:
@@ -27,23 +25,23 @@ class SortedValues:
     """
 
     def __init__(self, values: Mapping[Any, Any], names: set[str], lasting: bool = False) -> None:
-        self._lasting, self._names = lasting, names
+        self._lasting = lasting
         self._tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
         self.known: dict[str, float] = {}
         self.pending: list[tuple[tuple[str, ...], Fetch]] = []
         self.refused: dict[str, str] = {}
         self.from_device = False
         self._batches: dict[tuple[Any, ...], dict[str, Any]] = {}
-        self._taken: set[str] = set()
-        # Each with its name and the ids of those around it. The list grows as it is read.
-        self._nested: list[tuple[str, Mapping[Any, Any], tuple[int, ...]]] = []
+        if is_nested(values):
+            values, self.refused = flatten(values)
         for name, value in list(values.items()):
-            if isinstance(name, str) and name:
-                self._add(name, value, (id(values),))
+            if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH):
+                self.refused[repr(name)[:40]] = f"a name is text of 1 to {MAX_NAME_LENGTH} characters"
+            elif name in names or len(names) < MAX_SERIES:
+                names.add(name)
+                self._attempt(name, self._sort, name, value)
             else:
-                self.refused[repr(name)[:40]] = _WRONG_NAME
-        for name, mapping, around in self._nested:
-            self._attempt(name, self._add_nested, name, mapping, around)
+                self.refused[name] = f"a process has up to {MAX_SERIES:,} names. Keep the step out of them"
         for (snapshot, *_), batch in self._batches.items():
             self._snapshot_all(snapshot, batch)
 
@@ -54,35 +52,6 @@ class SortedValues:
             if raised_by_signal_handler(error):
                 raise
             self.refused[name] = str(error).partition("\n")[0]
-
-    def _add(self, name: str, value: Any, around: tuple[int, ...]) -> None:
-        kind = type(value)
-        if len(name) > MAX_NAME_LENGTH:
-            self.refused[repr(name)[:40]] = _WRONG_NAME
-        elif (
-            kind not in HOST_TYPES and kind is not self._tensor and issubclass(kind, collections.abc.Mapping)
-        ):
-            self._nested.append((name, value, around))
-        elif name in self._taken:
-            self.refused[name] = "the call gives this name twice, and only the first value is kept"
-        elif name in self._names or len(self._names) < MAX_SERIES:
-            self._names.add(name)
-            self._taken.add(name)
-            self._attempt(name, self._sort, name, value)
-        else:
-            self.refused[name] = f"a process has up to {MAX_SERIES:,} names. Keep the step out of them"
-
-    def _add_nested(self, prefix: str, mapping: Mapping[Any, Any], around: tuple[int, ...]) -> None:
-        if id(mapping) in around:
-            raise TypeError("it is a mapping that contains itself")
-        around = (*around, id(mapping))
-
-        def add(name: str, key: Any) -> None:
-            self._add(name, mapping[key], around)  # a config's look-up may raise, for one key alone
-
-        for key in list(mapping.keys()):
-            name = f"{prefix}/{key}"  # a key may be a class's number
-            self._attempt(name, add, name, key)
 
     def _snapshot_all(self, snapshot: Callable[[list[Any]], Fetch], batch: dict[str, Any]) -> None:
         try:

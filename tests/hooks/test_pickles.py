@@ -33,9 +33,11 @@ LOAD = """
     for name in ("cloudpickle", "dill"):
         with open(f"{name}.pkl", "rb") as file:
             steps = pickle.load(file)
-        for step in steps:
+        weights = [step.__self__.param_groups[0]["params"][0] for step in steps]
+        for step, weight in zip(steps, weights):
+            weight.grad = weight.new_ones(1)
             step()
-        print([step.__self__.param_groups[0]["params"][0].item() for step in steps])
+        print([weight.item() for weight in weights])
 """
 
 

@@ -126,3 +126,16 @@ def test_torch_xlas_values_add_no_execution(user):
     assert run.series("lazy").values == run.series("computed").values == [256 + n for n in range(8)]
     assert run.series("lazy_total").values == run.series("computed_total").values == [1 + n for n in range(8)]
     assert ["'never'" in warning for warning in warnings_in(done.stderr)] == [True]
+
+
+def test_nested_names_tell_training_from_validation(user):
+    user.run(
+        user.script("""
+        for step in range(6):
+            metrics.record({"loss": {"train": step}}, step=step)
+            if step % 3 == 2:
+                metrics.record({"loss": {"val": step}}, step=step // 3 + 30)
+    """)
+    )
+    run = user.latest()
+    assert (run.step, run.series("loss/val").steps) == (5, [30, 31])
