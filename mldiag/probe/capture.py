@@ -38,6 +38,7 @@ class RunningCapture:
         self._profiler = profiler
         self._tracing = Tracing(profiler, self.give_way, self._cut_short, self._exported)
         self._not_stopped = [True]
+        self._was_cut_short = False
         self._outcome = threading.Lock()
         self._first_step: int | None = None
         self._last_step: int | None = None
@@ -71,7 +72,12 @@ class RunningCapture:
             self._desk.held_up_training(began_at)
 
     def stop_before(self, step: int) -> None:
-        if self.window and step > self.window.last:
+        if self._was_cut_short:  # as after any capture, training waits for the export
+            self._was_cut_short, began_at = False, now()
+            self._tracing.stop()
+            self.finish_here()
+            self._desk.held_up_training(began_at)
+        elif self.window and step > self.window.last:
             self.give_way(f"the loop jumped to step {step}")
 
     def step_began(self, step: int) -> None:
@@ -139,6 +145,7 @@ class RunningCapture:
         except IndexError:
             return
         self._record = dataclasses.replace(self._record, **self._steps_held(reason), **self._steps_slowed())
+        self._was_cut_short = True
 
     def _steps_slowed(self) -> dict[str, Any]:
         clock, first = self._clock, self._record.slowed_from

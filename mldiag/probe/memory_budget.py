@@ -35,18 +35,19 @@ class MemoryBudget:
         given = (os.environ.get(name, "") for name in _RANKS_ON_HOST)
         self._ranks = max(1, next((int(text) for text in given if text.isdigit()), 1))
         self._least_free = self._free_now()
-        self._before = (0, 0)
         self._growths: list[float] = []  # from each measurement to the next
-        self._grown = self._measured_at = self._peak = 0.0
+        self._grown = self._peak = 0.0
         self._steps = 0
         self._in_steps = False
+        self.measure_from_now()
 
     def check_before_start(self) -> str | None:
         if self._least_free >= self._profiler.least_memory():
             return None
         return f"only {describe_bytes(self._least_free)} of memory was free, too little for a profiler"
 
-    def started(self) -> None:
+    def measure_from_now(self) -> None:
+        """What a profiler takes as it starts is not unpacked later."""
         self._before, self._measured_at = (memory.resident_bytes(), memory.allocated_bytes()), monotonic()
 
     def step_began(self) -> None:

@@ -81,7 +81,6 @@ class Tracing:
             start_thread(self._export)
             with tripwire.ours():
                 self.profiler.start(folder, options)
-            memory.started()
             self._memory, self._recording = memory, True
         except BaseException as error:
             refused = isinstance(error, CannotStartError)
@@ -162,11 +161,11 @@ class Tracing:
 
     def _export(self) -> None:
         with contextlib.suppress(Exception):
+            cuda.leave_graph_captures_alone()
             self._watch_memory()
         self.halted.wait()
         try:
             if self.error is None:
-                cuda.leave_graph_captures_alone()
                 with tripwire.ours():
                     self.profiler.export()
             if self._memory:
@@ -178,6 +177,8 @@ class Tracing:
     def _watch_memory(self) -> None:
         self._started.wait()
         memory, shortage = self._memory, None
+        if memory:
+            memory.measure_from_now()  # here, so that the steps are counted from the profiler's very start
         while memory and not shortage and not self.halted.wait(memory.seconds_to_next_check()):
             shortage = memory.check_meanwhile() if self._recording else None
         if shortage and self._recording:
