@@ -14,6 +14,7 @@ from airflow_provider_mldiag.links.console import LINKS
 from airflow_provider_mldiag.version_compat import BaseOperator, conf
 from mldiag.model import jsontext
 from mldiag.model.alerts import parse_stop_on
+from mldiag.model.errors import SettingError
 from mldiag.model.options import parse_options
 from mldiag.model.schedule_text import parse_ranks, parse_schedule
 from mldiag.model.setting_values import is_set, store_location
@@ -37,6 +38,7 @@ TEMPLATE_FIELDS = (
 )
 RUN_ID_KEY = "mldiag_run_id"
 METRICS_KEY = "mldiag_metrics"
+_MOST_UNKNOWN_KEYS = 5
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
 _CHECKS = {
     "profile": parse_schedule,
@@ -71,10 +73,48 @@ def ready_for_a_task(settings: Settings) -> Settings:
     return dataclasses.replace(settings, console_url=settings.console_url or address.for_logs())
 
 
+def _trigger_values(context: Context) -> dict[str, Any]:
+    """The DAG run's conf, over the defaults of the DAG's params."""
+    conf = getattr(context.get("dag_run"), "conf", None) or {}
+    params = context.get("params") or {}
+    return {**{key: params[key] for key in params if str(key).startswith("mldiag_")}, **conf}
+
+
 def _triggered_profile(context: Context) -> Any:
     from mldiag.plans.choice import TRIGGER_KEY
 
-    return (getattr(context.get("dag_run"), "conf", None) or {}).get(TRIGGER_KEY)
+    return _trigger_values(context).get(TRIGGER_KEY)
+
+
+def _unknown_trigger_keys(context: Context) -> list[str]:
+    """A warning for each key of the DAG run's conf that seems to be meant for mldiag, and is not read."""
+    from mldiag.plans.choice import TRIGGER_KEY
+
+    return [
+        f"the DAG run's {key[:100]!r} is ignored. The one key that mldiag reads is {TRIGGER_KEY}."
+        for key in map(str, _trigger_values(context))
+        if key != TRIGGER_KEY and key.strip().lower().startswith(("mldiag_", "mldiag-", "mldiag."))
+    ][:_MOST_UNKNOWN_KEYS]
+
+
+def _without_wrong_values(arguments: dict[str, Any], triggered: bool) -> tuple[dict[str, Any], list[str]]:
+    """Leaves out each wrong argument, with a warning. A wrong schedule means that nothing is profiled."""
+    from mldiag.plans.choice import TRIGGER_KEY
+
+    kept, warnings = dict(arguments), []
+    for name, value in arguments.items():
+        try:
+            if is_set(value):
+                _CHECKS[name](value)
+        except SettingError as error:
+            if name == "profile":
+                kept[name] = "off"
+                source = TRIGGER_KEY if triggered else name
+                warnings.append(f"nothing is profiled, because {source} cannot be read. {error}")
+            else:
+                kept[name] = None
+                warnings.append(f"{name} is ignored. {error}")
+    return kept, warnings
 
 
 class DiagnosedOperator(BaseOperator):
@@ -163,6 +203,9 @@ class DiagnosedOperator(BaseOperator):
             "summary_dir": self.summary_dir,
             "stop_on": self.stop_on,
         }
+        warnings = []
+        if self._mldiag_by_policy:  # nobody who owns the task has asked for it, so no mistake may fail it
+            chosen, warnings = _without_wrong_values(chosen, is_set(triggered))
         settings = airflow_settings({"store": self.store, **chosen})
         if settings.disable:
             task = task_of(instance, settings)  # a cloud job is found again by these
@@ -184,6 +227,7 @@ class DiagnosedOperator(BaseOperator):
             times_out_at=times_out_at,
             queued_at=version_compat.queued_at(instance, context.get("dag_run"), not self.upstream_task_ids),
             source_dir=os.path.dirname(self._dag_file),
+            warnings=(*warnings, *_unknown_trigger_keys(context)),
         )
 
     def _mldiag_announced(self, context: Context, job: Job) -> Job:
@@ -192,8 +236,8 @@ class DiagnosedOperator(BaseOperator):
         from mldiag.store.files import Files
 
         self._say(job.greeting)
-        if self._mldiag_setup_warning:
-            self._say(f"warning: {self._mldiag_setup_warning}")
+        for warning in filter(None, [self._mldiag_setup_warning, *job.warnings]):
+            self._say(f"warning: {warning}")
         self._push(context, RUN_ID_KEY, job.run_id)
         if self._mldiag_plan is None:
             return job

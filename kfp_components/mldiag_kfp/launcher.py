@@ -49,7 +49,7 @@ def main(
     except Exception as error:
         say(f"warning: the step runs without diagnostics: {describe_error(error)}")
         job = Job(Settings("", "", disable=True), "", command=command)
-    ending = supervise(job)
+    ending = supervise(job, container_ends=folder.is_remote)
     _publish(outputs, job, ending, options, folder)
     if private_packages:
         shutil.rmtree(Path(private_packages).parent, ignore_errors=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import logging
 import os
 import random
@@ -19,12 +20,13 @@ from mldiag.agent.collector import Collector
 from mldiag.agent.environment import describe_git, describe_job, find_python
 from mldiag.agent.examiner import Examiner, Surroundings
 from mldiag.agent.inquest import Inquest
+from mldiag.agent.interim import InterimShipper
 from mldiag.agent.job import Job
 from mldiag.agent.ledger import Ledger
 from mldiag.agent.log import LogKeeper
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.requests import RequestCarrier
-from mldiag.agent.shipper import Shipment, Shipper, stale_after
+from mldiag.agent.shipper import Shipment, stale_after
 from mldiag.agent.spool import Spool
 from mldiag.agent.summary import Summary
 from mldiag.agent.system.sampler import Sampler
@@ -46,6 +48,7 @@ _FAILURES_BEFORE_WARNING = 2
 _SECONDS_WHEN_HURRIED = 2.0
 _SECONDS_FOR_ALERTS = 5.0
 _SECONDS_FOR_A_BASELINE = 2.0
+_SECONDS_FOR_A_STATUS = 2.0
 
 
 def first_status(job: Job, spool: Spool) -> Status:
@@ -98,12 +101,15 @@ class Agent:
         self._seal_now, self._ship_now = threading.Event(), threading.Event()
         self._shipping_over, self._described = threading.Event(), threading.Event()
         self._delivered = False
+        self._stored: Shipment | None = None
         self._store_problem: str | None = None
         self._events: collections.deque[tuple[str, str, float]] = collections.deque()
-        self._ledger = Ledger(first_status(job, spool), first_info(job, variables), spool.path, masker, say)
+        self._ledger = Ledger(*self._first_records(), spool.path, masker, say)
         self._ledger.event("started", f"started on {job.host}", spool.created_at)
+        for warning in job.warnings:
+            self._ledger.event("warning", warning, spool.created_at)
         self._outbox = Outbox(spool.outbox)
-        self._shipper = Shipper(job.settings, spool, self._outbox, job.run_id)
+        self._shipper = InterimShipper(job.settings, spool, self._outbox, job.run_id)
         self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
         self._requests = RequestCarrier(job, spool, self._add_capture, self._seal_now.set)
         self._pointing: threading.Thread | None = None
@@ -134,6 +140,7 @@ class Agent:
         for work in (
             self._ship,
             self._collect,
+            self._keep_heartbeat,
             self._describe,
             sampler.watch_machine,
             sampler.watch_accelerators,
@@ -156,8 +163,29 @@ class Agent:
         with self._lock:
             self._ledger.warn(about, text)
 
-    def finish(self, outcome: Outcome, hurried: Callable[[], bool] = lambda: False) -> Summary:
-        """Returns within ``exit_wait`` seconds, or soon after ``hurried`` says so."""
+    def pause(self) -> Summary:
+        """Leaves the run open, with all that is known of it in the spool, for a successor."""
+        self.log.complete.wait(2.0)
+        self._described.wait(2.0)
+        self._seal(last=True)
+        deadline = time.monotonic() + min(_SECONDS_FOR_A_STATUS, self._job.seconds_for_exit())
+        while self._stored is None and not self._store_problem and time.monotonic() < deadline:
+            time.sleep(0.02)  # so that the run can be opened as soon as the command has returned
+        folder = Files(self._job.settings.store).address(RunLayout.of(self._job.run_id).tensorboard)
+        status = dataclasses.replace(self._shipment.status, outcome=Outcome("running"))
+        return Summary.of(status, self._spool.path, folder, False)
+
+    def finish(
+        self,
+        outcome: Outcome,
+        hurried: Callable[[], bool] = lambda: False,
+        keep_spool: bool = False,
+        deliver_later: Callable[[], bool] = lambda: False,
+    ) -> Summary:
+        """Returns within ``exit_wait`` seconds, or soon after ``hurried`` says so.
+
+        ``keep_spool`` is for a successor that has been started. ``deliver_later`` tries to start one.
+        """
         deadline = time.monotonic() + self._job.seconds_for_exit(outcome.state in UNSUCCESSFUL)
         self._sampler.stop()
         self.examiner.watch.stop()
@@ -171,11 +199,14 @@ class Agent:
             self._attempt(self._seal)  # the script may have named the run
             self.examiner.look_back(min(_SECONDS_FOR_A_BASELINE, (deadline - time.monotonic()) / 4))
         self._seal(outcome)
-        while not self._shipping_over.wait(0.05) and time.monotonic() < deadline:
+        reserve = min(_SECONDS_FOR_A_STATUS, max(0.0, deadline - time.monotonic()) / 4)
+        while not self._shipping_over.wait(0.05) and time.monotonic() < deadline - reserve:
             if hurried():
                 self._shipper.wrap_up()
                 deadline = min(deadline, time.monotonic() + _SECONDS_WHEN_HURRIED)
         self._shipper.wrap_up()
+        if not self._shipping_over.is_set():
+            self._store_end_first(deadline)
         self.examiner.watch.webhook.finish(
             0.0 if hurried() else min(_SECONDS_FOR_ALERTS, deadline - time.monotonic())
         )
@@ -187,13 +218,39 @@ class Agent:
         folder = Files(self._job.settings.store).address(RunLayout.of(self._job.run_id).tensorboard)
         summary = Summary.of(self._shipment.status, self._spool.path, folder, delivered)
         if delivered:
-            self._spool.remove()
+            if not keep_spool:
+                self._spool.remove()
             if self._shipment.info.summary_dir and not self._shipper.summaries.pieces:
                 self.warn("summaries", f"the job wrote no event files in {self._shipment.info.summary_dir}")
+        elif self._shipper.has_interim_end and (keep_spool or deliver_later()):
+            self.warn("backlog", "the rest of the run's data is still to come; `mldiag sync` waits for it")
         else:
             silent = f"The store {self._job.settings.store} did not take the run in time"
             self._warn_of_store(self._store_problem or silent)
         return summary
+
+    def _first_records(self) -> tuple[Status, Info]:
+        return first_status(self._job, self._spool), first_info(self._job, self._variables)
+
+    def _store_end_first(self, deadline: float) -> None:
+        """The exit cannot wait for the rest of the data, and without its end the run would turn lost."""
+        if not self._store_problem:
+            # A backlog may have used up the wait. Only an orchestrator's timeout leaves no more time.
+            overtime = _SECONDS_FOR_A_STATUS if self._job.times_out_at is None else 0.5
+            self._thread(self._beat).join(max(overtime, deadline - time.monotonic()))
+        self._shipping_over.wait(max(0.0, deadline - time.monotonic()))
+
+    def _keep_heartbeat(self) -> None:
+        """One shipment can take longer than readers wait: TensorBoard's files for thousands of names do."""
+        period = self._shipment.status.stale_after * 0.4
+        while not self._shipping_over.wait(period / 4):
+            since = max(self._shipper.status_stored_at, self._shipment.status.ended_at or 0.0)
+            if time.time() - since > period and not (self._store_problem or self._shipper.has_interim_end):
+                self._beat()
+
+    def _beat(self) -> None:
+        with contextlib.suppress(MLDiagError):  # the shipping thread reports the store's faults
+            self._shipper.write_interim(self._shipment)
 
     def _add_capture(self, capture: Capture, ranks: Ranks) -> None:
         with self._lock:
@@ -232,7 +289,7 @@ class Agent:
                 self._attempt(self._seal)
             wait = interval * random.uniform(0.8, 1.0)  # hosts that start together should not write together
 
-    def _seal(self, outcome: Outcome | None = None) -> None:
+    def _seal(self, outcome: Outcome | None = None, last: bool = False) -> None:
         with self._lock:
             if self._shipment.status.outcome is None:
                 if self._sampler.devices:
@@ -241,7 +298,7 @@ class Agent:
                     self._ledger.event(*self._events.popleft())
                 self._learn_secrets()
                 self._ledger.sessions.close_abandoned()
-                log, tail = self.log.take(self._learn_secrets, final=outcome is not None)
+                log, tail = self.log.take(self._learn_secrets, final=last or outcome is not None)
                 self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)
         self._ship_now.set()
 
@@ -258,7 +315,7 @@ class Agent:
             shipment = self._shipment
             final = shipment.status.outcome is not None
             try:
-                self._shipper.ship(shipment)
+                self._store(shipment)
                 failures, self._delivered, self._store_problem = 0, final, None
             except Exception as error:
                 failures, final_failures = failures + 1, final_failures + final
@@ -267,6 +324,13 @@ class Agent:
                 if not final and failures >= _FAILURES_BEFORE_WARNING:
                     self._warn_of_store(self._store_problem)
         self._shipping_over.set()
+
+    def _store(self, shipment: Shipment) -> None:
+        self._shipper.ship(shipment)
+        self._stored = shipment
+        if shipment.status.outcome and self._shipper.has_interim_end:
+            with contextlib.suppress(MLDiagError):
+                self._shipper.point_again(shipment.status)
 
     def _warn_of_store(self, problem: str) -> None:
         self.warn(

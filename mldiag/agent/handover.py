@@ -21,7 +21,7 @@ from mldiag.agent.summary import Summary
 from mldiag.agent.supervise import exit_like, supervise
 from mldiag.model.states import Outcome
 
-_START_SECONDS = 120.0
+_START_SECONDS = 86400.0  # giving up would cost the job, so each side waits for as long as the other is there
 
 
 class Handover:
@@ -79,9 +79,9 @@ def main(arguments: list[str]) -> None:
     channel = _open(arguments[0], "to-agent", "from-agent")
     shutil.rmtree(arguments[0], ignore_errors=True)
     messages: list[dict[str, Any]] = []
-    deadline = time.monotonic() + _START_SECONDS
+    deadline, parent = time.monotonic() + _START_SECONDS, os.getppid()
     while not messages:
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or os.getppid() != parent:
             raise SystemExit("mldiag: the task's process never described the job")
         channel.wait(1.0)
         messages += channel.receive()

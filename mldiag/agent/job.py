@@ -41,6 +41,7 @@ class Job:
     times_out_at: float | None = None  # when the orchestrator would fail the task, finished or not
     task_url: str | None = None  # the task's page in its orchestrator
     queued_at: float | None = None
+    warnings: tuple[str, ...] = ()  # from before the start. They have been printed, and the run keeps them.
 
     @property
     def links(self) -> Links:
@@ -75,7 +76,14 @@ class Job:
     def masked(self, masker: Masker) -> Job:
         command, config = tuple(masker.command(self.command)), masker.data(self.config)
         name, settings = masker.text(self.name), dataclasses.replace(self.settings, webhook_url=None)
-        return dataclasses.replace(self, settings=settings, name=name, command=command, config=config)
+        return dataclasses.replace(
+            self,
+            settings=settings,
+            name=name,
+            command=command,
+            config=config,
+            warnings=tuple(map(masker.text, self.warnings)),
+        )
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Job:

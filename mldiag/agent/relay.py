@@ -9,13 +9,17 @@ import signal
 import socket
 import subprocess
 import sys
-import termios
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from mldiag.agent import relay_process
+from mldiag.agent.output_taps import open_tap
+from mldiag.model.states import describe_error
+from mldiag.probe.output import OUTPUT_FILES, file_id
+from mldiag.probe.safety import raised_by_signal_handler
 
-_START_SECONDS = 10.0
+_START_SECONDS = 30.0
 _FLUSH_SECONDS = 5.0
 # All that would end it, but not the stop signals: it pauses with the job on Ctrl-Z.
 _BLOCKED = signal.valid_signals() - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGCONT}
@@ -24,44 +28,72 @@ _BLOCKED = signal.valid_signals() - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGC
 class Relay:
     """Raises OSError if it cannot start.
 
-    ``inlets`` maps the job's descriptors 1 and 2 to their replacements, ``log_inlet`` takes text for the
-    stored log alone, and ``copy`` gives the agent all of it, by the index of a name in ``streams``.
-    Without ``output`` it only witnesses signals.
+    ``inlets`` maps the job's descriptors 1 and 2 to their replacements, where they need one. ``log_inlet``
+    takes text for the stored log alone. ``copy`` gives the agent all of it, by the index of a name in
+    ``streams``, and the socket ``later`` gives what is written after ``flush``. Without ``output`` it only
+    witnesses signals.
     """
 
     def __init__(self, *, detach: bool, command: Sequence[str] = (), output: bool = True) -> None:
         self.inlets: dict[int, int] = {}
         self.streams: list[str] = []
+        self._files: list[os.stat_result] = []
+        self._owed = 0  # answers that came too late, and must not be taken for the next one
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            ends: list[tuple[int, int | None]] = []
+            ends: list[tuple[str, int, int | None]] = []
             for name, descriptors in _destinations() if output else ():
-                source, inlet = _open_like(descriptors[0])
-                ours.callback(os.close, inlet)
-                ends.append((_closing(theirs, source), _closing(theirs, os.dup(descriptors[0]))))
+                kind, source, inlet = open_tap(descriptors[0])
+                _closing(theirs, source)
                 self.streams.append(name)
-                self.inlets.update(dict.fromkeys(descriptors, inlet))
+                if kind != relay_process.PIPE:
+                    self._files.append(os.fstat(source))
+                if inlet is None:
+                    ends.append((kind, source, None))
+                else:
+                    self.inlets.update(dict.fromkeys(descriptors, _closing(ours, inlet)))
+                    ends.append((kind, source, _closing(theirs, os.dup(descriptors[0]))))
             source, self.log_inlet = os.pipe()
-            ends.append((_closing(theirs, source), None))
+            ends.append((relay_process.PIPE, _closing(theirs, source), None))
             self.streams.append("log")
             self.copy, copy_inlet = os.pipe()
             self._control, control = socket.socketpair()
-            for stack, descriptor in ((ours, self.log_inlet), (ours, self.copy), (theirs, copy_inlet)):
-                _closing(stack, descriptor)
+            self.later, later = (end.detach() for end in socket.socketpair())
+            for descriptor in (self.log_inlet, self.copy, self.later):
+                _closing(ours, descriptor)
             ours.enter_context(self._control)
             theirs.enter_context(control)
-            plan = {"streams": ends, "copy": copy_inlet, "control": control.fileno(), "detach": detach}
-            passed = [
-                copy_inlet,
-                control.fileno(),
-                *(end for pair in ends for end in pair if end is not None),
-            ]
-            self.process = _spawn(plan, passed, command)
+            named = {"copy": _closing(theirs, copy_inlet), "later": _closing(theirs, later)}
+            named["control"] = control.fileno()
+            passed = [*named.values(), *(end for _, *pair in ends for end in pair if end is not None)]
+            self.process = _spawn({"streams": ends, "detach": detach, **named}, passed, command)
             theirs.close()
-            if detach:
+            is_ready = self._ask(None, _START_SECONDS) is not None
+            if not is_ready:
+                self.process.kill()
+            if detach or not is_ready:
                 self.process.wait()
-            if self._ask(None, _START_SECONDS) is None:
+            if not is_ready:
                 raise OSError("the output relay did not start")
             ours.pop_all()
+
+    @classmethod
+    def start(
+        cls, warn: Callable[[str], None], *, detach: bool, command: Sequence[str] = (), output: bool = True
+    ) -> Relay | None:
+        """None, after a warning, if the run has to do without a log."""
+        try:
+            return cls(detach=detach, command=command, output=output)
+        except OSError as error:
+            if raised_by_signal_handler(error):
+                raise
+            warn(f"the job's output is not stored: {describe_error(error)}")
+            return None
+
+    def list_files(self, spool: Path) -> None:
+        """Tells the job's processes which regular files lead to the log."""
+        if self._files:
+            with contextlib.suppress(OSError):
+                (spool / OUTPUT_FILES).write_text(" ".join(map(file_id, self._files)))
 
     def close_inlets(self) -> None:
         for inlet in {*self.inlets.values(), self.log_inlet}:
@@ -82,9 +114,12 @@ class Relay:
             self._control.settimeout(seconds)
             if request is not None:
                 self._control.send(bytes([request]), getattr(socket, "MSG_NOSIGNAL", 0))
-            answer = self._control.recv(1)
-        except OSError:
-            self._control.close()  # a late answer would be taken for the next one
+            while (answer := self._control.recv(1)) and self._owed:
+                self._owed -= 1
+        except OSError as error:
+            if raised_by_signal_handler(error):
+                raise
+            self._owed += request is not None
             return None
         return answer[0] if answer else None
 
@@ -116,17 +151,6 @@ def _destinations() -> Iterator[tuple[str, tuple[int, ...]]]:
         yield "output", (1, 2)  # two pipes would scramble the order
     else:
         yield from (("stdout" if number == 1 else "stderr", (number,)) for number in open_ones)
-
-
-def _open_like(destination: int) -> tuple[int, int]:
-    if not os.isatty(destination):
-        return os.pipe()
-    source, inlet = os.openpty()
-    modes = termios.tcgetattr(destination)
-    modes[1] &= ~termios.OPOST  # the real terminal turns newlines into CRLF, once
-    termios.tcsetattr(inlet, termios.TCSANOW, modes)
-    relay_process.copy_window_size(destination, inlet)
-    return source, inlet
 
 
 def _closing(stack: contextlib.ExitStack, descriptor: int) -> int:

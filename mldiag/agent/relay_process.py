@@ -3,6 +3,9 @@
 It is a process of its own, run as a script without site packages, so that output flows whatever becomes
 of the agent, and for as long as a background child writes. It starts with signals blocked and never
 handles them. That makes it the witness: a signal that is pending here was sent to the whole group.
+
+There are two copies. The first ends with the job. The later one has what its background processes write,
+for as long as somebody holds its other end.
 """
 
 from __future__ import annotations
@@ -11,7 +14,9 @@ import collections
 import contextlib
 import fcntl
 import json
+import mmap
 import os
+import re
 import select
 import signal
 import socket
@@ -19,13 +24,23 @@ import struct
 import sys
 import termios
 import threading
+import time
 
 FRAME = struct.Struct("<BI")  # a stream's index or one of the marks below, then a size
 DROPPED, FLUSHED = 254, 255
 FLUSH_REQUEST = 0  # any other request is a signal's number
+FOLLOW_FILES = b"f"  # from the reader of the later copy
+PIPE, OWN_FILE, MEMORY_FILE = "pipe", "own file", "memory file"  # what the job writes to
 _READ_SIZE = 1 << 16
 _MAX_BACKLOG = 512  # reads; a slow agent loses log lines, and the job loses no time
 _MOST_IN_A_PIPE = 1 << 20
+_FEW_LINES, _GATHER_SECONDS = 1024, 0.001
+_FILE_POLL_SECONDS = 0.02
+_CATCH_UP_SECONDS = 3.0
+_SAMPLE_SIZE = 64
+_RELEASE_SIZE = 1 << 20
+_SECONDS_FOR_THE_AGENT = 120.0  # on a loaded machine it may still be starting when the job has ended
+_OUR_LINES = re.compile(rb"^mldiag: .*\n", re.MULTILINE)
 
 
 class Copy:
@@ -39,7 +54,13 @@ class Copy:
         self.thread = threading.Thread(target=self._send, daemon=True)
         self.thread.start()
 
+    @property
+    def is_behind(self) -> bool:
+        return self._bytes > _MAX_BACKLOG * _READ_SIZE // 2 and self.thread.is_alive()
+
     def put(self, index: int, data: bytes = b"") -> None:
+        if not self.thread.is_alive():
+            return
         with self._changed:
             self._frames.append((index, data))
             self._bytes += len(data)
@@ -63,39 +84,84 @@ class Copy:
 
 
 class Stream:
+    """Moves one stream's bytes on a thread of its own. ``_move`` raises EOFError at the end."""
+
     def __init__(self, index: int, source: int, destination: int | None, copy: Copy) -> None:
-        self._index, self._source, self._destination, self._copy = index, source, destination, copy
+        self._index, self._source, self._destination = index, source, destination
+        self._copy: Copy | None = copy
+        self._next_copy: Copy | None = None
         self._wake, self._waker = os.pipe()
         self._flushed = threading.Event()
-        self._copying = True
-        self.mid_line = False
-        self._modes = (
-            termios.tcgetattr(source) if destination is not None and os.isatty(destination) else None
-        )
+        self._ended = self._job_has_ended = self.mid_line = False
         self.thread = threading.Thread(target=self._run)
-        self.thread.start()
 
-    def flush(self) -> None:
-        os.write(self._waker, b"f")
-        self._flushed.wait()
+    def flush(self, next_copy: Copy | None) -> None:
+        """Returns once all that was written is out. What follows goes to ``next_copy``."""
+        self._next_copy = next_copy
+        self._flushed.clear()
+        if not self._ended:
+            os.write(self._waker, b"f")
+            self._flushed.wait()
 
     def _run(self) -> None:
-        os.set_blocking(self._source, False)
-        poll = select.poll()
-        poll.register(self._source, select.POLLIN)
-        poll.register(self._wake, select.POLLIN)
         with contextlib.suppress(EOFError):
             while True:
-                if any(ready == self._wake for ready, _ in poll.poll(200 if self._modes else None)):
+                if self._wait():
+                    os.read(self._wake, 1)
                     self._drain()
-                    poll.unregister(self._wake)
-                self._follow_terminal()
+                    self._copy, self._job_has_ended = self._next_copy, True
+                    self._flushed.set()
                 self._move()
         # If the reader has gone, the job now gets the broken pipe that it would have got without us.
         os.close(self._source)
         if self._destination is not None:
             os.close(self._destination)
+        self._ended = True
         self._flushed.set()
+
+    def _wait(self) -> bool:
+        """Returns when there may be more to move. True if a flush is asked for."""
+        raise NotImplementedError
+
+    def _drain(self) -> None:
+        raise NotImplementedError
+
+    def _move(self) -> int:
+        raise NotImplementedError
+
+    def _pass_on(self, data: bytes) -> None:
+        self.mid_line = not data.endswith(b"\n")
+        if self._copy:
+            self._copy.put(self._index, data)
+        try:
+            if self._destination is not None:
+                _write_all(self._destination, data)
+        except ConnectionError:
+            raise EOFError from None
+        except OSError:
+            pass  # a full disk or a closed terminal: the log is still kept
+
+
+class PipeStream(Stream):
+    """The job writes to a pipe, or to a pseudo-terminal."""
+
+    def __init__(self, index: int, source: int, destination: int | None, copy: Copy) -> None:
+        super().__init__(index, source, destination, copy)
+        self._modes = (
+            termios.tcgetattr(source) if destination is not None and os.isatty(destination) else None
+        )
+        self._moved = 0
+        os.set_blocking(source, False)
+        self._poll = select.poll()
+        self._poll.register(source, select.POLLIN)
+        self._poll.register(self._wake, select.POLLIN)
+
+    def _wait(self) -> bool:
+        if 0 < self._moved < _FEW_LINES and not self._modes:
+            time.sleep(_GATHER_SECONDS)  # waking us for each line would cost the job more than its write
+        ready = self._poll.poll(200 if self._modes else None)
+        self._follow_terminal()
+        return any(descriptor == self._wake for descriptor, _ in ready)
 
     def _follow_terminal(self) -> None:
         """The size goes inwards. Modes go outwards: curses sets them on its output, and means its input."""
@@ -108,14 +174,12 @@ class Stream:
                     termios.tcsetattr(self._destination, termios.TCSANOW, outer)
 
     def _drain(self) -> None:
-        self._follow_terminal()
         left = _MOST_IN_A_PIPE  # a background child may never stop writing
         while left > 0 and (moved := self._move()):
             left -= moved
-        self._copying = False
-        self._flushed.set()
 
     def _move(self) -> int:
+        self._moved = 0
         try:
             data = os.read(self._source, _READ_SIZE)
         except BlockingIOError:
@@ -124,17 +188,124 @@ class Stream:
             data = b""
         if not data:
             raise EOFError
-        self.mid_line = not data.endswith(b"\n")
-        if self._copying:
-            self._copy.put(self._index, data)
-        try:
-            if self._destination is not None:
-                _write_all(self._destination, data)
-        except ConnectionError:
-            raise EOFError from None
-        except OSError:
-            pass  # a full disk or a closed terminal: the log is still kept
+        self._pass_on(data)
+        self._moved = len(data)
         return len(data)
+
+
+class FileStream(Stream):
+    """The job writes to a regular file, which is read as it grows, from where ``source`` stands."""
+
+    def __init__(self, index: int, source: int, destination: int | None, copy: Copy) -> None:
+        super().__init__(index, source, destination, copy)
+        self._position = os.lseek(source, 0, os.SEEK_CUR)
+        self._has_more = self._was_emptied = False
+        self._samples = self._sample()
+        self._poll = select.poll()
+        self._poll.register(self._wake, select.POLLIN)
+
+    def _wait(self) -> bool:
+        has_more, self._has_more = self._has_more, False
+        return bool(self._poll.poll(0 if has_more else 1000 * _FILE_POLL_SECONDS))
+
+    def _drain(self) -> None:
+        with contextlib.suppress(OSError):
+            end = os.fstat(self._source).st_size  # a background child may never stop writing
+            while self._position < end and self._read():
+                self._between_reads()
+
+    def _between_reads(self) -> None:
+        pass
+
+    def _sample(self) -> tuple[bytes, bytes]:
+        """The first and the last bytes of what has been read."""
+        size = min(_SAMPLE_SIZE, self._position)
+        return os.pread(self._source, size, 0), os.pread(self._source, size, self._position - size)
+
+    def _read(self) -> int:
+        try:
+            head, tail = self._sample()
+            if head != self._samples[0] and tail != self._samples[1]:  # `echo > /dev/stderr` empties a file
+                self._position, self._was_emptied = 0, True
+            elif len(tail) < len(self._samples[1]):
+                self._position = os.fstat(self._source).st_size
+            data = os.pread(self._source, _READ_SIZE, self._position)
+            self._position += len(data)
+            self._samples = self._sample()
+        except OSError:  # a network file system's fault may pass
+            return 0
+        self._has_more = len(data) == _READ_SIZE
+        if text := self._written_by_the_job(data):
+            self._pass_on(text)
+        return len(data)
+
+    def _written_by_the_job(self, data: bytes) -> bytes:
+        return data
+
+
+class OwnFileStream(FileStream):
+    """The job has kept its own file, so there is only the agent's copy to make."""
+
+    # After the job, the file may get the output of whatever runs next. It waits until a trainer is known.
+    has_a_trainer = False
+    _catch_up_until = 0.0
+
+    def _drain(self) -> None:
+        if self.has_a_trainer or not self._job_has_ended:
+            self._catch_up_until = time.monotonic() + _CATCH_UP_SECONDS
+            super()._drain()
+
+    def _between_reads(self) -> None:
+        while self._copy and self._copy.is_behind and time.monotonic() < self._catch_up_until:
+            time.sleep(_FILE_POLL_SECONDS)
+
+    def _move(self) -> int:
+        if self._copy is None:
+            raise EOFError
+        waits = self._copy.is_behind or (self._job_has_ended and not self.has_a_trainer)
+        return 0 if waits else self._read()
+
+    def _written_by_the_job(self, data: bytes) -> bytes:
+        if self._was_emptied:  # the job goes on at its old offset, and zeros fill the gap
+            data = data.replace(b"\0", b"")
+        return _OUR_LINES.sub(b"", data) if b"mldiag: " in data else data
+
+
+class MemoryFileStream(FileStream):
+    """The job appends to a file in memory, because other processes write to its own file too."""
+
+    _released = 0
+
+    def _move(self) -> int:
+        is_closed = self._job_has_ended and self._has_no_writer()  # asked first: what is then read is all
+        moved = self._read()
+        if is_closed and not moved:
+            raise EOFError
+        self._between_reads()
+        return moved
+
+    def _has_no_writer(self) -> bool:
+        """The job's descriptor holds a lock, which ends when its last duplicate is closed."""
+        try:
+            fcntl.flock(self._source, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def _between_reads(self) -> None:
+        """Frees the pages that have been passed on, but for those that ``_sample`` reads."""
+        end = (self._position // mmap.PAGESIZE - 1) * mmap.PAGESIZE
+        start = self._released if 0 < self._released <= end else mmap.PAGESIZE
+        if end - start >= _RELEASE_SIZE:
+            with (
+                contextlib.suppress(OSError, ValueError),
+                mmap.mmap(self._source, end - start, offset=start) as pages,
+            ):
+                pages.madvise(mmap.MADV_REMOVE)
+            self._released = end
+
+
+_STREAMS = {PIPE: PipeStream, OWN_FILE: OwnFileStream, MEMORY_FILE: MemoryFileStream}
 
 
 def copy_window_size(terminal: int, other: int) -> None:
@@ -153,36 +324,62 @@ def _write_all(descriptor: int, data: bytes) -> None:
             poll.poll()
 
 
-def _answer(control: socket.socket, streams: list[Stream], copy: Copy) -> None:
+def _answer(control: socket.socket, streams: list[Stream], copy: Copy, later: Copy) -> None:
+    """Until the job has ended, which a closed socket says too."""
     with contextlib.suppress(OSError):
-        while request := control.recv(1):
-            if request[0] == FLUSH_REQUEST:
-                for stream in streams:
-                    stream.flush()
-                copy.put(FLUSHED)
-                control.send(bytes([sum(stream.mid_line << at for at, stream in enumerate(streams))]))
-            else:
-                pending = request[0] in signal.sigpending()
-                if pending:
-                    signal.sigwait([request[0]])
-                control.send(bytes([pending]))
+        while (request := control.recv(1)) and request[0] != FLUSH_REQUEST:
+            pending = request[0] in signal.sigpending()
+            if pending:
+                signal.sigwait([request[0]])
+            control.send(bytes([pending]))
+    for stream in streams:
+        stream.flush(later)
+    copy.put(FLUSHED)
+    with contextlib.suppress(OSError):
+        control.send(bytes([sum(stream.mid_line << at for at, stream in enumerate(streams))]))
+
+
+def _serve_later(reader: socket.socket, streams: list[Stream], later: Copy) -> None:
+    """Until the reader of the later copy has had enough."""
+    with contextlib.suppress(OSError):
+        while reader.recv(1) == FOLLOW_FILES:
+            with contextlib.suppress(OSError):
+                os.setsid()  # a trainer in a session of its own outlives a kill of the launcher's group
+            for stream in streams:
+                if isinstance(stream, OwnFileStream):
+                    stream.has_a_trainer = True
+    for stream in streams:
+        stream.flush(None)
+    later.put(FLUSHED)
 
 
 def main() -> None:
     plan = json.loads(sys.argv[1])
     if plan["detach"] and os.fork():
         os._exit(0)
-    copy, control = Copy(plan["copy"]), socket.socket(fileno=plan["control"])
-    streams = [Stream(index, ends[0], ends[1], copy) for index, ends in enumerate(plan["streams"])]
-    control.send(b"r")
-    if plan["detach"]:  # the job's forks may hold the other end for ever
-        threading.Thread(target=_answer, args=(control, streams, copy), daemon=True).start()
-    else:
-        _answer(control, streams, copy)
+    control, reader = socket.socket(fileno=plan["control"]), socket.socket(fileno=plan["later"])
+    copy, later = Copy(plan["copy"]), Copy(plan["later"])
+    streams: list[Stream] = [
+        _STREAMS[kind](index, source, destination, copy)
+        for index, (kind, source, destination) in enumerate(plan["streams"])
+    ]
+    control.send(b"r")  # if it is too late for that, this raises, and nothing has been started
+    for stream in streams:
+        stream.thread.start()
+
+    def serve() -> None:
+        if plan["detach"]:
+            _answer(control, streams, copy, later)
+        _serve_later(reader, streams, later)
+
+    if not plan["detach"]:  # or else the job's forks may hold the other end for ever
+        _answer(control, streams, copy, later)
+    threading.Thread(target=serve, daemon=True).start()
     for stream in streams:
         stream.thread.join()
-    copy.put(FLUSHED)
-    copy.thread.join(5)
+    for each in (copy, later):
+        each.put(FLUSHED)
+        each.thread.join(_SECONDS_FOR_THE_AGENT)
     os._exit(0)
 
 

@@ -20,7 +20,7 @@ from mldiag.agent.relay import Relay
 from mldiag.agent.spool import Spool, job_environment
 from mldiag.agent.summary import Summary
 from mldiag.model.states import Outcome, describe_error
-from mldiag.probe import current
+from mldiag.probe import current, output
 from mldiag.probe.safety import raised_by_signal_handler, say
 
 _GRACE_SECONDS = 4.0
@@ -49,9 +49,11 @@ class Sidecar:
         masker = job.masker()
         masker.add(secrets)
         self.spool = spool = Spool.create(job.masked(masker))
+        warnings: list[str] = []
         try:
             spool.note_job_process(self._pid)
-            self._relay = Relay(detach=True)
+            _flush_streams()  # what was printed before the block is not the run's
+            self._relay = Relay.start(warnings.append, detach=True)
             self._channel = self._spawn(spool)
         except OSError:
             spool.remove()
@@ -59,8 +61,13 @@ class Sidecar:
         finally:
             spool.release()
         self._channel.send({"secrets": masker.values, "webhook": job.settings.webhook_url})
+        for warning in warnings:
+            self._channel.send({"warning": warning})
         with contextlib.ExitStack() as undo:
-            self._redirect_output(undo)
+            if self._relay:
+                self._redirect_output(undo, self._relay)
+                self._relay.list_files(spool.path)
+                undo.callback(output.buffer_by_block, output.buffer_by_line(str(spool.path)))
             if records_here:
                 self._set_variables(undo, job_environment(os.environ, job.settings, spool))
             _note_sigterm(undo, spool)
@@ -71,9 +78,11 @@ class Sidecar:
     def _spawn(self, spool: Spool) -> Channel:
         relay = self._relay
         (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
-        theirs = [their_in, their_out, relay.copy]
+        copies = [relay.copy, relay.later] if relay else []
+        theirs = [their_in, their_out, *copies]
         passed = [*theirs, spool.lock, *filter(None, [spool.secrets_pipe])]
-        arguments = [str(spool.path), str(self._pid), ",".join(relay.streams), *map(str, passed)]
+        streams = ",".join(relay.streams) if relay else ""
+        arguments = [str(spool.path), str(self._pid), streams, *map(str, passed)]
         try:
             subprocess.run(
                 agent_command("sidecar_process", *arguments),
@@ -88,15 +97,15 @@ class Sidecar:
                 os.close(descriptor)
         return Channel(our_in, our_out)
 
-    def _redirect_output(self, undo: contextlib.ExitStack) -> None:
+    def _redirect_output(self, undo: contextlib.ExitStack, relay: Relay) -> None:
         def restore(number: int, original: int, inlet: int) -> None:
             with contextlib.suppress(OSError):
                 if os.path.sameopenfile(number, inlet):  # unless the job has redirected it itself
                     os.dup2(original, number)
             os.close(original)
 
-        undo.callback(self._relay.close_inlets)
-        for number, inlet in self._relay.inlets.items():
+        undo.callback(relay.close_inlets)
+        for number, inlet in relay.inlets.items():
             undo.callback(restore, number, os.dup(number), inlet)
             os.dup2(inlet, number)
 
@@ -130,7 +139,7 @@ class Sidecar:
         """For text that belongs in the stored log but does not pass through the job's output."""
         data = memoryview(text.encode(errors="backslashreplace"))
         with contextlib.suppress(BrokenPipeError):
-            while data:
+            while data and self._relay:
                 data = data[os.write(self._relay.log_inlet, data) :]
 
     def finish(self, outcome: Outcome, error: BaseException | None = None) -> Summary | None:
@@ -143,10 +152,8 @@ class Sidecar:
             current.detach()
             if error is not None and outcome.state == "failed" and not isinstance(error, SystemExit):
                 self.write_log("".join(traceback.format_exception(error)))  # Python prints it after the block
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(OSError, ValueError, AttributeError):
-                    stream.flush()
-            self.mid_line = self._relay.flush()
+            _flush_streams()
+            self.mid_line = bool(self._relay and self._relay.flush())
         finally:
             self._undo.close()
             self._channel.send({"outcome": dataclasses.asdict(outcome)})
@@ -161,8 +168,17 @@ class Sidecar:
             self._channel.wait(0.5)
             for message in self._channel.receive():
                 return Summary.from_json(message["summary"])
-        say("warning: the agent did not finish the run; `mldiag sync` delivers what is left")
+        if self._channel.closed:
+            say("warning: the agent did not finish the run; `mldiag sync` delivers what is left")
+        else:
+            say("warning: the run's data is still to come; the agent goes on in the background")
         return None
+
+
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
 
 
 _noting_sigterm = False

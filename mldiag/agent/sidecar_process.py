@@ -13,7 +13,9 @@ import psutil
 
 from mldiag.agent.agent import Agent
 from mldiag.agent.channel import Channel
+from mldiag.agent.leftovers import Leftovers
 from mldiag.agent.spool import Spool
+from mldiag.agent.successor import Succession
 from mldiag.agent.system.host import is_alive
 from mldiag.model.secrets import Masker
 from mldiag.model.states import VANISHED, Outcome
@@ -22,7 +24,8 @@ from mldiag.probe.safety import say
 
 def main(arguments: list[str]) -> None:
     path, pid, streams, *descriptors = arguments
-    incoming, outgoing, copy, *held = map(int, descriptors)
+    incoming, outgoing, *held = map(int, descriptors)
+    copy, later = (held.pop(0), held.pop(0)) if streams else (None, None)
     job_process = None
     with contextlib.suppress(psutil.Error):
         job_process = psutil.Process(int(pid))
@@ -31,6 +34,7 @@ def main(arguments: list[str]) -> None:
     spool, channel, masker = Spool(Path(path), *held), Channel(incoming, outgoing), Masker()
     masker.learn_environment(os.environ)
     outcomes: list[Outcome] = []
+    warnings: list[str] = []
 
     def listen() -> None:
         with listening:
@@ -38,6 +42,8 @@ def main(arguments: list[str]) -> None:
                 masker.add(message.get("secrets", ()))
                 if "webhook" in message:
                     agent.examiner.watch.webhook.url = message["webhook"]
+                if "warning" in message:
+                    warnings.append(message["warning"])
                 if "stop_requested" in message:
                     stop_requested.set()
                 if "outcome" in message:
@@ -50,11 +56,15 @@ def main(arguments: list[str]) -> None:
     while not outcomes:
         alive = is_alive(job_process)
         listen()
+        while warnings:
+            agent.warn("start", warnings.pop())
         if not outcomes and not alive:
             outcomes.append(_outcome_of_death(spool, agent, stop_requested.is_set()))
         elif not outcomes:
             channel.wait(0.2)
-    summary = agent.finish(outcomes[0])
+    left = Leftovers(spool.path, since=psutil.Process().create_time(), owner=int(pid))
+    succession = Succession(spool, masker, say, later, streams.split(","), container_ends=int(pid) == 1)
+    summary = succession.end_run(agent, outcomes[0], left)
     if is_alive(job_process):
         channel.send({"summary": dataclasses.asdict(summary)})
     else:  # its standard error is ours too

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import os
 import resource
@@ -45,20 +46,28 @@ def supervise(
     secrets: Iterable[str] = (),
     say: Callable[[str], None] = safety.say,
     revise: Callable[[Outcome], Outcome] = lambda outcome: outcome,
+    container_ends: bool = False,
 ) -> Ending:
     """Runs ``job.command`` to its end, from the main thread. The caller then leaves through ``exit_like``.
 
-    ``revise`` lets a caller that knows more say how the job ended.
+    ``revise`` lets a caller that knows more say how the job ended. ``container_ends`` says that no process
+    outlives this one.
     """
     variables = dict(_original_environment() if environment is None else environment)
     masker = job.masker(variables)
     masker.add(secrets)
     masked = job.masked(masker)
-    spool = relay = agent = None
+    spool = agent = None
+    warnings: list[str] = []
+    relay = Relay.start(warnings.append, detach=False, command=job.command, output=not job.settings.disable)
+    masked = dataclasses.replace(masked, warnings=(*masked.warnings, *warnings))
     try:
-        relay = Relay(detach=False, command=job.command, output=not job.settings.disable)
         if not job.settings.disable:
             spool = Spool.create(masked)
+            for warning in warnings:
+                say(f"warning: {warning}")
+            if relay:
+                relay.list_files(spool.path)
     except OSError as error:
         say(f"warning: the job runs without diagnostics: {describe_error(error)}")
     signals = _Signals(relay)
@@ -88,13 +97,22 @@ def supervise(
         safety.say(on_new_line=True)
     summary = None
     try:
-        if agent:
-            summary = agent.finish(revise(outcome), hurried=lambda: bool(signals.take()))
+        if agent and spool:
+            import psutil
+
+            from mldiag.agent.leftovers import Leftovers
+            from mldiag.agent.successor import Succession
+
+            later, streams = (relay.later, relay.streams) if relay else (None, [])
+            succession = Succession(spool, masker, say, later, streams, container_ends or os.getpid() == 1)
+            left = Leftovers(spool.path, since=psutil.Process().create_time())
+            summary = succession.end_run(agent, revise(outcome), left, lambda: bool(signals.take()))
     except Exception as error:
         say(f"warning: the run's end is not stored; try `mldiag sync`: {describe_error(error)}")
     for line in summary.lines() if summary else ():
         say(line)
     if relay:
+        os.close(relay.later)
         with contextlib.suppress(subprocess.TimeoutExpired):
             relay.process.wait(0.05)  # it stays if a background child still has the output open
     return Ending(returncode, summary)

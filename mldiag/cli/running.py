@@ -94,9 +94,16 @@ def run(
 @options.as_json
 def sync(to: str | None, as_json: bool) -> None:
     """Deliver what a store did not take, or a killed agent left, from this machine's spool."""
+    from mldiag.agent.successor import await_deliveries
+    from mldiag.agent.sync import Delivery
     from mldiag.agent.sync import sync as deliver
 
-    deliveries = list(deliver(load_settings(), store_location(to) if to else None))
+    settings, target = load_settings(), store_location(to) if to else None
+    deliveries = [
+        Delivery(str(spool), run_id, store, "delivered")
+        for spool, run_id, store in await_deliveries(settings)
+    ]
+    deliveries += deliver(settings, target)
     if as_json:
         click.echo(jsontext.dumps([dataclasses.asdict(delivery) for delivery in deliveries], indent=2))
     for delivery in deliveries:

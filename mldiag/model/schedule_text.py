@@ -27,8 +27,22 @@ _FORMS = (
     "Write 100, 100-110, 100+5, every 1000 for 5, after 10min for 20s, every 1h for 5, "
     "on slowdown for 5, or off; commas join them."
 )
-_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
-_TOKEN = re.compile(r"[0-9][0-9_]*(?:\.[0-9]+(?= *[^\W\d]))?|[^\W\d]+|\S")
+# One character for another, so that a mistake can be pointed at in the text as it was typed.
+_PLAIN_CHARACTERS = {
+    **{code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)},  # the full-width forms of ASCII
+    **dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212"), ord("-")),
+    **dict.fromkeys(map(ord, "'\"`\u2018\u2019\u201c\u201d\u201e"), ord(" ")),
+    ord("\u3001"): ord(","),
+}
+_IN_BRACKETS = re.compile(r" *(?:\[.*\]|\(.*\)|\{.*\}) *")
+_TOKEN = re.compile(
+    r"[0-9][0-9_]*(?:\.[0-9]+(?= *[^\W\d])|\.00?(?![0-9]))?(?:[kK]\b|[eE]\+?[0-9]{1,2}\b)?"
+    r"|[^\W\d]+|\.{2,3}|\S"
+)
+_NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:k|e\+?[0-9]+)|[0-9]+(?:\.00?)?")
+_SEPARATORS = (",", ";", "and", "&")
+_UP_TO = ("-", "to", "through", "..", "...", "\u2026")
+_OFF = ("off", "none", "null", "false", "no", "never", "disabled")
 
 
 def as_text(value: object) -> str:
@@ -42,7 +56,7 @@ def as_text(value: object) -> str:
 
 def parse_schedule(value: object) -> Schedule:
     tokens = _Tokens(as_text(value), "profile schedule", _FORMS)
-    if tokens.words in ([], ["off"]):
+    if not tokens.words or (len(tokens.words) == 1 and tokens.word() in _OFF):
         return Schedule()
     rules: list[Rule] = []
     while tokens.more_items():
@@ -58,8 +72,7 @@ def parse_schedule(value: object) -> Schedule:
 
 
 def parse_ranks(value: object) -> Ranks:
-    # A list that went through a template arrives as "[0, 1]".
-    tokens = _Tokens(as_text(value).strip("[]()"), "choice of ranks", "Write 0, all, or a list: 0,2,4-7.")
+    tokens = _Tokens(as_text(value), "choice of ranks", "Write 0, all, or a list: 0,2,4-7.")
     if tokens.words == ["all"]:
         return Ranks(None)
     spans: list[Window] = []
@@ -79,14 +92,21 @@ def parse_duration(value: object) -> float:
 
 
 def _window(tokens: _Tokens, noun: str = "step") -> Window:
+    is_from = tokens.take("from")
+    tokens.take("at")
     tokens.take(noun, noun + "s")
     first = last = tokens.number(f"a {noun} number")
-    if tokens.take("-"):
+    if tokens.take(*_UP_TO):
+        tokens.take(noun)
         last = tokens.number(f"the last {noun} of the range")
         if last < first:
             tokens.fail(f"the range ends before it starts; did you mean {last}-{first}?", back=1)
     elif tokens.take("+"):
         last = first + tokens.number(f"a number of {noun}s", least=1) - 1
+    elif tokens.word() == ":":
+        tokens.fail(f"a colon may or may not include the last {noun}; write a range with a dash, which does")
+    elif is_from:
+        tokens.expected(f"'to' and the last {noun}")
     if noun == "step" and tokens.word() in ("m", *SECONDS_IN):
         tokens.fail("a time needs 'after' or 'every' before it, as in after 10min for 20s")
     return Window(first, last)
@@ -169,9 +189,12 @@ class _Tokens:
     def __init__(self, text: str, subject: str, forms: str) -> None:
         if len(text) > MAX_LENGTH:
             raise ScheduleError(f"The {subject} has {len(text)} characters; the limit is {MAX_LENGTH}.")
-        self._text = re.sub(r"[\s\u200b\ufeff]", " ", text)
+        self._typed, self._text = text, re.sub(r"[\s\u200b\ufeff\x1a]", " ", text)
         self._subject, self._forms = subject, forms
-        self._matches = list(_TOKEN.finditer(self._text.translate(_DASHES)))
+        plain = self._text.translate(_PLAIN_CHARACTERS)
+        self._matches = list(_TOKEN.finditer(plain))
+        if _IN_BRACKETS.fullmatch(plain):  # a list that went through a template, a form or a variable
+            self._matches = self._matches[1:-1]
         self.words = [match.group().lower() for match in self._matches]
         self._at = 0
 
@@ -183,9 +206,19 @@ class _Tokens:
         return self.word(-1)
 
     def more_items(self) -> bool:
-        if self._at and self.word() and not self.take(","):
+        if self._at and self.word() not in ("", *_SEPARATORS) and not self._begins_an_item():
             self.expected("a comma")
+        while self._at and self.take(*_SEPARATORS):
+            pass
         return bool(self.word())
+
+    def _begins_an_item(self) -> bool:
+        """Without a comma before it. ``100 110`` could be a range, a list or one number, so it does not."""
+        gap = self._typed[self._matches[self._at - 1].end() : self._matches[self._at].start()]
+        if "\n" in gap or "\r" in gap:
+            return True
+        joins = (*_UP_TO, "+")
+        return self.word(-2) in joins and (self.word(1) in joins or self.word() in ("every", "after", "on"))
 
     def take(self, *choices: str) -> bool:
         found = self.word() in choices
@@ -194,16 +227,21 @@ class _Tokens:
 
     def number(self, what: str, least: int = 0) -> int:
         digits = self.word().replace("_", "")
-        if not (digits.isascii() and digits.isdigit()):
+        if not _NUMBER.fullmatch(digits):
             self.expected(what)
-        if len(digits) == 3 and digits[0] == "0" and self.word(-1) == ",":
+        mantissa, _, exponent = digits.replace("k", "e3").partition("e")
+        whole, _, decimals = mantissa.partition(".")
+        number, rest = divmod(int(whole + decimals) * 10 ** int(exponent or 0), 10 ** len(decimals))
+        if rest:
+            self.fail("this must be a whole number")
+        if re.fullmatch(r"0[0-9]{2}", digits) and self.word(-1) == ",":
             self.fail("commas join items, so write numbers without them")
-        if int(digits) < least:
+        if number < least:
             self.fail(f"this must be at least {least}")
-        if int(digits) > MAX_STEP // 2:
+        if number > MAX_STEP // 2:
             self.fail("this number is too large")
         self._at += 1
-        return int(digits)
+        return number
 
     def expected(self, what: str) -> NoReturn:
         if self.word() == "off":

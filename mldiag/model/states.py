@@ -9,6 +9,7 @@ from typing import Collection, Iterable, Literal
 State = Literal["running", "succeeded", "failed", "cancelled", "skipped", "lost"]
 
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "cancelled", "lost")
+INCOMPLETE = "incomplete"  # the kind of event in a status that was stored ahead of its data
 VANISHED = "the process ended inside the block without a word: SIGKILL, a crash, or os._exit"
 
 _STRONGEST_FIRST: tuple[State, ...] = ("running", "failed", "lost", "cancelled", "skipped", "succeeded")

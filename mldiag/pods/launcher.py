@@ -29,7 +29,7 @@ def launch(order_text: str, command: tuple[str, ...], adapt: Callable[[Job], Job
     except Exception as error:  # the job has its accelerators by now, and its sender records its end
         say(f"warning: the job runs without diagnostics: {describe_error(error)}")
         job = Job(Settings("", "", disable=True), "", command=command)
-    exit_like(supervise(job, secrets=secrets).returncode)
+    exit_like(supervise(job, secrets=secrets, container_ends=True).returncode)
 
 
 def _checked(job: Job) -> Job:

@@ -40,6 +40,7 @@ _OF_THE_JOB = (
     "times_out_at",
     "task_url",
     "queued_at",
+    "warnings",
 )
 _RUN_ALONE = 'shift 3\nmldiag_exec "$@"\n'
 

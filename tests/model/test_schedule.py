@@ -154,7 +154,7 @@ def test_ranks_are_chosen(value, expected):
     assert [rank for rank in range(4) if rank in parse_ranks(value)] == expected
 
 
-@pytest.mark.parametrize("value", ["", "first", "-1", [], "0;1"])
+@pytest.mark.parametrize("value", ["", "first", "-1", [], "0 1"])
 def test_wrong_ranks_are_refused(value):
     with pytest.raises(ScheduleError, match="choice of ranks"):
         parse_ranks(value)

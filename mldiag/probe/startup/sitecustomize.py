@@ -79,6 +79,8 @@ def _attach():
     path, before = sys.path, set(sys.modules)
     sys.path = [folder for folder in path if folder not in theirs]
     try:
+        start = __import__("mldiag.probe.startup.process_start", fromlist=["prepare"])
+        start.prepare(os.environ["MLDIAG_RUN_SPOOL"])
         __import__("mldiag.probe.current")
     finally:
         sys.path = path

@@ -1,0 +1,49 @@
+"""How a process ended that is not our child, so that we cannot wait for it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import struct
+from pathlib import Path
+
+from mldiag.probe.startup.process_start import EXITS_FILE
+
+# From linux/pidfd.h. Of ``struct pidfd_info``, only the mask at its start and the exit code are read.
+_PIDFD_INFO = struct.Struct("=Q52xi")
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
+
+
+def open_pidfd(pid: int) -> int | None:
+    try:
+        return os.pidfd_open(pid)
+    except (OSError, AttributeError):
+        return None
+
+
+def exit_code(pid: int, pidfd: int | None) -> int | None:
+    """Negative for death by a signal. Before Linux 6.15 it is known only until the process is reaped."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        if fields[0] == b"Z":
+            return os.waitstatus_to_exitcode(int(fields[49]))
+    if pidfd is not None:
+        with contextlib.suppress(OSError, ValueError):
+            asked = _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0)
+            mask, status = _PIDFD_INFO.unpack(fcntl.ioctl(pidfd, _PIDFD_GET_INFO, asked))
+            if mask & _PIDFD_INFO_EXIT:
+                return os.waitstatus_to_exitcode(status)
+    return None
+
+
+def noted_exits(spool: Path) -> dict[int, str | None]:
+    """The Python processes that have left in good order, each with the exception that ended it, if any."""
+    noted = {}
+    with contextlib.suppress(OSError), (spool / EXITS_FILE).open() as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # cut off by a full disk
+                pid, error = json.loads(line)
+                noted[pid] = error
+    return noted

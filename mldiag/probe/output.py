@@ -1,0 +1,43 @@
+"""Makes Python pass on each printed line at once, so that the log is live and a kill loses none of it."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import stat
+import sys
+
+OUTPUT_FILES = "output_files.txt"  # in the spool: the regular files that the relay reads
+
+
+def file_id(status: os.stat_result) -> str:
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def buffer_by_line(spool: str) -> list[io.TextIOWrapper]:
+    """As on a terminal: one write for each line. Returns the streams that it changed."""
+    changed = []
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        if not isinstance(stream, io.TextIOWrapper) or stream.line_buffering or stream.write_through:
+            continue
+        with contextlib.suppress(OSError, ValueError):  # closed, or without a descriptor
+            if _may_reach_the_log(stream.fileno(), spool):
+                stream.reconfigure(line_buffering=True)
+                changed.append(stream)
+    return changed
+
+
+def buffer_by_block(streams: list[io.TextIOWrapper]) -> None:
+    for stream in streams:
+        with contextlib.suppress(OSError, ValueError):
+            stream.reconfigure(line_buffering=False)
+
+
+def _may_reach_the_log(descriptor: int, spool: str) -> bool:
+    """A pipe may lead there through ``tee``. A file that the job has redirected itself to does not."""
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode):
+        with open(os.path.join(spool, OUTPUT_FILES)) as file:
+            return file_id(status) in file.read().split()
+    return stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)
