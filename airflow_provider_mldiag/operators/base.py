@@ -155,6 +155,16 @@ class DiagnosedOperator(BaseOperator):
         check_arguments(kwargs)  # a mapped task's constructor runs only on the worker
         return super().partial(**kwargs)
 
+    def render_template(self, content: Any, *arguments: Any, **keywords: Any) -> Any:
+        """A file's name in ``run_config`` is a value, even one that the parent would load as a template."""
+        if content is None or content is not self.run_config:
+            return super().render_template(content, *arguments, **keywords)
+        suffixes, self.template_ext = self.template_ext, ()
+        try:
+            return super().render_template(content, *arguments, **keywords)
+        finally:
+            self.template_ext = suffixes
+
     @property
     def _dag_file(self) -> str:
         return dag.fileloc if (dag := self.get_dag()) else ""

@@ -186,6 +186,9 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
             job = wrapping.as_marked(job, seen.pod.get("metadata", {}).get("annotations", {}))
             masker = job.masker()
             masker.add(known_secrets())
+            for container in seen.pod.get("spec", {}).get("containers", ()):
+                variables = container.get("env") or ()
+                masker.learn_environment({each["name"]: each.get("value") or "" for each in variables})
             ending = conclude(job.masked(masker), seen, _blame(error), masker, self._say)
         except Exception as fault:
             self._say(f"warning: there is no verdict: {describe_error(fault)}")

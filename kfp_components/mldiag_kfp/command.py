@@ -63,6 +63,14 @@ def wrap(
     return Wrapped([*prefix, *command], _added(options))
 
 
+def with_image(command: Sequence[Any], image: str) -> list[Any]:
+    """The same command, for a step that runs in another image."""
+    words = list(command)
+    if options := options_in(words):
+        words[_OPTIONS_AT] = dataclasses.replace(options, image=None if "{{" in image else image).encode()
+    return words
+
+
 def options_in(command: Sequence[Any]) -> Options | None:
     """None unless the command is wrapped."""
     return Options.decode(command[_OPTIONS_AT]) if list(command[_MARK_AT : _MARK_AT + 1]) == [_MARK] else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Mapping
+from types import MethodType
 from typing import Any
 
 from google.protobuf import json_format  # type: ignore[import-untyped,unused-ignore]
@@ -15,7 +16,7 @@ from kfp.dsl import base_component, graph_component, structures
 
 from mldiag.plans.choice import TRIGGER_KEY
 from mldiag_kfp import trigger
-from mldiag_kfp.command import SCHEMA_VERSION, Wrapped
+from mldiag_kfp.command import SCHEMA_VERSION, Wrapped, with_image
 
 Rewrite = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -104,7 +105,17 @@ class _Instrumented(base_component.BaseComponent):  # type: ignore[misc]
     def __call__(self, *positional: Any, **arguments: Any) -> Any:
         task = super().__call__(*positional, **arguments)
         task._outputs = _OwnOutputs(task._outputs, self._hidden_outputs)
+        task.set_container_image = MethodType(_set_container_image, task)
         return task
+
+
+def _set_container_image(task: Any, name: Any) -> Any:
+    """The step's command names its image for the run's record, so it changes too."""
+    type(task).set_container_image(task, name)
+    spec = task.container_spec
+    if spec.command:
+        spec.command = with_image(spec.command, spec.image)
+    return task
 
 
 class _PassesTrigger:

@@ -109,7 +109,8 @@ class Agent:
         for warning in job.warnings:
             self._ledger.event("warning", warning, spool.created_at)
         self._outbox = Outbox(spool.outbox)
-        self._shipper = InterimShipper(job.settings, spool, self._outbox, job.run_id)
+        self._new_shipper = lambda: InterimShipper(job.settings, spool, self._outbox, job.run_id)
+        self._shipper = self._new_shipper()
         self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
         self._requests = RequestCarrier(job, spool, self._add_capture, self._seal_now.set)
         self._pointing: threading.Thread | None = None

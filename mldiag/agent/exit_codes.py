@@ -7,6 +7,7 @@ import fcntl
 import json
 import os
 import struct
+import sys
 from pathlib import Path
 
 from mldiag.probe.startup.process_start import EXITS_FILE
@@ -14,13 +15,15 @@ from mldiag.probe.startup.process_start import EXITS_FILE
 # From linux/pidfd.h. Of ``struct pidfd_info``, only the mask at its start and the exit code are read.
 _PIDFD_INFO = struct.Struct("=Q52xi")
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
+_SYS_PIDFD_OPEN = 434
 
 
 def open_pidfd(pid: int) -> int | None:
-    try:
-        return os.pidfd_open(pid)
-    except (OSError, AttributeError):
-        return None
+    """By its number, because a Python that was built for an old libc, as conda's is, lacks the call."""
+    import ctypes
+
+    descriptor = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, pid, 0) if sys.platform == "linux" else -1
+    return descriptor if descriptor >= 0 else None
 
 
 def exit_code(pid: int, pidfd: int | None) -> int | None:

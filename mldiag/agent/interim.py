@@ -5,12 +5,10 @@ from __future__ import annotations
 import dataclasses
 import threading
 import time
+from typing import Any
 
-from mldiag.agent.outbox import Outbox
 from mldiag.agent.shipper import Shipment, Shipper
-from mldiag.agent.spool import Spool
 from mldiag.model.states import INCOMPLETE
-from mldiag.settings import Settings
 from mldiag.store import layout
 from mldiag.store.files import Files
 from mldiag.store.records import Event, Status
@@ -19,11 +17,11 @@ from mldiag.store.records import Event, Status
 class InterimShipper(Shipper):
     """A shipper whose status a second thread may write while ``ship`` is busy."""
 
-    def __init__(self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str) -> None:
-        super().__init__(settings, spool, outbox, run_id)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.status_stored_at = time.time()
         self.has_interim_end = False
-        self._run_id, self._status_lock = run_id, threading.RLock()
+        self._status_lock = threading.RLock()
         self._has_end = False
         self._interim_heartbeat = 0.0
 
@@ -38,7 +36,7 @@ class InterimShipper(Shipper):
             events = status.events
             if status.outcome:
                 told = (
-                    f"some of its data is still to come from {status.host}. "
+                    f"some of the run's data is still to come from {status.host}. "
                     "If it does not arrive, run `mldiag sync` there"
                 )
                 events = [*events, Event(INCOMPLETE, now, told)]
@@ -56,12 +54,9 @@ class InterimShipper(Shipper):
         Files(self._settings.home_store).write(layout.late_pointer(status.writer, time.time()), pointer)
 
     def _write_status(self, status: Status) -> None:
-        if status.run_id != self._run_id:
-            return super()._write_status(status)
         with self._status_lock:
             if status.outcome is None and self.has_interim_end:
-                return None  # an older shipment has only now come through
+                return  # an older shipment has only now come through
             heartbeat_at = max(status.heartbeat_at, self._interim_heartbeat)
             super()._write_status(dataclasses.replace(status, heartbeat_at=heartbeat_at))
             self.status_stored_at, self._has_end = time.time(), status.outcome is not None
-        return None

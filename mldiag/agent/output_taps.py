@@ -11,10 +11,13 @@ import contextlib
 import fcntl
 import os
 import stat
+import sys
 import termios
 from typing import NamedTuple
 
 from mldiag.agent import relay_process
+
+_MFD_CLOEXEC = 1
 
 
 class Tap(NamedTuple):
@@ -26,11 +29,11 @@ class Tap(NamedTuple):
 def open_tap(destination: int) -> Tap:
     if os.isatty(destination):
         return _pseudo_terminal(destination)
-    if stat.S_ISREG(os.fstat(destination).st_mode) and hasattr(os, "memfd_create"):
+    if stat.S_ISREG(os.fstat(destination).st_mode) and sys.platform == "linux":
         with contextlib.suppress(OSError):
             if not _may_have_other_writers(destination):
                 return _own_file(destination)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, AttributeError):
             return _memory_file(destination)
     return Tap(relay_process.PIPE, *os.pipe())
 
@@ -53,7 +56,7 @@ def _own_file(destination: int) -> Tap:
 
 def _memory_file(destination: int) -> Tap:
     with contextlib.ExitStack() as undo:
-        source = os.memfd_create("output")
+        source = _memfd_create()
         undo.callback(os.close, source)
         inlet = os.open(f"/proc/self/fd/{source}", os.O_WRONLY | os.O_APPEND)
         undo.callback(os.close, inlet)
@@ -65,8 +68,21 @@ def _memory_file(destination: int) -> Tap:
     return Tap(relay_process.MEMORY_FILE, source, inlet)
 
 
+def _memfd_create() -> int:
+    """Through libc, because a Python that was built for an old one, as conda's is, lacks the function."""
+    import ctypes
+
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"output", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create failed")
+    return descriptor
+
+
 def _may_have_other_writers(destination: int) -> bool:
-    """Our ancestors do not count, since they wait for us, and our descendants are part of the job."""
+    """Our descendants are part of the job, and a shell or wrapper above us only waits.
+
+    A Python script above us may well print, or start other jobs.
+    """
     if fcntl.fcntl(destination, fcntl.F_GETFL) & os.O_APPEND:
         return True
     path, others = os.readlink(f"/proc/self/fd/{destination}"), set()
@@ -75,11 +91,13 @@ def _may_have_other_writers(destination: int) -> bool:
             # By name, because a stat of another process's file can hang on its network mount.
             if any(os.readlink(f"/proc/{pid}/fd/{number}") == path for number in (1, 2)):
                 others.add(int(pid))
-    if others <= {os.getpid(), os.getppid()}:
+    if others <= {os.getpid()}:
         return False
     import psutil
 
     with contextlib.suppress(psutil.Error):
         we = psutil.Process()
-        others -= {process.pid for process in (we, *we.parents(), *we.children(recursive=True))}
+        others -= {process.pid for process in (we, *we.children(recursive=True))}
+        above = [each for each in we.parents() if each.pid in others]
+        others -= {each.pid for each in above if not os.path.basename(each.exe()).startswith("python")}
     return bool(others)

@@ -219,7 +219,7 @@ class FileStream(Stream):
 
     def _sample(self) -> tuple[bytes, bytes]:
         """The first and the last bytes of what has been read."""
-        size = min(_SAMPLE_SIZE, self._position)
+        size = min(_SAMPLE_SIZE, self._position // 2)
         return os.pread(self._source, size, 0), os.pread(self._source, size, self._position - size)
 
     def _read(self) -> int:

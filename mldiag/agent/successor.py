@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _DELIVERY_LOCK = "delivery.lock"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Succession:
     """``later`` and ``streams`` are the relay's. In a container that ends with the job, nothing can go on."""
 
@@ -42,11 +42,20 @@ class Succession:
     later: int | None
     streams: Sequence[str]
     container_ends: bool = False
+    _successor: Channel | None = None
 
     def end_run(
         self, agent: Agent, outcome: Outcome, left: Leftovers, hurried: Callable[[], bool] = lambda: False
     ) -> Summary:
         """The successor begins once this process has gone, so that the spool never has two agents."""
+        try:
+            return self._end_run(agent, outcome, left, hurried)
+        finally:
+            self._pass_on_secrets(agent)
+
+    def _end_run(
+        self, agent: Agent, outcome: Outcome, left: Leftovers, hurried: Callable[[], bool]
+    ) -> Summary:
         left.wait_for_teardown()
         if self.container_ends:
             if left.is_recording:
@@ -85,7 +94,8 @@ class Succession:
         except OSError:
             return False
         os.close(theirs)
-        Channel(ours, ours).send(
+        self._successor = Channel(ours, ours)
+        self._successor.send(
             {
                 "held": [spool.lock, spool.secrets_pipe],
                 "later": self.later,
@@ -99,6 +109,16 @@ class Succession:
             }
         )
         return True
+
+    def _pass_on_secrets(self, agent: Agent) -> None:
+        """Those that the job has told of meanwhile. Later ones wait in the spool's pipe for the successor."""
+        if self._successor:
+            if self.spool.secrets_pipe is not None:
+                with open(os.devnull) as nothing:
+                    os.dup2(nothing.fileno(), self.spool.secrets_pipe)
+            for listen in agent.secret_sources:
+                listen()
+            self._successor.send({"secrets": self.masker.values})
 
 
 def await_deliveries(settings: Settings) -> Iterator[tuple[Path, str, str]]:

@@ -11,9 +11,9 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mldiag.agent.agent import Agent
-from mldiag.agent.interim import InterimShipper
 from mldiag.agent.job import Job
 from mldiag.agent.leftovers import Leftover, Leftovers
 from mldiag.agent.relay_process import FOLLOW_FILES
@@ -46,10 +46,12 @@ class ResumedAgent(Agent):
         super().__init__(job, spool, masker, lambda _: None, pid, os.environ)
 
     @property
-    def values(self) -> tuple[int | None, str]:
-        """Changes as the job records."""
-        status = self._shipment.status
-        return status.step, repr(status.last_metrics) if status.last_metrics else ""
+    def has_values(self) -> bool:
+        return bool(self._shipment.status.last_metrics)
+
+    @property
+    def has_new_values(self) -> bool:
+        return _progress(self._shipment.status) != self._progress_at_first
 
     def catch_up(self) -> None:
         self._attempt(self._seal)
@@ -70,6 +72,7 @@ class ResumedAgent(Agent):
     def _first_records(self) -> tuple[Status, Info]:
         status = decode(Status, self._spool.status.read_bytes())
         self._take_end(status)
+        self._progress_at_first = _progress(status)
         return status, decode(Info, self._spool.info.read_bytes())
 
     def _take_end(self, status: Status) -> None:
@@ -99,7 +102,7 @@ class ResumedAgent(Agent):
                 status, outcome=end.outcome, ended_at=end.at, verdict=end.verdict, events=events
             )
         if before and before[0]:  # a shipper that has stored an end has closed down
-            self._shipper = InterimShipper(self._job.settings, self._spool, self._outbox, status.run_id)
+            self._shipper = self._new_shipper()
         super()._store(dataclasses.replace(shipment, status=status))
         self._last_stored = content
         if before is None or before[0] != end or shipment.status.outcome:
@@ -107,8 +110,14 @@ class ResumedAgent(Agent):
                 self._shipper.point_again(status)
 
 
+def _progress(status: Status) -> tuple[int | None, str]:
+    return status.step, repr(status.last_metrics)  # as text, because NaN is unequal to itself
+
+
 def main(arguments: list[str]) -> None:
-    told = json.loads(sys.stdin.buffer.read())  # to its end, which comes when the first agent has gone
+    told: dict[str, Any] = {}
+    for line in sys.stdin.buffer:  # to its end, which comes when the first agent has gone
+        told |= json.loads(line)
     spool, masker = Spool(Path(arguments[0]), *told["held"]), Masker()
     masker.learn_environment(os.environ)
     masker.add(told["secrets"])
@@ -136,7 +145,7 @@ def main(arguments: list[str]) -> None:
 
 def _follow(agent: ResumedAgent, left: Leftovers, relay: socket.socket | None, outcome: Outcome) -> Outcome:
     """Keeps the run open while a trainer is at work. A failure stands, whatever is recorded after it."""
-    at_first, active_at, follows_files = agent.values, time.monotonic(), False
+    active_at, follows_files = time.monotonic(), False
     while left.alive and time.monotonic() - active_at < _SECONDS_BESIDE_A_DAEMON:
         if relay and not follows_files and (agent.end is None or left.is_recording):
             follows_files = True
@@ -152,7 +161,7 @@ def _follow(agent: ResumedAgent, left: Leftovers, relay: socket.socket | None, o
                 agent.reopen()
         elif not left.may_be_training:
             agent.catch_up()
-            failure = left.failure(has_values=bool(agent.values[1]), went_on=agent.values != at_first)
+            failure = left.failure(has_values=agent.has_values, went_on=agent.has_new_values)
             outcome = failure or outcome
             if left.alive:
                 agent.end_for_now(outcome)

@@ -15,9 +15,12 @@ import weakref
 from typing import Any, Callable
 
 from mldiag.model.stacks import DUMP_SUFFIX, STACKS_FOLDER
+from mldiag.probe.imports import when_imported
 
 # A process ignores it by default, so it is harmless even where the handler has gone.
 DUMP_SIGNAL = signal.SIGURG
+# A JVM uses SIGSEGV itself, and taking our handler away after it has started would take its own too.
+_JVM_BRIDGES = ("jpype", "jnius", "javabridge")
 
 
 class _Lent:
@@ -40,6 +43,8 @@ class Dumps:
         if not (faulthandler.is_enabled() or _is_caught(signal.SIGSEGV)):
             self._crashes = self._lend(faulthandler.enable)
         atexit.register(self._at_exit)
+        for name in _JVM_BRIDGES:
+            when_imported(name, lambda _: self._stop_catching_crashes())
 
     def listen_on_this_thread(self) -> bool:
         if not (self._closed or _is_caught(DUMP_SIGNAL)):
@@ -51,13 +56,16 @@ class Dumps:
     def close(self) -> None:
         self._closed = True
         atexit.unregister(self._at_exit)
-        if self._crashes():
-            faulthandler.disable()
+        self._stop_catching_crashes()
         if self._signals():
             faulthandler.unregister(DUMP_SIGNAL)
         with contextlib.suppress(OSError):
             if os.path.samestat(os.fstat(self.descriptor), os.stat(self._path)):  # the job may have closed it
                 os.close(self.descriptor)
+
+    def _stop_catching_crashes(self) -> None:
+        if self._crashes():
+            faulthandler.disable()
 
     def _lend(self, install: Callable[[Any], None]) -> Callable[[], object]:
         file = _Lent(self.descriptor)

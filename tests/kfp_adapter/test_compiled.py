@@ -10,6 +10,7 @@ from kfp import compiler, components, dsl
 
 import mldiag
 from mldiag_kfp import instrument
+from mldiag_kfp.command import options_in
 from tests.kfp_adapter.backend import ADDED, compiled, container_running, containers
 from tests.support.user import BIN, ROOT
 
@@ -331,3 +332,19 @@ def test_the_compiled_pipeline_holds_no_secret_of_the_config(tmp_path, monkeypat
 def test_what_runs_in_the_step_does_not_load_kfp(user):
     code = "import sys, mldiag_kfp.launcher; print(sorted({'kfp', 'google.protobuf'} & set(sys.modules)))"
     assert user.call([sys.executable, "-c", code]).stdout == "[]\n"
+
+
+def test_a_run_is_told_the_image_that_its_task_was_given(tmp_path):
+    wrapped = instrument(train_model)
+
+    @dsl.pipeline
+    def images(chosen: str = "late:1"):
+        wrapped().set_container_image("other:2")
+        wrapped().set_container_image(chosen)
+        wrapped()
+
+    told = [
+        options_in(each["command"]).image
+        for _, each in sorted(containers(compiled(images, tmp_path)[0]).items())
+    ]
+    assert told == ["other:2", None, "python:3.11"]

@@ -192,3 +192,16 @@ def test_variables_that_a_shell_could_not_name_reach_the_job(user):
         json.loads(Pod(user, instrument(container_running("python", "-c", show, *odd))).run(odd).stdout)
         == odd
     )
+
+
+def test_a_killed_steps_prints_are_kept_and_its_schedule_may_be_a_list(user):
+    @instrument
+    @dsl.container_component
+    def train():
+        code = "import os; print('step 1'); os.kill(os.getpid(), 9)"
+        return dsl.ContainerSpec(image="trainer:1", command=["python", "-c", code])
+
+    Pod(user, train, inputs={"mldiag_profile": "[7, 8]"}).run(check=False)
+    run = user.latest()
+    assert (run.exit_code, [line.text for line in run.logs()]) == (137, ["step 1"])
+    assert len(run.profiles) == 2

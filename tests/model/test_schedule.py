@@ -158,3 +158,45 @@ def test_ranks_are_chosen(value, expected):
 def test_wrong_ranks_are_refused(value):
     with pytest.raises(ScheduleError, match="choice of ranks"):
         parse_ranks(value)
+
+
+@pytest.mark.parametrize(
+    ("spellings", "expected"),
+    [
+        (
+            [
+                *(
+                    f"100-110{between}200-210"
+                    for between in ("; ", ";", " ", "\t", "\r\n", " and ", ", and ")
+                ),
+                "100-110; 200-210;",
+                "['100-110', '200-210']",
+                '["100-110","200+11"]',
+                "\u201c100\u2013110, 200\u2013210\u201d",
+                "\uff11\uff10\uff10\uff0d\uff11\uff11\uff10\uff0c200-210",
+                "\ufeff100 to 110 & from step 200 through step 210\n",
+                "100..110, 200...210",
+            ],
+            [(100, 110), (200, 210)],
+        ),
+        (["[7, 8]", "(7, 8)", "{7,8}", " [ 7; 8, ] ", "7\n8", "[7.0, 8.0]", [7.0, "8"]], [(7, 7), (8, 8)]),
+        (["1.5k", "15e2", "1.5E+03", "at step 1500", "'1500", 1500.0], [(1500, 1500)]),
+        (["every 2k for 5", "every 2000\nfor 5"], [(2000, 2004)]),
+        (["[]", "None", "false", '"off"', "''"], []),
+    ],
+)
+def test_spellings_that_can_mean_only_one_thing_are_read(spellings, expected):
+    assert [windows(text) for text in spellings] == [expected] * len(spellings)
+
+
+@pytest.mark.parametrize(
+    "text", ["100:110", "1.000", "1 000", "100-110 200", "[[1, 2], [3, 4]]", "[7, 8)", "from 100", "1.2345k"]
+)
+def test_spellings_that_could_mean_two_things_are_refused(text):
+    with pytest.raises(ScheduleError):
+        parse_schedule(text)
+
+
+@pytest.mark.parametrize("text", ["0;1", "[0, 1]", "['0', '1']", "0 and 1", "ranks 0 to 1"])
+def test_ranks_are_spelled_as_schedules_are(text):
+    assert [rank in parse_ranks(text) for rank in range(3)] == [True, True, False]

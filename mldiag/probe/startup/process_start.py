@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import json
 import os
 import sys
 
+from mldiag.probe.airflow_secrets import watch_airflow
 from mldiag.probe.output import buffer_by_line
+from mldiag.probe.spool import SpoolWriter
 
 EXITS_FILE = "exits.jsonl"  # in the spool: a line of [pid, error or null] for each orderly exit
 
 
+@functools.lru_cache(maxsize=None)
 def prepare(spool: str) -> None:
+    """Called as the interpreter starts or, if the job has replaced PYTHONPATH, as mldiag is imported."""
     buffer_by_line(spool)
+    watch_airflow(SpoolWriter(spool, int).share_secrets)
     atexit.register(_note_exit, spool)
 
 

@@ -1,0 +1,39 @@
+"""Tells the agent of each secret that Airflow learns in this process, such as a virtualenv task's."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any, Callable, Sequence
+
+from mldiag.probe.imports import when_imported
+
+_MASKER_MODULES = (
+    "airflow.sdk._shared.secrets_masker.secrets_masker",
+    "airflow._shared.secrets_masker.secrets_masker",
+    "airflow.sdk.execution_time.secrets_masker",  # in Airflow 3.0
+    "airflow.utils.log.secrets_masker",  # in Airflow 2
+)
+
+
+def watch_airflow(share: Callable[[Sequence[str]], None]) -> None:
+    for name in _MASKER_MODULES:
+        when_imported(name, functools.partial(_patch, share))
+
+
+def _patch(share: Callable[[Sequence[str]], None], module: Any) -> None:
+    kind: Any = vars(module).get("SecretsMasker")
+    if getattr(kind, "__module__", None) != module.__name__ or not hasattr(kind, "add_mask"):
+        return  # in this version the class lives elsewhere
+    real, shared = kind.add_mask, set()
+
+    @functools.wraps(real)
+    def add_mask(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = real(self, *arguments, **keywords)
+        new = set(getattr(self, "patterns", ())) - shared
+        if new:
+            shared.update(new)
+            share([re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in new])
+        return result
+
+    kind.add_mask = add_mask
