@@ -213,7 +213,7 @@ class DiagnosedOperator(BaseOperator):
             "summary_dir": self.summary_dir,
             "stop_on": self.stop_on,
         }
-        warnings = []
+        warnings: list[str] = []
         if self._mldiag_by_policy:  # nobody who owns the task has asked for it, so no mistake may fail it
             chosen, warnings = _without_wrong_values(chosen, is_set(triggered))
         settings = airflow_settings({"store": self.store, **chosen})

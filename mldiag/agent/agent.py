@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import random
@@ -109,7 +110,7 @@ class Agent:
         for warning in job.warnings:
             self._ledger.event("warning", warning, spool.created_at)
         self._outbox = Outbox(spool.outbox)
-        self._new_shipper = lambda: InterimShipper(job.settings, spool, self._outbox, job.run_id)
+        self._new_shipper = functools.partial(InterimShipper, job.settings, spool, self._outbox, job.run_id)
         self._shipper = self._new_shipper()
         self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
         self._requests = RequestCarrier(job, spool, self._add_capture, self._seal_now.set)

@@ -40,11 +40,12 @@ class InterimShipper(Shipper):
                     "If it does not arrive, run `mldiag sync` there"
                 )
                 events = [*events, Event(INCOMPLETE, now, told)]
-            stored = {
-                "chunk_count": min(self._shipped, status.chunk_count),
-                "summaries": dict(self.summaries.pieces),
-            }
-            super()._write_status(dataclasses.replace(status, heartbeat_at=now, events=events, **stored))
+            count, pieces = min(self._shipped, status.chunk_count), dict(self.summaries.pieces)
+            super()._write_status(
+                dataclasses.replace(
+                    status, heartbeat_at=now, events=events, chunk_count=count, summaries=pieces
+                )
+            )
             self.status_stored_at = self._interim_heartbeat = now
             self.has_interim_end = status.outcome is not None
 

@@ -133,7 +133,7 @@ def main(arguments: list[str]) -> None:
         spool.note_job_process(pid)
     with contextlib.ExitStack() as stack:
         relay = None if told["later"] is None else stack.enter_context(socket.socket(fileno=told["later"]))
-        agent.start(relay and os.dup(relay.fileno()), told["streams"])
+        agent.start(os.dup(relay.fileno()) if relay else None, told["streams"])
         outcome = _follow(agent, left, relay, agent.end.outcome if agent.end else Outcome(**told["outcome"]))
         if relay:
             with contextlib.suppress(OSError):
