@@ -241,7 +241,7 @@ class _Tokens:
         if number > MAX_STEP // 2:
             self.fail("this number is too large")
         self._at += 1
-        return number
+        return int(number)
 
     def expected(self, what: str) -> NoReturn:
         if self.word() == "off":

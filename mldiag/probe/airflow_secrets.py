@@ -25,7 +25,8 @@ def _patch(share: Callable[[Sequence[str]], None], module: Any) -> None:
     kind: Any = vars(module).get("SecretsMasker")
     if getattr(kind, "__module__", None) != module.__name__ or not hasattr(kind, "add_mask"):
         return  # in this version the class lives elsewhere
-    real, shared = kind.add_mask, set()
+    real = kind.add_mask
+    shared: set[str] = set()
 
     @functools.wraps(real)
     def add_mask(self: Any, *arguments: Any, **keywords: Any) -> Any:
