@@ -56,6 +56,7 @@ class Leftovers:
         self._ended: list[tuple[Leftover, float]] = []
         self._began_at = self._looked_at = self._recorder_seen_at = self._busy_at = time.monotonic()
         self._was_busy = False
+        self.worked_at = 0.0  # when one of them last recorded or was busy, by the wall clock
 
     def adopt(self, found: Iterable[Leftover]) -> None:
         """Takes over what an earlier agent found. Some of it may have ended since."""
@@ -99,6 +100,8 @@ class Leftovers:
         self._looked_at = now
         if self.is_recording:
             self._recorder_seen_at, self._was_busy = now, False
+        if self.is_recording or self._busy_at == now:
+            self.worked_at = time.time()
 
     def failure(self, *, has_values: bool, went_on: bool) -> Outcome | None:
         """How a trainer ended, if badly. ``went_on`` says that values were recorded after the job's end."""
@@ -125,6 +128,8 @@ class Leftovers:
         self._ended.clear()
 
     def _note_end(self, each: Leftover, now: float) -> None:
+        if each.has_recorded:
+            self.worked_at = time.time()
         if each.is_python and not each.is_worker:
             self._ended.append((each, now))
         else:

@@ -12,6 +12,7 @@ import fcntl
 import json
 import os
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,6 +104,7 @@ class Succession:
                 "secrets": self.masker.values,
                 "webhook": agent.examiner.watch.webhook.url,
                 "outcome": dataclasses.asdict(outcome),
+                "ended_at": time.time(),
                 "since": left.since,
                 "owner": left.owner,
                 "leftovers": [dataclasses.asdict(each) for each in found],

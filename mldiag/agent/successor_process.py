@@ -56,12 +56,13 @@ class ResumedAgent(Agent):
     def catch_up(self) -> None:
         self._attempt(self._seal)
 
-    def end_for_now(self, outcome: Outcome) -> None:
+    def end_for_now(self, outcome: Outcome, at: float) -> None:
         self._attempt(self.examiner.add_crashes)
         with self._lock:
             outcome = self.examiner.revised(outcome)
             self.examiner.conclude(outcome)
             self._ledger.end(outcome)
+            self._ledger.status.ended_at = at
             self._take_end(self._ledger.status)
         self._seal_now.set()
 
@@ -123,6 +124,7 @@ def main(arguments: list[str]) -> None:
     masker.add(told["secrets"])
     left = Leftovers(spool.path, told["since"], told["owner"])
     left.adopt(Leftover(**each) for each in told["leftovers"])
+    left.worked_at = told["ended_at"]
     chief = min(left.alive.values(), key=lambda each: (not each.has_recorded, each.started_at), default=None)
     pid = chief.pid if chief else os.getpid()
     job = spool.job()
@@ -164,5 +166,5 @@ def _follow(agent: ResumedAgent, left: Leftovers, relay: socket.socket | None, o
             failure = left.failure(has_values=agent.has_values, went_on=agent.has_new_values)
             outcome = failure or outcome
             if left.alive:
-                agent.end_for_now(outcome)
+                agent.end_for_now(outcome, left.worked_at)  # the wait for a daemon is not the job's time
     return outcome
