@@ -13,6 +13,7 @@ import click
 
 from mldiag.cli import options, terminal
 from mldiag.model import jsontext
+from mldiag.model.states import INCOMPLETE
 from mldiag.probe.safety import say
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def opened_run(store: str | None, reference: str) -> Iterator[Run]:
         yield run
     finally:
         say(*(f"warning: {problem}" for problem in run.problems))
+        say(*(f"warning: {event['message']}" for event in run.events if event["kind"] == INCOMPLETE))
 
 
 def print_json(data: Any, indent: int | None = 2) -> None:

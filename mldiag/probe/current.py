@@ -52,4 +52,5 @@ def _continue_in_child() -> None:
 
 os.register_at_fork(after_in_child=_continue_in_child)
 if os.environ.get(SPOOL_VARIABLE):
+    importlib.import_module("mldiag.probe.startup.process_start").prepare(os.environ[SPOOL_VARIABLE])
     attach(os.environ[SPOOL_VARIABLE])

@@ -14,6 +14,7 @@ from mldiag.console.pages.run_tab import run_tab
 from mldiag.console.verdicts import Verdicts
 from mldiag.console.visit import Visiting
 from mldiag.model.alerts import ALERTS, HANG
+from mldiag.model.states import INCOMPLETE
 from mldiag.viewers.located import LocatedAttempt
 
 router = APIRouter()
@@ -26,7 +27,7 @@ async def overview(visit: Visiting) -> Response:
         return {
             "events": chosen.events,
             "verdict": visit.console.part(Verdicts).of(chosen),
-            "alert_kinds": ALERTS,
+            "alert_kinds": (*ALERTS, INCOMPLETE),
             "stacks": [
                 (writer.host, dump)
                 for writer in chosen.writers
