@@ -1,9 +1,11 @@
-"""Keeps the run's TensorBoard folder in the store up to date with the chunks that the agent has shipped."""
+"""Keeps the TensorBoard folders in the store up to date with the chunks that the agent has shipped."""
 
 from __future__ import annotations
 
-import dataclasses
 import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mldiag.agent.outbox import Outbox
@@ -13,72 +15,110 @@ from mldiag.store.layout import RunLayout, event_file
 from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.records import Status
 from mldiag.store.run_files import RunFiles
-from mldiag.store.tfevents import EventFiles
+from mldiag.store.tfevents import EventFiles, folder_in_parent
 
 _CHUNKS_PER_FILE = 100
-_FEW_CHUNKS = 100  # a longer run's files are written anew only at its end
+_FEW_CHUNKS = 100  # a longer run's files are written anew only at the end
 _CACHE_BYTES = 16 << 20
 
 
+@dataclass
+class _Written:
+    """What one run's folder holds."""
+
+    is_outdated: bool = False
+    events: EventFiles = field(default_factory=EventFiles)
+    folders: set[str] = field(default_factory=set)  # by their paths in the store
+
+
 class TensorBoardCopy:
-    """Methods raise StoreError, and may then be called again."""
+    """A child run's curves go into its own folder, and under its name into its parent's.
 
-    def __init__(self, files: Files, layout: RunLayout, outbox: Outbox) -> None:
-        self._files, self._layout, self._outbox = files, layout, outbox
-        self._events = EventFiles()
-        self._unwritten: tuple[int, dict[str, bytes]] | None = None  # up to which chunk, and the files
-        self._blocks: set[str | None] = set()  # whose points are in the files
+    Methods raise StoreError, and may then be called again.
+    """
+
+    def __init__(self, files: Files, outbox: Outbox) -> None:
+        self._files, self._outbox = files, outbox
         # Where another process has written the first files, this one cannot know how their steps went.
-        self._is_outdated = outbox.settled > 0
+        self._taken_over_at = outbox.settled
+        self._runs: dict[str, _Written] = {}
+        self._written_to: dict[str, str] = {}  # the run of each block
+        self._unwritten: tuple[int, dict[str, bytes]] | None = None  # up to which chunk, and the files
 
-    def export(self, status: Status, shipped: int) -> None:
+    def export(self, task: Status, children: Sequence[Status], shipped: int) -> None:
         """Adds files for the new chunks, which the outbox then drops."""
         while (first := self._outbox.settled) < shipped:
             if self._unwritten is None:
                 end = min(shipped, first + _CHUNKS_PER_FILE)
-                self._unwritten = end, self._encode(status, range(first, end))
-            end, folders = self._unwritten
-            for folder, data in folders.items():
-                self._files.write(self._path(status, folder, first), data)
+                self._unwritten = end, self._encode(task, children, range(first, end))
+            end, files = self._unwritten
+            self._files.each(lambda file: self._files.write(*file), list(files.items()))
             self._outbox.settle(end)
             self._unwritten = None
 
-    def revise(self, status: Status, is_final: bool) -> None:
-        """Writes the files anew if some of their points have since been moved, withdrawn or replaced."""
-        count = self._outbox.settled
-        is_outdated = self._is_outdated or self._events.is_outdated or self._blocks & set(status.blocks)
-        if not is_outdated or self._unwritten or not (is_final or count <= _FEW_CHUNKS):
-            return
-        self._is_outdated = True
-        exported = dataclasses.replace(status, chunk_count=count)
-        chunks = RunFiles(self._files, self._layout).chunks(exported, ChunkCache(_CACHE_BYTES))
+    def revise(self, task: Status, children: Sequence[Status], is_final: bool) -> None:
+        """Writes a run's files anew if points in them have since been corrected or become another run's."""
+        self._owners(task, children)
+        for status in () if self._unwritten else (task, *children):
+            written, count = self._written(status), min(status.chunk_count, self._outbox.settled)
+            written.is_outdated |= written.events.is_outdated
+            if written.is_outdated and (is_final or count - status.first_chunk <= _FEW_CHUNKS):
+                self._write_anew(status, written, count)
+                written.is_outdated = False
+
+    def _written(self, status: Status) -> _Written:
+        if status.run_id not in self._runs:
+            self._runs[status.run_id] = _Written(status.first_chunk < self._taken_over_at)
+        return self._runs[status.run_id]
+
+    def _owners(self, task: Status, children: Sequence[Status]) -> dict[str, Status]:
+        """The child run of each block that has one."""
+        owners = {block: child for child in children for block in child.blocks}
+        for block, before in self._written_to.items():
+            if (owner := owners.get(block, task)).run_id != before:
+                self._runs[before].is_outdated = self._written(owner).is_outdated = True
+                self._written_to[block] = owner.run_id
+        return owners
+
+    def _encode(self, task: Status, children: Sequence[Status], numbers: range) -> dict[str, bytes]:
+        owners, runs = self._owners(task, children), {each.run_id: each for each in (task, *children)}
+        chunks: dict[str, list[StoredChunk]] = defaultdict(list)
+        for chunk in [StoredChunk(self._outbox.read(number)) for number in numbers]:
+            blocks: dict[str, set[str | None]] = defaultdict(set, {task.run_id: {None}})
+            for block in chunk.blocks():
+                self._written_to[block] = owners.get(block, task).run_id
+                blocks[self._written_to[block]].add(block)
+            for run_id, own in blocks.items():
+                chunks[run_id].append(chunk.of_blocks(own.__contains__))
+        files = {}
+        for run_id, own_chunks in chunks.items():
+            status, name = runs[run_id], event_file(task.writer, runs[run_id].started_at, numbers.start)
+            for folder, data in self._written(status).events.following(status, own_chunks).items():
+                self._written(status).folders.update(_places(status, folder))
+                files |= {f"{place}/{name}": data for place in _places(status, folder)}
+        return files
+
+    def _write_anew(self, status: Status, written: _Written, count: int) -> None:
+        chunks = RunFiles(self._files, RunLayout.of(status.run_id)).chunks(status, ChunkCache(_CACHE_BYTES))
         chunks.count = count  # later ones get files of their own
+        name, kept = event_file(status.writer, status.started_at, 0), set()
         with tempfile.TemporaryDirectory(prefix="mldiag-") as scratch:
             drafts: dict[str, Path] = {}
-            for folder, data in self._events.anew(chunks, goes_on=status.outcome is None):
+            for folder, data in written.events.anew(chunks, goes_on=status.outcome is None):
                 with drafts.setdefault(folder, Path(scratch, str(len(drafts)))).open("ab") as draft:
                     draft.write(data)
             for folder, path in drafts.items():
-                self._files.upload(path, self._path(status, folder, 0))
-        written = {self._path(status, folder, 0) for folder in drafts}
-        self._files.remove_all([path for path in self._stored(status) if path not in written])
-        self._is_outdated, self._blocks = False, self._blocks - set(status.blocks)
+                for place in _places(status, folder):
+                    self._files.upload(path, f"{place}/{name}")
+                    kept.add(f"{place}/{name}")
+        written.folders.update(at for folder in EventFiles.folders(status) for at in _places(status, folder))
+        stored = (f"{at}/{each}" for at in written.folders for each in self._files.names(at))
+        own = (path for path in stored if f".{status.writer}." in path.rpartition("/")[2])
+        self._files.remove_all([path for path in own if path not in kept], prune=True)
 
-    def _encode(self, status: Status, numbers: range) -> dict[str, bytes]:
-        children = frozenset(status.blocks)
 
-        def is_own(block: str | None) -> bool:
-            if block not in children:
-                self._blocks.add(block)
-            return block not in children
-
-        chunks = [StoredChunk(self._outbox.read(number)).of_blocks(is_own) for number in numbers]
-        return self._events.following(status, chunks)
-
-    def _path(self, status: Status, folder: str, number: int) -> str:
-        return f"{self._layout.tensorboard}/{folder}/{event_file(status.writer, status.started_at, number)}"
-
-    def _stored(self, status: Status) -> list[str]:
-        stem = event_file(status.writer, status.started_at, 0).rpartition(".")[0]
-        folders = [f"{self._layout.tensorboard}/{folder}" for folder in EventFiles.folders(status)]
-        return [f"{at}/{name}" for at in folders for name in self._files.names(at) if name.startswith(stem)]
+def _places(status: Status, folder: str) -> list[str]:
+    places = [f"{RunLayout.of(status.run_id).tensorboard}/{folder}"]
+    if status.parent is not None:
+        places.append(f"{RunLayout.of(status.parent).tensorboard}/{folder_in_parent(folder, status)}")
+    return places

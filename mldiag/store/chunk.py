@@ -124,6 +124,10 @@ class StoredChunk:
         kept = (table for table, block in tables if table[0] in CORRECTIONS and self._keeps(block))
         return {name for _, _, _, names in kept for name in names}
 
+    def blocks(self) -> set[str]:
+        """Those that have recorded its tables."""
+        return {block for block in self._recorded_in if block and self._keeps(block)}
+
     def tables(self, only: frozenset[str] | None = None) -> Iterator[Table]:
         return self._unpacked(only, lambda group: group not in NOT_SERIES)
 

@@ -7,6 +7,7 @@ Value {1: tag, 2: simple_value}, in TFRecord framing.
 
 from __future__ import annotations
 
+import re
 import struct
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +16,7 @@ from typing import Any
 import google_crc32c
 
 from mldiag.model.identity import path_key
-from mldiag.model.names import DETECTED, DETECTED_TIMING, SUMMARY, USER
+from mldiag.model.names import DETECTED, DETECTED_TIMING, GROUPS, SUMMARY, SYSTEM, USER
 from mldiag.store.chunk import StoredChunk
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.corrections import rows_of
@@ -29,7 +30,7 @@ MAX_ROWS_PER_CHUNK = 1000  # TensorBoard itself keeps 1,000 points of a curve
 class EventFiles:
     """Encodes one writer's points, at their positions. Folders are relative to the run's TensorBoard folder.
 
-    TensorBoard takes a step that goes back for a restart, and drops what came after it. So no curve goes back.
+    TensorBoard takes a step that goes back for a restart, and drops what came after it, so none does.
     """
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
@@ -43,7 +44,7 @@ class EventFiles:
     @property
     def is_outdated(self) -> bool:
         """Whether what it has given differs from the series as they now stand."""
-        return any(key.group != SUMMARY for key in self._follower.outdated)
+        return bool(self._follower.outdated)
 
     @staticmethod
     def folders(status: Status) -> list[str]:
@@ -55,15 +56,16 @@ class EventFiles:
             self._follower.correct(chunk)
         records: dict[str, list[bytes]] = {}
         for chunk in chunks:
-            for folder, data in _encoded(status, self._follower.take(chunk)):
+            for folder, data in _encoded(status, self._follower.take(chunk, _groups(status))):
                 records.setdefault(folder, [_version(status)]).append(data)
         return {folder: b"".join(parts) for folder, parts in records.items()}
 
     def anew(
         self, chunks: WriterChunks, attempt_number: int = 1, goes_on: bool = False
     ) -> Iterator[tuple[str, bytes]]:
-        """Each folder's one file, in parts, of all the chunks. If it ``goes_on``, ``following`` may be used."""
-        begun, keys = set(), [key for key in keys_of(chunks) if key.group != SUMMARY]
+        """One file for each folder, in parts, of all the chunks. ``goes_on`` prepares for ``following``."""
+        groups = _groups(chunks.status)
+        begun, keys = set(), [key for key in keys_of(chunks) if key.group in groups]
         for key, parts in whole(chunks, keys, attempt_number):
             points = Arrays(array("q"), array("d"), array("d"))
             for part in map(_thinned, parts):
@@ -75,11 +77,26 @@ class EventFiles:
                 yield folder, _version(chunks.status)
             yield folder, b"".join(_records([key], [points]))
         follower = Follower()
-        for take in (follower.correct, follower.take) if goes_on else ():
+        if goes_on:
             for _, chunk in chunks:
-                take(chunk)
+                follower.correct(chunk)
+            for _, chunk in chunks:
+                follower.take(chunk, groups)
         follower.outdated.clear()
         self._follower = follower
+
+
+def folder_in_parent(folder: str, child: Status) -> str:
+    """Where a child run's folder lies in its parent's. Both begin with the attempt's folder."""
+    attempt, _, rest = folder.partition("/")
+    readable = re.sub(r"[^A-Za-z0-9_.=]+", "-", child.name)[-80:].strip("-.")
+    return f"{attempt}/{readable or 'run'}.{child.run_id[:6]}/{rest}".rstrip("/")
+
+
+def _groups(status: Status) -> list[str]:
+    """The script's own event files are copied as they are, to the task's run, which also has the samples."""
+    left_out = SUMMARY if status.parent is None else SYSTEM
+    return [group for group in GROUPS if group != left_out]
 
 
 def _folder(status: Status, key: Key) -> str:
@@ -98,10 +115,9 @@ def _encoded(status: Status, series: Mapping[Key, Arrays]) -> Iterator[tuple[str
     """Values that were recorded together share their events."""
     together: dict[tuple[str, bytes, bytes], dict[Key, Arrays]] = {}
     for key, points in series.items():
-        if key.group != SUMMARY:  # the event files that those come from are copied as they are
-            points = _thinned(points)
-            axes = (_folder(status, key), points.steps.tobytes(), points.times.tobytes())
-            together.setdefault(axes, {})[key] = points
+        points = _thinned(points)
+        axes = (_folder(status, key), points.steps.tobytes(), points.times.tobytes())
+        together.setdefault(axes, {})[key] = points
     for (folder, _, _), each in together.items():
         yield folder, b"".join(_records(each, list(each.values())))
 

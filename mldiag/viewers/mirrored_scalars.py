@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from mldiag.store.layout import event_file
-from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.follow import in_batches
 from mldiag.store.records import Status
-from mldiag.store.tfevents import EventFiles
+from mldiag.store.tfevents import EventFiles, folder_in_parent
 from mldiag.viewers.located import LocatedAttempt
 
 _CHUNKS_PER_WRITE = 100
@@ -24,45 +23,49 @@ def copy_scalars(
     add: Callable[[str, bytes], None],
     remove: Callable[[str], None],
 ) -> None:
-    """``progress`` is JSON data, empty at first. ``add`` appends to a file, given by its relative path."""
+    """Brings the files of one of the run's writers, or of one of its child runs', up to date.
+
+    ``progress`` is JSON data, empty at first. ``add`` appends to a file, given by its path in the mirror.
+    """
     status = dataclasses.replace(writer, attempt=attempt.alias)
     chunks, events = attempt.run.source.chunks(status), EventFiles(progress.get("events"))
-    number = progress.get("file", 0)
-    # Stores of format 1 have no corrections, so only the whole series tells where a retry's first points lie.
-    is_old_retry = attempt.number > 1 and writer.last_steps is None
-    is_stale = progress.get("blocks", writer.blocks) != writer.blocks or progress.get(
-        "is_stale", is_old_retry
+    if writer.children:  # later chunks may hold trials that this status does not list yet
+        chunks.count = writer.chunk_count
+    if not progress:
+        # Format 1 has no corrections, so only the whole series tells where a retry's first points lie.
+        is_old_retry = attempt.number > 1 and writer.last_steps is None
+        progress.update(next=chunks.first, file=0, files=[], shown=[], blocks=[], is_stale=is_old_retry)
+
+    def append(folder: str, number: int, data: bytes) -> None:
+        folder = folder if writer.run_id == attempt.run.id else folder_in_parent(folder, writer)
+        name = f"{folder}/{event_file(writer.writer, writer.started_at, number)}"
+        progress["files"] = sorted({*progress["files"], name})
+        add(name, data)
+
+    def remove_files(are_current: bool) -> None:
+        for name in list(progress["files"]):
+            if (int(name.rpartition(".")[2]) == progress["file"]) == are_current:
+                remove(name)
+                progress["files"].remove(name)
+
+    changed_hands = set(progress["blocks"]).symmetric_difference(writer.blocks)
+    if writer.parent is None:  # a parent only loses blocks, and a child may gain one that is under way
+        changed_hands.intersection_update(progress["shown"])
+    progress["is_stale"] |= bool(changed_hands) and progress["next"] > chunks.first
+    progress["blocks"] = list(writer.blocks)
+    for batch in in_batches(chunks.each(range(progress["next"], chunks.count)), _CHUNKS_PER_WRITE):
+        for folder, data in events.following(status, [chunk for _, chunk in batch]).items():
+            append(folder, progress["file"], data)
+        shown = sorted({*progress["shown"], *(block for _, chunk in batch for block in chunk.blocks())})
+        progress.update(events=events.state, next=batch[-1][0] + 1, shown=shown)
+    is_due = (
+        attempt.attempt.state != "running" or chunks.count >= _GROWTH_BETWEEN_REVISIONS * progress["file"]
     )
-    progress.update(blocks=list(writer.blocks), is_stale=is_stale)
-    for batch in in_batches(
-        chunks.each(range(progress.get("next", chunks.first), chunks.count)), _CHUNKS_PER_WRITE
-    ):
-        for name, data in events.following(status, [chunk for _, chunk in batch]).items():
-            add(_name(status, name, number), data)
-        progress.update(events=events.state, next=batch[-1][0] + 1)
-    is_due = attempt.attempt.state != "running" or chunks.count >= _GROWTH_BETWEEN_REVISIONS * number
-    if (is_stale or events.is_outdated) and is_due:
-        _write_anew(chunks, events, attempt.number, number, add, remove)
-        progress.update(events=events.state, file=max(number + 1, chunks.count), is_stale=False)
-
-
-def _write_anew(
-    chunks: WriterChunks,
-    events: EventFiles,
-    attempt_number: int,
-    old: int,
-    add: Callable[[str, bytes], None],
-    remove: Callable[[str], None],
-) -> None:
-    """Under another name, since a running TensorBoard reads on in a file from where it was."""
-    status, new = chunks.status, max(old + 1, chunks.count)
-    for folder in EventFiles.folders(status):
-        remove(_name(status, folder, new))  # what a failed try has left
-    for folder, data in events.anew(chunks, attempt_number, goes_on=status.outcome is None):
-        add(_name(status, folder, new), data)
-    for folder in EventFiles.folders(status):
-        remove(_name(status, folder, old))
-
-
-def _name(status: Status, folder: str, number: int) -> str:
-    return f"{folder}/{event_file(status.writer, status.started_at, number)}"
+    if (progress["is_stale"] or events.is_outdated) and is_due:
+        remove_files(are_current=False)  # what a failed try has left
+        # Under another name, since a running TensorBoard reads on in a file from where it was.
+        number = max(progress["file"] + 1, chunks.count)
+        for folder, data in events.anew(chunks, attempt.number, goes_on=writer.outcome is None):
+            append(folder, number, data)
+        remove_files(are_current=True)
+        progress.update(events=events.state, file=number, is_stale=False)

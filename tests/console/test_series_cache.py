@@ -17,6 +17,7 @@ from mldiag.model.captures import Capture
 from mldiag.model.errors import NotFoundError
 from mldiag.settings import load_settings
 from mldiag.store.chunk import Chunk, Table
+from mldiag.store.read.chunks import ChunkCache
 from mldiag.viewers.located import locate
 from tests.support.console import Bucket
 from tests.support.stored import Writer
@@ -35,8 +36,20 @@ def read(curves, attempts, *wanted, window=WHOLE):
 
 
 def columns(curve):
-    steps, times, values = (column.tolist() for column in curve.sample.points)
-    return steps, times, list(map(repr, values)), curve.timing, curve.profiled
+    picture = curve.picture
+    positions, times, values = (column.tolist() for column in picture.sample.points)
+    shown = zip(positions, times, map(repr, values), strict=True)
+    faint = [
+        (p, t, repr(v)) for part in picture.faint for p, t, v in zip(*(c.tolist() for c in part), strict=True)
+    ]
+    assert positions == sorted(positions)
+    return sorted([*shown, *faint]), picture.replaced
+
+
+def points(series):
+    both = (series, series.replaced)
+    found = [point for s in both for point in zip(s.positions, s.times, map(repr, s.values), strict=True)]
+    return sorted(found), len(series.replaced)
 
 
 @st.composite
@@ -71,7 +84,7 @@ def test_a_growing_run_in_two_stores_reads_as_it_does_from_python(chunks):
                 Writer(other, "r", home=home, **fields) if attempt == "a2" else Writer(home, "r", **fields)
             )
             writers.append((stored, Writer(whole, "r", **fields)))
-        curves = Curves()
+        curves = Curves(ChunkCache())
         for number, some in chunks:
             for writer in writers[number]:
                 writer.add(Chunk(some))
@@ -90,7 +103,7 @@ def test_a_growing_run_in_two_stores_reads_as_it_does_from_python(chunks):
             ]:
                 try:
                     own = run.series(name, rank=rank, host=host, attempt=alone)
-                    expected = [(own.steps, own.times, list(map(repr, own.values)), own.timing, own.profiled)]
+                    expected = [points(own)]
                 except NotFoundError:
                     expected = []
                 chosen = [each for each in attempts if alone in (None, each.attempt.id)]
@@ -99,23 +112,23 @@ def test_a_growing_run_in_two_stores_reads_as_it_does_from_python(chunks):
 
 @pytest.mark.parametrize("gap", [99, 100, 101])
 def test_a_late_device_time_takes_the_place_of_host_times_already_shown(tmp_path, gap):
-    curves, writer = Curves(), Writer(tmp_path, "r")
+    curves, writer = Curves(ChunkCache()), Writer(tmp_path, "r")
     writer.record(range(400), {names.HOST_STEP_TIME: [0.001] * 400}, names.TIMING)
     for step in (50, 50 + gap, 50 + 2 * gap):
         writer.record([step], {names.DEVICE_STEP_TIME: [0.5]}, names.TIMING)
         (curve,) = read(curves, attempts_in(tmp_path), Wanted("step_time"))
         own = mldiag.open_store(tmp_path).run("r").series("step_time")
-        assert (curve.sample.points.steps.tolist(), curve.timing) == (own.steps, own.timing)
+        assert (curve.picture.sample.points.steps.tolist(), curve.timing) == (own.steps, own.timing)
     assert len(own) == (400 if gap > 100 else 400 - 2 * (gap - 1))
 
 
 def test_each_chunk_is_read_once_whatever_is_asked_and_by_how_many(tmp_path):
-    bucket, curves, writer = Bucket(tmp_path), Curves(), Writer(tmp_path, "r")
+    bucket, curves, writer = Bucket(tmp_path), Curves(ChunkCache()), Writer(tmp_path, "r")
     for first in range(0, 400, 10):
         writer.record(range(first, first + 10), {"a": [1] * 10, "b": [2] * 10})
 
     def size(name):
-        return read(curves, attempts_in(bucket.uri), Wanted(name))[0].sample.size
+        return read(curves, attempts_in(bucket.uri), Wanted(name))[0].picture.sample.size
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(size, "ababab")) == [400] * 6
@@ -136,7 +149,7 @@ def test_each_chunk_is_read_once_whatever_is_asked_and_by_how_many(tmp_path):
 
 
 def test_a_cache_that_is_too_small_stays_within_its_budget_and_right(tmp_path):
-    curves, writer = Curves(packed_bytes=20_000, decoded_bytes=500_000), Writer(tmp_path, "r")
+    curves, writer = Curves(ChunkCache(20_000), decoded_bytes=500_000), Writer(tmp_path, "r")
     metrics = [f"m{number}" for number in range(12)]
     for first in range(0, 5000, 500):
         steps = range(first, first + 500)
@@ -146,12 +159,14 @@ def test_a_cache_that_is_too_small_stays_within_its_budget_and_right(tmp_path):
     for _ in range(2):
         found = read(curves, attempts_in(tmp_path), *map(Wanted, metrics))
         for at, curve in enumerate(found):
-            assert curve.sample.points.values.tolist() == [math.sin(step + at) for step in range(5000)]
+            assert curve.picture.sample.points.values.tolist() == [
+                math.sin(step + at) for step in range(5000)
+            ]
         assert len(found) == 12 and 0 < curves.nbytes <= 520_000
 
 
 def test_a_store_that_fails_midway_loses_and_doubles_nothing(tmp_path):
-    bucket, curves, writer = Bucket(tmp_path), Curves(), Writer(tmp_path, "r")
+    bucket, curves, writer = Bucket(tmp_path), Curves(ChunkCache()), Writer(tmp_path, "r")
     for step in range(40):
         writer.record([step], {"a": [step]})
 
@@ -163,4 +178,6 @@ def test_a_store_that_fails_midway_loses_and_doubles_nothing(tmp_path):
     with pytest.raises(mldiag.StoreError, match="the bucket is away"):
         read(curves, attempts_in(bucket.uri), Wanted("a"))
     bucket.before_request = lambda path: None
-    assert read(curves, attempts_in(bucket.uri), Wanted("a"))[0].sample.points.values.tolist() == [*range(40)]
+    assert read(curves, attempts_in(bucket.uri), Wanted("a"))[0].picture.sample.points.values.tolist() == [
+        *range(40)
+    ]

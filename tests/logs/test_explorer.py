@@ -7,10 +7,10 @@ import mldiag
 from mldiag.agent.log import LogKeeper
 from mldiag.logs import Explorer, Filter
 from mldiag.logs.entries import KINDS
-from mldiag.logs.shelf import Shelf
 from mldiag.model.secrets import Masker
 from mldiag.store.chunk import Chunk, LogEntry, encode_chunk
 from mldiag.store.layout import RunLayout
+from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.records import Event
 from tests.support.console import Bucket
 from tests.support.stored import Writer
@@ -18,8 +18,8 @@ from tests.support.stored import Writer
 T0 = float(int(time.time()) - 600)
 
 
-def explore(store, shelf=None, **fields):
-    return Explorer(mldiag.open_store(store).run("r"), None, Filter(**fields), shelf)
+def explore(store, cache=None, **fields):
+    return Explorer(mldiag.open_store(store).run("r"), None, Filter(**fields), cache)
 
 
 def texts(store, **fields):
@@ -133,16 +133,16 @@ def test_a_huge_chunk_of_metrics_is_searched_in_turns(tmp_path):
 
 
 def test_following_gives_each_line_once_though_hosts_are_late(tmp_path):
-    shelf, a = Shelf(), Writer(tmp_path, "r", host="a", started_at=T0).print("a 10\n", after=10)
+    cache, a = ChunkCache(), Writer(tmp_path, "r", host="a", started_at=T0).print("a 10\n", after=10)
     b = Writer(tmp_path, "r", host="b", started_at=T0)
-    cursor = explore(tmp_path, shelf).page("end", backward=True).after
+    cursor = explore(tmp_path, cache).page("end", backward=True).after
 
     b.print("b 5\n", after=5)
     a.print("a 11\n", after=11)
     Writer(tmp_path, "r", host="c", started_at=T0 - 1).print("c 1\n", after=2)
-    found, cursor = paged(explore(tmp_path, shelf), cursor, False)
+    found, cursor = paged(explore(tmp_path, cache), cursor, False)
     assert found == ["c 1", "b 5", "a 11"]
-    assert paged(explore(tmp_path, shelf), cursor, False) == ([], cursor)
+    assert paged(explore(tmp_path, cache), cursor, False) == ([], cursor)
 
     # Before its status says so, and read by another process.
     late = encode_chunk(Chunk(log=[LogEntry(T0 + 6, "stdout", "b 6\n")]))
@@ -160,7 +160,7 @@ def test_following_events_survives_the_loss_of_the_middle_of_their_list(tmp_path
 
 def test_following_goes_on_past_the_limit_and_says_what_it_missed(tmp_path, monkeypatch):
     monkeypatch.setattr("mldiag.agent.log.TAIL_BYTES", 100)
-    writer, keeper, shelf = Writer(tmp_path, "r"), LogKeeper(Masker(), 30, lambda: None), Shelf()
+    writer, keeper, cache = Writer(tmp_path, "r"), LogKeeper(Masker(), 30, lambda: None), ChunkCache()
 
     def job_prints(numbers):
         for n in numbers:
@@ -176,29 +176,28 @@ def test_following_goes_on_past_the_limit_and_says_what_it_missed(tmp_path, monk
     cursor = "start"
     for numbers in (range(2), range(2, 6), range(6, 15), range(15, 25)):
         expected = job_prints(numbers)
-        found, cursor = paged(explore(tmp_path, shelf), cursor, False, limit=3)
+        found, cursor = paged(explore(tmp_path, cache), cursor, False, limit=3)
         assert found == expected
     expected = job_prints(range(25, 40))
-    found, cursor = paged(explore(tmp_path, shelf), cursor, False, limit=3)
+    found, cursor = paged(explore(tmp_path, cache), cursor, False, limit=3)
     assert found == ["[mldiag: 50 bytes of output are not stored]", *expected[5:]]
 
     writer.end()
     stored = [line.text for line in mldiag.open_store(tmp_path).run("r").logs()]
     assert stored[3] == "[mldiag: 270 bytes of output are not stored]"
-    assert texts(tmp_path) == paged(explore(tmp_path, shelf), "end", True, limit=1)[0] == stored
+    assert texts(tmp_path) == paged(explore(tmp_path, cache), "end", True, limit=1)[0] == stored
 
 
-def test_the_end_is_read_without_the_rest_and_no_chunk_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr("mldiag.logs.shelf._IN_MEMORY", 1000)
+def test_the_end_is_read_without_the_rest_and_no_chunk_twice(tmp_path):
     writer = Writer(tmp_path, "r")
     for n in range(100):
         writer.print(f"line {n}\n", after=n)
     writer.end()
-    bucket, shelf = Bucket(tmp_path), Shelf()
-    assert explore(bucket.uri, shelf).page("end", True, 2).entries[-1].text == "line 99"
+    bucket, cache = Bucket(tmp_path), ChunkCache()
+    assert explore(bucket.uri, cache).page("end", True, 2).entries[-1].text == "line 99"
     assert len(bucket.read(".chunk")) < 20
     for text, count in (("l", 100), ("line 1", 11), ("line 17", 1)):
-        assert len(explore(bucket.uri, shelf, text=text).page().entries) == count
+        assert len(explore(bucket.uri, cache, text=text).page().entries) == count
     assert len(bucket.read(".chunk")) == len(set(bucket.read(".chunk"))) == 101  # and the tail
     assert not [path for verb, path in bucket.requests if verb == "ls" and "chunks" in path]
 

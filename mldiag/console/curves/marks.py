@@ -47,7 +47,7 @@ def marks_of(reading: Reading) -> list[Mark]:
 
 
 def _clock(reading: Reading, attempt: LocatedAttempt, rather: str = names.STEP_TIME) -> list[Piece]:
-    """Points that tell when the attempt was at which position. Failing ``rather``, of the job's own series."""
+    """Points that tell when the attempt was where: those of ``rather``, or of the job's own series."""
     groups = reading.names_in(attempt)
     best = sorted(groups, key=lambda name: (name != rather, groups[name] == names.SYSTEM, name != "loss"))
     if not best:

@@ -59,10 +59,10 @@ class Follower:
                 if key in self._newest and self._newest[key] >= since:
                     self.outdated.add(key)
 
-    def take(self, chunk: StoredChunk) -> dict[Key, Arrays]:
+    def take(self, chunk: StoredChunk, groups: Sequence[str] = names.GROUPS) -> dict[Key, Arrays]:
         columns: dict[Key, Column] = {}
         for table in chunk.tables():
-            for name in table.columns if table.group in names.GROUPS else ():
+            for name in table.columns if table.group in groups else ():
                 if (key := Key(table.group, table.rank, name)) not in columns:
                     columns[key] = Column(name, table.group, table.rank)
                 columns[key].append(self._corrections.apply(table, name)[0])
