@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from mldiag.cloud.destination import Point
 from mldiag.model import names
 from mldiag.store.read.chunks import WriterChunks
+from mldiag.store.read.columns import Column
 from mldiag.store.read.follow import Follower, Key, StepTimes, in_batches, keys_of, spread, whole
 from mldiag.store.read.sources import shown_name
 from mldiag.store.series import Arrays
@@ -59,7 +60,7 @@ class NewPoints:
             for _, chunk in batch:
                 self._follower.correct(chunk)
             for number, chunk in batch:
-                found, self._next_chunk = self._follower.take(chunk), number + 1
+                found, self._next_chunk = self._follower.columns(chunk), number + 1
                 yield from self._of_chunk(status.writer, found, is_last=False)
         if status.outcome:
             yield from self._of_chunk(status.writer, {}, is_last=True)
@@ -75,15 +76,17 @@ class NewPoints:
             for points in parts:
                 yield from self._points(chunks.status.writer, key.name, points)
 
-    def _of_chunk(self, writer: str, found: dict[Key, Arrays], is_last: bool) -> Iterator[Point]:
+    def _of_chunk(self, writer: str, found: dict[Key, Column], is_last: bool) -> Iterator[Point]:
         for key in _counting([*found, *self._step_times]):
-            order, points = names.GROUPS.index(key.group), found.get(key)
+            order = names.GROUPS.index(key.group)
             if order > self._groups.setdefault(key.name, order):
                 continue
             self._groups[key.name] = order
-            if points is None:
+            if key in found:
+                points = self._follower.placed(key, found[key])
+            else:
                 host, device = (found.get(key._replace(name=each)) for each in _HOST_AND_DEVICE)
-                step_times = self._step_times.setdefault(key, StepTimes())
+                step_times = self._step_times.setdefault(key, StepTimes(key.group))
                 points = step_times.take(host, device, is_last)
                 self._outdated |= {key.name} if step_times.is_outdated else set()
             yield from self._points(writer, key.name, points)

@@ -32,6 +32,11 @@ def test_every_point_comes_back_exactly_from_the_command_and_the_console(user, f
     assert [(row["metric"], int(row["step"]), repr(float(row["value"]))) for row in rows] == [
         *((guard + ODD, step, repr(value)) for step, value in enumerate(VALUES)),
         *(("loss", step, value) for step, value in [(0, "9.0"), (1, "6.0"), (2**60, "5.0")]),
+        *(("loss", step, value) for step, value in [(1, "8.0"), (2, "7.0")]),
+    ]
+    assert [(int(row["attempt"]), str(row["replaced"])) for row in rows[4:]] == [
+        *[(1, "False"), (2, "False"), (2, "False")],
+        *[(1, "True"), (1, "True")],
     ]
     assert rows[0]["run_name"].startswith(f"{guard}@cmd")
     with console_client() as client:
@@ -49,8 +54,8 @@ def test_runs_names_and_ranks_can_be_chosen(user):
         rows = rows_of("csv", user.mldiag("export", "a", "b", "a", *flags).stdout.encode())
         return [(row["run_id"], row["metric"], row["value"]) for row in rows]
 
-    assert exported() == [("a", "loss", "1.0"), ("a", "lr", "2.0"), ("b", "lr", "4.0")]
-    assert exported("--metric", "loss") == [("a", "loss", "1.0")]
+    assert exported() == [("a", "loss", "1.0"), ("a", "loss", "3.0"), ("a", "lr", "2.0"), ("b", "lr", "4.0")]
+    assert exported("--metric", "loss") == [("a", "loss", "1.0"), ("a", "loss", "3.0")]
     assert exported("--rank", "1") == [("a", "loss", "3.0")]
 
 

@@ -42,7 +42,7 @@ def test_the_step_comes_from_the_line_then_the_job_then_the_order(tmp_path):
     [
         ([10, 20, 10, 20, 10], [10, 20, 30, 40, 50]),
         ([0, 1, 2, 0, 1, 0], [0, 1, 2, 3, 4, 5]),
-        ([1, 1, 2, 3, 2, 3], [1, 1, 2, 2, 3, 3]),  # two processes, one a little behind
+        ([1, 1, 2, 3, 2, 3], [1, 1, 2, 3, 2, 3]),  # two processes, one a little behind: no epoch
     ],
 )
 def test_steps_that_start_again_in_each_epoch_count_on(tmp_path, printed, expected):

@@ -29,8 +29,15 @@ class Correction(NamedTuple):
 class Corrections:
     """Those of one writer."""
 
-    def __init__(self) -> None:
-        self._by_series: dict[tuple[int | None, str | None, str], list[Correction]] = {}
+    def __init__(self, state: Iterable[Any] = ()) -> None:
+        self._by_series: dict[tuple[int | None, str | None, str], list[Correction]] = {
+            (rank, block, name): [Correction(*each) for each in known] for (rank, block, name), known in state
+        }
+
+    @property
+    def state(self) -> list[Any]:
+        """As JSON data."""
+        return [[key, list(known)] for key, known in self._by_series.items()]
 
     def add(self, tables: Iterable[Table]) -> list[tuple[int | None, str, Correction]]:
         """Returns each with its rank and the name that it corrects."""

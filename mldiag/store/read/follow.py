@@ -39,17 +39,17 @@ class Follower:
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         """``state`` is that of an earlier one, to go on from there."""
-        state = state or {"series": [], "outdated": []}
-        self.outdated = {Key(*key) for key in state["outdated"]}
-        self._passes = {Key(*key): Passes(**passes) for key, passes, _ in state["series"]}
-        self._newest: dict[Key, float] = {Key(*key): time for key, _, time in state["series"]}
-        self._corrections = Corrections()
+        state = state or {}
+        self.outdated = {Key(*key) for key in state.get("outdated", ())}
+        self._passes = {Key(*key): Passes(**passes) for key, passes, _ in state.get("series", ())}
+        self._newest: dict[Key, float] = {Key(*key): time for key, _, time in state.get("series", ())}
+        self._corrections = Corrections(state.get("corrections", ()))
 
     @property
     def state(self) -> dict[str, Any]:
         """As JSON data."""
         series = [[key, dataclasses.asdict(each), self._newest[key]] for key, each in self._passes.items()]
-        return {"series": series, "outdated": list(self.outdated)}
+        return {"series": series, "outdated": list(self.outdated), "corrections": self._corrections.state}
 
     def correct(self, chunk: StoredChunk) -> None:
         """Call it before ``take``; for several chunks that are at hand, before taking the first."""
@@ -60,67 +60,97 @@ class Follower:
                     self.outdated.add(key)
 
     def take(self, chunk: StoredChunk, groups: Sequence[str] = names.GROUPS) -> dict[Key, Arrays]:
+        return {key: self.placed(key, column) for key, column in self.columns(chunk, groups).items()}
+
+    def columns(self, chunk: StoredChunk, groups: Sequence[str] = names.GROUPS) -> dict[Key, Column]:
+        """The first half of ``take``: a chunk's points, corrected and in order."""
         columns: dict[Key, Column] = {}
         for table in chunk.tables():
             for name in table.columns if table.group in groups else ():
                 if (key := Key(table.group, table.rank, name)) not in columns:
                     columns[key] = Column(name, table.group, table.rank)
                 columns[key].append(self._corrections.apply(table, name)[0])
-        return {key: self._placed(key, column) for key, column in columns.items() if column}
-
-    def _placed(self, key: Key, column: Column) -> Arrays:
-        column.order()
-        passes, pieces = self._passes.setdefault(key, Passes()), []
-        newest = self._newest.get(key, -math.inf)
-        if column.times[0] < newest:
-            self.outdated.add(key)
-        self._newest[key] = max(newest, column.times[-1])
-        for piece in pieces_of(column):
-            goes_back = passes.first is not None and piece.first_step < passes.previous
-            if not passes.begins_pass(stretch_of(piece), key.group) and goes_back:
+        columns = {key: column for key, column in columns.items() if column}
+        for key, column in columns.items():
+            column.order()
+            is_late = column.times[0] < self._newest.get(key, -math.inf)
+            # A point that came out of turn may have upset its passes, so all later ones count as late too.
+            self._newest[key] = math.inf if is_late else column.times[-1]
+            self._passes.setdefault(key, Passes())
+            if is_late:
                 self.outdated.add(key)
+        return columns
+
+    def placed(self, key: Key, column: Column) -> Arrays:
+        passes, pieces = self._passes[key], []
+        for piece in pieces_of(column):
+            highest = passes.highest
+            passes.begins_pass(stretch_of(piece), key.group)
             pieces.append(piece._replace(offset=passes.offset))
+            if highest is not None and pieces[-1].first_position < highest:
+                self.outdated.add(key)
         return column.points if len(pieces) == 1 and not passes.offset else joined(pieces, by_position=True)
 
 
 class StepTimes:
-    """Merges the host and device times that a follower gives. It holds back what a device time may cover."""
+    """Merges a follower's host and device times. It holds back what a device time may yet cover."""
 
-    def __init__(self) -> None:
+    def __init__(self, group: str) -> None:
         self.is_outdated = False
-        self._host, self._device = _empty(names.HOST_STEP_TIME), _empty(names.DEVICE_STEP_TIME)
-        self._given_host_until = -math.inf
+        self._group, self._passes = group, Passes()
+        # Each begins with its last point of the previous call, if that was dealt with, to go on from there.
+        self._host, self._device = self._column(names.HOST_STEP_TIME), self._column(names.DEVICE_STEP_TIME)
+        self._given = {self._host: 0, self._device: 0}
+        self._given_until: int | None = None  # a position
 
-    def take(self, host: Arrays | None, device: Arrays | None, is_last: bool) -> Arrays:
-        given = len(self._device)  # the previous device time, which begins the next span
-        for column, points in ((self._host, host), (self._device, device)):
-            if points:
-                column.append(points)
-        if device:
-            covers_from = device.steps[0]
-            if given and covers_from - self._device.steps[0] <= LONGEST_COVERED_SPAN:
-                covers_from = self._device.steps[0]
-            self.is_outdated |= covers_from <= self._given_host_until
-        pieces = [piece for each in step_time_stretches(self._host, self._device) for piece in each.pieces]
-        pieces = [p._replace(start=max(p.start, given)) if p.column is self._device else p for p in pieces]
-        pieces = [piece for piece in pieces if piece.size]
-        waiting = _empty(names.HOST_STEP_TIME)
-        if pieces and pieces[-1].column is self._host and self._device and not is_last:
-            before, after = pieces[-1].split(self._device.steps[-1])
-            if after.size and after.last_step - self._device.steps[-1] <= LONGEST_COVERED_SPAN:
-                waiting.append(joined([after]))
-                pieces[-1:] = [before] if before.size else []
+    def take(self, host: Column | None, device: Column | None, is_last: bool) -> Arrays:
+        for column, new in ((self._host, host), (self._device, device)):
+            if new:
+                column.append(new.points)
+        stretches, pieces = step_time_stretches(self._host, self._device), list[Piece]()
+        if not stretches:
+            return joined([])
+        self.is_outdated |= len(stretches) > len(pieces_of(self._host)) and bool(self._device)
+        for stretch in stretches:
+            if stretch is stretches[0] and self._passes.first is not None:
+                stride = stretch.stride or self._passes.stride
+                self._passes.begins_pass(stretch._replace(first_step=self._passes.previous), self._group)
+                self._passes.stride = stride
+            elif not self._passes.begins_pass(stretch, self._group) and stretch is not stretches[0]:
+                self.is_outdated, self._given_until = True, None
+            pieces += [piece._replace(offset=self._passes.offset) for piece in stretch.pieces]
+        last_device = next((p for p in reversed(stretches[-1].pieces) if p.column is self._device), None)
+        waiting = None
+        if last_device and pieces[-1].column is self._host and not is_last:
+            is_near = pieces[-1].last_step - last_device.last_step <= LONGEST_COVERED_SPAN
+            waiting = pieces.pop() if is_near else None
+        points = joined(self._new(pieces), by_position=True)
+        self._given_until = points.steps[-1] if points.steps else self._given_until
+        self._carry_over(waiting, last_device)
+        return points
+
+    def _new(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for piece in pieces:
-            self._given_host_until = piece.last_step if piece.column is self._host else self._given_host_until
-        previous = _empty(names.DEVICE_STEP_TIME)
-        if count := len(self._device):
-            previous.append(joined([Piece(self._device, count - 1, count)]))
-        self._host, self._device = waiting, previous
-        return joined(pieces)
+            rest = piece._replace(start=max(piece.start, self._given[piece.column]))
+            if rest.size > 0 and self._given_until is not None:
+                # A device time that comes after the host's times for its steps have gone out.
+                covers_from = rest.first_position if rest == piece else piece.first_position + 1
+                self.is_outdated |= piece.column is self._device and covers_from <= self._given_until
+                rest = rest.split(self._given_until)[1]
+            if rest.size > 0:
+                yield rest
 
+    def _carry_over(self, waiting: Piece | None, last_device: Piece | None) -> None:
+        size, given = len(self._host), self._given[self._host]
+        first = waiting.start if waiting else max(size - 1, 0)
+        host, device = self._column(names.HOST_STEP_TIME), self._column(names.DEVICE_STEP_TIME)
+        host.append(joined([Piece(self._host, first, size)]))
+        device.append(joined([last_device._replace(start=last_device.stop - 1)] if last_device else []))
+        self._given = {host: max(given - first, 0) if waiting else len(host), device: len(device)}
+        self._host, self._device = host, device
 
-def _empty(name: str) -> Column:
-    return Column(name, names.TIMING)
+    def _column(self, name: str) -> Column:
+        return Column(name, self._group)
 
 
 def keys_of(writer: WriterChunks) -> list[Key]:
