@@ -102,3 +102,27 @@ def test_runs_are_overlaid_added_and_removed(user, page):
 
     page.goto(f"{url}/runs/silent/charts")
     expect(page.locator("#chart-empty")).to_contain_text("No metrics were recorded")
+
+
+def test_replaced_points_are_drawn_faintly_and_epochs_end_to_end(user, page):
+    began = time.time() - 5000
+    first = Writer(user.store, "r", started_at=began)
+    first.record(range(800), {"loss": [10 - step // 100 for step in range(800)]}).end("failed", 1)
+    retry = Writer(user.store, "r", attempt="a2", started_at=began + 1000)
+    retry.record(range(200), {"loss": [2 - step // 100 for step in range(200)]})
+    for epoch in range(3):
+        retry.status.started_at += 200
+        retry.record(range(50), {"accuracy": [epoch + step / 50 for step in range(50)]})
+    retry.end()
+    page.goto(f"{start_console(user)}/runs/r/charts?marks=0")
+    expect(card(page).locator(".notes")).to_have_text("Faint: 800 points replaced by a retry or a rollback")
+    expect(card(page).locator(".place")).to_have_text("step 199")
+    card(page).locator(".plot").focus()
+    for key, step in (("End", "step 199"), ("Home", "step 0")):
+        page.keyboard.press(key)
+        expect(card(page).locator(".tip")).to_contain_text(step)
+    epochs = card(page, "accuracy")
+    expect(epochs.locator(".notes")).to_have_text("The steps start again: 3 passes, laid end to end")
+    epochs.locator(".plot").focus()
+    page.keyboard.press("End")
+    expect(epochs.locator(".tip")).to_contain_text(re.compile("step 149.*the script's step 49"))

@@ -216,7 +216,7 @@ def test_all_readers_agree_with_the_model(user, seed):
                 assert afterwards.points(attempt.id, NAME) == own
                 assert set(live.points(attempt.id, NAME)) >= set(own)
                 recorded = read_attempt(run, attempt).named(NAME)
-                every = sorted(sum(corrected(rows), []), key=lambda p: p.time)
+                every = sorted((p for each in corrected(rows) for p in each), key=lambda p: p.time)
                 assert (recorded.steps, recorded.values) == (
                     [p.step for p in every],
                     [p.value for p in every],

@@ -12,7 +12,7 @@ from mldiag.console.curves.downsample import Sample, Window, downsample
 from mldiag.console.curves.track import Track
 from mldiag.store.read.arrangement import Arrangement, as_drawn, in_order_recorded
 from mldiag.store.read.columns import Column
-from mldiag.store.read.pieces import Piece
+from mldiag.store.read.pieces import Piece, joined
 
 _MOST_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
 
@@ -36,6 +36,9 @@ class _Line:
         self._edits: dict[Column, int] = {}  # how many each column had had
 
     def update(self, pieces: Sequence[Piece]) -> None:
+        can_borrow = len(pieces) == 1 and pieces[0].is_whole_column
+        if can_borrow != self.track.is_borrowing:
+            self.track, self.pieces = Track(), ()
         row = number = same = 0
         for old, new in zip(self.pieces, pieces, strict=False):
             same = 0
@@ -45,11 +48,13 @@ class _Line:
             if same < max(old.size, new.size):
                 break
             row, number, same = row + same, number + 1, 0
-        rest = list(pieces[number:])
-        rest[:1] = [piece._replace(start=piece.start + same) for piece in rest[:1]]
-        points = Points.joined([Points.of(piece.positions, piece.times, piece.values) for piece in rest])
-        origins = np.repeat(np.arange(number, len(pieces), dtype=np.int32), [piece.size for piece in rest])
-        self.track.replace_from(row + same, points, origins)
+        if can_borrow:
+            self.track.borrow(pieces[0].column.points, row + same)
+        else:
+            rest = list(pieces[number:])
+            rest[:1] = [piece._replace(start=piece.start + same) for piece in rest[:1]]
+            origins = np.repeat(np.arange(number, len(pieces), dtype=np.int32), [each.size for each in rest])
+            self.track.replace_from(row + same, Points.of(*joined(rest, by_position=True)), origins)
         self.pieces, self._edits = pieces, {piece.column: len(piece.column.edits) for piece in pieces}
 
 

@@ -8,30 +8,36 @@ import numpy as np
 
 from mldiag.console.curves.arrays import Array, Axis, Growing, Points
 from mldiag.console.curves.pyramid import Pyramid
+from mldiag.store.series import Arrays
 
 _NON_FINITE: tuple[Callable[[Array], Array], ...] = (np.isnan, np.isposinf, np.isneginf)
 
 
 class Track:
+    """It copies its points, unless it can ``borrow`` a whole column."""
+
     def __init__(self) -> None:
         self._columns = (Growing(np.int64), Growing(float), Growing(float))
         self._origins = Growing(np.int32)
+        self._borrowed: Arrays | None = None
         self._non_finite = [Growing(np.int64) for _ in _NON_FINITE]
         self._times_rise = True
         self._by_time: Track | None = None
         self.pyramid = Pyramid()
 
     def __len__(self) -> int:
-        return len(self._columns[0].array)
+        return len(self.points.steps)
 
     @property
     def points(self) -> Points:
+        if self._borrowed:
+            return Points.of(*self._borrowed)  # not to be kept: an array cannot grow while it has a view
         return Points(*(column.array for column in self._columns))
 
     @property
     def origins(self) -> Array:
         """For each point, the number of the piece that it came from."""
-        return self._origins.array
+        return np.broadcast_to(np.int32(0), len(self)) if self._borrowed else self._origins.array
 
     @property
     def non_finite(self) -> list[Array]:
@@ -46,10 +52,22 @@ class Track:
         )
         return own + (self._by_time.nbytes if self._by_time else 0)
 
+    @property
+    def is_borrowing(self) -> bool:
+        return self._borrowed is not None
+
+    def borrow(self, points: Arrays, changed_from: int) -> None:
+        self._borrowed = points
+        self._index(changed_from)
+
     def replace_from(self, row: int, tail: Points, origins: Array) -> None:
         self._origins.replace_from(row, origins)
         for column, values in zip(self._columns, tail, strict=True):
             column.replace_from(row, values)
+        self._index(row)
+
+    def _index(self, row: int) -> None:
+        tail = self.points.rows(slice(row, None))
         for rows, test in zip(self._non_finite, _NON_FINITE, strict=True):
             rows.replace_from(int(rows.array.searchsorted(row)), row + np.flatnonzero(test(tail.values)))
         self.pyramid.update(self.points.values, row)

@@ -89,7 +89,7 @@ class Follower:
             pieces.append(piece._replace(offset=passes.offset))
             if highest is not None and pieces[-1].first_position < highest:
                 self.outdated.add(key)
-        return column.points if len(pieces) == 1 and not passes.offset else joined(pieces, by_position=True)
+        return joined(pieces, by_position=True)
 
 
 class StepTimes:
@@ -124,7 +124,7 @@ class StepTimes:
         if last_device and pieces[-1].column is self._host and not is_last:
             is_near = pieces[-1].last_step - last_device.last_step <= LONGEST_COVERED_SPAN
             waiting = pieces.pop() if is_near else None
-        points = joined(self._new(pieces), by_position=True)
+        points = joined(list(self._new(pieces)), by_position=True)
         self._given_until = points.steps[-1] if points.steps else self._given_until
         self._carry_over(waiting, last_device)
         return points

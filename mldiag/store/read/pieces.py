@@ -28,6 +28,11 @@ class Piece(NamedTuple):
         return self.stop - self.start
 
     @property
+    def is_whole_column(self) -> bool:
+        """As it is stored, which is so for most series."""
+        return self.size == len(self.column) and not (self.shift or self.offset)
+
+    @property
     def first_step(self) -> int:
         return self.column.steps[self.start] + self.shift
 
@@ -95,7 +100,10 @@ def stretch_of(piece: Piece) -> Stretch:
     return Stretch([piece], piece.first_step, piece.last_step, stride)
 
 
-def joined(pieces: Iterable[Piece], by_position: bool = False) -> Arrays:
+def joined(pieces: Sequence[Piece], by_position: bool = False) -> Arrays:
+    """The arrays may be a column's own."""
+    if len(pieces) == 1 and pieces[0].is_whole_column:
+        return pieces[0].column.points
     points = Arrays(array("q"), array("d"), array("d"))
     for piece in pieces:
         points.steps.extend(piece.positions if by_position else piece.steps)
