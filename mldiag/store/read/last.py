@@ -135,6 +135,10 @@ def _steady_step_time(last: LastValues, source: Source) -> None:
         if not (skips_profiled and series.profiled[row]):
             steady.add(series.values[row], count)
     timing = "device" if steps["device"] >= steps["host"] else "host"
-    if (seconds := steady.seconds(may_be_asynchronous=timing == "host")) is not None:
+    writer = source.writers[0]
+    may_be_asynchronous = timing == "host" and bool(
+        writer.source.info(writer.status).environment.get("devices")
+    )
+    if (seconds := steady.seconds(may_be_asynchronous)) is not None:
         last.values[names.STEP_TIME], last.steps[names.STEP_TIME] = seconds, series.steps[-1]
         last.step_timing = timing
