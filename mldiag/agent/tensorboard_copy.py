@@ -90,7 +90,7 @@ class TensorBoardCopy:
                 blocks[self._written_to[block]].add(block)
             for run_id, own in blocks.items():
                 chunks[run_id].append(chunk.of_blocks(own.__contains__))
-        files = {}
+        files: dict[str, bytes] = {}
         for run_id, own_chunks in chunks.items():
             status, name = runs[run_id], event_file(task.writer, runs[run_id].started_at, numbers.start)
             for folder, data in self._written(status).events.following(status, own_chunks).items():
