@@ -60,7 +60,7 @@ class Shipper:
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
         self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
-        self._tensorboard = TensorBoardCopy(self._files, self._layout, outbox)
+        self._tensorboard = TensorBoardCopy(self._files, outbox)
         self._traces = TraceShipper(spool.path, self._files, self._layout)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
@@ -74,7 +74,7 @@ class Shipper:
             )
             self._shipped += 1
         if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
-            self._tensorboard.export(status, self._shipped)
+            self._tensorboard.export(status, (), self._shipped)
             self._events_at = now
         folder = shipment.info.summary_dir
         if folder and (
@@ -101,7 +101,7 @@ class Shipper:
                 self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
             self._write_status(status)  # last, so that a final state implies all of the data
             self._milestones, self._status_at = milestones, now
-        self._tensorboard.revise(status, final)  # after the status, which must not wait for it
+        self._tensorboard.revise(status, (), final)  # after the status, which must not wait for it
         if final:
             self._traces.wait_for_derived(wrap_up_at)
             self._traces.close()

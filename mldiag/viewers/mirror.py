@@ -159,12 +159,20 @@ class Mirror:
             self._add(name, data)
             self.scalar_folders |= {name.rpartition("/")[0]}
 
-        copy_scalars(attempt, writer, self._scalars.setdefault(writer.writer, {}), add, self._remove)
+        copy_scalars(
+            attempt,
+            writer,
+            self._scalars.setdefault(f"{writer.writer}/{writer.run_id}", {}),
+            add,
+            self._remove,
+        )
 
     def _remove(self, name: str) -> None:
         self._drafts.discard(name)
         for path in (self.folder / name, _draft_of(self.folder / name)):
             path.unlink(missing_ok=True)
+        if not any((self.folder / name).parent.glob("events.*")):
+            self.scalar_folders -= {name.rpartition("/")[0]}
 
     def _copy_summaries(self, attempt: LocatedAttempt, writer: Status) -> None:
         source, name = attempt.run.source, event_file(writer.writer, writer.started_at, 0)
