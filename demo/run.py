@@ -97,7 +97,7 @@ def report(run: Run, console_url: str) -> None:
 
 def main() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir()
+    FOLDER.mkdir(0o700)  # as private as the default store
     port = console_port()
     console_url = f"http://127.0.0.1:{port}"
     variables = environment(console_url)

@@ -16,6 +16,7 @@ from typing import Any
 from mldiag.model import setting_values
 from mldiag.model.alerts import parse_stop_on
 from mldiag.model.errors import SettingError
+from mldiag.model.folders import can_be_made, expand_home, home_folder, temporary_home
 from mldiag.model.options import options_text
 from mldiag.model.quantities import (
     YES,
@@ -177,7 +178,15 @@ def _layers(
 
 
 def user_folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{default}")).absolute() / "mldiag"
+    """mldiag's folder under an XDG variable, or else under ``default`` in the user's home.
+
+    Containers often give a user no home, or one that they cannot write to. A temporary one then stands in.
+    """
+    if named := os.environ.get(variable):
+        return Path(os.path.abspath(expand_home(named)), "mldiag")
+    if (home := home_folder()) and can_be_made(usual := os.path.join(home, default, "mldiag")):
+        return Path(usual)
+    return Path(temporary_home(), default, "mldiag")
 
 
 def local_user() -> str:
@@ -210,7 +219,7 @@ def _parse(
 
 def _read_file() -> tuple[Path, dict[str, object]]:
     named = os.environ.get("MLDIAG_SETTINGS")
-    path = Path(named).expanduser() if named else user_folder("XDG_CONFIG_HOME", ".config") / "settings.toml"
+    path = Path(expand_home(named)) if named else user_folder("XDG_CONFIG_HOME", ".config") / "settings.toml"
     try:
         raw = path.read_bytes()
     except OSError as error:

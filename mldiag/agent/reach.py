@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
 from mldiag.model.errors import SettingError
-from mldiag.settings import Settings
+from mldiag.model.folders import is_in_temporary_home, make_private_folder
+from mldiag.settings import Settings, default_store
 from mldiag.store.drivers import check_driver
 
 _FIX = "Set MLDIAG_STORE, or store=, to an object store or a shared volume."
@@ -18,6 +20,10 @@ def check_setup(settings: Settings, *, own_pod: bool = False, remote_worker: boo
     ``own_pod``: the job has a pod that ends with it. ``remote_worker``: the console runs on another machine.
     """
     check_driver(settings.store)
+    if settings.home_store == default_store():
+        # The job may get other variables, by which its agent would not know this store for the default one.
+        with contextlib.suppress(OSError):
+            make_private_folder(settings.home_store)
     if settings.publish_to:
         from mldiag.cloud.publishing import check_publishing
 
@@ -26,7 +32,10 @@ def check_setup(settings: Settings, *, own_pod: bool = False, remote_worker: boo
         from mldiag.analysis.diagnosis.rules import own_rules
 
         own_rules(settings.failure_rules)
-    if not settings.store_is_local or not _on_root_file_system(Path(settings.store)):
+    # A pod's temporary folder may be a volume, but that too ends with the pod.
+    if not settings.store_is_local or not (
+        is_in_temporary_home(settings.store) or _on_root_file_system(Path(settings.store))
+    ):
         return None
     if own_pod:
         raise SettingError(f"The store {settings.store} is inside this pod, and would end with it. {_FIX}")

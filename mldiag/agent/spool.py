@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mldiag.agent.job import Job
+from mldiag.model.folders import close_to_others
 from mldiag.model.identity import new_dated_id, path_key
 from mldiag.model.stacks import STACKS_FOLDER
 from mldiag.probe.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SECRETS_PIPE, SPOOL_VARIABLE
@@ -166,6 +167,8 @@ def _make_root(root: Path, settings: Settings) -> None:
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not _is_trusted(root, settings):
         raise PermissionError(f"{root} belongs to another user")
+    if str(root) != settings.spool_dir:
+        close_to_others(root)
 
 
 def _is_trusted(root: Path, settings: Settings) -> bool:

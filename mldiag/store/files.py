@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mldiag.model.errors import MLDiagError, StoreError
+from mldiag.model.folders import close_to_others, make_private_folder
 from mldiag.model.patience import each_of
 from mldiag.model.states import describe_error
+from mldiag.settings import default_store
 from mldiag.store import drivers, logins
 
 Item = TypeVar("Item")
@@ -29,6 +31,10 @@ class Files:
         self.location = location
         self.is_local = "://" not in location
         self._is_google = not self.is_local and logins.protocol_of(location) == "gs"
+        # A store elsewhere follows the umask, because a team may share it.
+        self._is_private = self.is_local and location.endswith("/store") and location == default_store()
+        if self._is_private:
+            close_to_others(location)
 
     def address(self, path: str) -> str:
         """The path as other programs take it."""
@@ -114,6 +120,8 @@ class Files:
     @contextlib.contextmanager
     def _access(self, verb: str, path: str) -> Iterator[tuple[Any, str]]:
         try:
+            if self._is_private and verb == "write":
+                make_private_folder(self.location)
             system, root = drivers.driver(self.location)
             yield system, f"{root}/{path}"
         except Exception as error:  # each driver has its own kinds

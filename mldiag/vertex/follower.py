@@ -11,6 +11,7 @@ from typing import Any
 
 from mldiag.agent.job import Job
 from mldiag.model.errors import SettingError
+from mldiag.model.folders import expand_home
 from mldiag.model.setting_values import tensorboard_name
 from mldiag.model.states import describe_error
 from mldiag.pods.outsider import Ending, Outsider
@@ -105,7 +106,7 @@ class Follower:
         package = str(training.source) if training.source else None
         if package and not package.startswith("gs://"):
             data = packaging.of_folder(
-                (beside / Path(package).expanduser()).resolve(), str(training.module), training.requirements
+                (beside / expand_home(package)).resolve(), str(training.module), training.requirements
             )
             package = self.vertex.stage(training.staging, "training-0.tar.gz", data)
         # One folder for all tries, so that a retry finds its checkpoints.
