@@ -16,6 +16,7 @@ from mldiag import __version__
 from mldiag.viewers.backend import Backend
 from mldiag.viewers.calls import Serving
 from mldiag.viewers.routes import Refused, Route, admit
+from mldiag.viewers.servers import SECRET_HEADER
 
 if TYPE_CHECKING:
     import httpx
@@ -100,6 +101,7 @@ class Relay:
         # A page that gains a script must come uncompressed.
         passed = _REQUEST_HEADERS - {b"accept-encoding"} if first or last else _REQUEST_HEADERS
         headers = [(name, value) for name, value in request.headers.raw if name in passed]
+        headers.append((SECRET_HEADER.encode(), serving.secret.encode()))
         # Encoded afresh from what was checked, so that the viewer cannot read it in another way.
         target = f"{quote(admitted.path)}?{urlencode(admitted.parameters)}".removesuffix("?")
         url = f"http://127.0.0.1:{serving.port}/{target}"

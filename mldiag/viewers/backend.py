@@ -12,15 +12,20 @@ from mldiag.viewers.routes import Route
 
 # Both viewers import TensorFlow if they find it, which takes many seconds, and gains nothing on
 # local files.
-_WITHOUT_TENSORFLOW = (
-    "import runpy, sys; sys.modules['tensorflow'] = None; "
-    "runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
-)
+_WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; "
+_STOCK = "import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+# An orchestrator may have added mldiag to its own path only.
+_PRIVATE = "sys.path.append(sys.argv.pop(1)); from mldiag.viewers.servers import main; main()"
 
 
 def run_module(module: str) -> list[str]:
-    """In place of Python's ``-m``."""
-    return ["-c", _WITHOUT_TENSORFLOW, module]
+    """Python's arguments that start a viewer as its own command does, open to all users of the machine."""
+    return ["-c", _WITHOUT_TENSORFLOW + _STOCK, module]
+
+
+def run_privately(module: str) -> list[str]:
+    """Python's arguments that start a viewer which answers only requests with the instance's secret."""
+    return ["-c", _WITHOUT_TENSORFLOW + _PRIVATE, str(Path(__file__).parents[2]), module]
 
 
 @dataclass(frozen=True)

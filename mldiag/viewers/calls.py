@@ -21,6 +21,7 @@ class Gone(Exception):
 class Serving(NamedTuple):
     port: int
     mirror: str  # "live", "complete", or "failing" and the reason, percent-encoded
+    secret: str = ""  # for the viewer's ``SECRET_HEADER``
 
 
 def use(instance: Instance, reload: bool) -> Serving | None:

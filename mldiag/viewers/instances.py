@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mldiag.model.errors import NotFoundError, SettingError, StoreError
+from mldiag.model.folders import make_private_folder
 from mldiag.model.quantities import format_seconds
 from mldiag.settings import ConsoleSettings, Settings, user_folder
 from mldiag.store.catalog import lies_within
@@ -202,7 +203,8 @@ class Instances:
 
     def _start_keeper(self, backend: Backend, instance: Instance, renew: bool) -> bool:
         folder, port = Path(instance.folder), free_port()  # XProf refuses port 0
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+        make_private_folder(folder.parent)
+        make_private_folder(folder)
         lifeline = self.registry.claim(instance)
         if lifeline is None:
             return False

@@ -161,4 +161,4 @@ class Keeper:
             return None
         self._used_at = time.time()
         self._mirrors.refresh(reload)
-        return calls.Serving(self._viewer.port, self._mirrors.state())
+        return calls.Serving(self._viewer.port, self._mirrors.state(), self._viewer.secret)

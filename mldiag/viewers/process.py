@@ -17,6 +17,7 @@ import psutil
 
 from mldiag.model.states import signal_name
 from mldiag.viewers.errors import ViewerError
+from mldiag.viewers.servers import SECRET_FILE, SECRET_HEADER
 
 _START_SECONDS = 120.0
 _LOAD_SECONDS = 15.0
@@ -42,7 +43,9 @@ class Viewer:
         """Starts Python with ``arguments``, which make it serve on ``port``. Raises OSError."""
         self.port, self._home, self._title, self._listened = port, home, title, False
         shutil.rmtree(home, ignore_errors=True)
-        home.mkdir()
+        home.mkdir(0o700)
+        self.secret = os.urandom(16).hex()  # it answers only requests that hold this
+        (home / SECRET_FILE).write_text(self.secret)
         inherited = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
         with (home / "output").open("wb") as output:
             self._process = subprocess.Popen(
@@ -103,7 +106,7 @@ class Viewer:
 
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)) as connection:
             try:
-                connection.request("GET", path)
+                connection.request("GET", path, headers={SECRET_HEADER: self.secret})
                 return json.load(connection.getresponse())
             except http.client.HTTPException as error:
                 raise OSError(error) from error

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from mldiag.model.folders import make_private_folder
 from mldiag.model.identity import path_key
 from mldiag.settings import user_folder
 from mldiag.viewers.errors import ViewerError
@@ -44,7 +45,7 @@ class Registry:
         """Hold it for a moment only, and never across a request to a store."""
         with contextlib.ExitStack() as stack:
             try:
-                self.folder.mkdir(0o700, parents=True, exist_ok=True)
+                make_private_folder(self.folder)
                 lock = stack.enter_context((self.folder / "lock").open("ab"))
                 deadline = time.monotonic() + _LOCK_SECONDS
                 while not _take(lock.fileno(), fcntl.LOCK_EX):

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from mldiag.viewers import xprof
-from mldiag.viewers.backend import Backend, run_module
+from mldiag.viewers.backend import Backend, run_privately
 from mldiag.viewers.located import LocatedAttempt
 from mldiag.viewers.routes import Route, any_text, asset, data, one_of, page, relative_path
 
@@ -19,14 +19,7 @@ _LONGEST_PINNED_NAME = 100
 
 
 def _arguments(folder: Path, port: int) -> list[str]:
-    return [
-        *run_module("tensorboard.main"),
-        *(f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}"),
-        "--reload_interval=1",
-        # Where its fast loader is missing, it would follow only the last file of a folder.
-        "--reload_multifile=true",
-        "--reload_multifile_inactive_secs=-1",
-    ]
+    return [*run_privately("tensorboard.main"), f"--logdir={folder}", f"--port={port}", "--reload_interval=1"]
 
 
 def _has_loaded(folders: set[str], ask: Callable[[str], Any]) -> bool:

@@ -6,18 +6,13 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from mldiag.store.layout import profile_host
-from mldiag.viewers.backend import Backend, run_module
+from mldiag.viewers.backend import Backend, run_privately
 from mldiag.viewers.located import LocatedAttempt
 from mldiag.viewers.routes import any_text, asset, data, file_name, one_of, page, relative_path, word
 
 
 def _arguments(folder: Path, port: int) -> list[str]:
-    return [
-        *run_module("xprof.server"),
-        *(f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}"),
-        "--grpc_port=0",  # the default is a fixed port, which instances would share
-        "--hide_capture_profile_button",
-    ]
+    return [*run_privately("xprof.server"), f"--logdir={folder}", f"--port={port}"]
 
 
 def landing(attempt: LocatedAttempt, session: str) -> str:
