@@ -19,7 +19,7 @@ from mldiag.settings import load_console_settings, load_settings
     "--host",
     default="127.0.0.1",
     metavar="ADDRESS",
-    help="By default 127.0.0.1. Beyond loopback it needs console_token or console_user_header.",
+    help="By default 127.0.0.1, for you alone. Beyond loopback, set console_token or console_user_header.",
 )
 @click.option(
     "--port",

@@ -1,4 +1,4 @@
-"""Serves one instance on loopback without a console, for ``mldiag tensorboard start``. It ends with it."""
+"""Serves one instance to its owner without a console, for ``mldiag tensorboard start``. It ends with it."""
 
 from __future__ import annotations
 
@@ -16,8 +16,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mldiag.console import relay
+from mldiag.console.access.peers import Owner
 from mldiag.console.guard import Guard
 from mldiag.viewers.backends import BACKENDS
 from mldiag.viewers.calls import use
@@ -45,10 +47,19 @@ def main() -> None:
         instance = running()
     if instance:
         threading.Thread(target=end_with_it, daemon=True).start()
-        config = uvicorn.Config(
-            Guard(_app(instance), None), log_level="warning", lifespan="off", ws="none", proxy_headers=False
-        )
+        app = Guard(_for_the_owner(_app(instance)), None)
+        config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", proxy_headers=False)
         uvicorn.Server(config).run([socket.socket(fileno=order["listener"])])
+
+
+def _for_the_owner(app: ASGIApp) -> ASGIApp:
+    owner = Owner()
+    why = "Refused: only the user who started this TensorBoard may open it here. `mldiag serve` can share it."
+
+    async def checked(scope: Scope, receive: Receive, send: Send) -> None:
+        await (app if await owner.sent(scope) else relay.plainly(why, 403))(scope, receive, send)
+
+    return checked
 
 
 def _app(instance: Instance) -> Starlette:

@@ -1,4 +1,4 @@
-"""The console on its own: on loopback, or on another address behind a login."""
+"""The console on its own: on loopback for its owner, or on any address behind a login."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from mldiag.console.access.passes import Passes
+from mldiag.console.access.peers import Owner
 from mldiag.console.access.sign_in import SignIn, has_a_login
 from mldiag.console.app import create_app
 from mldiag.console.guard import Guard
@@ -51,9 +52,11 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
-def guarded_app(settings: Settings, options: ConsoleSettings, address: str = "127.0.0.1") -> ASGIApp:
-    """As it is served on ``address``."""
-    app = create_app(settings, options, once(SignIn(options).admit))
+def guarded_app(
+    settings: Settings, options: ConsoleSettings, address: str = "127.0.0.1", owner: Owner | None = None
+) -> ASGIApp:
+    """The console as it is served on ``address``. Where no login is set, it admits only ``owner``."""
+    app = create_app(settings, options, once(SignIn(options, owner).admit))
     if options.viewer_secret:
         app.add_middleware(Passes, secret=options.viewer_secret, seconds=options.viewer_access)
     # Any page can send a header, so one that is believed keeps the check of the name.
@@ -64,7 +67,7 @@ def guarded_app(settings: Settings, options: ConsoleSettings, address: str = "12
 def serve(settings: Settings, options: ConsoleSettings, listener: socket.socket) -> None:
     """Until a signal ends it."""
     config = uvicorn.Config(
-        guarded_app(settings, options, listener.getsockname()[0]),
+        guarded_app(settings, options, listener.getsockname()[0], Owner()),
         log_level="warning",
         access_log=False,  # a pass is part of the address
         lifespan="on",

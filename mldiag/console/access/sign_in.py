@@ -1,4 +1,4 @@
-"""Admits to a console that is served alone: by a trusted proxy's user header, or by the token."""
+"""Admits to a console that is served alone: its owner, a user whom a trusted proxy names, or a token."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from fastapi import Request, Response
 from itsdangerous import BadData, TimestampSigner
 
 from mldiag.console.access.answers import Detour, address_of, form_of, redirect, wants_a_page
+from mldiag.console.access.own_token import own_token, token_file
+from mldiag.console.access.peers import Owner
 from mldiag.console.access.sites import asked_site
 from mldiag.console.rendering import Notice, path_of, respond
 from mldiag.console.visitors import Visitor
@@ -24,17 +26,19 @@ def has_a_login(options: ConsoleSettings) -> bool:
 
 
 class SignIn:
-    def __init__(self, options: ConsoleSettings) -> None:
-        self._options = options
+    def __init__(self, options: ConsoleSettings, owner: Owner | None = None) -> None:
+        """``owner`` counts where no login is set. An app that has no socket, and so no peers, gives none."""
+        self._options, self._owner = options, None if has_a_login(options) else owner
+        self._token = own_token() if self._owner else options.console_token
         self._proxies = [ipaddress.ip_network(each) for each in options.trusted_proxies]
         # The cookie is not the token: it expires, and other ports of the host name receive it too.
-        key = _digest(options.console_token or "")
+        key = _digest(self._token or "")
         self._cookies = TimestampSigner(key, "mldiag.sign-in", digest_method=hashlib.sha256)
 
     async def admit(self, request: Request) -> Visitor:
         options = self._options
         if not has_a_login(options):
-            return Visitor(local_user())
+            return await self._owner_only(request)
         if name := self._named_user(request):
             return Visitor(name, is_admin=name in options.console_admins)
         if options.console_token:
@@ -45,6 +49,14 @@ class SignIn:
             "This server shows viewers only to those whom Airflow sends. Open TensorBoard from a task there."
         )
         raise Notice("Open it from Airflow", text, status=401)
+
+    async def _owner_only(self, request: Request) -> Visitor:
+        if self._owner is None or await self._owner.sent(request.scope):
+            return Visitor(local_user())
+        if self._token:
+            return await self._token_holder(request)
+        text = "Only the user who runs this console may open it. They can share it by setting console_token."
+        raise Notice("This is another user's console", text, status=403)
 
     def _named_user(self, request: Request) -> str | None:
         header = self._options.console_user_header
@@ -75,12 +87,15 @@ class SignIn:
         if (scheme.lower() == "bearer" and self._is_token(given)) or self._has_cookie(request):
             return Visitor(local_user())
         if wants_a_page(request):
-            raise Detour(_form(request, address_of(request), wrong=False))
+            raise Detour(self._form(request, address_of(request), wrong=False))
         text = "Send this console's console_token in the header `Authorization: Bearer TOKEN`."
+        if self._owner:
+            text = f"This is another user's console. Send the token from their file {token_file()} "
+            text += "in the header `Authorization: Bearer TOKEN`."
         raise Notice("Not signed in", f"{text} In a browser, reload the page.", status=401)
 
     def _is_token(self, given: str) -> bool:
-        return hmac.compare_digest(_digest(given.strip()), _digest(self._options.console_token or ""))
+        return hmac.compare_digest(_digest(given.strip()), _digest(self._token or ""))
 
     def _has_cookie(self, request: Request) -> bool:
         try:
@@ -93,7 +108,7 @@ class SignIn:
         form = await form_of(request)
         asked = quote(form.get("asked", ""), safe="%?&=+,:/").lstrip("/")
         if not self._is_token(form.get("token", "")):
-            return _form(request, asked, wrong=True)
+            return self._form(request, asked, wrong=True)
         response = redirect(f"./{asked}", 303)  # relative, so that it cannot lead to another site
         response.set_cookie(
             _cookie_name(request),
@@ -106,11 +121,11 @@ class SignIn:
         )
         return response
 
-
-def _form(request: Request, asked: str, wrong: bool) -> Response:
-    response = respond(request, "sign_in.html", {"asked": asked, "wrong": wrong}, 401)
-    response.headers["WWW-Authenticate"] = "Bearer"
-    return response
+    def _form(self, request: Request, asked: str, wrong: bool) -> Response:
+        values = {"asked": asked, "wrong": wrong, "token_file": self._owner and token_file()}
+        response = respond(request, "sign_in.html", values, 401)
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
 
 
 def _cookie_name(request: Request) -> str:
