@@ -1,0 +1,31 @@
+"""Renders the templates in a task's ``run_config``, and leaves everything else in it as it was typed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mldiag.model.config_values import config_value
+
+
+def rendered_config(value: Any, render: Callable[[Any], Any]) -> Any:
+    """``render`` is the operator's own rendering.
+
+    Applied to all text, it would turn "1.10" into 1.1 in a DAG with ``render_template_as_native_obj``, and
+    would take "train.sh" for a template file to load.
+    """
+    if type(value) is dict:
+        return {key: rendered_config(item, render) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(rendered_config(item, render) for item in value)
+    if not isinstance(value, str):
+        return render(value)
+    if "{{" not in value and "{%" not in value:
+        return value
+    if value[-1].isalnum():
+        value += "{##}"  # with an empty comment at its end, it is no file's name
+    result = render(value)
+    if type(result) in (int, float):
+        # Native rendering has made a number. Behind a letter, the template gives the text that it came from.
+        return config_value(render(f"x{value}")[1:].strip())
+    return result
