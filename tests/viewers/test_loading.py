@@ -109,3 +109,12 @@ def test_half_a_record_waits_for_its_rest_and_a_damaged_one_is_passed_over(tmp_p
     assert steps_of(accumulator) == [0]
     path.write_bytes(whole)
     assert steps_of(accumulator) == [0, 2]
+
+
+def test_the_points_of_a_replaced_file_go_once_its_successor_is_there(tmp_path, accumulator):
+    write(tmp_path / "events.out.tfevents.1", [scalar("loss", step, 1) for step in (0, 8)])
+    assert steps_of(accumulator) == [0, 8]
+    (tmp_path / "events.out.tfevents.1").unlink()
+    assert steps_of(accumulator) == [0, 8]
+    write(tmp_path / "events.out.tfevents.2", [scalar("loss", step, 1) for step in (7, 8)])
+    assert steps_of(accumulator) == [7, 8]

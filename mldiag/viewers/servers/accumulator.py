@@ -83,6 +83,8 @@ class FastAccumulator(EventAccumulator):  # type: ignore[misc]
             paths = [os.path.join(self.path, name) for name in sorted(os.listdir(self.path))]
         except FileNotFoundError:
             raise DirectoryDeletedError(self.path) from None
+        if self._offsets.keys() - paths:  # a mirror replaces a file whose points have been corrected
+            self._offsets, self._curves = {}, {tag: _Curve(self._random) for tag in self._curves}
         changed: dict[str, Any] = {}
         for path in filter(io_wrapper.IsSummaryEventsFile, paths):
             with contextlib.suppress(OSError):
