@@ -8,22 +8,21 @@ from typing import Any
 from mldiag.model.config_values import config_value
 
 
-def rendered_config(value: Any, render: Callable[[Any], Any]) -> Any:
+def rendered_config(value: Any, render: Callable[[Any], Any], is_nested: bool = False) -> Any:
     """``render`` is the operator's own rendering.
 
-    Applied to all text, it would turn "1.10" into 1.1 in a DAG with ``render_template_as_native_obj``, and
-    would take "train.sh" for a template file to load.
+    Applied to all text, it would turn "1.10" into 1.1 in a DAG with ``render_template_as_native_obj``.
     """
     if type(value) is dict:
-        return {key: rendered_config(item, render) for key, item in value.items()}
+        return {key: rendered_config(item, render, True) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(rendered_config(item, render) for item in value)
+        return type(value)(rendered_config(item, render, True) for item in value)
     if not isinstance(value, str):
+        return render(value)
+    if not is_nested:  # the whole config as one template, or as the text of a dict
         return render(value)
     if "{{" not in value and "{%" not in value:
         return value
-    if value[-1].isalnum():
-        value += "{##}"  # with an empty comment at its end, it is no file's name
     result = render(value)
     if type(result) in (int, float):
         # Native rendering has made a number. Behind a letter, the template gives the text that it came from.
