@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_provider_mldiag import version_compat
 from airflow_provider_mldiag.links.console import LINKS
+from airflow_provider_mldiag.run_config import rendered_config
 from airflow_provider_mldiag.version_compat import BaseOperator, conf
 from mldiag.model import jsontext
 from mldiag.model.alerts import parse_stop_on
@@ -155,13 +156,18 @@ class DiagnosedOperator(BaseOperator):
         check_arguments(kwargs)  # a mapped task's constructor runs only on the worker
         return super().partial(**kwargs)
 
-    def render_template(self, content: Any, *arguments: Any, **keywords: Any) -> Any:
-        """A file's name in ``run_config`` is a value, even one that the parent would load as a template."""
-        if content is None or content is not self.run_config:
-            return super().render_template(content, *arguments, **keywords)
-        suffixes, self.template_ext = self.template_ext, ()
+    def render_template(
+        self, content: Any, context: Context, jinja_env: Any = None, seen_oids: set[int] | None = None
+    ) -> Any:
+        """Keeps the values in ``run_config`` as typed, even a file's name that the parent would load."""
+        render = super().render_template
+        is_config = content is not None and content is self.run_config
+        if not is_config or id(content) in (seen_oids or ()):  # a mapped argument is not rendered
+            return render(content, context, jinja_env, seen_oids)
+        suffixes = self.template_ext
+        self.template_ext = ()
         try:
-            return super().render_template(content, *arguments, **keywords)
+            return rendered_config(content, lambda value: render(value, context, jinja_env, seen_oids))
         finally:
             self.template_ext = suffixes
 

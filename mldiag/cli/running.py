@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import sys
 from typing import Any
 
@@ -12,6 +11,7 @@ import click
 from mldiag.cli import options
 from mldiag.cli.capturing import capture
 from mldiag.model import jsontext
+from mldiag.model.config_values import config_value
 from mldiag.model.setting_values import store_location
 from mldiag.probe.safety import say
 from mldiag.settings import load_settings
@@ -22,10 +22,7 @@ def _config(_context: object, _parameter: object, pairs: tuple[str, ...]) -> dic
     for key, equals, text in (pair.partition("=") for pair in pairs):
         if not key or not equals:
             raise click.BadParameter("write KEY=VALUE, such as --config lr=3e-4")
-        try:
-            config[key] = json.loads(text)
-        except (ValueError, RecursionError):
-            config[key] = text
+        config[key] = config_value(text)
     return jsontext.plain_config(config)
 
 

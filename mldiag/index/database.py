@@ -14,6 +14,7 @@ from sqlalchemy import URL, Connection, Engine, NullPool, exc
 
 from mldiag.index import schema
 from mldiag.model.errors import MLDiagError
+from mldiag.model.folders import expand_home, make_private_folder
 from mldiag.settings import Settings, user_folder
 
 Result = TypeVar("Result")
@@ -92,7 +93,7 @@ class Database:
 
     def _repair(self, failure: BaseException) -> None:
         if self._own_file:
-            self._own_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds configs
+            make_private_folder(self._own_file.parent)  # it holds configs
             if any(sign in str(failure) for sign in _DAMAGE):
                 self._own_file.unlink(missing_ok=True)
         elif self._is_sqlite:
@@ -131,8 +132,10 @@ def _parse(text: str) -> URL:
         url = sqlalchemy.make_url(text)
         if url.drivername == "postgres" or (url.drivername == "postgresql" and find_spec("psycopg")):
             url = url.set(drivername="postgresql+psycopg")  # as hosts hand them out
-        if url.get_backend_name() != "sqlite" or url.database not in (None, "", ":memory:"):
+        if url.get_backend_name() != "sqlite":
             return url
+        if url.database and url.database != ":memory:":
+            return url.set(database=expand_home(url.database))
     raise DatabaseError(f"index_url does not name a database. Give a URL such as {_EXAMPLES}.")
 
 

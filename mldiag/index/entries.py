@@ -16,6 +16,7 @@ from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.index.schema import LONGEST_TEXT, number_of, storable
 from mldiag.model import jsontext
 from mldiag.model.causes import UNKNOWN
+from mldiag.model.config_values import LARGEST_EXACT_INTEGER, is_version_or_id
 from mldiag.model.identity import Task
 from mldiag.model.states import UNSUCCESSFUL, State
 from mldiag.store.attempts import Attempt
@@ -128,6 +129,8 @@ def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
     for key, value in config.items():
         if key not in sections:
             plain = json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else value
+            if isinstance(plain, int) and abs(plain) >= LARGEST_EXACT_INTEGER:  # or the browser rounds it
+                plain = str(plain)
             yield prefix + key, plain[:LONGEST_TEXT] if isinstance(plain, str) else plain
     for key, section in sections.items():
         yield from _flattened(section, f"{prefix}{key}.")
@@ -141,6 +144,8 @@ def value_of(given: object) -> Value:
     if not _NUMBER.fullmatch(text):
         return Value(None, storable(text))
     number = float(text)
+    if is_version_or_id(text):
+        return Value(number, text)
     with contextlib.suppress(ValueError):
         if abs(number) >= 2**53 and int(text):  # such as a seed, whose last digits a float drops
             return Value(number, storable(text))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from mldiag.index.entries import Value, value_of
 from mldiag.index.schema import storable
+from mldiag.model.config_values import is_version_or_id
 from mldiag.model.errors import SettingError
 from mldiag.model.identity import Pipeline
 
@@ -68,6 +69,8 @@ def parse_condition(text: str) -> Condition:
     except json.JSONDecodeError:
         raise SettingError(f"The field {name} is not a JSON string. Double each backslash.") from None
     value = Value(None, storable(given)) if operator == "~" else value_of(given)
+    if field.kind != "config" and is_version_or_id(given):
+        value = Value(value.number, None)
     if field.kind != "config" and operator == "~":
         raise SettingError(f"~ looks for text, and {field.name} is a number. Use = != < <= > or >=.")
     if operator[0] in "<>" or field.kind == "column":

@@ -9,6 +9,7 @@ from typing import Any, Callable
 from urllib.parse import urlsplit
 
 from mldiag.model.errors import SettingError
+from mldiag.model.folders import expand_home
 from mldiag.model.schedule_text import as_text
 
 _SHORTEST_SECRET = 16
@@ -26,7 +27,7 @@ def store_location(value: object) -> str:
     if "://" not in text:
         if re.match(r"(s3|gs|gcs|az|abfs|oss|minio):/", text):
             raise SettingError(f"The store {text} needs two slashes after the colon.")
-        return os.path.abspath(os.path.expanduser(text))
+        return os.path.abspath(expand_home(text))
     if re.search(r"://[^/]*:[^/]*@|\?", text):
         raise SettingError(
             "The store's URL holds a password or a query, and would be stored with them. "
@@ -49,7 +50,7 @@ def trimmed(value: object) -> str:
 
 
 def local_path(value: object) -> str:
-    return os.path.abspath(os.path.expanduser(trimmed(value)))
+    return os.path.abspath(expand_home(trimmed(value)))
 
 
 def webhook(value: object) -> str:
