@@ -7,6 +7,7 @@ import functools
 import threading
 import time
 
+from mldiag.agent.log_backlog import Piece, Place
 from mldiag.analysis.diagnosis.rules import RuleBook, load_rules
 from mldiag.analysis.diagnosis.series import Series
 from mldiag.analysis.diagnosis.sieve import Sieve
@@ -28,8 +29,8 @@ class Inquest:
         self._stamped_at = 0.0
         self._fault: Exception | None = None
 
-    def hear(self, lines: bytes, written_at: float | None) -> None:
-        """It never raises, because the stored log depends on its caller."""
+    def hear(self, lines: bytes, written_at: float | None, place: Place | None = None) -> None:
+        """Takes the job's next lines. It never raises, because the stored log depends on its caller."""
         now = written_at or time.time()
         with self._lock:
             try:
@@ -37,9 +38,15 @@ class Inquest:
                     self._stamped_at = now
                     self._sieve.add(stamp(now))
                 if self._fault is None:
-                    self._sieve.add(lines)
+                    self._sieve.add(lines, place)
             except Exception as error:
                 self._fault = error
+
+    def evidence(self) -> list[Piece]:
+        """The output that a verdict would be drawn from: errors and their context, wherever they were."""
+        with self._lock:
+            parts = list(self._sieve.labelled_parts())
+        return [Piece(place._replace(offset=place.offset + start), data) for place, start, data in parts]
 
     def verdict(self, status: Status, outcome: Outcome, series: Series) -> Verdict:
         from mldiag.analysis.diagnosis.stored import host_verdict  # most jobs never need it

@@ -7,10 +7,12 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from mldiag.agent.log_backlog import Backlog, Piece, Place, append
 from mldiag.agent.relay_process import DROPPED, FLUSHED, FRAME
-from mldiag.model.secrets import MASK, Masker, opens_private_key
+from mldiag.model.secrets import Masker, StreamMasker
 from mldiag.model.terminal_text import ESCAPES
 from mldiag.store.chunk import LogEntry
 
@@ -19,21 +21,27 @@ MAX_LINE = 32_000
 _MAX_UNFINISHED_LINE = 4 * MAX_LINE  # masked before it is cut, so that no secret is cut in two
 _HURRY_BYTES = 2_000_000
 _MAX_WAITING_BYTES = 48_000_000
-_SAME_MOMENT = 0.05
 _SECONDS_BETWEEN_PICTURES = 0.2
 _SECONDS_AT_A_TIME = 0.5  # metrics and the heartbeat wait meanwhile
 _FINAL_SECONDS = 3.0  # and then the exit; past this, only the end is kept
+_OUT_OF_PLACE = "[mldiag: the next lines are from a part above that is marked as missing]\n"
 
 _CONTROLS = dict.fromkeys([*range(8), 11, 12, *range(14, 32), 127], "\ufffd") | {7: "", 8: ""}
-_KEY_BODY = re.compile(r"(?:[A-Za-z0-9+/=]+\n)*")
 _HAS_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-class LogKeeper:
-    """Keeps the first ``limit`` bytes, and then a moving tail.
+class _Stored(NamedTuple):
+    start: int  # its bytes' places in the job's output
+    end: int
+    entry: LogEntry
 
-    ``hurry`` asks for an early ``take``. ``hear`` is given all whole lines, as the job wrote them,
-    and their time if that is not now.
+
+class LogKeeper:
+    """Keeps the first ``limit`` bytes, then a moving tail, and at the end the evidence between them.
+
+    Each gap gets a note of its size. ``hurry`` asks for an early ``take``. ``hear`` is given all whole lines
+    as the job wrote them, their time if that is not now, and their place. ``evidence`` returns those of
+    them that are worth keeping wherever they were.
     """
 
     def __init__(
@@ -41,21 +49,27 @@ class LogKeeper:
         masker: Masker,
         limit: int,
         hurry: Callable[[], None],
-        hear: Callable[[bytes, float | None], None] = lambda *_: None,
+        hear: Callable[[bytes, float | None, Place | None], None] = lambda *_: None,
+        evidence: Callable[[], list[Piece]] = list,
     ) -> None:
         self.complete = threading.Event()
         self.output_at = self._picture_due = -math.inf
-        self._masker, self._room, self._hurry, self._hear = masker, limit, hurry, hear
+        self._room, self._hurry, self._hear, self._evidence = limit, hurry, hear, evidence
+        self._masker, self._converter = masker, _Converter(masker)
         self._lock = threading.Lock()
-        self._waiting: collections.deque[tuple[float, str, bytearray]] = collections.deque()
-        self._waiting_bytes = self._skipped = 0
+        self._backlog = Backlog()
+        self._printed = self._head_end = 0
         self._unfinished: dict[str, bytes] = {}
-        self._in_private_key: dict[str, bool] = {}
-        self._tail: collections.deque[LogEntry] = collections.deque()
-        self._tail_size = self._left_out = 0
+        self._head_gaps: list[range] = []
+        self._tail: collections.deque[_Stored] = collections.deque()
+        self._tail_size = 0
+        # A follower's place in the tail is a count of characters, so the note that heads the tail counts
+        # what has left it in those. This is by how much their bytes, with colours and all, were more.
+        self._uncounted = 0
 
     def follow(self, descriptor: int, streams: Sequence[str]) -> None:
         """Reads the relay's copy to its end."""
+        dropped, stream = 0, ""
         with open(descriptor, "rb") as copy:
             while len(head := copy.read(FRAME.size)) == FRAME.size:
                 index, size = FRAME.unpack(head)
@@ -63,10 +77,21 @@ class LogKeeper:
                 if index == FLUSHED:
                     break
                 if index == DROPPED:
-                    self.add("log", _gap(int(data)).encode())
-                else:
-                    self.add(streams[index], data)
+                    dropped += int(data)
+                    continue
+                if dropped:
+                    # The rest of a line whose start is missing may be a secret without its name.
+                    cut = data.find(b"\n") + 1 if streams[index] == stream else 0
+                    self._skip(dropped + cut)
+                    dropped, data = 0, data[cut:]
+                stream = streams[index]
+                self.add(stream, data)
         self.complete.set()
+
+    def _skip(self, size: int) -> None:
+        with self._lock:
+            self._printed += size + sum(map(len, self._unfinished.values()))
+            self._unfinished.clear()
 
     def add(self, stream: str, data: bytes, written_at: float | None = None) -> None:
         with self._lock:
@@ -75,35 +100,23 @@ class LogKeeper:
             cut = rest.rstrip(b"\r").rfind(b"\r") + 1
             redrawn, rest = rest[:cut], rest[cut:]
             self._unfinished[stream] = rest[:_MAX_UNFINISHED_LINE]
-            if newline:
-                self._queue(stream, lines + newline)
+            lines, place = lines + newline, Place(self._printed, time.time(), stream)
+            if lines:
+                self._printed += len(lines)
+                self._backlog.add(Piece(place, lines))
+                self._backlog.trim(min(self._room, _MAX_WAITING_BYTES), 2 * TAIL_BYTES)
         self.output_at = time.monotonic()
-        if newline:
-            self._hear(lines + newline, written_at)
+        if lines:
+            self._hear(lines, written_at, place)
         if redrawn.strip() and self.output_at > self._picture_due:  # a sign of progress, now and then
             self._picture_due = self.output_at + _SECONDS_BETWEEN_PICTURES
-            self._hear(redrawn.rstrip(b"\r").rpartition(b"\r")[2] + b"\n", None)
-        if self._room > 0 and self._waiting_bytes > _HURRY_BYTES:
+            self._hear(redrawn.rstrip(b"\r").rpartition(b"\r")[2] + b"\n", None, None)
+        if self._room > 0 and self._backlog.size > _HURRY_BYTES:
             self._hurry()
 
     def finish_lines(self) -> None:
         for stream in [stream for stream, rest in list(self._unfinished.items()) if rest]:
             self.add(stream, b"\n")
-
-    def _queue(self, stream: str, lines: bytes) -> None:
-        now, last = time.time(), self._waiting[-1] if self._waiting else None
-        if last and last[1] == stream and now - last[0] < _SAME_MOMENT and len(last[2]) < 2 * MAX_LINE:
-            last[2].extend(lines)
-        else:
-            self._waiting.append((now, stream, bytearray(lines)))
-        self._waiting_bytes += len(lines)
-        self._trim()
-
-    def _trim(self, to_tail: bool = False) -> None:
-        most = TAIL_BYTES if to_tail else _MAX_WAITING_BYTES if self._room > 0 else 2 * TAIL_BYTES
-        while self._waiting_bytes > most:
-            size = len(self._waiting.popleft()[2])
-            self._waiting_bytes, self._skipped = self._waiting_bytes - size, self._skipped + size
 
     def take(
         self, before_masking: Callable[[], None], final: bool = False
@@ -111,59 +124,124 @@ class LogKeeper:
         """New entries for the head, and the whole tail if it changed."""
         if final:
             self.finish_lines()
-        with self._lock:
-            count = len(self._waiting)
+        evidence, earlier_gaps = self._evidence() if final else [], list(self._head_gaps)
         head: list[LogEntry] = []
         tail_changed = False
+        for piece in self._waiting(final):
+            before_masking()
+            if self._room > 0:
+                gap = range(self._head_end, piece.place.offset)
+                head += self._gap_entries(gap, evidence, piece.place.time)
+                self._head_gaps += [gap] if gap else []
+                head.append(self._add_to_head(piece))
+                piece = _part(piece, self._head_end, piece.end)
+            if piece.data:
+                self._add_to_tail(piece)
+                tail_changed = True
+        if not final:
+            return head, self._tail_entries([]) if tail_changed else None
+        # The head is stored already, so what belongs into its earlier gaps can only follow it.
+        missed = [entry for gap in earlier_gaps for _, _, entry in self._within(gap, evidence)]
+        head += [LogEntry(missed[0].time, "log", _OUT_OF_PLACE), *missed] if missed else []
+        if not self._tail:
+            return head, None
+        tail = self._tail_entries(evidence)
+        if self._uncounted > 0:
+            head.append(LogEntry(tail[0].time, "log", _gap(self._uncounted)))
+        return head, tail
+
+    def _waiting(self, final: bool) -> Iterator[Piece]:
+        """The backlog as it is now, for as long as there is time."""
         deadline = time.monotonic() + (_FINAL_SECONDS if final else _SECONDS_AT_A_TIME)
-        for _ in range(count):
+        for _ in range(len(self._backlog)):
             late = time.monotonic() > deadline
             if late and not final:
                 self._hurry()
-                break
+                return
             with self._lock:
-                self._trim(to_tail=late)
-                if not self._waiting:
-                    break
-                at, stream, raw = self._waiting.popleft()
-                self._waiting_bytes -= len(raw)
-                skipped, self._skipped = self._skipped, 0
-            before_masking()
-            text = self._stored_form(stream, raw)
-            if self._room > 0:
-                fits = text.find("\n", self._room - 1) + 1 or len(text)
-                head.append(LogEntry(at, stream, (_gap(skipped) if skipped else "") + text[:fits]))
-                self._room, text, skipped = self._room - fits, text[fits:], 0
-            if text:
-                self._add_to_tail(LogEntry(at, stream, text), skipped)
-                tail_changed = True
-        if not tail_changed:
-            return head, None
-        gap = [LogEntry(self._tail[0].time, "log", _gap(self._left_out))] if self._left_out else []
-        return head, [*gap, *self._tail]
+                if late:
+                    self._backlog.trim(0, TAIL_BYTES)
+                elif self._room <= 0:
+                    self._backlog.trim(0, 2 * TAIL_BYTES)
+                piece = self._backlog.pop()
+            if piece is None:
+                return
+            yield piece
 
-    def _add_to_tail(self, entry: LogEntry, skipped: int) -> None:
-        self._left_out += skipped
-        self._tail.append(entry)
-        self._tail_size += len(entry.text)
-        while len(self._tail) > 1 and (skipped or self._tail_size > TAIL_BYTES):
-            size = len(self._tail.popleft().text)
-            self._tail_size, self._left_out = self._tail_size - size, self._left_out + size
+    def _add_to_head(self, piece: Piece) -> LogEntry:
+        """As many of its lines as there is room for."""
+        size = piece.data.find(b"\n", self._room - 1) + 1 or len(piece.data)
+        self._head_end = piece.place.offset + size
+        entry = self._converter.stored(_part(piece, 0, self._head_end)).entry
+        self._room -= len(entry.text) if size == len(piece.data) else size
+        return entry
 
-    def _stored_form(self, stream: str, raw: bytearray) -> str:
-        text = readable(raw.decode(errors="replace"))
-        if self._in_private_key.get(stream):
-            body = _KEY_BODY.match(text)
-            assert body is not None  # it matches the empty text
-            self._in_private_key[stream] = body.end() == len(text)
-            text = (f"{MASK}\n" if body.end() else "") + text[body.end() :]
-        if opens_private_key(text):
-            self._in_private_key[stream] = True
-        text = self._masker.text(text)
+    def _add_to_tail(self, piece: Piece) -> None:
+        tail = self._tail
+        follows_a_gap = bool(tail) and tail[-1].end != piece.place.offset
+        tail.append(self._converter.stored(piece))
+        self._tail_size += len(tail[-1].entry.text)
+        while len(tail) > 1 and (follows_a_gap or self._tail_size > TAIL_BYTES):
+            start, end, entry = tail.popleft()
+            self._tail_size -= len(entry.text)
+            self._uncounted += max(0, end - start - len(entry.text))
+
+    def _tail_entries(self, evidence: list[Piece]) -> list[LogEntry]:
+        first = self._tail[0]
+        gap = range(self._head_end, first.start)
+        before = self._gap_entries(gap, evidence, first.entry.time, self._uncounted)
+        return [*before, *(stored.entry for stored in self._tail)]
+
+    def _gap_entries(
+        self, gap: range, evidence: list[Piece], at: float, uncounted: int = 0
+    ) -> list[LogEntry]:
+        """The evidence that lies in a gap, and notes for the rest. They leave out ``uncounted`` bytes."""
+        entries, position = [], gap.start
+        for start, end, entry in [*self._within(gap, evidence), _Stored(gap.stop, 0, LogEntry(at, "", ""))]:
+            size = max(0, start - position - uncounted)
+            uncounted -= start - position - size
+            entries += [LogEntry(entry.time, "log", _gap(size))] if size else []
+            entries += [entry] if entry.text else []
+            position = end
+        return entries
+
+    def _within(self, gap: range, evidence: Iterable[Piece]) -> list[_Stored]:
+        pieces: collections.deque[Piece] = collections.deque()
+        for piece in sorted(evidence if gap else (), key=lambda piece: piece.place.offset):
+            if piece.place.offset < gap.stop and piece.end > gap.start:
+                append(pieces, _part(piece, gap.start, gap.stop))
+        return list(map(_Converter(self._masker).stored, pieces))
+
+
+class _Converter:
+    """Gives pieces their stored form. A secret may go on from one to the next, so they come in order."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._streams: dict[str, StreamMasker] = {}
+        self._end, self._has_skipped = 0, False
+
+    def stored(self, piece: Piece) -> _Stored:
+        start, at, stream = piece.place
+        if start != self._end:
+            self._streams, self._has_skipped = {}, True
+        self._end = piece.end
+        if stream not in self._streams:
+            self._streams[stream] = self._masker.stream()
+            if self._has_skipped:
+                self._streams[stream].skip()
+        text = self._streams[stream].text(readable(piece.data.decode(errors="replace")))
         if len(text) > MAX_LINE:
             lines = text.split("\n")
             text = "\n".join(line if len(line) <= MAX_LINE else f"{line[:MAX_LINE]} [cut]" for line in lines)
-        return text
+        return _Stored(start, piece.end, LogEntry(at, stream, text))
+
+
+def _part(piece: Piece, start: int, end: int) -> Piece:
+    """What it holds between two places in the job's output."""
+    offset = piece.place.offset
+    start = max(start, offset)
+    return Piece(piece.place._replace(offset=start), piece.data[start - offset : end - offset])
 
 
 def readable(text: str) -> str:

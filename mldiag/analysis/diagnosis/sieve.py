@@ -31,6 +31,15 @@ _DRESSING = re.compile(rb"\x1b\[[;?]*[a-z]|\\ub\[;*m|#\[;*m|\\[nrt]")
 class Block(NamedTuple):
     number: int
     data: bytes
+    labels: tuple[tuple[int, int, Any], ...] = ()  # where each labelled piece starts and ends, and its label
+
+
+class Part(NamedTuple):
+    """Some of a piece that was added with ``label``, from its byte ``start`` on."""
+
+    label: Any
+    start: int
+    data: bytes
 
 
 class Sieve:
@@ -40,6 +49,7 @@ class Sieve:
         self._load = rules
         self._needles: Any = None
         self._rest = bytearray()
+        self._labels: list[tuple[int, int, Any]] = []  # by their places in the rest
         self._count = self._bytes_at_the_end = 0
         self._end: collections.deque[Block] = collections.deque()
         self._previous: list[Block] = []
@@ -47,8 +57,10 @@ class Sieve:
         self._last: dict[str, list[Block]] = {}
         self._from_progress: list[Block] = []
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes, label: Any = None) -> None:
         rest, start = self._rest, 0
+        if label is not None:
+            self._labels.append((len(rest), len(rest) + len(data), label))
         rest += data
         while len(rest) - start > _BLOCK:
             search = (start + _BLOCK, start + _LONGEST_LINE)
@@ -56,30 +68,44 @@ class Sieve:
             if not end and len(rest) < search[1]:
                 break
             end = end or rest.rfind(b" ", *search) + 1 or search[1]
-            self._add_block(bytes(rest[start:end]))
+            size, labels = end - start, self._labels
+            self._add_block(Block(self._count, bytes(rest[start:end]), tuple(labels)))
+            self._labels = [(first - size, last - size, each) for first, last, each in labels if last > size]
             start = end
         del rest[:start]
 
     def excerpt(self) -> Iterator[bytes | None]:
         """The kept blocks in order, with None where some are left out."""
-        blocks = {block.number: block.data for block in (*self._from_progress, *self._end)}
-        size = sum(map(len, blocks.values()))
+        expected = 0
+        for block in self._kept():
+            if block.number != expected:
+                yield None
+            yield block.data
+            expected = block.number + 1
+
+    def labelled_parts(self) -> Iterator[Part]:
+        """What the excerpt holds of the pieces that were added with a label, in order."""
+        for block in self._kept():
+            for first, last, label in block.labels:
+                if data := block.data[max(0, first) : last]:
+                    yield Part(label, max(0, -first), data)
+
+    def _kept(self) -> list[Block]:
+        blocks = {block.number: block for block in (*self._from_progress, *self._end)}
+        size = sum(len(block.data) for block in blocks.values())
         # A short key may be chance, and reading takes about a second for each megabyte.
         for key in sorted({*self._first, *self._last}, key=lambda key: (key != _TRACEBACK, -len(key), key)):
             if size > _MOST_BYTES:
                 break
             for block in (*self._last.get(key, ()), *self._first.get(key, ())):
                 size += 0 if block.number in blocks else len(block.data)
-                blocks[block.number] = block.data
-        blocks[self._count] = bytes(self._rest)
-        for number in sorted(blocks):
-            if number and number - 1 not in blocks:
-                yield None
-            yield blocks[number]
+                blocks[block.number] = block
+        blocks[self._count] = Block(self._count, bytes(self._rest), tuple(self._labels))
+        return [blocks[number] for number in sorted(blocks)]
 
-    def _add_block(self, data: bytes) -> None:
-        self._end.append(Block(self._count, data))
-        self._count, self._bytes_at_the_end = self._count + 1, self._bytes_at_the_end + len(data)
+    def _add_block(self, added: Block) -> None:
+        self._end.append(added)
+        self._count, self._bytes_at_the_end = self._count + 1, self._bytes_at_the_end + len(added.data)
         while self._bytes_at_the_end > _BYTES_AT_THE_END:
             block = self._end.popleft()
             self._bytes_at_the_end -= len(block.data)

@@ -1,0 +1,228 @@
+"""Follows values that go on over several lines. Each keeps its state, so the lines may arrive one by one."""
+
+from __future__ import annotations
+
+from mldiag.model.secrets.names import Kind, kind_of
+from mldiag.model.secrets.patterns import Span, pattern
+from mldiag.model.secrets.values import is_secret, is_word
+
+_DIGITS = str.maketrans("123456789", "000000000")
+_INDENT = pattern(r"[ \t│├└─]*")
+_QUOTED = r"""(?P<quote>\\{0,7}["'])(?P<quoted>(?:(?!(?P=quote))(?:[^\\\n]|\\.))*)(?P=quote)?"""
+_ITEM = pattern(
+    rf"""(?P<open>[\[{{(])|(?P<close>[\]}})])|(?:[bru]?{_QUOTED}|\\[nrt]|(?P<bare>[^\s\[\]{{}}(),:="'\\]+))"""
+    r"""(?P<is_name>[ ]?[:=](?![=,\]})])|\()?"""
+)
+_YAML_ENTRY = pattern(r"""(?:- +)*(?P<name>["']?[\w./ -]{1,80}["']?[ ]?(?::| =)(?: +|$))?""")
+_STRING_PART = pattern(r"""[bru]?(["'])(?P<text>(?:(?!\1)(?:[^\\\n]|\\.))*)\1(?P<last>[,)}\]].*)?\s*$""")
+_VALUE_ENTRY = pattern(r"""(?i)["']?\w{0,12}value["']? ?[:=] ?["']?(?P<text>.*?)["']?,?$""")
+_KEY_LINE = pattern(r"""(?<![^\s"'])(?P<text>[A-Za-z0-9+/=]+)(?:\\n)?["',\s]{0,4}$""")
+_KEY_HEADER = pattern(r"(?:Proc-Type|DEK-Info|Version|Comment): ")
+_RULE = pattern(r"[\s|:+=─━┃│┡┠┢╇╈┼├┤┩╞╪╡═-]*")
+_CELLS = {"|": pattern(r"[^|│┃]+"), ",": pattern(r"(?:^|(?<=,))[^,]*"), " ": pattern(r"\S+")}
+
+
+class Continuation:
+    """``head`` is what stood before the name on its line. A launcher may repeat it on every line."""
+
+    most_lines = 2000
+
+    def __init__(self, kind: Kind = Kind.SECRET, head: str = "") -> None:
+        self.kind, self._lines = kind, 0
+        prefix = head.rstrip(" \t\"'-{[(│├└─")
+        self._prefix, self._column = prefix.translate(_DIGITS), len(head.rstrip("\"'"))
+
+    def take(self, line: str, spans: list[Span]) -> bool:
+        """Adds the places of the line's secrets to ``spans``. Returns whether the value may go on."""
+        self._lines += 1
+        return self._lines <= self.most_lines and self._take(line, spans)
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        raise NotImplementedError
+
+    def _content(self, line: str) -> tuple[int, int]:
+        """Where the line's own text starts, and how much deeper it is indented than the name."""
+        repeats = line[: len(self._prefix)].translate(_DIGITS) == self._prefix
+        indent = _INDENT.match(line, len(self._prefix) if repeats else 0)
+        start = indent.end() if indent else 0
+        return start, start - self._column if repeats else start
+
+    def _add(self, line: str, start: int, end: int, spans: list[Span]) -> None:
+        if is_secret(self.kind, line[start:end]):
+            spans.append((start, end))
+
+
+class Brackets(Continuation):
+    """A list, a dictionary or a call. Its values are masked, and its keys stay."""
+
+    def __init__(self, kind: Kind, head: str) -> None:
+        super().__init__(kind, head)
+        self._depth = 0
+
+    def scan(self, text: str, start: int, end: int, spans: list[Span]) -> int | None:
+        """Returns where the outermost bracket closes, if it does."""
+        for item in _ITEM.finditer(text, start, end):
+            if item["open"] or item["is_name"] == "(":
+                self._depth += 1
+            elif item["close"]:
+                self._depth -= 1
+                if self._depth <= 0:
+                    return item.end()
+            elif not item["is_name"] and (item["quoted"] or item["bare"]):
+                self._add(text, *item.span("quoted" if item["quoted"] else "bare"), spans)
+        return None
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        start, _ = self._content(line)
+        # A bracket that is never closed must not hide the rest of the log.
+        is_inside = line[start : start + 1] in "\"'[]{}()" or line[start - 1 : start] in (" ", "\t")
+        if not is_inside or (self._is_only_prefixed(line, start) and line[start:][:1].isalnum()):
+            return False
+        return self.scan(line, start, len(line), spans) is None
+
+    def _is_only_prefixed(self, line: str, start: int) -> bool:
+        return bool(self._prefix) and start == len(self._prefix) + 1 and line[:1] != " "
+
+
+class Block(Continuation):
+    """What is indented below ``name:``, as in YAML. With ``is_text``, its lines hold no keys."""
+
+    def __init__(self, kind: Kind, head: str, is_text: bool = False) -> None:
+        super().__init__(kind, head)
+        self._is_text = is_text
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        start, deeper = self._content(line)
+        end = len(line.rstrip())
+        if start >= end:
+            return True
+        is_item = deeper == 0 and line.startswith("- ", start) and not self._is_text
+        if (deeper <= 0 and not is_item) or line.startswith('File "', start):
+            return False
+        entry = None if self._is_text else _YAML_ENTRY.match(line, start)
+        start = entry.end() if entry else start
+        if entry and entry["name"] and kind_of(entry["name"]) == Kind.PLAIN and _is_setting(entry["name"]):
+            return True
+        value = line[start:end].rstrip(",")
+        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+        is_a_variables_name = value.isupper() and "_" in value and is_word(value.rpartition("_")[2])
+        if not (value.startswith("#") or (is_a_variables_name and kind_of(value))):
+            self._add(line, start + is_quoted, start + len(value) - is_quoted, spans)
+        return True
+
+
+def _is_setting(name: str) -> bool:
+    """Keys that say where a secret comes from, as those of a Kubernetes volume do."""
+    return name.strip("\"': =") in ("secretName", "type", "path", "file", "backend", "defaultMode")
+
+
+class OpenQuote(Continuation):
+    """A string whose closing quote is on a later line."""
+
+    most_lines = 100
+
+    def __init__(self, kind: Kind, head: str, quote: str) -> None:
+        super().__init__(kind, head)
+        self._quote = quote
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        start, deeper = self._content(line)
+        close = line.find(self._quote, start)
+        text = line[start:] if close < 0 else line[start:close]
+        # A line that was cut short also leaves a quote open, and ordinary output follows it.
+        ends_here = close >= 0 and not line[close + len(self._quote) :].strip(" ,;)}]")
+        if len(self._quote) < 3 and deeper <= 0 and not ends_here and (" " in text or is_word(text)):
+            return False
+        self._add(line, start, start + len(text), spans)
+        return close < 0
+
+
+class StringParts(Continuation):
+    """Adjacent string literals, into which ``pprint`` breaks a long string."""
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        part = _STRING_PART.match(line, self._content(line)[0])
+        if part and part["text"]:
+            spans.append(part.span("text"))
+        return bool(part and not part["last"])
+
+
+class ValueEntry(Continuation):
+    """The ``value:`` line that follows ``name: DB_PASSWORD``."""
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        entry = _VALUE_ENTRY.match(line, self._content(line)[0])
+        if entry:
+            self._add(line, *entry.span("text"), spans)
+        return False
+
+
+class NextArgument(Continuation):
+    """The value of a flag that ends its line, in a shell's command or in a printed list."""
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        start = self._content(line)[0]
+        value = line[start:].rstrip(" \\,]")
+        is_quoted = value[:1] in ("'", '"')
+        if is_quoted or " " not in value:
+            if not value[is_quoted:].startswith("-"):
+                self._add(line, start + is_quoted, start + len(value) - is_quoted, spans)
+        return False
+
+
+class Column(Continuation):
+    """The cells below a table's heading. They are counted from the right, as an index has no heading."""
+
+    def __init__(self, heading: str, at: int, delimiter: str) -> None:
+        super().__init__(Kind.LIKELY)
+        self._cells = _CELLS[delimiter]
+        cells = list(self._cells.finditer(heading))
+        self._count, self._from_right = len(cells), sum(cell.end() > at for cell in cells)
+        self._has_index = delimiter == " "
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        if line and _RULE.fullmatch(line):
+            return True
+        cells = list(self._cells.finditer(line.rstrip()))
+        if not self._from_right or not 0 <= len(cells) - self._count <= self._has_index:
+            return False
+        cell = cells[-self._from_right]
+        start = cell.end() - len(cell[0].lstrip())
+        self._add(line, start, start + len(cell[0].strip()), spans)
+        return True
+
+
+class PrivateKey(Continuation):
+    """The body of a PEM key. Lines of other threads and ranks may come between its own."""
+
+    most_lines = 400
+    _MOST_STRAY_LINES = 20
+
+    def __init__(self, is_certain: bool = True) -> None:
+        """Without ``is_certain``, output is missing before the next line, and a key may have begun there."""
+        super().__init__()
+        self._is_certain, self._stray = is_certain, 0
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        end = line.find("-----END ")
+        body = _KEY_LINE.search(line if end < 0 else line[:end])
+        if not self._is_certain:
+            if body and len(body["text"]) in (64, 70, 76) and is_secret(Kind.POSSIBLE, body["text"]):
+                self._is_certain = True
+            else:
+                return False
+        if (
+            body
+            and (body.start() == 0 or not self._stray or len(body["text"]) >= 16)
+            and _is_body(line, body.start())
+        ):
+            spans.append(body.span("text"))
+        elif line.strip() and not _KEY_HEADER.search(line):
+            self._stray += 1
+        return end < 0 and self._stray <= self._MOST_STRAY_LINES
+
+
+def _is_body(line: str, start: int) -> bool:
+    """The end of a message, such as "loss 3" or "still here", is no part of a key."""
+    text = line[start:].strip()
+    return start == 0 or len(text) >= 16 or not (is_word(text) or text.isdigit())

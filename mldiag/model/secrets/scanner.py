@@ -1,0 +1,390 @@
+"""Finds the secrets in text by the names beside them, in whatever notation a program printed them.
+
+It looks for a few literal words, judges the name around each, and then reads the separator and the value.
+Every look at the text is bounded, or moves the position past what it read, so the time is linear.
+"""
+
+from __future__ import annotations
+
+from mldiag.model.secrets import multiline
+from mldiag.model.secrets.multiline import Continuation
+from mldiag.model.secrets.names import Kind, kind_of, words_of
+from mldiag.model.secrets.patterns import Span, pattern
+from mldiag.model.secrets.shapes import shaped_secrets
+from mldiag.model.secrets.values import LONGEST_JUDGED, is_ordinary_name, is_secret, is_word
+from mldiag.model.secrets.vocabulary import COMMON_WORDS, MESSAGE_WORDS
+
+_LONGEST_HEAD = 300
+# Each starts with a literal, which the regex engine finds quickly. The rest rules out what is on every line
+# of a training log, such as tokens_per_second.
+_HINTS = [
+    pattern(rf"{hint}[a-z\d_.-]{{0,80}}")
+    for hint in (
+        r"pa(?:ss(?!e[ds]|ing|age)|t(?![a-z]))",
+        r"token(?!iz|s?[_ ]per|s?/|_id|s?[:= ]{1,12}\d{1,10}(?![\w-]))",
+        r"key",
+        r"cre(?:t|d)",
+        r"auth(?!or\b|ent)",
+        r"pw",
+        r"sig(?:nature)?(?![a-z])",
+        r"co(?:okie|nn(?:ection)?_?str)",
+        r"jwt",
+        r"webhook_?url",
+    )
+]
+_NAME_BACKWARDS = pattern(r"(?:(?![nrt]\\|[\dA-F]{2}%)[\w.-]){0,80}")
+_WORD_BEFORE = pattern(r"([A-Za-z]{1,16})([ /])$")
+_CLOSING = r"""(?P<closing>\\{0,7}["']\]?|&quot;|&\#34;|\*\*|`|\])?"""
+_SEPARATOR = pattern(
+    rf"{_CLOSING}(?:"
+    r"(?P<equals>(?:: ?(?:str|bytes|Optional\[str\]))?[ \t]{0,80}(?:=>|:=|==(?=[ ]?["'])|=(?!=[ ])|->)|%3[Dd])"
+    r"|(?P<colon>[ \t]{0,80}:(?!:)(?:\*\*(?!\*))?)"
+    r"|(?P<leader>[ ]?(?:\.{3,200}|[ ]-{3,200}|(?<=\.\.)[ ]))"
+    r"|(?P<cell>[ \t]{0,200}[|│┃])"
+    r"|(?P<comma>,)"
+    r"|(?P<tag>>)"
+    r"|(?P<padding>\t|[ ]{2})"
+    r"|(?P<space>[ ](?:(?:is|was|provided|set to|used):?[ ])?)"
+    r")[ \t]{0,200}"
+)
+_VALUE_FOLLOWS = pattern(
+    r"""(?i)(?:\\{0,7}["'],?[ ]?\\{0,7}["']?|,?[ ])\w{0,12}value\\{0,7}["']?[ ]?[:=][ ]?|</\w{1,12}>\s{0,8}<value>"""
+)
+_IS_A_NAME = pattern(r"""(?i)(?:name|key)\\{0,7}["']?[ ]?[:=>][ ]?\\{0,7}["']?$""")
+_OPENING_QUOTE = pattern(r"""[bru]?(\"\"\"|'''|\\{0,7}["']|&quot;|&\#34;|`)""")
+_STRING_BODY = {quote: pattern(rf"(?:[^{quote}\\\n]|\\.|{quote}{quote}(?=\w))*") for quote in "\"'"}
+# What follows the bracket tells a structure from a password that has a bracket in it.
+_OPENING_BRACKET = pattern(
+    r"(?:[A-Za-z_][\w.]{2,60}(?=[(\[])|[A-Z][A-Za-z]{3,60}(?=\{))?[\[{(]"
+    r"""(?=[\[{(]{0,8}(?:[bru]?\\{0,7}["']|\s|$|[\w.+/-]{0,200}(?:[,:]?[ ]|=["'\w]{3}|[\]})]+(?:[\s,;.]|$))))"""
+)
+_BLOCK_TEXT = pattern(r"[|>][-+]?\d?[ ]*$")
+_SCHEME = pattern(r"(?i)(?:Bearer|Basic|Token|Negotiate|Digest|NTLM|Api-?Key|Key|Bot|OAuth) (?=\S)")
+_BARE = pattern(r"""(?:[^\s"'\\,;&%<]|["'](?=\w)|\\(?![nrt"'\\])|%(?!26)|<(?!/|br)|[,;&](?![ ]|[A-Za-z][\w .-]{0,40}[=:]))*""")
+_QUERY_VALUE = pattern(r"""[^\s"'&\\<)]*""")
+_COOKIES = pattern(r"""[^\s"'\\;]*(?:; ?[^\s"'\\;]+)*""")
+_CELL = pattern(r"(?:[^|│┃\n]|\|(?=\S+ +\|))*")
+_MORE_WORDS = pattern(r"""[ ](?![\w.-]{1,60}[ ]?[=:]|[-#(|│\[])([^\s"'\\,;]+)""")
+_REFERENCE = pattern(
+    r"(?:self|cls|args|opts?|cfg|conf|config|settings|params|kwargs|os|conn|request)[.\[]"
+    r"|(?:str|bytes|bool|int|Optional|Union|await|lambda)(?![\w!@#$%^&*-])|\$[{(]|\{\{|\{[\w.]*\}|<[\w |/-]*>"
+    r"|\[(?:Errno|REDACTED|MASKED|[A-Z]{3,4}\])"
+)
+_LOOK_UP = pattern(r"(?i)(?:^|[._])(?:get|load|read|fetch|input|open|next|tensor|array|environ|getenv)")
+_HEADING = pattern(r"[A-Za-z_][\w .-]{0,40}")
+_PRIVATE_KEY = pattern(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+
+
+class Scanner:
+    """Takes a stream's text in pieces that end at line ends, and remembers values that are still open."""
+
+    def __init__(self) -> None:
+        self._open: dict[type, Continuation] = {}
+
+    def skip(self) -> None:
+        """Some of the stream is missing before the next piece."""
+        self._open = {multiline.PrivateKey: multiline.PrivateKey(is_certain=False)}
+
+    def secrets_in(self, text: str) -> list[Span]:
+        """Where the secrets are, in order. No place holds a line break, so masking keeps the lines."""
+        scan = _Scan(text)
+        for continuation in self._open.values():
+            scan.follow(continuation, 0)
+        scan.find_private_keys()
+        scan.find_named_values()
+        self._open = scan.still_open
+        return merged([*scan.spans, *shaped_secrets(text)])
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    result: list[Span] = []
+    for start, end in sorted(spans):
+        if result and start <= result[-1][1]:
+            result[-1] = (result[-1][0], max(end, result[-1][1]))
+        elif start < end:
+            result.append((start, end))
+    return result
+
+
+class _Scan:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.spans: list[Span] = []
+        self.still_open: dict[type, Continuation] = {}
+        self._followed_to: dict[type, int] = {}
+        self._read_to = 0
+        self._line_start, self._line_end = 0, -1
+        self._weak_brackets_end = 0
+
+    def follow(self, continuation: Continuation, at: int) -> None:
+        """Gives it the lines from ``at`` on, unless one of its kind has already read them."""
+        text, kind = self.text, type(continuation)
+        if kind in self.still_open or at < self._followed_to.get(kind, 0):
+            return
+        while at < len(text):
+            end = _end_of_line(text, at)
+            found: list[Span] = []
+            goes_on = continuation.take(text[at:end].rstrip("\r"), found)
+            self.spans += [(at + first, at + last) for first, last in found]
+            at = self._followed_to[kind] = end + 1
+            if not goes_on:
+                return
+        self.still_open[kind] = continuation
+
+    def find_private_keys(self) -> None:
+        text, at = self.text, 0
+        while begin := _PRIVATE_KEY.search(text, at):
+            self._go_to(begin.end())
+            close = text.find("-----END ", begin.end(), self._line_end)
+            at = self._line_end if close < 0 else close
+            if text[begin.end() : at].strip(" \r\"',") not in ("", "\\n"):
+                self.spans.append((begin.end(), at))
+            if close < 0:
+                self._followed_to.pop(multiline.PrivateKey, None)
+                self.still_open.pop(multiline.PrivateKey, None)
+                self.follow(multiline.PrivateKey(), at + 1)
+        self._line_start, self._line_end = 0, -1
+
+    def find_named_values(self) -> None:
+        text = self.text
+        lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
+        hints = {found.end(): found.start() for hint in _HINTS for found in hint.finditer(lowered)}
+        for end, at in sorted(hints.items()):
+            if at >= self._read_to:
+                before = _NAME_BACKWARDS.match(text[max(0, at - 80) : at][::-1])
+                start = at - (before.end() if before else 0)
+                self._judge_name(start, start + len(text[start:end].rstrip(".")))
+
+    def _go_to(self, at: int) -> None:
+        if at > self._line_end:
+            self._line_start = self.text.rfind("\n", max(0, self._line_end), at) + 1
+            self._line_end = _end_of_line(self.text, at)
+
+    def _head(self, start: int) -> str:
+        return self.text[self._line_start : min(start, self._line_start + _LONGEST_HEAD)]
+
+    def _follow_next_lines(self, continuation: Continuation) -> None:
+        self.follow(continuation, self._line_end + 1)
+
+    def _judge_name(self, start: int, end: int) -> None:
+        text = self.text
+        name, before = text[start:end], text[max(0, start - 20) : start]
+        kind = kind_of(name)
+        if kind and name.isalpha() and (word := _WORD_BEFORE.search(before)):  # "API key", "ms/token"
+            kind = kind_of(f"{word[1]} {name}".lower()) if kind <= Kind.TOKEN and name != "PASS" else kind
+        if not kind:
+            return
+        self._go_to(start)
+        in_query = before[-1:] in ("?", "&") and text.startswith("=", end)
+        if in_query:
+            value = _QUERY_VALUE.match(text, end + 1)
+            signs_the_url = name.lower() in ("key", "sig", "signature")
+            self._mask_if(Kind.TOKEN if signs_the_url else kind, end + 1, value.end() if value else end)
+        elif _IS_A_NAME.search(before) and self._read_named_entry(kind, start, end):
+            return
+        elif separator := _SEPARATOR.match(text, end, self._line_end):
+            self._read_after(kind, start, name, separator.lastgroup or "", separator.end())
+        if kind >= Kind.SECRET and not in_query:
+            self._follow_column(start, end)
+
+    def _read_named_entry(self, kind: Kind, start: int, end: int) -> bool:
+        """``name: DB_PASSWORD``, with the value in the next entry."""
+        if follows := _VALUE_FOLLOWS.match(self.text, end, self._line_end):
+            self._read_value(kind, start, follows.end(), "equals")
+        elif self._ends_line(end, "\"', \r"):
+            head = self._head(start).rstrip("\"' :=").rstrip("\"'")
+            self._follow_next_lines(multiline.ValueEntry(kind, head.rpartition(" ")[0] + " "))
+        else:
+            return False
+        return True
+
+    def _ends_line(self, at: int, ignored: str = " \r") -> bool:
+        return self._line_end - at < 200 and not self.text[at : self._line_end].strip(ignored)
+
+    def _read_after(self, kind: Kind, start: int, name: str, separator: str, at: int) -> None:
+        text = self.text
+        is_flag = name.startswith("-") and (name.startswith("--") or text[start - 1 : start] in " \"'")
+        if is_flag and separator in ("space", "padding", "comma"):
+            if self._ends_line(at, " \\\r"):
+                if separator == "comma" or text.startswith("\\", at):
+                    self._follow_next_lines(multiline.NextArgument(kind, self._head(start)))
+            elif not text[at : at + 3].lstrip("\"'").startswith("-"):
+                self._read_value(kind, start, at, "space" if _is_switch(name) else "flag")
+        elif separator == "comma":
+            self._read_pair(kind, start, at)
+        elif separator == "tag":
+            close = text.find("</", at, min(self._line_end, at + 8192))
+            if text[start - 1 : start] in ("<", ":") and close > 0:
+                self._mask_if(kind, at, close)
+        elif separator == "cell":
+            cell = _CELL.match(text, at, min(self._line_end, at + 8192))
+            value = cell[0].rstrip() if cell else ""
+            if self._opens_cell(start) and value.lower() not in COMMON_WORDS:
+                self._mask_if(kind, at, at + len(value))
+        elif self._ends_line(at) or _BLOCK_TEXT.match(text, at, self._line_end):
+            if separator == "colon" and self._is_a_key(start):
+                is_text = not self._ends_line(at)
+                self._follow_next_lines(multiline.Block(_inside(kind), self._head(start), is_text))
+        else:
+            self._read_value(kind, start, at, separator)
+
+    def _opens_cell(self, start: int) -> bool:
+        before = self.text[max(self._line_start, start - 200) : start]
+        return before.rstrip(" \t*`")[-1:] in "|│┃" or not before[-1:].isspace() or "|" in before
+
+    def _is_a_key(self, start: int) -> bool:
+        """Whether the name stands by itself, and is not the last word of a sentence."""
+        before = self.text[max(self._line_start, start - 20) : start]
+        word = _WORD_BEFORE.search(before)
+        return not word or word[1].isupper()
+
+    def _read_pair(self, kind: Kind, start: int, at: int) -> None:
+        """``("password", "value")``. A longer list, or one in square brackets, may be a list of names."""
+        opening = self.text[max(0, start - 10) : start].rstrip("\\\"'b")
+        if opening[-1:] in ("(", "[") and self.text[start - 1] in "\"'":
+            is_tuple = opening[-1] == "(" and not opening[-2:-1].isalnum()
+            self._read_value(kind if is_tuple else min(kind, Kind.LIKELY), start, at, "comma")
+
+    def _read_value(self, kind: Kind, start: int, at: int, separator: str) -> None:
+        text = self.text
+        if separator == "space":  # a sentence, in which only the value can show that it is a secret
+            kind = Kind.POSSIBLE if kind > Kind.POSSIBLE else Kind.PLAIN
+        if quote := _OPENING_QUOTE.match(text, at, self._line_end):
+            self._read_string(kind, start, quote.end(), quote[1])
+        elif _REFERENCE.match(text, at, self._line_end) or not kind:
+            return
+        elif (bracket := _OPENING_BRACKET.match(text, at, self._line_end)) and separator != "space":
+            self._read_brackets(kind, start, at, bracket[0][:-1])
+        elif separator != "comma":
+            self._read_bare(kind, start, at, separator)
+
+    def _read_string(self, kind: Kind, start: int, at: int, quote: str) -> None:
+        text = self.text
+        limit = self._line_end if kind >= Kind.SECRET else min(self._line_end, at + 32 * LONGEST_JUDGED)
+        body = _STRING_BODY[quote].match(text, at, limit) if quote in _STRING_BODY else None
+        close = body.end() if body else text.find(quote, at, limit)
+        close = limit if close < 0 else close
+        if scheme := _SCHEME.match(text, at, close):
+            at, kind = scheme.end(), max(kind, Kind.TOKEN)
+        is_masked = self._mask_if(kind, at, close)
+        if kind >= Kind.SECRET:
+            self._read_to = max(self._read_to, close * is_masked, close * (close == limit))
+        if close == self._line_end and kind >= Kind.SECRET and (is_masked or len(quote) == 3):
+            self._follow_next_lines(multiline.OpenQuote(kind, self._head(start), quote))
+        elif is_masked and self._ends_line(close + len(quote)):
+            self._follow_next_lines(multiline.StringParts(kind, self._head(start)))
+
+    def _read_brackets(self, kind: Kind, start: int, at: int, called: str) -> None:
+        if called and not is_ordinary_name(called):  # a password with a bracket in it
+            return self._read_bare(kind, start, at, "equals")
+        is_code = called and (_LOOK_UP.search(called) or not called.rpartition(".")[2][:1].isupper())
+        kind = min(kind, Kind.POSSIBLE) if is_code else _inside(kind)
+        if kind < Kind.SECRET and (at < self._weak_brackets_end or self.text[at + 1 : at + 2].isdigit()):
+            return None
+        brackets = multiline.Brackets(kind, self._head(start))
+        close = brackets.scan(self.text, at + len(called), self._line_end, self.spans)
+        if kind >= Kind.SECRET:
+            self._read_to = close or self._line_end
+        else:  # a stronger name inside it must still be read
+            self._weak_brackets_end = close or self._line_end
+        if close is None and kind > Kind.POSSIBLE:
+            self._follow_next_lines(brackets)
+        return None
+
+    def _read_bare(self, kind: Kind, start: int, at: int, separator: str) -> None:
+        text = self.text
+        scheme = _SCHEME.match(text, at, self._line_end)
+        if scheme and separator != "space":
+            at, kind = scheme.end(), Kind.TOKEN
+        end = self._end_of_word(at, at + LONGEST_JUDGED)
+        word, words = text[at:end], words_of(text[start:at])
+        if words[-1:] in (["cookie"], ["cookies"]) and "=" in word:
+            cookies = _COOKIES.match(text, at, self._line_end)
+            self._mask_if(Kind.SECRET, at, cookies.end() if cookies else end)
+            return
+        is_spaced = separator != "flag" and text[at - 1] in " \t"
+        if separator in ("padding", "leader") and not self._ends_line(end):
+            kind = min(kind, Kind.LIKELY)
+        if not is_secret(kind, word) or self._is_variable(word, words, end):
+            return
+        if separator == "flag" and word.lower() in MESSAGE_WORDS:  # an error about the flag
+            return
+        if separator not in ("equals", "flag") and self._is_message(start, at, end):
+            return
+        if len(word) > LONGEST_JUDGED - 8:
+            end = self._end_of_word(at, self._line_end)
+        if kind >= Kind.SECRET and is_spaced:
+            end = self._end_of_phrase(end, is_word(word))
+            if separator == "colon" and self._ends_line(end) and not self._head(start).strip():
+                # YAML folds a long value onto indented lines.
+                self._follow_next_lines(multiline.Block(kind, self._head(start), is_text=True))
+        self.spans.append((at, end))
+        self._read_to = end
+
+    def _end_of_word(self, at: int, limit: int) -> int:
+        found = _BARE.match(self.text, at, min(limit, self._line_end))
+        return at + len(found[0].rstrip(",;)}]`")) if found else at
+
+    def _end_of_phrase(self, end: int, is_all_words: bool) -> int:
+        """A passphrase has spaces. After a value that is no word, "for" or "and" goes on with a sentence."""
+        while more := _MORE_WORDS.match(self.text, end, self._line_end):
+            if not is_all_words and more[1].lower() in MESSAGE_WORDS:
+                break
+            end = more.end()
+        return end
+
+    def _is_variable(self, word: str, name: list[str], end: int) -> bool:
+        """A traceback quotes source such as ``login(token=hf_token)``."""
+        if not word.replace("_", "").replace(".", "").isalpha() or not kind_of(word):
+            return False
+        is_argument = self.text[end : end + 1] in (",", ")") and word.islower()
+        return words_of(word) == name or is_argument or (word.isupper() and "_" in word)
+
+    def _is_message(self, start: int, at: int, end: int) -> bool:
+        """Whether a sentence follows the name, as in "Could not load credentials: file not found"."""
+        first = self.text[at:end].rstrip(".:!")
+        if first.endswith(("Error", "Exception")) or first.lower() in MESSAGE_WORDS:
+            return True
+        if not self._is_a_key(start) and first.lower() in COMMON_WORDS:
+            return True
+        rest = self.text[end : min(end + 60, self._line_end)].lower().split()[:4]
+        if not (rest and (is_word(first) or (first.isdigit() and len(first) <= 3))):
+            return False
+        name = self.text[start:at]
+        is_error_class = name[:1].isupper() and not name.isupper() and len(words_of(name)) > 1
+        has_message_word = any(word.strip(".,:") in MESSAGE_WORDS for word in rest)
+        return has_message_word or is_error_class
+
+    def _mask_if(self, kind: Kind, start: int, end: int) -> bool:
+        if not is_secret(kind, self.text[start : min(end, start + LONGEST_JUDGED)]):
+            return False
+        self.spans.append((start, end))
+        self._read_to = end
+        return True
+
+    def _follow_column(self, start: int, end: int) -> None:
+        """If the line is a table's heading, the secrets are below the name."""
+        if self._line_end - self._line_start > _LONGEST_HEAD or self._read_to > end:
+            return
+        line = self.text[self._line_start : self._line_end].rstrip()
+        plain = line.replace("│", "|").replace("┃", "|")
+        for delimiter, between in (("|", "|"), (",", ","), (" ", "  "), (" ", "\t")):
+            cells = [cell.strip() for cell in plain.split(between) if cell.strip()]
+            if len(cells) > 1 and self.text[start:end] in cells and all(map(_HEADING.fullmatch, cells)):
+                self._follow_next_lines(multiline.Column(line, start - self._line_start, delimiter))
+                return
+
+
+def _inside(kind: Kind) -> Kind:
+    """What a name says about the values in its list or dictionary."""
+    return Kind.POSSIBLE if kind == Kind.TOKEN else kind
+
+
+def _is_switch(flag: str) -> bool:
+    """Whether a flag such as ``--no-password`` takes no value."""
+    return words_of(flag)[0] in ("no", "use", "ask", "with", "without", "add", "skip")
+
+
+def _end_of_line(text: str, at: int) -> int:
+    end = text.find("\n", at)
+    return len(text) if end < 0 else end

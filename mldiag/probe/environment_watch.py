@@ -1,0 +1,67 @@
+"""Tells the agent of the secrets in this process's environment, also those that are set after its start.
+
+A secret is sent as it is set, as by ``load_dotenv``, so the agent has it before the script can print it.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any, Callable, Mapping, Sequence
+
+from mldiag.model.secrets import Masker
+from mldiag.probe.safety import raised_by_signal_handler
+from mldiag.probe.tracebacks import hide_frame
+
+_PIECE = 300  # characters, each of which JSON may spell with 12 bytes; the pipe takes 4,096 at a time
+
+masker = Masker()  # knows this process's secrets, for what it writes to the spool
+_share: Callable[[Sequence[str]], None] | None = None
+_shared: set[str] = set()
+
+
+def watch_environment(share: Callable[[Sequence[str]], None]) -> None:
+    """From now on, ``share`` is given each secret once."""
+    global _share
+    if _share is None:
+        _wrap_assignment()
+    _share = share
+    _shared.clear()
+    _learn(os.environ)
+
+
+def _wrap_assignment() -> None:
+    """``update`` and ``setdefault`` go through it, and so does ``os.environb``."""
+    environment: Any = type(os.environ)
+    real = environment.__setitem__
+    if environment.__module__ != "os":  # the script has put something else there
+        return
+
+    @functools.wraps(real)
+    def assign(self: Any, key: Any, value: Any) -> None:
+        try:
+            real(self, key, value)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        _learn({os.fsdecode(key): os.fsdecode(value)})
+
+    environment.__setitem__ = assign
+
+
+def _learn(variables: Mapping[str, str]) -> None:
+    try:
+        masker.learn_environment(variables)
+        new = [value for value in masker.values if value not in _shared]
+        if new and _share:
+            _shared.update(new)
+            _share([piece for value in new for piece in _pieces(value)])
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
+
+
+def _pieces(value: str) -> list[str]:
+    """A long secret is sent in equal parts, each of which is then masked by itself."""
+    count = -(-len(value) // _PIECE)
+    return [value[len(value) * at // count : len(value) * (at + 1) // count] for at in range(count)]
