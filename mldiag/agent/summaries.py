@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mldiag.agent.event_files import EventFile, Writers, read_records
-from mldiag.agent.event_masking import EventMasker
 from mldiag.model.identity import path_key
 from mldiag.model.secrets import Masker
+from mldiag.store.event_masking import EventMasker
 from mldiag.store.files import write_bytes
 
 _PIECE_BYTES = 8_000_000

@@ -7,6 +7,7 @@ import json
 import mmap
 import re
 import shutil
+import tempfile
 from pathlib import Path
 
 from mldiag.model.secrets import Masker
@@ -22,7 +23,7 @@ def mask_traces(folder: Path, masker: Masker) -> None:
     masker.refresh()
     for path in [*folder.rglob("*.xplane.pb"), *folder.rglob("*.trace.json")]:
         _overwrite(path, masker)
-    for path in folder.rglob("*.trace.json.gz"):
+    for path in list(folder.rglob("*.trace.json.gz")):
         if _holds_any(path, masker.binary_values):
             _rewrite_compressed(path, masker)
 
@@ -66,10 +67,11 @@ def _holds_any(path: Path, secrets: list[bytes]) -> bool:
 
 
 def _rewrite_compressed(path: Path, masker: Masker) -> None:
-    plain = path.with_name("unpacked")
-    with gzip.open(path) as packed, plain.open("wb") as file:
-        shutil.copyfileobj(packed, file, _BLOCK)
-    _overwrite(plain, masker)
-    with plain.open("rb") as source, gzip.open(path, "wb", 1) as repacked:
-        shutil.copyfileobj(source, repacked, _BLOCK)
-    plain.unlink()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        plain, masked = Path(folder, "plain"), Path(folder, "masked")
+        with gzip.open(path) as packed, plain.open("wb") as file:
+            shutil.copyfileobj(packed, file, _BLOCK)
+        _overwrite(plain, masker)
+        with plain.open("rb") as source, gzip.open(masked, "wb", 1) as repacked:
+            shutil.copyfileobj(source, repacked, _BLOCK)
+        masked.replace(path)

@@ -17,8 +17,10 @@ from pathlib import Path
 from typing import IO
 
 from mldiag.agent.analyst import Analyst
+from mldiag.agent.trace_masking import mask_traces
 from mldiag.model.captures import STACKS_FILE, Capture
 from mldiag.model.errors import StoreError
+from mldiag.model.secrets import Masker
 from mldiag.store.files import Files
 from mldiag.store.layout import RunLayout, profile_host
 from mldiag.store.records import Status
@@ -38,7 +40,8 @@ def spooled_summary(spool: Path, capture: Capture) -> Path:
 class TraceShipper:
     """A trace can take minutes, so it works in threads, and the heartbeat goes on meanwhile."""
 
-    def __init__(self, spool: Path, files: Files, layout: RunLayout) -> None:
+    def __init__(self, spool: Path, files: Files, layout: RunLayout, masker: Masker | None = None) -> None:
+        self._masker = masker or Masker()
         self._spool, self._files, self._layout = spool, files, layout
         self._stored_at: dict[str, float] = {}  # of the originals, by capture folder
         self._uploader: threading.Thread | None = None
@@ -85,6 +88,10 @@ class TraceShipper:
         if self._upload_error:
             raise self._upload_error
 
+    def mask_waiting(self, status: Status) -> None:
+        for capture in filter(self._awaits_upload, status.captures):
+            mask_traces(self._spool / capture.traces, self._masker)
+
     def wait_for_derived(self, deadline: float) -> None:
         with self._progress:
             seconds = max(0.0, deadline - time.monotonic())
@@ -113,6 +120,7 @@ class TraceShipper:
         self._upload_error = None
         try:
             for capture in filter(self._awaits_upload, status.captures):
+                mask_traces(self._spool / capture.traces, self._masker)
                 for found, suffix in ((STACKS_FILE, STACKS), (XPLANE, XPLANE), (CHROME_TRACE, CHROME_TRACE)):
                     if path := self._find(capture, found):
                         self._files.upload(path, self._stored(status, capture, suffix))

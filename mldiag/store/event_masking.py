@@ -129,6 +129,15 @@ class EventMasker:
         return _message({3: self._text, 5: _message({1: self._hparam}), 6: items})(value)
 
 
+def masked_events(records: bytes) -> bytes:
+    """For whole records that were stored unmasked. It goes by names and shapes, as no value is known."""
+    events, masked, at = EventMasker(Masker()), [], 0
+    while at + _HEAD <= len(records):
+        start, at = at, at + _HEAD + struct.unpack_from("<Q", records, at)[0] + _TAIL
+        masked.append(events.record(records[start:at]))
+    return b"".join(masked)
+
+
 def _is_json(text: str) -> bool:
     with contextlib.suppress(ValueError):
         json.loads(text)
