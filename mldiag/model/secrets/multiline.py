@@ -14,6 +14,8 @@ _ITEM = pattern(
     r"""(?P<is_name>[ ]?[:=](?![=,\]})])|\()?"""
 )
 _YAML_ENTRY = pattern(r"""(?:- +)*(?P<name>["']?[\w./ -]{1,80}["']?[ ]?(?::| =)(?: +|$))?""")
+_SECTION_ENTRY = pattern(r"[\w.-]{1,80} = |#")
+_ELEMENT_TEXT = pattern(r"(?:<[^<>]*>)?([^<]*)")
 _STRING_PART = pattern(r"""[bru]?(["'])(?P<text>(?:(?!\1)(?:[^\\\n]|\\.))*)\1(?P<last>[,)}\]].*)?\s*$""")
 _VALUE_ENTRY = pattern(r"""(?i)["']?\w{0,12}value["']? ?[:=] ?["']?(?P<text>.*?)["']?,?$""")
 _KEY_LINE = pattern(r"""(?<![^\s"'])(?P<text>[A-Za-z0-9+/=]+)(?:\\n)?["',\s]{0,4}$""")
@@ -29,8 +31,10 @@ class Continuation:
 
     def __init__(self, kind: Kind = Kind.SECRET, head: str = "") -> None:
         self.kind, self._lines = kind, 0
-        prefix = head.rstrip(" \t\"'-{[(│├└─")
-        self._prefix, self._column = prefix.translate(_DIGITS), len(head.rstrip("\"'"))
+        self._column = len(head.rstrip("\"'"))
+        prefix = head.rstrip(" \t\"'{[(│├└─").translate(_DIGITS)
+        # A dash may end a log's prefix, or start a list's item.
+        self._prefixes = (prefix, prefix.rstrip(" -")) if prefix.strip(" -") else ("",)
 
     def take(self, line: str, spans: list[Span]) -> bool:
         """Adds the places of the line's secrets to ``spans``. Returns whether the value may go on."""
@@ -42,10 +46,13 @@ class Continuation:
 
     def _content(self, line: str) -> tuple[int, int]:
         """Where the line's own text starts, and how much deeper it is indented than the name."""
-        repeats = line[: len(self._prefix)].translate(_DIGITS) == self._prefix
-        indent = _INDENT.match(line, len(self._prefix) if repeats else 0)
+        prefix = self._prefix_of(line)
+        indent = _INDENT.match(line, len(prefix or ""))
         start = indent.end() if indent else 0
-        return start, start - self._column if repeats else start
+        return start, start if prefix is None else start - self._column
+
+    def _prefix_of(self, line: str) -> str | None:
+        return next((each for each in self._prefixes if line[: len(each)].translate(_DIGITS) == each), None)
 
     def _add(self, line: str, start: int, end: int, spans: list[Span]) -> None:
         if is_secret(self.kind, line[start:end]):
@@ -81,7 +88,8 @@ class Brackets(Continuation):
         return self.scan(line, start, len(line), spans) is None
 
     def _is_only_prefixed(self, line: str, start: int) -> bool:
-        return bool(self._prefix) and start == len(self._prefix) + 1 and line[:1] != " "
+        prefix = self._prefix_of(line)
+        return bool(prefix and start == len(prefix) + 1)
 
 
 class Block(Continuation):
@@ -91,13 +99,19 @@ class Block(Continuation):
         super().__init__(kind, head)
         self._is_text = is_text
 
+    def _is_inside(self, content: str, deeper: int) -> bool:
+        is_item = deeper == 0 and content.startswith("- ") and not self._is_text
+        return (deeper > 0 or is_item) and not content.startswith('File "')
+
     def _take(self, line: str, spans: list[Span]) -> bool:
         start, deeper = self._content(line)
         end = len(line.rstrip())
         if start >= end:
             return True
-        is_item = deeper == 0 and line.startswith("- ", start) and not self._is_text
-        if (deeper <= 0 and not is_item) or line.startswith('File "', start):
+        if not self._is_inside(line[start:end], deeper):
+            # A prompt's answer is not indented.
+            if self._lines == 1 and is_secret(Kind.POSSIBLE, line[start:end]) and ":" not in line[start:]:
+                spans.append((start, end))
             return False
         entry = None if self._is_text else _YAML_ENTRY.match(line, start)
         start = entry.end() if entry else start
@@ -109,6 +123,24 @@ class Block(Continuation):
         if not (value.startswith("#") or (is_a_variables_name and kind_of(value))):
             self._add(line, start + is_quoted, start + len(value) - is_quoted, spans)
         return True
+
+
+class Section(Block):
+    """The entries below ``[secrets]``, as in TOML and INI files."""
+
+    def _is_inside(self, content: str, deeper: int) -> bool:
+        return bool(_SECTION_ENTRY.match(content))
+
+
+class Element(Continuation):
+    """What is indented inside an XML element."""
+
+    def _take(self, line: str, spans: list[Span]) -> bool:
+        start, deeper = self._content(line)
+        text = _ELEMENT_TEXT.match(line, start)
+        if text and deeper > 0:
+            self._add(line, *text.span(1), spans)
+        return deeper > 0
 
 
 def _is_setting(name: str) -> bool:
@@ -164,9 +196,8 @@ class NextArgument(Continuation):
         start = self._content(line)[0]
         value = line[start:].rstrip(" \\,]")
         is_quoted = value[:1] in ("'", '"')
-        if is_quoted or " " not in value:
-            if not value[is_quoted:].startswith("-"):
-                self._add(line, start + is_quoted, start + len(value) - is_quoted, spans)
+        if (is_quoted or " " not in value) and not value[is_quoted:].startswith("-"):
+            self._add(line, start + is_quoted, start + len(value) - is_quoted, spans)
         return False
 
 
@@ -181,7 +212,7 @@ class Column(Continuation):
         self._has_index = delimiter == " "
 
     def _take(self, line: str, spans: list[Span]) -> bool:
-        if line and _RULE.fullmatch(line):
+        if line and _RULE.fullmatch(line[-8:]) and line[-8:].strip(" |│┃"):
             return True
         cells = list(self._cells.finditer(line.rstrip()))
         if not self._from_right or not 0 <= len(cells) - self._count <= self._has_index:

@@ -6,73 +6,16 @@ Every look at the text is bounded, or moves the position past what it read, so t
 
 from __future__ import annotations
 
-from mldiag.model.secrets import multiline
+from mldiag.model.secrets import multiline, notation
 from mldiag.model.secrets.multiline import Continuation
 from mldiag.model.secrets.names import Kind, kind_of, words_of
-from mldiag.model.secrets.patterns import Span, pattern
+from mldiag.model.secrets.patterns import Span
 from mldiag.model.secrets.shapes import shaped_secrets
-from mldiag.model.secrets.values import LONGEST_JUDGED, is_ordinary_name, is_secret, is_word
+from mldiag.model.secrets.values import LONGEST_JUDGED, is_secret, is_word, looks_generated
 from mldiag.model.secrets.vocabulary import COMMON_WORDS, MESSAGE_WORDS
 
 _LONGEST_HEAD = 300
-# Each starts with a literal, which the regex engine finds quickly. The rest rules out what is on every line
-# of a training log, such as tokens_per_second.
-_HINTS = [
-    pattern(rf"{hint}[a-z\d_.-]{{0,80}}")
-    for hint in (
-        r"pa(?:ss(?!e[ds]|ing|age)|t(?![a-z]))",
-        r"token(?!iz|s?[_ ]per|s?/|_id|s?[:= ]{1,12}\d{1,10}(?![\w-]))",
-        r"key",
-        r"cre(?:t|d)",
-        r"auth(?!or\b|ent)",
-        r"pw",
-        r"sig(?:nature)?(?![a-z])",
-        r"co(?:okie|nn(?:ection)?_?str)",
-        r"jwt",
-        r"webhook_?url",
-    )
-]
-_NAME_BACKWARDS = pattern(r"(?:(?![nrt]\\|[\dA-F]{2}%)[\w.-]){0,80}")
-_WORD_BEFORE = pattern(r"([A-Za-z]{1,16})([ /])$")
-_CLOSING = r"""(?P<closing>\\{0,7}["']\]?|&quot;|&\#34;|\*\*|`|\])?"""
-_SEPARATOR = pattern(
-    rf"{_CLOSING}(?:"
-    r"(?P<equals>(?:: ?(?:str|bytes|Optional\[str\]))?[ \t]{0,80}(?:=>|:=|==(?=[ ]?["'])|=(?!=[ ])|->)|%3[Dd])"
-    r"|(?P<colon>[ \t]{0,80}:(?!:)(?:\*\*(?!\*))?)"
-    r"|(?P<leader>[ ]?(?:\.{3,200}|[ ]-{3,200}|(?<=\.\.)[ ]))"
-    r"|(?P<cell>[ \t]{0,200}[|│┃])"
-    r"|(?P<comma>,)"
-    r"|(?P<tag>>)"
-    r"|(?P<padding>\t|[ ]{2})"
-    r"|(?P<space>[ ](?:(?:is|was|provided|set to|used):?[ ])?)"
-    r")[ \t]{0,200}"
-)
-_VALUE_FOLLOWS = pattern(
-    r"""(?i)(?:\\{0,7}["'],?[ ]?\\{0,7}["']?|,?[ ])\w{0,12}value\\{0,7}["']?[ ]?[:=][ ]?|</\w{1,12}>\s{0,8}<value>"""
-)
-_IS_A_NAME = pattern(r"""(?i)(?:name|key)\\{0,7}["']?[ ]?[:=>][ ]?\\{0,7}["']?$""")
-_OPENING_QUOTE = pattern(r"""[bru]?(\"\"\"|'''|\\{0,7}["']|&quot;|&\#34;|`)""")
-_STRING_BODY = {quote: pattern(rf"(?:[^{quote}\\\n]|\\.|{quote}{quote}(?=\w))*") for quote in "\"'"}
-# What follows the bracket tells a structure from a password that has a bracket in it.
-_OPENING_BRACKET = pattern(
-    r"(?:[A-Za-z_][\w.]{2,60}(?=[(\[])|[A-Z][A-Za-z]{3,60}(?=\{))?[\[{(]"
-    r"""(?=[\[{(]{0,8}(?:[bru]?\\{0,7}["']|\s|$|[\w.+/-]{0,200}(?:[,:]?[ ]|=["'\w]{3}|[\]})]+(?:[\s,;.]|$))))"""
-)
-_BLOCK_TEXT = pattern(r"[|>][-+]?\d?[ ]*$")
-_SCHEME = pattern(r"(?i)(?:Bearer|Basic|Token|Negotiate|Digest|NTLM|Api-?Key|Key|Bot|OAuth) (?=\S)")
-_BARE = pattern(r"""(?:[^\s"'\\,;&%<]|["'](?=\w)|\\(?![nrt"'\\])|%(?!26)|<(?!/|br)|[,;&](?![ ]|[A-Za-z][\w .-]{0,40}[=:]))*""")
-_QUERY_VALUE = pattern(r"""[^\s"'&\\<)]*""")
-_COOKIES = pattern(r"""[^\s"'\\;]*(?:; ?[^\s"'\\;]+)*""")
-_CELL = pattern(r"(?:[^|│┃\n]|\|(?=\S+ +\|))*")
-_MORE_WORDS = pattern(r"""[ ](?![\w.-]{1,60}[ ]?[=:]|[-#(|│\[])([^\s"'\\,;]+)""")
-_REFERENCE = pattern(
-    r"(?:self|cls|args|opts?|cfg|conf|config|settings|params|kwargs|os|conn|request)[.\[]"
-    r"|(?:str|bytes|bool|int|Optional|Union|await|lambda)(?![\w!@#$%^&*-])|\$[{(]|\{\{|\{[\w.]*\}|<[\w |/-]*>"
-    r"|\[(?:Errno|REDACTED|MASKED|[A-Z]{3,4}\])"
-)
-_LOOK_UP = pattern(r"(?i)(?:^|[._])(?:get|load|read|fetch|input|open|next|tensor|array|environ|getenv)")
-_HEADING = pattern(r"[A-Za-z_][\w .-]{0,40}")
-_PRIVATE_KEY = pattern(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
+_FOLDED_AFTER = 60
 
 
 class Scanner:
@@ -133,7 +76,7 @@ class _Scan:
 
     def find_private_keys(self) -> None:
         text, at = self.text, 0
-        while begin := _PRIVATE_KEY.search(text, at):
+        while begin := notation.PRIVATE_KEY.search(text, at):
             self._go_to(begin.end())
             close = text.find("-----END ", begin.end(), self._line_end)
             at = self._line_end if close < 0 else close
@@ -148,10 +91,10 @@ class _Scan:
     def find_named_values(self) -> None:
         text = self.text
         lowered = text.lower() if text.isascii() else text.encode("ascii", "replace").decode().lower()
-        hints = {found.end(): found.start() for hint in _HINTS for found in hint.finditer(lowered)}
+        hints = {found.end(): found.start() for hint in notation.HINTS for found in hint.finditer(lowered)}
         for end, at in sorted(hints.items()):
             if at >= self._read_to:
-                before = _NAME_BACKWARDS.match(text[max(0, at - 80) : at][::-1])
+                before = notation.NAME_BACKWARDS.match(text[max(0, at - 80) : at][::-1])
                 start = at - (before.end() if before else 0)
                 self._judge_name(start, start + len(text[start:end].rstrip(".")))
 
@@ -170,26 +113,55 @@ class _Scan:
         text = self.text
         name, before = text[start:end], text[max(0, start - 20) : start]
         kind = kind_of(name)
-        if kind and name.isalpha() and (word := _WORD_BEFORE.search(before)):  # "API key", "ms/token"
+        if kind and name.isalpha() and (word := notation.WORD_BEFORE.search(before)):  # "API key", "ms/token"
             kind = kind_of(f"{word[1]} {name}".lower()) if kind <= Kind.TOKEN and name != "PASS" else kind
         if not kind:
             return
         self._go_to(start)
         in_query = before[-1:] in ("?", "&") and text.startswith("=", end)
         if in_query:
-            value = _QUERY_VALUE.match(text, end + 1)
+            value = notation.QUERY_VALUE.match(text, end + 1)
             signs_the_url = name.lower() in ("key", "sig", "signature")
             self._mask_if(Kind.TOKEN if signs_the_url else kind, end + 1, value.end() if value else end)
-        elif _IS_A_NAME.search(before) and self._read_named_entry(kind, start, end):
+        elif (notation.IS_A_NAME.search(before) and self._read_named_entry(kind, start, end)) or (
+            kind >= Kind.SECRET and self._read_group(kind, name, start, end)
+        ):
             return
-        elif separator := _SEPARATOR.match(text, end, self._line_end):
+        elif separator := notation.SEPARATOR.match(text, end, self._line_end):
             self._read_after(kind, start, name, separator.lastgroup or "", separator.end())
         if kind >= Kind.SECRET and not in_query:
             self._follow_column(start, end)
 
+    def _read_group(self, kind: Kind, name: str, start: int, end: int) -> bool:
+        """A name that heads other entries: ``[secrets]``, a branch of a printed tree, or ``secrets/db``."""
+        text, before = self.text, self.text[max(0, start - 2) : start]
+        if before[-1:] == "[" and text.startswith("]", end) and self._ends_line(end + 1):
+            self._follow_next_lines(multiline.Section(kind, self._head(start)))
+        elif before == "─ " and self._ends_line(end):
+            self._follow_next_lines(multiline.Block(kind, self._head(start)))
+        elif name.endswith("s") and before[-1:] != "/" and (member := notation.MEMBER.match(text, end)):
+            if separator := notation.SEPARATOR.match(text, member.end(), self._line_end):
+                self._read_after(Kind.LIKELY, start, name, separator.lastgroup or "", separator.end())
+        else:
+            return False
+        return True
+
+    def _read_escaped_block(self, kind: Kind, start: int, at: int) -> None:
+        """YAML inside a quoted string, whose line breaks are spelled ``\\n``."""
+        text = self.text
+        head = text[max(self._line_start, start - 80) : start]
+        block = multiline.Block(_inside(kind), " " * (len(head) - len(head.rstrip(" "))))
+        while text.startswith("\\n", at) and (line := notation.ESCAPED_LINE.match(text, at + 2)):
+            found: list[Span] = []
+            goes_on = block.take(line[0], found)
+            self.spans += [(line.start() + first, line.start() + last) for first, last in found]
+            if not goes_on:
+                break
+            at = self._read_to = line.end()
+
     def _read_named_entry(self, kind: Kind, start: int, end: int) -> bool:
         """``name: DB_PASSWORD``, with the value in the next entry."""
-        if follows := _VALUE_FOLLOWS.match(self.text, end, self._line_end):
+        if follows := notation.VALUE_FOLLOWS.match(self.text, end, self._line_end):
             self._read_value(kind, start, follows.end(), "equals")
         elif self._ends_line(end, "\"', \r"):
             head = self._head(start).rstrip("\"' :=").rstrip("\"'")
@@ -214,14 +186,22 @@ class _Scan:
             self._read_pair(kind, start, at)
         elif separator == "tag":
             close = text.find("</", at, min(self._line_end, at + 8192))
-            if text[start - 1 : start] in ("<", ":") and close > 0:
-                self._mask_if(kind, at, close)
+            if text[start - 1 : start] in ("<", ":"):
+                if close > 0:
+                    self._mask_if(kind, at, close)
+                elif self._ends_line(at):
+                    self._follow_next_lines(multiline.Element(_inside(kind), self._head(start - 1)))
         elif separator == "cell":
-            cell = _CELL.match(text, at, min(self._line_end, at + 8192))
+            cell = notation.CELL.match(text, at, min(self._line_end, at + 8192))
             value = cell[0].rstrip() if cell else ""
-            if self._opens_cell(start) and value.lower() not in COMMON_WORDS:
+            # After a later cell that holds only a name, a plain word is the next column's heading.
+            is_first = not self._head(start).strip(" |│┃*`")
+            is_heading = value.lower() in COMMON_WORDS or (not is_first and not is_secret(Kind.LIKELY, value))
+            if self._opens_cell(start) and not is_heading:
                 self._mask_if(kind, at, at + len(value))
-        elif self._ends_line(at) or _BLOCK_TEXT.match(text, at, self._line_end):
+        elif separator == "colon" and kind >= Kind.SECRET and text.startswith("\\n", at):
+            self._read_escaped_block(kind, start, at)
+        elif self._ends_line(at) or notation.BLOCK_TEXT.match(text, at, self._line_end):
             if separator == "colon" and self._is_a_key(start):
                 is_text = not self._ends_line(at)
                 self._follow_next_lines(multiline.Block(_inside(kind), self._head(start), is_text))
@@ -235,7 +215,7 @@ class _Scan:
     def _is_a_key(self, start: int) -> bool:
         """Whether the name stands by itself, and is not the last word of a sentence."""
         before = self.text[max(self._line_start, start - 20) : start]
-        word = _WORD_BEFORE.search(before)
+        word = notation.WORD_BEFORE.search(before)
         return not word or word[1].isupper()
 
     def _read_pair(self, kind: Kind, start: int, at: int) -> None:
@@ -249,11 +229,11 @@ class _Scan:
         text = self.text
         if separator == "space":  # a sentence, in which only the value can show that it is a secret
             kind = Kind.POSSIBLE if kind > Kind.POSSIBLE else Kind.PLAIN
-        if quote := _OPENING_QUOTE.match(text, at, self._line_end):
+        if quote := notation.OPENING_QUOTE.match(text, at, self._line_end):
             self._read_string(kind, start, quote.end(), quote[1])
-        elif _REFERENCE.match(text, at, self._line_end) or not kind:
+        elif notation.REFERENCE.match(text, at, self._line_end) or not kind:
             return
-        elif (bracket := _OPENING_BRACKET.match(text, at, self._line_end)) and separator != "space":
+        elif (bracket := notation.OPENING_BRACKET.match(text, at, self._line_end)) and separator != "space":
             self._read_brackets(kind, start, at, bracket[0][:-1])
         elif separator != "comma":
             self._read_bare(kind, start, at, separator)
@@ -261,10 +241,10 @@ class _Scan:
     def _read_string(self, kind: Kind, start: int, at: int, quote: str) -> None:
         text = self.text
         limit = self._line_end if kind >= Kind.SECRET else min(self._line_end, at + 32 * LONGEST_JUDGED)
-        body = _STRING_BODY[quote].match(text, at, limit) if quote in _STRING_BODY else None
+        body = notation.STRING_BODY[quote].match(text, at, limit) if quote in notation.STRING_BODY else None
         close = body.end() if body else text.find(quote, at, limit)
         close = limit if close < 0 else close
-        if scheme := _SCHEME.match(text, at, close):
+        if scheme := notation.SCHEME.match(text, at, close):
             at, kind = scheme.end(), max(kind, Kind.TOKEN)
         is_masked = self._mask_if(kind, at, close)
         if kind >= Kind.SECRET:
@@ -275,9 +255,11 @@ class _Scan:
             self._follow_next_lines(multiline.StringParts(kind, self._head(start)))
 
     def _read_brackets(self, kind: Kind, start: int, at: int, called: str) -> None:
-        if called and not is_ordinary_name(called):  # a password with a bracket in it
+        if looks_generated(called) or (
+            called[-1:].isdigit() and called[:1].isupper()
+        ):  # a password with a bracket in it
             return self._read_bare(kind, start, at, "equals")
-        is_code = called and (_LOOK_UP.search(called) or not called.rpartition(".")[2][:1].isupper())
+        is_code = called and (notation.LOOK_UP.search(called) or not called.rpartition(".")[2][:1].isupper())
         kind = min(kind, Kind.POSSIBLE) if is_code else _inside(kind)
         if kind < Kind.SECRET and (at < self._weak_brackets_end or self.text[at + 1 : at + 2].isdigit()):
             return None
@@ -293,13 +275,13 @@ class _Scan:
 
     def _read_bare(self, kind: Kind, start: int, at: int, separator: str) -> None:
         text = self.text
-        scheme = _SCHEME.match(text, at, self._line_end)
+        scheme = notation.SCHEME.match(text, at, self._line_end)
         if scheme and separator != "space":
             at, kind = scheme.end(), Kind.TOKEN
         end = self._end_of_word(at, at + LONGEST_JUDGED)
         word, words = text[at:end], words_of(text[start:at])
         if words[-1:] in (["cookie"], ["cookies"]) and "=" in word:
-            cookies = _COOKIES.match(text, at, self._line_end)
+            cookies = notation.COOKIES.match(text, at, self._line_end)
             self._mask_if(Kind.SECRET, at, cookies.end() if cookies else end)
             return
         is_spaced = separator != "flag" and text[at - 1] in " \t"
@@ -315,19 +297,19 @@ class _Scan:
             end = self._end_of_word(at, self._line_end)
         if kind >= Kind.SECRET and is_spaced:
             end = self._end_of_phrase(end, is_word(word))
-            if separator == "colon" and self._ends_line(end) and not self._head(start).strip():
+            if separator == "colon" and self._ends_line(end) and end - start > _FOLDED_AFTER:
                 # YAML folds a long value onto indented lines.
                 self._follow_next_lines(multiline.Block(kind, self._head(start), is_text=True))
         self.spans.append((at, end))
         self._read_to = end
 
     def _end_of_word(self, at: int, limit: int) -> int:
-        found = _BARE.match(self.text, at, min(limit, self._line_end))
+        found = notation.BARE.match(self.text, at, min(limit, self._line_end))
         return at + len(found[0].rstrip(",;)}]`")) if found else at
 
     def _end_of_phrase(self, end: int, is_all_words: bool) -> int:
         """A passphrase has spaces. After a value that is no word, "for" or "and" goes on with a sentence."""
-        while more := _MORE_WORDS.match(self.text, end, self._line_end):
+        while more := notation.MORE_WORDS.match(self.text, end, self._line_end):
             if not is_all_words and more[1].lower() in MESSAGE_WORDS:
                 break
             end = more.end()
@@ -364,13 +346,19 @@ class _Scan:
 
     def _follow_column(self, start: int, end: int) -> None:
         """If the line is a table's heading, the secrets are below the name."""
-        if self._line_end - self._line_start > _LONGEST_HEAD or self._read_to > end:
+        if self._line_end - self._line_start > _LONGEST_HEAD:
             return
         line = self.text[self._line_start : self._line_end].rstrip()
         plain = line.replace("│", "|").replace("┃", "|")
         for delimiter, between in (("|", "|"), (",", ","), (" ", "  "), (" ", "\t")):
             cells = [cell.strip() for cell in plain.split(between) if cell.strip()]
-            if len(cells) > 1 and self.text[start:end] in cells and all(map(_HEADING.fullmatch, cells)):
+            if between == "|" and plain.endswith("|") and not plain.lstrip().startswith("|"):
+                del cells[0]  # a log's prefix
+            if (
+                len(cells) > 1
+                and self.text[start:end] in cells
+                and all(map(notation.HEADING.fullmatch, cells))
+            ):
                 self._follow_next_lines(multiline.Column(line, start - self._line_start, delimiter))
                 return
 

@@ -57,7 +57,7 @@ def _is_ordinary_text(value: str) -> bool:
     """Words, or a dotted name such as a class's."""
     is_dotted_name = value.count(".") > 1 and is_word(value.partition(".")[0])
     words = _BETWEEN_WORDS.split(value)
-    return is_dotted_name and is_ordinary_name(value) or all(is_word(word) for word in words if word)
+    return (is_dotted_name and is_ordinary_name(value)) or all(is_word(word) for word in words if word)
 
 
 def is_path(value: str) -> bool:
