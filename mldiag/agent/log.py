@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import fcntl
 import math
 import re
 import threading
@@ -19,6 +21,7 @@ from mldiag.store.chunk import LogEntry
 TAIL_BYTES = 1_000_000
 MAX_LINE = 32_000
 _MAX_UNFINISHED_LINE = 4 * MAX_LINE  # masked before it is cut, so that no secret is cut in two
+_READ_BYTES = 1 << 20
 _HURRY_BYTES = 2_000_000
 _MAX_WAITING_BYTES = 48_000_000
 _SECONDS_BETWEEN_PICTURES = 0.2
@@ -69,29 +72,35 @@ class LogKeeper:
 
     def follow(self, descriptor: int, streams: Sequence[str]) -> None:
         """Reads the relay's copy to its end."""
-        dropped, stream = 0, ""
-        with open(descriptor, "rb") as copy:
+        # Each read waits its turn with the thread that masks, so only large ones keep up with a flood.
+        with contextlib.suppress(OSError, AttributeError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _READ_BYTES)
+        last_stream, interrupted = "", set()
+        with open(descriptor, "rb", buffering=_READ_BYTES) as copy:
             while len(head := copy.read(FRAME.size)) == FRAME.size:
                 index, size = FRAME.unpack(head)
                 data = copy.read(size)
                 if index == FLUSHED:
                     break
                 if index == DROPPED:
-                    dropped += int(data)
+                    interrupted |= {
+                        last_stream,
+                        *(name for name, rest in self._unfinished.copy().items() if rest),
+                    }
+                    self._skip(int(data), interrupted)
                     continue
-                if dropped:
+                last_stream = streams[index]
+                if last_stream in interrupted:
                     # The rest of a line whose start is missing may be a secret without its name.
-                    cut = data.find(b"\n") + 1 if streams[index] == stream else 0
-                    self._skip(dropped + cut)
-                    dropped, data = 0, data[cut:]
-                stream = streams[index]
-                self.add(stream, data)
+                    rest, newline, data = data.partition(b"\n")
+                    self._skip(len(rest + newline))
+                    interrupted -= {last_stream} if newline else set()
+                self.add(last_stream, data)
         self.complete.set()
 
-    def _skip(self, size: int) -> None:
+    def _skip(self, size: int, interrupted: Iterable[str] = ()) -> None:
         with self._lock:
-            self._printed += size + sum(map(len, self._unfinished.values()))
-            self._unfinished.clear()
+            self._printed += size + sum(len(self._unfinished.pop(name, b"")) for name in interrupted)
 
     def add(self, stream: str, data: bytes, written_at: float | None = None) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""Copies the TensorBoard event files that a script writes by itself, masked, a piece at a time as they grow."""
+"""Copies the TensorBoard event files that a script writes, masked, and a piece at a time as they grow."""
 
 from __future__ import annotations
 

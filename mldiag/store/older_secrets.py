@@ -1,4 +1,4 @@
-"""Masks, as they are read, the secrets that the rules of format 1 let into a store. Its files stay as they are."""
+"""Masks, as they are read, the secrets that format 1 let into a store. Its files are not changed."""
 
 from __future__ import annotations
 

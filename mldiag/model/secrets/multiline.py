@@ -34,7 +34,9 @@ class Continuation:
         self._column = len(head.rstrip("\"'"))
         prefix = head.rstrip(" \t\"'{[(│├└─").translate(_DIGITS)
         # A dash may end a log's prefix, or start a list's item.
-        self._prefixes = (prefix, prefix.rstrip(" -")) if prefix.strip(" -") else ("",)
+        self._prefixes = (
+            (prefix, prefix.rstrip("-").rstrip(), prefix.rstrip(" -")) if prefix.strip(" -") else ("",)
+        )
 
     def take(self, line: str, spans: list[Span]) -> bool:
         """Adds the places of the line's secrets to ``spans``. Returns whether the value may go on."""
@@ -242,18 +244,13 @@ class PrivateKey(Continuation):
                 self._is_certain = True
             else:
                 return False
-        if (
-            body
-            and (body.start() == 0 or not self._stray or len(body["text"]) >= 16)
-            and _is_body(line, body.start())
-        ):
+        if body and _is_body(body["text"]):
             spans.append(body.span("text"))
         elif line.strip() and not _KEY_HEADER.search(line):
             self._stray += 1
         return end < 0 and self._stray <= self._MOST_STRAY_LINES
 
 
-def _is_body(line: str, start: int) -> bool:
+def _is_body(text: str) -> bool:
     """The end of a message, such as "loss 3" or "still here", is no part of a key."""
-    text = line[start:].strip()
-    return start == 0 or len(text) >= 16 or not (is_word(text) or text.isdigit())
+    return len(text) >= 12 or not (text.isdigit() or (is_word(text) and not text.isupper()))

@@ -175,7 +175,7 @@ class _Scan:
 
     def _read_after(self, kind: Kind, start: int, name: str, separator: str, at: int) -> None:
         text = self.text
-        is_flag = name.startswith("-") and (name.startswith("--") or text[start - 1 : start] in " \"'")
+        is_flag = name.startswith("-") and (name.startswith("--") or text[start - 1 : start] in " \n\"'")
         if is_flag and separator in ("space", "padding", "comma"):
             if self._ends_line(at, " \\\r"):
                 if separator == "comma" or text.startswith("\\", at):
@@ -351,7 +351,8 @@ class _Scan:
         line = self.text[self._line_start : self._line_end].rstrip()
         plain = line.replace("│", "|").replace("┃", "|")
         for delimiter, between in (("|", "|"), (",", ","), (" ", "  "), (" ", "\t")):
-            cells = [cell.strip() for cell in plain.split(between) if cell.strip()]
+            heading = plain.rpartition(" ")[2] if between == "," and ", " not in plain else plain
+            cells = [cell.strip() for cell in heading.split(between) if cell.strip()]
             if between == "|" and plain.endswith("|") and not plain.lstrip().startswith("|"):
                 del cells[0]  # a log's prefix
             if (
