@@ -38,6 +38,11 @@ class _Stored(NamedTuple):
     end: int
     entry: LogEntry
 
+    @property
+    def removed(self) -> int:
+        """How many of its bytes were colours, redrawn lines or secrets."""
+        return self.end - self.start - len(self.entry.text.encode())
+
 
 class LogKeeper:
     """Keeps the first ``limit`` bytes, then a moving tail, and at the end the evidence between them.
@@ -66,8 +71,8 @@ class LogKeeper:
         self._head_gaps: list[range] = []
         self._tail: collections.deque[_Stored] = collections.deque()
         self._tail_size = 0
-        # A follower's place in the tail is a count of characters, so the note that heads the tail counts
-        # what has left it in those. This is by how much their bytes, with colours and all, were more.
+        # A follower's place in the tail is a count of stored bytes, so the note that heads the tail counts
+        # what has left it in those. This is how many more the job had printed, with colours and all.
         self._uncounted = 0
 
     def follow(self, descriptor: int, streams: Sequence[str]) -> None:
@@ -191,9 +196,9 @@ class LogKeeper:
         tail.append(self._converter.stored(piece))
         self._tail_size += len(tail[-1].entry.text)
         while len(tail) > 1 and (follows_a_gap or self._tail_size > TAIL_BYTES):
-            start, end, entry = tail.popleft()
-            self._tail_size -= len(entry.text)
-            self._uncounted += max(0, end - start - len(entry.text))
+            left = tail.popleft()
+            self._tail_size -= len(left.entry.text)
+            self._uncounted += left.removed
 
     def _tail_entries(self, evidence: list[Piece]) -> list[LogEntry]:
         first = self._tail[0]
@@ -205,13 +210,15 @@ class LogKeeper:
         self, gap: range, evidence: list[Piece], at: float, uncounted: int = 0
     ) -> list[LogEntry]:
         """The evidence that lies in a gap, and notes for the rest. They leave out ``uncounted`` bytes."""
-        entries, position = [], gap.start
-        for start, end, entry in [*self._within(gap, evidence), _Stored(gap.stop, 0, LogEntry(at, "", ""))]:
-            size = max(0, start - position - uncounted)
-            uncounted -= start - position - size
-            entries += [LogEntry(entry.time, "log", _gap(size))] if size else []
+        entries, position, difference = [], gap.start, -uncounted
+        for stored in [*self._within(gap, evidence), _Stored(gap.stop, gap.stop, LogEntry(at, "", ""))]:
+            start, end, entry = stored
+            if start > position or not entry.text:
+                size = max(0, start - position + difference)
+                difference -= size - (start - position)
+                entries += [LogEntry(entry.time, "log", _gap(size))] if size else []
             entries += [entry] if entry.text else []
-            position = end
+            position, difference = end, difference + stored.removed
         return entries
 
     def _within(self, gap: range, evidence: Iterable[Piece]) -> list[_Stored]:

@@ -20,14 +20,18 @@ def masked_log(entries: Iterable[tuple[float, str, str]]) -> Iterator[tuple[floa
         yield at, stream, streams[stream].text(str(text))
 
 
-def mask_record(fields: dict[str, Any]) -> None:
-    """For the decoded JSON of an info or a status."""
+def mask_record(fields: dict[str, Any]) -> tuple[str, ...]:
+    """For the decoded JSON of an info or a status. Returns the secrets that its config and command held."""
     masker = Masker()
+    masker.learn_config(fields.get("config"))
+    if isinstance(environment := fields.get("environment"), dict):
+        masker.learn_config(environment.get("command"))
     for name in ("config", "stacks", "cloud_job", "outcome", "verdict"):
         if fields.get(name):
             fields[name] = masker.data(fields[name])
-    if isinstance(environment := fields.get("environment"), dict):
+    if isinstance(environment, dict):
         # Packages have names such as secretstorage.
         environment.update(masker.data({key: item for key, item in environment.items() if key != "packages"}))
     for event in fields.get("events", ()):
         event["message"] = masker.text(event["message"])
+    return masker.values

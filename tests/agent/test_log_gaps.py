@@ -55,7 +55,7 @@ def test_an_error_in_the_middle_is_kept_in_its_place(takes_every, filler):
     ]
     rows = [line[:7] for line in lines if line.startswith("row")]
     assert (rows[0], rows[-1], rows) == ("row 000", "row 159", sorted(rows))
-    assert accounted(lines) == printed - len("hidden") + len("***")
+    assert accounted(lines) == printed
     assert sum(map(len, lines)) < 1_600_000
 
 
@@ -109,7 +109,7 @@ def test_a_follower_misses_and_repeats_nothing_when_the_evidence_arrives(tmp_pat
         writer.add(Chunk(log=head))
 
     for number in range(40):
-        keeper.add("stdout", (ERROR if number == 5 else f"{'é' * 500}\n" * 100).encode())
+        keeper.add("stdout", (ERROR if number == 5 else f"\x1b[1m{'é' * 500}\n" * 100).encode())
     store(final=False)
     cursor = explore(tmp_path).page("end", backward=True).after
     keeper.add("stdout", b"the end\n")

@@ -287,6 +287,8 @@ class _Scan:
         is_spaced = separator != "flag" and text[at - 1] in " \t"
         if separator in ("padding", "leader") and not self._ends_line(end):
             kind = min(kind, Kind.LIKELY)
+        if words == ["token"] and separator == "equals" and self._ends_line(end) and _is_rare_word(word):
+            kind = Kind.SECRET  # a tokenizer's output goes on with an id, a tag or a probability
         if not is_secret(kind, word) or self._is_variable(word, words, end):
             return
         if separator == "flag" and word.lower() in MESSAGE_WORDS:  # an error about the flag
@@ -367,6 +369,10 @@ class _Scan:
 def _inside(kind: Kind) -> Kind:
     """What a name says about the values in its list or dictionary."""
     return Kind.POSSIBLE if kind == Kind.TOKEN else kind
+
+
+def _is_rare_word(word: str) -> bool:
+    return len(word) > 5 and word.isascii() and word.isalpha() and word.lower() not in COMMON_WORDS
 
 
 def _is_switch(flag: str) -> bool:

@@ -10,7 +10,7 @@ MESSAGE_WORDS = word_set("""
     expired denied required found incorrect wrong bad unknown unset empty set using use used loading loaded
     reading checking check see try trying got expected unexpected permission unauthorized forbidden timeout
     timed ok yes enabled disabled valid provided saved skipping skipped ignored ignoring refreshing already
-    only too file connection authentication errno warning optional default redacted hidden masked
+    only too file connection authentication errno warning optional default redacted masked
     requires option flag argument instead
 """)
 
