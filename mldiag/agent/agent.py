@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from mldiag.agent.channel import Channel
 from mldiag.agent.collector import Collector
 from mldiag.agent.environment import describe_git, describe_job, find_python
 from mldiag.agent.examiner import Examiner, Surroundings
@@ -27,6 +26,7 @@ from mldiag.agent.ledger import Ledger
 from mldiag.agent.log import LogKeeper
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.requests import RequestCarrier
+from mldiag.agent.secret_listener import SecretListener
 from mldiag.agent.shipper import Shipment, stale_after
 from mldiag.agent.spool import Spool
 from mldiag.agent.summary import Summary
@@ -110,23 +110,27 @@ class Agent:
         for warning in job.warnings:
             self._ledger.event("warning", warning, spool.created_at)
         self._outbox = Outbox(spool.outbox)
-        self._new_shipper = functools.partial(InterimShipper, job.settings, spool, self._outbox, job.run_id)
+        self._new_shipper = functools.partial(
+            InterimShipper, job.settings, spool, self._outbox, job.run_id, masker
+        )
         self._shipper = self._new_shipper()
         self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
         self._requests = RequestCarrier(job, spool, self._add_capture, self._seal_now.set)
         self._pointing: threading.Thread | None = None
         self._herald: Herald | None = None
         inquest = Inquest(job.settings, masker)
-        self.log = LogKeeper(masker, job.settings.log_limit, self._seal_now.set, inquest.hear)
+        self.log = LogKeeper(
+            masker, job.settings.log_limit, self._seal_now.set, inquest.hear, inquest.evidence
+        )
         surroundings = Surroundings(self._ledger, self._lock, self.log, masker, say, self._seal_now.set)
         self.examiner = Examiner(job, spool, inquest, self._sampler.machine.processes, surroundings)
         self._collector = Collector(spool, self._outbox, self._ledger, self.examiner)
         self.secret_sources: list[Callable[[], None]] = []  # each tells the masker what it has heard
+        masker.refresh = self._learn_secrets
         if spool.secrets_pipe is not None:
-            pipe = Channel(spool.secrets_pipe, spool.secrets_pipe)
-            self.secret_sources.append(
-                lambda: masker.add(s for told in pipe.receive() for s in told["secrets"])
-            )
+            listener = SecretListener(spool.secrets_pipe, masker)
+            self.secret_sources.append(listener.catch_up)
+            self._thread(listener.listen)
         self._shipment: Shipment = self._collector.seal([], [], None, None)
 
     def start(self, copy: int | None, streams: Sequence[str]) -> None:
@@ -219,6 +223,8 @@ class Agent:
             self._pointing.join(min(3.0, max(0.0, deadline - time.monotonic())))
         folder = Files(self._job.settings.store).address(RunLayout.of(self._job.run_id).tensorboard)
         summary = Summary.of(self._shipment.status, self._spool.path, folder, delivered)
+        if not delivered:
+            self._shipper.prepare_for_sync(self._shipment)
         if delivered:
             if not keep_spool:
                 self._spool.remove()

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from mldiag.agent.event_files import Writers
 from mldiag.agent.ledger import Ledger
+from mldiag.agent.name_masking import mask_names
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.rows import RowReader
 from mldiag.agent.shipper import Shipment
@@ -58,6 +59,7 @@ class Collector:
                 self._add_note(note)
             scalars = self._read_scalars(outcome)
             batch.spans += scalars.corrections
+            mask_names([*batch.tables, *batch.spans, *scalars.tables], ledger.masker)
             ledger.add_corrections(batch.spans)
             ledger.add_tables(batch.tables + scalars.tables)
             if batch.torn_tails:

@@ -37,6 +37,10 @@ class Ledger:
         self._facts_rank: tuple[int, bool] | None = None
         self._progress = self._new_progress()
 
+    @property
+    def masker(self) -> Masker:
+        return self._masker
+
     def event(self, kind: str, message: str, at: float | None = None, rank: int | None = None) -> None:
         event, events = Event(kind, at or time.time(), self._masker.text(message), rank), self.status.events
         if event not in events:

@@ -33,6 +33,8 @@ FOLLOW_FILES = b"f"  # from the reader of the later copy
 PIPE, OWN_FILE, MEMORY_FILE = "pipe", "own file", "memory file"  # what the job writes to
 _READ_SIZE = 1 << 16
 _MAX_BACKLOG = 512  # reads; a slow agent loses log lines, and the job loses no time
+_MOST_RESCUED = 4_000_000  # bytes that look like errors, or are next to them, out of one overflow
+_SIGNS_OF_ERROR = (b"Error", b"ERROR", b"rror:", b"Traceback", b"Exception", b"FATAL", b"Killed")
 _MOST_IN_A_PIPE = 1 << 20
 _FEW_LINES, _GATHER_SECONDS = 1024, 0.001
 _FILE_POLL_SECONDS = 0.02
@@ -43,6 +45,37 @@ _SECONDS_FOR_THE_AGENT = 120.0  # on a loaded machine it may still be starting w
 _OUR_LINES = re.compile(rb"^mldiag: .*\n", re.MULTILINE)
 
 
+class Overflow:
+    """Takes the frames that there is no room for. It keeps errors with their context, and counts the rest."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[int, bytes]] = []
+        self._recent: collections.deque[tuple[int, bytes]] = collections.deque()
+        self._recent_bytes = self._dropped = self._context_due = 0
+        self._room = _MOST_RESCUED
+
+    def add(self, index: int, data: bytes) -> None:
+        self._recent.append((index, data))
+        self._recent_bytes += len(data)
+        is_error = self._room > 0 and any(sign in data for sign in _SIGNS_OF_ERROR)
+        if is_error or self._context_due > 0:
+            self._context_due = _READ_SIZE if is_error else self._context_due - len(data)
+            self._room -= self._recent_bytes
+            self.frames()
+        while self._recent_bytes > 2 * _READ_SIZE:
+            size = len(self._recent.popleft()[1])
+            self._recent_bytes, self._dropped = self._recent_bytes - size, self._dropped + size
+
+    def frames(self) -> list[tuple[int, bytes]]:
+        """All that is kept so far, with a mark for each gap."""
+        if self._dropped:
+            self._kept.append((DROPPED, str(self._dropped).encode()))
+        self._kept += self._recent
+        self._recent.clear()
+        self._recent_bytes = self._dropped = 0
+        return self._kept
+
+
 class Copy:
     """Sends frames to the agent without ever making the sender wait."""
 
@@ -50,7 +83,7 @@ class Copy:
         self._descriptor = descriptor
         self._frames: collections.deque[tuple[int, bytes]] = collections.deque()
         self._changed = threading.Condition()
-        self._bytes = self._dropped = 0
+        self._bytes, self._overflow = 0, Overflow()
         self.thread = threading.Thread(target=self._send, daemon=True)
         self.thread.start()
 
@@ -65,8 +98,8 @@ class Copy:
             self._frames.append((index, data))
             self._bytes += len(data)
             while self._bytes > _MAX_BACKLOG * _READ_SIZE:
-                size = len(self._frames.popleft()[1])
-                self._bytes, self._dropped = self._bytes - size, self._dropped + size
+                self._bytes -= len(self._frames[0][1])
+                self._overflow.add(*self._frames.popleft())
             self._changed.notify()
 
     def _send(self) -> None:
@@ -74,10 +107,9 @@ class Copy:
             while True:
                 with self._changed:
                     self._changed.wait_for(lambda: self._frames)
-                    frames, dropped = self._frames, self._dropped
-                    self._frames, self._bytes, self._dropped = collections.deque(), 0, 0
-                if dropped:
-                    frames.appendleft((DROPPED, str(dropped).encode()))
+                    frames, overflow = self._frames, self._overflow
+                    self._frames, self._bytes, self._overflow = collections.deque(), 0, Overflow()
+                frames.extendleft(reversed(overflow.frames()))
                 _write_all(self._descriptor, b"".join(FRAME.pack(i, len(data)) + data for i, data in frames))
                 if any(index == FLUSHED for index, _ in frames):
                     return

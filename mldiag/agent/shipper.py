@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -16,6 +17,8 @@ from mldiag.agent.spool import Spool
 from mldiag.agent.summaries import SummaryCopier
 from mldiag.agent.tensorboard_copy import TensorBoardCopy
 from mldiag.agent.trace_shipper import TraceShipper
+from mldiag.model.patience import at_most
+from mldiag.model.secrets import Masker
 from mldiag.settings import Settings
 from mldiag.store import layout
 from mldiag.store.files import Files
@@ -26,6 +29,7 @@ _EVENT_FILE_SECONDS = 60.0
 _SUMMARY_INTERVALS = 6
 _SECONDS_BEFORE_THE_END = 1.0  # how long a final state waits for conversions and summaries
 _SECONDS_WHEN_CANCELLED = 2.0
+_SECONDS_FOR_MASKING = 1.0
 _THROTTLED = re.compile(
     r"Slow ?Down|request rate|rate ?limit|throttl|too ?many ?requests|\b(429|503)\b", re.I
 )
@@ -51,17 +55,20 @@ def stale_after(settings: Settings) -> float:
 class Shipper:
     """Every write is safe to repeat. Methods raise StoreError, and may then be called again."""
 
-    def __init__(self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str) -> None:
+    def __init__(
+        self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str, masker: Masker | None = None
+    ) -> None:
+        masker = masker or Masker()
         self._settings, self._spool, self._outbox = settings, spool, outbox
         self._files, self._layout = Files(settings.store), layout.RunLayout.of(run_id)
         self._shipped = outbox.settled
-        self.summaries = SummaryCopier(spool.summary_progress, settings.store)
+        self.summaries = SummaryCopier(spool.summary_progress, settings.store, masker)
         self._written: dict[str, bytes] = {}
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
         self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
         self._tensorboard = TensorBoardCopy(self._files, outbox)
-        self._traces = TraceShipper(spool.path, self._files, self._layout)
+        self._traces = TraceShipper(spool.path, self._files, self._layout, masker)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
         status, now = shipment.status, time.monotonic()
@@ -105,6 +112,17 @@ class Shipper:
         if final:
             self._traces.wait_for_derived(wrap_up_at)
             self._traces.close()
+
+    def prepare_for_sync(self, shipment: Shipment) -> None:
+        """Masks what ``mldiag sync`` will deliver, as that does not know the job's secrets."""
+
+        def mask() -> None:
+            if folder := shipment.info.summary_dir:
+                self.summaries.prepare_for_sync(Path(folder), shipment.status.started_at)
+            self._traces.mask_waiting(shipment.status)
+
+        with contextlib.suppress(OSError):  # a timeout too
+            at_most(_SECONDS_FOR_MASKING, mask)
 
     def may_recover_from(self, error: Exception) -> bool:
         """An object store throttles, and a login that has worked is renewed. A folder stays as it is."""

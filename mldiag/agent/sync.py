@@ -56,7 +56,7 @@ def _deliver(spool: Spool, job: Job, store: str) -> str:
     if store != job.settings.store and outbox.settled:
         raise StoreError("Part of this run is in its own store already, so it cannot go to another.")
     job = dataclasses.replace(job, settings=dataclasses.replace(job.settings, store=store))
-    shipper = Shipper(job.settings, spool, outbox, job.run_id)
+    shipper = Shipper(job.settings, spool, outbox, job.run_id, job.masker())
     shipper.adopt_stored_chunks()
     status = decode(Status, spool.status.read_bytes()) if spool.status.exists() else first_status(job, spool)
     info = decode(Info, spool.info.read_bytes()) if spool.info.exists() else first_info(job, {})

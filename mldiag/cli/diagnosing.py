@@ -126,7 +126,7 @@ def _print(verdict: Verdict, as_json: bool) -> None:
 @click.command()
 @options.run
 @click.option("-o", "--output", metavar="FILE.zip", help="By default, mldiag-RUN.zip; - for standard output.")
-@click.option("--traces", is_flag=True, help="Add the profilers' traces, which are large and not masked.")
+@click.option("--traces", is_flag=True, help="Add the profilers' traces, which are large.")
 @click.option("--list", "only_list", is_flag=True, help="Only list what it would hold.")
 @options.store
 @options.as_json

@@ -56,6 +56,7 @@ class Bundle:
         self._masker = Masker()
         self._masker.learn_environment(os.environ)
         for info in self._infos.values():
+            self._masker.add(info.leaked)
             self._masker.learn_config(info.config)
             self._masker.learn_command(info.environment.get("command", ()))
         self._url = run_links(console_url, self._run.id).diagnostics
@@ -65,7 +66,7 @@ class Bundle:
 
     def contents(self) -> list[str]:
         width = max(len(part.name) for part in self.parts) + 2
-        traces = "Traces are not masked." if self._with_traces else "Traces are left out."
+        traces = "In traces, only known values are." if self._with_traces else "Traces are left out."
         return [
             f"The bundle of run {self._run.id} holds:",
             *(f"  {part.name:<{width}}{part.holds}" for part in self.parts),

@@ -1,4 +1,4 @@
-"""A writer's printed lines. A place in a chunk is a line's number; in the tail, a count of characters."""
+"""A writer's printed lines. A place in a chunk is a line's number; in the tail, a count of bytes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,12 @@ TAIL = 1 << 40  # stands for a chunk's number, after all others
 _GAP = re.compile(r"\[mldiag: ([0-9,]{1,30}) bytes of output are not stored\]\n")
 
 
+def _width(stream: str, text: str) -> int:
+    """A note stands for its gap, so that places hold when the job's end puts evidence into that gap."""
+    gap = _GAP.fullmatch(text) if stream == "log" else None
+    return int(gap[1].replace(",", "")) if gap else len(text.encode(errors="replace"))
+
+
 class OutputStream(ChunkStream):
     kind = "output"
 
@@ -30,7 +36,9 @@ class OutputStream(ChunkStream):
     @property
     def end(self) -> Position:
         dropped, log = self._tail()
-        return (TAIL, dropped + sum(len(entry.text) for entry in log)) if log else super().end
+        return (
+            (TAIL, dropped + sum(_width(entry.stream, entry.text) for entry in log)) if log else super().end
+        )
 
     def scan(self, position: Position, backward: bool, wanted: Filter) -> Iterator[Found]:
         place = position[1] if position[0] == TAIL else 0
@@ -47,7 +55,9 @@ class OutputStream(ChunkStream):
         self, dropped: int, log: list[LogEntry], places: range, backward: bool, wanted: Filter
     ) -> Iterator[Found]:
         lines = lines_of(log, self.source.status.host)
-        bounds = list(itertools.accumulate((len(line.text) + 1 for line in lines), initial=dropped))
+        bounds = list(
+            itertools.accumulate((_width(line.stream, line.text + "\n") for line in lines), initial=dropped)
+        )
         missed = range(places.start, min(dropped, places.stop))
         if missed:
             gap = f"[mldiag: {len(missed):,} bytes of output are not stored]"

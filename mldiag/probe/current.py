@@ -19,7 +19,9 @@ recorder: Recorder | None = None
 def attach(spool: str) -> None:
     # A process outside any run never pays for these.
     from mldiag.probe import hooks
+    from mldiag.probe.environment_watch import watch_environment
     from mldiag.probe.recorder import Recorder
+    from mldiag.probe.spool import SpoolWriter
 
     # Now, and not on first use: Python drops an exception that a signal handler raises as an import ends.
     for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.blocks"):
@@ -32,6 +34,8 @@ def attach(spool: str) -> None:
         recorder = None  # the run has ended, or its variable was copied to another machine
     except (OSError, ValueError, KeyError) as error:
         say(f"warning: nothing is recorded, because the run's spool {spool} cannot be read: {error}")
+    if recorder is not None:
+        watch_environment(SpoolWriter(spool, int).share_secrets)
     if recorder is not None and recorder.detection.on:
         hooks.install()
     if recorder is not None and "MLDIAG_CLOUD_PROFILER" in os.environ:

@@ -345,7 +345,7 @@ class Recorder:
             self.job["settings"].update(settings)
             self.captures.follow()
         masker = self._masker(config)
-        name = None if "name" in self.job["given"] else name
+        name = None if "name" in self.job["given"] else name and masker.text(name)
         self.note({"kind": "join", "name": name, "config": masker.data(config), "settings": settings})
 
     def settle(self) -> None:

@@ -23,6 +23,7 @@ from typing import Any, Callable, Sequence
 from zlib import crc32
 
 from mldiag.model.names import USER
+from mldiag.probe.environment_watch import masker
 from mldiag.probe.safety import raised_by_signal_handler, say, signals_deferred
 
 FORMAT = 1
@@ -52,7 +53,8 @@ class Segment:
         key = names if group == USER else ((group,), names)
         if key not in self.packers:
             layout, body = next(self._layouts), struct.Struct(f"<IIqdd{len(names)}d")
-            self.note({"kind": "layout", "id": layout, "group": group, "names": names})
+            shown = [masker.known(name) for name in names]
+            self.note({"kind": "layout", "id": layout, "group": group, "names": shown})
             self.packers[key] = functools.partial(body.pack, body.size + CHECKSUM.size, layout)
         self._frame(self.packers[key](*fields))
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from mldiag.model.errors import StoreError
 from mldiag.model.names import CORRECTIONS, NOT_SERIES, SPENT, SYSTEM
 from mldiag.store.layout import FORMAT
+from mldiag.store.older_secrets import FIRST_FULLY_MASKED_FORMAT, masked_log
 from mldiag.store.records import NewerFormatError
 
 _MAGIC = b"MLDC"
@@ -74,6 +75,7 @@ class StoredChunk:
         _, version, checksum, header_size = _PREAMBLE.unpack_from(data)
         if version > FORMAT:
             raise NewerFormatError(version)
+        self._is_fully_masked = version >= FIRST_FULLY_MASKED_FORMAT
         view = memoryview(data)
         if not version or zlib.crc32(view[_CHECKED_FROM:]) != checksum:
             raise StoreError("Its checksum is wrong: it is cut off or damaged.")
@@ -161,6 +163,7 @@ class StoredChunk:
         block = self._blocks[-1]
         try:
             entries = json.loads(_inflated(block, _LARGEST_BLOCK)) if block else ()
+            entries = entries if self._is_fully_masked else masked_log(entries)
             log = [LogEntry(float(at), str(stream), str(text)) for at, stream, text in entries]
         except (ValueError, TypeError, OverflowError, RecursionError):
             return []

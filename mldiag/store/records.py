@@ -18,6 +18,7 @@ from mldiag.model.schedule_text import parse_ranks
 from mldiag.model.states import Outcome, State
 from mldiag.store.field_types import check_fields
 from mldiag.store.layout import FORMAT
+from mldiag.store.older_secrets import FIRST_FULLY_MASKED_FORMAT, mask_record
 
 Record = TypeVar("Record")
 
@@ -113,6 +114,8 @@ class Info:
     cloud_job: dict[str, Any] | None = None  # its spec and state, as the service has them
     queued_at: float | None = None  # since when the orchestrator is known to have had the task ready
     peak_tflops: float | None = None
+    # Secrets that were masked only at reading, for a bundle to mask elsewhere. No field, so never written.
+    leaked = tuple[str, ...]()
 
 
 @dataclass(frozen=True)
@@ -133,10 +136,12 @@ def decode(kind: type[Record], data: bytes) -> Record:
         fields = json.loads(data)
         if fields["format"] > FORMAT:
             raise NewerFormatError(fields["format"])
+        leaked = mask_record(fields) if fields["format"] < FIRST_FULLY_MASKED_FORMAT else ()
         record = build(kind, fields)
         if isinstance(record, Status):
             _complete(record, fields)
         elif isinstance(record, Info):
+            record.leaked = leaked
             record.stacks = [build(StackDump, dump) for dump in fields.get("stacks", ())]
         elif isinstance(record, Request):
             _check_request(record)

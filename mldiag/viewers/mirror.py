@@ -14,6 +14,7 @@ from typing import Any, Literal
 from mldiag.analysis.errors import TraceError
 from mldiag.analysis.stored_traces import fetch_xplane
 from mldiag.model.errors import StoreError
+from mldiag.store.event_masking import masked_events
 from mldiag.store.layout import event_file, session_folder, summary_folder
 from mldiag.store.records import Status
 from mldiag.store.trace_summaries import XPLANE, TraceFiles
@@ -180,7 +181,9 @@ class Mirror:
             path = f"{summary_folder(attempt.alias, writer.host, folder)}/{name}"
             for number in range(self._next_piece.get(path, 0), count):
                 with contextlib.suppress(FileNotFoundError):
-                    self._add(path, source.files.read(source.layout.summary(writer, folder, number)))
+                    piece = source.files.read(source.layout.summary(writer, folder, number))
+                    # Format 1 stored them unmasked.
+                    self._add(path, masked_events(piece) if writer.last_steps is None else piece)
                 self._next_piece[path] = number + 1
 
     def _add(self, name: str, data: bytes) -> None:

@@ -54,7 +54,7 @@ async def get_verdict(visit: Visiting, run: RunId, attempt: AttemptId = None) ->
 async def get_bundle(
     visit: Visiting,
     run: RunId,
-    traces: Annotated[bool, Query(description="Add the profilers' traces, which are not masked.")] = False,
+    traces: Annotated[bool, Query(description="Add the profilers' traces, which are large.")] = False,
 ) -> Response:
     """The support bundle, as `mldiag bundle` writes it."""
     bundle = await visit.patiently(lambda: bundle_of(visit, run, traces))
