@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import time
 from array import array
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from mldiag.agent.event_files import Writers
+from mldiag.agent.experiments import Experiments
 from mldiag.agent.ledger import Ledger
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.rows import RowReader
@@ -25,9 +27,12 @@ from mldiag.store.records import encode
 
 
 class Onlooker(Protocol):
-    """Neither method raises."""
+    """None of its methods raises."""
 
     def see(self, tables: list[Table], notes: list[dict[str, Any]]) -> None: ...
+
+    def set_experiments_apart(self) -> None:
+        """The task has trials or child runs, whose losses are not its own."""
 
     def conclude(self, outcome: Outcome) -> None:
         """All has been seen, and the status is about to be the last."""
@@ -42,49 +47,63 @@ class Collector:
         in_events = {name: cursor.pop(name) for name in list(cursor) if name.startswith(CURSOR_PREFIX)}
         self._rows, self._writers = RowReader(spool.rows, cursor), Writers(spool.path)
         self._scalars = ScalarReader(spool.path, spool.job().settings.store, self._writers, in_events)
+        self._experiments = Experiments(spool, ledger)
         self._saved: dict[Path, bytes] = {}
         self._log_tail = spool.log_tail.read_bytes() if spool.log_tail.exists() else None
 
     def seal(
         self, samples: list[Sample], log: list[LogEntry], tail: list[LogEntry] | None, outcome: Outcome | None
     ) -> Shipment:
-        ledger = self._ledger
+        ledger, experiments = self._ledger, self._experiments
+        experiments.begin_seal(self._outbox.count)
+        oldest = min([*(entry.time for entry in log[:1]), *(at for at, _ in samples[:1])], default=None)
         if tail:
             self._log_tail = encode_chunk(Chunk(log=tail))
         more = True
         while more:
             batch = self._rows.read()
             for note in batch.notes:
-                self._add_note(note)
+                self._note_summaries(note)
+            experiments.add_notes(batch.notes)
             scalars = self._read_scalars(outcome)
-            ledger.add_tables(batch.tables + scalars.tables)
+            more = batch.more or scalars.more
+            was_one = not experiments.are_apart
+            watched, corrections = experiments.add_rows(
+                batch.tables + scalars.tables, batch.spans, final=outcome is not None and not more
+            )
+            batch.spans += corrections
             if batch.torn_tails:
                 ledger.event("torn_tail", "a row that was being written when its process died is dropped")
             if batch.notes:
-                self._save()  # before the chunk, whose cursor passes them
-            tables = batch.tables + scalars.tables + self._system_tables(samples)
+                experiments.save()  # before the chunk, whose cursor passes them
+                self._save()
+            system = self._system_tables(samples)
+            tables = batch.tables + scalars.tables + system
             if tables or batch.spans or log or batch.notes:
                 self._outbox.add(
                     Chunk(tables + batch.spans, log, {**self._rows.cursor, **self._scalars.cursor})
                 )
             if self._onlooker:
-                self._onlooker.see(tables, batch.notes)
+                if was_one and experiments.are_apart:
+                    self._onlooker.set_experiments_apart()
+                self._onlooker.see(watched + system, batch.notes)
             if self._outbox.durable:
                 self._rows.remove_finished()
-            samples, log, more = [], [], batch.more or scalars.more
+            samples, log = [], []
+        experiments.end_blocks(outcome or ledger.status.outcome)
         if outcome:
             if self._onlooker:
                 self._onlooker.conclude(outcome)
             ledger.end(outcome)
         ledger.status.chunk_count, ledger.status.heartbeat_at = self._outbox.count, time.time()
-        return self._save()
+        children = experiments.end_seal(self._outbox.count, oldest)
+        return dataclasses.replace(self._save(), children=children)
 
-    def _add_note(self, note: dict[str, Any]) -> None:
+    def _note_summaries(self, note: dict[str, Any]) -> None:
         if note["kind"] == "summaries":
             self._writers.add(note)
-        elif note["kind"] == "join" and "summary_dir" in note["settings"]:
+        elif note["kind"] in ("join", "block_begin") and "summary_dir" in note["settings"]:
             self._writers.name(note["settings"]["summary_dir"])
-        self._ledger.add_note(note)
 
     def _read_scalars(self, outcome: Outcome | None) -> Scalars:
         ledger, status = self._ledger, self._ledger.status

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from zlib import crc32
 
-from mldiag.model.names import DETECTED, DETECTED_TIMING, HOST_STEP_TIME, SPENT, TIMING
+from mldiag.model.names import DETECTED, DETECTED_TIMING, HOST_STEP_TIME, NOT_SERIES, TIMING
 from mldiag.probe.spool import CHECKSUM, FRAME_HEAD, NOTE, SEGMENT_SUFFIX
 from mldiag.store.chunk import Table
 
@@ -22,13 +22,13 @@ _BATCH_BYTES = 8 * 1024 * 1024
 _FIXED_FIELDS = 3  # step, time, step time
 _CRC_OF_CHECKED_FRAME = 0x2144DF1C  # CRC-32 of any bytes followed by their own CRC-32
 
-Layout = tuple[str, int, tuple[str, ...]]  # group, rank, names
+Layout = tuple[str, int, tuple[str, ...], str | None]  # group, rank, names, block
 
 
 @dataclass
 class Batch:
     tables: list[Table] = field(default_factory=list)
-    spans: list[Table] = field(default_factory=list)
+    spans: list[Table] = field(default_factory=list)  # and corrections: all that is no series
     notes: list[dict[str, Any]] = field(default_factory=list)
     torn_tails: int = 0
     more: bool = False
@@ -38,6 +38,7 @@ class Batch:
 class _Segment:
     offset: int = 0
     rank: int = 0
+    block: str | None = None
     layouts: dict[int, Layout] = field(default_factory=dict)
     finished: bool = False
 
@@ -65,7 +66,7 @@ class RowReader:
                 with contextlib.suppress(OSError), path.open("rb") as file:
                     budget -= self._read_segment(file, segment, self._resume.pop(path.name, 0), rows, batch)
         for layout, found in rows.items():
-            (batch.spans if layout[0] == SPENT else batch.tables).extend(_tables(layout, found))
+            (batch.spans if layout[0] in NOT_SERIES else batch.tables).extend(_tables(layout, found))
         return batch
 
     def remove_finished(self) -> None:
@@ -128,16 +129,18 @@ def _parse(
             targets[layout] = rows.setdefault(segment.layouts[layout], [])
             targets[layout].append(payload)
         elif (note := json.loads(payload))["kind"] == "segment":
-            segment.rank = note["rank"]
+            segment.rank, segment.block = note["rank"], note.get("block")
+            if segment.block:
+                notes.append({**note, "kind": "block_rank"})
         elif note["kind"] == "layout":
-            segment.layouts[note["id"]] = (note["group"], segment.rank, tuple(note["names"]))
+            segment.layouts[note["id"]] = (note["group"], segment.rank, tuple(note["names"]), segment.block)
         else:
-            notes.append({"rank": segment.rank, **note})
+            notes.append({"rank": segment.rank, "block": segment.block, **note})
     return at
 
 
 def _tables(layout: Layout, rows: list[bytes]) -> list[Table]:
-    group, rank, names = layout
+    group, rank, names, block = layout
     width, raw = _FIXED_FIELDS + len(names), b"".join(rows)
     whole, real = array("q", raw), array("d", raw)
     if sys.byteorder == "big":
@@ -145,11 +148,11 @@ def _tables(layout: Layout, rows: list[bytes]) -> list[Table]:
         real.byteswap()
     steps, times, step_times = whole[0::width], real[1::width], real[2::width]
     columns = {name: real[at::width] for at, name in enumerate(names, _FIXED_FIELDS)}
-    tables = [Table(group, rank, steps, times, columns)] if names else []
+    tables = [Table(group, rank, steps, times, columns, block)] if names else []
     timed = [seconds >= 0 for seconds in step_times]
     if any(timed):
         steps = array("q", itertools.compress(steps, timed))
         times, step_times = (array("d", itertools.compress(column, timed)) for column in (times, step_times))
         timing = DETECTED_TIMING if group == DETECTED else TIMING
-        tables.append(Table(timing, rank, steps, times, {HOST_STEP_TIME: step_times}))
+        tables.append(Table(timing, rank, steps, times, {HOST_STEP_TIME: step_times}, block))
     return tables

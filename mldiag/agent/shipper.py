@@ -11,20 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mldiag.agent.analyst import SECONDS_FOR_A_TRACE
+from mldiag.agent.child_shipper import ChildShipper
+from mldiag.agent.children import Child
+from mldiag.agent.event_export import EventExport
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.spool import Spool
 from mldiag.agent.summaries import SummaryCopier
 from mldiag.agent.trace_shipper import TraceShipper
 from mldiag.settings import Settings
 from mldiag.store import layout
-from mldiag.store.chunk import StoredChunk
 from mldiag.store.files import Files
 from mldiag.store.packs import ChunkFiles
 from mldiag.store.records import Info, Pointer, Status, encode
-from mldiag.store.tfevents import EventFiles
 
 _EVENT_FILE_SECONDS = 60.0
-_CHUNKS_PER_EVENT_FILE = 100
 _SUMMARY_INTERVALS = 6
 _SECONDS_BEFORE_THE_END = 1.0  # how long a final state waits for conversions and summaries
 _SECONDS_WHEN_CANCELLED = 2.0
@@ -40,6 +40,7 @@ class Shipment:
     status: Status
     info: Info
     log_tail: bytes | None
+    children: tuple[Child, ...] = ()
 
 
 def heartbeat_period(settings: Settings) -> float:
@@ -63,6 +64,8 @@ class Shipper:
         self._status_at = self._events_at = self._summaries_at = -math.inf
         self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
         self._traces = TraceShipper(spool.path, self._files, self._layout)
+        self._children = ChildShipper(settings)
+        self._events = EventExport(self._files, outbox, spool.path / "event_files.json")
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
         status, now = shipment.status, time.monotonic()
@@ -74,8 +77,10 @@ class Shipper:
                 self._layout.chunk(status.writer, self._shipped), self._outbox.read(self._shipped)
             )
             self._shipped += 1
-        if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
-            self._export_events(status)
+        heartbeat_is_due = now - self._status_at > 0.8 * heartbeat_period(self._settings)
+        self._children.ship(shipment.children, heartbeat_is_due or final, final)
+        if final or (self._shipped > self._outbox.settled and now - self._events_at > _EVENT_FILE_SECONDS):
+            self._events.export(status, [child.status for child in shipment.children], self._shipped)
             self._events_at = now
         folder = shipment.info.summary_dir
         if folder and (
@@ -95,13 +100,13 @@ class Shipper:
             self._traces.ship_soon(status)
         status = dataclasses.replace(self._traces.marked(status), summaries=dict(self.summaries.pieces))
         milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
-        if milestones != self._milestones or now - self._status_at > 0.8 * heartbeat_period(self._settings):
+        if (milestones, status.blocks) != self._milestones or heartbeat_is_due:
             self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
             self._write_if_changed(layout.task_entry(status), b"")  # the script may have named the run
             if shipment.log_tail:
                 self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
             self._write_status(status)  # last, so that a final state implies all of the data
-            self._milestones, self._status_at = milestones, now
+            self._milestones, self._status_at = (milestones, status.blocks), now
         if final:
             self._traces.wait_for_derived(wrap_up_at)
             self._traces.close()
@@ -182,16 +187,6 @@ class Shipper:
         if self._written.get(path) != data:
             self._files.write(path, data)
             self._written[path] = data
-
-    def _export_events(self, status: Status) -> None:
-        while (first := self._outbox.settled) < self._shipped:
-            end = min(self._shipped, first + _CHUNKS_PER_EVENT_FILE)
-            events = EventFiles(status, first)
-            for number in range(first, end):
-                events.add(StoredChunk(self._outbox.read(number)))
-            for path, data in events.files().items():
-                self._files.write(f"{self._layout.tensorboard}/{path}", data)
-            self._outbox.settle(end)
 
     def _write_summary(self, status: Status, folder: str, number: int, piece: bytes) -> None:
         self._files.write(self._layout.summary(status, folder, number), piece)

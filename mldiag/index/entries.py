@@ -19,6 +19,7 @@ from mldiag.model.causes import UNKNOWN
 from mldiag.model.identity import Task
 from mldiag.model.states import UNSUCCESSFUL, State
 from mldiag.store.attempts import Attempt
+from mldiag.store.children import child_ids
 from mldiag.store.run import Run
 
 MOST_CONFIG_KEYS = 1000
@@ -69,6 +70,12 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         raise ValueError("its step is not a whole number")
     failure, sweep = failure_of(run, last), _sweep_name(config)
     names = [task.pipeline, task.pipeline_run, task.task] if task else []
+    parent, children = run.parent, child_ids(w for each, at in attempts for w in each.writers(at.id))
+    names += [parent, writers[0].parent_name or ""] if parent else []
+    # A task with child runs is no member of a sweep. They are: of a named one, or of its own.
+    group = number_of("sweep", sweep) if sweep else task and _sweep_of(task)
+    if parent and not sweep:
+        group = number_of("children", parent)
     columns = {
         "scope": number_of(pipelines),
         "name": storable(name),
@@ -83,9 +90,10 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         "duration": duration,
         "step": last.step,
         "pipeline_run": task and pipeline_run_of(task),
-        "sweep": number_of("sweep", sweep) if sweep else task and _sweep_of(task),
+        "sweep": None if children else group,
         # On a KFP back end every task has an instance, in a loop or not. Only a second run tells.
-        "sweep_is_sure": bool(sweep or (task and task.index is not None)),
+        "sweep_is_sure": bool(sweep or parent or (task and task.index is not None)),
+        "parent": number_of(parent) if parent else None,
     }
     shown = {
         "id": run.id,
@@ -94,6 +102,11 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         "failure": failure,
         "task": task and dataclasses.asdict(task),
         "sweep": sweep,
+        "parent": parent,
+        "parent_name": writers[0].parent_name,
+        "child_count": len(children),
+        "goals": writers[0].goals,
+        "step_timing": last.step_timing,
         "attempt_count": len(attempts),
         "started_at": attempts[0][1].started_at,
         "last_started_at": last.started_at,

@@ -46,6 +46,7 @@ class Selection:
     tasks: tuple[str, ...] = ()
     conditions: tuple[Condition, ...] = ()
     group: int | None = None
+    parent: str | None = None  # a run's id, for its child runs
 
 
 def parse_words(text: str) -> tuple[str, ...]:

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from typing import Any, Literal
 
-from sqlalchemy import exists, func, or_, select, tuple_
+from sqlalchemy import case, exists, func, or_, select, tuple_
 
 from mldiag.index.schema import storable
 from mldiag.index.search import Search
 from mldiag.index.writing import field_id
+from mldiag.model.margins import goal_of
 
 Grouping = Literal["pipeline_run", "sweep"]
 
+# Too unsure for a gate, which fails a pipeline. Here the table says which end it took, and one click turns it.
+_A_SCORE = re.compile(
+    r"score|return|success|win_?rate|per_sec|correlation|pearson|spearman|(?<![a-z])"
+    r"(top_?\d+|ndcg|mrr|mcc|psnr|ssim|auprc|ap\d*|map\d*|em|exact_match|kappa|sensitivity|specificity)(?![a-z])",
+    re.IGNORECASE,
+)
+
 
 def groups(
-    search: Search, by: Grouping, metric: str | None, highest: bool, offset: int, limit: int
+    search: Search, by: Grouping, metric: str | None, goal: str | None, offset: int, limit: int
 ) -> list[dict[str, Any]]:
-    """By their newest run, the newest first."""
+    """By their newest run, the newest first. Without a ``goal``, each group finds its own."""
     runs = search.tables.runs
     newest = _newest_runs(search, by, offset, limit)
     members = (runs.c[by].in_(newest), *search.matching(runs))
@@ -25,20 +34,14 @@ def groups(
     counts = select(runs.c[by], runs.c.state, func.count()).where(*members).group_by(runs.c[by], runs.c.state)
     for group, state, count in search.connection.execute(counts):
         states[group][state] = count
+    shown = search.shown(newest.values())
+    goals: dict[int, str] = {}
     best: dict[int, int] = {}
     if metric is not None:
-        fields = search.tables.fields
-        value = select(fields.c.number).where(
-            fields.c.run == runs.c.id, fields.c.name == field_id("metric", storable(metric))
-        )
-        number = value.scalar_subquery()
-        order = (number.desc() if highest else number.asc(), runs.c.start.desc(), runs.c.id.desc())
-        place = func.row_number().over(partition_by=runs.c[by], order_by=order).label("place")
-        ranked = select(runs.c[by], runs.c.id, place).where(*members, number.is_not(None)).subquery()
-        best = dict(
-            search.connection.execute(select(ranked.c[by], ranked.c.id).where(ranked.c.place == 1)).all()
-        )
-    shown = search.shown([*newest.values(), *best.values()])
+        goals = {group: goal or _goal(metric, shown[run]) for group, run in newest.items()}
+        for end in set(goals.values()):
+            best |= _best_runs(search, by, [group for group in goals if goals[group] == end], metric, end)
+    shown |= search.shown(best.values())
     return [
         {
             "id": f"{group:016x}",
@@ -47,9 +50,31 @@ def groups(
             "states": states[group],
             "newest": shown[run],
             "best": shown[best[group]] if group in best else None,
+            "goal": goals.get(group),
         }
         for group, run in newest.items()
     ]
+
+
+def _goal(metric: str, run: dict[str, Any]) -> str:
+    """The direction of the trial's study, or else the one that the name says."""
+    of_study: str | None = run["goals"].get(metric)
+    return of_study or goal_of(metric) or ("max" if _A_SCORE.search(metric) else "min")
+
+
+def _best_runs(search: Search, by: Grouping, chosen: list[int], metric: str, goal: str) -> dict[int, int]:
+    """A run that did not finish its training wins only where none has, or is still at it."""
+    runs, fields = search.tables.runs, search.tables.fields
+    value = select(fields.c.number).where(
+        fields.c.run == runs.c.id, fields.c.name == field_id("metric", storable(metric))
+    )
+    number = value.scalar_subquery()
+    standing = case((runs.c.state.in_(("succeeded", "running")), 0), else_=1)
+    order = (standing, number.desc() if goal == "max" else number.asc(), runs.c.start.desc(), runs.c.id.desc())
+    place = func.row_number().over(partition_by=runs.c[by], order_by=order).label("place")
+    members = (runs.c[by].in_(chosen), *search.matching(runs), number.is_not(None))
+    ranked = select(runs.c[by], runs.c.id, place).where(*members).subquery()
+    return dict(search.connection.execute(select(ranked.c[by], ranked.c.id).where(ranked.c.place == 1)).all())
 
 
 def _newest_runs(search: Search, by: Grouping, offset: int, limit: int) -> dict[int, int]:
@@ -75,4 +100,6 @@ def _name(run: dict[str, Any], by: Grouping) -> str:
     task = run["task"]
     if by == "pipeline_run":
         return f"{task['pipeline']} · {task['pipeline_run']}"
+    if run["parent"] and not run["sweep"]:
+        return f"{run['parent_name']} · {task['pipeline_run'] if task else run['parent']}"
     return str(run["sweep"] or f"{task['pipeline']}.{task['task']} · {task['pipeline_run']}")

@@ -74,7 +74,8 @@ def _describe(runs: list[Run], key: str, reading: Reading) -> None:
     if attempts := attempts_across(runs):
         run, last = attempts[-1]
         reading.entry, reading.running = entry_of(attempts), last.state == "running"
-        reading.writers = {writer.writer for each in runs for writer in each.writers()}
+        # The pointer that bears a child run's writer is its parent's.
+        reading.writers = {writer.writer for each in runs for writer in each.writers() if not each.parent}
         reading.silent_since = max(
             (w.heartbeat_at for w in run.writers(last.id) if not w.outcome), default=None
         )

@@ -12,7 +12,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Meta
 
 Item = TypeVar("Item")
 
-VERSION = 3  # raise it when the tables, or what entries.py puts into them, change
+VERSION = 4  # raise it when the tables, or what entries.py puts into them, change
 LONGEST_TEXT = 500  # PostgreSQL indexes 2,700 bytes at most
 
 
@@ -91,8 +91,10 @@ class Tables:
             Column("pipeline_run", BigInteger),
             Column("sweep", BigInteger),
             Column("sweep_is_sure", Boolean),
+            Column("parent", BigInteger),
             indexes=[
                 "start id scope",
+                "parent start id scope",
                 *(f"{name} start id scope" for name in ("state", "name", "duration", "step", "failure")),
                 *(f"{name} start id scope state" for name in ("pipeline", "task", "pipeline_run", "sweep")),
             ],

@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 
 from mldiag.index.filters import Condition, Order, Selection
-from mldiag.index.schema import Tables, storable
+from mldiag.index.schema import Tables, number_of, storable
 from mldiag.index.writing import field_id
 
 Clause = ColumnElement[bool]
@@ -64,6 +64,7 @@ class Search:
         return [
             self.visible(runs),
             *clauses,
+            *([runs.c.parent == number_of(chosen.parent)] if chosen.parent else []),
             *(runs.c.words.contains(word, autoescape=True) for word in chosen.words),
             *(self._meets(runs, condition) for condition in chosen.conditions),
             *(

@@ -5,15 +5,39 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 from mldiag.probe.safety import say
-from mldiag.probe.spool import SPOOL_VARIABLE
+from mldiag.probe.spool import SPOOL_VARIABLE, inherited_block
 
 if TYPE_CHECKING:
     from mldiag.probe.recorder import Recorder
 
+_EXPERIMENTS = "mldiag.probe.experiments"
+
 recorder: Recorder | None = None
+
+
+def use(chosen: Recorder | None) -> None:
+    """Makes it the recorder of every thread."""
+    global recorder
+    recorder = chosen
+
+
+def use_per_thread(choose: Callable[[], Recorder]) -> None:
+    """Makes each reading of ``recorder`` call ``choose``, until ``use`` is called.
+
+    Python asks a module's ``__getattr__`` only for names that the module lacks. So jobs without experiments
+    in threads go on reading a plain variable, which is what keeps ``record`` fast.
+    """
+
+    def find(name: str) -> Recorder:
+        if name != "recorder":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return choose()
+
+    globals()["__getattr__"] = find
+    globals().pop("recorder", None)
 
 
 def attach(spool: str) -> None:
@@ -22,12 +46,12 @@ def attach(spool: str) -> None:
     from mldiag.probe.recorder import Recorder
 
     # Now, and not on first use: Python drops an exception that a signal handler raises as an import ends.
-    for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.blocks"):
+    for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.blocks", _EXPERIMENTS):
         if name not in sys.modules:
             importlib.import_module(name)
     global recorder
     try:
-        recorder = Recorder(spool)
+        recorder = Recorder(spool, inherited_block(spool))
     except FileNotFoundError:
         recorder = None  # the run has ended, or its variable was copied to another machine
     except (OSError, ValueError, KeyError) as error:
@@ -40,12 +64,16 @@ def attach(spool: str) -> None:
 
 def detach() -> None:
     global recorder
+    if _EXPERIMENTS in sys.modules:
+        sys.modules[_EXPERIMENTS].close()
     leaving, recorder = recorder, None
     if leaving is not None:
         leaving.close()
 
 
 def _continue_in_child() -> None:
+    if _EXPERIMENTS in sys.modules:
+        sys.modules[_EXPERIMENTS].continue_in_fork()
     if recorder is not None:
         recorder.continue_in_child()
 

@@ -23,10 +23,12 @@ from typing import Any, Callable, Sequence
 from zlib import crc32
 
 from mldiag.model.names import USER
+from mldiag.probe.ranks import current_place
 from mldiag.probe.safety import raised_by_signal_handler, say, signals_deferred
 
-FORMAT = 1
+FORMAT = 2
 SPOOL_VARIABLE = "MLDIAG_RUN_SPOOL"
+BLOCK_VARIABLE = "MLDIAG_RUN_BLOCK"  # the spool's name, a slash, and the block that started this process
 JOB_FILE = "job.json"
 SECRETS_PIPE = "secrets.pipe"
 ROWS_FOLDER = "rows"
@@ -37,9 +39,12 @@ FRAME_HEAD = struct.Struct("<II")
 CHECKSUM = struct.Struct("<I")
 
 _FIRST_SEGMENT_SIZE = 64 * 1024  # most forked workers write little
+_FIRST_BLOCK_SEGMENT_SIZE = 8 * 1024  # a sweep may run a thousand trials between two readings
 _SEGMENT_SIZE = 1024 * 1024
 _RETRY_SECONDS = 2.0
 _WHOLE_PIPE_WRITE = 4096  # a longer one could interleave with another process's
+
+_shared_secrets: set[tuple[str, str]] = set()  # each block would send them again, and fill the pipe
 
 
 class Segment:
@@ -68,22 +73,45 @@ def _no_room(_frame: bytes) -> None:
     raise ValueError("no segment is open")
 
 
-class SpoolWriter:
-    """One process's segments. The first is made by the first write."""
+def inherited_block(spool: str) -> str | None:
+    """The block of this run that started the process, if any."""
+    name, _, block = os.environ.get(BLOCK_VARIABLE, "").partition("/")
+    return block if name == os.path.basename(spool) else None
 
-    def __init__(self, spool: str, rank: Callable[[], int]) -> None:
+
+class SpoolWriter:
+    """One recorder's segments. The first is made by the first write. Each holds the rows of one block."""
+
+    def __init__(self, spool: str, rank: Callable[[], int], block: str | None = None) -> None:
         self.segment = Segment(_no_room)
         self._spool, self._folder = spool, os.path.join(spool, ROWS_FOLDER)
         self._rank = rank
-        self._segment_rank: int | None = None
-        self._name = os.urandom(5).hex()
-        self._numbers = itertools.count()
+        self._segment_source: dict[str, Any] | None = None
         self._retry_at = 0.0
+        self._begin(block)
+
+    def _begin(self, block: str | None) -> None:
+        self.block = block
+        # The agent reads segments in the order of their names, and so learns of blocks as they began.
+        self._name = f"{time.time_ns() // 1000:014x}{os.urandom(4).hex()}"
+        self._numbers = itertools.count()
+
+    def switch_to(self, block: str | None) -> None:
+        if block != self.block:
+            self._begin(block)
+            self.close()
 
     def follow_rank(self) -> None:
         """A segment is one rank's, and a process may learn its rank only when it joins a group."""
-        if self._segment_rank is not None and self._segment_rank != self._rank():
+        if self._segment_source is not None and self._segment_source != self._source():
             self.close()
+
+    def _source(self) -> dict[str, Any]:
+        if self.block is None:
+            return {"rank": self._rank()}
+        place = current_place()  # for the agent to tell the ranks of one experiment from parallel trials
+        group = None if place.world == 1 else f"{place.world}:{os.environ.get('MASTER_PORT', '')}"
+        return {"rank": self._rank(), "block": self.block, "group": group, "certainty": place.certainty}
 
     def row(self, group: str, names: tuple[str, ...], fields: Sequence[float]) -> None:
         if not self.segment.packers:
@@ -98,14 +126,16 @@ class SpoolWriter:
         with contextlib.suppress(OSError):
             pipe = os.open(os.path.join(self._spool, SECRETS_PIPE), os.O_RDWR | os.O_NONBLOCK)
             try:
-                for line in (json.dumps({"secrets": [secret]}).encode() + b"\n" for secret in secrets):
-                    if len(line) <= _WHOLE_PIPE_WRITE:
+                for secret in secrets:
+                    line = json.dumps({"secrets": [secret]}).encode() + b"\n"
+                    if len(line) <= _WHOLE_PIPE_WRITE and (self._spool, secret) not in _shared_secrets:
                         os.write(pipe, line)
+                        _shared_secrets.add((self._spool, secret))
             finally:
                 os.close(pipe)
 
     def close(self) -> None:
-        self.segment, self._segment_rank = Segment(_no_room), None
+        self.segment, self._segment_source = Segment(_no_room), None
 
     def _append(self, write: Callable[[Segment], None]) -> None:
         segment, least_size = self.segment, 0
@@ -135,7 +165,8 @@ class SpoolWriter:
 
     def _new_segment(self, least_size: int) -> Segment:
         number = next(self._numbers)
-        size = max(least_size, _SEGMENT_SIZE if number else _FIRST_SEGMENT_SIZE)
+        small = [_FIRST_BLOCK_SEGMENT_SIZE] * (self.block is not None) + [_FIRST_SEGMENT_SIZE]
+        size = max(least_size, small[number] if number < len(small) else _SEGMENT_SIZE)
         path = os.path.join(self._folder, f"{self._name}-{number:06d}")
         try:
             with open(path, "x+b") as file:
@@ -145,8 +176,8 @@ class SpoolWriter:
                 with contextlib.suppress(OSError):  # without locks, segments stay until the run ends
                     fcntl.flock(file, fcntl.LOCK_EX)
                 segment = Segment(mmap.mmap(file.fileno(), size).write)
-            self._segment_rank = self._rank()
-            segment.note({"kind": "segment", "format": FORMAT, "rank": self._segment_rank})
+            self._segment_source = source = self._source()
+            segment.note({"kind": "segment", "format": FORMAT, "pid": os.getpid(), **source})
             os.rename(path, path + SEGMENT_SUFFIX)
         except OSError:
             with contextlib.suppress(OSError):

@@ -38,12 +38,15 @@ class Store:
         return sorted(runs, key=lambda run: run.attempts[-1].started_at, reverse=True)
 
     def run(self, reference: str) -> Run:
-        """By id, by name (its newest run), by a unique prefix of an id, or ``latest``."""
+        """By id, by name (its newest run), by a unique prefix of an id, or ``latest``.
+
+        ``latest`` is never a child run: it is the run that the last command or task started.
+        """
         exact = read_run(self._files, reference)
         if exact:
             return exact
         runs = self.runs()
-        named = [run for run in runs if reference in ("latest", run.name)]
+        named = [run for run in runs if (run.parent is None if reference == "latest" else reference == run.name)]
         if named:
             return named[0]
         matches = [run for run in runs if reference and run.id.startswith(reference)]

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from mldiag.store import layout
-from mldiag.store.catalog import lies_within
+from mldiag.store.catalog import lies_within, read_folder
+from mldiag.store.children import child_ids
 from mldiag.store.files import Files
 from mldiag.store.lineage import Lineage
 from mldiag.store.records import Pointer, Status, decode
@@ -22,7 +23,9 @@ class Deleter:
         self._pointers: dict[str, dict[str, list[str]]] = {}
 
     def delete(self, run: Run, paths: Collection[str]) -> None:
+        """With its child runs. They go first, since their points lie in its chunks."""
         place, writers = run.source.layout, run.writers()
+        self._files.each(self.delete_child, [layout.RunLayout.of(child).key for child in child_ids(writers)])
         self._files.write(_mark(place), " ".join(status.writer for status in writers).encode())
         if self._home.location != self._files.location:
             # A copy of a run is not the one that the home store points to.
@@ -34,6 +37,13 @@ class Deleter:
         for attempt in run.attempts:
             self._files.remove_all([place.status(status.writer) for status in run.writers(attempt.id)])
         self._remove(place, paths)
+
+    def delete_child(self, key: str) -> None:
+        place = layout.RunLayout(key)
+        paths = self._files.sizes(f"{layout.RUNS}/{place.key}")
+        child, _ = read_folder(self._files, place)
+        if child and child.parent is not None:
+            self.delete(child, paths)
 
     def resume(self, place: layout.RunLayout, run: Run | None, paths: Collection[str]) -> bool:
         """Whether a deletion had been interrupted. One that had not yet taken a status is called off."""
@@ -72,13 +82,15 @@ class Deleter:
             for name in files.names(each)
         }
         is_last = known <= ids  # or it has attempts in another store
-        Lineage([files.location], run.task, run.name).forget(run, ids, marks=is_last)
+        if run.parent is None:
+            Lineage([files.location], run.task, run.name).forget(run, ids, marks=is_last)
         saved = files.sizes(layout.log_metrics(run.task, "run", run.id)) if is_last else ()
-        files.remove_all([*saved, *self._references(files, writers)], prune=True)
+        files.remove_all([*saved, *self._references(files, [w for w in writers if w.parent is None])], prune=True)
         files.remove_all([_location(run, status) for status in writers], prune=True)
 
     def _references(self, files: Files, writers: list[Status]) -> Iterator[str]:
-        if files.location not in self._pointers:
+        """A writer's pointers include those of its child runs."""
+        if writers and files.location not in self._pointers:
             found = defaultdict(list)
             for path in files.sizes(layout.POINTERS):
                 found[path.rpartition("/")[2].partition(".")[0]].append(path)

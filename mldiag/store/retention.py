@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -58,6 +60,8 @@ class _Found:
     key: str
     size: int
     can_be_compacted: bool
+    parent: str | None = None  # its key
+    children: tuple[_Found, ...] = ()
 
 
 def collect(store: str, home: str, retention: Retention, dry_run: bool) -> Collection:
@@ -75,7 +79,7 @@ class _Collector:
     def run(self, retention: Retention) -> None:
         done, now = self.done, time.time()
         found = self._files.each(self._survey, self._files.names(layout.RUNS))
-        runs = sorted(filter(None, found), key=lambda each: each.last_heard_at)
+        runs = sorted(_with_children(list(filter(None, found))), key=lambda each: each.last_heard_at)
         kept = done.size_before = done.size_after = sum(each.size for each in runs)
         for each in runs:
             too_old = retention.older_than is not None and now - each.last_heard_at > retention.older_than
@@ -83,8 +87,9 @@ class _Collector:
             goes = too_old or too_much  # also if deleting it fails: no newer run may go in its place
             with self._noting_faults():
                 goes = goes and self._retire(each, "age" if too_old else "size")
-                if each.can_be_compacted and not goes:
-                    self._compact(each.key)
+                for part in () if goes else (each, *each.children):
+                    if part.can_be_compacted:
+                        self._compact(part.key)
             kept -= each.size if goes else 0
         if not done.dry_run:
             with self._noting_faults():
@@ -97,7 +102,8 @@ class _Collector:
             run, sizes = self._read(key)
             if run:
                 worth_it = run.state != "running" and compact(run, sizes, dry_run=True) > 0
-                return _Found(_last_heard(run), key, sum(sizes.values()), worth_it)
+                parent = run.parent and layout.RunLayout.of(run.parent).key
+                return _Found(_last_heard(run), key, sum(sizes.values()), worth_it, parent)
         return None
 
     def _read(self, key: str) -> tuple[Run | None, dict[str, int]]:
@@ -119,6 +125,8 @@ class _Collector:
             return False
         if run:
             if not self.done.dry_run:
+                # Also those that a killed agent stored and never listed.
+                self._files.each(self._deleter.delete_child, [child.key for child in found.children])
                 self._deleter.delete(run, sizes)
             self.done.deleted.append(Entry(run.id, run.name, found.size, reason))
         self.done.size_after -= found.size
@@ -145,6 +153,20 @@ class _Collector:
             yield
         except (StoreError, OSError) as error:  # one run's fault must not hold up the others
             self.done.problems.append(str(error))
+
+
+def _with_children(found: list[_Found]) -> list[_Found]:
+    """A parent and its child runs are kept or deleted as one, and have one size."""
+    keys, children = {each.key for each in found}, defaultdict(list)
+    for each in found:
+        if each.parent in keys:
+            children[each.parent].append(each)
+    return [
+        dataclasses.replace(each, size=each.size + sum(child.size for child in own), children=own)
+        for each in found
+        if each.parent not in keys
+        for own in [tuple(children.get(each.key, ()))]
+    ]
 
 
 def _last_heard(run: Run) -> float:

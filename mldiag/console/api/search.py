@@ -34,6 +34,7 @@ _SORT = (
     f"`metric.NAME`, `config.KEY` or one of `{'`, `'.join(COLUMNS)}`, with `-` before it to descend. "
     "Runs with NaN or without a value come last both ways."
 )
+_GOAL = "Which end of that metric is best. By default, what the trials' study or the metric's name says."
 _ANSWERS_BYTES, _BYTES_OF_A_CHARACTER = 32_000_000, 5
 
 
@@ -88,6 +89,7 @@ async def _wanted(
     group: Annotated[
         str | None, Query(pattern="^[0-7][0-9a-f]{15}$", description="An id from `/run-groups`.")
     ] = None,
+    parent: Annotated[str | None, Query(max_length=1000, description="A run's id, for its child runs.")] = None,
 ) -> dict[str, Any]:
     return {
         "words": parse_words(search),
@@ -96,6 +98,7 @@ async def _wanted(
         "tasks": task,
         "conditions": tuple(map(parse_condition, where)),
         "group": int(group, 16) if group else None,
+        "parent": parent or None,
     }
 
 
@@ -130,18 +133,18 @@ async def list_run_groups(
     best: Annotated[
         str | None, Query(max_length=1000, description="The metric that picks the best run.")
     ] = None,
-    goal: Annotated[Literal["min", "max"], Query(description="Which end of that metric is best.")] = "min",
+    goal: Annotated[Literal["min", "max"] | None, Query(description=_GOAL)] = None,
     offset: Offset = 0,
     limit: Annotated[int, Query(ge=1, le=200, description="How many to give.")] = 20,
 ) -> Response:
     """Group the runs that match, with the newest group first. Runs that are in no such group are left out.
 
-    A sweep is the runs with the same config value `sweep`, or else the instances of one mapped or
-    ParallelFor task in one pipeline run.
+    A sweep is the runs with the same config value `sweep`, or else the child runs of one task, or the
+    instances of one mapped or ParallelFor task in one pipeline run.
     """
 
     def ask(search: Search) -> dict[str, Any]:
-        found = groups(search, by, best, goal == "max", offset, limit + 1)
+        found = groups(search, by, best, goal, offset, limit + 1)
         return {"groups": found[:limit], "more": len(found) > limit}
 
     return as_json(await visit.patiently(lambda: look_up(visit, wanted, ask)))

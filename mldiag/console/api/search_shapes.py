@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from pydantic import BaseModel, Field
 
 from mldiag.console.api.shapes import Number
@@ -18,6 +20,10 @@ class ListedRun(BaseModel):
     failure: str | None = Field(description="Why it failed, was cancelled or is lost, in a line for people.")
     task: Task | None
     sweep: str | None = Field(description="Its config's `sweep`.")
+    parent: str | None = Field(description="The id of a child run's parent.")
+    parent_name: str | None
+    child_count: int
+    goals: dict[str, Literal["min", "max"]] = Field(description="Of the metrics that a trial optimizes.")
     attempt_count: int
     started_at: float = Field(description="Of its first attempt.")
     last_started_at: float = Field(description="Of its newest attempt. `sort=start` goes by this.")
@@ -25,6 +31,7 @@ class ListedRun(BaseModel):
     duration: float = Field(description="Seconds; until the last heartbeat if it has not ended.")
     step: int | None
     last_metrics: dict[str, Number]
+    step_timing: str | None = Field(description="`host` or `device`, if mldiag measured `step_time`.")
     config: dict[str, bool | int | float | str | None] = Field(
         description="Flat: nested keys are joined by dots, and lists are JSON text. "
         "At most 1,000 keys, with 500 characters of each value."
@@ -54,7 +61,11 @@ class RunGroup(BaseModel):
     total: int = Field(description="How many of its runs match.")
     states: dict[State, int]
     newest: ListedRun
-    best: ListedRun | None = Field(description="Null if none has a number for the metric. NaN is no number.")
+    best: ListedRun | None = Field(
+        description="One that has succeeded or is running, if any of those has a number for the metric; else "
+        "any other that has. NaN is no number."
+    )
+    goal: Literal["min", "max"] | None = Field(description="The end of the metric that was taken as best.")
 
 
 class RunGroupList(BaseModel):

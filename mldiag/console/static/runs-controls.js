@@ -19,7 +19,7 @@ export function drawControls(view, fields, states, metric) {
   offer(byId("pipeline"), "All pipelines", Object.keys(fields.pipelines), view.pipeline[0] ?? "");
   offer(byId("task"), "All tasks", Object.keys(fields.tasks), view.task[0] ?? "");
   offer(byId("best"), null, Object.keys(fields.metrics), metric);
-  for (const id of ["by", "goal"]) if (byId(id).value !== view[id]) byId(id).value = view[id] === "min" ? "" : view[id];
+  for (const id of ["by", "goal"]) if (byId(id).value !== view[id]) byId(id).value = view[id];
   byId("ranking").hidden = !view.by || !metric;
 
   const pill = (state, text, count, pressed) =>
@@ -37,6 +37,7 @@ export function drawControls(view, fields, states, metric) {
     ...view.where.map((where) => chip("where", where, where.replace(/\s*(<=|>=|!=|==?|<|>|~)\s*/, " $1 "))),
     ...["pipeline", "task"].flatMap((key) => view[key].slice(1).map((name) => chip(key, name, `or ${key} ${name}`))),
     view.group && chip("group", view.group, "One group"),
+    view.parent && chip("parent", view.parent, `Child runs of ${view.parent}`),
     isFiltered(view) && button("unfilter", "", { class: "pill plain" }, "Clear filters"),
   ]);
 }
@@ -67,7 +68,7 @@ export function drawNothing(view, { index, total }) {
   let content = say("No runs yet", ["Start one with ", code("mldiag run -- python train.py"), ", or from a pipeline. It appears here by itself."]);
   if (view.page > 1 && total) content = say("There is no such page", "The list is shorter than that.", "first-page", "Go to the first page");
   else if (view.by === "sweep" && total) {
-    const text = ["A sweep is a mapped or ParallelFor task, or the runs that share a config value, as with ", code("--config sweep=NAME"), "."];
+    const text = ["A sweep is a task with child runs, a mapped or ParallelFor task, or the runs that share a config value, as with ", code("--config sweep=NAME"), "."];
     content = say("No sweeps among these runs", text, "ungroup", "Show the runs");
   } else if (view.by && total) content = say("No pipeline runs among these runs", "They were started outside any pipeline.", "ungroup", "Show the runs");
   else if (index.progress !== null) content = [el("span", { class: "spinner" }), el("p", {}, "Reading the store…")];

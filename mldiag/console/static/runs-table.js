@@ -1,7 +1,7 @@
 // The rows of the runs table, as elements. Buttons say what they do in data-do.
 import { address, segment } from "./api.js";
 import { el, formatDuration, formatNumber, formatTime, stateBadge } from "./dom.js";
-import { addressWith, splitField, valueIn } from "./runs-view.js";
+import { addressWith, NO_FILTERS, splitField, valueIn } from "./runs-view.js";
 
 export const STATES = ["running", "succeeded", "failed", "lost", "cancelled", "skipped"];
 export const counted = (count, noun) => `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
@@ -18,10 +18,27 @@ function started(seconds) {
   return el("time", { datetime: date.toISOString(), title: formatTime(seconds) }, text);
 }
 
-function shownValue(value, isMetric) {
+function formatMetric(name, given) {
+  const value = Number(given);
+  if (name !== "step_time" || !Number.isFinite(value)) return formatNumber(given);
+  const [scale, unit] = value >= 0.9995 ? [1, "s"] : value >= 0.9995e-3 ? [1e3, "ms"] : [1e6, "µs"];
+  return `${Number((value * scale).toPrecision(3))} ${unit}`;
+}
+
+// A child run names its parent, and a parent leads to its children.
+function family(run) {
+  const link = (href, text) => el("a", { class: "under cut", href, title: text }, text);
+  const children = addressWith({ ...NO_FILTERS, by: "", open: [], parent: run.id });
+  return [
+    run.parent && link(pageOf({ id: run.parent }), `in ${run.parent_name ?? run.parent}`),
+    run.child_count > 0 && link(children, counted(run.child_count, "child run")),
+  ];
+}
+
+function shownValue(value, name, isMetric) {
   if (value === undefined) return "";
   if (!isMetric) return cut(String(value));
-  return el("span", { class: Number.isFinite(Number(value)) ? null : "bad", title: value }, formatNumber(value));
+  return el("span", { class: Number.isFinite(Number(value)) ? null : "bad", title: value }, formatMetric(name, value));
 }
 
 // In the order shown. `first` is the sort that a first click gives.
@@ -31,6 +48,7 @@ export function columnsOf(chosen) {
     plain("name", "Run", (run, best) => [
       el("span", { class: "named" }, el("a", { class: "cut", href: pageOf(run), title: run.name }, run.name), mark(run, best)),
       run.id !== run.name && cut(run.id, "under code"),
+      ...family(run),
     ]),
     plain("state", "State", (run) => [
       stateBadge(run.state),
@@ -43,7 +61,7 @@ export function columnsOf(chosen) {
     plain("step", "Step", (run) => run.step?.toLocaleString(), true),
     ...chosen.map((field) => {
       const [kind, title] = splitField(field);
-      return { field, title, kind, figure: true, first: field, cell: (run) => shownValue(valueIn(run, field), kind === "metric") };
+      return { field, title, kind, figure: true, first: field, cell: (run) => shownValue(valueIn(run, field), title, kind === "metric") };
     }),
     plain("failure", "Failure cause", (run) => run.failure && cut(run.failure, "failure")),
   ];
@@ -76,9 +94,11 @@ export function groupRows(group, members, columns, { by, metric }) {
   const board = address("tensorboard", { pipeline_run_of: segment(group.newest.id) });
   const best = group.best && [
     el("span", { class: "quiet" }, `Best ${metric} `),
-    el("strong", {}, formatNumber(group.best.last_metrics[metric])),
+    el("strong", {}, formatMetric(metric, group.best.last_metrics[metric])),
+    el("span", { class: "quiet" }, group.goal === "max" ? " (highest)" : " (lowest)"),
     " ",
     el("a", { class: "cut", href: pageOf(group.best), title: group.best.name }, group.best.name),
+    ...(group.best.state === "succeeded" ? [] : [" ", stateBadge(group.best.state)]),
   ];
   const head = across(
     el("button", opener, cut(group.name)),

@@ -1,7 +1,7 @@
 // The view of the runs table. It lives in the address and nowhere else.
 const LISTS = ["state", "pipeline", "task", "where", "column", "open"];
-const SINGLES = ["search", "group", "sort", "by", "best", "goal"];
-export const NO_FILTERS = { search: "", state: [], pipeline: [], task: [], where: [], group: "" };
+const SINGLES = ["search", "group", "parent", "sort", "by", "best", "goal"];
+export const NO_FILTERS = { search: "", state: [], pipeline: [], task: [], where: [], group: "", parent: "" };
 
 export function currentView() {
   const query = new URLSearchParams(location.search);

@@ -24,9 +24,10 @@ let typing = 0;
 function defaultMetrics(view, runs) {
   const filters = JSON.stringify(filtersOf(view));
   const scores = new Map();
+  const optimized = new Set(runs.flatMap((run) => Object.keys(run.goals)));
   for (const name of runs.flatMap((run) => Object.keys(run.last_metrics))) {
     const weight = /^(system|phase)\//.test(name) ? 0 : /^step_time/.test(name) ? 0.01 : /loss/i.test(name) ? 3 : 1;
-    if (weight) scores.set(name, (scores.get(name) ?? 0) + weight);
+    if (weight) scores.set(name, (scores.get(name) ?? 0) + (optimized.has(name) ? 4 : weight));
   }
   const ranked = [...scores.keys()].sort((a, b) => scores.get(b) - scores.get(a) || a.length - b.length);
   const kept = filters === defaults.filters ? defaults.metrics : [];
@@ -146,6 +147,7 @@ const ACTIONS = {
   "drop-where": without("where"),
   "drop-pipeline": without("pipeline"),
   "drop-task": without("task"),
+  "drop-parent": () => go({ parent: "" }),
   "drop-group": () => go({ group: "" }),
   unfilter: () => go(NO_FILTERS),
   ungroup: () => go({ by: "", open: [] }),

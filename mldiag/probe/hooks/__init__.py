@@ -28,6 +28,8 @@ _FILES = (
     ("tensorboard.summary.writer.event_file_writer", "summary_writers"),
     ("tensorboardX.event_file_writer", "summary_writers"),
     ("tensorflow.python.ops.gen_summary_ops", "summary_writers"),
+    ("optuna", "optuna_trials"),
+    ("hydra.core.utils", "hydra_jobs"),
 )
 _loaded: set[str] = set()
 

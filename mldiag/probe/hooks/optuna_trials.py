@@ -1,0 +1,141 @@
+"""Makes each Optuna trial an experiment, with its parameters as config, its value, and its state.
+
+``Study.optimize`` itself goes through ``ask`` and ``tell``, so one set of hooks serves both interfaces.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from typing import Any
+
+from mldiag.model.jsontext import plain_config
+from mldiag.model.states import Outcome
+from mldiag.probe import experiments
+from mldiag.probe.detection import Detection
+from mldiag.probe.experiments import Block
+from mldiag.probe.hooks.library import Library
+from mldiag.probe.tracebacks import hide_frame
+
+LIBRARY = Library("Optuna")
+VALUE, INTERMEDIATE_VALUE = "value", "intermediate_value"
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.asked: list[Block] = []  # by the script itself, and not yet told
+        self.error: BaseException | None = None  # that the objective has raised
+
+
+_blocks: dict[tuple[int, int], Block] = {}
+_thread = _Thread()
+
+
+def _key(study: Any, trial_id: int) -> tuple[int, int]:
+    return id(study), trial_id
+
+
+def _value_names(study: Any) -> list[str]:
+    count = len(study.directions)
+    numbered = [VALUE] if count == 1 else [f"{VALUE}_{number}" for number in range(count)]
+    return list(getattr(study, "metric_names", None) or numbered)
+
+
+def _asked(_: Detection, study: Any, trial: Any, caller: str) -> None:
+    if caller.startswith("hydra_plugins."):  # Hydra's sweeper runs it as a job, which is the experiment
+        return
+    by_script = not caller.startswith("optuna.")
+    untold = [block for block in _thread.asked if block.outcome is None] if by_script else []
+    for earlier in untold:  # trials that are asked for in a batch do not say which one is training
+        earlier.leave()
+    named = "" if study.study_name.startswith("no-name-") else f"{study.study_name}-"
+    goals = ["max" if direction.name == "MAXIMIZE" else "min" for direction in study.directions]
+    facts = {"label": f"{named}trial-{trial.number}", "goals": dict(zip(_value_names(study), goals))}
+    block = experiments.begin(None, plain_config(trial.params), {}, {**facts, "alone": True})
+    if block:
+        _blocks[_key(study, trial._trial_id)] = block
+        if by_script:
+            _thread.asked = [*untold, block]
+        if untold:
+            block.leave()
+
+
+def _block_of(trial: Any) -> Block | None:
+    return _blocks.get(_key(trial.study, trial._trial_id))
+
+
+def _suggested(_: Detection, trial: Any, name: str, *__: Any, **___: Any) -> None:
+    block = _block_of(trial)
+    if block:
+        block.add_config(plain_config({name: trial._cached_frozen_trial.params[name]}))
+
+
+def _reported(_: Detection, trial: Any, value: Any, step: Any) -> None:
+    block = _block_of(trial)
+    if block and int(step) < 2**62:
+        block.record({INTERMEDIATE_VALUE: float(value)}, int(step))
+
+
+def _told(_: Detection, study: Any, trial: Any) -> None:
+    error, _thread.error = _thread.error, None
+    storage = study._storage
+    if isinstance(trial, int):
+        trial_id = storage.get_trial_id_from_study_id_trial_number(study._study_id, trial)
+    else:
+        trial_id = trial._trial_id
+    if _key(study, trial_id) not in _blocks:
+        return
+    frozen = storage.get_trial(trial_id)
+    if not frozen.state.is_finished():  # Optuna has refused what it was told
+        return
+    block = _blocks.pop(_key(study, trial_id))
+    if frozen.values:
+        block.record(dict(zip(_value_names(study), frozen.values)))
+    if frozen.state.name == "FAIL":
+        block.end(experiments.outcome_of(error) if error else Outcome("failed", error="it gave no value"))
+    else:
+        block.end(experiments.PRUNED if frozen.state.name == "PRUNED" else Outcome("succeeded"))
+
+
+def _watch_ask(real: Any) -> Any:
+    @functools.wraps(real)
+    def ask(study: Any, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            trial = real(study, *arguments, **keywords)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        LIBRARY.call(_asked, study, trial, sys._getframe(1).f_globals.get("__name__", ""))
+        return trial
+
+    return ask
+
+
+def _watch_tell(real: Any) -> Any:
+    @functools.wraps(real)
+    def tell(study: Any, trial: Any, *arguments: Any, **keywords: Any) -> Any:
+        # Optuna tells the study only that the trial failed. Why is in its caller's hands.
+        _thread.error = sys._getframe(1).f_locals.get("func_err")
+        try:
+            return real(study, trial, *arguments, **keywords)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            LIBRARY.call(_told, study, trial)
+            _thread.error = None
+
+    return tell
+
+
+def _patch(module: Any) -> None:
+    trial = sys.modules["optuna.trial"].Trial
+    for user in (module, sys.modules["optuna.study._optimize"]):
+        user._tell_with_warning = _watch_tell(user._tell_with_warning)
+    module.Study.ask = _watch_ask(module.Study.ask)
+    LIBRARY.after(trial, "_suggest", _suggested)
+    LIBRARY.after(trial, "report", _reported)
+
+
+PATCHES = {"optuna": lambda _: _patch(sys.modules["optuna.study.study"])}
