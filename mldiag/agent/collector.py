@@ -66,6 +66,7 @@ class Collector:
                 self._note_summaries(note)
             experiments.add_notes(batch.notes)
             scalars = self._read_scalars(outcome)
+            batch.spans += scalars.corrections
             more = batch.more or scalars.more
             was_one = not experiments.are_apart
             watched, corrections = experiments.add_rows(

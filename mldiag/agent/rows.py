@@ -153,6 +153,7 @@ def _tables(layout: Layout, rows: list[bytes]) -> list[Table]:
     if any(timed):
         steps = array("q", itertools.compress(steps, timed))
         times, step_times = (array("d", itertools.compress(column, timed)) for column in (times, step_times))
-        timing = DETECTED_TIMING if group == DETECTED else TIMING
+        # A time that shares a row with values was inferred from their steps.
+        timing = DETECTED_TIMING if group == DETECTED or names else TIMING
         tables.append(Table(timing, rank, steps, times, {HOST_STEP_TIME: step_times}, block))
     return tables
