@@ -29,6 +29,7 @@ class Block:
     has_steps: bool = False
     first_step: int = 0  # above 0 if it went on with the steps of the run around it
     lowest_steps: dict[str, int] = field(default_factory=dict)  # of each series, if so
+    summaries: list[list[str]] = field(default_factory=list)  # the folder and mark of its event writers
     outcome: Outcome | None = None
     ended_at: float | None = None
     missed_at: float | None = None  # when its process was first found dead
@@ -64,6 +65,8 @@ class Block:
             self.rank, self.group, self.certainty = note["rank"], note["group"], note["certainty"]
         elif kind == "block_config":
             self.config = {**self.config, **note["config"]}
+        elif kind == "summaries":
+            self.summaries.append([note["folder"], note["mark"]])
         elif kind == "block_end":
             self.outcome, self.ended_at, self.missed_at = Outcome(**note["outcome"]), note["time"], None
 

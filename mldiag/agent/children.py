@@ -89,7 +89,9 @@ class Children:
         for experiment in self._recent:
             known = self._snapshots.get(experiment)
             ended_at = known and known.status.ended_at
-            if experiment.outcome is None or (ended_at and oldest_line and oldest_line < ended_at + _OUTPUT_LAG):
+            if experiment.outcome is None or (
+                ended_at and oldest_line and oldest_line < ended_at + _OUTPUT_LAG
+            ):
                 self._touched.add(experiment)
             if known is None or experiment in self._touched:
                 due.add(experiment)
@@ -99,7 +101,9 @@ class Children:
                 if experiment in self._touched:
                     experiment.chunk_count = chunk_count
                 self._snapshots[experiment] = self._snapshot(experiment, info, config)
-            self._snapshots = dict(sorted(self._snapshots.items(), key=lambda pair: pair[1].status.started_at))
+            self._snapshots = dict(
+                sorted(self._snapshots.items(), key=lambda pair: pair[1].status.started_at)
+            )
             task.children = [child.status.run_id for child in self._snapshots.values()]
             task.blocks = [block for child in self._snapshots.values() for block in child.status.blocks]
         self._changed |= due
@@ -122,8 +126,12 @@ class Children:
         status.goals = {n: goal for b in blocks if b.trial for n, goal in b.trial["goals"].items()}
         status.events = [Event("started", status.started_at, f"started on {task.host}"), *status.events]
         if outcome:
-            status.outcome = dataclasses.replace(outcome, error=outcome.error and outcome.error[:MAX_ERROR_LENGTH])
+            status.outcome = dataclasses.replace(
+                outcome, error=outcome.error and outcome.error[:MAX_ERROR_LENGTH]
+            )
             status.ended_at = status.heartbeat_at = max(b.ended_at or 0.0 for b in experiment.current_blocks)
             status.events.append(Event("ended", status.ended_at, describe_outcome(status.outcome)))
-        info = Info(own.config, of_task.environment, task_url=of_task.task_url, peak_tflops=of_task.peak_tflops)
+        info = Info(
+            own.config, of_task.environment, task_url=of_task.task_url, peak_tflops=of_task.peak_tflops
+        )
         return Child(status, info)

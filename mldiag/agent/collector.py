@@ -61,11 +61,11 @@ class Collector:
             self._log_tail = encode_chunk(Chunk(log=tail))
         more = True
         while more:
-            batch = self._rows.read()
+            read_at, batch = time.time(), self._rows.read()
             for note in batch.notes:
                 self._note_summaries(note)
             experiments.add_notes(batch.notes)
-            scalars = self._read_scalars(outcome)
+            scalars = self._read_scalars(outcome, read_at)
             batch.spans += scalars.corrections
             more = batch.more or scalars.more
             was_one = not experiments.are_apart
@@ -106,13 +106,16 @@ class Collector:
         elif note["kind"] in ("join", "block_begin") and "summary_dir" in note["settings"]:
             self._writers.name(note["settings"]["summary_dir"])
 
-    def _read_scalars(self, outcome: Outcome | None) -> Scalars:
+    def _read_scalars(self, outcome: Outcome | None, rows_read_at: float) -> Scalars:
         ledger, status = self._ledger, self._ledger.status
         root = ledger.info.summary_dir = self._writers.root(ledger.info.summary_dir)
         if root is None or status.outcome:
             return Scalars()
         until = status.heartbeat_at if outcome and outcome.state == "lost" else math.inf
-        search = Search(root, status.started_at, until, min(status.ranks, default=0), outcome is not None)
+        owners = self._experiments.summary_owners(math.inf if outcome else rows_read_at)
+        search = Search(
+            root, status.started_at, until, min(status.ranks, default=0), outcome is not None, owners
+        )
         try:
             scalars = self._scalars.read(search)
         except Exception as error:  # the rows in hand must still reach their chunk

@@ -16,6 +16,7 @@ from mldiag.agent.children import Child, Children
 from mldiag.agent.experiment import Experiment
 from mldiag.agent.ledger import Ledger
 from mldiag.agent.spool import Spool
+from mldiag.agent.summary_owners import SummaryOwners
 from mldiag.agent.system.host import is_alive
 from mldiag.model import names
 from mldiag.model.states import Outcome
@@ -37,7 +38,7 @@ class _Rows:
 
 
 class Experiments:
-    """For each seal: ``begin_seal``, then ``add_notes`` and ``add_rows`` for each batch, then ``end_seal``."""
+    """A seal calls ``begin_seal``, ``add_notes`` and ``add_rows`` for each batch, and ``end_seal``."""
 
     def __init__(self, spool: Spool, ledger: Ledger) -> None:
         self._folder, self._ledger = spool.path / _FOLDER, ledger
@@ -67,8 +68,10 @@ class Experiments:
     def add_notes(self, notes: Iterable[dict[str, Any]]) -> None:
         for note in sorted(notes, key=lambda note: note["kind"] != "block_begin"):
             if note["kind"] == "block_begin":
-                self._ledger.add_note({"kind": "join", "name": None, "config": {}, "settings": note["settings"]})
-            if note["kind"].startswith("block_"):
+                self._ledger.add_note(
+                    {"kind": "join", "name": None, "config": {}, "settings": note["settings"]}
+                )
+            if note["kind"].startswith("block_") or (note["kind"] == "summaries" and note["block"]):
                 self._block(note["block"]).add_note(note)
                 self._touch(note["block"])
             elif note["kind"] in _NOTES_OF_STEPS and note["block"] and note["block"] not in self._of_block:
@@ -79,7 +82,9 @@ class Experiments:
             else:
                 self._ledger.add_note(note)
 
-    def add_rows(self, tables: list[Table], spans: list[Table], final: bool) -> tuple[list[Table], list[Table]]:
+    def add_rows(
+        self, tables: list[Table], spans: list[Table], final: bool
+    ) -> tuple[list[Table], list[Table]]:
         """Returns what the task's health is judged by, and corrections to store with the batch."""
         rows: dict[str | None, _Rows] = defaultdict(_Rows)
         for table in spans:
@@ -105,6 +110,9 @@ class Experiments:
             self._tell(experiment, found)
             watched += self._children.watch(experiment, found.tables)
         return watched, [table for each in list(self._unsaved) for table in self._renumber(each)]
+
+    def summary_owners(self, as_of: float) -> SummaryOwners:
+        return SummaryOwners(self._blocks.values(), as_of)
 
     def end_blocks(self, task: Outcome | None) -> None:
         """Ends those whose process has died, or all that are open if the task has ended."""
@@ -172,7 +180,9 @@ class Experiments:
         if block.outer in self._waiting and self._has_to_wait(self._blocks[block.outer]):
             return True
         earlier = (b for b in self._open.values() if b.pid != block.pid and (b.began_at or 0) < began_at)
-        return any(other.may_join_a_group or (other.is_distributed and not other.outcome) for other in earlier)
+        return any(
+            other.may_join_a_group or (other.is_distributed and not other.outcome) for other in earlier
+        )
 
     def _place(self, block: Block) -> Experiment:
         outer = self._around(block)
@@ -227,7 +237,7 @@ class Experiments:
             status.ranks = sorted({*status.ranks, *ranks})
 
     def _renumber(self, experiment: Experiment) -> list[Table]:
-        """A first block has gone on with the steps before it. As a child run it counts from 0, as the rest."""
+        """A first block has gone on with the steps before it. As a child run, it counts from 0."""
         if not experiment.is_child or experiment.is_renumbered or experiment.outcome is None:
             return []
         experiment.is_renumbered, tables = True, []

@@ -15,7 +15,7 @@ from mldiag.settings import ConsoleSettings, Settings
 
 
 def runs_of_pipeline_run(settings: Settings, options: ConsoleSettings, task: Task) -> list[str]:
-    """The ids of all runs in the task's pipeline run, oldest first. It checks nobody's rights.
+    """The ids of the tasks' runs in this one's pipeline run, oldest first. It checks nobody's rights.
 
     Blocks until the index is up to date. Raises StoreError if the store cannot be read.
     """

@@ -15,7 +15,7 @@ from mldiag.model.margins import goal_of
 
 Grouping = Literal["pipeline_run", "sweep"]
 
-# Too unsure for a gate, which fails a pipeline. Here the table says which end it took, and one click turns it.
+# Too unsure for a gate, which fails a pipeline. The table says which end it took, and lets you choose.
 _A_SCORE = re.compile(
     r"score|return|success|win_?rate|per_sec|correlation|pearson|spearman|(?<![a-z])"
     r"(top_?\d+|ndcg|mrr|mcc|psnr|ssim|auprc|ap\d*|map\d*|em|exact_match|kappa|sensitivity|specificity)(?![a-z])",
@@ -70,7 +70,12 @@ def _best_runs(search: Search, by: Grouping, chosen: list[int], metric: str, goa
     )
     number = value.scalar_subquery()
     standing = case((runs.c.state.in_(("succeeded", "running")), 0), else_=1)
-    order = (standing, number.desc() if goal == "max" else number.asc(), runs.c.start.desc(), runs.c.id.desc())
+    order = (
+        standing,
+        number.desc() if goal == "max" else number.asc(),
+        runs.c.start.desc(),
+        runs.c.id.desc(),
+    )
     place = func.row_number().over(partition_by=runs.c[by], order_by=order).label("place")
     members = (runs.c[by].in_(chosen), *search.matching(runs), number.is_not(None))
     ranked = select(runs.c[by], runs.c.id, place).where(*members).subquery()

@@ -58,7 +58,7 @@ class RunIndex:
     def runs_of_pipeline_run(self, task: Task) -> list[str]:
         runs, shown = self.database.tables.runs, self.database.tables.shown
         query = select(shown.c.json).where(
-            shown.c.id == runs.c.id, runs.c.pipeline_run == pipeline_run_of(task)
+            shown.c.id == runs.c.id, runs.c.pipeline_run == pipeline_run_of(task), runs.c.parent.is_(None)
         )
         found = self.database.read(lambda c: c.scalars(query.order_by(runs.c.start, runs.c.id)).all())
         return [json.loads(text)["id"] for text in found]

@@ -46,7 +46,9 @@ class Store:
         if exact:
             return exact
         runs = self.runs()
-        named = [run for run in runs if (run.parent is None if reference == "latest" else reference == run.name)]
+        named = [
+            run for run in runs if (run.parent is None if reference == "latest" else reference == run.name)
+        ]
         if named:
             return named[0]
         matches = [run for run in runs if reference and run.id.startswith(reference)]

@@ -85,7 +85,9 @@ class Deleter:
         if run.parent is None:
             Lineage([files.location], run.task, run.name).forget(run, ids, marks=is_last)
         saved = files.sizes(layout.log_metrics(run.task, "run", run.id)) if is_last else ()
-        files.remove_all([*saved, *self._references(files, [w for w in writers if w.parent is None])], prune=True)
+        files.remove_all(
+            [*saved, *self._references(files, [w for w in writers if w.parent is None])], prune=True
+        )
         files.remove_all([_location(run, status) for status in writers], prune=True)
 
     def _references(self, files: Files, writers: list[Status]) -> Iterator[str]:

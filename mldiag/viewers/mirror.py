@@ -15,10 +15,12 @@ from typing import Any, Literal
 from mldiag.analysis.errors import TraceError
 from mldiag.analysis.stored_traces import fetch_xplane
 from mldiag.model.errors import StoreError
+from mldiag.store.children import in_parent
 from mldiag.store.layout import event_file, session_folder, summary_folder
 from mldiag.store.records import Status
 from mldiag.store.tfevents import EventFiles
 from mldiag.store.trace_summaries import XPLANE, TraceFiles
+from mldiag.viewers.child_writers import ChildWriters
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
 
 Content = Literal["scalars", "traces"]
@@ -59,6 +61,10 @@ class Mirror:
         self._next_chunk: dict[str, int] = progress.get("next_chunk", {})
         self._next_piece: dict[str, int] = progress.get("next_piece", {})
         self._drafts: set[str] = set(progress.get("drafts", ()))
+        self._blocks_shown: dict[str, list[str]] = progress.get("blocks_shown", {})  # as each writer's own
+        self._files_shown: dict[str, list[str]] = progress.get("files_shown", {})
+        self._rewrites: dict[str, int] = progress.get("rewrites", {})
+        self._children = ChildWriters()
         self._unconvertible: dict[Path, str] = {}  # with the reason
         self._locks: dict[object, threading.Lock] = {}
         self._parts: dict[Content, _Part] = {
@@ -80,6 +86,9 @@ class Mirror:
             "next_chunk": self._next_chunk,
             "next_piece": self._next_piece,
             "drafts": sorted(self._drafts),
+            "blocks_shown": self._blocks_shown,
+            "files_shown": self._files_shown,
+            "rewrites": self._rewrites,
         }
 
     def complete(self, contents: Iterable[Content]) -> bool:
@@ -102,6 +111,8 @@ class Mirror:
                 for writer in attempt.writers:
                     self._copy_chunks(attempt, writer)
                     self._copy_summaries(attempt, writer)
+                for child in self._children.of(attempt):
+                    self._copy_chunks(attempt, child)
             for name in sorted(self._drafts):
                 _draft_of(self.folder / name).replace(self.folder / name)
                 self._drafts.remove(name)
@@ -157,16 +168,41 @@ class Mirror:
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
-        chunks = attempt.run.source.chunks(writer, self._next_chunk.get(writer.writer, 0))
+        """``writer`` is the run's own, or one of its child runs'."""
+        is_child = writer.run_id != self.run.id
+        key = f"{writer.writer}/{writer.run_id}" if is_child else writer.writer
+        self._drop_children_curves(key, writer)
+        chunks = attempt.run.source.chunks(writer, self._next_chunk.get(key, 0))
+        if writer.children:  # later chunks may hold trials that this status does not list yet
+            chunks = (each for each in chunks if each[0] < writer.chunk_count)
         while batch := list(itertools.islice(chunks, _CHUNKS_PER_WRITE)):
             # Always the first chunk's file: it grows, where a file for each refresh would pile up.
-            events = EventFiles(dataclasses.replace(writer, attempt=attempt.alias), 0)
+            events = EventFiles(
+                dataclasses.replace(writer, attempt=attempt.alias), self._rewrites.get(key, 0)
+            )
+            blocks = set(self._blocks_shown.get(key, ()))
             for _, chunk in batch:
                 events.add(chunk)
-            for name, data in events.files().items():
+                blocks.update(chunk.blocks())
+            for path, data in events.files().items():
+                name = in_parent(path, writer) if is_child else path
                 self._add(name, data)
+                self._files_shown[key] = sorted({*self._files_shown.get(key, ()), name})
                 self.scalar_folders |= {name.rpartition("/")[0]}
-            self._next_chunk[writer.writer] = batch[-1][0] + 1
+            self._next_chunk[key], self._blocks_shown[key] = batch[-1][0] + 1, sorted(blocks)
+
+    def _drop_children_curves(self, key: str, writer: Status) -> None:
+        """Begins again if it has shown a block that has since become another run."""
+        shown, listed = set(self._blocks_shown.get(key, ())), set(writer.blocks)
+        if shown - listed if writer.parent else shown & listed:
+            for name in self._files_shown.pop(key, ()):
+                for path in (self.folder / name, _draft_of(self.folder / name)):
+                    path.unlink(missing_ok=True)
+                self._drafts.discard(name)
+                self.scalar_folders -= {name.rpartition("/")[0]}
+            del self._next_chunk[key], self._blocks_shown[key]
+            # Under a new name, because TensorBoard goes on reading an old one from where it stopped.
+            self._rewrites[key] = self._rewrites.get(key, 0) + 1
 
     def _copy_summaries(self, attempt: LocatedAttempt, writer: Status) -> None:
         source, name = attempt.run.source, event_file(writer.writer, writer.started_at, 0)

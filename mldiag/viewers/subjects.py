@@ -61,7 +61,8 @@ def of_pipeline_run(run: LocatedRun, locate: Locate, settings: Settings, options
         f"{task.pipeline} / {task.pipeline_run}",
         task,
     )
-    run_ids = list(dict.fromkeys([run.id, *members(settings, options, task)]))
+    own = run.attempts[-1].run.parent or run.id  # a task's mirror holds its child runs' curves
+    run_ids = list(dict.fromkeys([own, *members(settings, options, task)]))
     runs = _locate_all(run_ids, lambda run_id: run if run_id == run.id else locate(run_id))
     return Showing(subject, [each for each in runs if each.attempts])
 
@@ -92,7 +93,11 @@ def describe(run: LocatedRun, alone: bool) -> Shown:
     return Shown(
         stored.name,
         stored.tensorboard_dir,
-        _digest([*task.of_pipeline, task.task, task.index, task.instance] if task else [run.id]),
+        _digest(
+            [*task.of_pipeline, task.task, task.index, task.instance]
+            if task and not stored.parent
+            else [run.id]
+        ),
         attempt.id,
         attempt.started_at,
         stored.store,

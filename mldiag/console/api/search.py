@@ -89,7 +89,9 @@ async def _wanted(
     group: Annotated[
         str | None, Query(pattern="^[0-7][0-9a-f]{15}$", description="An id from `/run-groups`.")
     ] = None,
-    parent: Annotated[str | None, Query(max_length=1000, description="A run's id, for its child runs.")] = None,
+    parent: Annotated[
+        str | None, Query(max_length=1000, description="A run's id, for its child runs.")
+    ] = None,
 ) -> dict[str, Any]:
     return {
         "words": parse_words(search),
