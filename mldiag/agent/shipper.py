@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mldiag.agent.analyst import SECONDS_FOR_A_TRACE
+from mldiag.agent.child_events import ChildEvents
 from mldiag.agent.child_shipper import ChildShipper
 from mldiag.agent.children import Child
-from mldiag.agent.event_export import EventExport
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.spool import Spool
 from mldiag.agent.summaries import SummaryCopier
+from mldiag.agent.tensorboard_copy import TensorBoardCopy
 from mldiag.agent.trace_shipper import TraceShipper
 from mldiag.settings import Settings
 from mldiag.store import layout
@@ -63,9 +64,9 @@ class Shipper:
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
         self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
+        self._tensorboard = TensorBoardCopy(self._files, self._layout, outbox)
         self._traces = TraceShipper(spool.path, self._files, self._layout)
-        self._children = ChildShipper(settings)
-        self._events = EventExport(self._files, outbox, spool.path / "event_files.json")
+        self._children, self._child_events = ChildShipper(settings), ChildEvents(self._files, outbox)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
         status, now = shipment.status, time.monotonic()
@@ -79,8 +80,10 @@ class Shipper:
             self._shipped += 1
         heartbeat_is_due = now - self._status_at > 0.8 * heartbeat_period(self._settings)
         self._children.ship(shipment.children, heartbeat_is_due or final, final)
-        if final or (self._shipped > self._outbox.settled and now - self._events_at > _EVENT_FILE_SECONDS):
-            self._events.export(status, [child.status for child in shipment.children], self._shipped)
+        children = [child.status for child in shipment.children]
+        if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
+            self._child_events.export(children, self._shipped)
+            self._tensorboard.export(status, self._shipped)
             self._events_at = now
         folder = shipment.info.summary_dir
         if folder and (
@@ -107,6 +110,8 @@ class Shipper:
                 self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
             self._write_status(status)  # last, so that a final state implies all of the data
             self._milestones, self._status_at = (milestones, status.blocks), now
+        self._tensorboard.revise(status, final)  # after the status, which must not wait for it
+        self._child_events.revise(children)
         if final:
             self._traces.wait_for_derived(wrap_up_at)
             self._traces.close()

@@ -19,7 +19,6 @@ from mldiag.model.causes import UNKNOWN
 from mldiag.model.identity import Task
 from mldiag.model.states import UNSUCCESSFUL, State
 from mldiag.store.attempts import Attempt
-from mldiag.store.children import child_ids
 from mldiag.store.run import Run
 
 MOST_CONFIG_KEYS = 1000
@@ -70,7 +69,7 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         raise ValueError("its step is not a whole number")
     failure, sweep = failure_of(run, last), _sweep_name(config)
     names = [task.pipeline, task.pipeline_run, task.task] if task else []
-    parent, children = run.parent, child_ids(w for each, at in attempts for w in each.writers(at.id))
+    parent, children = run.parent, {child for each, _ in attempts for child in each.children}
     names += [parent, writers[0].parent_name or ""] if parent else []
     # A task with child runs is no member of a sweep. They are: of a named one, or of its own.
     group = number_of("sweep", sweep) if sweep else task and _sweep_of(task)

@@ -1,20 +1,18 @@
-"""Finds a task's child runs in a store, and names their curves within the task's TensorBoard."""
+"""Names a child run's curves within its parent's TensorBoard."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 from mldiag.store.records import Status
 
 
-def child_ids(writers: Iterable[Status]) -> list[str]:
-    """Of all these attempts and hosts, each once."""
-    return list(dict.fromkeys(child for status in writers for child in status.children))
-
-
-def in_parent(path: str, child: Status) -> str:
-    """Where a child's event file lies in its parent's folder. Both paths begin with the attempt's folder."""
-    attempt, _, rest = path.partition("/")
+def label_of(child: Status) -> str:
     readable = re.sub(r"[^A-Za-z0-9_.=]+", "-", child.name)[-80:].strip("-.")
-    return f"{attempt}/{readable or 'run'}.{child.run_id[:6]}/{rest}"
+    return f"{readable or 'run'}.{child.run_id[:6]}"
+
+
+def in_parent(path: str, label: str) -> str:
+    """Where a child's event file or folder lies in its parent's. Both paths begin with the attempt's."""
+    attempt, slash, rest = path.partition("/")
+    return f"{attempt}/{label}{slash}{rest}"

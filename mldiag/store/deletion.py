@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 
 from mldiag.store import layout
 from mldiag.store.catalog import lies_within, read_folder
-from mldiag.store.children import child_ids
 from mldiag.store.files import Files
 from mldiag.store.lineage import Lineage
 from mldiag.store.records import Pointer, Status, decode
@@ -25,7 +24,7 @@ class Deleter:
     def delete(self, run: Run, paths: Collection[str]) -> None:
         """With its child runs. They go first, since their points lie in its chunks."""
         place, writers = run.source.layout, run.writers()
-        self._files.each(self.delete_child, [layout.RunLayout.of(child).key for child in child_ids(writers)])
+        self._files.each(self.delete_child, [layout.RunLayout.of(child).key for child in run.children])
         self._files.write(_mark(place), " ".join(status.writer for status in writers).encode())
         if self._home.location != self._files.location:
             # A copy of a run is not the one that the home store points to.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import math
 import threading
 import time
@@ -15,17 +14,16 @@ from typing import Any, Literal
 from mldiag.analysis.errors import TraceError
 from mldiag.analysis.stored_traces import fetch_xplane
 from mldiag.model.errors import StoreError
-from mldiag.store.children import in_parent
+from mldiag.store.children import in_parent, label_of
 from mldiag.store.layout import event_file, session_folder, summary_folder
 from mldiag.store.records import Status
-from mldiag.store.tfevents import EventFiles
 from mldiag.store.trace_summaries import XPLANE, TraceFiles
 from mldiag.viewers.child_writers import ChildWriters
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
+from mldiag.viewers.mirrored_scalars import copy_scalars
 
 Content = Literal["scalars", "traces"]
 
-_CHUNKS_PER_WRITE = 100
 _TRACES_AT_ONCE = threading.Semaphore(2)  # across mirrors: converting one takes much memory
 
 
@@ -58,12 +56,9 @@ class Mirror:
         progress = progress or {}
         self.scalar_folders: frozenset[str] = frozenset(progress.get("scalar_folders", ()))
         self._read_at = time.monotonic()
-        self._next_chunk: dict[str, int] = progress.get("next_chunk", {})
+        self._scalars: dict[str, dict[str, Any]] = progress.get("scalars", {})
         self._next_piece: dict[str, int] = progress.get("next_piece", {})
         self._drafts: set[str] = set(progress.get("drafts", ()))
-        self._blocks_shown: dict[str, list[str]] = progress.get("blocks_shown", {})  # as each writer's own
-        self._files_shown: dict[str, list[str]] = progress.get("files_shown", {})
-        self._rewrites: dict[str, int] = progress.get("rewrites", {})
         self._children = ChildWriters()
         self._unconvertible: dict[Path, str] = {}  # with the reason
         self._locks: dict[object, threading.Lock] = {}
@@ -83,12 +78,9 @@ class Mirror:
             raise TimeoutError
         return {
             "scalar_folders": sorted(self.scalar_folders),
-            "next_chunk": self._next_chunk,
+            "scalars": self._scalars,
             "next_piece": self._next_piece,
             "drafts": sorted(self._drafts),
-            "blocks_shown": self._blocks_shown,
-            "files_shown": self._files_shown,
-            "rewrites": self._rewrites,
         }
 
     def complete(self, contents: Iterable[Content]) -> bool:
@@ -168,41 +160,26 @@ class Mirror:
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
-        """``writer`` is the run's own, or one of its child runs'."""
+        """``writer`` is the run's own, or that of a child run, whose curves get a folder with its name."""
         is_child = writer.run_id != self.run.id
-        key = f"{writer.writer}/{writer.run_id}" if is_child else writer.writer
-        self._drop_children_curves(key, writer)
-        chunks = attempt.run.source.chunks(writer, self._next_chunk.get(key, 0))
-        if writer.children:  # later chunks may hold trials that this status does not list yet
-            chunks = (each for each in chunks if each[0] < writer.chunk_count)
-        while batch := list(itertools.islice(chunks, _CHUNKS_PER_WRITE)):
-            # Always the first chunk's file: it grows, where a file for each refresh would pile up.
-            events = EventFiles(
-                dataclasses.replace(writer, attempt=attempt.alias), self._rewrites.get(key, 0)
-            )
-            blocks = set(self._blocks_shown.get(key, ()))
-            for _, chunk in batch:
-                events.add(chunk)
-                blocks.update(chunk.blocks())
-            for path, data in events.files().items():
-                name = in_parent(path, writer) if is_child else path
-                self._add(name, data)
-                self._files_shown[key] = sorted({*self._files_shown.get(key, ()), name})
-                self.scalar_folders |= {name.rpartition("/")[0]}
-            self._next_chunk[key], self._blocks_shown[key] = batch[-1][0] + 1, sorted(blocks)
+        progress = self._scalars.setdefault(f"{writer.writer}/{writer.run_id}", {})
+        label = progress.setdefault("label", label_of(writer))
 
-    def _drop_children_curves(self, key: str, writer: Status) -> None:
-        """Begins again if it has shown a block that has since become another run."""
-        shown, listed = set(self._blocks_shown.get(key, ())), set(writer.blocks)
-        if shown - listed if writer.parent else shown & listed:
-            for name in self._files_shown.pop(key, ()):
-                for path in (self.folder / name, _draft_of(self.folder / name)):
-                    path.unlink(missing_ok=True)
-                self._drafts.discard(name)
-                self.scalar_folders -= {name.rpartition("/")[0]}
-            del self._next_chunk[key], self._blocks_shown[key]
-            # Under a new name, because TensorBoard goes on reading an old one from where it stopped.
-            self._rewrites[key] = self._rewrites.get(key, 0) + 1
+        def placed(name: str) -> str:
+            return in_parent(name, label) if is_child else name
+
+        def add(name: str, data: bytes) -> None:
+            self._add(placed(name), data)
+            self.scalar_folders |= {placed(name).rpartition("/")[0]}
+
+        copy_scalars(attempt, writer, progress, add, lambda name: self._remove(placed(name)))
+
+    def _remove(self, name: str) -> None:
+        self._drafts.discard(name)
+        for path in (self.folder / name, _draft_of(self.folder / name)):
+            path.unlink(missing_ok=True)
+        if not any((self.folder / name).parent.glob("events.out.*")):  # all its curves were a child run's
+            self.scalar_folders -= {name.rpartition("/")[0]}
 
     def _copy_summaries(self, attempt: LocatedAttempt, writer: Status) -> None:
         source, name = attempt.run.source, event_file(writer.writer, writer.started_at, 0)

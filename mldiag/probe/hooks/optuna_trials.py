@@ -6,8 +6,11 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import threading
+import types
+import warnings
 from typing import Any
 
 from mldiag.model.jsontext import plain_config
@@ -129,7 +132,19 @@ def _watch_tell(real: Any) -> Any:
     return tell
 
 
+def _keep_warnings_at_the_script(helpers: Any) -> None:
+    """Optuna files its warnings under the first caller outside itself, which would now be a hook."""
+
+    def warn(*arguments: Any, skip_file_prefixes: tuple[str, ...], **keywords: Any) -> None:
+        keywords["skip_file_prefixes"] = (*skip_file_prefixes, os.path.dirname(__file__) + os.sep)
+        warnings.warn(*arguments, **keywords)  # noqa: B028
+
+    helpers.warnings = types.SimpleNamespace(warn=warn)
+
+
 def _patch(module: Any) -> None:
+    if sys.version_info >= (3, 12) and "optuna._warnings" in sys.modules:
+        _keep_warnings_at_the_script(sys.modules["optuna._warnings"])
     trial = sys.modules["optuna.trial"].Trial
     for user in (module, sys.modules["optuna.study._optimize"]):
         user._tell_with_warning = _watch_tell(user._tell_with_warning)
