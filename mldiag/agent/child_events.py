@@ -30,7 +30,7 @@ class ChildEvents:
         self._events: dict[str, EventFiles] = {}
         self._labels: dict[str, str] = {}  # a folder keeps its name when the child gets another
         self._written_to: dict[str, str | None] = {}  # each block's child run, when its points were met
-        self._outdated: set[str | None] = set()
+        self._outdated: set[str] = set()
         self._unwritten: dict[str, bytes] = {}
 
     def export(self, children: Sequence[Status], shipped: int) -> None:
@@ -50,11 +50,13 @@ class ChildEvents:
     def revise(self, children: Sequence[Status]) -> None:
         """Writes a child's files anew if its points have been corrected, or were first taken as another's."""
         for child in children:
+            if child.first_chunk < self._first:
+                self._outdated.add(child.run_id)
             for block in child.blocks:
-                unseen = self._first > child.first_chunk and block not in self._written_to
-                if unseen or self._written_to.get(block, child.run_id) != child.run_id:
-                    self._outdated |= {self._written_to.get(block), child.run_id}
+                if (before := self._written_to.get(block, child.run_id)) != child.run_id:
+                    self._outdated.update(filter(None, [before, child.run_id]))
                     self._written_to[block] = child.run_id
+        self._first = 0
         cache = ChunkCache(_CACHE_BYTES)
         for child in children if self._outdated and not self._unwritten else ():
             is_short = self._next - child.first_chunk <= _FEW_CHUNKS

@@ -50,6 +50,7 @@ class Experiments:
         self._waiting: dict[str, _Rows] = {}  # of the blocks that have no experiment yet
         self._of_block: dict[str | None, Experiment] = {None: self._task}
         self._alike: dict[tuple[Experiment, str], set[Experiment]] = defaultdict(set)  # by name and config
+        self._rank_pids: set[int] = set()  # the processes that are known to be ranks
         self._unsaved: set[Experiment] = set()
         self._first_chunk = 0
         self._children = Children(ledger)
@@ -74,6 +75,8 @@ class Experiments:
             if note["kind"].startswith("block_") or (note["kind"] == "summaries" and note["block"]):
                 self._block(note["block"]).add_note(note)
                 self._touch(note["block"])
+                if self._blocks[note["block"]].is_distributed:
+                    self._rank_pids.add(self._blocks[note["block"]].pid)
             elif note["kind"] in _NOTES_OF_STEPS and note["block"] and note["block"] not in self._of_block:
                 self._block(note["block"])
                 self._waiting[note["block"]].notes.append(note)
@@ -179,10 +182,9 @@ class Experiments:
             return began_at is None
         if block.outer in self._waiting and self._has_to_wait(self._blocks[block.outer]):
             return True
-        earlier = (b for b in self._open.values() if b.pid != block.pid and (b.began_at or 0) < began_at)
-        return any(
-            other.may_join_a_group or (other.is_distributed and not other.outcome) for other in earlier
-        )
+        others = (other for other in self._open.values() if other.pid != block.pid and other.may_join_a_group)
+        is_first = not any(other.id in self._of_block or (other.began_at or 0) < began_at for other in others)
+        return not is_first or bool(self._rank_pids and block.pid not in self._rank_pids)
 
     def _place(self, block: Block) -> Experiment:
         outer = self._around(block)
@@ -270,7 +272,7 @@ class Experiments:
 
     def _restore(self) -> None:
         found = {tuple(map(int, p.stem.split(".")[1:])): p for p in self._folder.glob("0*.json")}
-        restored = {(): self._task}
+        restored: dict[tuple[int, ...], Experiment] = {(): self._task}
         for path in sorted(found):
             fields = json.loads(found[path].read_bytes())
             ledgers = [self._ledger.beside(decode(Status, text.encode())) for text in fields["statuses"]]

@@ -1,5 +1,6 @@
 // The rows of the runs table, as elements. Buttons say what they do in data-do.
 import { address, segment } from "./api.js";
+import { formatValue } from "./charts/format.js";
 import { el, formatDuration, formatNumber, formatTime, stateBadge } from "./dom.js";
 import { addressWith, NO_FILTERS, splitField, valueIn } from "./runs-view.js";
 
@@ -18,12 +19,7 @@ function started(seconds) {
   return el("time", { datetime: date.toISOString(), title: formatTime(seconds) }, text);
 }
 
-function formatMetric(name, given) {
-  const value = Number(given);
-  if (name !== "step_time" || !Number.isFinite(value)) return formatNumber(given);
-  const [scale, unit] = value >= 0.9995 ? [1, "s"] : value >= 0.9995e-3 ? [1e3, "ms"] : [1e6, "µs"];
-  return `${Number((value * scale).toPrecision(3))} ${unit}`;
-}
+const formatMetric = (name, value) => (name === "step_time" ? formatValue(Number(value), "seconds") : formatNumber(value));
 
 // A child run names its parent, and a parent leads to its children.
 function family(run) {

@@ -137,7 +137,7 @@ def _keep_warnings_at_the_script(helpers: Any) -> None:
 
     def warn(*arguments: Any, skip_file_prefixes: tuple[str, ...], **keywords: Any) -> None:
         keywords["skip_file_prefixes"] = (*skip_file_prefixes, os.path.dirname(__file__) + os.sep)
-        warnings.warn(*arguments, **keywords)  # noqa: B028
+        warnings.warn(*arguments, **keywords)
 
     helpers.warnings = types.SimpleNamespace(warn=warn)
 
@@ -146,7 +146,8 @@ def _patch(module: Any) -> None:
     if sys.version_info >= (3, 12) and "optuna._warnings" in sys.modules:
         _keep_warnings_at_the_script(sys.modules["optuna._warnings"])
     trial = sys.modules["optuna.trial"].Trial
-    for user in (module, sys.modules["optuna.study._optimize"]):
+    optimize: Any = sys.modules["optuna.study._optimize"]
+    for user in (module, optimize):
         user._tell_with_warning = _watch_tell(user._tell_with_warning)
     module.Study.ask = _watch_ask(module.Study.ask)
     LIBRARY.after(trial, "_suggest", _suggested)
