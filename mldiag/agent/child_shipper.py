@@ -27,8 +27,8 @@ class ChildShipper:
         self._to_announce: dict[str, Status] = {}  # in the home store, if that is another
         self._announcing: threading.Thread | None = None
 
-    def ship(self, children: Sequence[Child], heartbeat: bool, final: bool) -> None:
-        """One that only runs on is written with its task's heartbeat."""
+    def ship(self, children: Sequence[Child], heartbeat: float, final: bool) -> None:
+        """One that only runs on is written every ``heartbeat`` seconds."""
         due = [child for child in children if self._is_due(child, heartbeat)]
         self._files.each(self._write, due)
         if self._to_announce and not (self._announcing and self._announcing.is_alive()):
@@ -38,13 +38,14 @@ class ChildShipper:
         if final and self._announcing:
             self._announcing.join(_SECONDS_FOR_HOME)
 
-    def _is_due(self, child: Child, heartbeat: bool) -> bool:
+    def _is_due(self, child: Child, heartbeat: float) -> bool:
         known = self._written.get(child.status.run_id)
         if known is None or known is child:
             return known is None
         if child.status.outcome or known.status.outcome:
             return child != known
-        return heartbeat or _milestones(child.status) != _milestones(known.status)
+        silence = child.status.heartbeat_at - known.status.heartbeat_at
+        return silence > heartbeat or _milestones(child.status) != _milestones(known.status)
 
     def _write(self, child: Child) -> None:
         status, known = child.status, self._written.get(child.status.run_id)

@@ -78,8 +78,8 @@ class Shipper:
                 self._layout.chunk(status.writer, self._shipped), self._outbox.read(self._shipped)
             )
             self._shipped += 1
-        heartbeat_is_due = now - self._status_at > 0.8 * heartbeat_period(self._settings)
-        self._children.ship(shipment.children, heartbeat_is_due or final, final)
+        heartbeat = 0.8 * heartbeat_period(self._settings)
+        self._children.ship(shipment.children, 0.0 if final else heartbeat, final)
         children = [child.status for child in shipment.children]
         if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
             self._child_events.export(children, self._shipped)
@@ -103,7 +103,7 @@ class Shipper:
             self._traces.ship_soon(status)
         status = dataclasses.replace(self._traces.marked(status), summaries=dict(self.summaries.pieces))
         milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
-        if (milestones, status.blocks) != self._milestones or heartbeat_is_due:
+        if (milestones, status.blocks) != self._milestones or now - self._status_at > heartbeat:
             self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
             self._write_if_changed(layout.task_entry(status), b"")  # the script may have named the run
             if shipment.log_tail:

@@ -16,6 +16,7 @@ import threading
 from typing import TYPE_CHECKING, Any, Mapping
 
 from mldiag.model.names import DETECTED
+from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, outcome_of_block
 from mldiag.probe import current
 from mldiag.probe.clock import now
@@ -45,7 +46,10 @@ class Block:
         self._pid = os.getpid()
 
     def add_config(self, config: dict[str, Any]) -> None:
-        self.note("block_config", config=self.recorder._masker(config).data(config))
+        # Searching the environment for secrets takes longer than a cheap trial, and a number holds none.
+        are_numbers = all(isinstance(value, (int, float)) for value in config.values())
+        masker = Masker() if are_numbers else self.recorder._masker(config)
+        self.note("block_config", config=masker.data(config))
 
     def record(self, values: Mapping[str, float], step: int | None = None) -> None:
         """For what a library says of its trial. It moves neither the step nor the clock."""
