@@ -83,7 +83,7 @@ def test_the_first_block_is_taken_back_from_the_task_when_a_second_comes(user):
             train(fold)
         sys.stdin.readline()
     """
-    env = {"MLDIAG_SHIPPING_INTERVAL": "0.2"}
+    env = {"MLDIAG_SHIP_INTERVAL": "200ms"}
     job = user.start(user.wrapped(user.script(TRAIN, script)), stdin=-1, env=env)
     wait_for(lambda: user.runs() and user.latest().step == 12)
     assert (user.latest().name, user.latest().config) == ("fold-1", {"only1": 1})
@@ -193,7 +193,7 @@ for fold in range({folds}):
 
 @pytest.mark.parametrize("folds", [1, 2])
 def test_the_ranks_of_one_job_are_one_experiment_also_if_they_learn_their_rank_late(user, folds):
-    user.run(user.script(TRAIN, RANKS.format(folds=folds)), env={"MLDIAG_SHIPPING_INTERVAL": "0.2"})
+    user.run(user.script(TRAIN, RANKS.format(folds=folds)), env={"MLDIAG_SHIP_INTERVAL": "200ms"})
     parent, children = family(user)
     assert len(children) == (0 if folds == 1 else 2)
     for fold, run in enumerate([children["fold-0"], children["fold-1"]] if children else [parent]):
@@ -225,7 +225,7 @@ def test_a_child_that_diverges_is_marked_and_does_not_stop_the_others(user):
         with mldiag.run(name=name):
             train(loss, steps=6, pause=0.08)
     """
-    env = {"MLDIAG_SHIPPING_INTERVAL": "0.2", "MLDIAG_STOP_ON": "non_finite_loss"}
+    env = {"MLDIAG_SHIP_INTERVAL": "200ms", "MLDIAG_STOP_ON": "non_finite_loss"}
     done = user.run(user.script(TRAIN, script), env=env)
     _, children = family(user)
     alerted = [name for name, run in children.items() if "non_finite_loss" in {e["kind"] for e in run.events}]
@@ -243,7 +243,7 @@ def test_sync_delivers_the_children_of_a_killed_agent(user):
                 sys.stdin.readline()
     """
     job = user.start(
-        user.wrapped(user.script(TRAIN, script)), stdin=-1, env={"MLDIAG_SHIPPING_INTERVAL": "0.2"}
+        user.wrapped(user.script(TRAIN, script)), stdin=-1, env={"MLDIAG_SHIP_INTERVAL": "200ms"}
     )
     job.stdout.readline()
     wait_for(lambda: len(user.runs()) == 3)
@@ -353,3 +353,20 @@ def test_the_jobs_of_a_hydra_multirun_need_no_edit(user):
         )
     user.run([*command, "rate=1"])
     assert (len(user.runs()), points(user.latest())) == (5, flat(1, 3))
+
+
+def test_a_profile_that_is_asked_for_in_a_later_child_is_the_tasks(user):
+    script = """
+    for name in ("first", "second"):
+        with mldiag.run(name=name):
+            train(1)
+            while name == "second" and not os.path.exists("stop"):
+                train(2, pause=0.02)
+    """
+    job = user.start(user.wrapped(user.script(TRAIN, script)))
+    wait_for(lambda: len(user.runs()) == 3)
+    assert "Profile its task's run" in user.mldiag("capture", "second", "--steps", "2", check=False).stderr
+    profile = user.json("capture", "latest", "--duration", "200ms", "--wait")
+    (user.folder / "stop").touch()
+    job.communicate()
+    assert (profile["state"], [each.id for each in user.latest().profiles]) == ("done", [profile["id"]])

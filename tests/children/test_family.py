@@ -50,7 +50,7 @@ def mirror_of(folder, run_id):
 
 
 def test_tensorboard_shows_each_child_apart_also_the_first_that_it_had_shown_as_the_task(user):
-    job = user.start(user.wrapped(user.script(SWEEP)), stdin=-1, env={"MLDIAG_SHIPPING_INTERVAL": "0.2"})
+    job = user.start(user.wrapped(user.script(SWEEP)), stdin=-1, env={"MLDIAG_SHIP_INTERVAL": "200ms"})
     wait_for(lambda: user.runs() and user.latest().step == 1)
     parent = user.latest()
     mirror = mirror_of(user.folder / "mirror", parent.id)

@@ -76,7 +76,7 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     page.get_by_role("button", name="Clear filters").click()
     page.get_by_label("Group by").select_option("pipeline_run")
     group = page.locator("tr.group")
-    expect(group).to_contain_text(f"p · nightly3 runs2 succeeded1 failedBest loss 0.2 {best}")
+    expect(group).to_contain_text(f"p · nightly3 runs2 succeeded1 failedBest loss 0.2 (lowest) {best}")
     board = group.get_by_role("link", name="TensorBoard")
     expect(board).to_have_attribute("href", f"{url}/tensorboard?pipeline_run_of={tuned[0].run_id}")
     page.get_by_label("Best run has the").select_option("highest")
