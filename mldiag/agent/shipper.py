@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mldiag.agent.analyst import SECONDS_FOR_A_TRACE
+from mldiag.agent.child_shipper import ChildShipper
+from mldiag.agent.children import Child
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.spool import Spool
 from mldiag.agent.summaries import SummaryCopier
@@ -42,6 +44,7 @@ class Shipment:
     status: Status
     info: Info
     log_tail: bytes | None
+    children: tuple[Child, ...] = ()
 
 
 def heartbeat_period(settings: Settings) -> float:
@@ -69,6 +72,7 @@ class Shipper:
         self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
         self._tensorboard = TensorBoardCopy(self._files, outbox)
         self._traces = TraceShipper(spool.path, self._files, self._layout, masker)
+        self._children = ChildShipper(settings)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
         status, now = shipment.status, time.monotonic()
@@ -80,8 +84,11 @@ class Shipper:
                 self._layout.chunk(status.writer, self._shipped), self._outbox.read(self._shipped)
             )
             self._shipped += 1
+        heartbeat = 0.8 * heartbeat_period(self._settings)
+        self._children.ship(shipment.children, 0.0 if final else heartbeat, final)
+        children = [child.status for child in shipment.children]
         if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
-            self._tensorboard.export(status, (), self._shipped)
+            self._tensorboard.export(status, children, self._shipped)
             self._events_at = now
         folder = shipment.info.summary_dir
         if folder and (
@@ -101,14 +108,14 @@ class Shipper:
             self._traces.ship_soon(status)
         status = dataclasses.replace(self._traces.marked(status), summaries=dict(self.summaries.pieces))
         milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
-        if milestones != self._milestones or now - self._status_at > 0.8 * heartbeat_period(self._settings):
+        if (milestones, status.blocks) != self._milestones or now - self._status_at > heartbeat:
             self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
             self._write_if_changed(layout.task_entry(status), b"")  # the script may have named the run
             if shipment.log_tail:
                 self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
             self._write_status(status)  # last, so that a final state implies all of the data
-            self._milestones, self._status_at = milestones, now
-        self._tensorboard.revise(status, (), final)  # after the status, which must not wait for it
+            self._milestones, self._status_at = (milestones, status.blocks), now
+        self._tensorboard.revise(status, children, final)  # after the status, which must not wait for it
         if final:
             self._traces.wait_for_derived(wrap_up_at)
             self._traces.close()

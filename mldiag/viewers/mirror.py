@@ -18,6 +18,7 @@ from mldiag.store.event_masking import masked_events
 from mldiag.store.layout import event_file, session_folder, summary_folder
 from mldiag.store.records import Status
 from mldiag.store.trace_summaries import XPLANE, TraceFiles
+from mldiag.viewers.child_writers import ChildWriters
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
 from mldiag.viewers.mirrored_scalars import copy_scalars
 
@@ -58,6 +59,7 @@ class Mirror:
         self._scalars: dict[str, dict[str, Any]] = progress.get("scalars", {})
         self._next_piece: dict[str, int] = progress.get("next_piece", {})
         self._drafts: set[str] = set(progress.get("drafts", ()))
+        self._children = ChildWriters()
         self._unconvertible: dict[Path, str] = {}  # with the reason
         self._locks: dict[object, threading.Lock] = {}
         self._parts: dict[Content, _Part] = {
@@ -101,6 +103,8 @@ class Mirror:
                 for writer in attempt.writers:
                     self._copy_chunks(attempt, writer)
                     self._copy_summaries(attempt, writer)
+                for child in self._children.of(attempt):
+                    self._copy_chunks(attempt, child)
             for name in sorted(self._drafts):
                 _draft_of(self.folder / name).replace(self.folder / name)
                 self._drafts.remove(name)
@@ -156,6 +160,8 @@ class Mirror:
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
+        """``writer`` is the run's own, or that of a child run, whose curves get a folder with its name."""
+
         def add(name: str, data: bytes) -> None:
             self._add(name, data)
             self.scalar_folders |= {name.rpartition("/")[0]}
