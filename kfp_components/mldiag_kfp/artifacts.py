@@ -119,7 +119,8 @@ def markdown(job: Job, summary: Summary) -> str:
         blocks.append("**The store did not take the whole run.** The step's log says why.")
     metrics = [f"- {plain_text(name)}: {summary.describe_value(name, 6)}" for name in summary.last_metrics]
     profiles = [f"- {plain_text(line)}" for line in summary.profile_lines(_PROFILES_SHOWN)]
-    for heading, lines in (("Last metrics", metrics), ("Profiles", profiles)):
+    children = [f"- {plain_text(line.strip())}" for line in summary.children]
+    for heading, lines in (("Last metrics", metrics), ("Child runs", children), ("Profiles", profiles)):
         blocks += [f"### {heading}", "\n".join(lines)] if lines else []
     return "\n\n".join(blocks) + "\n"
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from mldiag.agent.child_lines import describe_children
 from mldiag.agent.collector import Collector
 from mldiag.agent.environment import describe_git, describe_job, find_python
 from mldiag.agent.examiner import Examiner, Surroundings
@@ -225,6 +226,7 @@ class Agent:
         summary = Summary.of(self._shipment.status, self._spool.path, folder, delivered)
         if not delivered:
             self._shipper.prepare_for_sync(self._shipment)
+        summary.children.extend(describe_children(self._shipment.children))
         if delivered:
             if not keep_spool:
                 self._spool.remove()

@@ -67,6 +67,9 @@ class Examiner:
                     self.watch.add_waiting(note["rank"], note["share"])
             self._ledger.status.paces = self.watch.paces()
 
+    def set_experiments_apart(self) -> None:
+        self.watch.set_experiments_apart()
+
     def add_crashes(self) -> None:
         self._around.log.finish_lines()
         crashes = list(self.watch.stacks.crashes())

@@ -125,6 +125,21 @@ class Ledger:
         status.outcome, status.ended_at = dataclasses.replace(outcome, error=error), now
         self.event("ended", describe_outcome(status.outcome), now)
 
+    def copy_of_status(self) -> Status:
+        return copy.deepcopy(dataclasses.replace(self.status, events=[], captures=[]))
+
+    def beside(self, status: Status) -> Ledger:
+        """A silent ledger for the steps and values of one experiment of this job."""
+        ledger = Ledger(status, Info(environment=self.info.environment), Path(), self._masker, lambda _: None)
+        ledger.sessions = self.sessions
+        return ledger
+
+    def go_on_from(self, other: Status) -> None:
+        """Takes another's steps and values, when those seen here turn out to be a child run's."""
+        for name in ("step", "last_metrics", "last_steps", "step_timing", "step_note"):
+            setattr(self.status, name, getattr(other, name))
+        self._progress = self._new_progress()
+
     def snapshot(self) -> tuple[Status, Info]:
         """Copies that other threads may read, with secrets learned since then masked too."""
         status = copy.copy(self.status)

@@ -38,6 +38,7 @@ class Summary:
     verdict: Verdict | None = None
     last_steps: dict[str, int] = field(default_factory=dict)
     step_note: str | None = None
+    children: list[str] = field(default_factory=list)  # lines on its child runs
 
     @classmethod
     def of(cls, status: Status, spool: Path, tensorboard_dir: str, delivered: bool) -> Summary:
@@ -80,7 +81,7 @@ class Summary:
         profiles = [f"profile {line}" for line in self.profile_lines(_PROFILES_SHOWN)]
         verdict = self.verdict.lines() if self.verdict else []
         headline = f"{headline}: {', '.join(shown)}" if shown else headline
-        return [headline, *filter(None, [self.step_note]), *profiles, *verdict]
+        return [headline, *filter(None, [self.step_note]), *self.children, *profiles, *verdict]
 
     def describe_value(self, name: str, digits: int = 4) -> str:
         """A last value with its unit, and with its step where that is not the run's."""

@@ -15,6 +15,7 @@ from pathlib import Path
 from threading import Thread
 
 from mldiag.agent.event_files import EventFile, Writers, read_records
+from mldiag.agent.summary_owners import SummaryOwners
 from mldiag.model.identity import path_key
 from mldiag.model.names import MAX_NAME_LENGTH, ROLLED_BACK, SUMMARY
 from mldiag.store.chunk import Table
@@ -35,6 +36,7 @@ class Search:
     until: float  # a file that no writer of the job's claims, and that was opened later, is another job's
     rank: int  # for files of no known writer
     final: bool
+    owners: SummaryOwners = field(default_factory=SummaryOwners)
 
 
 @dataclass
@@ -82,12 +84,15 @@ class ScalarReader:
             self._files = [f for f in found if f.rank is not None or _opened_at(f.path) <= search.until]
             self._search_at = began + (time.monotonic() - began) / _SHARE_SPENT_SEARCHING
         scalars, budget = Scalars(), _BATCH_BYTES
-        tables: dict[tuple[int, str], Table] = {}
+        tables: dict[tuple[int, str, str | None], Table] = {}
         folders = {file.path.parent for file in self._files}
         for file in sorted(self._files, key=lambda file: (_opened_at(file.path), file.path.name)):
             key = CURSOR_PREFIX + path_key(str(file.path))
             rank = search.rank if file.rank is None else file.rank
             for record in read_records(file.path, self.cursor.get(key, 0), budget):
+                points = scalars_in(record)
+                if points and search.owners.as_of < points[0][2] <= time.time():
+                    break  # it may be from a trial that is not known yet
                 scalars.cursor[key] = scalars.cursor.get(key, self.cursor.get(key, 0)) + len(record)
                 budget -= len(record)
                 restart = restart_in(record)
@@ -95,14 +100,17 @@ class ScalarReader:
                     # The writer's own events follow within microseconds, and must not count as earlier.
                     step, at = restart[0], math.nextafter(restart[1], 0)
                     columns = {name: array("d", [0.0]) for name in purged}
+                    block = search.owners.block_of(file.path, at)
                     scalars.corrections.append(
-                        Table(ROLLED_BACK, rank, array("q", [step]), array("d", [at]), columns)
+                        Table(ROLLED_BACK, rank, array("q", [step]), array("d", [at]), columns, block)
                     )
-                for tag, step, at, value in scalars_in(record):
-                    name = self._names.of(tag, file.path.parent, rank, folders)
-                    if (rank, name) not in tables:
-                        tables[rank, name] = Table(SUMMARY, rank, array("q"), array("d"), {name: array("d")})
-                    table = tables[rank, name]
+                for tag, step, at, value in points:
+                    block = search.owners.block_of(file.path, at)
+                    name = self._names.of(tag, file.path.parent, rank, folders, block)
+                    if (rank, name, block) not in tables:
+                        empty = array("q"), array("d"), {name: array("d")}
+                        tables[rank, name, block] = Table(SUMMARY, rank, *empty, block)
+                    table = tables[rank, name, block]
                     table.steps.append(step)
                     table.times.append(at if math.isfinite(at) else time.time())
                     table.columns[name].append(value)
@@ -124,16 +132,18 @@ class _Names:
         self._names: dict[tuple[str, str, int], str] = {}
         with contextlib.suppress(OSError):
             self._names = {(tag, at, rank): name for tag, at, rank, name in json.loads(file.read_bytes())}
-        self._taken = {(rank, name) for (_, _, rank), name in self._names.items()}
+        self._taken: set[tuple[int, str, str | None]] = {
+            (rank, name, None) for (_, _, rank), name in self._names.items()
+        }
         self._saved = len(self._names)
 
-    def of(self, tag: str, folder: Path, rank: int, folders: Collection[Path]) -> str:
+    def of(self, tag: str, folder: Path, rank: int, folders: Collection[Path], block: str | None) -> str:
         key = (tag, str(folder), rank)
         if key not in self._names:
             name, parts = _preferred_name(tag, folder, folders), list(folder.parts)
-            while (rank, name) in self._taken and parts:
+            while (rank, name, block) in self._taken and parts:
                 name = f"{parts.pop()}/{name}"
-            self._taken.add((rank, name))
+            self._taken.add((rank, name, block))
             self._names[key] = name[:MAX_NAME_LENGTH]
         return self._names[key]
 

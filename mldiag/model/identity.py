@@ -8,7 +8,7 @@ import os
 import re
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 # No double dash: that marks an escaped name, so the two kinds cannot collide.
 _PLAIN_NAME = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
@@ -51,6 +51,11 @@ class Task:
 def new_run_id() -> str:
     # Not the random module: drawing from it would change a seeded job's results.
     return os.urandom(8).hex()
+
+
+def child_run_id(parent: str, attempt: str, place: Sequence[int], writer: str | None) -> str:
+    """``place`` counts among its siblings. The hosts of one distributed experiment give no ``writer``."""
+    return _digest(json.dumps([parent, attempt, list(place), writer]), 16)
 
 
 def new_dated_id() -> str:

@@ -75,17 +75,23 @@ def _share(name: str, value: object) -> float | None:
     return float(found[2]) / 100
 
 
+def goal_of(name: str) -> str | None:
+    """Whether a metric is best at its "min" or its "max", if its name says so."""
+    words = re.sub(r"[\W_]+", " ", name.lower())
+    lower, higher = bool(_LOWER_IS_BETTER.search(words)), bool(_HIGHER_IS_BETTER.search(words))
+    return None if lower == higher else "min" if lower else "max"
+
+
 def _metric_margin(name: str, text: str) -> MetricMargin:
     found = _AMOUNT.fullmatch(text.strip().lower())
     if not name or not found:
         given = f"{name}={text}" if name else text
         raise SettingError(f"Write a metric and its margin, such as loss=5% or accuracy=0.01, not {given!r}.")
-    words = re.sub(r"[\W_]+", " ", name.lower())
-    lower, higher = bool(_LOWER_IS_BETTER.search(words)), bool(_HIGHER_IS_BETTER.search(words))
-    if not found[1] and lower == higher:
+    goal = goal_of(name)
+    if not found[1] and goal is None:
         raise SettingError(
             f"The name {name!r} does not say which way is worse. Write +{text.strip()} if it may rise by "
             f"that much, or -{text.strip()} if it may fall."
         )
     amount = float(found[2]) / (100 if found[3] else 1)
-    return MetricMargin(name, amount, bool(found[3]), found[1] == "+" if found[1] else lower)
+    return MetricMargin(name, amount, bool(found[3]), found[1] == "+" if found[1] else goal == "min")

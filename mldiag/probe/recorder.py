@@ -52,10 +52,15 @@ _pack_checksum = CHECKSUM.pack
 Result = TypeVar("Result")
 
 
+def _read_job(spool: str) -> Any:
+    with open(os.path.join(spool, JOB_FILE), "rb") as file:
+        return json.load(file)
+
+
 class Recorder:
-    def __init__(self, spool: str) -> None:
-        with open(os.path.join(spool, JOB_FILE), "rb") as file:
-            self.job: dict[str, Any] = json.load(file)
+    def __init__(self, spool: str, block: str | None = None, beside: Recorder | None = None) -> None:
+        """Rows bear ``block``. ``beside`` is another experiment's recorder, with what a process has once."""
+        self.job: dict[str, Any] = beside.job if beside else _read_job(spool)
         self.spool = spool
         self.clock = StepClock()
         self.corrections = Corrections(self._write_correction)
@@ -67,19 +72,23 @@ class Recorder:
         self._place_at = 0.0
         self._warned: set[str] = set()
         self._names: set[str] = set()
-        self._described = False
+        self._described: bool = False
         self._dumps: Dumps | None = None
-        if self.job["settings"].get("crash_stacks"):
+        if beside:
+            self._dumps, self._warned, self._described = beside._dumps, beside._warned, beside._described
+            beside._described = True  # this one will do it
+        elif self.job["settings"].get("crash_stacks"):
             with contextlib.suppress(OSError):
                 self._dumps = Dumps(spool)
-        self._start_in_this_process()
+        self._start_in_this_process(block, beside._waiter if beside else None)
         self.captures.follow()
         atexit.register(self.settle)
 
-    def _start_in_this_process(self) -> None:
-        self._writer = SpoolWriter(self.spool, current_rank)
-        self._waiter, self._device_timer = Waiter(self.warn), DeviceTimer()
-        self.captures = CaptureScheduler(
+    def _start_in_this_process(self, block: str | None, waiter: Waiter | None = None) -> None:
+        self._writer: SpoolWriter = SpoolWriter(self.spool, current_rank, block)
+        self._waiter: Waiter = waiter or Waiter(self.warn)
+        self._device_timer = DeviceTimer()
+        self.captures: CaptureScheduler = CaptureScheduler(
             self.spool, self.job, self.clock, self._writer, self.guarded, self._dumps, self.spent
         )
 
@@ -91,7 +100,7 @@ class Recorder:
         if self.clock.next:
             self.clock.timed = False
         self.recorded_steps.leave_counting_to_parent()
-        self._start_in_this_process()
+        self._start_in_this_process(self._writer.block)
         self.captures.continue_in_child(parent_captures)
 
     def record(self, values: Any, step: Any) -> None:
@@ -338,15 +347,13 @@ class Recorder:
         fields = (clock.step, at, NO_STEP_TIME, at - began_at)
         self.guarded(self._writer.row, group, (PHASE_PREFIX + name,), fields)
 
-    def join(self, name: str | None, config: dict[str, Any], settings: Mapping[str, str]) -> None:
-        """Adds a script's ``mldiag.run`` arguments. What the wrapping task was given wins."""
+    def take_settings(self, settings: Mapping[str, str]) -> Mapping[str, str]:
+        """Of a script's ``mldiag.run``. Returns those that count: what the wrapping task was given wins."""
         settings = {key: value for key, value in settings.items() if key not in self.job["given"]}
         if settings:
             self.job["settings"].update(settings)
             self.captures.follow()
-        masker = self._masker(config)
-        name = None if "name" in self.job["given"] else name and masker.text(name)
-        self.note({"kind": "join", "name": name, "config": masker.data(config), "settings": settings})
+        return settings
 
     def settle(self) -> None:
         """Finishes what is under way. Safe to call more than once."""
@@ -356,13 +363,17 @@ class Recorder:
 
     def close(self) -> None:
         self.settle()
+        self.release()
+        if self._dumps:
+            self._dumps.close()
+
+    def release(self) -> None:
+        """Closes what is this recorder's own, while the process goes on with another."""
         self.captures.close()
         atexit.unregister(self.settle)
         if not self._described:
             self.guarded(self._describe)
         self._writer.close()
-        if self._dumps:
-            self._dumps.close()
 
     def _describe(self) -> None:
         self._described = True

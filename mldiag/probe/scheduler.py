@@ -47,6 +47,7 @@ class CaptureScheduler:
     ) -> None:
         self.due: float = math.inf
         self.judge_at = math.inf
+        self.paused = False  # while another experiment's scheduler answers for this process
         self._clock, self._writer, self._guarded = clock, writer, guarded
         self._desk = Desk(spool, job, clock, writer.note, spent)
         self._witness = Witness(self._desk, writer.note, dumps)
@@ -215,6 +216,8 @@ class CaptureScheduler:
     def _tick(self) -> None:
         """On the inbox's thread."""
         self._writer.follow_rank()
+        if self.paused and not self._desk.current:
+            return
         self._witness.look()
         self._inbox.look()
         start_due(self._inbox, self._desk, lambda: at_exit(self.leave))

@@ -100,6 +100,7 @@ class Witness:
 
     def _write(self, suffix: str, content: dict[str, Any]) -> None:
         path = os.path.join(self._folder, f"{os.getpid()}{suffix}")
-        with open(f"{path}.draft", "w") as file:
+        draft = f"{path}.{threading.get_ident()}.draft"  # trials in threads each answer
+        with open(draft, "w") as file:
             json.dump(content, file)
-        os.rename(f"{path}.draft", path)
+        os.rename(draft, path)

@@ -33,6 +33,8 @@ def ask_for_capture(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> str:
     """Returns the session's id. Only the hosts that are running now, in this attempt, will act on it."""
+    if run.parent is not None:
+        raise SettingError(f"Run {run.id} is a child run. Profile its task's run, {run.parent}.")
     chosen = parse_ranks(ranks)
     writers = _addressees(run, hosts, chosen)
     leader, leader_writer = _leader(writers, chosen, everyone=not hosts) if length.steps else (None, None)

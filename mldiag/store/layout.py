@@ -126,6 +126,11 @@ def pointer(writer: str, started_at: float) -> str:
     return f"{pointers(started_at)}/{writer}.json"
 
 
+def child_pointer(child: Status, now: float) -> str:
+    """Written after the status, like a late one. It bears its writer, and so is deleted with its parent."""
+    return f"{pointers(now)}/{child.writer}.{int(now * 1000)}.{path_key(child.run_id)}.json"
+
+
 def late_pointer(writer: str, now: float) -> str:
     """For a writer that speaks after a silence, when readers no longer watch the hour of its start."""
     return f"{pointers(now)}/{writer}.{int(now * 1000)}.json"

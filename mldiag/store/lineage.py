@@ -39,7 +39,7 @@ class Lineage:
     @classmethod
     def of(cls, run: Run, home: str, allowed: Sequence[str]) -> Lineage:
         lineage = cls([home, run.store], run.task, run.name, allowed)
-        if run.source.layout.key not in lineage._starts:  # tasks/ does not list it
+        if run.parent is None and run.source.layout.key not in lineage._starts:  # tasks/ does not list it
             earlier = {r.source.layout.key: r for r in [*Store(run.store).runs(), run]}
             lineage._read = {key: each for key, each in earlier.items() if lineage._holds(each)}
             lineage._starts |= {key: earlier[key].started_at for key in lineage._read}
@@ -58,7 +58,8 @@ class Lineage:
         return (run for run in alike if run.state == "succeeded" and not self.is_rejected(run))
 
     def good_runs_before(self, run: Run) -> Iterator[Run]:
-        return self.good_runs(run.id, run.task, run.started_at, run.config)
+        """None for a child run: its task's earlier runs are no runs of the same experiment."""
+        return iter(()) if run.parent else self.good_runs(run.id, run.task, run.started_at, run.config)
 
     def pinned(self) -> Run | None:
         keys = [key for _, key in self._marks(_PINNED)]
@@ -76,6 +77,8 @@ class Lineage:
         """That also accepts a run which has failed a gate."""
         if run.state != "succeeded":
             raise SettingError(f"The state of run {run.id} is {run.state}. Pin one that has succeeded.")
+        if run.parent is not None:
+            raise SettingError(f"Run {run.id} is a child run. A baseline is a task's run, here {run.parent}.")
         key, pins = run.source.layout.key, self._marks(_PINNED)
         at = max([int(time.time() * 1000), *(int(at) + 1 for at, _ in pins if at.isdecimal())])
         self._mark(_PINNED, f"{at:013d}", key)
@@ -140,7 +143,7 @@ class Lineage:
     def _holds(self, run: Run) -> bool:
         """A script can rename its run, and anyone can add an attempt under a run's id."""
         of_writers = {layout.task_folder(status.task, run.name) for status in run.writers()}
-        return of_writers == {self._folder}
+        return of_writers == {self._folder} and run.parent is None
 
 
 def _pipeline_run(run: Run) -> str | None:
@@ -178,12 +181,16 @@ def pipeline_run_around(run: Run, home: str, allowed: Sequence[str]) -> list[Run
         raise SettingError(f"Run {run.id} belongs to no pipeline run.")
     listed = runs_of_pipeline_run(home, run.task, allowed)
     # If it is not listed, its store is searched.
-    return listed if any(each.id == run.id for each in listed) else _within(run.task, Store(run.store).runs())
+    return (
+        listed
+        if any(each.id == (run.parent or run.id) for each in listed)
+        else _within(run.task, Store(run.store).runs())
+    )
 
 
 def _within(task: Task, runs: Iterable[Run]) -> list[Run]:
     def folders(run: Run) -> set[str | None]:
         return {layout.pipeline_run(status.task) if status.task else None for status in run.writers()}
 
-    ours = [run for run in runs if folders(run) == {layout.pipeline_run(task)}]
+    ours = [run for run in runs if run.parent is None and folders(run) == {layout.pipeline_run(task)}]
     return sorted(ours, key=lambda run: run.started_at)

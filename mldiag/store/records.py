@@ -89,6 +89,8 @@ class Status:
     parent: str | None = None  # of a child run, whose points lie in its parent's chunks of the same writer
     blocks: list[str] = field(default_factory=list)  # a child run's own; a parent's that are its children's
     children: list[str] = field(default_factory=list)  # the ids of its child runs
+    parent_name: str | None = None
+    goals: dict[str, str] = field(default_factory=dict)  # "min" or "max", for what a trial optimizes
     first_chunk: int = 0  # the first that may hold a child run's points
     machine: dict[str, float] = field(default_factory=dict)  # what the machine did to the job
 

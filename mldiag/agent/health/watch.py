@@ -19,6 +19,7 @@ from mldiag.agent.spool import Spool
 from mldiag.agent.system.host import is_alive
 from mldiag.analysis.diagnosis.series import Series
 from mldiag.analysis.health.hangs import outline
+from mldiag.analysis.health.losses import Losses
 from mldiag.analysis.health.pace import Silence, Speed
 from mldiag.analysis.health.stragglers import Stragglers
 from mldiag.analysis.health.trends import DISK, MEMORY, course_of
@@ -75,6 +76,8 @@ class Watch:
         self._started_at, self._stepping_since = time.time(), 0.0
         self._looked_at = self._seen_alive_at = time.monotonic()
         self._world: int | None = 1
+        self._blocks: dict[int, str | None] = {}  # of each rank's last steps
+        self._has_experiments = False
 
     def add(self, tables: Iterable[Table]) -> None:
         now = time.monotonic()
@@ -94,6 +97,11 @@ class Watch:
                     sorted(heard), now
                 )
             self._looked_at = now
+
+    def set_experiments_apart(self) -> None:
+        """The losses so far were a child run's, and the task may record none of its own."""
+        with self._lock:
+            self.series.losses, self._has_experiments = Losses(), True
 
     def add_waiting(self, rank: int, share: float) -> None:
         with self._lock:
@@ -145,7 +153,7 @@ class Watch:
         if (
             self._host.stops_on(alerts.NON_FINITE)
             and (final or overdue)
-            and not self.series.losses.has_training_loss
+            and not (self.series.losses.has_training_loss or self._has_experiments)
         ):
             self._host.warn(
                 "no loss",
@@ -166,6 +174,8 @@ class Watch:
     def _add_step_times(self, table: Table, rank: int) -> None:
         if names.HOST_STEP_TIME in table.columns:
             self._stepping_since = self._stepping_since or time.time()
+            if self._blocks.setdefault(rank, table.block) != table.block:  # a slower trial is no slowdown
+                self._blocks[rank], self._speeds[rank] = table.block, Speed(self._settings.slowdown_alert)
             speed = self._speeds.setdefault(rank, Speed(self._settings.slowdown_alert))
             profiled = functools.partial(self._host.is_profiled, rank=rank)
             slowdown = speed.add(table.steps, table.columns[names.HOST_STEP_TIME], profiled)

@@ -27,22 +27,32 @@ class _Nesting(threading.local):
     depth = 0
 
 
+class _Count:
+    """The updates of one experiment. Trials in threads step their optimizers in any order."""
+
+    def __init__(self) -> None:
+        self.updates = Updates()
+        self.inner: set[int] = set()  # optimizers that stepped beneath the one that is stepping
+        self.unreported = 0
+
+
 class _Watch:
     def __init__(self) -> None:
         self.nesting = _Nesting()  # a subclass, a wrapper or a GradScaler calls the step beneath it
-        self._updates = Updates()
-        self._inner: set[int] = set()  # optimizers that stepped beneath the one that is stepping
+        self._counts: weakref.WeakKeyDictionary[Detection, _Count] = weakref.WeakKeyDictionary()
         self._groups: weakref.WeakKeyDictionary[Any, ParameterGroups] = weakref.WeakKeyDictionary()
-        self._unreported = 0
         self._watches_backward = False
 
-    def expect(self, optimizer: Any) -> None:
-        key = id(optimizer)
-        self._updates.created(key)
-        weakref.finalize(optimizer, self._updates.forget, key).atexit = False
+    def _count(self, detection: Detection) -> _Count:
+        return self._counts.get(detection) or self._counts.setdefault(detection, _Count())
+
+    def expect(self, detection: Detection, optimizer: Any) -> None:
+        key, updates = id(optimizer), self._count(detection).updates
+        updates.created(key)
+        weakref.finalize(optimizer, updates.forget, key).atexit = False
 
     def created(self, detection: Detection, optimizer: Any) -> None:
-        self.expect(optimizer)
+        self.expect(detection, optimizer)
         if detection.loop is None:
             seen_training_with("torch")
         self.groups_changed(detection, optimizer)
@@ -57,15 +67,16 @@ class _Watch:
             seen_training_with("torch")
         if not detection.counts_updates:
             return
+        count = self._count(detection)
         if self.nesting.depth:
-            self._inner.add(id(optimizer))
+            count.inner.add(id(optimizer))
             return
-        while self._inner:
-            if (key := self._inner.pop()) != id(optimizer):
-                self._updates.forget(key)
+        while count.inner:
+            if (key := count.inner.pop()) != id(optimizer):
+                count.updates.forget(key)
         groups = self._groups.get(optimizer) if self._groups else None
         for _ in range(groups.stepped(_groups_of(optimizer)) if groups else 1):
-            self._unreported += self._updates.stepped(id(optimizer))
+            count.unreported += count.updates.stepped(id(optimizer))
         if not _in_backward():
             self.report(detection)
         elif not self._watches_backward:
@@ -75,9 +86,10 @@ class _Watch:
             autograd.backward = watched(autograd.backward, _enter_backward, _leave_backward)  # type: ignore[attr-defined]
 
     def report(self, detection: Detection) -> None:
-        if self._unreported and not _in_backward():
-            count, self._unreported = self._unreported, 0
-            detection.updates_done(count)
+        count = self._count(detection)
+        if count.unreported and not _in_backward():
+            done, count.unreported = count.unreported, 0
+            detection.updates_done(done)
 
 
 _watch = _Watch()
@@ -156,7 +168,7 @@ def _watch_classes_in_use(base: Any) -> None:
             _watch_class(kind)
             for holder in holders:
                 if type(holder) is kind:
-                    _watch.expect(holder)
+                    LIBRARY.call(_watch.expect, holder)
                 elif type(holder) is types.CellType and holder.cell_contents is real:
                     holder.cell_contents = kind.step
         _watch_classes_in_use(kind)
