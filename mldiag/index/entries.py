@@ -66,7 +66,7 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
     duration = max(0.0, (last.ended_at or max(w.heartbeat_at for w in writers)) - last.started_at)
     if last.state not in get_args(State) or not math.isfinite(duration + last.started_at):
         raise ValueError("its state or times make no sense")
-    if last.step is not None and not (isinstance(last.step, int) and abs(last.step) < 2**63):
+    if run.step is not None and not (isinstance(run.step, int) and abs(run.step) < 2**63):
         raise ValueError("its step is not a whole number")
     failure, sweep = failure_of(run, last), _sweep_name(config)
     names = [task.pipeline, task.pipeline_run, task.task] if task else []
@@ -88,7 +88,7 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         ),
         "start": last.started_at,
         "duration": duration,
-        "step": last.step,
+        "step": run.step,
         "pipeline_run": task and pipeline_run_of(task),
         "sweep": None if children else group,
         # On a KFP back end every task has an instance, in a loop or not. Only a second run tells.
@@ -106,14 +106,14 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         "parent_name": writers[0].parent_name,
         "child_count": len(children),
         "goals": writers[0].goals,
-        "step_timing": last.step_timing,
+        "step_timing": run.step_timing,
         "attempt_count": len(attempts),
         "started_at": attempts[0][1].started_at,
         "last_started_at": last.started_at,
         "ended_at": last.ended_at,
         "duration": duration,
-        "step": last.step,
-        "last_metrics": last.last_metrics,
+        "step": run.step,
+        "last_metrics": run.last_metrics,
         "config": dict(itertools.islice(_flattened(config), MOST_CONFIG_KEYS)),
     }
     return Entry(columns, pipelines, jsontext.dumps(shown))

@@ -22,7 +22,7 @@ def steps(items: Iterable[Item], start: int | None = None) -> Iterator[Item]:
     if recorder is None:
         yield from items
         return
-    recorder.enter_loop(
+    recorder.script_loop.enter(
         None if start is None else recorder.whole_step(start),
         least=(recorder.whole_step(items.start) or 0) if isinstance(items, range) else 0,
     )
@@ -64,7 +64,7 @@ def step(number: int | None = None) -> None:
     """Call at the top of a step: ends the previous one, and begins ``number`` or the next."""
     recorder = current.recorder
     if recorder is not None:
-        recorder.begin_numbered_step(None if number is None else recorder.whole_step(number))
+        recorder.script_loop.step(None if number is None else recorder.whole_step(number))
 
 
 @contextlib.contextmanager

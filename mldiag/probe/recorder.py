@@ -28,7 +28,6 @@ from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import describe_error
 from mldiag.probe import phase_marks
-from mldiag.probe.axes import Axis, Kind
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
 from mldiag.probe.corrections import Corrections
 from mldiag.probe.detection import Detection
@@ -38,6 +37,7 @@ from mldiag.probe.process import current_rank, describe_process
 from mldiag.probe.recorded_steps import RecordedSteps
 from mldiag.probe.safety import raised_by_signal_handler
 from mldiag.probe.scheduler import CaptureScheduler
+from mldiag.probe.script_loop import ScriptLoop
 from mldiag.probe.spool import CHECKSUM, JOB_FILE, NO_STEP_TIME, SpoolWriter
 from mldiag.probe.values import HOST_TYPES, SortedValues
 from mldiag.probe.waiter import Waiter
@@ -67,8 +67,7 @@ class Recorder:
         self.recorded_steps = RecordedSteps(self.clock, self.corrections, self)
         self.detection = Detection(self)
         self.has_own_loop = False  # whether the script has called ``mldiag.steps`` or ``mldiag.step``
-        self._own_numbers: Axis | None = None  # those that it gives ``mldiag.step``
-        self._own_offset = 0
+        self.script_loop = ScriptLoop(self)
         self._place_at = 0.0
         self._warned: set[str] = set()
         self._names: set[str] = set()
@@ -233,40 +232,6 @@ class Recorder:
 
     def counter_went_back(self) -> None:
         self.guarded(self.captures.take_back)
-
-    def enter_loop(self, start: int | None, least: int) -> None:
-        self._take_counter(max(0, least) if start is None else start, is_given=start is not None)
-        self.end_step(timed=False)
-        if self.clock.enter_loop(start, least):
-            self.counter_went_back()
-        self.corrections.training_begins_at(self.clock.next)
-
-    def begin_numbered_step(self, number: int | None) -> None:
-        """Numbers that start again with each epoch carry the counter on."""
-        clock, numbers = self.clock, self._own_numbers
-        if not self.has_own_loop or self.recorded_steps.counts:
-            self._take_counter(number or 0, is_given=number is not None)
-            self.corrections.training_begins_at(clock.next if number is None else number)
-        self.end_step()
-        if number is not None:
-            if numbers is None:
-                self._own_numbers, self.recorded_steps.may_renumber = (
-                    Axis(Kind.OTHER, number, 0.0, clock),
-                    False,
-                )
-            else:
-                if numbers.starts_again_at(number):
-                    self._own_offset = clock.next - number
-                numbers.first, numbers.last = min(numbers.first, number), number
-        self.begin_step(clock.next if number is None else number + self._own_offset)
-
-    def _take_counter(self, first: int, is_given: bool) -> None:
-        self.recorded_steps.give_way(to_loop=True)
-        if self.detection.counts:
-            self.detection.give_way_to_loop(first, is_given)
-        self.has_own_loop = True
-        if is_given:
-            self.recorded_steps.may_renumber = False
 
     def begin_step(self, step: int) -> None:
         self.clock.begin(step)

@@ -13,7 +13,7 @@ from mldiag.model.identity import Task, path_key
 if TYPE_CHECKING:
     from mldiag.store.records import Status
 
-FORMAT = 1
+FORMAT = 2
 RUNS = "runs"
 POINTERS = "pointers"
 LOCATIONS = "locations"

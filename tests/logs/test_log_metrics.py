@@ -142,7 +142,7 @@ def test_a_name_is_kept_exactly_and_never_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("change", "told"),
     [
-        ({"format": 2}, "Upgrade mldiag"),
+        ({"format": 3}, "Upgrade mldiag"),
         ({"filter": {"min_step": "7"}}, "damaged"),
         ({"filter": {"kind": ["noise"]}}, "damaged"),
         ({"number_after": 7}, "damaged"),

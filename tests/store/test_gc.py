@@ -178,11 +178,11 @@ def test_the_home_store_forgets_a_run_that_is_deleted_elsewhere(user):
 def test_a_run_of_a_later_version_is_named_and_never_touched(user):
     nightly(user.store, 1)
     (status,) = user.store.glob("runs/*/status/*")
-    status.write_text(status.read_text().replace('"format": 1', '"format": 2'))
+    status.write_text(status.read_text().replace('"format": 2', '"format": 3'))
     before, done = files_in(user.store), user.mldiag("gc", "--older-than", "1d", check=False)
     assert done.returncode == 1 and files_in(user.store) == before
     for told in (done.stderr, user.mldiag("runs").stderr, user.mldiag("show", "latest", check=False).stderr):
-        assert "It has format 2, and this mldiag reads up to 1. Upgrade mldiag." in told
+        assert "It has format 3, and this mldiag reads up to 2. Upgrade mldiag." in told
 
 
 def ten_runs(store):

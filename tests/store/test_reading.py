@@ -75,7 +75,7 @@ def test_a_damaged_chunk_is_left_out_and_reported(user, damage):
 
 
 @pytest.mark.parametrize(
-    ("text", "says"), [("{", "damaged"), ("[]", "damaged"), ('{"format": 2}', "Upgrade mldiag")]
+    ("text", "says"), [("{", "damaged"), ("[]", "damaged"), ('{"format": 3}', "Upgrade mldiag")]
 )
 def test_one_unreadable_run_hides_no_other(user, text, says):
     for run_id in ("good", "bad"):

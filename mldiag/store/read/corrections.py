@@ -13,7 +13,7 @@ from mldiag.model import names
 from mldiag.store.chunk import Table
 from mldiag.store.series import Arrays
 
-_PROBES_OWN = (names.USER, *names.TIMING_GROUPS)  # a framework's logs have their own numbering
+_PROBES_OWN = (names.USER, names.DETECTED, *names.TIMING_GROUPS)  # event files have their own numbering
 
 
 class Correction(NamedTuple):
