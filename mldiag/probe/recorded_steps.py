@@ -116,6 +116,12 @@ class RecordedSteps:
             return self._before.next, None
         return clock.step, None
 
+    def forget(self, values: Mapping[Any, Any]) -> None:
+        """A record without a step held no number, so repeating it makes no step."""
+        name = next(iter(values), None)
+        if self._without_steps.get(name) is not self._driver:
+            self._without_steps.pop(name, None)
+
     def expect_updates(self) -> None:
         """An optimizer was made. Until it steps, the records may be those of accumulated batches."""
         if self.counts and not self._expects_updates:

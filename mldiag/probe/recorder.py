@@ -105,6 +105,7 @@ class Recorder:
     def record(self, values: Any, step: Any) -> None:
         at = monotonic() + EPOCH
         clock, recorded_steps, seconds = self.clock, self.recorded_steps, None
+        may_count = step is None and recorded_steps.watches_all
         if step is not None and (type(step) is not int or not _MIN_STEP < step < MAX_STEP):
             step = self.whole_step(step)
         has_step = step is not None
@@ -113,7 +114,7 @@ class Recorder:
         try:
             if has_step:
                 seconds = recorded_steps.with_step(values, step, at)
-            elif recorded_steps.watches_all:
+            elif may_count:
                 step, seconds = recorded_steps.without_step(values, at)
             else:
                 step = clock.step
@@ -164,6 +165,8 @@ class Recorder:
         found, recorded_steps = SortedValues(values, self._names), self.recorded_steps
         if self.corrections.is_movable:
             self.corrections.saw(_names_in(found), not (has_step or recorded_steps.gives_numbers))
+        if not (has_step or found.known or found.pending):
+            recorded_steps.forget(values)
         ends_step = step == self.clock.step or not (has_step and recorded_steps.is_evaluation)
         self._write_sorted(USER, found, step, at, step_time, ends_step)
         for name, reason in found.refused.items():
