@@ -37,6 +37,10 @@ class Ledger:
         self._facts_rank: tuple[int, bool] | None = None
         self._progress = self._new_progress()
 
+    @property
+    def masker(self) -> Masker:
+        return self._masker
+
     def event(self, kind: str, message: str, at: float | None = None, rank: int | None = None) -> None:
         event, events = Event(kind, at or time.time(), self._masker.text(message), rank), self.status.events
         if event not in events:
@@ -120,6 +124,21 @@ class Ledger:
         error = outcome.error and self._masker.text(outcome.error)[:MAX_ERROR_LENGTH]
         status.outcome, status.ended_at = dataclasses.replace(outcome, error=error), now
         self.event("ended", describe_outcome(status.outcome), now)
+
+    def copy_of_status(self) -> Status:
+        return copy.deepcopy(dataclasses.replace(self.status, events=[], captures=[]))
+
+    def beside(self, status: Status) -> Ledger:
+        """A silent ledger for the steps and values of one experiment of this job."""
+        ledger = Ledger(status, Info(environment=self.info.environment), Path(), self._masker, lambda _: None)
+        ledger.sessions = self.sessions
+        return ledger
+
+    def go_on_from(self, other: Status) -> None:
+        """Takes another's steps and values, when those seen here turn out to be a child run's."""
+        for name in ("step", "last_metrics", "last_steps", "step_timing", "step_note"):
+            setattr(self.status, name, getattr(other, name))
+        self._progress = self._new_progress()
 
     def snapshot(self) -> tuple[Status, Info]:
         """Copies that other threads may read, with secrets learned since then masked too."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -11,11 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mldiag.agent.analyst import SECONDS_FOR_A_TRACE
+from mldiag.agent.child_shipper import ChildShipper
+from mldiag.agent.children import Child
 from mldiag.agent.outbox import Outbox
 from mldiag.agent.spool import Spool
 from mldiag.agent.summaries import SummaryCopier
 from mldiag.agent.tensorboard_copy import TensorBoardCopy
 from mldiag.agent.trace_shipper import TraceShipper
+from mldiag.model.patience import at_most
+from mldiag.model.secrets import Masker
 from mldiag.settings import Settings
 from mldiag.store import layout
 from mldiag.store.files import Files
@@ -26,6 +31,7 @@ _EVENT_FILE_SECONDS = 60.0
 _SUMMARY_INTERVALS = 6
 _SECONDS_BEFORE_THE_END = 1.0  # how long a final state waits for conversions and summaries
 _SECONDS_WHEN_CANCELLED = 2.0
+_SECONDS_FOR_MASKING = 1.0
 _THROTTLED = re.compile(
     r"Slow ?Down|request rate|rate ?limit|throttl|too ?many ?requests|\b(429|503)\b", re.I
 )
@@ -38,6 +44,7 @@ class Shipment:
     status: Status
     info: Info
     log_tail: bytes | None
+    children: tuple[Child, ...] = ()
 
 
 def heartbeat_period(settings: Settings) -> float:
@@ -51,17 +58,21 @@ def stale_after(settings: Settings) -> float:
 class Shipper:
     """Every write is safe to repeat. Methods raise StoreError, and may then be called again."""
 
-    def __init__(self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str) -> None:
+    def __init__(
+        self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str, masker: Masker | None = None
+    ) -> None:
+        masker = masker or Masker()
         self._settings, self._spool, self._outbox = settings, spool, outbox
         self._files, self._layout = Files(settings.store), layout.RunLayout.of(run_id)
         self._shipped = outbox.settled
-        self.summaries = SummaryCopier(spool.summary_progress, settings.store)
+        self.summaries = SummaryCopier(spool.summary_progress, settings.store, masker)
         self._written: dict[str, bytes] = {}
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
         self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
-        self._tensorboard = TensorBoardCopy(self._files, self._layout, outbox)
-        self._traces = TraceShipper(spool.path, self._files, self._layout)
+        self._tensorboard = TensorBoardCopy(self._files, outbox)
+        self._traces = TraceShipper(spool.path, self._files, self._layout, masker)
+        self._children = ChildShipper(settings)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
         status, now = shipment.status, time.monotonic()
@@ -73,8 +84,11 @@ class Shipper:
                 self._layout.chunk(status.writer, self._shipped), self._outbox.read(self._shipped)
             )
             self._shipped += 1
+        heartbeat = 0.8 * heartbeat_period(self._settings)
+        self._children.ship(shipment.children, 0.0 if final else heartbeat, final)
+        children = [child.status for child in shipment.children]
         if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
-            self._tensorboard.export(status, self._shipped)
+            self._tensorboard.export(status, children, self._shipped)
             self._events_at = now
         folder = shipment.info.summary_dir
         if folder and (
@@ -94,17 +108,28 @@ class Shipper:
             self._traces.ship_soon(status)
         status = dataclasses.replace(self._traces.marked(status), summaries=dict(self.summaries.pieces))
         milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
-        if milestones != self._milestones or now - self._status_at > 0.8 * heartbeat_period(self._settings):
+        if (milestones, status.blocks) != self._milestones or now - self._status_at > heartbeat:
             self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
             self._write_if_changed(layout.task_entry(status), b"")  # the script may have named the run
             if shipment.log_tail:
                 self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
             self._write_status(status)  # last, so that a final state implies all of the data
-            self._milestones, self._status_at = milestones, now
-        self._tensorboard.revise(status, final)  # after the status, which must not wait for it
+            self._milestones, self._status_at = (milestones, status.blocks), now
+        self._tensorboard.revise(status, children, final)  # after the status, which must not wait for it
         if final:
             self._traces.wait_for_derived(wrap_up_at)
             self._traces.close()
+
+    def prepare_for_sync(self, shipment: Shipment) -> None:
+        """Masks what ``mldiag sync`` will deliver, as that does not know the job's secrets."""
+
+        def mask() -> None:
+            if folder := shipment.info.summary_dir:
+                self.summaries.prepare_for_sync(Path(folder), shipment.status.started_at)
+            self._traces.mask_waiting(shipment.status)
+
+        with contextlib.suppress(OSError):  # a timeout too
+            at_most(_SECONDS_FOR_MASKING, mask)
 
     def may_recover_from(self, error: Exception) -> bool:
         """An object store throttles, and a login that has worked is renewed. A folder stays as it is."""

@@ -16,6 +16,7 @@ from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.index.schema import LONGEST_TEXT, number_of, storable
 from mldiag.model import jsontext
 from mldiag.model.causes import UNKNOWN
+from mldiag.model.config_values import LARGEST_EXACT_INTEGER, is_version_or_id
 from mldiag.model.identity import Task
 from mldiag.model.states import UNSUCCESSFUL, State
 from mldiag.store.attempts import Attempt
@@ -65,10 +66,16 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
     duration = max(0.0, (last.ended_at or max(w.heartbeat_at for w in writers)) - last.started_at)
     if last.state not in get_args(State) or not math.isfinite(duration + last.started_at):
         raise ValueError("its state or times make no sense")
-    if last.step is not None and not (isinstance(last.step, int) and abs(last.step) < 2**63):
+    if run.step is not None and not (isinstance(run.step, int) and abs(run.step) < 2**63):
         raise ValueError("its step is not a whole number")
     failure, sweep = failure_of(run, last), _sweep_name(config)
     names = [task.pipeline, task.pipeline_run, task.task] if task else []
+    parent, children = run.parent, {child for each, _ in attempts for child in each.children}
+    names += [parent, writers[0].parent_name or ""] if parent else []
+    # A task with child runs is no member of a sweep. They are: of a named one, or of its own.
+    group = number_of("sweep", sweep) if sweep else task and _sweep_of(task)
+    if parent and not sweep:
+        group = number_of("children", parent)
     columns = {
         "scope": number_of(pipelines),
         "name": storable(name),
@@ -81,11 +88,12 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         ),
         "start": last.started_at,
         "duration": duration,
-        "step": last.step,
+        "step": run.step,
         "pipeline_run": task and pipeline_run_of(task),
-        "sweep": number_of("sweep", sweep) if sweep else task and _sweep_of(task),
+        "sweep": None if children else group,
         # On a KFP back end every task has an instance, in a loop or not. Only a second run tells.
-        "sweep_is_sure": bool(sweep or (task and task.index is not None)),
+        "sweep_is_sure": bool(sweep or parent or (task and task.index is not None)),
+        "parent": number_of(parent) if parent else None,
     }
     shown = {
         "id": run.id,
@@ -94,13 +102,18 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         "failure": failure,
         "task": task and dataclasses.asdict(task),
         "sweep": sweep,
+        "parent": parent,
+        "parent_name": writers[0].parent_name,
+        "child_count": len(children),
+        "goals": writers[0].goals,
+        "step_timing": run.step_timing,
         "attempt_count": len(attempts),
         "started_at": attempts[0][1].started_at,
         "last_started_at": last.started_at,
         "ended_at": last.ended_at,
         "duration": duration,
-        "step": last.step,
-        "last_metrics": last.last_metrics,
+        "step": run.step,
+        "last_metrics": run.last_metrics,
         "config": dict(itertools.islice(_flattened(config), MOST_CONFIG_KEYS)),
     }
     return Entry(columns, pipelines, jsontext.dumps(shown))
@@ -128,6 +141,8 @@ def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
     for key, value in config.items():
         if key not in sections:
             plain = json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else value
+            if isinstance(plain, int) and abs(plain) >= LARGEST_EXACT_INTEGER:  # or the browser rounds it
+                plain = str(plain)
             yield prefix + key, plain[:LONGEST_TEXT] if isinstance(plain, str) else plain
     for key, section in sections.items():
         yield from _flattened(section, f"{prefix}{key}.")
@@ -141,6 +156,8 @@ def value_of(given: object) -> Value:
     if not _NUMBER.fullmatch(text):
         return Value(None, storable(text))
     number = float(text)
+    if is_version_or_id(text):
+        return Value(number, text)
     with contextlib.suppress(ValueError):
         if abs(number) >= 2**53 and int(text):  # such as a seed, whose last digits a float drops
             return Value(number, storable(text))

@@ -28,7 +28,6 @@ from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import describe_error
 from mldiag.probe import phase_marks
-from mldiag.probe.axes import Axis, Kind
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
 from mldiag.probe.corrections import Corrections
 from mldiag.probe.detection import Detection
@@ -38,6 +37,7 @@ from mldiag.probe.process import current_rank, describe_process
 from mldiag.probe.recorded_steps import RecordedSteps
 from mldiag.probe.safety import raised_by_signal_handler
 from mldiag.probe.scheduler import CaptureScheduler
+from mldiag.probe.script_loop import ScriptLoop
 from mldiag.probe.spool import CHECKSUM, JOB_FILE, NO_STEP_TIME, SpoolWriter
 from mldiag.probe.values import HOST_TYPES, SortedValues
 from mldiag.probe.waiter import Waiter
@@ -52,34 +52,42 @@ _pack_checksum = CHECKSUM.pack
 Result = TypeVar("Result")
 
 
+def _read_job(spool: str) -> Any:
+    with open(os.path.join(spool, JOB_FILE), "rb") as file:
+        return json.load(file)
+
+
 class Recorder:
-    def __init__(self, spool: str) -> None:
-        with open(os.path.join(spool, JOB_FILE), "rb") as file:
-            self.job: dict[str, Any] = json.load(file)
+    def __init__(self, spool: str, block: str | None = None, beside: Recorder | None = None) -> None:
+        """Rows bear ``block``. ``beside`` is another experiment's recorder, with what a process has once."""
+        self.job: dict[str, Any] = beside.job if beside else _read_job(spool)
         self.spool = spool
         self.clock = StepClock()
         self.corrections = Corrections(self._write_correction)
         self.recorded_steps = RecordedSteps(self.clock, self.corrections, self)
         self.detection = Detection(self)
         self.has_own_loop = False  # whether the script has called ``mldiag.steps`` or ``mldiag.step``
-        self._own_numbers: Axis | None = None  # those that it gives ``mldiag.step``
-        self._own_offset = 0
+        self.script_loop = ScriptLoop(self)
         self._place_at = 0.0
         self._warned: set[str] = set()
         self._names: set[str] = set()
-        self._described = False
+        self._described: bool = False
         self._dumps: Dumps | None = None
-        if self.job["settings"].get("crash_stacks"):
+        if beside:
+            self._dumps, self._warned, self._described = beside._dumps, beside._warned, beside._described
+            beside._described = True  # this one will do it
+        elif self.job["settings"].get("crash_stacks"):
             with contextlib.suppress(OSError):
                 self._dumps = Dumps(spool)
-        self._start_in_this_process()
+        self._start_in_this_process(block, beside._waiter if beside else None)
         self.captures.follow()
         atexit.register(self.settle)
 
-    def _start_in_this_process(self) -> None:
-        self._writer = SpoolWriter(self.spool, current_rank)
-        self._waiter, self._device_timer = Waiter(self.warn), DeviceTimer()
-        self.captures = CaptureScheduler(
+    def _start_in_this_process(self, block: str | None, waiter: Waiter | None = None) -> None:
+        self._writer: SpoolWriter = SpoolWriter(self.spool, current_rank, block)
+        self._waiter: Waiter = waiter or Waiter(self.warn)
+        self._device_timer = DeviceTimer()
+        self.captures: CaptureScheduler = CaptureScheduler(
             self.spool, self.job, self.clock, self._writer, self.guarded, self._dumps, self.spent
         )
 
@@ -91,12 +99,13 @@ class Recorder:
         if self.clock.next:
             self.clock.timed = False
         self.recorded_steps.leave_counting_to_parent()
-        self._start_in_this_process()
+        self._start_in_this_process(self._writer.block)
         self.captures.continue_in_child(parent_captures)
 
     def record(self, values: Any, step: Any) -> None:
         at = monotonic() + EPOCH
         clock, recorded_steps, seconds = self.clock, self.recorded_steps, None
+        may_count = step is None and recorded_steps.watches_all
         if step is not None and (type(step) is not int or not _MIN_STEP < step < MAX_STEP):
             step = self.whole_step(step)
         has_step = step is not None
@@ -105,7 +114,7 @@ class Recorder:
         try:
             if has_step:
                 seconds = recorded_steps.with_step(values, step, at)
-            elif recorded_steps.watches_all:
+            elif may_count:
                 step, seconds = recorded_steps.without_step(values, at)
             else:
                 step = clock.step
@@ -156,6 +165,8 @@ class Recorder:
         found, recorded_steps = SortedValues(values, self._names), self.recorded_steps
         if self.corrections.is_movable:
             self.corrections.saw(_names_in(found), not (has_step or recorded_steps.gives_numbers))
+        if not (has_step or found.known or found.pending):
+            recorded_steps.forget(values)
         ends_step = step == self.clock.step or not (has_step and recorded_steps.is_evaluation)
         self._write_sorted(USER, found, step, at, step_time, ends_step)
         for name, reason in found.refused.items():
@@ -224,40 +235,6 @@ class Recorder:
 
     def counter_went_back(self) -> None:
         self.guarded(self.captures.take_back)
-
-    def enter_loop(self, start: int | None, least: int) -> None:
-        self._take_counter(max(0, least) if start is None else start, is_given=start is not None)
-        self.end_step(timed=False)
-        if self.clock.enter_loop(start, least):
-            self.counter_went_back()
-        self.corrections.training_begins_at(self.clock.next)
-
-    def begin_numbered_step(self, number: int | None) -> None:
-        """Numbers that start again with each epoch carry the counter on."""
-        clock, numbers = self.clock, self._own_numbers
-        if not self.has_own_loop or self.recorded_steps.counts:
-            self._take_counter(number or 0, is_given=number is not None)
-            self.corrections.training_begins_at(clock.next if number is None else number)
-        self.end_step()
-        if number is not None:
-            if numbers is None:
-                self._own_numbers, self.recorded_steps.may_renumber = (
-                    Axis(Kind.OTHER, number, 0.0, clock),
-                    False,
-                )
-            else:
-                if numbers.starts_again_at(number):
-                    self._own_offset = clock.next - number
-                numbers.first, numbers.last = min(numbers.first, number), number
-        self.begin_step(clock.next if number is None else number + self._own_offset)
-
-    def _take_counter(self, first: int, is_given: bool) -> None:
-        self.recorded_steps.give_way(to_loop=True)
-        if self.detection.counts:
-            self.detection.give_way_to_loop(first, is_given)
-        self.has_own_loop = True
-        if is_given:
-            self.recorded_steps.may_renumber = False
 
     def begin_step(self, step: int) -> None:
         self.clock.begin(step)
@@ -338,15 +315,13 @@ class Recorder:
         fields = (clock.step, at, NO_STEP_TIME, at - began_at)
         self.guarded(self._writer.row, group, (PHASE_PREFIX + name,), fields)
 
-    def join(self, name: str | None, config: dict[str, Any], settings: Mapping[str, str]) -> None:
-        """Adds a script's ``mldiag.run`` arguments. What the wrapping task was given wins."""
+    def take_settings(self, settings: Mapping[str, str]) -> Mapping[str, str]:
+        """Of a script's ``mldiag.run``. Returns those that count: what the wrapping task was given wins."""
         settings = {key: value for key, value in settings.items() if key not in self.job["given"]}
         if settings:
             self.job["settings"].update(settings)
             self.captures.follow()
-        masker = self._masker(config)
-        name = None if "name" in self.job["given"] else name
-        self.note({"kind": "join", "name": name, "config": masker.data(config), "settings": settings})
+        return settings
 
     def settle(self) -> None:
         """Finishes what is under way. Safe to call more than once."""
@@ -356,13 +331,17 @@ class Recorder:
 
     def close(self) -> None:
         self.settle()
+        self.release()
+        if self._dumps:
+            self._dumps.close()
+
+    def release(self) -> None:
+        """Closes what is this recorder's own, while the process goes on with another."""
         self.captures.close()
         atexit.unregister(self.settle)
         if not self._described:
             self.guarded(self._describe)
         self._writer.close()
-        if self._dumps:
-            self._dumps.close()
 
     def _describe(self) -> None:
         self._described = True

@@ -13,7 +13,7 @@ from mldiag.model.identity import Task, path_key
 if TYPE_CHECKING:
     from mldiag.store.records import Status
 
-FORMAT = 1
+FORMAT = 2
 RUNS = "runs"
 POINTERS = "pointers"
 LOCATIONS = "locations"
@@ -124,6 +124,11 @@ def pointers(at: float) -> str:
 
 def pointer(writer: str, started_at: float) -> str:
     return f"{pointers(started_at)}/{writer}.json"
+
+
+def child_pointer(child: Status, now: float) -> str:
+    """Written after the status, like a late one. It bears its writer, and so is deleted with its parent."""
+    return f"{pointers(now)}/{child.writer}.{int(now * 1000)}.{path_key(child.run_id)}.json"
 
 
 def late_pointer(writer: str, now: float) -> str:

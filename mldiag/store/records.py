@@ -18,6 +18,7 @@ from mldiag.model.schedule_text import parse_ranks
 from mldiag.model.states import Outcome, State
 from mldiag.store.field_types import check_fields
 from mldiag.store.layout import FORMAT
+from mldiag.store.older_secrets import FIRST_FULLY_MASKED_FORMAT, mask_record
 
 Record = TypeVar("Record")
 
@@ -88,6 +89,8 @@ class Status:
     parent: str | None = None  # of a child run, whose points lie in its parent's chunks of the same writer
     blocks: list[str] = field(default_factory=list)  # a child run's own; a parent's that are its children's
     children: list[str] = field(default_factory=list)  # the ids of its child runs
+    parent_name: str | None = None
+    goals: dict[str, str] = field(default_factory=dict)  # "min" or "max", for what a trial optimizes
     first_chunk: int = 0  # the first that may hold a child run's points
     machine: dict[str, float] = field(default_factory=dict)  # what the machine did to the job
 
@@ -113,6 +116,8 @@ class Info:
     cloud_job: dict[str, Any] | None = None  # its spec and state, as the service has them
     queued_at: float | None = None  # since when the orchestrator is known to have had the task ready
     peak_tflops: float | None = None
+    # Secrets that were masked only at reading, for a bundle to mask elsewhere. No field, so never written.
+    leaked = tuple[str, ...]()
 
 
 @dataclass(frozen=True)
@@ -133,10 +138,12 @@ def decode(kind: type[Record], data: bytes) -> Record:
         fields = json.loads(data)
         if fields["format"] > FORMAT:
             raise NewerFormatError(fields["format"])
+        leaked = mask_record(fields) if fields["format"] < FIRST_FULLY_MASKED_FORMAT else ()
         record = build(kind, fields)
         if isinstance(record, Status):
             _complete(record, fields)
         elif isinstance(record, Info):
+            record.leaked = leaked
             record.stacks = [build(StackDump, dump) for dump in fields.get("stacks", ())]
         elif isinstance(record, Request):
             _check_request(record)

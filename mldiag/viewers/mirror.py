@@ -14,9 +14,11 @@ from typing import Any, Literal
 from mldiag.analysis.errors import TraceError
 from mldiag.analysis.stored_traces import fetch_xplane
 from mldiag.model.errors import StoreError
+from mldiag.store.event_masking import masked_events
 from mldiag.store.layout import event_file, session_folder, summary_folder
 from mldiag.store.records import Status
 from mldiag.store.trace_summaries import XPLANE, TraceFiles
+from mldiag.viewers.child_writers import ChildWriters
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
 from mldiag.viewers.mirrored_scalars import copy_scalars
 
@@ -57,6 +59,7 @@ class Mirror:
         self._scalars: dict[str, dict[str, Any]] = progress.get("scalars", {})
         self._next_piece: dict[str, int] = progress.get("next_piece", {})
         self._drafts: set[str] = set(progress.get("drafts", ()))
+        self._children = ChildWriters()
         self._unconvertible: dict[Path, str] = {}  # with the reason
         self._locks: dict[object, threading.Lock] = {}
         self._parts: dict[Content, _Part] = {
@@ -100,6 +103,8 @@ class Mirror:
                 for writer in attempt.writers:
                     self._copy_chunks(attempt, writer)
                     self._copy_summaries(attempt, writer)
+                for child in self._children.of(attempt):
+                    self._copy_chunks(attempt, child)
             for name in sorted(self._drafts):
                 _draft_of(self.folder / name).replace(self.folder / name)
                 self._drafts.remove(name)
@@ -155,16 +160,26 @@ class Mirror:
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
+        """``writer`` is the run's own, or that of a child run, whose curves get a folder with its name."""
+
         def add(name: str, data: bytes) -> None:
             self._add(name, data)
             self.scalar_folders |= {name.rpartition("/")[0]}
 
-        copy_scalars(attempt, writer, self._scalars.setdefault(writer.writer, {}), add, self._remove)
+        copy_scalars(
+            attempt,
+            writer,
+            self._scalars.setdefault(f"{writer.writer}/{writer.run_id}", {}),
+            add,
+            self._remove,
+        )
 
     def _remove(self, name: str) -> None:
         self._drafts.discard(name)
         for path in (self.folder / name, _draft_of(self.folder / name)):
             path.unlink(missing_ok=True)
+        if not any((self.folder / name).parent.glob("events.*")):
+            self.scalar_folders -= {name.rpartition("/")[0]}
 
     def _copy_summaries(self, attempt: LocatedAttempt, writer: Status) -> None:
         source, name = attempt.run.source, event_file(writer.writer, writer.started_at, 0)
@@ -172,7 +187,9 @@ class Mirror:
             path = f"{summary_folder(attempt.alias, writer.host, folder)}/{name}"
             for number in range(self._next_piece.get(path, 0), count):
                 with contextlib.suppress(FileNotFoundError):
-                    self._add(path, source.files.read(source.layout.summary(writer, folder, number)))
+                    piece = source.files.read(source.layout.summary(writer, folder, number))
+                    # Format 1 stored them unmasked.
+                    self._add(path, masked_events(piece) if writer.last_steps is None else piece)
                 self._next_piece[path] = number + 1
 
     def _add(self, name: str, data: bytes) -> None:
