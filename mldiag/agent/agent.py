@@ -115,7 +115,7 @@ class Agent:
             InterimShipper, job.settings, spool, self._outbox, job.run_id, masker
         )
         self._shipper = self._new_shipper()
-        self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set)
+        self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set, str(spool.path))
         self._requests = RequestCarrier(job, spool, self._add_capture, self._seal_now.set)
         self._pointing: threading.Thread | None = None
         self._herald: Herald | None = None
@@ -302,7 +302,7 @@ class Agent:
     def _seal(self, outcome: Outcome | None = None, last: bool = False) -> None:
         with self._lock:
             if self._shipment.status.outcome is None:
-                if self._sampler.devices:
+                if self._sampler.devices is not None:
                     self._ledger.info.environment["devices"] = self._sampler.devices
                 while self._events:
                     self._ledger.event(*self._events.popleft())

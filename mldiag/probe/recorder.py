@@ -31,8 +31,10 @@ from mldiag.probe import phase_marks
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
 from mldiag.probe.corrections import Corrections
 from mldiag.probe.detection import Detection
+from mldiag.probe.devices import Fetch, cuda
 from mldiag.probe.dumps import Dumps
 from mldiag.probe.loop_place import current_place
+from mldiag.probe.nested import flatten, is_nested
 from mldiag.probe.process import current_rank, describe_process
 from mldiag.probe.recorded_steps import RecordedSteps
 from mldiag.probe.safety import raised_by_signal_handler
@@ -69,6 +71,7 @@ class Recorder:
         self.has_own_loop = False  # whether the script has called ``mldiag.steps`` or ``mldiag.step``
         self.script_loop = ScriptLoop(self)
         self._place_at = 0.0
+        self._timed_on_device: object = None  # the last step that a device value times, and its origin
         self._warned: set[str] = set()
         self._names: set[str] = set()
         self._described: bool = False
@@ -111,7 +114,12 @@ class Recorder:
         has_step = step is not None
         if type(values) is not dict and (values := self.guarded(self._as_dict, values)) is None:
             return
+        on_host = False
         try:
+            on_host = _all_on_host(map(type, values.values()))
+            if not on_host and is_nested(values):  # now, because the names tell what kind of series it is
+                values, refused = flatten(values)
+                self._warn_of(refused)
             if has_step:
                 seconds = recorded_steps.with_step(values, step, at)
             elif may_count:
@@ -128,7 +136,7 @@ class Recorder:
         # The tuned path: host numbers whose names this segment has seen.
         segment, numbers = self._writer.segment, values.values()
         try:
-            if _all_on_host(map(type, numbers)):
+            if on_host:
                 body = segment.packers[tuple(values)](step, at, step_time, *numbers)
                 segment.write(body + _pack_checksum(crc32(body)))
                 written = True
@@ -169,7 +177,10 @@ class Recorder:
             recorded_steps.forget(values)
         ends_step = step == self.clock.step or not (has_step and recorded_steps.is_evaluation)
         self._write_sorted(USER, found, step, at, step_time, ends_step)
-        for name, reason in found.refused.items():
+        self._warn_of(found.refused)
+
+    def _warn_of(self, refused: Mapping[str, str]) -> None:
+        for name, reason in refused.items():
             self.warn(f"metric {name}", f"the metric {name!r} is not recorded: {reason}")
 
     def record_detected(self, values: Mapping[str, Any], step: int, lasting: bool) -> None:
@@ -195,6 +206,8 @@ class Recorder:
         if found.from_device:
             timing_group = TIMING if self.has_own_loop else DETECTED_TIMING
             timing = (timing_group, self.clock.moment()) if ends_step and self.clock.timed else None
+            if timing:
+                self._timed_on_device = timing[1][:2]
             finish = functools.partial(self.guarded, self._write_computed, group, found, step, at, timing)
             if not found.pending and self._waiter.idle:
                 finish()
@@ -207,12 +220,30 @@ class Recorder:
         self, group: str, found: SortedValues, step: int, at: float, timing: tuple[str, Moment] | None
     ) -> None:
         for names, fetch in found.pending:
-            self._writer.row(group, names, (step, at, NO_STEP_TIME, *fetch()))
+            try:
+                numbers = fetch()
+            except Exception as error:  # the call's other values may still be good
+                self._warn_of(dict.fromkeys(names, str(error).partition("\n")[0]))
+                timing = None
+            else:
+                self._writer.row(group, names, (step, at, NO_STEP_TIME, *numbers))
         if timing:
-            (group, moment), at = timing, now()
-            seconds = self._device_timer.computed(moment, at)
-            if seconds is not None:
-                self._writer.row(group, (DEVICE_STEP_TIME,), (moment.step, at, NO_STEP_TIME, seconds))
+            self._write_device_time(*timing)
+
+    def _write_device_time(self, group: str, moment: Moment, wait: Fetch | None = None) -> None:
+        if wait:
+            wait()
+        at = now()
+        seconds = self._device_timer.computed(moment, at)
+        if seconds is not None:
+            self._writer.row(group, (DEVICE_STEP_TIME,), (moment.step, at, NO_STEP_TIME, seconds))
+
+    def _time_on_gpu(self) -> None:
+        """The host may be many steps ahead of the GPU, also in a script that records no value from there."""
+        moment = self.clock.moment()
+        if moment[:2] != self._timed_on_device and (wait := cuda.mark_progress()):
+            group = TIMING if self.has_own_loop else DETECTED_TIMING
+            self._waiter.submit(functools.partial(self.guarded, self._write_device_time, group, moment, wait))
 
     def _write_correction(self, group: str, names: tuple[str, ...], fields: Sequence[float]) -> None:
         if self.clock.timed:
@@ -262,6 +293,8 @@ class Recorder:
                 self.guarded(self._writer.row, group, (), (step, at, seconds))
             if at >= self._place_at:
                 self._note_place(at)
+        if cuda.started and self.clock.timed and (seconds != NO_STEP_TIME or group == DETECTED):
+            self.guarded(self._time_on_gpu)
         captures = self.captures
         if step >= captures.due:
             self.guarded(captures.step_ended, step)

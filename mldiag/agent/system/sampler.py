@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mldiag.agent.system.gpu import Gpus
+from mldiag.agent.system.gpu import Figures, Gpus
 from mldiag.agent.system.host import Machine
 from mldiag.agent.system.tpu import Tpus
 from mldiag.model.names import SYSTEM_PREFIX
 
-ACCELERATORS = (Gpus, Tpus)
 _TICK = 0.5
 _MEMORY_NEARLY_FULL = 0.85
 
@@ -24,10 +23,13 @@ Sample = tuple[float, dict[str, float]]
 class Sampler:
     """``hurry`` is called with each sample that is taken while memory is nearly full."""
 
-    def __init__(self, pid: int, interval: float, hurry: Callable[[], None]) -> None:
+    def __init__(
+        self, pid: int, interval: float, hurry: Callable[[], None], spool: str | None = None
+    ) -> None:
         self.machine = Machine(pid)
-        self.devices: list[dict[str, Any]] = []
-        self._interval, self._hurry = interval, hurry
+        self.devices: list[dict[str, Any]] | None = None  # None on a host without accelerators
+        self._interval, self._hurry, self._spool = interval, hurry, spool
+        self._gpus_done = threading.Event()
         self._samples: collections.deque[Sample] = collections.deque()
         self._stopping = threading.Event()
         self._last_sample_taken = threading.Event()
@@ -45,15 +47,38 @@ class Sampler:
             self._last_sample_taken.set()
 
     def watch_accelerators(self) -> None:
-        found = [source for kind in ACCELERATORS if (source := kind.find())]
-        self.devices = [device for source in found for device in source.describe()]
-        for due in self._ticks() if found else ():
+        try:
+            if gpus := Gpus.find(self.machine.processes, self._spool):
+                self._watch_gpus(gpus)
+        finally:
+            self._gpus_done.set()
+        if not gpus and (tpus := Tpus.find()):
+            self.devices = tpus.describe()
+            for due in self._ticks():
+                if due:
+                    self._keep(tpus.sample())
+
+    def _watch_gpus(self, gpus: Gpus) -> None:
+        """Holds the first samples back, because a script may choose its GPUs by itself."""
+        held: list[tuple[float, Figures]] = []
+
+        def measure(is_last: bool) -> None:
+            held.append((time.time(), gpus.measure()))
+            self.devices = gpus.describe()
+            while held and (gpus.has_chosen or is_last):
+                at, figures = held.pop(0)
+                self._keep(gpus.of_job(figures), at)
+
+        measure(False)
+        for due in self._ticks():
             if due:
-                self._keep({name: value for source in found for name, value in source.sample().items()})
+                measure(False)
+        measure(True)
 
     def stop(self) -> None:
         self._stopping.set()
         self._last_sample_taken.wait(1.0)
+        self._gpus_done.wait(1.0)
 
     def take(self) -> list[Sample]:
         samples = []
@@ -62,10 +87,10 @@ class Sampler:
                 samples.append(self._samples.popleft())
         return samples
 
-    def _keep(self, values: dict[str, float]) -> None:
+    def _keep(self, values: dict[str, float], at: float | None = None) -> None:
         if values:
             self._samples.append(
-                (time.time(), {SYSTEM_PREFIX + name: value for name, value in values.items()})
+                (at or time.time(), {SYSTEM_PREFIX + name: value for name, value in values.items()})
             )
 
     def _ticks(self) -> Iterator[bool]:

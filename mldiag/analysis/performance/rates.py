@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from mldiag.model.devices import job_devices
+
 # Dense bfloat16 TFLOPS of one device, or float16 where it has none. docs/goodput.md gives the sources.
 PEAK_TFLOPS = {
     r"GB200": 2500.0,
@@ -62,12 +64,10 @@ def rates_of(step_time: float | None, work: Work, recorded_throughput: float | N
 
 def accelerators(environment: Mapping[str, Any]) -> list[str]:
     """The names of those that one host's job could use."""
-    devices = [device for device in environment.get("devices") or () if device.get("kind") != "cpu"]
-    visible = (environment.get("flags") or {}).get("CUDA_VISIBLE_DEVICES")
-    if visible is not None and all(device.get("kind") == "gpu" for device in devices):
-        devices = devices[: sum(word.strip() not in ("", "-1") for word in visible.split(","))]
-    return [str(device.get("name") or device.get("kind")) for device in devices]
+    return [str(device.get("name") or device.get("kind")) for device in job_devices(environment)]
 
 
 def peak_of(device: str) -> float | None:
-    return next((peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"\b{name}\b", device)), None)
+    peak = next((peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"\b{name}\b", device)), None)
+    sevenths = re.search(r"\bMIG (\d)[cg]\b", device)  # of a GPU's multiprocessors, in that slice
+    return peak * int(sevenths[1]) / 7 if peak and sevenths else peak

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mldiag.model import names
 from mldiag.model.captures import Capture
+from mldiag.model.devices import other_gpus
 from mldiag.model.memory import higher_peaks, memory_kind
 from mldiag.store.attempts import Attempt, lowest_rank
 from mldiag.store.read.chunks import WriterChunks
@@ -56,11 +57,14 @@ def read_attempt(run: Run, attempt: Attempt) -> Recorded:
     began = min(agents, default=attempt.ended_at or float("inf") if waited_in_vain else attempt.started_at)
     captures = [capture for status in writers for capture in status.captures]
     recorded = Recorded(attempt, began, min(leader.ranks, default=0), captures)
+    others = tuple(f"system/gpu/{index}/" for index in other_gpus(run.info(attempt.id).environment))
     for status in writers:
         for kind, peak in status.peak_memory.items():
+            if kind == "device" and others:  # an older run took it over all of the host's GPUs
+                continue
             recorded.peak_memory[kind] = max(float(peak), recorded.peak_memory.get(kind, 0.0))
     stored = [run.source.chunks(status) for status in writers if status.host == leader.host]
-    columns = _columns(stored, recorded.rank)
+    columns = [each for each in _columns(stored, recorded.rank) if not each.name.startswith(others)]
     fill((column, stored) for column in columns)
     for column in columns:
         _add_column(recorded, column)

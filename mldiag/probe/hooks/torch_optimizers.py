@@ -16,7 +16,7 @@ from typing import Any
 from mldiag.probe.detection import Detection
 from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.hooks.library import Library
-from mldiag.probe.hooks.torch_wrapper import WATCHED, watched
+from mldiag.probe.hooks.torch_wrapper import is_watched, watched
 from mldiag.probe.hooks.updates import ParameterGroups, Updates
 
 LIBRARY = Library("PyTorch")
@@ -154,7 +154,7 @@ def _leave_adding_group(returned: bool, arguments: tuple[Any, ...], _keywords: d
 
 
 def _watch_class(kind: Any) -> None:
-    if not hasattr(kind.step, WATCHED):
+    if not is_watched(kind.step):
         kind.step = watched(kind.step, _enter_step, _leave_step)
 
 
@@ -162,7 +162,7 @@ def _watch_classes_in_use(base: Any) -> None:
     """For a run that starts after the script has made its optimizers."""
     for kind in base.__subclasses__():
         real = vars(kind).get("step")
-        if getattr(real, "hooked", False) and not hasattr(real, WATCHED):
+        if getattr(real, "hooked", False) and not is_watched(real):
             # A learning-rate scheduler keeps the function in a closure, and never asks the class again.
             holders = gc.get_referrers(real, kind)
             _watch_class(kind)
