@@ -20,6 +20,7 @@ from mldiag import metrics
 WIDTH, BATCH, LAYERS = 512, 256, 3
 SORTED = {"jax": 64, "torch": 128, "tensorflow": 256}  # rows of the batch: enough for a slowdown
 SORTS = 1
+LEARNING_RATE = 0.5
 DELAY = 0.006
 RECOMPILE_EVERY = 25
 STEPS_IN_A_TURN = 5
@@ -42,7 +43,9 @@ def jax_step(cause: str) -> Step:
     @jax.jit
     def update(weights: Any, inputs: Any) -> Any:
         loss, gradients = jax.value_and_grad(loss_of)(weights, inputs)
-        return jax.tree.map(lambda weight, gradient: weight - 0.5 * gradient, weights, gradients), loss
+        return jax.tree.map(
+            lambda weight, gradient: weight - LEARNING_RATE * gradient, weights, gradients
+        ), loss
 
     state = [list(jax.random.normal(jax.random.key(0), (LAYERS, WIDTH, WIDTH)) / WIDTH**0.5)]
 
@@ -60,7 +63,7 @@ def torch_step(cause: str) -> Step:
     torch.manual_seed(0)
     layers = (each for _ in range(LAYERS) for each in (torch.nn.Linear(WIDTH, WIDTH), torch.nn.Tanh()))
     model: Any = torch.nn.Sequential(*layers)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
+    optimizer = torch.optim.SGD(model.parameters(), lr=LEARNING_RATE)
     if "RANK" in os.environ:
         torch.distributed.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)
@@ -99,7 +102,7 @@ def tensorflow_step(cause: str) -> Step:
         if cause == "operation":
             loss += 1e-9 * tf.reduce_sum(tf.sort(tf.tile(hidden[: SORTED["tensorflow"]], (SORTS, 1)))[:, 0])
         for weight, gradient in zip(weights, gradients, strict=True):
-            weight.assign_sub(0.5 * gradient)
+            weight.assign_sub(LEARNING_RATE * gradient)
         return loss
 
     return lambda inputs: float(update(inputs))

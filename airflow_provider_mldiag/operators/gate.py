@@ -75,7 +75,11 @@ class MLDiagGateOperator(BaseOperator):
             self.log.info("mldiag: %s", line)
         context["ti"].xcom_push(key=REPORT_KEY, value=json.loads(jsontext.dumps(result.as_json())))
         context["ti"].xcom_push(key=ComparisonLink().xcom_key, value=result.link(result.judgements[0]))
-        (self.log.info if result.passed else self.log.warning)("mldiag: %s", result.headline)
+        for warning in result.warnings:
+            self.log.warning("mldiag: warning: %s", warning)
+        (self.log.info if result.passed and not result.warnings else self.log.warning)(
+            "mldiag: %s", result.headline
+        )
         if fails and not result.passed:
             raise AirflowFailException(f"mldiag: {result.headline} {result.link(result.judgements[0])}")
 

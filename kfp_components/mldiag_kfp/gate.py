@@ -39,7 +39,8 @@ def main(options_text: str, uri: str, report: str, given: dict[str, Any]) -> int
         if isinstance(result, str):
             passed, lines, blocks = True, [result], None
         else:
-            passed, lines, blocks = result.passed, [*result.lines(), result.headline], list(_markdown(result))
+            lines = [*result.lines(), *(f"warning: {text}" for text in result.warnings), result.headline]
+            passed, blocks = result.passed, list(_markdown(result))
     # KFP publishes only the log of a step that fails, so that holds the whole report too.
     say(*lines[:-1], lines[-1] if passed or fails else f"warning: {lines[-1]}")
     write_bytes(Path(report), "\n\n".join(blocks or map(plain_text, lines)).encode() + b"\n")
@@ -74,7 +75,9 @@ def _newest_succeeded(store: str, gate: Task, names: Sequence[str]) -> list[Run]
 
 
 def _markdown(result: GateResult) -> Iterator[str]:
-    yield f"## {'The gate passed' if result.passed else 'Regression'}"
+    passed = "The gate passed, but judged nothing" if result.judged_nothing else "The gate passed"
+    yield f"## {passed if result.passed else 'Regression'}"
+    yield from (f"**Warning:** {plain_text(text)}" for text in result.warnings)
     for judgement in result.judgements:
         yield f"### {link(title_of(judgement), result.link(judgement))}"
         yield f"**{plain_text(judgement.comparison.summary)}**"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
+import itertools
 import os
 import platform
 import re
@@ -17,11 +19,15 @@ import psutil
 
 from mldiag import __version__
 from mldiag.agent.job import Job
+from mldiag.agent.system.cgroup import find_cpu_quota
 from mldiag.probe.process import accelerator_flags
+from mldiag.store.projects import code_folder
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _DISTRIBUTION = re.compile(r"([^-]+)-([^-]+)(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _SITE_FOLDERS = ("site-packages", "dist-packages")
+_SOURCES = (".py", ".sh", ".yaml", ".yml", ".toml", ".cfg")
+_MOST_ENTRIES, _MOST_SOURCES, _MOST_BYTES = 1000, 30, 1 << 16
 _ASK_PYTHON = "import sys; print(sys.version.split()[0]); print(sys.executable)"
 
 
@@ -33,11 +39,13 @@ def describe_job(job: Job, variables: Mapping[str, str]) -> dict[str, Any]:
         "system": f"{system.system} {system.release} {system.machine}",
         "processor": _processor(),
         "cpus": os.cpu_count(),
+        "cpu_limit": _cpu_limit(),
         "memory_bytes": psutil.virtual_memory().total,
     }
     return {
         "command": list(job.command),
         "directory": _working_directory(),
+        "source_digest": None if job.task else _source_digest(job),
         "python": None,
         "packages": {},
         "git": None,
@@ -58,8 +66,51 @@ def describe_git(job: Job) -> dict[str, Any] | None:
         git = ["git", "--no-optional-locks", "-C", folder]
         if commit := _output([*git, "rev-parse", "--verify", "--quiet", "HEAD"]):
             changes = _output([*git, "status", "--porcelain", "--untracked-files=no"])
-            return {"commit": commit, "dirty": None if changes is None else bool(changes)}
+            found = {"commit": commit, "dirty": None if changes is None else bool(changes)}
+            return found if job.task else found | _describe_repository(git, job)
     return None
+
+
+def _describe_repository(git: list[str], job: Job) -> dict[str, str]:
+    """What shows that another checkout is of the same project. A task needs none: it has a name of its own."""
+    checkout = _output([*git, "rev-parse", "--show-toplevel"])
+    folder = Path(os.path.realpath(code_folder(job.command, _working_directory()) or "."))
+    if not checkout or not folder.is_relative_to(checkout):
+        return {}
+    found = {"checkout": checkout, "folder": str(folder.relative_to(checkout))}
+    origin = (_output([*git, "config", "remote.origin.url"]) or "").removeprefix("file://")
+    if ":" in origin:
+        # The same over HTTPS and SSH, and without the token that it may hold.
+        address = re.sub(r"^\w+://|:\d+(?=/)|(\.git)?/*$", "", origin.rpartition("@")[2]).replace(":", "/")
+        return found | {"remote_digest": hashlib.sha256(address.lower().encode()).hexdigest()[:16]}
+    if origin:
+        found["cloned_from"] = os.path.realpath(origin.removesuffix("/.git"))
+    if not os.path.exists(f"{checkout}/.git/shallow"):
+        found["first_commit"] = _output([*git, "rev-list", "--first-parent", "--max-parents=0", "HEAD"]) or ""
+    return found
+
+
+def _source_digest(job: Job) -> str | None:
+    """Of the code and settings beside the script, by which a copy of them is known in any folder."""
+    digest, folder = hashlib.sha256(), code_folder(job.command, _working_directory())
+    try:
+        with os.scandir(folder or ".") as entries:
+            listed = itertools.islice(entries, _MOST_ENTRIES)
+            paths = sorted(each.path for each in listed if each.name.endswith(_SOURCES) and each.is_file())
+        for path in paths[:_MOST_SOURCES]:
+            with open(path, "rb") as file:
+                digest.update(file.read(_MOST_BYTES))
+    except (OSError, ValueError):
+        return None
+    return digest.hexdigest()[:16] if paths else None
+
+
+def _cpu_limit() -> float | None:
+    """The CPUs that the job may use, by its affinity and its cgroup's quota."""
+    if not hasattr(os, "sched_getaffinity"):
+        return None
+    quota, allowed = find_cpu_quota(Path("/proc/self")), len(os.sched_getaffinity(0))
+    return round(min(quota.cpus, allowed), 3) if quota else allowed
 
 
 def find_python(commands: Iterable[Sequence[str]], variables: Mapping[str, str]) -> dict[str, Any]:

@@ -15,7 +15,9 @@ from mldiag.settings import load_settings
 
 @click.command()
 @click.argument("references", metavar="[BASE] RUN", nargs=-1, required=True)
-@click.option("--fail-if-slower", metavar="10%", help="Exit 1 if its steps take longer by more than this.")
+@click.option(
+    "--fail-if-slower", metavar="10%", help="Exit 1 if its steps, or else the run, take that much longer."
+)
 @click.option("--fail-if-more-memory", metavar="10%", help="The same for its peak memory.")
 @click.option("--fail-if-worse", metavar="METRIC=5%", multiple=True, help="The same for a final metric.")
 @options.store
@@ -46,6 +48,8 @@ def compare(
         print_json(judgement.as_json())
     else:
         terminal.print_lines(judgement_lines(judgement))
+    if margins and judgement.unjudged:
+        say(*(terminal.visible(f"warning: {text}") for text in judgement.unjudged))
     if not judgement.passed:
         say(
             *(terminal.visible(f"failed: {c.name} {c.text}") for c in judgement.checks if c.state == "failed")
@@ -101,11 +105,17 @@ def goodput(
         if pipeline_run:
             whole = mldiag.pipeline_goodput(run, store or None)
             sections = [report.goodput_section(whole), report.runs_section(whole.runs)]
-            data, lines = whole.as_json(), [report.describe_goodput(whole), *report.lines_of(sections)]
+            data, lines = (
+                whole.as_json(),
+                [report.describe_goodput(whole), *whole.notes, *report.lines_of(sections)],
+            )
         else:
             found = mldiag.goodput(run, store or None, **work)  # type: ignore[arg-type]
             sections = [report.goodput_section(found), report.rates_section(found.rates)]
-            data, lines = found.as_json(), [report.describe_goodput(found), *report.lines_of(sections)]
+            data, lines = (
+                found.as_json(),
+                [report.describe_goodput(found), *found.notes, *report.lines_of(sections)],
+            )
             lines += ["", missing] if (missing := report.missing_for(found.rates)) else []
         if as_json:
             print_json(data)

@@ -8,7 +8,8 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from mldiag.model.errors import SettingError, StoreError
 from mldiag.model.identity import Task, path_key
@@ -16,6 +17,7 @@ from mldiag.model.patience import each_of
 from mldiag.store import layout
 from mldiag.store.catalog import Store, lies_within, read_folder, read_run, stores_of
 from mldiag.store.files import Files
+from mldiag.store.projects import same_project
 from mldiag.store.records import Pointer, decode
 from mldiag.store.run import Run
 
@@ -27,19 +29,26 @@ class Lineage:
     """Of a task, or of the runs of that name that belong to none. Methods raise StoreError.
 
     It is that of all ``stores`` together. Runs that lie elsewhere are followed into ``allowed`` locations.
+    Without a task, a run's ``environment`` limits it to that run's project. Child runs are never part of it.
     """
 
     def __init__(
-        self, stores: Iterable[str], task: Task | None, name: str, allowed: Sequence[str] = ()
+        self,
+        stores: Iterable[str],
+        task: Task | None,
+        name: str,
+        allowed: Sequence[str] = (),
+        environment: Mapping[str, Any] | None = None,
     ) -> None:
         self._stores = [Files(store) for store in dict.fromkeys(stores)]
         self._allowed, self._folder = allowed, layout.task_folder(task, name)
+        self._name, self._environment = name, None if task else environment
         self._read: dict[str, Run | None] = {}
 
     @classmethod
     def of(cls, run: Run, home: str, allowed: Sequence[str]) -> Lineage:
-        lineage = cls([home, run.store], run.task, run.name, allowed)
-        if run.source.layout.key not in lineage._starts:  # tasks/ does not list it
+        lineage = cls([home, run.store], run.task, run.name, allowed, None if run.task else run.environment)
+        if run.parent is None and run.source.layout.key not in lineage._starts:  # tasks/ does not list it
             earlier = {r.source.layout.key: r for r in [*Store(run.store).runs(), run]}
             lineage._read = {key: each for key, each in earlier.items() if lineage._holds(each)}
             lineage._starts |= {key: earlier[key].started_at for key in lineage._read}
@@ -47,21 +56,26 @@ class Lineage:
 
     def runs(self, most: int) -> list[Run]:
         """The newest first."""
-        return list(filter(None, self._stores[0].each(self._run, self._newest_first()[:most])))
+        keys, found = self._newest_first()[: most + _MOST_SEARCHED], list[Run]()
+        while keys and len(found) < most:
+            batch, keys = keys[: most - len(found)], keys[most - len(found) :]
+            found += filter(None, self._stores[0].each(self._own_run, batch))
+        return found
 
     def good_runs(self, run_id: str, task: Task | None, before: float, config: object) -> Iterator[Run]:
         """Those that began earlier, in another pipeline run, succeeded, and failed no gate; newest first."""
         keys = [key for key in self._newest_first() if self._starts[key] < before and key != path_key(run_id)]
-        earlier = filter(None, map(self._run, keys[:_MOST_SEARCHED]))
+        earlier = filter(None, map(self._own_run, keys[:_MOST_SEARCHED]))
         others = (run for run in earlier if not task or _pipeline_run(run) != task.pipeline_run)
         alike = _of_iteration(others, config) if task and task.instance and task.index is None else others
         return (run for run in alike if run.state == "succeeded" and not self.is_rejected(run))
 
     def good_runs_before(self, run: Run) -> Iterator[Run]:
-        return self.good_runs(run.id, run.task, run.started_at, run.config)
+        """None for a child run: its task's earlier runs are no runs of the same experiment."""
+        return iter(()) if run.parent else self.good_runs(run.id, run.task, run.started_at, run.config)
 
     def pinned(self) -> Run | None:
-        keys = [key for _, key in self._marks(_PINNED)]
+        keys = [key for _, key in self._pins(self._environment)]
         run = self._run(keys[-1]) if keys else None
         if keys and run is None:
             raise StoreError(
@@ -70,20 +84,25 @@ class Lineage:
         return run
 
     def is_pinned(self, run: Run) -> bool:
-        return [key for _, key in self._marks(_PINNED)][-1:] == [run.source.layout.key]
+        key = run.source.layout.key
+        if all(each != key for _, each in self._marks(_PINNED)):
+            return False
+        return self._pins(None if run.task else run.environment)[-1][1] == key
 
     def pin(self, run: Run) -> None:
         """That also accepts a run which has failed a gate."""
         if run.state != "succeeded":
             raise SettingError(f"The state of run {run.id} is {run.state}. Pin one that has succeeded.")
-        key, pins = run.source.layout.key, self._marks(_PINNED)
+        if run.parent is not None:
+            raise SettingError(f"Run {run.id} is a child run. A baseline is a task's run, here {run.parent}.")
+        key, pins = run.source.layout.key, self._pins(self._environment)
         at = max([int(time.time() * 1000), *(int(at) + 1 for at, _ in pins if at.isdecimal())])
         self._mark(_PINNED, f"{at:013d}", key)
         self._unmark(_PINNED, pins)
         self._unmark(_REJECTED, [mark for mark in self._marks(_REJECTED) if mark[1] == key])
 
     def unpin(self) -> None:
-        self._unmark(_PINNED, self._marks(_PINNED))
+        self._unmark(_PINNED, self._pins(self._environment))
 
     def is_rejected(self, run: Run) -> bool:
         return any(key == run.source.layout.key for _, key in self._marks(_REJECTED))
@@ -115,6 +134,18 @@ class Lineage:
     def _marks(self, kind: str) -> list[tuple[str, str]]:
         return sorted((label, key) for first, label, key in self._entries if first == kind)
 
+    def _pins(self, environment: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+        """Projects whose runs share a name share the folder, and each has a pin of its own."""
+        return [mark for mark in self._marks(_PINNED) if not self._is_foreign(mark[1], environment)]
+
+    def _is_foreign(self, key: str, environment: Mapping[str, Any] | None) -> bool:
+        if not environment or not (run := self._run(key)):
+            return False
+        return not same_project(self._name, environment, run.environment)
+
+    def _own_run(self, key: str) -> Run | None:
+        return None if self._is_foreign(key, self._environment) else self._run(key)
+
     def _mark(self, *parts: str) -> None:
         for files in self._stores:
             files.write(f"{self._folder}/{'.'.join(parts)}", b"")
@@ -140,7 +171,7 @@ class Lineage:
     def _holds(self, run: Run) -> bool:
         """A script can rename its run, and anyone can add an attempt under a run's id."""
         of_writers = {layout.task_folder(status.task, run.name) for status in run.writers()}
-        return of_writers == {self._folder}
+        return of_writers == {self._folder} and run.parent is None
 
 
 def _pipeline_run(run: Run) -> str | None:
@@ -178,12 +209,13 @@ def pipeline_run_around(run: Run, home: str, allowed: Sequence[str]) -> list[Run
         raise SettingError(f"Run {run.id} belongs to no pipeline run.")
     listed = runs_of_pipeline_run(home, run.task, allowed)
     # If it is not listed, its store is searched.
-    return listed if any(each.id == run.id for each in listed) else _within(run.task, Store(run.store).runs())
+    is_listed = any(each.id == (run.parent or run.id) for each in listed)
+    return listed if is_listed else _within(run.task, Store(run.store).runs())
 
 
 def _within(task: Task, runs: Iterable[Run]) -> list[Run]:
     def folders(run: Run) -> set[str | None]:
         return {layout.pipeline_run(status.task) if status.task else None for status in run.writers()}
 
-    ours = [run for run in runs if folders(run) == {layout.pipeline_run(task)}]
+    ours = [run for run in runs if run.parent is None and folders(run) == {layout.pipeline_run(task)}]
     return sorted(ours, key=lambda run: run.started_at)

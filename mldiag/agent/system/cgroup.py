@@ -1,7 +1,8 @@
-"""Memory use against the limit of the job's cgroup, in v1 and v2."""
+"""The memory and CPU limits of the job's cgroup, and its use of them, in v1 and v2."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -36,24 +37,53 @@ class Cgroup:
         return _counters(self.folder / self.names.events).get("oom_kill", 0)
 
 
+@dataclass(frozen=True)
+class CpuQuota:
+    folder: Path
+    cpus: float
+
+    def throttled_seconds(self) -> float:
+        """For how long the group was stopped because it had used its quota, summed over its CPUs."""
+        found = _counters(self.folder / "cpu.stat")
+        return found.get("throttled_usec", 0) / 1e6 + found.get("throttled_time", 0) / 1e9
+
+
 def find_cgroup(proc: Path) -> Cgroup | None:
     """Of a process's memory cgroup and its ancestors, the one with the tightest limit."""
+    folders, is_v1 = _folders(proc, "memory")
+    return _tightest(folders, _V1 if is_v1 else _V2)
+
+
+def find_cpu_quota(proc: Path) -> CpuQuota | None:
+    """The tightest among a process's CPU cgroup and its ancestors, if any of them has one."""
+    folders, is_v1 = _folders(proc, "cpu")
+    names, found = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_v1 else ("cpu.max",), []
+    for folder in folders:
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = " ".join((folder / name).read_text() for name in names).split()
+            if quota.isdigit():  # no limit is -1 in v1, and "max" in v2
+                found.append(CpuQuota(folder, int(quota) / int(period)))
+    return min(found, key=lambda each: each.cpus, default=None)
+
+
+def _folders(proc: Path, controller: str) -> tuple[list[Path], bool]:
+    """The process's group and its ancestors, and whether the controller is one of v1."""
     try:
         groups = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
         mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
     except OSError:
-        return None
-    v1 = next((path for _, controllers, path in groups if "memory" in controllers.split(",")), None)
+        return [], False
+    v1 = next((path for _, controllers, path in groups if controller in controllers.split(",")), None)
     path = v1 or next((path for number, _, path in groups if number == "0"), None)
     for fields in mounts:
         kind, options = fields[fields.index("-") + 1], fields[-1].split(",")
-        if path and (kind == "cgroup" and "memory" in options if v1 else kind == "cgroup2"):
+        if path and (kind == "cgroup" and controller in options if v1 else kind == "cgroup2"):
             root, mount = PurePosixPath(_unescape(fields[3])), Path(_unescape(fields[4]))
             own = PurePosixPath(path)
             # A container's mount shows its own group as the top.
             inside = own.relative_to(root) if own.is_relative_to(root) else PurePosixPath()
-            return _tightest([mount / part for part in (inside, *inside.parents)], _V1 if v1 else _V2)
-    return None
+            return [mount / part for part in (inside, *inside.parents)], bool(v1)
+    return [], False
 
 
 def _tightest(folders: list[Path], names: _Names) -> Cgroup | None:

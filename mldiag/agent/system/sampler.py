@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from mldiag.agent.system.contention import Contention
 from mldiag.agent.system.gpu import Gpus
 from mldiag.agent.system.host import Machine
 from mldiag.agent.system.tpu import Tpus
@@ -25,7 +26,7 @@ class Sampler:
     """``hurry`` is called with each sample that is taken while memory is nearly full."""
 
     def __init__(self, pid: int, interval: float, hurry: Callable[[], None]) -> None:
-        self.machine = Machine(pid)
+        self.machine, self._pid = Machine(pid), pid
         self.devices: list[dict[str, Any]] = []
         self._interval, self._hurry = interval, hurry
         self._samples: collections.deque[Sample] = collections.deque()
@@ -33,7 +34,10 @@ class Sampler:
         self._last_sample_taken = threading.Event()
 
     def watch_machine(self) -> None:
+        # It has a thread to itself, because that thread moves to the CPUs on which the job runs.
+        contention = threading.Thread(target=self._watch_contention, daemon=True)
         try:
+            contention.start()
             for due in self._ticks():
                 nearly_full = self.machine.memory_pressure() > _MEMORY_NEARLY_FULL
                 if due or nearly_full:
@@ -41,6 +45,7 @@ class Sampler:
                 if nearly_full:
                     self._hurry()  # running out may kill us too, and take the spool with it
             self._keep(self.machine.sample())
+            contention.join(0.5)
         finally:
             self._last_sample_taken.set()
 
@@ -61,6 +66,11 @@ class Sampler:
             while True:
                 samples.append(self._samples.popleft())
         return samples
+
+    def _watch_contention(self) -> None:
+        with contextlib.suppress(OSError, ValueError, IndexError):  # a system without Linux's /proc
+            for values in Contention(self._pid).samples(self._interval, self._stopping.wait):
+                self._keep(values)
 
     def _keep(self, values: dict[str, float]) -> None:
         if values:

@@ -9,6 +9,7 @@ from mldiag.analysis.performance.attribution import Difference, OperationDiffere
 from mldiag.analysis.performance.goodput import PARTS, Goodput
 from mldiag.model.quantities import describe_seconds
 
+MACHINE = "machine"  # a part of a step, and never a cause
 _LEAST_SHARE = 0.1  # of the change in step time
 _LEAST_OF_THE_RUN, _LEAST_SECONDS = 0.05, 1.0
 _IN_WORDS = {
@@ -56,11 +57,16 @@ def of_steps(
     return causes
 
 
-def of_wall_time(base: Goodput, run: Goodput, told: Sequence[Cause]) -> list[Cause]:
-    """What took longer outside the steps, but for what is ``told`` already."""
+def of_wall_time(base: Goodput, run: Goodput, told: Sequence[Cause], stretch: float) -> list[Cause]:
+    """What took longer outside the steps, but for what is ``told`` already.
+
+    ``stretch`` is the factor by which a busier machine has made the run's steps longer than the base's.
+    """
     least = max(_LEAST_SECONDS, _LEAST_OF_THE_RUN * run.wall_time)
     causes = [
-        cause for cause in _outside_steps(base, run, {cause.kind for cause in told}) if cause.seconds >= least
+        cause
+        for cause in _outside_steps(base, run, {cause.kind for cause in told}, stretch)
+        if cause.seconds >= least
     ]
     return sorted(causes, key=lambda cause: -cause.seconds)
 
@@ -72,18 +78,17 @@ def in_order(of_steps: Sequence[Cause], of_run: Sequence[Cause], steps: int) -> 
     return [*restarts, *of_steps, *of_run[len(restarts) :]]
 
 
-def _outside_steps(base: Goodput, run: Goodput, told: set[str]) -> Iterator[Cause]:
+def _outside_steps(base: Goodput, run: Goodput, told: set[str], stretch: float) -> Iterator[Cause]:
     skipped = {"productive", "redone", "input_wait", *(["startup"] if "compile" in told else [])}
     if run.restart_time > base.restart_time:
         skipped |= {"startup", "queueing"}
         restarts = f"{run.restarts} restart{'s' * (run.restarts != 1)}"
-        text = f"{restarts}, with {run.steps_redone:,} steps done again"
+        text = restarts + f", with {run.steps_redone:,} steps done again" * bool(run.steps_redone)
         yield Cause("restart", None, run.restart_time - base.restart_time, "run", text)
     for name in (name for name in PARTS if name not in skipped):
         text = "time outside the training loop" if name == "other" else PARTS[name]
-        yield Cause(
-            "outside_loop" if name == "other" else name, None, run.parts[name] - base.parts[name], "run", text
-        )
+        own = run.parts[name] / (1.0 if name == "queueing" else max(1.0, stretch))
+        yield Cause("outside_loop" if name == "other" else name, None, own - base.parts[name], "run", text)
 
 
 def describe_change(seconds: float) -> str:

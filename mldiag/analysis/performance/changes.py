@@ -17,6 +17,11 @@ from mldiag.store.records import Info
 _FRAMEWORKS = ("jax", "torch", "tensorflow", "libtpu", "keras", "flax", "transformers", "lightning", "triton")
 _OPTION = re.compile(r"--[\w.-]+ [^-\s]\S*|\S+")
 _LONGEST_VALUE = 80
+_DAY_TO_DAY_KEY = re.compile(
+    r"(^|[._/-])((out|output|log|logging|save|work|run|root|ckpt|checkpoint)s?[._-]?(dir|path|folder)"
+    r"|out|output|port|date|timestamp|run[._-]?(id|name))$",
+    re.IGNORECASE,
+)
 _DAY_TO_DAY_FLAGS = (
     "CUDA_VISIBLE_DEVICES",
     "NVIDIA_VISIBLE_DEVICES",
@@ -63,6 +68,11 @@ def in_brief(changes: Sequence[Change], most: int) -> list[str]:
     return [*map(str, turns[:most]), *[f"{len(turns) - most} more"][: len(turns) > most]]
 
 
+def experiment_settings(config: Mapping[str, Any]) -> dict[str, str]:
+    """A config without what differs from one night to the next although the experiment is the same."""
+    return {name: value for name, value in _flat(config, "") if not _DAY_TO_DAY_KEY.search(name)}
+
+
 def _facts(info: Info) -> dict[str, dict[str, str]]:
     found = info.environment
     host, git, python = (found.get(key) or {} for key in ("host", "git", "python"))
@@ -71,6 +81,7 @@ def _facts(info: Info) -> dict[str, dict[str, str]]:
         "devices": ", ".join(f"{count} x {name}" for name, count in devices.items()) or "none",
         "processor": host.get("processor"),
         "CPUs": host.get("cpus"),
+        "CPU limit": host.get("cpu_limit") and f"{host['cpu_limit']:g}",
         # Machines of one type differ by a few pages.
         "memory": memory and f"{float(format(memory / 2**30, '.2g')):g} GiB",
     }

@@ -12,6 +12,8 @@ from mldiag.analysis.performance.comparison import Comparison, Side
 from mldiag.model.margins import Margins, MetricMargin
 from mldiag.model.quantities import describe_bytes, describe_rise
 
+_WIDEST_PASS = 1.2  # times the ratio; an interval that reaches further shows nothing
+
 
 @dataclass(frozen=True)
 class Check:
@@ -22,8 +24,8 @@ class Check:
 
 def checks_of(comparison: Comparison, margins: Margins) -> list[Check]:
     base = comparison.base
-    if base is None:
-        return []
+    if base is None:  # a metric that is missing or has diverged needs no baseline to fail
+        return [check for margin in margins.worse if (check := _metric(comparison, margin)).state == "failed"]
     speed = [] if margins.slower is None else [_speed(comparison, base, margins.slower)]
     memory = [] if margins.more_memory is None else _memory(base, comparison.run, margins.more_memory)
     return [*speed, *memory, *(_metric(comparison, margin) for margin in margins.worse)]
@@ -35,15 +37,31 @@ def _judged(name: str, is_within: bool, text: str) -> Check:
 
 def _speed(comparison: Comparison, base: Side, margin: float) -> Check:
     name, ratio, interval = "step time", comparison.step_time_ratio, comparison.interval
-    if ratio is None or interval is None or comparison.verdict == "too_little_data":
+    if comparison.duration_ratio:
+        name, ratio, interval = "duration", comparison.duration_ratio, comparison.duration_interval
+    elif comparison.verdict == "too_little_data":
+        ratio = None
+    if ratio is None or interval is None:
         return Check(name, "not_judged", "there is too little data")
     (low, high), before, after = interval, base.examples_per_step, comparison.run.examples_per_step
-    if before and after and not math.isclose(before, after, rel_tol=1e-3):
+    if name == "step time" and before and after and not math.isclose(before, after, rel_tol=1e-3):
         name, (ratio, low, high) = "time per example", (each * before / after for each in (ratio, low, high))
+    elif name == "step time" and comparison.step_sizes and not (before and after):
+        why = f"a step is not the same work ({'; '.join(comparison.step_sizes[:3])})"
+        return Check(
+            name, "not_judged", f"{why}; put examples_per_step in both configs to judge the time per example"
+        )
     rise, least, most = (describe_rise(each - 1) for each in (ratio, low, high))
     text = f"{rise} ({least} to {most}), where {100 * margin:g}% is allowed"
     # Noise alone must not fail a pipeline, so the whole interval has to be well above no change.
-    if ratio > 1 + margin and low <= 1 + margin / 2:
+    is_unclear = (
+        low <= 1 + margin / 2 if ratio > 1 + margin else high > max(1 + 2 * margin, _WIDEST_PASS * ratio)
+    )
+    if comparison.machine and (is_unclear or (comparison.verdict == "inconclusive" and high > 1 + margin)):
+        return Check(
+            name, "not_judged", f"{text}, but the machine makes a judgement impossible: {comparison.machine}"
+        )
+    if is_unclear:
         return Check(name, "not_judged", f"{text}, but the noise is too great to tell")
     return _judged(name, ratio <= 1 + margin, text)
 

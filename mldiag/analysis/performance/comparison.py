@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +14,11 @@ from mldiag.analysis.performance.causes import Cause
 from mldiag.analysis.performance.changes import Change, changes_between, in_brief
 from mldiag.analysis.performance.figures import Figures
 from mldiag.analysis.performance.goodput import Goodput
+from mldiag.analysis.performance.machine import Conditions
 from mldiag.analysis.performance.rates import Rates
-from mldiag.analysis.performance.ratio import BLOCKS, SpeedVerdict, ratio_of, verdict_of
+from mldiag.analysis.performance.ratio import BLOCKS, SpeedVerdict
+from mldiag.analysis.performance.speed import Speed, duration_speed, step_speed
+from mldiag.analysis.performance.step_size import changes_of_size, sizes_a_step
 from mldiag.analysis.performance.steps import Steps
 from mldiag.analysis.stored_traces import profile_summaries
 from mldiag.model import names
@@ -24,9 +26,10 @@ from mldiag.model.captures import PROGRAMMATIC
 from mldiag.model.quantities import describe_rise, describe_seconds
 from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.profiles import Profile
+from mldiag.store.projects import code_folder, same_project
 
-_SIZES_A_STEP = re.compile(r"batch|seq\w*_len|accum|_per_step$", re.IGNORECASE)
 _SESSIONS_TRIED = 3
+_NOTABLE_MACHINE = 0.03  # of a step
 _NOTABLE_PAUSES = 0.05  # of a step
 
 
@@ -45,6 +48,7 @@ class Side:
     peak_memory: dict[str, float]  # bytes
     goodput: Goodput
     profile: str | None = None  # the session that was compared
+    machine: dict[str, float] | None = None  # what it did meanwhile, as in ``Conditions``
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,14 @@ class Comparison:
     verdict: SpeedVerdict
     run: Side
     base: Side | None = None
-    step_time_ratio: float | None = None
+    step_time_ratio: float | None = None  # without the machine's share
     interval: tuple[float, float] | None = None  # 95%
+    duration_ratio: float | None = None  # likewise, where a run has too few steps
+    duration_interval: tuple[float, float] | None = None
+    measured_ratio: float | None = None  # the one of these two that is given, with the machine's share
+    machine: str | None = None  # what the machine did to the runs, if that matters
     comparable: bool = True
+    step_sizes: list[str] = field(default_factory=list)  # settings by which a step is not the same work
     notes: list[str] = field(default_factory=list)  # why not, and what else limits it
     causes: list[Cause] = field(default_factory=list)
     step_parts: list[Difference] = field(default_factory=list)
@@ -69,27 +78,36 @@ class Comparison:
 
 def without_baseline(run: Figures, why: str) -> Comparison:
     metrics = [Difference(name, None, value) for name, value in run.final_metrics.items()]
-    side = _side(run, run.steps.steady(run.steps.pauses_recur), None)
+    side = _side(run, run.steps.steady(run.steps.pauses_recur), None, None)
     return Comparison(f"no baseline: {why}", "no_baseline", side, metrics=metrics)
 
 
 def compare_figures(base: Figures, run: Figures) -> Comparison:
     pair, with_pauses = (base, run), _pauses_count(base.steps, run.steps)
     rows = [each.steps.steady(with_pauses) for each in pair]
-    ratio = ratio_of(base.points(rows[0]), run.points(rows[1]))
-    verdict, (sessions, traces) = verdict_of(ratio), _traces(base, run)
-    before, after = map(_side, pair, rows, sessions)
+    by_steps, (sessions, traces) = step_speed(base, run, rows), _traces(base, run)
+    speed = by_steps if by_steps.ratio else duration_speed(base, run)
+    ratio, duration = by_steps.ratio, None if by_steps.ratio else speed.ratio
+    # Where only one run has steps, the other may have had nothing to train.
+    verdict = by_steps.verdict if base.tells_speed or run.tells_speed else speed.verdict
+    before, after = map(_side, pair, rows, sessions, speed.conditions)
     parts, operations, found = [], [], []
     if ratio:
-        steps = list(map(_mean_step, pair, rows, traces))
+        measured = list(map(_mean_step, pair, rows, traces))
+        steps = list(map(_scaled, measured, speed.own))
         parts = attribution.step_parts(*steps)
         operations = attribution.operation_differences(steps[0], steps[1], parts)
         if verdict in ("slower", "faster"):
             straggler = attribution.straggler(*steps) or _sampled_straggler(base, run, parts)
             found = causes.of_steps(parts, operations, straggler, all(traces))
-    outside = causes.of_wall_time(before.goodput, after.goodput, found)
+        shares = [whole.time - own.time for whole, own in zip(measured, steps, strict=True)]
+        parts += [Difference(causes.MACHINE, *shares)] if any(abs(share) > 1e-9 for share in shares) else []
+    outside = (
+        causes.of_wall_time(before.goodput, after.goodput, found, _stretch(speed)) if not duration else []
+    )
     changes = [*_changes_of_size(base, run), *changes_between(base.info, run.info)]
-    obstacles = list(_obstacles(base, run, changes))
+    sizes = _step_sizes(base, run, changes)
+    obstacles = list(_obstacles(base, run, changes, sizes))
     old, new = base.final_metrics, run.final_metrics
     comparison = Comparison(
         summary="",
@@ -98,8 +116,13 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
         base=before,
         step_time_ratio=ratio.value if ratio else None,
         interval=(ratio.low, ratio.high) if ratio else None,
+        duration_ratio=duration.value if duration else None,
+        duration_interval=(duration.low, duration.high) if duration else None,
+        measured_ratio=speed.measured,
+        machine=speed.evidence,
         comparable=not obstacles,
-        notes=[*obstacles, *_limits(base, run, rows, all(traces))],
+        step_sizes=sizes,
+        notes=[*obstacles, *_machine_notes(speed), *_limits(base, run, rows, all(traces) or not ratio)],
         causes=causes.in_order(found, outside, after.goodput.steps),
         step_parts=parts,
         operations=operations,
@@ -114,11 +137,29 @@ def _pauses_count(base: Steps, run: Steps) -> bool:
     return base.pauses_recur or run.pauses_recur or differ
 
 
-def _side(figures: Figures, rows: Sequence[int], session: str | None) -> Side:
+def _side(figures: Figures, rows: Sequence[int], session: str | None, machine: Conditions | None) -> Side:
     run, count = figures.run, sum(figures.steps.counts[row] for row in rows)
     speed = (figures.steps.timing, count, figures.work.examples_per_step, figures.rates(rows))
     memory = dict(sorted(figures.recorded.peak_memory.items()))  # not that of an attempt which ran out of it
-    return Side(run.id, run.name, run.state, run.started_at, *speed, memory, figures.goodput, session)
+    found = (memory, figures.goodput, session, machine._asdict() if machine else None)
+    return Side(run.id, run.name, run.state, run.started_at, *speed, *found)
+
+
+def _scaled(step: Step, time: float) -> Step:
+    factor = time / step.time
+    return Step(time, step.compiling * factor, step.input_wait * factor, step.traces)
+
+
+def _stretch(speed: Speed) -> float:
+    """By how much more than the base the machine has slowed the run."""
+    return speed.measured / speed.ratio.value if speed.measured and speed.ratio else 1.0
+
+
+def _machine_notes(speed: Speed) -> Iterator[str]:
+    if speed.verdict == "inconclusive":
+        yield f"The machine makes a judgement impossible: {speed.evidence}."
+    elif speed.evidence:
+        yield f"The machine's share is left out: {speed.evidence}."
 
 
 def _mean_step(figures: Figures, rows: Sequence[int], traces: Sequence[TraceSummary]) -> Step:
@@ -168,13 +209,23 @@ def _changes_of_size(base: Figures, run: Figures) -> Iterator[Change]:
             yield Change("hardware", name, str(before), str(after))
 
 
-def _obstacles(base: Figures, run: Figures, changes: Sequence[Change]) -> Iterator[str]:
+def _step_sizes(base: Figures, run: Figures, changes: Sequence[Change]) -> list[str]:
+    commands = [each.info.environment.get("command") or () for each in (base, run)]
+    in_config = [str(change) for change in changes if change.kind == "config" and sizes_a_step(change.name)]
+    return [*in_config, *(changes_of_size(*commands) if all(commands) else ())]
+
+
+def _obstacles(base: Figures, run: Figures, changes: Sequence[Change], sizes: Sequence[str]) -> Iterator[str]:
+    places = [each.info.environment for each in (base, run)]
+    if not (base.run.task or run.run.task or same_project(run.run.name, *places)):
+        folders = (code_folder(each.get("command") or (), each.get("directory")) for each in places)
+        yield "Not comparable: they are runs of different projects, in {} and {}.".format(*folders)
     tasks = [task and (task.of_pipeline, task.task) for task in (base.run.task, run.run.task)]
     if all(tasks) and tasks[0] != tasks[1]:
         yield f"Not comparable: {base.run.name} and {run.run.name} are different tasks."
     if hardware := [str(change) for change in changes if change.kind == "hardware"]:
         yield f"Not comparable: the hardware differs ({'; '.join(hardware)})."
-    if sizes := [str(c) for c in changes if c.kind == "config" and _SIZES_A_STEP.search(c.name)]:
+    if sizes:
         yield f"Not comparable: a step is not the same work ({'; '.join(sizes[:3])})."
     timings = (base.steps.timing, run.steps.timing)
     if all(timings) and timings[0] != timings[1]:
@@ -198,18 +249,35 @@ def _limits(base: Figures, run: Figures, rows: Sequence[Sequence[int]], traced: 
 
 
 def _summary(comparison: Comparison) -> str:
-    ratio = comparison.step_time_ratio
-    speed = "too little data to compare step time"
-    if ratio is not None and comparison.verdict != "too_little_data":
-        speed = f"step time {ratio - 1:+.0%}"
-        if comparison.verdict == "same":
-            caveat = ", within the noise" * (abs(ratio - 1) > 0.05)
-            speed = f"same step time ({describe_rise(ratio - 1)}{caveat})"
-    told = [speed]
+    told = [_describe_speed(comparison)]
     if top := next((cause for cause in comparison.causes if cause.per == "step"), None):
-        share = top.seconds / sum(part.change for part in comparison.step_parts)
-        told = [f"{speed}, {'mostly' if share > 0.5 else 'most of all'} in {top.text}"]
+        share = top.seconds / sum(
+            part.change for part in comparison.step_parts if part.name != causes.MACHINE
+        )
+        told = [f"{told[0]}, {'mostly' if share > 0.5 else 'most of all'} in {top.text}"]
+    own, measured = comparison.step_time_ratio or comparison.duration_ratio, comparison.measured_ratio
+    if (
+        own
+        and measured
+        and abs(measured / own - 1) > _NOTABLE_MACHINE
+        and comparison.verdict != "inconclusive"
+    ):
+        told.append(f"{measured - 1:+.0%} as measured, with the machine's share")
     if outside := next((cause for cause in comparison.causes if cause.per == "run"), None):
         told.append(f"{describe_seconds(outside.seconds)} more in {outside.text}")
     told += ["not comparable"] if not comparison.comparable else []
     return "; ".join([*told, *in_brief(comparison.changes, 3)])
+
+
+def _describe_speed(comparison: Comparison) -> str:
+    what = "duration" if comparison.duration_ratio else "step time"
+    ratio, measured = comparison.step_time_ratio or comparison.duration_ratio, comparison.measured_ratio
+    if ratio is None or measured is None or comparison.verdict == "too_little_data":
+        return "too little data to compare step time" + (
+            f"; duration {ratio - 1:+.0%}" if ratio and what == "duration" else ""
+        )
+    if comparison.verdict == "inconclusive":
+        return f"cannot judge the {what} ({measured - 1:+.0%} as measured) because of the machine"
+    if comparison.verdict == "same":
+        return f"same {what} ({describe_rise(ratio - 1)}{', within the noise' * (abs(ratio - 1) > 0.05)})"
+    return f"{what} {ratio - 1:+.0%}"

@@ -7,20 +7,26 @@ import contextlib
 import dataclasses
 import functools
 import math
+import re
 import statistics
 import time
 from collections.abc import Sequence
 
 from mldiag.analysis.performance.goodput import Goodput, Stretch, goodput_of
+from mldiag.analysis.performance.machine import MachineRecord, read_machine
 from mldiag.analysis.performance.rates import Rates, Work, accelerators, peak_of, rates_of
 from mldiag.analysis.performance.ratio import BLOCKS, Points, mean_of
 from mldiag.analysis.performance.recorded import THROUGHPUT, Recorded, read_attempt
+from mldiag.analysis.performance.resumption import Losses, place_attempts
 from mldiag.analysis.performance.steps import Steps, measured_steps, steps_to_compare
 from mldiag.model.alerts import HANG
-from mldiag.model.errors import SettingError
+from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.quantities import parse_number
 from mldiag.store.records import Info
 from mldiag.store.run import Run
+
+_LOSS = re.compile("loss(?!.?scale)|nll|perplexity", re.IGNORECASE)
+_HELD_OUT = re.compile("val|test", re.IGNORECASE)
 
 
 class Figures:
@@ -58,7 +64,8 @@ class Figures:
     @property
     def final_metrics(self) -> dict[str, float]:
         """A retry that finds the training done records few of them."""
-        return {name: value for attempt in self.run.attempts for name, value in attempt.last_metrics.items()}
+        found = [*(attempt.last_metrics for attempt in self.run.attempts), self.run.last_metrics]
+        return {name: value for metrics in found for name, value in metrics.items()}
 
     @property
     def peak_memory(self) -> dict[str, float]:
@@ -85,13 +92,37 @@ class Figures:
 
     @functools.cached_property
     def goodput(self) -> Goodput:
-        stretches = []
-        for recorded, steps in zip(self._recorded, self._measured, strict=True):
+        stretches, placements = [], place_attempts(self._measured, functools.cache(self._losses))
+        for recorded, steps, placement in zip(self._recorded, self._measured, placements, strict=True):
             attempt, last_step_at = recorded.attempt, steps.ends[-1] if steps else 0.0
             hangs = [e["time"] for e in self.run.events if (e["kind"], e["attempt"]) == (HANG, attempt.id)]
             hung, ended_at = any(at > last_step_at for at in hangs), attempt.ended_at or time.time()
-            stretches.append(Stretch(self.queued_at, recorded.agent_started_at, ended_at, steps, hung))
+            started_at = recorded.agent_started_at
+            stretches.append(Stretch(self.queued_at, started_at, ended_at, steps, hung, placement))
         return goodput_of(stretches)
+
+    @functools.cached_property
+    def machine(self) -> MachineRecord | None:
+        return read_machine(self.run, self.attempt, self.has_accelerators)
+
+    @property
+    def has_accelerators(self) -> bool:
+        return bool(accelerators(self.info.environment))
+
+    @property
+    def cpu_limit(self) -> float | None:
+        limit = (self.info.environment.get("host") or {}).get("cpu_limit")
+        return limit if isinstance(limit, int | float) else None
+
+    def _losses(self, index: int) -> Losses:
+        """An attempt's training loss, if there is one."""
+        known = {name for attempt in self.run.attempts for name in attempt.last_metrics if _LOSS.search(name)}
+        for name in sorted(known, key=lambda name: (bool(_HELD_OUT.search(name)), len(name), name))[:1]:
+            with contextlib.suppress(NotFoundError):
+                found = self.run.arrays(name, attempt=self.run.attempts[index].id)
+                points = sorted(zip(found.times, found.values, strict=True), key=lambda point: point[0])
+                return [point for point in points if math.isfinite(point[1])]
+        return []
 
     def _stated(self, name: str) -> float | None:
         series = self.recorded.named(name)

@@ -27,10 +27,20 @@ class GateResult:
         return all(each.passed for each in self.judgements)
 
     @property
+    def judged_nothing(self) -> bool:
+        return all(check.state == "not_judged" for each in self.judgements for check in each.checks)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the gate was asked to judge and could not, with the reason."""
+        return list(dict.fromkeys(printable(text) for each in self.judgements for text in each.unjudged))
+
+    @property
     def headline(self) -> str:
         if self.passed:
             unjudged = [c.name for each in self.judgements for c in each.checks if c.state == "not_judged"]
             but = f", without judging {', '.join(dict.fromkeys(unjudged))}" if unjudged else ""
+            but = ", but judged nothing" if self.judged_nothing else but
             return printable(f"the gate passed{but}: {self.judgements[0].comparison.summary}")
         failed = [each for each in self.judgements if not each.passed][:_FAILURES_TOLD]
         return printable(f"regression: {' '.join(map(_describe_failure, failed))}")
@@ -45,7 +55,12 @@ class GateResult:
 
     def as_json(self) -> dict[str, Any]:
         comparisons = [{**each.as_json(), "url": self.link(each)} for each in self.judgements]
-        return {"passed": self.passed, "summary": self.headline, "comparisons": comparisons}
+        return {
+            "passed": self.passed,
+            "summary": self.headline,
+            "warnings": self.warnings,
+            "comparisons": comparisons,
+        }
 
 
 def run_gate(

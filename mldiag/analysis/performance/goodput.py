@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from mldiag.analysis.performance.resumption import Placement
 from mldiag.analysis.performance.steps import ACTIVITIES, CHECKPOINTS, EVALUATION, OTHER, Steps
 from mldiag.model import names
 
@@ -42,6 +43,8 @@ class Goodput:
     steps_redone: int
     restarts: int
     restart_time: float  # of the parts: what was redone, and the later attempts' queueing and start-up
+    steps_unsure: int  # of ``steps``: those that a retry may have done again
+    notes: list[str]  # why
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Stretch:
     ended_at: float
     steps: Steps
     hung: bool  # at its end
+    placement: Placement
 
 
 def goodput_of(attempts: Sequence[Stretch]) -> Goodput:
@@ -71,7 +75,12 @@ def goodput_of(attempts: Sequence[Stretch]) -> Goodput:
         redone += sum(count for count, is_lost in zip(attempt.steps.counts, lost, strict=True) if is_lost)
         kept, reached = kept + sum(attempt.steps.counts), end
     restarts = len(attempts) - 1 + sum(len(attempt.steps.restarts) for attempt in attempts)
-    return _goodput(reached - began, parts, kept - redone, redone, restarts, restart_time)
+    unsure = min(kept - redone, sum(attempt.placement.unsure for attempt in attempts))
+    notes = [attempt.placement.note for attempt in attempts if attempt.placement.note]
+    share = _share(parts, reached - began)
+    return Goodput(
+        reached - began, parts, share, kept - redone, redone, restarts, restart_time, unsure, notes
+    )
 
 
 def goodput_of_many(runs: Sequence[tuple[float, Goodput]]) -> Goodput:
@@ -82,32 +91,33 @@ def goodput_of_many(runs: Sequence[tuple[float, Goodput]]) -> Goodput:
     found = [goodput for _, goodput in runs]
     parts = {name: sum(each.parts[name] for each in found) for name in PARTS}
     parts["queueing"] += gaps
-    return _goodput(
-        gaps + sum(each.wall_time for each in found),
+    wall_time = gaps + sum(each.wall_time for each in found)
+    return Goodput(
+        wall_time,
         parts,
+        _share(parts, wall_time),
         sum(each.steps for each in found),
         sum(each.steps_redone for each in found),
         sum(each.restarts for each in found),
         sum(each.restart_time for each in found),
+        sum(each.steps_unsure for each in found),
+        [note for each in found for note in each.notes],
     )
 
 
-def _goodput(
-    wall_time: float, parts: dict[str, float], steps: int, redone: int, restarts: int, restart_time: float
-) -> Goodput:
-    share = parts["productive"] / wall_time if wall_time else 0.0
-    return Goodput(wall_time, parts, share, steps, redone, restarts, restart_time)
+def _share(parts: dict[str, float], wall_time: float) -> float:
+    return parts["productive"] / wall_time if wall_time else 0.0
 
 
 def _superseded(attempts: Sequence[Stretch]) -> list[list[bool]]:
     """Each point that a later restart went back behind."""
     marks, resumed_at = [], math.inf
-    for steps in (attempt.steps for attempt in reversed(attempts)):
+    for steps, shift in ((attempt.steps, attempt.placement.shift) for attempt in reversed(attempts)):
         lost, beginnings = [False] * len(steps), {0, *steps.restarts}
         for row in reversed(range(len(steps))):
-            lost[row] = steps.numbers[row] >= resumed_at
+            lost[row] = steps.numbers[row] + shift >= resumed_at
             if row in beginnings:
-                resumed_at = min(resumed_at, steps.numbers[row])
+                resumed_at = min(resumed_at, steps.numbers[row] + shift)
         marks.append(lost)
     return marks[::-1]
 

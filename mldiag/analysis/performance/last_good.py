@@ -20,7 +20,9 @@ class LastGood(NamedTuple):
 
 def find_last_good(store: str, status: Status, info: Info) -> LastGood | None:
     """Raises StoreError."""
-    lineage = Lineage([store], status.task, status.name)
+    if status.parent:
+        return None
+    lineage = Lineage([store], status.task, status.name, environment=info.environment)
     run = next(lineage.good_runs(status.run_id, status.task, status.started_at, info.config), None)
     return LastGood(run.id, run.info()) if run else None
 

@@ -19,6 +19,13 @@ from mldiag.model.quantities import describe_bytes, describe_rise, describe_seco
 _MOST_ROWS = 50
 _BASELINES = {LAST_GOOD: "the last good run", PINNED: "the pinned baseline"}
 _COLUMNS = ("base", "run", "change")
+_MACHINE: dict[str, tuple[str, Callable[[float], str]]] = {
+    "delay": ("held up by others", "{:.1%}".format),
+    "others_cpus": ("CPUs used by others", "{:.2f}".format),
+    "steal": ("steal", "{:.1%}".format),
+    "throttled": ("cgroup throttling", "{:.1%}".format),
+    "python_task": ("a fixed task in Python", lambda seconds: f"{seconds * 1e6:.1f} µs"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ def comparison_sections(judgement: Judgement) -> list[Section]:
         Section(("cause", "change"), causes, 1),
         Section(("figure", *_COLUMNS), list(_figures(found)), 3),
         Section(("part of a step", *_COLUMNS), list(map(_times, found.step_parts)), 3),
+        Section(("machine", "base", "run"), list(_machine(found)), 2),
         Section(("operation", *_COLUMNS), list(map(_times, found.operations)), 3),
         Section(
             ("final metric", *_COLUMNS), [_row(m.name, m.base, m.run, _number) for m in found.metrics], 3
@@ -71,7 +79,8 @@ def describe_goodput(goodput: Goodput) -> str:
     told = (
         f"{goodput.productive_share:.0%} of {describe_seconds(goodput.wall_time)} went into productive steps"
     )
-    return told + (f"; {goodput.steps_redone:,} steps were done again" if goodput.steps_redone else "")
+    told += f"; {goodput.steps_redone:,} steps were done again" if goodput.steps_redone else ""
+    return told + "; it is not known how much work a retry repeated" * bool(goodput.steps_unsure)
 
 
 def rates_section(rates: Rates) -> Section:
@@ -131,11 +140,29 @@ def _figures(found: Comparison) -> Iterator[tuple[str, ...]]:
     for name, value, show in _rates(run.rates):
         if value is not None or before.get(name) is not None:
             yield _row(name, before.get(name), value, show)
-        if name == "step time" and found.interval:
-            yield "95% interval", "", "", " to ".join(describe_rise(end - 1) for end in found.interval)
+        if name == "step time":
+            yield from _own_change(found)
     yield "steps compared", f"{base.steps_compared:,}" if base else "", f"{run.steps_compared:,}", ""
     for kind, peak in run.peak_memory.items():
         yield _row(f"peak {kind} memory", base.peak_memory.get(kind) if base else None, peak, describe_bytes)
+
+
+def _own_change(found: Comparison) -> Iterator[tuple[str, ...]]:
+    ratio, interval = found.step_time_ratio or found.duration_ratio, found.interval or found.duration_interval
+    if ratio and interval and found.measured_ratio:
+        if found.duration_ratio:
+            yield "duration", "", "", describe_rise(found.measured_ratio - 1)
+        if not math.isclose(ratio, found.measured_ratio):
+            yield "without the machine's share", "", "", describe_rise(ratio - 1)
+        yield "95% interval", "", "", " to ".join(describe_rise(end - 1) for end in interval)
+
+
+def _machine(found: Comparison) -> Iterator[tuple[str, ...]]:
+    sides = [side and side.machine for side in (found.base, found.run)]
+    for key, (name, show) in _MACHINE.items():
+        values = [side[key] if side else None for side in sides]
+        if any(values):
+            yield name, *("" if value is None else show(value) for value in values)
 
 
 def _wall_times(base: Side, run: Side) -> list[tuple[str, ...]]:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from mldiag.analysis.performance.recorded import Recorded, Span
 from mldiag.model import names
+from mldiag.model.steady import PAUSE, pauses_recur, warm_up_steps
 from mldiag.store.profiles import profiled
 from mldiag.store.series import LONGEST_COVERED_SPAN, Series
 
@@ -28,11 +29,8 @@ _PHASES = {
     names.COMPILING: re.compile("compil", re.IGNORECASE),
     names.INPUT_WAIT: re.compile("input|data|(next|get|fetch|load).?batch", re.IGNORECASE),
 }
-_WARM_UP_SHARE, _LEAST_WARM_UP, _MOST_WARM_UP = 0.1, 3, 100
-_PAUSE = 5  # times the usual step
 _LEAST_PAUSES = 5
 _NOTABLE_COMPILING = 0.1  # of the rest of its step
-_MOST_PAUSED = 0.1  # of the points; beyond that they are the job's own rhythm
 
 
 @dataclass(frozen=True)
@@ -139,11 +137,10 @@ def _steps(recorded: Recorded, series: Series, timing: str | None, may_be_asynch
     ]
     plain = [row for row in range(len(rows)) if is_training[row] and not (warming[row] or slowed[row])]
     typical = plain or range(len(rows))
-    limit = _PAUSE * statistics.median([values[row] for row in typical] or [0.0])
+    limit = PAUSE * statistics.median([values[row] for row in typical] or [0.0])
     pauses = frozenset(row for row in plain if own[row] > limit * counts[row])
-    # A host that runs ahead of its device does nearly all of its waiting in a few steps.
-    syncs = may_be_asynchronous and 2 * sum(own[row] for row in pauses) > sum(own[row] for row in plain)
-    recur = len(pauses) > 2 and (syncs or len(pauses) > _MOST_PAUSED * len(plain))
+    paused_share = sum(own[row] for row in pauses) / (sum(own[row] for row in plain) or 1.0)
+    recur = pauses_recur(len(pauses), len(plain), paused_share, may_be_asynchronous)
     usual_rows = [row for row in typical if recur or row not in pauses]
     usual = sum(own[row] for row in usual_rows) / max(1, sum(counts[row] for row in usual_rows))
     times, flags = (seconds, during, compiling, waiting, own, usual), (warming, slowed, is_training)
@@ -240,7 +237,7 @@ def _restarts(numbers: Sequence[int]) -> list[int]:
 def _warming(counts: Sequence[int], restarts: Sequence[int]) -> list[bool]:
     warming = []
     for first, last in itertools.pairwise([0, *restarts, len(counts)]):
-        left = min(_MOST_WARM_UP, max(_LEAST_WARM_UP, _WARM_UP_SHARE * sum(counts[first:last])))
+        left = warm_up_steps(sum(counts[first:last]))
         for count in counts[first:last]:
             warming.append(left > 0)
             left -= count

@@ -1,0 +1,107 @@
+"""Reads the Linux scheduler's accounts: of the job's threads, and of the CPUs that they may use."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+# Places in a stat file, counted from the field after the name. See proc_pid_stat(5).
+_PARENT, _CPU_TIMES, _PROCESSOR = 1, slice(11, 15), 36
+
+
+class ThreadTime(NamedTuple):
+    folder: str
+    running: float
+    waiting: float  # ready to run, without a CPU
+
+
+class HostTimes(NamedTuple):
+    idle: dict[int, float]  # by CPU
+    stolen: dict[int, float]
+    forks: int  # processes and threads that were started since boot
+
+
+class Scheduler:
+    """Follows the process ``pid`` and its descendants. Times are in seconds.
+
+    It is asked several times a second, so it reads /proc itself: psutil would open every process's files.
+    """
+
+    def __init__(self, pid: int, proc: Path = Path("/proc")) -> None:
+        self._proc, self._tick = str(proc), os.sysconf("SC_CLK_TCK")
+        self._members, self._seen = {pid}, {os.getpid()}
+        self._threads: dict[str, tuple[int, int]] = {}
+
+    def host_times(self) -> HostTimes:
+        idle, stolen, forks = {}, {}, 0
+        with open(f"{self._proc}/stat", "rb") as file:
+            for line in file.read().split(b"\n")[1:]:
+                if line.startswith(b"cpu"):
+                    name, *ticks = line.split()
+                    idle[int(name[3:])] = (int(ticks[3]) + int(ticks[4])) / self._tick
+                    stolen[int(name[3:])] = int(ticks[7]) / self._tick
+                elif line.startswith(b"processes"):
+                    forks = int(line.split()[1])
+        return HostTimes(idle, stolen, forks)
+
+    def find_threads(self) -> None:
+        """A process stays the job's after its parent has gone."""
+        alive = {int(name) for name in os.listdir(self._proc) if name.isdigit()}
+        parents = {pid: self._stat(f"{self._proc}/{pid}") for pid in alive - self._seen}
+        self._members, self._seen = self._members & alive, alive
+        while born := [pid for pid, stat in parents.items() if stat and int(stat[_PARENT]) in self._members]:
+            self._members.update(born)
+            parents = {pid: stat for pid, stat in parents.items() if pid not in self._members}
+        self._threads = {folder: self._threads.get(folder, (0, 0)) for folder in self._thread_folders()}
+
+    def thread_times(self) -> list[ThreadTime]:
+        """Since the last call, of each thread that has run."""
+        found = []
+        for folder, before in list(self._threads.items()):
+            if not (fields := _read(f"{folder}/schedstat").split()):
+                del self._threads[folder]
+            elif (now := (int(fields[0]), int(fields[1]))) != before:
+                self._threads[folder] = now
+                running, waiting = (max(0, a - b) / 1e9 for a, b in zip(now, before, strict=True))
+                found.append(ThreadTime(folder, running, waiting))
+        return found
+
+    def cpu_seconds(self) -> float:
+        """All that the job has used, also in threads and child processes that have ended."""
+        stats = (self._stat(f"{self._proc}/{pid}") for pid in self._members)
+        return sum(int(ticks) for stat in stats for ticks in stat[_CPU_TIMES]) / self._tick
+
+    def allowed_cpus(self, threads: Collection[ThreadTime]) -> set[int]:
+        cpus: set[int] = set()
+        for thread in threads:
+            with contextlib.suppress(OSError):
+                cpus |= os.sched_getaffinity(int(thread.folder.rpartition("/")[2]))
+        return cpus
+
+    def last_cpu(self, thread: ThreadTime) -> int | None:
+        stat = self._stat(thread.folder)
+        return int(stat[_PROCESSOR]) if stat else None
+
+    def _thread_folders(self) -> Iterator[str]:
+        for folder in (f"{self._proc}/{pid}/task" for pid in self._members):
+            with contextlib.suppress(OSError):
+                yield from (f"{folder}/{name}" for name in os.listdir(folder))
+
+    @staticmethod
+    def _stat(folder: str) -> list[bytes]:
+        return _read(f"{folder}/stat").rpartition(b")")[2].split()
+
+
+def _read(path: str) -> bytes:
+    """Nothing, if the thread has ended."""
+    try:
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(handle, 2048)
+        finally:
+            os.close(handle)
+    except OSError:
+        return b""

@@ -1,0 +1,53 @@
+"""Finds the settings that decide how much data one step takes, in a command or a config."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+# --name 32, --name=32, Hydra's +data.name=32, NAME=32, yacs' NAME 32, gin's name = 32 and JSON's "name": 32.
+_SETTING = re.compile(
+    r"(?<![\w./+~-])(?P<name>[-+~]{0,2}[A-Za-z][\w.-]{0,100})"
+    r"[\"']?\s{0,3}[=:\s]\s{0,3}[\"'\[(]{0,2}(?P<value>\d[\w.]*(?:[, ]{1,2}\d[\w.]*)*|auto\b)(?![/-])"
+    r"|(?<!\S)(?P<letter>-b)(?P<digits>\d+)\b"
+)
+_SIZES = re.compile(
+    r"batch(?! ?norm)|\b([mg]?bs|bsz)\b|accum|\bupdate freq|\bgrad acc\b|per step$|\b(samples|imgs|ims) per (gpu|device)"
+    r"|\b(seq|sequence|context|ctx|source|target|cutoff|model max) ?len|\bmax (len|length|tokens|seq)$|\bblock size"
+    r"|\b(image|img|input|crop) ?size|\bimgsz\b|\bresolution\b|\bn ctx\b"
+)
+# They count batches, name them, or size those of an evaluation.
+_OTHERS = re.compile(
+    r"batches|\b(eval|evaluation|val|valid|validation|test|predict|log|logging|save|id|date|name|dir|path|queue)\b"
+    r"|\bbatch (num|number|idx|index|first)\b"
+)
+_SHORT_FOR_BATCH_SIZE = ("b", "bs", "bsz", "batch", "batchsize")
+
+
+def sizes_a_step(name: str) -> bool:
+    words = _words(name)
+    return bool(_SIZES.search(words)) and not _OTHERS.search(words)
+
+
+def changes_of_size(base: Sequence[str], run: Sequence[str]) -> Iterator[str]:
+    """Each such setting in which two commands differ, as text."""
+    before, after = _sizes_in(base), _sizes_in(run)
+    for key in {**before, **after}:
+        (name, old), (new_name, new) = (each.get(key, ("", "not given")) for each in (before, after))
+        if old != new:
+            yield f"{new_name or name} {old} → {new}"
+
+
+def _sizes_in(command: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Each one's name as typed and its value, by a key that does not depend on the spelling."""
+    found = {}
+    for match in _SETTING.finditer(" ".join(command)):
+        name, value = match["name"] or match["letter"], match["value"] or match["digits"]
+        if name == "-b" or sizes_a_step(name):
+            words = _words(name)
+            found["batch size" if words in _SHORT_FOR_BATCH_SIZE else words] = (name, value)
+    return found
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
