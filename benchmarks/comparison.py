@@ -1,6 +1,7 @@
 """Whether a comparison names a planted cause first, and how often the gate is right.
 
 Each trial is a new run of a real loop under ``mldiag run``, against a healthy run of the same round.
+benchmarks/gate.py holds the gate to its targets for runs that follow each other.
 """
 
 from __future__ import annotations

@@ -29,7 +29,9 @@ def test_a_run_knows_what_it_ran_with(user, body):
     assert (found["command"], found["image"]) == (script, "trainer:1")
     assert found["python"]["version"] == platform.python_version()
     assert found["packages"]["jax"] == version("jax")
-    assert found["git"] == {"commit": user.call([*git, "rev-parse", "HEAD"]).stdout.strip(), "dirty": False}
+    commit = user.call([*git, "rev-parse", "HEAD"]).stdout.strip()
+    repository = {"checkout": str(user.folder), "folder": ".", "first_commit": commit}
+    assert found["git"] == {"commit": commit, "dirty": False, **repository}
     assert (found["flags"]["XLA_FLAGS"], found["flags"]["CUDA_VISIBLE_DEVICES"]) == ("--xla_dump_to=x", "3")
     assert "TF_VAR_database" not in found["flags"]
     assert found["host"]["cpus"] == os.cpu_count()

@@ -1,3 +1,4 @@
+import random
 import tempfile
 
 import pytest
@@ -117,3 +118,27 @@ def test_peaks_go_by_the_names_that_drivers_give():
     peaks |= {"NVIDIA L40S": 362, "Tesla T4": 65, "TPU v5 lite": 197, "TPU v5": 459, "TPU v6e": 918}
     peaks |= dict.fromkeys(["NVIDIA L40", "NVIDIA RTX A1000", "TPU v4 lite", "NVIDIA T400", "cpu"])
     assert {name: peak_of(name) for name in peaks} == peaks
+
+
+def curve(first, last, seed=0):
+    chance = random.Random(seed)
+    return [5 * 0.97**step + chance.gauss(0, 0.05) for step in range(first, last)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "redone", "note"),
+    [
+        (curve(0, 80), curve(80, 100, seed=1), 0, "Its loss goes on from where that ended"),
+        ([10 - step // 10 for step in range(80)], [2] * 10 + [1] * 10, 0, "Its loss goes on"),
+        (curve(0, 80), curve(0, 100, seed=1), 80, None),
+        (curve(0, 80), curve(0, 100)[60:], 20, None),  # the very same losses, from step 60 on
+        ([1] * 80, [1] * 20, 0, "No loss shows whether it resumed"),
+    ],
+)
+def test_a_retry_that_counts_from_0_again_has_redone_what_its_losses_show(user, first, second, redone, note):
+    Timeline(user.store, "r").learning(first).end("failed")
+    Timeline(user.store, "r", at=EPOCH + 100, attempt="a2").learning(second).end()
+    found = mldiag.goodput("r")
+    assert (found.steps_redone, found.steps, found.steps_unsure) == (redone, 100, 80 * bool(note))
+    assert found.parts["redone"] == pytest.approx(redone)
+    assert note in user.mldiag("goodput", "r").stdout if note else not found.notes

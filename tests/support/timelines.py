@@ -50,6 +50,29 @@ class Timeline:
             self.step += 1
         return self
 
+    def learning(self, losses, first=None):
+        """A step of a second for each."""
+        self.step = self.step if first is None else first
+        for loss in losses:
+            self.wait(0.5)._row("user", "loss", loss)
+            self.wait(-0.5).steps([1])
+            self._writer.status.last_metrics["loss"] = loss
+        return self
+
+    def machine(self, delay=0.0, on_cpu=1.0, slowness=1.0, threads=1.0, **more):
+        """A sample of the time since the last one. ``on_cpu`` is a share of the time that is not ``delay``."""
+        values = {
+            "machine/delay_percent": 100 * delay,
+            "machine/running_percent": 100 * (1 - delay) * on_cpu,
+            "machine/others_cpu_percent": 200 * delay,
+            "machine/busy_threads": threads,
+            "machine/python_task_seconds": 40e-6 * slowness,
+            "machine/hash_task_seconds": 25e-6,
+        }
+        for name, value in {**values, **more}.items():
+            self._row("system", f"system/{name}", value)
+        return self
+
     def profiled(self, times, ranks, device="cpu"):
         """``ranks`` has each one's seconds in a step, by operation. ``wait`` is communication."""
         first, session = self.step, f"steps-{self.step}"
@@ -75,7 +98,10 @@ class Timeline:
         tables = []
         for (group, name), rows in self._rows.items():
             steps, times, values = zip(*rows, strict=True)
-            tables.append(Table(group, 0, array("q", steps), array("d", times), {name: array("d", values)}))
+            rank = None if group == "system" else 0
+            tables.append(
+                Table(group, rank, array("q", steps), array("d", times), {name: array("d", values)})
+            )
         writer = self._writer.add(Chunk(tables))
         writer.status.last_metrics |= last_metrics
         return writer.end(state, int(state != "succeeded"), after=self.now - writer.status.started_at).run_id

@@ -9,7 +9,7 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ from mldiag.agent.system.scheduling import Scheduler, ThreadTime
 from mldiag.model import contention as series
 
 _SHORTEST_SPAN, _SPAN_OF_AGE = 0.2, 1 / 50  # a short job needs many samples, and a long one has them anyway
-_BUDGET = 0.004  # of a core; a job with very many threads is sampled less often
+# Of a core, after a first allowance in seconds. A job with very many threads is sampled less often.
+_BUDGET, _ALLOWANCE = 0.002, 0.08
 _TIMINGS_IN_A_SPAN = 4
 _MOST_STEAL = 0.9
 _HASHED = bytes(1 << 14)
@@ -26,11 +27,13 @@ _MOSTLY_ASLEEP = 0.1  # of the time on a CPU; below it the CPU's speed hardly ma
 
 
 class Usage(NamedTuple):
-    """Seconds within one span of time. All but the first are summed over threads or CPUs."""
+    """Seconds within one span of time, summed over threads or CPUs."""
 
     span: float
     running: float
     waiting: float
+    busiest: float  # the most that one thread has run and waited
+    longest: float  # the most that one thread has run
     stolen: float  # from the job's threads, by the hypervisor
     others: float  # of the job's CPUs, used by other processes or stolen
     cpus: int
@@ -44,10 +47,11 @@ def delay_of(usage: Usage) -> tuple[float, float]:
     the CPU time that the job could have had is lost, and no more of it than others have used.
     """
     wanted = usage.running + usage.waiting + usage.stolen
-    active = min(usage.span, wanted)
-    possible = min(wanted, usage.cpus * active, usage.quota * usage.span)
+    # A wait is counted when it ends, so one thread can show more than the span. The span before showed less.
+    active = min(max(usage.span, usage.busiest), wanted)
+    possible = min(wanted, usage.cpus * active, usage.quota * max(usage.span, active))
     lost = max(0.0, min(possible - usage.running, usage.others))
-    delay = active * lost / (usage.running + lost) if lost else 0.0
+    delay = min(active * lost / (usage.running + lost), active - usage.longest) if lost else 0.0
     return delay, active - delay
 
 
@@ -75,7 +79,7 @@ class Contention:
     """Raises OSError where there is no /proc. The calling thread ends up bound to one CPU."""
 
     def __init__(self, pid: int) -> None:
-        self._pid, self._scheduler = pid, Scheduler(pid)
+        self._scheduler = Scheduler(pid)
         self._host = self._scheduler.host_times()
         self._scheduler.find_threads()
         self._scheduler.thread_times()
@@ -88,21 +92,26 @@ class Contention:
 
     def samples(self, longest_span: float, wait: Callable[[float], bool]) -> Iterator[dict[str, float]]:
         """Until ``wait``, which sleeps, says that the job has ended."""
-        started, cost, ended, is_busy = time.monotonic(), 0.0, False, True
+        started, cost, count, ended = time.monotonic(), 0.0, _TIMINGS_IN_A_SPAN, False
+        values: dict[str, float] = {}
         while not ended:
-            span = max(_SHORTEST_SPAN, _SPAN_OF_AGE * (time.monotonic() - started))
-            span = max(min(span, longest_span), cost / _BUDGET)
-            count, timings, cost_before = _TIMINGS_IN_A_SPAN if is_busy else 1, [], time.thread_time()
+            span = max(_SHORTEST_SPAN * (1 + (count == 1)), _SPAN_OF_AGE * (time.monotonic() - started))
+            span = max(min(span, longest_span), cost / _BUDGET if time.thread_time() > _ALLOWANCE else 0.0)
+            timings: list[tuple[float, float]] = []
+            cost_before = time.thread_time()
             while len(timings) < count and not ended:
                 self._move_to_job()
                 ended = wait(span / count)
                 timings.append(time_fixed_tasks())
-            values, (python, hashing) = self._sample(), zip(*timings, strict=True)
+            earlier, found = self._threads, self._sample()
+            # A thread's accounts end with it, so its last moments are taken to be like those before.
+            gone = sum(each.running for each in earlier if not self._scheduler.is_alive(each))
+            if not values or not (ended or 2 * gone > sum(each.running for each in earlier)):
+                values = found | _speeds(timings)
+            yield values
             is_busy = values[series.RUNNING] + values[series.DELAY] > 100 * _MOSTLY_ASLEEP
-            limit = 2 * min(python)  # an interrupt can multiply one timing
-            values[series.PYTHON_TASK] = statistics.fmean(min(each, limit) for each in python)
-            yield {**values, series.HASH_TASK: statistics.median(hashing)}
-            cost += (time.thread_time() - cost_before - cost) / 8
+            count = _TIMINGS_IN_A_SPAN if is_busy else 1
+            cost += (time.thread_time() - cost_before - cost) / 4
 
     def _move_to_job(self) -> None:
         """Each CPU of a virtual machine has neighbours of its own, and so a speed of its own."""
@@ -110,43 +119,62 @@ class Contention:
         cpu = self._scheduler.last_cpu(random.choices(self._threads, weights)[0]) if any(weights) else None
         if cpu is not None:
             self._visited.add(cpu)
-        if cpu not in (None, self._cpu):
-            self._cpu = cpu
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(0, {cpu})
+            if cpu != self._cpu:
+                self._cpu = cpu
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(0, {cpu})
 
     def _sample(self) -> dict[str, float]:
+        usage, steal = self._usage()
+        delay, rest = delay_of(usage)
+        seconds = {
+            series.DELAY: delay,
+            series.RUNNING: rest,
+            series.CPU_WAIT: usage.waiting,
+            series.OTHERS: usage.others,
+            series.STEAL: steal * usage.span,
+        }
+        if self._quota:
+            throttled, self._throttled = self._throttled, self._quota.throttled_seconds()
+            seconds[series.THROTTLED] = max(0.0, self._throttled - throttled)
+        threads = (usage.running + usage.waiting) / usage.busiest if usage.busiest else 0.0
+        return {**{name: 100 * each / usage.span for name, each in seconds.items()}, series.THREADS: threads}
+
+    def _usage(self) -> tuple[Usage, float]:
+        """Since the last call. With it, the share of steal on the CPUs where the job was seen."""
         scheduler, before, used_before = self._scheduler, self._host, self._used
         self._host = host = scheduler.host_times()
         if host.forks != before.forks:
             scheduler.find_threads()
         self._threads, self._used, now = scheduler.thread_times(), scheduler.cpu_seconds(), time.monotonic()
         span, self._sampled_at = now - self._sampled_at, now
-        cpus = scheduler.allowed_cpus(self._threads) & host.idle.keys() & before.idle.keys() or set()
         running = sum(thread.running for thread in self._threads)
         waiting = sum(thread.waiting for thread in self._threads)
+        busiest = max((thread.running + thread.waiting for thread in self._threads), default=0.0)
+        longest = max((thread.running for thread in self._threads), default=0.0)
+        known = host.idle.keys() & before.idle.keys()
+        cpus = scheduler.allowed_cpus(self._threads) & known or known
         taken = {cpu: max(0.0, span - host.idle[cpu] + before.idle[cpu]) for cpu in cpus}
         visited, self._visited = self._visited & cpus or cpus, set()
-        stolen = sum(host.stolen[cpu] - before.stolen[cpu] for cpu in visited)
-        steal = (
-            min(_MOST_STEAL, stolen / max(running / len(cpus), sum(taken[cpu] for cpu in visited)))
-            if running and cpus
-            else 0.0
-        )
+        stolen = sum(max(0.0, host.stolen[cpu] - before.stolen[cpu]) for cpu in visited)
+        steal = min(_MOST_STEAL, stolen / max(stolen, sum(taken[cpu] for cpu in visited))) if stolen else 0.0
         others = max(stolen, sum(taken.values()) - max(running, self._used - used_before))
         quota = self._quota.cpus if self._quota else math.inf
-        usage = Usage(span, running, waiting, running * steal / (1 - steal), others, len(cpus), quota)
-        delay, rest = delay_of(usage)
-        seconds = {
-            series.DELAY: delay,
-            series.RUNNING: rest,
-            series.CPU_WAIT: waiting,
-            series.OTHERS: others - stolen,
-            series.STEAL: steal * span,
-        }
-        if self._quota:
-            throttled, self._throttled = self._throttled, self._quota.throttled_seconds()
-            seconds[series.THROTTLED] = max(0.0, self._throttled - throttled)
-        busiest = max((thread.running + thread.waiting for thread in self._threads), default=0.0)
-        threads = (running + waiting) / busiest if busiest else 0.0
-        return {**{name: 100 * value / span for name, value in seconds.items()}, series.THREADS: threads}
+        return Usage(
+            span,
+            running,
+            waiting,
+            busiest,
+            longest,
+            min(stolen, running * steal / (1 - steal)),
+            others,
+            len(cpus),
+            quota,
+        ), steal
+
+
+def _speeds(timings: Sequence[tuple[float, float]]) -> dict[str, float]:
+    python, hashing = zip(*timings, strict=True)
+    limit = 2 * min(python)  # an interrupt can multiply one timing
+    mean = statistics.fmean(min(each, limit) for each in python)
+    return {series.PYTHON_TASK: mean, series.HASH_TASK: statistics.median(hashing)}

@@ -69,6 +69,9 @@ class Scheduler:
                 found.append(ThreadTime(folder, running, waiting))
         return found
 
+    def is_alive(self, thread: ThreadTime) -> bool:
+        return thread.folder in self._threads
+
     def cpu_seconds(self) -> float:
         """All that the job has used, also in threads and child processes that have ended."""
         stats = (self._stat(f"{self._proc}/{pid}") for pid in self._members)

@@ -53,10 +53,8 @@ def _speed(comparison: Comparison, base: Side, margin: float) -> Check:
         )
     rise, least, most = (describe_rise(each - 1) for each in (ratio, low, high))
     text = f"{rise} ({least} to {most}), where {100 * margin:g}% is allowed"
-    # Noise alone must not fail a pipeline, so the whole interval has to be well above no change.
-    is_unclear = (
-        low <= 1 + margin / 2 if ratio > 1 + margin else high > max(1 + 2 * margin, _WIDEST_PASS * ratio)
-    )
+    # Noise alone must not fail a pipeline, so the whole interval has to be above no change.
+    is_unclear = low <= 1 if ratio > 1 + margin else high > max(1 + 2 * margin, _WIDEST_PASS * ratio)
     if comparison.machine and (is_unclear or (comparison.verdict == "inconclusive" and high > 1 + margin)):
         return Check(
             name, "not_judged", f"{text}, but the machine makes a judgement impossible: {comparison.machine}"

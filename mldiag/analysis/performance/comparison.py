@@ -211,7 +211,8 @@ def _changes_of_size(base: Figures, run: Figures) -> Iterator[Change]:
 
 def _step_sizes(base: Figures, run: Figures, changes: Sequence[Change]) -> list[str]:
     commands = [each.info.environment.get("command") or () for each in (base, run)]
-    in_config = [str(change) for change in changes if change.kind == "config" and sizes_a_step(change.name)]
+    # A key that only one config has was most likely not recorded for the other run.
+    in_config = [str(c) for c in changes if c.kind == "config" and c.base and c.run and sizes_a_step(c.name)]
     return [*in_config, *(changes_of_size(*commands) if all(commands) else ())]
 
 

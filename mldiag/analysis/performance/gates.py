@@ -40,7 +40,7 @@ class GateResult:
         if self.passed:
             unjudged = [c.name for each in self.judgements for c in each.checks if c.state == "not_judged"]
             but = f", without judging {', '.join(dict.fromkeys(unjudged))}" if unjudged else ""
-            but = ", but judged nothing" if self.judged_nothing else but
+            but += ", so it judged nothing" * bool(but and self.judged_nothing)
             return printable(f"the gate passed{but}: {self.judgements[0].comparison.summary}")
         failed = [each for each in self.judgements if not each.passed][:_FAILURES_TOLD]
         return printable(f"regression: {' '.join(map(_describe_failure, failed))}")

@@ -1,9 +1,9 @@
 """Takes the machine's share out of two runs' times, and says how sure that is.
 
-A time is stretched by the delay that others cause, and its part on a CPU also by that CPU's speed. How strongly a job
-responds to each depends on the job: Python loses far more to a shared core than a matrix product does, and threads
-that spin while they wait for each other lose more than the delay. So both responses begin at what is usual, and are
-then fitted to how the steps followed the machine within the two runs.
+A time is stretched by the delay that others cause, and its part on a CPU also by that CPU's speed. How strongly a
+job responds to each depends on the job: Python loses more to a shared core than a large matrix product does, and
+threads that spin while they wait for each other lose more than the delay. So each response begins at what is usual,
+and is then fitted to how the steps followed the machine within the two runs.
 """
 
 from __future__ import annotations
@@ -11,12 +11,13 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import operator
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mldiag.analysis.performance.machine import Conditions, MachineRecord
-from mldiag.analysis.performance.ratio import Points
+from mldiag.analysis.performance.ratio import Points, mean_of
 from mldiag.analysis.performance.steps import Steps
 
 
@@ -27,23 +28,35 @@ class Response(NamedTuple):
     error: float
 
 
+class Causes(NamedTuple):
+    """Logarithms of the factors by which the machine may have stretched a time."""
+
+    delay: float
+    shared_core: float
+    clock: float
+    switching: float  # whoever takes turns with it on a CPU also empties its caches
+
+
 _TO_DELAY = Response(1.0, 0.04)
-_TO_DELAY_OF_THREADS = Response(1.0, 0.15)
-_UNKNOWN = Response(1.0, 0.7)
-_TO_SHARED_CORE = Response(0.7, 0.3)
+_TO_DELAY_OF_THREADS = Response(1.0, 0.08)
+_TO_SHARED_CORE = Response(0.85, 0.25)
 _TO_CLOCK = Response(1.0, 0.3)
-_ONE_SIDED = Response(0.5, 0.25)  # the other run may have had the same machine, or an idle one
+_TO_SWITCHING = Response(0.0, 0.07)
+_NO_RESPONSE = Response(0.0, 0.05)
+_LITTLE_RESPONSE = Response(0.1, 0.1)
+_EITHER = Response(0.5, 0.3)  # it may respond in full, or not at all
+_UNKNOWN = Response(1.0, 1.0)
 _SEVERAL_THREADS = 1.2
-_REFUTED = 3  # standard errors
-_DELAY_NOISE, _SPEED_NOISE = 0.04, 0.06  # of one sample
-_SAMPLES_IN_A_BLOCK = 1
-_MOST_DELAY = 0.95
-_MOST_BLOCKS = 30
-_LEAST_NOISE = 0.01
+_REFUTED = 2.5  # standard errors
+_DELAY_NOISE, _SPEED_NOISE = 0.05, 0.11  # of one sample, at most
+_LEAST_SIGNAL = 0.2  # of a cause's variance
+_PACED, _LEAST_SPEED_CHANGE, _LEAST_ON_CPU = 0.06, 0.05, 0.25
+_MOST_DELAY = 0.97
+_MOST_BLOCKS, _LEAST_BLOCKS = 30, 4
 
 
 class Block(NamedTuple):
-    """Neighbouring points of one run, and what the machine did meanwhile."""
+    """Neighbouring points of one run, and what the machine did during the ``samples`` that cover them."""
 
     points: Points
     conditions: Conditions
@@ -54,15 +67,15 @@ class Block(NamedTuple):
         return sum(seconds for seconds, _ in self.points)
 
     @property
-    def stretch(self) -> float:
-        """The logarithm of the factor by which the delay made it longer. A busy device hides the delay."""
-        return -math.log1p(-min(self.conditions.delay, 1 - self.conditions.device_busy, _MOST_DELAY))
+    def delay(self) -> float:
+        """The share of its time that it would not have needed. A busy device hides the host's delay."""
+        found = self.conditions
+        return max(0.0, min(found.delay, 1 - found.running, 1 - found.device_busy, _MOST_DELAY))
 
     @property
     def on_cpu(self) -> float:
         """The share of its own time that depends on the CPU's speed."""
-        found = self.conditions
-        return max(0.0, min(found.running / max(1 - found.delay, 1 - _MOST_DELAY), 1 - found.device_busy))
+        return max(0.0, min(self.conditions.running / (1 - self.delay), 1 - self.conditions.device_busy))
 
 
 class OwnTimes(NamedTuple):
@@ -72,41 +85,39 @@ class OwnTimes(NamedTuple):
 
 
 def blocks_of(steps: Steps, rows: Sequence[int], machine: MachineRecord) -> list[Block]:
-    """Of the points at ``rows``. Their order stays."""
-    spanned = steps.ends[rows[-1]] - steps.ends[rows[0]] + steps.seconds[rows[0]] if rows else 0.0
-    if not rows or sum(steps.seconds[row] for row in rows) > 1.5 * spanned:
+    """Of the points at ``rows``, of which there are some. Their order stays."""
+    began, ended = steps.ends[rows[0]] - steps.seconds[rows[0]], steps.ends[rows[-1]]
+    if sum(steps.seconds[row] for row in rows) > 1.5 * (ended - began):
         return []  # the script records times that are not those of this clock
-    first, last = (bisect.bisect_left(machine.times, steps.ends[rows[at]]) for at in (0, -1))
-    size = max(_SAMPLES_IN_A_BLOCK, (last - first) // _MOST_BLOCKS)
-    left_out = sorted(steps.pauses.difference(rows))
-    blocks = []
-    for _, group in itertools.groupby(
-        rows, lambda row: bisect.bisect_left(machine.times, steps.ends[row]) // size
-    ):
+
+    def sample_at(at: float) -> int:
+        return bisect.bisect_left(machine.times, at)
+
+    delay = min(_MOST_DELAY, machine.between(began, ended).delay)
+    size = max(round(1 / (1 - delay)), (sample_at(ended) - sample_at(began)) // _MOST_BLOCKS)
+    left_out, blocks = sorted(steps.pauses.difference(rows)), []
+    for _, group in itertools.groupby(rows, lambda row: sample_at(steps.ends[row]) // size):
         own = list(group)
         start, end = steps.ends[own[0]] - steps.seconds[own[0]], steps.ends[own[-1]]
-        found = machine.between(start, end)
-        # A long step that is left out was most likely the one that the machine held up.
         pauses = left_out[bisect.bisect_left(left_out, own[0]) : bisect.bisect_left(left_out, own[-1])]
-        paused = sum(steps.own[row] - steps.usual * steps.counts[row] for row in pauses) / (
-            end - start or 1.0
-        )
-        if 0 < paused < 1:
-            taken = min(found.delay, paused)
-            found = found._replace(
-                delay=(found.delay - taken) / (1 - paused),
-                running=(found.running - paused + taken) / (1 - paused),
-            )
-        blocks.append(Block([(steps.seconds[row], steps.counts[row]) for row in own], found, size))
+        paused = sum(steps.own[row] - steps.usual * steps.counts[row] for row in pauses)
+        found = _without_pauses(machine.between(start, end), paused / (end - start or 1.0))
+        points = [(steps.seconds[row], steps.counts[row]) for row in own]
+        blocks.append(Block(points, found, max(size, sample_at(end) - sample_at(start))))
     return blocks
 
 
+def _without_pauses(found: Conditions, paused: float) -> Conditions:
+    """A long step that is left out was most likely the one that the machine held up."""
+    if not 0 < paused < 1:
+        return found
+    held_up = min(found.delay, paused)
+    running = max(0.0, found.running - (paused - held_up))
+    return found._replace(delay=(found.delay - held_up) / (1 - paused), running=running / (1 - paused))
+
+
 def mean_conditions(blocks: Sequence[Block]) -> Conditions:
-    weights = [block.seconds or 1e-9 for block in blocks]
-    columns = zip(*(block.conditions for block in blocks), strict=True)
-    return Conditions(
-        *(sum(map(float.__mul__, map(float, column), weights)) / sum(weights) for column in columns)
-    )
+    return Conditions(*_weighted([each.conditions for each in blocks], [each.seconds for each in blocks]))
 
 
 def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: bool = False) -> OwnTimes:
@@ -114,94 +125,110 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
 
     ``is_device_unseen`` says that the job has an accelerator, and that it is not known how busy that was.
     """
-    pair, means = (base, run), [mean_conditions(base), mean_conditions(run)]
-    clocks = [statistics.median(block.conditions.hash_task for block in blocks) or 1.0 for blocks in pair]
-    usual = min(mean.python_task / clock for mean, clock in zip(means, clocks, strict=True)) or 1.0
-
-    def causes(block: Block, clock: float) -> tuple[float, float, float]:
-        shared = math.log(block.conditions.python_task / clock / usual or 1.0)
-        return block.stretch, block.on_cpu * shared, block.on_cpu * math.log(clock / min(clocks))
-
-    found = [[causes(block, clock) for block in blocks] for blocks, clock in zip(pair, clocks, strict=True)]
-    several = max(mean.busy_threads for mean in means) > _SEVERAL_THREADS
-    to_delay = _ONE_SIDED if is_device_unseen else _TO_DELAY_OF_THREADS if several else _TO_DELAY
-    rows = [row for blocks, own in zip(pair, found, strict=True) for row in _deviations(blocks, own)]
-    fitted, free = (_fit(rows, (prior, _TO_SHARED_CORE)) for prior in (to_delay, _UNKNOWN))
-    if abs(free[0].slope - to_delay.slope) > _REFUTED * math.hypot(free[0].error, to_delay.error):
-        fitted = free
-    # A job that does not respond to a shared core does not respond to the clock either.
-    clock_slope = min(1.0, fitted[0].slope)
-    responses = (*fitted, Response(clock_slope, _TO_CLOCK.error))
-    return _corrected(pair, found, responses)
+    pair, causes = (base, run), _causes(base, run)
+    if is_device_unseen:
+        return _corrected(pair, causes, (_EITHER, _EITHER, _EITHER, _TO_SWITCHING))
+    several = max(mean_conditions(blocks).busy_threads for blocks in pair) > _SEVERAL_THREADS
+    usual = _TO_DELAY_OF_THREADS if several else _TO_DELAY
+    is_paced = any(map(_is_paced, pair))
+    to_core, to_clock = (_NO_RESPONSE, _NO_RESPONSE) if is_paced else (_TO_SHARED_CORE, _TO_CLOCK)
+    seen = _observed(pair, causes, 0, _noise_of_delay, to_core.slope / 2)
+    is_refuted = abs(seen.slope - usual.slope) > _REFUTED * math.hypot(seen.error, usual.error)
+    to_delay = _combined(_UNKNOWN if is_refuted else usual, seen)
+    to_core = _combined(to_core, _observed(pair, causes, 1, lambda _: _SPEED_NOISE, to_delay.slope))
+    found = [_corrected(pair, causes, (to_delay, to_core, to_clock, _TO_SWITCHING))]
+    if is_paced and abs(seen.slope - _LITTLE_RESPONSE.slope) < _REFUTED * seen.error:
+        # Its steps end by a clock, which may be the wall's or the CPU's. The smaller change is the likelier.
+        found.append(_corrected(pair, causes, (_LITTLE_RESPONSE, to_core, to_clock, _TO_SWITCHING)))
+    return min(found, key=lambda own: abs(math.log((mean_of(own.run) or 1.0) / (mean_of(own.base) or 1.0))))
 
 
 def one_sided(blocks: Sequence[Block]) -> tuple[Points, float]:
-    """A run's points and their error, when nothing is known of the other run's machine."""
-    stretch = Block([], mean_conditions(blocks)).stretch
-    factor = math.exp(-_ONE_SIDED.slope * stretch)
+    """A run's points and their error, when the other run's machine may have been as busy, or idle."""
+    stretch = -math.log1p(-Block([], mean_conditions(blocks)).delay)
+    factor = math.exp(-_EITHER.slope * stretch)
     points = [(seconds * factor, count) for block in blocks for seconds, count in block.points]
-    return points, _ONE_SIDED.error * stretch
+    return points, _EITHER.error * stretch
+
+
+def _causes(*pair: Sequence[Block]) -> list[list[Causes]]:
+    clocks = [statistics.median(block.conditions.hash_task for block in blocks) or 1.0 for blocks in pair]
+    tasks = [mean_conditions(blocks).python_task for blocks in pair]
+    unshared = min(map(operator.truediv, tasks, clocks)) or 1.0
+
+    def of(block: Block, clock: float) -> Causes:
+        shared = math.log(block.conditions.python_task / clock / unshared or 1.0)
+        on_cpu = (block.on_cpu * each for each in (shared, math.log(clock / min(clocks)), block.delay))
+        return Causes(-math.log1p(-block.delay), *on_cpu)
+
+    return [[of(block, clock) for block in blocks] for blocks, clock in zip(pair, clocks, strict=True)]
+
+
+def _is_paced(blocks: Sequence[Block]) -> bool:
+    """Whether the job is busy, and its steps keep their time although the CPU's speed comes and goes."""
+    if len(blocks) < _LEAST_BLOCKS or statistics.median(block.on_cpu for block in blocks) < _LEAST_ON_CPU:
+        return False
+    change = statistics.stdev(math.log(block.conditions.python_task or 1.0) for block in blocks)
+    times = [seconds / count for block in blocks for seconds, count in block.points]
+    usual = statistics.median(times)
+    scatter = statistics.median(abs(each - usual) for each in times)
+    return change > _LEAST_SPEED_CHANGE and scatter < _PACED * change * usual
+
+
+def _observed(
+    pair: Sequence[Sequence[Block]],
+    causes: Sequence[Sequence[Causes]],
+    which: int,
+    noise: Callable[[Block], float],
+    other: float,
+) -> Response:
+    """The response to the first or second cause within the runs, given the slope of the ``other``."""
+    xs, ys, noise_squares = list[float](), list[float](), 0.0
+    for blocks, own in zip(pair, causes, strict=True):
+        kept = [(block, each) for block, each in zip(blocks, own, strict=True) if block.seconds > 0]
+        if len(kept) >= _LEAST_BLOCKS:
+            times = [math.log(mean_of(block.points) or 1.0) - other * each[1 - which] for block, each in kept]
+            for centred, column in ((xs, [each[which] for _, each in kept]), (ys, times)):
+                mean = statistics.fmean(column)
+                centred += [value - mean for value in column]
+            noise_squares += sum(noise(block) ** 2 / block.samples for block, _ in kept)
+    squares = sum(x * x for x in xs)
+    if not squares or (signal := 1 - noise_squares / squares) < _LEAST_SIGNAL:
+        return Response(1.0, math.inf)
+    slope = sum(map(operator.mul, xs, ys)) / squares
+    left = sum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / max(1, len(xs) - 3)
+    # Noise in the samples flattens the slope, by anything from nothing to the most that is assumed.
+    steepest, error = slope / signal, math.sqrt(left / squares) / signal
+    return Response((slope + steepest) / 2, math.hypot(error, (steepest - slope) / 2, 0.01))
+
+
+def _noise_of_delay(block: Block) -> float:
+    """Steal is counted by CPU and in whole ticks, so the job's part of it is much less exact than its waits."""
+    return math.hypot(_DELAY_NOISE, block.conditions.steal / 2) / math.sqrt(1 - block.delay)
+
+
+def _combined(prior: Response, seen: Response) -> Response:
+    weights = [1 / each.error**2 for each in (prior, seen)]
+    slope = (weights[0] * prior.slope + weights[1] * seen.slope) / sum(weights)
+    return Response(max(0.0, slope), 1 / math.sqrt(sum(weights)))
 
 
 def _corrected(
-    pair: Sequence[Sequence[Block]],
-    causes: Sequence[Sequence[Sequence[float]]],
-    responses: Sequence[Response],
+    pair: Sequence[Sequence[Block]], causes: Sequence[Sequence[Causes]], responses: Sequence[Response]
 ) -> OwnTimes:
-    points, means = [], []
+    slopes, points, means = [each.slope for each in responses], [], []
     for blocks, own in zip(pair, causes, strict=True):
-        factors = [math.exp(-sum(r.slope * x for r, x in zip(responses, each, strict=True))) for each in own]
+        factors = [math.exp(-sum(map(operator.mul, slopes, each))) for each in own]
         scaled = list(zip(blocks, factors, strict=True))
         points.append(
             [(seconds * factor, count) for block, factor in scaled for seconds, count in block.points]
         )
-        weights = [block.seconds * factor or 1e-9 for block, factor in scaled]
-        means.append(
-            [sum(map(float.__mul__, weights, column)) / sum(weights) for column in zip(*own, strict=True)]
-        )
+        means.append(_weighted(own, [block.seconds * factor for block, factor in scaled]))
     errors = (each.error * (after - before) for each, before, after in zip(responses, *means, strict=True))
     return OwnTimes(points[0], points[1], math.hypot(*errors))
 
 
-def _deviations(
-    blocks: Sequence[Block], causes: Sequence[Sequence[float]]
-) -> Iterator[tuple[float, float, float]]:
-    """Each block's step time, delay and CPU speed, as logarithms and apart from the run's means."""
-    kept = [(block, own) for block, own in zip(blocks, causes, strict=True) if block.seconds > 0]
-    if len(kept) < 3:
-        return
-    times = [math.log(block.seconds / sum(count for _, count in block.points)) for block, _ in kept]
-    columns = []
-    for column, noise in (
-        (times, 0.0),
-        ([own[0] for _, own in kept], _DELAY_NOISE),
-        ([own[1] for _, own in kept], _SPEED_NOISE),
-    ):
-        mean, variance = statistics.fmean(column), statistics.variance(column)
-        # The samples' own noise would flatten the slope, so only the variation beyond it counts.
-        real = max(0.0, 1 - noise**2 / blocks[0].samples / variance) if variance else 0.0
-        columns.append([real * (value - mean) for value in column])
-    yield from zip(*columns, strict=True)
-
-
-def _fit(
-    rows: Sequence[tuple[float, float, float]], priors: tuple[Response, Response]
-) -> tuple[Response, Response]:
-    """Least squares with a normal prior on each of the two slopes."""
-    fitted = priors
-    if len(rows) <= 4:
-        return fitted
-    yy, ya, yb, aa, ab, bb = (sum(row[i] * row[j] for row in rows) for i in range(3) for j in range(i, 3))
-    for _ in range(5):  # the noise and the slopes depend on each other
-        one, other = fitted[0].slope, fitted[1].slope
-        squares = yy - 2 * (one * ya + other * yb - one * other * ab) + one**2 * aa + other**2 * bb
-        noise = max(_LEAST_NOISE**2, squares / (len(rows) - 4))
-        weights = [noise / prior.error**2 for prior in priors]
-        a, b = aa + weights[0], bb + weights[1]
-        u, v = ya + weights[0] * priors[0].slope, yb + weights[1] * priors[1].slope
-        determinant = a * b - ab**2
-        fitted = (
-            Response(max(0.0, (u * b - v * ab) / determinant), math.sqrt(noise * b / determinant)),
-            Response(max(0.0, (v * a - u * ab) / determinant), math.sqrt(noise * a / determinant)),
-        )
-    return fitted
+def _weighted(rows: Sequence[Sequence[float]], weights: Sequence[float]) -> list[float]:
+    """Each column's mean."""
+    weights = weights if any(weights) else [1.0] * len(rows)
+    return [sum(map(operator.mul, column, weights)) / sum(weights) for column in zip(*rows, strict=True)]
