@@ -2,8 +2,8 @@
 
     python -m benchmarks.gate [--rounds N] [--keep STORE] [--judge STORE]
 
-A round runs each job four times in a shuffled order: as it is and with a fifth more work, alone and beside a busy
-process for each CPU. Every run is compared with every run of the unchanged job from its own round and the one before.
+A round runs each job four times in a shuffled order: as it is and with a fifth more work, alone and beside a
+busy process for each CPU. A run is compared with the unchanged job's runs of its round and the round before.
 """
 
 from __future__ import annotations

@@ -72,7 +72,7 @@ def describe_git(job: Job) -> dict[str, Any] | None:
 
 
 def _describe_repository(git: list[str], job: Job) -> dict[str, str]:
-    """What shows that another checkout is of the same project. A task needs none: it has a name of its own."""
+    """What shows that another checkout is of the same project. A task has a name of its own instead."""
     checkout = _output([*git, "rev-parse", "--show-toplevel"])
     folder = Path(os.path.realpath(code_folder(job.command, _working_directory()) or "."))
     if not checkout or not folder.is_relative_to(checkout):

@@ -57,7 +57,8 @@ def test_only_what_others_take_from_the_job_is_a_delay(usage, delay):
     ids=["v2", "v1"],
 )
 def test_a_cgroups_quota_and_throttling(tmp_path, files):
-    mounts = f"1 2 0:1 / {tmp_path}/v2 rw - cgroup2 none rw\n3 2 0:2 / {tmp_path}/v1 rw - cgroup none rw,cpu,cpuacct\n"
+    mounts = f"1 2 0:1 / {tmp_path}/v2 rw - cgroup2 none rw\n"
+    mounts += f"3 2 0:2 / {tmp_path}/v1 rw - cgroup none rw,cpu,cpuacct\n"
     lay_out(tmp_path, {**files, "proc/mountinfo": mounts})
     quota = find_cpu_quota(tmp_path / "proc")
     assert (quota.cpus, quota.throttled_seconds()) == (1.5, 2.5)
@@ -73,7 +74,6 @@ def measured(user, command):
 def test_the_delay_is_the_time_that_a_competitor_takes(user):
     pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     user.start([*pinned, sys.executable, "-S", "-c", "while True: pass"])
-    # In a session of their own each, so that they share the CPU also where the kernel groups sessions.
     found, lost = measured(user, user.wrapped([*pinned, *user.script(WORK, prelude="")]))
     assert lost > 0.3 and found.delay == pytest.approx(lost, abs=0.15)
     assert found.others_cpus > 0.3 and 1e-6 < found.python_task < 1e-2

@@ -16,7 +16,7 @@ GPU = Info(environment={"devices": [{"kind": "gpu", "name": "L4"}]})
 
 def store(user, name, step_time, conditions, info=None):
     """``conditions`` gives those of each ten steps, and ``step_time`` the time of a step under them."""
-    timeline, chance = Timeline(user.store, name, info=info), random.Random(name)
+    timeline, chance = Timeline(user.store, name, info=info).wait(1).machine(0.9), random.Random(name)
     for number in range(30):
         now = conditions(chance)
         timeline.steps(noisy(step_time(now), 10, f"{name}{number}", 0.02)).machine(**now)

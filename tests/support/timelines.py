@@ -60,7 +60,7 @@ class Timeline:
         return self
 
     def machine(self, delay=0.0, on_cpu=1.0, slowness=1.0, threads=1.0, **more):
-        """A sample of the time since the last one. ``on_cpu`` is a share of the time that is not ``delay``."""
+        """A sample of the time since the last one. ``on_cpu`` is a share of the time without ``delay``."""
         values = {
             "machine/delay_percent": 100 * delay,
             "machine/running_percent": 100 * (1 - delay) * on_cpu,

@@ -73,15 +73,12 @@ class Baselines:
 
     def judge(self, baseline: str | Run, margins: Margins | None = None) -> Judgement:
         """A run with child runs also gets their checks, each against its like in the baseline."""
-        word, margins = (
-            baseline_word(baseline) if isinstance(baseline, str) else baseline.id,
-            margins or Margins(),
-        )
+        word = baseline_word(baseline) if isinstance(baseline, str) else baseline.id
+        margins = margins or Margins()
         base = self._named(word, margins) if isinstance(baseline, str) else self._figures_of(baseline)
-        of_base = self._children(base.run) if base else []
         why = _NONE[word].format(self.task_run.name) if base is None else ""
-        if base and self.run.parent and base.run.parent is None and (of_base or word in _NONE):
-            base, why = self._like(self.run, base.run), _NO_LIKE.format(base.run.id)
+        if base and self.run.parent and not base.run.parent and (word in _NONE or self._children(base.run)):
+            why, base = _NO_LIKE.format(base.run.id), self._like(self.run, base.run)
         comparison = compare_figures(base, self._figures) if base else without_baseline(self._figures, why)
         problems = [*(base.run.problems if base else ()), *self.run.problems]
         comparison = dataclasses.replace(comparison, notes=[*comparison.notes, *dict.fromkeys(problems)])

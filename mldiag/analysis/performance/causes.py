@@ -84,7 +84,7 @@ def _outside_steps(base: Goodput, run: Goodput, told: set[str], stretch: float) 
         skipped |= {"startup", "queueing"}
         restarts = f"{run.restarts} restart{'s' * (run.restarts != 1)}"
         text = restarts + f", with {run.steps_redone:,} steps done again" * bool(run.steps_redone)
-        # Steps that a retry may have repeated were repeated, as far as the run has more of them than the base.
+        # Steps that a retry may have repeated were repeated, as far as the run has more than the base.
         surplus = min(run.steps_unsure, max(0, run.steps - base.steps)) / max(1, run.steps)
         seconds = run.restart_time + surplus * run.parts["productive"] - base.restart_time
         yield Cause("restart", None, seconds, "run", text)

@@ -79,7 +79,7 @@ class Comparison:
 def without_baseline(run: Figures, why: str) -> Comparison:
     metrics = [Difference(name, None, value) for name, value in run.final_metrics.items()]
     side = _side(run, run.steps.steady(run.steps.pauses_recur), None, None)
-    return Comparison(f"no baseline: {why}", "no_baseline", side, metrics=metrics)
+    return Comparison(f"no baseline: {why}", "no_baseline", side, comparable=False, metrics=metrics)
 
 
 def compare_figures(base: Figures, run: Figures) -> Comparison:

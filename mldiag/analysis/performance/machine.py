@@ -115,7 +115,7 @@ def describe_difference(base: Conditions | None, run: Conditions | None) -> str:
     if not (base and run):
         role, other, known = ("run", "base", run) if run else ("base", "run", base)
         delay = known.delay if known else 0.0
-        return f"others held the {role} up for {delay:.0%} of its time, and the {other}'s machine was not sampled"
+        return f"others held the {role} up for {delay:.0%} of its time; the {other} was not sampled"
     told = [f"others held the base up for {base.delay:.0%} of its time and the run for {run.delay:.0%}"]
     if max(base.others_cpus, run.others_cpus) > 0.2:
         told.append(f"other processes used {base.others_cpus:.1f} and {run.others_cpus:.1f} CPUs")

@@ -1,9 +1,9 @@
 """Takes the machine's share out of two runs' times, and says how sure that is.
 
-A time is stretched by the delay that others cause, and its part on a CPU also by that CPU's speed. How strongly a
-job responds to each depends on the job: Python loses more to a shared core than a large matrix product does, and
-threads that spin while they wait for each other lose more than the delay. So each response begins at what is usual,
-and is then fitted to how the steps followed the machine within the two runs.
+A time is stretched by the delay that others cause, and its part on a CPU also by that CPU's speed. How
+strongly it responds to each depends on the job: Python loses more to a shared core than a large matrix
+product does, and threads that spin while they wait for each other lose more than the delay. So each response
+begins at what is usual, and is fitted to how the steps followed the machine within the two runs.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ class Block(NamedTuple):
 
     points: Points
     conditions: Conditions
-    samples: int = 1
+    samples: int = 1  # 0 if the loop was too short for a sample of its own
 
     @property
     def seconds(self) -> float:
@@ -93,7 +93,19 @@ def blocks_of(steps: Steps, rows: Sequence[int], machine: MachineRecord) -> list
     def sample_at(at: float) -> int:
         return bisect.bisect_left(machine.times, at)
 
-    delay = min(_MOST_DELAY, machine.between(began, ended).delay)
+    # The samples at the loop's two ends also cover the job's start-up and exit, so their neighbours stand in.
+    first, last = (
+        sample_at(steps.ends[0] - steps.seconds[0]),
+        bisect.bisect_right(machine.times, steps.ends[-1]) - 1,
+    )
+    if first >= last:
+        points = [(steps.seconds[row], steps.counts[row]) for row in rows]
+        return [Block(points, machine.between(began, ended), samples=0)]
+
+    def inside(at: float) -> float:
+        return min(max(at, machine.times[first] + 1e-4), machine.times[last])
+
+    delay = min(_MOST_DELAY, machine.between(inside(began), inside(ended)).delay)
     size = max(round(1 / (1 - delay)), (sample_at(ended) - sample_at(began)) // _MOST_BLOCKS)
     left_out, blocks = sorted(steps.pauses.difference(rows)), []
     for _, group in itertools.groupby(rows, lambda row: sample_at(steps.ends[row]) // size):
@@ -101,7 +113,7 @@ def blocks_of(steps: Steps, rows: Sequence[int], machine: MachineRecord) -> list
         start, end = steps.ends[own[0]] - steps.seconds[own[0]], steps.ends[own[-1]]
         pauses = left_out[bisect.bisect_left(left_out, own[0]) : bisect.bisect_left(left_out, own[-1])]
         paused = sum(steps.own[row] - steps.usual * steps.counts[row] for row in pauses)
-        found = _without_pauses(machine.between(start, end), paused / (end - start or 1.0))
+        found = _without_pauses(machine.between(inside(start), inside(end)), paused / (end - start or 1.0))
         points = [(steps.seconds[row], steps.counts[row]) for row in own]
         blocks.append(Block(points, found, max(size, sample_at(end) - sample_at(start))))
     return blocks
@@ -126,7 +138,7 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
     ``is_device_unseen`` says that the job has an accelerator, and that it is not known how busy that was.
     """
     pair, causes = (base, run), _causes(base, run)
-    if is_device_unseen:
+    if is_device_unseen or not (base[0].samples and run[0].samples):
         return _corrected(pair, causes, (_EITHER, _EITHER, _EITHER, _TO_SWITCHING))
     several = max(mean_conditions(blocks).busy_threads for blocks in pair) > _SEVERAL_THREADS
     usual = _TO_DELAY_OF_THREADS if several else _TO_DELAY
@@ -203,7 +215,7 @@ def _observed(
 
 
 def _noise_of_delay(block: Block) -> float:
-    """Steal is counted by CPU and in whole ticks, so the job's part of it is much less exact than its waits."""
+    """Steal is counted by CPU and in whole ticks, so the job's part of it is less exact than its waits."""
     return math.hypot(_DELAY_NOISE, block.conditions.steal / 2) / math.sqrt(1 - block.delay)
 
 

@@ -25,7 +25,7 @@ class Placement(NamedTuple):
 
 def place_attempts(attempts: Sequence[Steps], losses: Callable[[int], Losses]) -> list[Placement]:
     """One for each attempt. ``losses`` reads those of the attempt at an index."""
-    placements, earlier = [], []
+    placements, earlier = list[Placement](), list[int]()
     for index, steps in enumerate(attempts):
         placement = Placement(0, 0, None)
         if steps and earlier and _counts_again(attempts[earlier[0]], steps):
@@ -59,8 +59,8 @@ def _place(
         else "No loss shows whether it resumed or began again"
     )
     note = (
-        f"Attempt {index + 1} counts its steps from the beginning, after {sum(last.counts):,} steps of attempt "
-        f"{at + 1}. {reason}. They are counted as productive."
+        f"Attempt {index + 1} counts its steps from the beginning, after {sum(last.counts):,} steps of "
+        f"attempt {at + 1}. {reason}. They are counted as productive."
     )
     return Placement(shift + max(last.numbers) + 1 - steps.numbers[0], sum(last.counts), note)
 

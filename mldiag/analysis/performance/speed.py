@@ -30,6 +30,7 @@ from mldiag.analysis.performance.ratio import (
 _NOTABLE = 0.03  # the logarithm of a ratio
 _WIDEST_SAME = 1.2  # an interval that reaches further does not show that two runs are equally fast
 _NOTABLE_THROTTLING = 0.03
+_CROWDED = 1.1  # busy threads for each CPU
 _START_UP_NOISE, _DURATION_NOISE = 0.25, 0.02  # seconds; a share
 
 
@@ -46,7 +47,7 @@ class Speed:
 def step_speed(base: Figures, run: Figures, rows: Sequence[Sequence[int]]) -> Speed:
     pair = (base, run)
     points = [each.points(own) for each, own in zip(pair, rows, strict=True)]
-    if not (measured := ratio_of(*points)):
+    if not (measured := ratio_of(points[0], points[1])):
         return Speed()
     blocks = [
         blocks_of(f.steps, own, f.machine) if f.machine else [] for f, own in zip(pair, rows, strict=True)
@@ -103,20 +104,25 @@ def _judged(
     pair: Sequence[Figures], blocks: Sequence[Sequence[Block]], own: OwnTimes, ratio: Ratio, measured: float
 ) -> Speed:
     before, after = (mean_conditions(each) if each else None for each in blocks)
-    verdict, limits = verdict_of(ratio), [each.cpu_limit for each in pair]
+    verdict = verdict_of(ratio)
     delayed = max(each.delay if each else 0.0 for each in (before, after))
     matters = max(abs(math.log(ratio.value / measured)), own.error, delayed / 3) > _NOTABLE
     evidence = describe_difference(before, after) if matters else None
     if matters and verdict in ("same", "too_little_data") and max(ratio.high, 1 / ratio.low) > _WIDEST_SAME:
         verdict = "inconclusive"
-    if before and after and None not in limits and limits[0] != limits[1]:
-        # What a job would do with other CPUs cannot be worked out from what it did with these.
-        is_bound = any(
-            each.throttled > _NOTABLE_THROTTLING or each.busy_threads > 1.1 * (limit or 0) > 1
-            for each, limit in zip((before, after), limits, strict=True)
-        )
-        if is_bound and verdict != "same":
-            verdict = "inconclusive"
-            evidence = f"the CPU limit was {limits[0]:g} for the base and {limits[1]:g} for the run; {describe_difference(before, after)}"
+    if verdict != "same" and before and after and (change := _binding_limit(pair, (before, after))):
+        verdict, evidence = "inconclusive", f"{change}; {describe_difference(before, after)}"
     means = (mean_of(own.base) or 0.0, mean_of(own.run) or 0.0)
     return Speed(verdict, ratio, measured, means, (before, after), evidence)
+
+
+def _binding_limit(pair: Sequence[Figures], conditions: Sequence[Conditions]) -> str | None:
+    """Describes a changed CPU limit that a run has reached. What it would do with more cannot be known."""
+    before, after = (each.cpu_limit for each in pair)
+    if not (before and after) or before == after:
+        return None
+    is_reached = any(
+        each.throttled > _NOTABLE_THROTTLING or each.busy_threads > _CROWDED * limit >= _CROWDED
+        for each, limit in zip(conditions, (before, after), strict=True)
+    )
+    return f"the CPU limit was {before:g} for the base and {after:g} for the run" if is_reached else None

@@ -12,8 +12,9 @@ _SETTING = re.compile(
     r"|(?<!\S)(?P<letter>-b)(?P<digits>\d+)\b"
 )
 _SIZES = re.compile(
-    r"batch(?! ?norm)|\b([mg]?bs|bsz)\b|accum|\bupdate freq|\bgrad acc\b|per step$|\b(samples|imgs|ims) per (gpu|device)"
-    r"|\b(seq|sequence|context|ctx|source|target|cutoff|model max) ?len|\bmax (len|length|tokens|seq)$|\bblock size"
+    r"batch(?! ?norm)|\b([mg]?bs|bsz)\b|accum|\bupdate freq|\bgrad acc\b|per step$"
+    r"|\b(samples|imgs|ims) per (gpu|device)|\bblock size"
+    r"|\b(seq|sequence|context|ctx|source|target|cutoff|model max) ?len|\bmax (len|length|tokens|seq)$"
     r"|\b(image|img|input|crop) ?size|\bimgsz\b|\bresolution\b|\bn ctx\b"
 )
 # They count batches, name them, or size those of an evaluation.
