@@ -3,6 +3,7 @@
 # A sample covers the time since the one before it.
 DELAY = "machine/delay_percent"
 RUNNING = "machine/running_percent"
+CPU = "machine/cpu_percent"
 CPU_WAIT = "machine/cpu_wait_percent"
 OTHERS = "machine/others_cpu_percent"
 STEAL = "machine/steal_percent"

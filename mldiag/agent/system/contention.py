@@ -130,6 +130,7 @@ class Contention:
         seconds = {
             series.DELAY: delay,
             series.RUNNING: rest,
+            series.CPU: usage.running,
             series.CPU_WAIT: usage.waiting,
             series.OTHERS: usage.others,
             series.STEAL: steal * usage.span,

@@ -27,6 +27,7 @@ class Conditions(NamedTuple):
 
     delay: float  # by which other processes and the hypervisor held the job up
     running: float  # in which it ran, or waited for nothing but itself
+    cpus: float  # that it used
     others_cpus: float  # that other processes used
     steal: float
     throttled: float
@@ -39,6 +40,7 @@ class Conditions(NamedTuple):
 _SERIES = (
     contention.DELAY,
     contention.RUNNING,
+    contention.CPU,
     contention.OTHERS,
     contention.STEAL,
     contention.THROTTLED,

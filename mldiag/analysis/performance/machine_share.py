@@ -34,6 +34,7 @@ class Causes(NamedTuple):
     delay: float
     shared_core: float
     clock: float
+    parallelism: float  # how far its threads seem to overlap
     switching: float  # whoever takes turns with it on a CPU also empties its caches
 
 
@@ -41,7 +42,9 @@ _TO_DELAY = Response(1.0, 0.04)
 _TO_DELAY_OF_THREADS = Response(1.0, 0.08)
 _TO_SHARED_CORE = Response(0.85, 0.25)
 _TO_CLOCK = Response(1.0, 0.3)
-_TO_SWITCHING = Response(0.0, 0.07)
+_TO_SWITCHING = Response(0.05, 0.07)
+_TO_PARALLELISM = Response(-1.0, 0.2)
+_HEAVY_DELAY = 0.3
 _NO_RESPONSE = Response(0.0, 0.05)
 _LITTLE_RESPONSE = Response(0.1, 0.1)
 _EITHER = Response(0.5, 0.3)  # it may respond in full, or not at all
@@ -139,7 +142,7 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
     """
     pair, causes = (base, run), _causes(base, run)
     if is_device_unseen or not (base[0].samples and run[0].samples):
-        return _corrected(pair, causes, (_EITHER, _EITHER, _EITHER, _TO_SWITCHING))
+        return _corrected(pair, causes, (_EITHER, _EITHER, _EITHER))
     several = max(mean_conditions(blocks).busy_threads for blocks in pair) > _SEVERAL_THREADS
     usual = _TO_DELAY_OF_THREADS if several else _TO_DELAY
     is_paced = any(map(_is_paced, pair))
@@ -148,10 +151,10 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
     is_refuted = abs(seen.slope - usual.slope) > _REFUTED * math.hypot(seen.error, usual.error)
     to_delay = _combined(_UNKNOWN if is_refuted else usual, seen)
     to_core = _combined(to_core, _observed(pair, causes, 1, lambda _: _SPEED_NOISE, to_delay.slope))
-    found = [_corrected(pair, causes, (to_delay, to_core, to_clock, _TO_SWITCHING))]
+    found = [_corrected(pair, causes, (to_delay, to_core, to_clock))]
     if is_paced and abs(seen.slope - _LITTLE_RESPONSE.slope) < _REFUTED * seen.error:
         # Its steps end by a clock, which may be the wall's or the CPU's. The smaller change is the likelier.
-        found.append(_corrected(pair, causes, (_LITTLE_RESPONSE, to_core, to_clock, _TO_SWITCHING)))
+        found.append(_corrected(pair, causes, (_LITTLE_RESPONSE, to_core, to_clock)))
     return min(found, key=lambda own: abs(math.log((mean_of(own.run) or 1.0) / (mean_of(own.base) or 1.0))))
 
 
@@ -165,15 +168,26 @@ def one_sided(blocks: Sequence[Block]) -> tuple[Points, float]:
 
 def _causes(*pair: Sequence[Block]) -> list[list[Causes]]:
     clocks = [statistics.median(block.conditions.hash_task for block in blocks) or 1.0 for blocks in pair]
-    tasks = [mean_conditions(blocks).python_task for blocks in pair]
-    unshared = min(map(operator.truediv, tasks, clocks)) or 1.0
+    means = list(map(mean_conditions, pair))
+    unshared = min(mean.python_task / clock for mean, clock in zip(means, clocks, strict=True)) or 1.0
+    # Threads that take turns look as if they ran side by side once all of them wait for a CPU. So the greater
+    # the delay, the more both runs are given the overlap that the calmer one has shown.
+    calmest = _parallelism(min(means, key=lambda mean: mean.delay))
+    hidden = min(1.0, max(mean.delay for mean in means) / _HEAVY_DELAY)
 
     def of(block: Block, clock: float) -> Causes:
         shared = math.log(block.conditions.python_task / clock / unshared or 1.0)
-        on_cpu = (block.on_cpu * each for each in (shared, math.log(clock / min(clocks)), block.delay))
+        overlap = hidden * (_parallelism(block.conditions) - calmest)
+        on_cpu = (
+            block.on_cpu * each for each in (shared, math.log(clock / min(clocks)), overlap, block.delay)
+        )
         return Causes(-math.log1p(-block.delay), *on_cpu)
 
     return [[of(block, clock) for block in blocks] for blocks, clock in zip(pair, clocks, strict=True)]
+
+
+def _parallelism(found: Conditions) -> float:
+    return math.log(max(1.0, found.cpus / found.running)) if found.running else 0.0
 
 
 def _is_paced(blocks: Sequence[Block]) -> bool:
@@ -228,6 +242,7 @@ def _combined(prior: Response, seen: Response) -> Response:
 def _corrected(
     pair: Sequence[Sequence[Block]], causes: Sequence[Sequence[Causes]], responses: Sequence[Response]
 ) -> OwnTimes:
+    responses = (*responses, _TO_PARALLELISM, _TO_SWITCHING)
     slopes, points, means = [each.slope for each in responses], [], []
     for blocks, own in zip(pair, causes, strict=True):
         factors = [math.exp(-sum(map(operator.mul, slopes, each))) for each in own]
