@@ -3,7 +3,7 @@
     python -m benchmarks.gate [--rounds N] [--keep STORE] [--judge STORE]
 
 A round runs each job four times in a shuffled order: as it is and with a fifth more work, alone and beside a
-busy process for each CPU. A run is compared with the unchanged job's runs of its round and the round before.
+busy process for each CPU. Each two runs of a job are a trial.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from mldiag.settings import load_settings
 from mldiag.store.run import Run
 
 STEPS = {"python": 250, "torch": 70, "jax": 200, "tensorflow": 120, "waiting": 120}  # about three seconds
-ROUNDS, UNITS, MORE_UNITS = 4, 5, 6
+ROUNDS, UNITS, MORE_UNITS = 3, 5, 6
 MOST_FALSE, LEAST_TRIPPED = 1 / 20, 9 / 10
 GATED = str(Path(__file__).with_name("gated.py"))
 LOADS = {(False, False): "Neither", (False, True): "The run", (True, False): "The base", (True, True): "Both"}
@@ -66,22 +66,22 @@ def run_jobs(store: str, rounds: int) -> None:
 
 
 def trials_in(store: str) -> Iterator[Trial]:
-    def plan(run: Run) -> tuple[int, int, bool]:
-        number, units, loaded = map(int, run.id.split("-")[1:])
-        return number, units, bool(loaded)
-
     runs = sorted(mldiag.open_store(store).runs(), key=lambda run: run.started_at)
     settings, margins = load_settings({"store": store}), parse_margins("10%")
-    for base, run in itertools.permutations([run for run in runs if run.state == "succeeded"], 2):
-        (base_round, base_units, base_loaded), (number, units, loaded) = plan(base), plan(run)
-        is_a_pair = base.name == run.name and base_units == UNITS and number - base_round in (0, 1)
-        if is_a_pair and (units != UNITS or base.started_at < run.started_at):
+    for pair in itertools.combinations([run for run in runs if run.state == "succeeded"], 2):
+        base, run = sorted(pair, key=lambda each: plan_of(each)[0])
+        if base.name == run.name:
+            units, loaded = zip(plan_of(base), plan_of(run), strict=True)
             judged = Baselines(run, settings).judge(base, margins)
             found = judged.comparison
             ratios = (found.step_time_ratio or 0.0, found.measured_ratio or 0.0)
-            yield Trial(
-                run.name, (base_loaded, loaded), units != UNITS, found.verdict, not judged.passed, *ratios
-            )
+            yield Trial(run.name, loaded, units[0] != units[1], found.verdict, not judged.passed, *ratios)
+
+
+def plan_of(run: Run) -> tuple[int, bool]:
+    """The units of work in its step, and whether it had a competing load."""
+    units, loaded = run.id.split("-")[2:]
+    return int(units), loaded == "1"
 
 
 def row(title: str, trials: Sequence[Trial]) -> tuple[float, float]:

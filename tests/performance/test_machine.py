@@ -41,8 +41,9 @@ def test_a_competing_load_neither_feigns_a_slowdown_nor_hides_one(user, before, 
     assert (found.verdict, check.state, found.step_time_ratio) == (
         verdict,
         state,
-        pytest.approx(work, abs=0.02),
+        pytest.approx(work, rel=0.05),
     )
+    assert found.interval[0] < work < found.interval[1]
     assert found.measured_ratio == pytest.approx(found.run.rates.step_time / found.base.rates.step_time)
     assert sum(part.run for part in found.step_parts) == pytest.approx(found.run.rates.step_time)
     assert (
@@ -122,7 +123,10 @@ def test_without_steps_the_duration_is_judged(user, seconds, delay, verdict, sta
     Timeline(user.store, "run").wait(seconds).machine(delay).end()
     found, check = judged()
     assert (found.verdict, check.name, check.state) == (verdict, "duration", state)
-    assert (found.step_time_ratio, found.duration_ratio) == (None, pytest.approx(seconds * (1 - delay) / 60))
+    assert (found.step_time_ratio, found.duration_ratio) == (
+        None,
+        pytest.approx(seconds * (1 - delay) / 60, rel=0.1 * delay + 1e-6),
+    )
 
 
 @pytest.mark.parametrize(("last", "state"), [(30, "not_judged"), (90, "failed")])

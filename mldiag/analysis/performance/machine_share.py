@@ -13,7 +13,7 @@ import itertools
 import math
 import operator
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mldiag.analysis.performance.machine import Conditions, MachineRecord
@@ -38,20 +38,22 @@ class Causes(NamedTuple):
     switching: float  # whoever takes turns with it on a CPU also empties its caches
 
 
-_TO_DELAY = Response(1.0, 0.04)
-_TO_DELAY_OF_THREADS = Response(1.0, 0.08)
-_TO_SHARED_CORE = Response(0.85, 0.25)
+_TO_DELAY = Response(1.0, 0.02)
+_TO_DELAY_OF_THREADS = Response(1.0, 0.06)
+_TO_SHARED_CORE = Response(0.8, 0.35)
 _TO_CLOCK = Response(1.0, 0.3)
-_TO_SWITCHING = Response(0.05, 0.07)
+_TO_SWITCHING = Response(0.3, 0.07)  # of a job whose time a shared core does not change
 _TO_PARALLELISM = Response(-1.0, 0.2)
 _HEAVY_DELAY = 0.3
 _NO_RESPONSE = Response(0.0, 0.05)
 _LITTLE_RESPONSE = Response(0.1, 0.1)
 _EITHER = Response(0.5, 0.3)  # it may respond in full, or not at all
 _UNKNOWN = Response(1.0, 1.0)
+_UNSEEN = Response(1.0, math.inf)
 _SEVERAL_THREADS = 1.2
 _REFUTED = 2.5  # standard errors
-_DELAY_NOISE, _SPEED_NOISE = 0.05, 0.11  # of one sample, at most
+_DELAY_NOISE = 0.05  # of one sample, at most
+_REAL_SPEED_CHANGE = 0.8  # of the fixed task's scatter; the rest is noise
 _LEAST_SIGNAL = 0.2  # of a cause's variance
 _PACED, _LEAST_SPEED_CHANGE, _LEAST_ON_CPU = 0.06, 0.05, 0.25
 _MOST_DELAY = 0.97
@@ -147,10 +149,14 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
     usual = _TO_DELAY_OF_THREADS if several else _TO_DELAY
     is_paced = any(map(_is_paced, pair))
     to_core, to_clock = (_NO_RESPONSE, _NO_RESPONSE) if is_paced else (_TO_SHARED_CORE, _TO_CLOCK)
-    seen = _observed(pair, causes, 0, _noise_of_delay, to_core.slope / 2)
+    blocks, times, delays, cores = _deviations(pair, causes)
+    seen = _seen_for_delay(
+        blocks, delays, [y - to_core.slope / 2 * x for x, y in zip(cores, times, strict=True)]
+    )
     is_refuted = abs(seen.slope - usual.slope) > _REFUTED * math.hypot(seen.error, usual.error)
     to_delay = _combined(_UNKNOWN if is_refuted else usual, seen)
-    to_core = _combined(to_core, _observed(pair, causes, 1, lambda _: _SPEED_NOISE, to_delay.slope))
+    rest = [y - to_delay.slope * x for x, y in zip(delays, times, strict=True)]
+    to_core = _combined(to_core, _seen_for_core(cores, rest))
     found = [_corrected(pair, causes, (to_delay, to_core, to_clock))]
     if is_paced and abs(seen.slope - _LITTLE_RESPONSE.slope) < _REFUTED * seen.error:
         # Its steps end by a clock, which may be the wall's or the CPU's. The smaller change is the likelier.
@@ -201,31 +207,49 @@ def _is_paced(blocks: Sequence[Block]) -> bool:
     return change > _LEAST_SPEED_CHANGE and scatter < _PACED * change * usual
 
 
-def _observed(
-    pair: Sequence[Sequence[Block]],
-    causes: Sequence[Sequence[Causes]],
-    which: int,
-    noise: Callable[[Block], float],
-    other: float,
-) -> Response:
-    """The response to the first or second cause within the runs, given the slope of the ``other``."""
-    xs, ys, noise_squares = list[float](), list[float](), 0.0
+def _deviations(
+    pair: Sequence[Sequence[Block]], causes: Sequence[Sequence[Causes]]
+) -> tuple[list[Block], list[float], list[float], list[float]]:
+    """The blocks, and how far each one's step time, delay and shared core lie from their run's means."""
+    found, times, delays, cores = list[Block](), list[float](), list[float](), list[float]()
     for blocks, own in zip(pair, causes, strict=True):
         kept = [(block, each) for block, each in zip(blocks, own, strict=True) if block.seconds > 0]
         if len(kept) >= _LEAST_BLOCKS:
-            times = [math.log(mean_of(block.points) or 1.0) - other * each[1 - which] for block, each in kept]
-            for centred, column in ((xs, [each[which] for _, each in kept]), (ys, times)):
+            found += [block for block, _ in kept]
+            rows = [(math.log(mean_of(b.points) or 1.0), each.delay, each.shared_core) for b, each in kept]
+            for centred, column in zip((times, delays, cores), zip(*rows, strict=True), strict=True):
                 mean = statistics.fmean(column)
                 centred += [value - mean for value in column]
-            noise_squares += sum(noise(block) ** 2 / block.samples for block, _ in kept)
+    return found, times, delays, cores
+
+
+def _line(xs: Sequence[float], ys: Sequence[float]) -> Response:
+    """The least-squares slope through the origin."""
     squares = sum(x * x for x in xs)
-    if not squares or (signal := 1 - noise_squares / squares) < _LEAST_SIGNAL:
-        return Response(1.0, math.inf)
     slope = sum(map(operator.mul, xs, ys)) / squares
     left = sum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / max(1, len(xs) - 3)
-    # Noise in the samples flattens the slope, by anything from nothing to the most that is assumed.
-    steepest, error = slope / signal, math.sqrt(left / squares) / signal
-    return Response((slope + steepest) / 2, math.hypot(error, (steepest - slope) / 2, 0.01))
+    return Response(slope, math.sqrt(left / squares))
+
+
+def _between(flattest: Response, steepest: float) -> Response:
+    """Noise in the samples flattens a fitted slope, so the true one lies between it and a bound."""
+    error = math.hypot(flattest.error, (steepest - flattest.slope) / 2, 0.01)
+    return Response((flattest.slope + steepest) / 2, error)
+
+
+def _seen_for_delay(blocks: Sequence[Block], delays: Sequence[float], times: Sequence[float]) -> Response:
+    squares, noise = sum(x * x for x in delays), sum(_noise_of_delay(b) ** 2 / b.samples for b in blocks)
+    if not squares or (signal := 1 - noise / squares) < _LEAST_SIGNAL:
+        return _UNSEEN
+    line = _line(delays, times)
+    return _between(Response(line.slope, line.error / signal), line.slope / signal)
+
+
+def _seen_for_core(cores: Sequence[float], times: Sequence[float]) -> Response:
+    """The steps cannot have responded more than they have varied."""
+    if not cores or (change := statistics.pstdev(cores)) < _LEAST_SPEED_CHANGE:
+        return _UNSEEN
+    return _between(_line(cores, times), statistics.pstdev(times) / (_REAL_SPEED_CHANGE * change))
 
 
 def _noise_of_delay(block: Block) -> float:
@@ -242,7 +266,11 @@ def _combined(prior: Response, seen: Response) -> Response:
 def _corrected(
     pair: Sequence[Sequence[Block]], causes: Sequence[Sequence[Causes]], responses: Sequence[Response]
 ) -> OwnTimes:
-    responses = (*responses, _TO_PARALLELISM, _TO_SWITCHING)
+    held = min(1.0, responses[0].slope)  # neither matters to a job that the delay does not hold up
+    # Work that a shared core hardly slows, such as a large matrix product, depends on its caches instead.
+    cached = 0.0 if responses[2] == _NO_RESPONSE else max(0.0, 1 - responses[1].slope)
+    switching = _TO_SWITCHING._replace(slope=cached * _TO_SWITCHING.slope)
+    responses = (*responses, *(Response(held * a, held * b) for a, b in (_TO_PARALLELISM, switching)))
     slopes, points, means = [each.slope for each in responses], [], []
     for blocks, own in zip(pair, causes, strict=True):
         factors = [math.exp(-sum(map(operator.mul, slopes, each))) for each in own]
