@@ -11,7 +11,7 @@ pytestmark = pytest.mark.xdist_group("airflow")
 def test_the_first_run_passes_and_a_slower_one_fails_once_or_warns(airflow):
     first = airflow.trigger("gated", seconds=[1, 2]).wait()
     assert first.instances()["fails", -1]["state"] == "success"
-    assert any("no baseline" in line for line in first.log("fails"))
+    assert any("warning: nothing was judged: no baseline" in line for line in first.log("fails"))
     assert first.instances()["mistyped", -1]["state"] == "failed"
 
     second = airflow.trigger("gated", seconds=[1, 2.5]).wait()

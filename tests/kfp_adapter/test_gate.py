@@ -42,8 +42,11 @@ def test_it_passes_warns_or_fails_and_publishes_the_comparison(user, gate):
     code, log, _ = gate(1)
     assert code == 1 and "It must be instrumented" in log
     trained(user, 1, 1.0)
-    code, _, report = gate(1)
+    code, log, report = gate(1)
     assert code == 0 and "no baseline" in report
+    assert (
+        report.startswith("## The gate passed, but judged nothing") and "warning: nothing was judged" in log
+    )
     code, log, _ = gate(2)
     assert code == 0 and "from the cache" in log
     trained(user, 3, 1.2)

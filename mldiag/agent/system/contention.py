@@ -22,6 +22,7 @@ _SHORTEST_SPAN, _SPAN_OF_AGE = 0.2, 1 / 50  # a short job needs many samples, an
 _BUDGET, _ALLOWANCE = 0.002, 0.08
 _TIMINGS_IN_A_SPAN = 4
 _MOST_STEAL = 0.9
+_LONGEST_WAIT = 1.0  # seconds, for a CPU
 _HASHED = bytes(1 << 14)
 _MOSTLY_ASLEEP = 0.1  # of the time on a CPU; below it the CPU's speed hardly matters
 
@@ -87,6 +88,7 @@ class Contention:
         self._quota = find_cpu_quota(Path(f"/proc/{pid}"))
         self._throttled = self._quota.throttled_seconds() if self._quota else 0.0
         self._threads: list[ThreadTime] = []
+        self._unused = 0.0
         self._cpu: int | None = None
         self._visited: set[int] = set()
 
@@ -126,7 +128,9 @@ class Contention:
 
     def _sample(self) -> dict[str, float]:
         usage, steal = self._usage()
-        delay, rest = delay_of(usage)
+        # A thread can make up only for the time that earlier spans have left unused.
+        delay, rest = delay_of(usage._replace(busiest=min(usage.busiest, usage.span + self._unused)))
+        self._unused = min(_LONGEST_WAIT, self._unused + usage.span - delay - rest)
         seconds = {
             series.DELAY: delay,
             series.RUNNING: rest,

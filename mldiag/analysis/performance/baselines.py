@@ -121,7 +121,9 @@ class Baselines:
         worse = tuple(
             m for m in margins.worse if m.name in self._figures.final_metrics or m.name not in recorded
         )
-        checks = checks_of(own, dataclasses.replace(margins, worse=worse))
+        # A sweep with more trials takes longer, and is no slower for that.
+        is_as_large = base is not None and len(self._children(base.run)) == len(self._children(self.run))
+        checks = checks_of(own, Margins(margins.slower if is_as_large else None, margins.more_memory, worse))
         for child in children:
             figures, like = self._figures_of(child), base and self._like(child, base.run)
             worse = tuple(each for each in margins.worse if each.name in figures.final_metrics)

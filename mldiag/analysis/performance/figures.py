@@ -22,6 +22,7 @@ from mldiag.analysis.performance.steps import Steps, measured_steps, steps_to_co
 from mldiag.model.alerts import HANG
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.quantities import parse_number
+from mldiag.store.catalog import read_run
 from mldiag.store.records import Info
 from mldiag.store.run import Run
 
@@ -103,7 +104,10 @@ class Figures:
 
     @functools.cached_property
     def machine(self) -> MachineRecord | None:
-        return read_machine(self.run, self.attempt, self.has_accelerators)
+        """The agent samples it for a whole task, so a child run has its parent's."""
+        run = (self.run.parent and read_run(self.run.source.files, self.run.parent)) or self.run
+        attempt = next((each for each in run.attempts if each.id == self.attempt.id), None)
+        return read_machine(run, attempt, self.has_accelerators) if attempt else None
 
     @property
     def has_accelerators(self) -> bool:
