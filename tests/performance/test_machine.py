@@ -45,7 +45,7 @@ def test_a_competing_load_neither_feigns_a_slowdown_nor_hides_one(user, before, 
     )
     assert found.interval[0] < work < found.interval[1]
     assert found.measured_ratio == pytest.approx(found.run.rates.step_time / found.base.rates.step_time)
-    assert sum(part.run for part in found.step_parts) == pytest.approx(found.run.rates.step_time)
+    assert sum(part.run for part in found.step_parts) == pytest.approx(0.1 * work, rel=0.06)
     assert (
         "as measured, with the machine's share" in found.summary and "other processes used" in found.machine
     )

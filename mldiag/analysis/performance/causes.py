@@ -9,7 +9,6 @@ from mldiag.analysis.performance.attribution import Difference, OperationDiffere
 from mldiag.analysis.performance.goodput import PARTS, Goodput
 from mldiag.model.quantities import describe_seconds
 
-MACHINE = "machine"  # a part of a step, and never a cause
 _LEAST_SHARE = 0.1  # of the change in step time
 _LEAST_OF_THE_RUN, _LEAST_SECONDS = 0.05, 1.0
 _IN_WORDS = {

@@ -93,15 +93,12 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
     before, after = map(_side, pair, rows, sessions, speed.conditions)
     parts, operations, found = [], [], []
     if ratio:
-        measured = list(map(_mean_step, pair, rows, traces))
-        steps = list(map(_scaled, measured, speed.own))
+        steps = list(map(_scaled, map(_mean_step, pair, rows, traces), speed.own))
         parts = attribution.step_parts(*steps)
         operations = attribution.operation_differences(steps[0], steps[1], parts)
         if verdict in ("slower", "faster"):
             straggler = attribution.straggler(*steps) or _sampled_straggler(base, run, parts)
             found = causes.of_steps(parts, operations, straggler, all(traces))
-        shares = [whole.time - own.time for whole, own in zip(measured, steps, strict=True)]
-        parts += [Difference(causes.MACHINE, *shares)] if any(abs(share) > 1e-9 for share in shares) else []
     outside = (
         causes.of_wall_time(before.goodput, after.goodput, found, _stretch(speed)) if not duration else []
     )
@@ -252,9 +249,7 @@ def _limits(base: Figures, run: Figures, rows: Sequence[Sequence[int]], traced: 
 def _summary(comparison: Comparison) -> str:
     told = [_describe_speed(comparison)]
     if top := next((cause for cause in comparison.causes if cause.per == "step"), None):
-        share = top.seconds / sum(
-            part.change for part in comparison.step_parts if part.name != causes.MACHINE
-        )
+        share = top.seconds / sum(part.change for part in comparison.step_parts)
         told = [f"{told[0]}, {'mostly' if share > 0.5 else 'most of all'} in {top.text}"]
     own, measured = comparison.step_time_ratio or comparison.duration_ratio, comparison.measured_ratio
     if (

@@ -50,7 +50,7 @@ def comparison_sections(judgement: Judgement) -> list[Section]:
         Section(("check", "result", ""), checks),
         Section(("cause", "change"), causes, 1),
         Section(("figure", *_COLUMNS), list(_figures(found)), 3),
-        Section(("part of a step", *_COLUMNS), list(map(_times, found.step_parts)), 3),
+        Section(("part of a step", *_COLUMNS), list(map(_times, _step_parts(found))), 3),
         Section(("machine", "base", "run"), list(_machine(found)), 2),
         Section(("operation", *_COLUMNS), list(map(_times, found.operations)), 3),
         Section(
@@ -145,6 +145,16 @@ def _figures(found: Comparison) -> Iterator[tuple[str, ...]]:
     yield "steps compared", f"{base.steps_compared:,}" if base else "", f"{run.steps_compared:,}", ""
     for kind, peak in run.peak_memory.items():
         yield _row(f"peak {kind} memory", base.peak_memory.get(kind) if base else None, peak, describe_bytes)
+
+
+def _step_parts(found: Comparison) -> list[Difference]:
+    """The job's own, and what the machine has added to them."""
+    if not (found.base and found.step_parts):
+        return []
+    before = (found.base.rates.step_time or 0.0) - sum(part.base or 0.0 for part in found.step_parts)
+    after = (found.run.rates.step_time or 0.0) - sum(part.run or 0.0 for part in found.step_parts)
+    is_shown = max(abs(before), abs(after)) > 1e-6
+    return [*found.step_parts, *[Difference("the machine's share", before, after)] * is_shown]
 
 
 def _own_change(found: Comparison) -> Iterator[tuple[str, ...]]:
