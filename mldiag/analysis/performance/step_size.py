@@ -19,7 +19,8 @@ _SIZES = re.compile(
 )
 # They count batches, name them, or size those of an evaluation.
 _OTHERS = re.compile(
-    r"batches|\b(eval|evaluation|val|valid|validation|test|predict|log|logging|save|id|date|name|dir|path|queue)\b"
+    r"(?<!grad )batches|\b(eval|evaluation|val|valid|validation|test|predict"
+    r"|log|logging|save|id|date|name|dir|path|queue)\b"
     r"|\bbatch (num|number|idx|index|first)\b"
 )
 _SHORT_FOR_BATCH_SIZE = ("b", "bs", "bsz", "batch", "batchsize")
