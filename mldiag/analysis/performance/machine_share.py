@@ -52,6 +52,7 @@ _UNKNOWN = Response(1.0, 1.0)
 _UNSEEN = Response(1.0, math.inf)
 _SEVERAL_THREADS = 1.2
 _REFUTED = 2.5  # standard errors
+_CLEAR_FIT = 0.15  # a slope with a greater error does not overrule the usual one
 _DELAY_NOISE = 0.05  # of one sample, at most
 _REAL_SPEED_CHANGE = 0.8  # of the fixed task's scatter; the rest is noise
 _LEAST_SIGNAL = 0.2  # of a cause's variance
@@ -154,7 +155,7 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
         blocks, delays, [y - to_core.slope / 2 * x for x, y in zip(cores, times, strict=True)]
     )
     is_refuted = abs(seen.slope - usual.slope) > _REFUTED * math.hypot(seen.error, usual.error)
-    to_delay = _combined(_UNKNOWN if is_refuted else usual, seen)
+    to_delay = _combined(_UNKNOWN if is_refuted and seen.error < _CLEAR_FIT else usual, seen)
     rest = [y - to_delay.slope * x for x, y in zip(delays, times, strict=True)]
     to_core = _combined(to_core, _seen_for_core(cores, rest))
     found = [_corrected(pair, causes, (to_delay, to_core, to_clock))]
