@@ -92,7 +92,6 @@ class Status:
     parent_name: str | None = None
     goals: dict[str, str] = field(default_factory=dict)  # "min" or "max", for what a trial optimizes
     first_chunk: int = 0  # the first that may hold a child run's points
-    machine: dict[str, float] = field(default_factory=dict)  # what the machine did to the job
 
     def state(self, now: float) -> State:
         if self.outcome:

@@ -1,0 +1,185 @@
+"""Measures what the machine does to the job: the CPU time that it withholds, and how fast its CPUs are."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import os
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mldiag.agent.system.cgroup import find_cpu_quota
+from mldiag.agent.system.scheduling import Scheduler, ThreadTime
+from mldiag.model import contention as series
+
+_SHORTEST_SPAN, _SPAN_OF_AGE = 0.2, 1 / 50  # a short job needs many samples, and a long one has them anyway
+# Of a core, after a first allowance in seconds. A job with very many threads is sampled less often.
+_BUDGET, _ALLOWANCE = 0.002, 0.08
+_TIMINGS_IN_A_SPAN = 4
+_MOST_STEAL = 0.9
+_LONGEST_WAIT = 1.0  # seconds, for a CPU
+_HASHED = bytes(1 << 14)
+_MOSTLY_ASLEEP = 0.1  # of the time on a CPU; below it the CPU's speed hardly matters
+
+
+class Usage(NamedTuple):
+    """Seconds within one span of time, summed over threads or CPUs."""
+
+    span: float
+    running: float
+    waiting: float
+    busiest: float  # the most that one thread has run and waited
+    longest: float  # the most that one thread has run
+    stolen: float  # from the job's threads, by the hypervisor
+    others: float  # of the job's CPUs, used by other processes or stolen
+    cpus: int
+    quota: float  # in CPUs
+
+
+def delay_of(usage: Usage) -> tuple[float, float]:
+    """The seconds by which others held the job up, and the rest of those in which it wanted a CPU.
+
+    Threads that wait for each other, or for the job's own quota, would also wait on an empty machine. So only
+    the CPU time that the job could have had is lost, and no more of it than others have used.
+    """
+    wanted = usage.running + usage.waiting + usage.stolen
+    # A wait is counted when it ends, so one thread can show more than the span. The span before showed less.
+    active = min(max(usage.span, usage.busiest), wanted)
+    possible = min(wanted, usage.cpus * active, usage.quota * max(usage.span, active))
+    lost = max(0.0, min(possible - usage.running, usage.others))
+    delay = min(active * lost / (usage.running + lost), active - usage.longest) if lost else 0.0
+    return delay, active - delay
+
+
+def time_fixed_tasks() -> tuple[float, float]:
+    """The CPU time of a little Python, and of a hash.
+
+    Python slows down when a neighbour shares the core. The hash hardly does, and so tells the core's clock.
+    """
+    _count(300)  # the caches are cold after a sleep
+    digest = hashlib.md5(_HASHED[:1000], usedforsecurity=False)
+    began = time.thread_time()
+    _count(1000)
+    counted = time.thread_time()
+    digest.update(_HASHED)
+    return counted - began, time.thread_time() - counted
+
+
+def _count(until: int) -> None:
+    total = 0
+    for number in range(until):
+        total += number * number % 7
+
+
+class Contention:
+    """Raises OSError where there is no /proc. The calling thread ends up bound to one CPU."""
+
+    def __init__(self, pid: int) -> None:
+        self._scheduler = Scheduler(pid)
+        self._host = self._scheduler.host_times()
+        self._scheduler.find_threads()
+        self._scheduler.thread_times()
+        self._used, self._sampled_at = self._scheduler.cpu_seconds(), time.monotonic()
+        self._quota = find_cpu_quota(Path(f"/proc/{pid}"))
+        self._throttled = self._quota.throttled_seconds() if self._quota else 0.0
+        self._threads: list[ThreadTime] = []
+        self._unused = 0.0
+        self._cpu: int | None = None
+        self._visited: set[int] = set()
+
+    def samples(self, longest_span: float, wait: Callable[[float], bool]) -> Iterator[dict[str, float]]:
+        """Until ``wait``, which sleeps, says that the job has ended."""
+        started, cost, count, ended = time.monotonic(), 0.0, _TIMINGS_IN_A_SPAN, False
+        values: dict[str, float] = {}
+        while not ended:
+            span = max(_SHORTEST_SPAN * (1 + (count == 1)), _SPAN_OF_AGE * (time.monotonic() - started))
+            span = max(min(span, longest_span), cost / _BUDGET if time.thread_time() > _ALLOWANCE else 0.0)
+            timings: list[tuple[float, float]] = []
+            cost_before = time.thread_time()
+            while len(timings) < count and not ended:
+                self._move_to_job()
+                ended = wait(span / count)
+                timings.append(time_fixed_tasks())
+            earlier, found = self._threads, self._sample()
+            # A thread's accounts end with it, so its last moments are taken to be like those before.
+            gone = sum(each.running for each in earlier if not self._scheduler.is_alive(each))
+            if not values or not (ended or 2 * gone > sum(each.running for each in earlier)):
+                values = found | _speeds(timings)
+            yield values
+            is_busy = values[series.RUNNING] + values[series.DELAY] > 100 * _MOSTLY_ASLEEP
+            count = _TIMINGS_IN_A_SPAN if is_busy else 1
+            cost += (time.thread_time() - cost_before - cost) / 4
+
+    def _move_to_job(self) -> None:
+        """Each CPU of a virtual machine has neighbours of its own, and so a speed of its own."""
+        weights = [thread.running for thread in self._threads]
+        cpu = self._scheduler.last_cpu(random.choices(self._threads, weights)[0]) if any(weights) else None
+        if cpu is not None:
+            self._visited.add(cpu)
+            if cpu != self._cpu:
+                self._cpu = cpu
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(0, {cpu})
+
+    def _sample(self) -> dict[str, float]:
+        usage, steal = self._usage()
+        # A thread can make up only for the time that earlier spans have left unused.
+        delay, rest = delay_of(usage._replace(busiest=min(usage.busiest, usage.span + self._unused)))
+        self._unused = min(_LONGEST_WAIT, self._unused + usage.span - delay - rest)
+        seconds = {
+            series.DELAY: delay,
+            series.RUNNING: rest,
+            series.CPU: usage.running,
+            series.CPU_WAIT: usage.waiting,
+            series.OTHERS: usage.others,
+            series.STEAL: steal * usage.span,
+        }
+        if self._quota:
+            throttled, self._throttled = self._throttled, self._quota.throttled_seconds()
+            seconds[series.THROTTLED] = max(0.0, self._throttled - throttled)
+        threads = (usage.running + usage.waiting) / usage.busiest if usage.busiest else 0.0
+        return {**{name: 100 * each / usage.span for name, each in seconds.items()}, series.THREADS: threads}
+
+    def _usage(self) -> tuple[Usage, float]:
+        """Since the last call. With it, the share of steal on the CPUs where the job was seen."""
+        scheduler, before, used_before = self._scheduler, self._host, self._used
+        self._host = host = scheduler.host_times()
+        if host.forks != before.forks:
+            scheduler.find_threads()
+        self._threads, self._used, now = scheduler.thread_times(), scheduler.cpu_seconds(), time.monotonic()
+        span, self._sampled_at = now - self._sampled_at, now
+        running = sum(thread.running for thread in self._threads)
+        waiting = sum(thread.waiting for thread in self._threads)
+        busiest = max((thread.running + thread.waiting for thread in self._threads), default=0.0)
+        longest = max((thread.running for thread in self._threads), default=0.0)
+        known = host.idle.keys() & before.idle.keys()
+        cpus = scheduler.allowed_cpus(self._threads) & known or known
+        taken = {cpu: max(0.0, span - host.idle[cpu] + before.idle[cpu]) for cpu in cpus}
+        visited, self._visited = self._visited & cpus or cpus, set()
+        stolen = sum(max(0.0, host.stolen[cpu] - before.stolen[cpu]) for cpu in visited)
+        steal = min(_MOST_STEAL, stolen / max(stolen, sum(taken[cpu] for cpu in visited))) if stolen else 0.0
+        others = max(stolen, sum(taken.values()) - max(running, self._used - used_before))
+        quota = self._quota.cpus if self._quota else math.inf
+        return Usage(
+            span,
+            running,
+            waiting,
+            busiest,
+            longest,
+            min(stolen, running * steal / (1 - steal)),
+            others,
+            len(cpus),
+            quota,
+        ), steal
+
+
+def _speeds(timings: Sequence[tuple[float, float]]) -> dict[str, float]:
+    python, hashing = zip(*timings, strict=True)
+    limit = 2 * min(python)  # an interrupt can multiply one timing
+    mean = statistics.fmean(min(each, limit) for each in python)
+    return {series.PYTHON_TASK: mean, series.HASH_TASK: statistics.median(hashing)}
