@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+from mldiag.probe.cgroups import group_folders
 
 _NO_LIMIT = 2**62  # v1 writes "none" as a number near 2**63
 
@@ -68,22 +69,8 @@ def find_cpu_quota(proc: Path) -> CpuQuota | None:
 
 def _folders(proc: Path, controller: str) -> tuple[list[Path], bool]:
     """The process's group and its ancestors, and whether the controller is one of v1."""
-    try:
-        groups = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
-        mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
-    except OSError:
-        return [], False
-    v1 = next((path for _, controllers, path in groups if controller in controllers.split(",")), None)
-    path = v1 or next((path for number, _, path in groups if number == "0"), None)
-    for fields in mounts:
-        kind, options = fields[fields.index("-") + 1], fields[-1].split(",")
-        if path and (kind == "cgroup" and controller in options if v1 else kind == "cgroup2"):
-            root, mount = PurePosixPath(_unescape(fields[3])), Path(_unescape(fields[4]))
-            own = PurePosixPath(path)
-            # A container's mount shows its own group as the top.
-            inside = own.relative_to(root) if own.is_relative_to(root) else PurePosixPath()
-            return [mount / part for part in (inside, *inside.parents)], bool(v1)
-    return [], False
+    folders, is_v1 = group_folders(str(proc), controller)
+    return list(map(Path, folders)), is_v1
 
 
 def _tightest(folders: list[Path], names: _Names) -> Cgroup | None:
@@ -102,7 +89,3 @@ def _counters(path: Path) -> dict[str, int]:
         return {name: int(value) for name, value in map(str.split, path.read_text().splitlines())}
     except OSError:
         return {}
-
-
-def _unescape(text: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text)
