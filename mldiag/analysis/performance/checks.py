@@ -13,6 +13,7 @@ from mldiag.model.margins import Margins, MetricMargin
 from mldiag.model.quantities import describe_bytes, describe_rise
 
 _WIDEST_PASS = 1.2  # times the ratio; an interval that reaches further shows nothing
+_ONE_SIDED = 2 / 3  # of a 95% interval, for a 90% bound
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,10 @@ def _speed(comparison: Comparison, base: Side, margin: float) -> Check:
         )
     rise, least, most = (describe_rise(each - 1) for each in (ratio, low, high))
     text = f"{rise} ({least} to {most}), where {100 * margin:g}% is allowed"
-    # Noise alone must not fail a pipeline, so the whole interval has to be above no change.
+    # Noise alone must not fail a pipeline, so the whole interval has to be above no change. Where the
+    # machine's share is measured, the margin allows for most of the noise, and 90% confidence is enough.
+    if ratio > 1 + margin and comparison.is_machine_measured and ratio * (low / ratio) ** _ONE_SIDED > 1:
+        return _judged(name, False, text if low > 1 else f"{text}; despite the noise, a rise is 90% certain")
     is_unclear = low <= 1 if ratio > 1 + margin else high > max(1 + 2 * margin, _WIDEST_PASS * ratio)
     if comparison.machine and (is_unclear or (comparison.verdict == "inconclusive" and high > 1 + margin)):
         return Check(

@@ -63,6 +63,7 @@ class Comparison:
     duration_interval: tuple[float, float] | None = None
     measured_ratio: float | None = None  # the one of these two that is given, with the machine's share
     machine: str | None = None  # what the machine did to the runs, if that matters
+    is_machine_measured: bool = False  # whether its share is known from samples, and not only bounded
     comparable: bool = True
     step_sizes: list[str] = field(default_factory=list)  # settings by which a step is not the same work
     notes: list[str] = field(default_factory=list)  # why not, and what else limits it
@@ -117,6 +118,7 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
         duration_interval=(duration.low, duration.high) if duration else None,
         measured_ratio=speed.measured,
         machine=speed.evidence,
+        is_machine_measured=speed.is_machine_measured,
         comparable=not obstacles,
         step_sizes=sizes,
         notes=[*obstacles, *_machine_notes(speed), *_limits(base, run, rows, all(traces) or not ratio)],

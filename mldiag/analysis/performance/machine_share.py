@@ -57,6 +57,7 @@ _DELAY_NOISE = 0.05  # of one sample, at most
 _REAL_SPEED_CHANGE = 0.8  # of the fixed task's scatter; the rest is noise
 _LEAST_SIGNAL = 0.2  # of a cause's variance
 _PACED, _LEAST_SPEED_CHANGE, _LEAST_ON_CPU = 0.06, 0.05, 0.25
+_MOST_UNMEASURED = 0.04  # a standard error
 _MOST_DELAY = 0.97
 _MOST_BLOCKS, _LEAST_BLOCKS = 30, 4
 
@@ -88,6 +89,7 @@ class OwnTimes(NamedTuple):
     base: Points
     run: Points
     error: float  # the standard error that this adds to the logarithm of their ratio
+    is_measured: bool = False  # whether the samples showed how the job responds
 
 
 def blocks_of(steps: Steps, rows: Sequence[int], machine: MachineRecord) -> list[Block]:
@@ -158,11 +160,19 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
     to_delay = _combined(_UNKNOWN if is_refuted and seen.error < _CLEAR_FIT else usual, seen)
     rest = [y - to_delay.slope * x for x, y in zip(delays, times, strict=True)]
     to_core = _combined(to_core, _seen_for_core(cores, rest))
-    found = [_corrected(pair, causes, (to_delay, to_core, to_clock))]
+    own = _corrected(pair, causes, (to_delay, to_core, to_clock))
+    found = [own if is_paced else own._replace(error=math.hypot(own.error, _unmeasured([*base, *run])))]
     if is_paced and abs(seen.slope - _LITTLE_RESPONSE.slope) < _REFUTED * seen.error:
         # Its steps end by a clock, which may be the wall's or the CPU's. The smaller change is the likelier.
         found.append(_corrected(pair, causes, (_LITTLE_RESPONSE, to_core, to_clock)))
-    return min(found, key=lambda own: abs(math.log((mean_of(own.run) or 1.0) / (mean_of(own.base) or 1.0))))
+    own = min(found, key=lambda own: abs(math.log((mean_of(own.run) or 1.0) / (mean_of(own.base) or 1.0))))
+    return own._replace(is_measured=True)
+
+
+def _unmeasured(blocks: Sequence[Block]) -> float:
+    """Neighbours that change a CPU's speed also compete for its caches and memory, which no sample shows."""
+    unsteady = statistics.pstdev(math.log(block.conditions.python_task or 1.0) for block in blocks)
+    return min(_MOST_UNMEASURED, unsteady / 2) * statistics.fmean(block.on_cpu for block in blocks)
 
 
 def one_sided(blocks: Sequence[Block]) -> tuple[Points, float]:

@@ -42,6 +42,7 @@ class Speed:
     own: tuple[float, float] = (0.0, 0.0)  # each run's seconds without it
     conditions: tuple[Conditions | None, Conditions | None] = (None, None)
     evidence: str | None = None  # what the machine did, if that matters
+    is_machine_measured: bool = False
 
 
 def step_speed(base: Figures, run: Figures, rows: Sequence[Sequence[int]]) -> Speed:
@@ -53,7 +54,7 @@ def step_speed(base: Figures, run: Figures, rows: Sequence[Sequence[int]]) -> Sp
         blocks_of(f.steps, own, f.machine) if f.machine else [] for f, own in zip(pair, rows, strict=True)
     ]
     own = _own_times(pair, points, blocks)
-    return _judged(pair, blocks, own, ratio_of(*own) or measured, measured.value)
+    return _judged(pair, blocks, own, ratio_of(own.base, own.run, own.error) or measured, measured.value)
 
 
 def duration_speed(base: Figures, run: Figures) -> Speed:
@@ -110,10 +111,12 @@ def _judged(
     evidence = describe_difference(before, after) if matters else None
     if matters and verdict in ("same", "too_little_data") and max(ratio.high, 1 / ratio.low) > _WIDEST_SAME:
         verdict = "inconclusive"
+    is_measured = own.is_measured
     if verdict != "same" and before and after and (change := _binding_limit(pair, (before, after))):
         verdict, evidence = "inconclusive", f"{change}; {describe_difference(before, after)}"
+        is_measured = False
     means = (mean_of(own.base) or 0.0, mean_of(own.run) or 0.0)
-    return Speed(verdict, ratio, measured, means, (before, after), evidence)
+    return Speed(verdict, ratio, measured, means, (before, after), evidence, is_measured)
 
 
 def _binding_limit(pair: Sequence[Figures], conditions: Sequence[Conditions]) -> str | None:
