@@ -152,3 +152,16 @@ def test_tpu_figures_are_read_through_googles_client_once_the_runtime_answers():
         "tpu/0/hbm_total_bytes": 16,
     }
     assert tpus.describe() == [{"kind": "tpu", "index": 0, "name": "TPU v5e"}]
+
+
+def test_memory_that_forks_share_with_their_parent_counts_once(user):
+    script = user.script("""
+        shared = b"x" * 300 * 2**20
+        for _ in range(3):
+            if os.fork() == 0:
+                own = b"y" * 50 * 2**20
+                time.sleep(3); os._exit(0)
+        for _ in range(3): os.wait()
+    """)
+    user.run(script, env={"MLDIAG_SAMPLE_INTERVAL": "500ms"})
+    assert 440 * MB < max(user.latest().series("system/process/memory_bytes").values) < 550 * MB

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from mldiag.agent.system.cgroup import find_cgroup
+from mldiag.agent.system.forks import Forks
 
 
 class Machine:
@@ -19,6 +20,7 @@ class Machine:
         self._started = time.time()
         self._sampled_at = time.monotonic()
         self._cpu_seconds: dict[psutil.Process, float] = {}
+        self._forks = Forks()
         self._counters = _host_counters()
         psutil.cpu_percent()  # its first answer means nothing
 
@@ -58,7 +60,7 @@ class Machine:
         }
 
     def _process_tree(self, seconds: float) -> dict[str, float]:
-        spent, private, shared, cpu_seconds = 0.0, 0, 0, {}
+        spent, private, shared, cpu_seconds = 0.0, {}, 0, {}
         for process in self.processes():
             with contextlib.suppress(psutil.Error), process.oneshot():
                 times, memory = process.cpu_times(), process.memory_info()
@@ -69,14 +71,14 @@ class Machine:
                 earlier = total if process.create_time() < self._started - 2 else 0.0
                 spent += total - self._cpu_seconds.get(process, earlier)
                 # Not PSS: reading that locks the job's memory map for as long as it takes to walk it.
-                private += memory.rss - getattr(memory, "shared", 0)
+                private[process] = memory.rss - getattr(memory, "shared", 0)
                 shared = max(shared, getattr(memory, "shared", 0))
         self._cpu_seconds = cpu_seconds
         if not cpu_seconds:
             return {}
         return {
             "process/cpu_percent": min(100 * spent / seconds, 100.0 * (os.cpu_count() or 1)),
-            "process/memory_bytes": private + shared,
+            "process/memory_bytes": sum(private.values()) - self._forks.inherited(private) + shared,
             "process/count": len(cpu_seconds),
         }
 

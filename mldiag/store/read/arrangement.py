@@ -67,7 +67,8 @@ def arrange(parts: Iterable[Part]) -> Arrangement:
         if not part.stretches:
             continue
         first, *later = part.stretches
-        if current and not (part.made_steps or later or first.first_step or first.last_step):
+        is_unplaced = not (part.made_steps or later or first.first_step or first.last_step)
+        if is_unplaced and current and current[-1].last_position:
             # It died before it could tell where it resumes.
             placed = {"shift": current[-1].last_step, "offset": offset, "attempt": part.attempt}
             current += [piece._replace(**placed) for piece in first.pieces]  # type: ignore[arg-type]
