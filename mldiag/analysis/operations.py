@@ -29,6 +29,7 @@ _XLA_COLLECTIVE = re.compile(
 )
 _XLA_CONTROL_FLOW = re.compile(r"(.*/)?(while|conditional|cond|call)$")
 _XLA_NUMBERING = re.compile(r"\.(\d+|clone|remat\d*)(?=\.|$)")
+_KERNEL_NUMBERING = re.compile(r"(_+\d+)+$")
 _TF_OPERATION = re.compile(r"[A-Za-z0-9.][\w./>-]*:([A-Z_]\w*)|EagerLocalExecute: (?!__)(\w+)")
 _TF_INPUT = re.compile(r"(MultiDevice)?IteratorGetNext")
 _TF_COLLECTIVE = re.compile(r"Collective|Nccl|Horovod|DTensorAll")
@@ -67,7 +68,10 @@ def on_gpu(kernel: str, stats: Stats) -> Work | None:
     if LAUNCHER_STAT in stats:
         return _work(str(stats[LAUNCHER_STAT]), "compute")
     if "hlo_op" in stats:
-        return of_xla(str(stats["hlo_op"]).rpartition("::")[2], str(stats.get("hlo_module", "")))
+        instruction = str(stats["hlo_op"]).rpartition("::")[2]
+        if instruction.startswith("command_buffer"):  # a CUDA graph, which may hold the whole step
+            instruction = _KERNEL_NUMBERING.sub("", kernel)
+        return of_xla(instruction, str(stats.get("hlo_module", "")))
     found = _TF_OPERATION.fullmatch(str(stats.get("tf_op", "")))
     return _work(found[1] if found and found[1] else kernel, "compute")
 

@@ -90,7 +90,9 @@ class MemoryBudget:
             self._growths.append(self._grown - before)
         # A profiler's memory grows steadily. What the job takes once, as for an optimizer's state, does not.
         latest = sorted(self._growths[-99:])
-        steady = latest[(len(latest) - 1) // 2] * len(self._growths) if len(latest) >= 3 else 0.0
+        usual = latest[(len(latest) - 1) // 2] if len(latest) >= 3 else 0.0
+        buffer = self._profiler.buffer_bytes()  # the median misses a buffer that is added every few steps
+        steady = sum(usual + buffer * (growth - usual >= buffer / 2) for growth in self._growths)
         if ahead * self._estimate(min(steady, self._grown)) <= self._budget:
             return None
         size = describe_bytes(self._budget)

@@ -193,6 +193,14 @@ def test_xla_work_that_outlasts_its_dispatch_belongs_to_the_steps(tmp_path):
     assert table(summary) == {"jit_step/dot": (240, 2), "jit_step/psum": (100, 1), "jit_step/while": (2, 1)}
 
 
+def test_the_kernels_of_a_cuda_graph_are_told_apart(tmp_path):
+    stats = {"correlation_id": 1, "hlo_op": "command_buffer_1", "hlo_module": "jit_step"}
+    names = ["gemm_fusion_dot_3", "loop_add_fusion", "gemm_fusion_dot_4"]
+    kernels = [(name, 10 * place, 10, stats) for place, name in enumerate(names)]
+    summary = of_planes(tmp_path, {"/device:GPU:0": {"Stream #1": kernels}})
+    assert table(summary) == {"jit_step/gemm_fusion_dot": (20, 2), "jit_step/loop_add_fusion": (10, 1)}
+
+
 def test_xla_and_tensorflow_on_devices(tmp_path):
     kernels = [
         ("gemm", 0, 50, {"correlation_id": 1, "hlo_op": "custom-call.4", "hlo_module": "jit_step"}),

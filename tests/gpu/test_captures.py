@@ -1,5 +1,7 @@
 """Captures on a real GPU hold its kernels, and their summaries tell the truth."""
 
+import re
+
 import pytest
 
 from mldiag.analysis import profile_summaries
@@ -35,7 +37,7 @@ def test_a_scheduled_capture_has_the_true_step_time_and_the_products(user, frame
     assert (summary.device, summary.steps, warnings_in(done.stderr)) == ("gpu", 10, [])
     assert summary.step_time == pytest.approx(float(done.stdout), rel=0.25)
     assert shares(summary)["compute"] > 0.8
-    products = [each for each in summary.operations if any(w in each.name for w in ("mm", "dot", "matmul"))]
+    products = [each for each in summary.operations if re.search("aten::mm|dot|gemm|nvjet", each.name)]
     assert sum(each.count for each in products if each.kind == "compute") >= 50
     assert sum(each.share for each in products) > 0.7
 

@@ -64,6 +64,10 @@ class Profiler(abc.ABC):
         """The most bytes that other events can fill while recording. Only the process's growth shows them."""
         return math.inf
 
+    def buffer_bytes(self) -> int:
+        """How much it allocates at a time for those other events, if that is enough to last several steps."""
+        return 0
+
     def leave_in_child(self) -> None:
         """In a process that was forked during the recording."""
         return

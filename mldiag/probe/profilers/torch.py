@@ -35,6 +35,7 @@ _BLOCK = 512
 # Peak bytes for each operator, measured on a transformer, and what each option adds.
 _OPERATOR_BYTES, _SHAPES_BYTES, _MEMORY_BYTES = 1600, 1500, 1500
 _CUPTI_BUFFERS = 128 * 2**20  # Kineto's limit for the GPU's events
+_CUPTI_BUFFER = 4 * 2**20
 _CUPTI_START = 256 * 2**20
 
 
@@ -130,8 +131,21 @@ class TorchProfiler(Profiler):
         self._blocks_before = getattr(_block_counter(), "value", 0)
         if self._their_starts:
             self._end_open_ranges()
+        self._begin_session(options)
+
+    def _begin_session(self, options: ProfileOptions) -> None:
         self._session = self._new_session(options)
-        self._session.__enter__()
+        # PyTorch 2.11 warns about schedules on every first start. A filter would make Python forget which of
+        # the script's own warnings it has shown.
+        module: Any = self._torch.profiler.profiler
+        warn_once = getattr(module, "_warn_once", None)
+        if warn_once:
+            module._warn_once = lambda *_, **__: None
+        try:
+            self._session.__enter__()
+        finally:
+            if warn_once:
+                module._warn_once = warn_once
 
     def _new_session(self, options: ProfileOptions) -> Any:
         torch, cuda = self._torch, self._torch.cuda.is_initialized()
@@ -165,16 +179,22 @@ class TorchProfiler(Profiler):
         return True
 
     def discard(self) -> bool:
-        if self._their_starts != self._starts_before:
+        torch = self._torch
+        states = torch._C._profiler.ProfilerState
+        marker = states.NVTX if torch.version.cuda else torch.profiler.itt.is_available() and states.ITT
+        if self._their_starts != self._starts_before or (not marker and torch.__version__ < "2.13"):
             return False
-        autograd = self._torch._C._autograd
+        autograd = torch._C._autograd
         self.end_step()
         self._end_open_ranges()
         # Only the older profiler's stop can drop a thread's events unread. It serves the newer one too.
         autograd._disable_profiler_legacy(autograd._ProfilerDisableOptions(True, False))
-        # Kineto's part of the recording is dropped when the next one begins.
-        self._session = self._new_session(ProfileOptions())
-        self._session.__enter__()
+        # Kineto's part of the recording is dropped when the next one begins. It first stops the thread's
+        # profiler, and before PyTorch 2.13 fails if there is none, so it gets one that records nothing.
+        if marker:
+            plain = torch._C._profiler._ExperimentalConfig()
+            autograd._enable_profiler(torch._C._profiler.ProfilerConfig(marker, *[False] * 5, plain), set())
+        self._begin_session(ProfileOptions())
         self.halt()
         self._session = None
         return True
@@ -191,6 +211,9 @@ class TorchProfiler(Profiler):
         if self._options.python or _block_counter() is None:
             return math.inf
         return _CUPTI_BUFFERS if self._torch.cuda.is_initialized() else 0
+
+    def buffer_bytes(self) -> int:
+        return _CUPTI_BUFFER if self._torch.cuda.is_initialized() else 0
 
     def _end_open_ranges(self) -> None:
         """A ``record_function`` that outlives its profiler writes to freed memory if it ends under another.
