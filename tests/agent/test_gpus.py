@@ -108,6 +108,16 @@ def test_a_neighbours_memory_on_the_same_gpu_is_not_the_jobs(cuda_file, nvml_lis
     assert (values["gpu/0/memory_used_bytes"], values["gpu/0/memory_others_bytes"]) == (2 * GIB, 15 * GIB)
 
 
+def test_a_process_whose_title_has_overwritten_its_variables_still_counts(cuda_file, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "environ", lambda _: {})
+    gpu = Gpu("NVIDIA L4", "GPU-a")
+    gpus = Gpus(Nvml(gpu), this_process)
+    gpus.sample()
+    with cuda_file.open():
+        gpu.unlisted += GIB
+        assert gpus.sample()["gpu/0/memory_used_bytes"] == GIB
+
+
 def test_a_job_that_may_use_any_gpu_has_those_that_it_does_use():
     theirs, ours = (
         Gpu("NVIDIA L4", "GPU-a", 0, {NEIGHBOUR: GIB}),

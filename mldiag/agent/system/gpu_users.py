@@ -34,9 +34,8 @@ class GpuUsers:
         for process in processes:
             with contextlib.suppress(psutil.Error, OSError):
                 report, variables = reports.get(process.pid), process.environ()
-                if not (report or variables):  # it is ending
-                    continue
-                choice = report.choice if report else Choice.of(variables)
+                # The variables are gone from a process that has set its title, or that is ending.
+                choice = report.choice if report else Choice.of(variables) if variables else self._first
                 if not report and choice != self._first:
                     self._changed.add(choice)
                 if can_tell and _has_started_cuda(process.pid):
