@@ -41,3 +41,21 @@ def test_a_compacted_store_with_baselines_and_profiles_opens_whole(user):
     assert user.json("diagnose", "night-3")["last_good"] == "night-2"
     assert [point["value"] for point in user.json("metrics", "night-2", "log/steps")] == [0, 20, 40]
     assert len(list(user.store.rglob("*.pack"))) > 1 and base.problems == run.problems == []
+
+
+def test_format_2_opens_whole():
+    store = mldiag.open_store(Path(__file__).with_name("format_2"))
+    run = store.run("resumed")
+    loss, batch, validation = map(run.series, ("loss", "batch", "val_loss"))
+    assert (loss.values, loss.replaced.values) == ([0, 1, 2, 3.3, 4.3, 5.3, 6.3, 7.3, 8.3], [3, 4, 5])
+    assert (batch.steps, batch.positions) == ([0, 1, 2] * 3, list(range(9)))
+    assert (validation.steps, validation.values) == ([0, 3], [100, 103])
+    assert (run.step, round(run.last_metrics["step_time"], 4)) == (8, 0.0215)
+    assert [line.text for line in run.logs(attempt=1)] == ["reached 6"]
+    assert run.series("system/machine/python_task_seconds").values[0] > 0
+    children = [each for each in store.runs() if each.parent == "sweep"]
+    assert {each.name: (each.state, each.config, each.series("loss").values) for each in children} == {
+        "rate-2": ("succeeded", {"rate": 2}, [2, 3, 4]),
+        "rate-0": ("failed", {"rate": 0}, [0, 1, 2]),
+    }
+    assert [each.problems for each in store.runs()] == [[]] * 4

@@ -226,3 +226,10 @@ def test_a_child_run_has_its_blocks_points_and_its_times_log_and_samples(user):
         assert 'runs/c2"' in client.get("/runs/r").text and 'runs/r"' in client.get("/runs/c2").text
     assert (runs["r"].children, "parent r" in printed("show", "c1")) == (["c1", "c2"], True)
     assert "c2 c2 succeeded" in printed("show", "r")
+
+
+def test_a_retry_of_a_job_without_steps_replaces_its_one_value(user):
+    for value in (1, 2):
+        user.run(user.script(f"metrics.record('score', {value})"), "--run-id", "r")
+    series = user.latest().series("score")
+    assert (series.steps, series.values, series.replaced.values) == ([0], [2], [1])
