@@ -221,7 +221,7 @@ def test_time_tells_whether_a_job_got_past_an_error(user, parts, cause):
     assert user.json("diagnose", "latest")["cause"] == cause
 
 
-def test_a_cause_that_the_store_had_no_room_for_still_decides(user):
+def test_a_cause_in_the_part_of_a_long_log_that_is_left_out_decides_and_is_kept(user):
     script = user.script("""
         print("setting up\\n" * 1000)
         print("OSError: [Errno 28] No space left on device")
@@ -229,7 +229,8 @@ def test_a_cause_that_the_store_had_no_room_for_still_decides(user):
         sys.exit(1)
     """)
     done = user.run(script, env={"MLDIAG_LOG_LIMIT": "1kB"}, check=False)
-    assert b"No space" not in b"".join(line.text.encode() for line in user.latest().logs())
+    stored = [line.text for line in user.latest().logs()]
+    assert "OSError: [Errno 28] No space left on device" in stored and len(stored) < 100_000
     assert verdict_of(user, done)["cause"] == "disk_full"
 
 
