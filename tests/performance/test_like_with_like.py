@@ -82,6 +82,8 @@ def test_a_fresh_checkout_or_a_copy_keeps_its_baseline_and_another_project_has_n
         *("--batch-size {}", "--batch_size={}", "--batchSize {}", "-b {}", "-b{}", "--bs {}", "--batch {}"),
         *("data.batch_size={}", "+trainer.micro_bs={}", "++model.seq_len={}", "BATCH_SIZE={} python t.py"),
         *("--per_device_train_batch_size {}", "--gradient-accumulation-steps {}", "--block_size={}"),
+        *("-B {}", "--bsize {}", "--b_size {}", "--gas {}", "--acc_steps {}", "--bptt {}", "--img {}"),
+        *("--maxlen {}", "--max_input_length {}", "--tokens-per-sample {}", "--per_dev_batch {}"),
         *("--data.init_args.batch_size {}", "--trainer.accumulate_grad_batches={}", "--max_seq_length {}"),
         *(
             "SOLVER.IMS_PER_BATCH {}",
@@ -108,6 +110,7 @@ def test_a_steps_size_is_found_in_any_spelling(form):
             "--lr 0.{}",
         ),
         *("--eval-batch-size {}", "--limit_train_batches {}", "--batch-id {}", "--batch-norm-momentum 0.{}"),
+        *("--print_every_batch {}", "--checkpoint-batch-interval {}", "--dev_batch_size {}"),
         *("hydra.run.dir=/tmp/batch/{}", "--max-steps {}", "--name batch-{}"),
     ],
 )

@@ -12,15 +12,17 @@ _SETTING = re.compile(
     r"|(?<!\S)(?P<letter>-b)(?P<digits>\d+)\b"
 )
 _SIZES = re.compile(
-    r"batch(?! ?norm)|\b([mg]?bs|bsz)\b|accum|\bupdate freq|\bgrad acc\b|per step$"
-    r"|\b(samples|imgs|ims) per (gpu|device)|\bblock size"
-    r"|\b(seq|sequence|context|ctx|source|target|cutoff|model max) ?len|\bmax (len|length|tokens|seq)$"
-    r"|\b(image|img|input|crop) ?size|\bimgsz\b|\bresolution\b|\bn ctx\b"
+    r"batch(?! ?norm)|\b([mg]?bs|bsz|m?b ?size)\b|per step$"
+    r"|accum|\b(update freq|grad(ient)? acc|(ga|acc) steps|gas|iter size)\b"
+    r"|\b(samples|imgs|ims|tokens) per (gpu|device|sample)|\bblock size|\b(bptt|max sentences)\b"
+    r"|\b(seq|sequence|context|ctx|source|target|input|prompt|cutoff|model max) ?len"
+    r"|\bmax ?(len|length|tokens|seq)$|\b(image|img?|input|crop) ?size"
+    r"|\b(imgsz|resolution|n ctx)\b|^(img|crop)$"
 )
 # They count batches, name them, or size those of an evaluation.
 _OTHERS = re.compile(
-    r"(?<!grad )batches|\b(eval|evaluation|val|valid|validation|test|predict"
-    r"|log|logging|save|id|date|name|dir|path|queue)\b"
+    r"(?<!grad )batches|\b(eval|evaluation|val|valid|validation|test|(?<!per )dev|predict|infer|inference"
+    r"|log|logging|print|save|checkpoint|warmup|id|date|name|dir|path|queue)\b"
     r"|\bbatch (num|number|idx|index|first)\b"
 )
 _SHORT_FOR_BATCH_SIZE = ("b", "bs", "bsz", "batch", "batchsize")
@@ -45,7 +47,7 @@ def _sizes_in(command: Sequence[str]) -> dict[str, tuple[str, str]]:
     found = {}
     for match in _SETTING.finditer(" ".join(command)):
         name, value = match["name"] or match["letter"], match["value"] or match["digits"]
-        if name == "-b" or sizes_a_step(name):
+        if name in ("-b", "-B", "--b") or sizes_a_step(name):
             words = _words(name)
             found["batch size" if words in _SHORT_FOR_BATCH_SIZE else words] = (name, value)
     return found
