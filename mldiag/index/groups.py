@@ -12,13 +12,15 @@ from mldiag.index.schema import storable
 from mldiag.index.search import Search
 from mldiag.index.writing import field_id
 from mldiag.model.margins import goal_of
+from mldiag.model.names import is_loss
 
 Grouping = Literal["pipeline_run", "sweep"]
 
 # Too unsure for a gate, which fails a pipeline. The table says which end it took, and lets you choose.
 _A_SCORE = re.compile(
-    r"score|return|success|win_?rate|per_sec|correlation|pearson|spearman|(?<![a-z])"
-    r"(top_?\d+|ndcg|mrr|mcc|psnr|ssim|auprc|ap\d*|map\d*|em|exact_match|kappa|sensitivity|specificity)(?![a-z])",
+    r"score|return|success|win_?rate|per_sec|correlation|pearson|spearman|jaccard|(?<![a-z])"
+    r"(top_?\d+|ndcg|mrr|mcc|psnr|ssim|auprc|ap\d*|map\d*|em|exact_match|kappa|sensitivity|specificity"
+    r"|hits?|pass@\d+|meteor|cider|dsc)(?![a-z])",
     re.IGNORECASE,
 )
 
@@ -59,7 +61,8 @@ def groups(
 def _goal(metric: str, run: dict[str, Any]) -> str:
     """The direction of the trial's study, or else the one that the name says."""
     of_study: str | None = run["goals"].get(metric)
-    return of_study or goal_of(metric) or ("max" if _A_SCORE.search(metric) else "min")
+    is_score = _A_SCORE.search(metric) and not is_loss(metric)
+    return of_study or goal_of(metric) or ("max" if is_score else "min")
 
 
 def _best_runs(search: Search, by: Grouping, chosen: list[int], metric: str, goal: str) -> dict[int, int]:

@@ -8,12 +8,17 @@ from dataclasses import dataclass
 from typing import Mapping
 
 from mldiag.model.errors import SettingError
+from mldiag.model.names import words_of
 
 LAST_GOOD, PINNED = "last-good", "pinned"
-_LOWER_IS_BETTER = re.compile(r"loss|error|perplexity|latency|\b(ppl|nll|r?mse|mae|mape|wer|cer|fid)\b")
-_HIGHER_IS_BETTER = re.compile(
-    r"accuracy|precision|recall|reward|rouge|throughput|\b(acc\d?|f1|au(ro)?c|bleu|map|m?iou|dice|r2|mfu|tflops)\b"
+_LOWER_IS_BETTER = re.compile(
+    r"loss|error|perplexity|latency|\b(err\d*|ppl|nll|r?mse|mae|mape|wer|cer|fid)\b"
 )
+_HIGHER_IS_BETTER = re.compile(
+    r"accuracy|precision|recall|reward|rouge|bleu|throughput"
+    r"|\b((val|test|train)?acc\d*|f1|(roc|pr)?auc|au ?roc|m ?ap|m? ?io ?u|dice|r2|mfu|tflops)\b"
+)
+_NEGATED = re.compile(r"\bneg (mean|median|root|max|log loss)\b")  # scikit-learn's scorers
 _AMOUNT = re.compile(r"([+-]?)\s*((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e-?[0-9]{1,2})?)\s*(%?)")
 
 
@@ -77,9 +82,11 @@ def _share(name: str, value: object) -> float | None:
 
 def goal_of(name: str) -> str | None:
     """Whether a metric is best at its "min" or its "max", if its name says so."""
-    words = re.sub(r"[\W_]+", " ", name.lower())
+    words = words_of(name)
     lower, higher = bool(_LOWER_IS_BETTER.search(words)), bool(_HIGHER_IS_BETTER.search(words))
-    return None if lower == higher else "min" if lower else "max"
+    if lower == higher:
+        return None
+    return "min" if lower and not _NEGATED.search(words) else "max"
 
 
 def _metric_margin(name: str, text: str) -> MetricMargin:

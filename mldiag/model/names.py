@@ -39,8 +39,15 @@ MAX_SERIES = 50_000  # of one process
 _LOSS = re.compile(r"loss|(?<![a-z])nll(?![a-z])", re.IGNORECASE)
 _NOT_A_LOSS = re.compile(r"scale|best|(?<![a-z])min(?![a-z])|lowest|lossless", re.IGNORECASE)
 _HELD_OUT = re.compile(
-    r"(?<![a-z])(?:val|valid|validation|eval|evaluation|test|dev|holdout|held.?out)(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(?:val|valid|validat(?:e|ion|ing)|eval|evaluat(?:e|ion|ing)|test|testing|dev|holdout|held.?out"
+    r"|v(?=loss))(?:loss|acc|accuracy)?(?![a-z])"
 )
+_NEW_WORD = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+
+
+def words_of(name: str) -> str:
+    """A name's words in lower case, with spaces between them: ``valLoss`` and ``val/loss`` give the same."""
+    return re.sub(r"[\W_]+", " ", _NEW_WORD.sub(" ", name).lower()).strip()
 
 
 def is_loss(name: str) -> bool:
@@ -49,4 +56,4 @@ def is_loss(name: str) -> bool:
 
 def is_held_out(name: str) -> bool:
     """Whether a series is measured on validation or test data."""
-    return bool(_HELD_OUT.search(name))
+    return bool(_HELD_OUT.search(words_of(name)))
