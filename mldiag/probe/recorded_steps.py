@@ -56,6 +56,7 @@ class RecordedSteps:
         self._clock, self._corrections, self._listener = clock, corrections, listener
         self._with_steps: dict[object, Axis] = {}
         self._without_steps: dict[object, Axis] = {}
+        self._in_fractions: set[object] = set()
         self._driver: Axis | None = None
         self._offset = 0  # from the driver's numbers to the counter's
         self._before: _Before | None = None
@@ -115,6 +116,19 @@ class RecordedSteps:
         if self._expects_updates and self._before:
             return self._before.next, None
         return clock.step, None
+
+    def counts_in_fractions(self, values: Mapping[Any, Any], step: float) -> bool:
+        """Whether a series has steps such as ``epoch + batch / batches``, which are then all ignored.
+
+        Its few whole steps would otherwise move the counter, and an epoch would be timed as one step.
+        """
+        name = next(iter(values), None)
+        if name not in self._in_fractions and 0 < step % 1 < 1 and len(self._in_fractions) < _MOST_AXES:
+            self._in_fractions.add(name)
+            axis = self._with_steps.get(name)
+            if axis and not axis.advances:  # its first step happened to be whole
+                axis.has_steps, self._without_steps[name] = False, self._with_steps.pop(name)
+        return name in self._in_fractions
 
     def forget(self, values: Mapping[Any, Any]) -> None:
         """A record without a step held no number, so repeating it makes no step."""

@@ -108,12 +108,15 @@ class Recorder:
     def record(self, values: Any, step: Any) -> None:
         at = monotonic() + EPOCH
         clock, recorded_steps, seconds = self.clock, self.recorded_steps, None
-        may_count = step is None and recorded_steps.watches_all
-        if step is not None and (type(step) is not int or not _MIN_STEP < step < MAX_STEP):
-            step = self.whole_step(step)
-        has_step = step is not None
         if type(values) is not dict and (values := self.guarded(self._as_dict, values)) is None:
             return
+        may_count = step is None and recorded_steps.watches_all
+        if step is not None and (type(step) is not int or not _MIN_STEP < step < MAX_STEP):
+            whole = self.whole_step(step)
+            if isinstance(step, float) and self.guarded(recorded_steps.counts_in_fractions, values, step):
+                whole, may_count = None, recorded_steps.watches_all
+            step = whole
+        has_step = step is not None
         on_host = False
         try:
             on_host = _all_on_host(map(type, values.values()))

@@ -35,6 +35,11 @@ CASES = {
         " for b in range(3 * e, 3 * e + 3): e < 2 and record('loss', b, b)",
         ([0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5], 5),
     ),
+    "a validation's name is in camel case": (
+        "for e in range(2):\n for i in range(10): record('valLoss', i, 10 * e + i)\n"
+        " for b in range(3 * e, 3 * e + 3): record('loss', b, b)",
+        ([0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5], 5),
+    ),
     "a series with a plain name counts for itself": (
         "for e in range(2):\n for b in range(3 * e, 3 * e + 3): record('loss', b, b)\n"
         " for i in range(10): record('accuracy', i, 10 * e + i)",
@@ -134,6 +139,14 @@ def test_a_second_process_of_a_rank_moves_only_its_own_points(user):
     """)
     user.run(["sh", "-c", '"$@" 10; "$@" 50', "sh", *script])
     assert user.latest().series("baseline").steps == [10, 50]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_fractions_of_an_epoch_are_a_step_each(user, first):
+    user.run(user.script(f"for n in range(9): metrics.record('loss', n, (n + {first}) / 4)"))
+    run = user.latest()
+    assert (run.series("loss").steps, run.step) == (list(range(9)), 8)
+    assert run.series(metrics.STEP_TIME).steps == list(range(1, 9))
 
 
 def test_the_headline_step_time_is_the_steady_one(user):
