@@ -91,7 +91,7 @@ def _metric(comparison: Comparison, margin: MetricMargin) -> Check:
             name, "failed", "the run has no such metric" + "".join(f"; is it {n!r}?" for n in nearest)
         )
     if not math.isfinite(after):
-        return Check(name, "failed", f"it ended as {after}")
+        return Check(name, "failed", f"ended as {after}")
     if before is None or not math.isfinite(before):
         return Check(name, "not_judged", "the baseline has no value for it")
     allowed, worse_by = margin.amount * (abs(before) if margin.is_share else 1), after - before
