@@ -64,6 +64,7 @@ class RecordedSteps:
         self._leader: Axis | None = None  # whose numbers the counter has taken
         self._accumulated = 0  # the most records that came before an update
         self._explained_stride = 1
+        self._unnumbered_until: float | None = None  # when the first record with a step came
 
     @property
     def gives_numbers(self) -> bool:
@@ -79,6 +80,8 @@ class RecordedSteps:
         name = next(iter(values), None)
         axis, clock = self._with_steps.get(name), self._clock
         if axis is None:
+            self._unnumbered_until = self._unnumbered_until or at - _INSTANT
+            self._corrections.saw_own_steps(values, at - _INSTANT)
             return self._first_with_step(self._add(self._with_steps, name, values, step, at), at)
         self.is_evaluation, stride = not axis.kind, step - axis.last
         if axis is self._driver and stride == axis.stride:  # the tuned path
@@ -218,7 +221,8 @@ class RecordedSteps:
             offset = max(0, start - axis.first) if clock.has_stepped else 0
             if axis.has_steps and not self._expects_updates and axis.kind:
                 stride = abs(step - axis.last)
-                self._corrections.training_begins_at(axis.first - stride + 1 if axis.first > stride else 0)
+                first_step = axis.first - stride + 1 if axis.first > stride else 0
+                self._corrections.training_begins_at(first_step, self._unnumbered_until)
         elif before and axis is before.driver:  # the other series was no next stage after all
             self._undo(before, until)
             self._before, self._driver, self._offset = None, axis, before.offset

@@ -92,6 +92,12 @@ RESUMED = {
 }
 OTHERS = {
     "fresh": "record('baseline', 1)\nfor n in (99, 199): record('loss', 1, n)",
+    "baseline with steps": "record('val_loss', 1)\n"
+    "for n in range(800, 803): metrics.record({'loss': 1, 'val_loss': 1}, step=n)",
+    "baseline without steps": "record('val_loss', 1)\n"
+    "for n in range(800, 803): record('loss', 1, n); record('val_loss', 1)",
+    "baseline and a loop": "record('val_loss', 1)\n"
+    "for n in mldiag.steps([800, 801, 802]): record('val_loss', 1, n); record('loss', 1, n)",
     "early value": "for n in mldiag.steps(range(10)): record('loss', n); n == 4 and record('score', 7)",
 }
 
@@ -119,6 +125,11 @@ def test_points_read_back_as_recorded_and_only_training_steps_are_timed(job, nam
 def test_a_value_before_the_loop_belongs_to_the_step_that_it_resumes_at(job, name):
     run = job[0][name]
     assert (run.series("baseline").steps, run.last_steps["baseline"], run.step) == ([800], 800, 802)
+
+
+@pytest.mark.parametrize("name", [name for name in OTHERS if name.startswith("baseline")])
+def test_the_points_that_follow_a_baseline_are_not_moved_with_it(job, name):
+    assert job[0][name].series("val_loss").steps == [800, 800, 801, 802]
 
 
 def test_a_job_that_records_seldom_keeps_its_baseline_at_0_and_says_what_its_step_time_assumes(job):
