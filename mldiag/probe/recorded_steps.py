@@ -291,7 +291,9 @@ class RecordedSteps:
             axis.agreements += 1
             # Of two accumulated batches, the first pair of records agrees by chance.
             is_certain = axis.agreements > is_ahead and off_by >= -_WARM_UP
-            if is_certain and self._leader is None and not self._listener.is_capturing:
+            # After a loop, the count of its steps is one more than the last one's number, and agrees with it.
+            is_count = off_by == 1 and clock.left_loop
+            if is_certain and not is_count and self._leader is None and not self._listener.is_capturing:
                 self._leader = axis
                 if off_by < 0:
                     self._corrections.withdraw_step_times()
