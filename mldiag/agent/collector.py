@@ -63,6 +63,7 @@ class Collector:
         more = True
         while more:
             read_at, batch = time.time(), self._rows.read()
+            ledger.masker.refresh()  # after reading: the job had a secret before it wrote it
             for note in batch.notes:
                 self._note_summaries(note)
             experiments.add_notes(batch.notes)

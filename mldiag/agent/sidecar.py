@@ -20,7 +20,7 @@ from mldiag.agent.relay import Relay
 from mldiag.agent.spool import Spool, job_environment
 from mldiag.agent.summary import Summary
 from mldiag.model.states import Outcome, describe_error
-from mldiag.probe import current, output
+from mldiag.probe import current, environment_watch, output
 from mldiag.probe.safety import raised_by_signal_handler, say
 
 _GRACE_SECONDS = 4.0
@@ -73,6 +73,7 @@ class Sidecar:
             _note_sigterm(undo, spool)
             self._undo = undo.pop_all()
         if records_here:
+            environment_watch.masker.add(masker.values)
             current.attach(str(spool.path))
 
     def _spawn(self, spool: Spool) -> Channel:

@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -33,12 +34,16 @@ def main(arguments: list[str]) -> None:
         signal.signal(number, lambda *_: None)  # we end when the job has
     spool, channel, masker = Spool(Path(path), *held), Channel(incoming, outgoing), Masker()
     masker.learn_environment(os.environ)
+    unheard = _first_messages(channel)
+    masker.add(secret for message in unheard for secret in message.get("secrets", ()))
     outcomes: list[Outcome] = []
     warnings: list[str] = []
 
     def listen() -> None:
         with listening:
-            for message in channel.receive():
+            messages = [*unheard, *channel.receive()]
+            unheard.clear()
+            for message in messages:
                 masker.add(message.get("secrets", ()))
                 if "webhook" in message:
                     agent.examiner.watch.webhook.url = message["webhook"]
@@ -70,6 +75,13 @@ def main(arguments: list[str]) -> None:
     else:  # its standard error is ours too
         say(*summary.lines())
     os._exit(0)
+
+
+def _first_messages(channel: Channel) -> list[dict[str, Any]]:
+    """Waits for the job's secrets, since an agent reads what the job has recorded as soon as it is made."""
+    while not (messages := channel.receive()) and not channel.closed:
+        channel.wait(1)
+    return messages
 
 
 def _outcome_of_death(spool: Spool, agent: Agent, stop_requested: bool) -> Outcome:

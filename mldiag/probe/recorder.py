@@ -27,7 +27,7 @@ from mldiag.model.names import (
 from mldiag.model.schedule import MAX_STEP
 from mldiag.model.secrets import Masker
 from mldiag.model.states import describe_error
-from mldiag.probe import phase_marks
+from mldiag.probe import environment_watch, phase_marks
 from mldiag.probe.clock import EPOCH, DeviceTimer, Moment, StepClock, now
 from mldiag.probe.corrections import Corrections
 from mldiag.probe.detection import Detection
@@ -386,6 +386,7 @@ class Recorder:
         masker = Masker()
         masker.learn_environment(os.environ)
         masker.learn_config(config)
+        environment_watch.masker.add(masker.values)
         self._writer.share_secrets(masker.values)
         return masker
 

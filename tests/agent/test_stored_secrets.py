@@ -177,3 +177,40 @@ def test_what_an_older_version_stored_in_clear_is_masked_as_it_is_read():
     info = records.decode(records.Info, json.dumps(fields).encode())
     assert info.config == {"pwd": "***"}
     assert info.environment == {**environment, "command": ["wandb", "login", "***"]}
+
+
+def test_a_series_name_holds_no_secret_of_the_config_also_if_it_is_recorded_before_the_agent_is_up(user):
+    body = """
+        import subprocess, sys
+        child = "from mldiag import metrics; metrics.record('child/MadeUp1x2y', 2)"
+        with mldiag.run(config={"api_key": "MadeUp1x2y"}):
+            metrics.record("own/MadeUp1x2y", 1)
+            subprocess.run([sys.executable, "-c", child])
+            open("go", "w").close()
+    """
+    (user.folder / "site").mkdir()
+    (user.folder / "site/sitecustomize.py").write_text(
+        "import os, sys, time\nreal = os.fork\n"
+        "def fork():\n"
+        "    pid = real()\n"
+        "    while not pid and not os.path.exists('go'): time.sleep(0.05)\n"
+        "    return pid\n"
+        "if 'sidecar_process' in sys.argv: os.fork = fork\n"
+    )
+    user.call(user.script(body), env={"PYTHONPATH": str(user.folder / "site")})
+    run = user.ended()
+    assert (run.series("own/***").values, run.series("child/***").values) == ([1], [2])
+    assert b"MadeUp" not in user.stored_bytes()
+
+
+def test_the_spool_holds_no_secret_of_a_blocks_config_so_sync_cannot_deliver_one(user):
+    body = """
+        import os, pathlib
+        with mldiag.run(config={"api_key": "MadeUp1x2y"}):
+            metrics.record("own/MadeUp1x2y", 1)
+            files = pathlib.Path(os.environ["MLDIAG_RUN_SPOOL"]).rglob("*.rows")
+            rows = b"".join(file.read_bytes() for file in files)
+            print(b"own/" in rows, b"MadeUp" in rows)
+    """
+    script = user.script(body)
+    assert [user.call(script).stdout, user.run(script).stdout] == ["True False\n"] * 2
