@@ -107,13 +107,21 @@ def test_structures_are_masked_whole_or_line_by_line_behind_any_prefix(form, pre
         "<password>@</password>",
         "next=%3Faccess_token%3D@%26a%3D1",
         "credentials/user: @",
+        "+ twine upload -u __token__ -p @ dist/*",
+        "+ mc alias set minio http://minio:9000 minioadmin @",
+        "Command '['mc', 'alias', 'set', 's3', 'https://example.invalid', 'bob', '@']' failed",
+        "<tr><td>password</td><td>@</td></tr>",
+        '<tr><th>api_key</th> <td align="left">@</td><td>stays</td></tr>',
+        "    password = codecs.decode('@')",
     ],
 )
 def test_only_the_secret_of_a_line_is_masked(template):
     assert Masker().text(template.replace("@", SECRET)) == template.replace("@", "***")
 
 
-@pytest.mark.parametrize("value", ["hunter", "123456", "correct horse battery", "a(b)c!", "[x]y{z", "ab'cd"])
+@pytest.mark.parametrize(
+    "value", ["hunter", "123456", "correct horse battery", "a(b)c!", "my.dog(7)!", "[x]y{z", "ab'cd"]
+)
 def test_a_password_need_not_look_like_one(value):
     assert Masker().text(f"password: {value}") == "password: ***"
 
@@ -142,6 +150,13 @@ def test_a_password_need_not_look_like_one(value):
         "    secret = client.get_secret_value(SecretId=name)",
         "spark://CoarseGrainedScheduler@10.0.0.1:4040",
         "wandb: Use `wandb login --relogin` to force relogin",
+        "    token = tokenizer.decode(ids[0])",
+        "    token = torch.argmax(logits[:, -1], dim=-1)",
+        "    def login(self, password: str, token: Optional[str] = None):",
+        "HF_TOKEN:  <set to the key 'token' in secret 'hf'>  Optional: false",
+        "imagePullSecrets: regcred",
+        "Loading credentials: done",
+        "<tr><td>password</td><td>user</td></tr>",
     ],
 )
 def test_ordinary_words_names_and_errors_stay(line):
@@ -171,6 +186,12 @@ def test_values_are_learned_from_inside_other_values():
     masker.learn_command(["wandb", "login", "in-a-command"])
     masker.learn_config({"credentials": {"region": "us-east-1", "id_and_pw": ["in-a-list"]}})
     assert masker.text("in-json in/url1 in-a-command in-a-list us-east-1") == "*** *** *** *** us-east-1"
+
+
+def test_a_known_value_is_masked_where_it_is_printed_as_bytes():
+    masker = Masker()
+    masker.learn_environment({"DB_PASSWORD": "Mäde7upPw"})
+    assert masker.text(f"sent {'Mäde7upPw'.encode()!r}") == "sent b'***'"
 
 
 def test_in_structured_data_the_key_decides_at_any_depth():

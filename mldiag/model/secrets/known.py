@@ -39,6 +39,7 @@ class KnownValues:
                 continue
             forms = {secret, secret.strip(), json.dumps(secret)[1:-1], repr(secret)[1:-1]}
             forms |= {quote(secret, safe="", errors="replace"), quote_plus(secret, errors="replace")}
+            forms.add(repr(secret.encode(errors="replace"))[2:-1])
             if "\n" in secret.strip():  # a log is masked in pieces, which may end between its lines
                 lines = (line.strip() for line in secret.splitlines())
                 forms |= {line for line in lines if len(line) >= _SHORTEST_LINE and line[:5] != "-----"}

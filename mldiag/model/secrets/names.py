@@ -91,6 +91,8 @@ def kind_of(name: str) -> Kind:
     words = words_of(name)
     if tuple(words[-2:]) in _PAIRS:
         return Kind.SECRET
+    if words[-3:] == ["image", "pull", "secrets"]:  # Kubernetes lists only their names
+        return Kind.PLAIN
     if not words or (words[-1] in _DESCRIPTIONS and words[-3:] != ["access", "key", "id"]):
         return Kind.PLAIN
     if words[-1] == "id" or (len(words) > 1 and words[-1] in _FORMS):

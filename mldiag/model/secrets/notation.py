@@ -31,6 +31,7 @@ SEPARATOR = pattern(
     r"|(?P<cell>[ \t]{0,200}[|│┃])"
     r"|(?P<comma>,)"
     r"|(?P<tag>>)"
+    r"|(?P<html_cell></t[dh]>[ ]{0,8}<td[^<>]{0,80}>)"
     r"|(?P<padding>\t|[ ]{2})"
     r"|(?P<space>[ ](?:(?:is|was|provided|set to|used):?[ ])?)"
     r")[ \t]{0,200}"
@@ -44,6 +45,7 @@ OPENING_QUOTE = pattern(r"""[bru]?(\"\"\"|'''|\\{0,7}["']|&quot;|&\#34;|`)""")
 STRING_BODY = {quote: pattern(rf"(?:[^{quote}\\\n]|\\.|{quote}{quote}(?=\w))*") for quote in "\"'"}
 # What follows the bracket tells a structure from a password that has a bracket in it.
 OPENING_BRACKET = pattern(
+    r"[a-z_]{2,60}(?:\.[a-z_]{2,60}){1,8}\((?=[\w.]{0,80}[\[(*])|"  # a call with more inside it
     r"(?:[A-Za-z_][\w.]{2,60}(?=[(\[])|[A-Z][A-Za-z]{3,60}(?=\{))?[\[{(]"
     r"""(?=[\[{(]{0,8}(?:[bru]?\\{0,7}["']|\s|\\n|$"""
     r"""|[\w.+/-]{0,200}(?:[,:]?[ ]|=["'\w]{3}|[\]})]+(?:[\s,;.]|$))))"""
@@ -61,8 +63,8 @@ CELL = pattern(r"(?:[^|│┃\n]|\|(?=\S{1,64} +\|))*")
 MORE_WORDS = pattern(r"""[ ](?![\w.-]{1,60}[ ]?[=:]|[-#(|│\[])([^\s"'\\,;]+)""")
 REFERENCE = pattern(
     r"(?:self|cls|args|opts?|cfg|conf|config|settings|params|kwargs|os|conn|request)[.\[]"
-    r"|(?:str|bytes|bool|int|Optional|Union|await|lambda)(?![\w!@#$%^&*-])|\$[{(]|\{\{"
-    r"|(?:\{[\w.]{0,80}\}|<[\w |/-]{0,80}>)(?![^\s,;)])|<[\w.]{1,200} object"
+    r"|(?:str|bytes|bool|int|Optional|Union|await|lambda|None(?=\)))(?![\w!@#$%^&*-])|\$[{(]|\{\{"
+    r"|(?:\{[\w.]{0,80}\}|<[\w |/-]{0,80}>|<set to [^<>]{1,600}>)(?![^\s,;)])|<[\w.]{1,200} object"
     r"|\[(?:Errno|REDACTED|MASKED|[A-Z]{3,4}\])"
 )
 LOOK_UP = pattern(r"(?i)(?:^|[._])(?:get|load|read|fetch|input|open|next|tensor|array|environ|getenv)")

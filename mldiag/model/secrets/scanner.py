@@ -191,6 +191,10 @@ class _Scan:
                     self._mask_if(kind, at, close)
                 elif self._ends_line(at):
                     self._follow_next_lines(multiline.Element(_inside(kind), self._head(start - 1)))
+        elif separator == "html_cell":
+            close = text.find("</t", at, min(self._line_end, at + 8192))
+            if close > 0 and text[at:close].lower() not in COMMON_WORDS:
+                self._mask_if(kind, at, close)
         elif separator == "cell":
             cell = notation.CELL.match(text, at, min(self._line_end, at + 8192))
             value = cell[0].rstrip() if cell else ""

@@ -22,6 +22,7 @@ def _token(start: str, rest: str) -> str:
 # Between two arguments, in a shell's line or in a printed list.
 _GAP = r"""["']?,?[ \t]{1,4}\\?["']?"""
 _OTHER_ARGUMENTS = rf"(?=[ \t\"'])[^\n|;&]{{0,300}}?{_GAP}"
+_ANY = rf"""[^\s"']{{1,200}}{_GAP}"""
 _ARGUMENT = r"""(?P<secret>(?<=")[^"\n]{1,256}(?=")|(?<=')[^'\n]{1,256}(?=')|[^\s"'-][^\s"']*)"""
 
 # A pattern is tried only on text that holds its first entry, which is far quicker to look for.
@@ -70,6 +71,8 @@ _ARGUMENTS = [
             Kind.LIKELY,
         ),
         ("Auth(", r"""Auth\(["'][^"'\n]{0,100}["'], ?["'](?P<secret>[^"'\n]{1,256})""", Kind.PASSWORD),
+        ("twine", rf"twine{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Kind.PASSWORD),
+        ("alias", rf"alias{_GAP}set{_OTHER_ARGUMENTS}https?://{_ANY}{_ANY}{_ARGUMENT}", Kind.PASSWORD),
         ("sshpass", rf"sshpass{_GAP}-p(?:{_GAP})?{_ARGUMENT}", Kind.PASSWORD),
         ("mysql", rf"""mysql(?:dump|admin)?{_OTHER_ARGUMENTS}-p["']?{_ARGUMENT}""", Kind.PASSWORD),
         ("mongo", rf"mongo(?:sh|dump|restore)?{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Kind.PASSWORD),

@@ -32,5 +32,5 @@ COMMON_WORDS = MESSAGE_WORDS | word_set("""
     research science analytics machine language image images feature features predict prediction inference
     baseline internal shared source target random simple standard normal general global package library
     application environment information description message request response status report summary profile
-    hello world welcome
+    hello world welcome done
 """)
