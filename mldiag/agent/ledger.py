@@ -23,6 +23,10 @@ from mldiag.store.records import Event, Info, StackDump, Status, build
 MAX_EVENTS = 500
 MAX_ERROR_LENGTH = 4000
 _MOST_STACKS, _LONGEST_STACKS = 3, 300_000
+_SEVERAL_TRAINERS = (
+    "{} processes each made training steps, and this run's series and step time mix them. If they are "
+    "separate experiments, put each one in a mldiag.run() block, which gives it a child run."
+)
 
 
 class Ledger:
@@ -35,6 +39,7 @@ class Ledger:
         self._warned: set[str] = set()
         self._given_config = dict(info.config)
         self._facts_rank: tuple[int, bool] | None = None
+        self._trainers: set[tuple[int, int]] = set()  # the ranks and pids with steps outside any block
         self._progress = self._new_progress()
 
     @property
@@ -101,12 +106,20 @@ class Ledger:
                 self._progress.add_untimed_step(note["step"], note["time"])
         elif kind == "step_note":
             self.status.step_note = note["text"]
+        elif kind == "trainer":
+            self._add_trainer(note["rank"], note["pid"])
         elif kind == "process":
             self._add_process(note)
         elif kind == "join":
             self.status.name = self._masker.text(note["name"] or self.status.name)
             self.info.config = {**self.info.config, **note["config"], **self._given_config}
             self.info = dataclasses.replace(self.info, **note["settings"])
+
+    def _add_trainer(self, rank: int, pid: int) -> None:
+        """A launcher may restart its ranks. Without ranks, nothing tells a restart from a new trial."""
+        self._trainers.add((rank, pid))
+        if len(self._trainers) > 1 and not any(rank for rank, _ in self._trainers):
+            self.status.step_note = _SEVERAL_TRAINERS.format(len(self._trainers))
 
     def _add_process(self, note: dict[str, Any]) -> None:
         # The lowest rank speaks for the host, and its trainer rather than a helper without devices.

@@ -7,6 +7,7 @@ import fcntl
 import itertools
 import json
 import os
+import struct
 import sys
 from array import array
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from mldiag.store.chunk import Table
 
 _BATCH_BYTES = 8 * 1024 * 1024
 _FIXED_FIELDS = 3  # step, time, step time
+_STEP_TIME = struct.Struct("<16xd")
 _CRC_OF_CHECKED_FRAME = 0x2144DF1C  # CRC-32 of any bytes followed by their own CRC-32
 
 Layout = tuple[str, int, tuple[str, ...], str | None]  # group, rank, names, block
@@ -38,8 +40,10 @@ class Batch:
 class _Segment:
     offset: int = 0
     rank: int = 0
+    pid: int = 0
     block: str | None = None
     layouts: dict[int, Layout] = field(default_factory=dict)
+    has_timed_steps: bool = False
     finished: bool = False
 
 
@@ -86,7 +90,13 @@ class RowReader:
             return 0
         file.seek(segment.offset)
         data = file.read()
-        used = _parse(data, segment, rows, batch.notes)
+        own: dict[Layout, list[bytes]] = {}
+        used = _parse(data, segment, own, batch.notes)
+        for layout, found in own.items():
+            rows.setdefault(layout, []).extend(found)
+            if not (segment.block or segment.has_timed_steps) and _STEP_TIME.unpack_from(found[-1])[0] >= 0:
+                segment.has_timed_steps = True
+                batch.notes.append({"kind": "trainer", "rank": segment.rank, "pid": segment.pid})
         segment.offset += used
         if unmapped:
             segment.finished = True
@@ -129,7 +139,7 @@ def _parse(
             targets[layout] = rows.setdefault(segment.layouts[layout], [])
             targets[layout].append(payload)
         elif (note := json.loads(payload))["kind"] == "segment":
-            segment.rank, segment.block = note["rank"], note.get("block")
+            segment.rank, segment.pid, segment.block = note["rank"], note["pid"], note.get("block")
             if segment.block:
                 notes.append({**note, "kind": "block_rank"})
         elif note["kind"] == "layout":

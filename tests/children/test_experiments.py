@@ -370,3 +370,15 @@ def test_a_profile_that_is_asked_for_in_a_later_child_is_the_tasks(user):
     (user.folder / "stop").touch()
     job.communicate()
     assert (profile["state"], [each.id for each in user.latest().profiles]) == ("done", [profile["id"]])
+
+
+@pytest.mark.parametrize("processes", [1, 3])
+def test_processes_that_train_without_a_block_are_one_run_that_says_so(user, processes):
+    script = user.script("""
+        for step in mldiag.steps(range(5)):
+            metrics.record("loss", step)
+    """)
+    done = user.run(["sh", "-c", f'for n in $(seq {processes}); do "$@" & done; wait', "sh", *script])
+    (run,) = user.runs()
+    assert len(run.series("loss")) == 5 * processes
+    assert ("3 processes each made training steps" in done.stderr) == bool(run.step_note) == (processes > 1)

@@ -37,10 +37,10 @@ def test_a_run_is_followed_from_its_start_through_a_retry(user, clock):
         assert [run["failure"] for run in listed(client)["runs"]] == ["exit code 3"]
         Writer(user.store, "r", attempt="a2", config={"lr": 2}).record([9], {"loss": [1]}).end(after=7)
         (run,) = listed(client)["runs"]
-        assert client.get("/api/v1/run-fields").json()["metrics"] == {"loss": 1}
+        assert client.get("/api/v1/run-fields").json()["metrics"] == {"early": 1, "loss": 1}
         assert listed(client, where="config.lr=1")["total"] == 0
     assert (run["state"], run["failure"], run["attempt_count"], run["step"]) == ("succeeded", None, 2, 9)
-    assert (run["last_metrics"], run["config"], run["duration"]) == ({"loss": 1}, {"lr": 2}, 7)
+    assert (run["last_metrics"], run["config"], run["duration"]) == ({"early": 1, "loss": 1}, {"lr": 2}, 7)
     assert run["started_at"] == first.status.started_at < run["last_started_at"]
 
 

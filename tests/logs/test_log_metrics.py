@@ -136,7 +136,7 @@ def test_a_name_is_kept_exactly_and_never_overwritten(tmp_path):
         kept.definitions.save(runs, Definition(name, number_after="loss", scope="task"))
     assert kept.names(runs) == [name]
     (file,) = tmp_path.glob("log-metrics/*/*")
-    assert json.loads(file.read_text())["format"] == 1
+    assert json.loads(file.read_text())["format"] == 2
 
 
 @pytest.mark.parametrize(

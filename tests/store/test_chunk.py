@@ -57,7 +57,7 @@ def test_any_cut_or_changed_byte_is_noticed(chunk, data):
 def test_a_newer_chunk_asks_for_an_upgrade():
     whole = encode_chunk(Chunk())
     with pytest.raises(StoreError, match="Upgrade mldiag"):
-        StoredChunk(whole[:4] + struct.pack("<H", 2) + whole[6:])
+        StoredChunk(whole[:4] + struct.pack("<H", 3) + whole[6:])
 
 
 def forged(log=(), **header):

@@ -267,7 +267,7 @@ def test_a_damaged_chunk_stays_loose_and_a_later_versions_pack_says_to_upgrade(u
     next(user.store.rglob("*3.chunk")).write_bytes(b"junk")
     assert [gc(user.store).files_saved for _ in range(2)] == [4, 0]
     (pack,) = user.store.rglob("*.pack")
-    pack.write_bytes(b"MLDP\2" + pack.read_bytes()[5:])
+    pack.write_bytes(b"MLDP\3" + pack.read_bytes()[5:])
     run = user.latest()
     assert run.metric_names() == [] and "Upgrade mldiag" in run.problems[0]
 

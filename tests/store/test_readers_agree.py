@@ -103,6 +103,13 @@ def corrected(rows):
     return points, gone
 
 
+def resumed_step(steps, earlier):
+    """The second step, after a jump from 0 that skips earlier points and is over twice the next stride."""
+    stride = max(1, steps[2] - steps[1]) if len(steps) > 2 else 1
+    jumps = len(steps) > 1 and steps[0] == 0 and steps[1] > 2 * stride
+    return steps[1] if jumps and any(0 < p.step < steps[1] for p in earlier) else steps[0]
+
+
 def model(attempts):
     """The rules, a point at a time. Returns the points kept, and the values of those replaced."""
     finished, last_pass, replaced, offset = [], [], [], 0
@@ -116,8 +123,9 @@ def model(attempts):
                 offset = max(p.position for p in last_pass) + max(stride, 1) - point.step
                 finished, last_pass = finished + last_pass, []
             elif row == 0 or (goes_back and group == names.DETECTED):
-                replaced += [p for p in last_pass if p.step >= point.step]
-                last_pass = [p for p in last_pass if p.step < point.step]
+                cut = point.step if row else resumed_step([p.step for p in points], last_pass)
+                replaced += [p for p in last_pass if p.step >= cut]
+                last_pass = [p for p in last_pass if p.step < cut]
             last_pass.append(replace(point, position=point.step + offset))
     return finished + last_pass, sorted(p.value for p in replaced)
 

@@ -233,3 +233,19 @@ def test_a_retry_of_a_job_without_steps_replaces_its_one_value(user):
         user.run(user.script(f"metrics.record('score', {value})"), "--run-id", "r")
     series = user.latest().series("score")
     assert (series.steps, series.values, series.replaced.values) == ([0], [2], [1])
+
+
+@pytest.mark.parametrize(
+    ("again", "kept"),
+    [
+        ([0, 60, 70], [0, 10, 20, 30, 40, 50]),
+        ([0, 60], [0, 10, 20, 30, 40, 50]),
+        ([0, 20, 40], []),
+        ([0, 10], []),
+    ],
+)
+def test_a_baseline_that_a_retry_gives_step_0_hides_nothing_before_its_checkpoint(user, again, kept):
+    attempt(user, 1, in_turn(range(0, 70, 10)), step=60)
+    attempt(user, 2, in_turn(again, since=100), step=again[-1])
+    assert user.latest().series("loss").steps == kept + again
+    assert chart()["positions"] == sorted(kept + again)

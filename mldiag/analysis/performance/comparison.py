@@ -253,6 +253,10 @@ def _summary(comparison: Comparison) -> str:
     if top := next((cause for cause in comparison.causes if cause.per == "step"), None):
         share = top.seconds / sum(part.change for part in comparison.step_parts)
         told = [f"{told[0]}, {'mostly' if share > 0.5 else 'most of all'} in {top.text}"]
+    if outside := next((cause for cause in comparison.causes if cause.per == "run"), None):
+        told.append(f"{describe_seconds(outside.seconds)} more in {outside.text}")
+    told += ["not comparable"] if not comparison.comparable else []
+    told += in_brief(comparison.changes, 3)
     own, measured = comparison.step_time_ratio or comparison.duration_ratio, comparison.measured_ratio
     if (
         own
@@ -261,10 +265,7 @@ def _summary(comparison: Comparison) -> str:
         and comparison.verdict != "inconclusive"
     ):
         told.append(f"{measured - 1:+.0%} as measured, with the machine's share")
-    if outside := next((cause for cause in comparison.causes if cause.per == "run"), None):
-        told.append(f"{describe_seconds(outside.seconds)} more in {outside.text}")
-    told += ["not comparable"] if not comparison.comparable else []
-    return "; ".join([*told, *in_brief(comparison.changes, 3)])
+    return "; ".join(told)
 
 
 def _describe_speed(comparison: Comparison) -> str:

@@ -39,8 +39,8 @@ class VisibleDevices:
         """Writes only when something has changed."""
         # CUDA reads the variables once. A later change is meant for child processes.
         report = Report(self._reported.choice if self._is_fixed else Choice.of(os.environ), trains)
-        torch = imported("torch")
-        self._is_fixed = bool(running_jax() or (torch and torch.cuda.is_initialized()))
+        cuda = imported("torch.cuda")
+        self._is_fixed = bool(running_jax() or (cuda and cuda.is_initialized()))
         if report != self._reported:
             self._reported, path = report, os.path.join(self._folder, str(os.getpid()))
             with contextlib.suppress(OSError):

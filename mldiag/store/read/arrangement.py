@@ -73,7 +73,10 @@ def arrange(parts: Iterable[Part]) -> Arrangement:
             placed = {"shift": current[-1].last_step, "offset": offset, "attempt": part.attempt}
             current += [piece._replace(**placed) for piece in first.pieces]  # type: ignore[arg-type]
             continue
-        halves = [piece.split(first.pieces[0].first_step + offset) for piece in current]
+        resumed_at = first.pieces[0].first_step
+        if resumed_at == 0 and part.group != names.SYSTEM:
+            resumed_at = _step_after_baseline(first.pieces[0], current, offset)
+        halves = [piece.split(resumed_at + offset) for piece in current]
         current = [before for before, _ in halves if before.size]
         found.replaced += [after for _, after in halves if after.size]
         passes = Passes(offset, max((piece.last_position for piece in current), default=None))
@@ -89,6 +92,16 @@ def arrange(parts: Iterable[Part]) -> Arrangement:
     found.kept += current
     found.replaced.sort(key=in_order_recorded)
     return found
+
+
+def _step_after_baseline(piece: Piece, earlier: Sequence[Piece], offset: int) -> int:
+    """A script may record step 0 on every start, and then jump over the points before its checkpoint.
+
+    Returns the step that it jumps to, or 0.
+    """
+    _, second, third = [*piece._replace(stop=min(piece.stop, piece.start + 3)).steps, 0, 0][:3]
+    skips_points = any(each.split(offset + 1)[1].split(offset + second)[0].size for each in earlier)
+    return second if skips_points and second > 2 * max(1, third - second) else 0
 
 
 def in_order_recorded(piece: Piece) -> tuple[int, float, int]:
