@@ -6,7 +6,7 @@ import math
 from typing import Iterable
 
 _WARM_UP_SHARE, _LEAST_WARM_UP, _MOST_WARM_UP = 0.1, 3, 100
-PAUSE = 5  # times the median step
+PAUSE = 3  # times the median step
 _MOST_PAUSED = 0.1  # of the points; beyond that they are the job's own rhythm
 _BINS_PER_DOUBLING = 16
 

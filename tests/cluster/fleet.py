@@ -60,6 +60,7 @@ class Fleet(AirflowApi):
             "WORKERS__EXECUTION_API_TIMEOUT": 60,
             "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": 30,
             "SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL": 2,
+            "STANDARD__VENV_INSTALL_METHOD": "pip",  # uv would download its seed packages
             "MLDIAG__STORE": user.store,
             "MLDIAG__STORE_CONN_ID": "runs",
             "MLDIAG__STORE_SECRET": "mldiag-store",
