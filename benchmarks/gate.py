@@ -91,8 +91,8 @@ def row(title: str, trials: Sequence[Trial]) -> tuple[float, float]:
         return f"{min(values, default=0):.2f} to {max(values, default=0):.2f}"
 
     same, slower = ([each for each in trials if each.is_slower == wanted] for wanted in (False, True))
-    false = sum(each.verdict in ("slower", "faster") for each in same)
-    unjudged = sum(each.verdict not in ("slower", "faster", "same") for each in same)
+    false = sum(each.tripped or each.verdict in ("slower", "faster") for each in same)
+    unjudged = sum(not each.tripped and each.verdict not in ("slower", "faster", "same") for each in same)
     tripped = sum(each.tripped for each in slower)
     cells = [f"{false} of {len(same)}", str(unjudged), spread([each.measured for each in same])]
     cells += [spread([each.ratio for each in same]), f"{tripped} of {len(slower)}"]

@@ -18,6 +18,7 @@ def steady(seconds, may_be_asynchronous=False):
         ([], None),
         ([9.0, 0.2], 0.2),
         ([9.0, 0.4, 0.3, *[0.151] * 16, 1.565], 0.151),
+        (([0.135] * 39 + [0.62]) * 3, 0.135),  # a short evaluation in every fortieth step
         ([*[0.3] * 100, *([0.1] * 249 + [40.0]) * 8], 0.1),
         ([0.1, 0.1, 0.1, 1.0] * 500, 0.325),  # one step in four is slow: that is the job's speed
         ([0.1, float("nan"), -1.0, float("inf")] * 9, 0.1),

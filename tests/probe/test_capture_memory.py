@@ -1,5 +1,11 @@
 """A capture keeps to a memory budget, and to what is free under the job's limit."""
 
+from types import SimpleNamespace
+
+import pytest
+
+from mldiag.model.options import ProfileOptions
+from mldiag.probe import memory_budget
 from mldiag.probe.memory import FreeMemory
 from tests.support.limits import CGROUP_LIMIT, in_cgroup
 from tests.support.models import MODELS, chrome_events
@@ -106,3 +112,28 @@ def test_free_memory_is_the_least_under_any_limit_of_cgroup_v2_and_cached_files_
     assert free.measure() == 400
     (tmp_path / "proc/meminfo").write_text("MemAvailable: 0 kB\n")
     assert free.measure() == 0
+
+
+@pytest.mark.parametrize(("buffer_every", "steps"), [(4, 24), (1000, None)])
+def test_buffers_that_last_several_steps_count_and_one_large_allocation_does_not(
+    monkeypatch, buffer_every, steps
+):
+    job = SimpleNamespace(step=0)
+
+    def used():
+        return 4 * MIB * (job.step // buffer_every) + 500 * MIB * (buffer_every > 99 and job.step > 5)
+
+    monkeypatch.setattr(memory_budget, "monotonic", lambda: job.step)
+    monkeypatch.setattr(memory_budget.memory, "resident_bytes", used)
+    monkeypatch.setattr(memory_budget.memory, "allocated_bytes", used)
+    cuda = SimpleNamespace(
+        counted_memory=int, uncounted_limit=lambda: 128 * MIB, buffer_bytes=lambda: 4 * MIB
+    )
+    budget = memory_budget.MemoryBudget(cuda, ProfileOptions(max_memory=200 * MIB))
+    budget.step_began()
+
+    def ends_at(step):
+        job.step = step
+        return budget.check_after_step()
+
+    assert next(filter(ends_at, range(1, 60)), None) == steps

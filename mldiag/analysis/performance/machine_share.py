@@ -40,9 +40,10 @@ class Causes(NamedTuple):
 
 _TO_DELAY = Response(1.0, 0.02)
 _TO_DELAY_OF_THREADS = Response(1.0, 0.06)
-_TO_SHARED_CORE = Response(0.8, 0.35)
+_TO_SHARED_CORE = Response(0.8, 0.25)
 _TO_CLOCK = Response(1.0, 0.3)
-_TO_SWITCHING = Response(0.3, 0.07)  # of a job whose time a shared core does not change
+_HASH_TO_SHARED_CORE = 0.25  # a shared core slows the hash a fifth as much as Python
+_TO_SWITCHING = Response(0.15, 0.1)  # of a job whose time a shared core does not change
 _TO_PARALLELISM = Response(-1.0, 0.2)
 _HEAVY_DELAY = 0.3
 _NO_RESPONSE = Response(0.0, 0.05)
@@ -184,8 +185,8 @@ def one_sided(blocks: Sequence[Block]) -> tuple[Points, float]:
 
 
 def _causes(*pair: Sequence[Block]) -> list[list[Causes]]:
-    clocks = [statistics.median(block.conditions.hash_task for block in blocks) or 1.0 for blocks in pair]
     means = list(map(mean_conditions, pair))
+    clocks = list(map(_clock, means))
     unshared = min(mean.python_task / clock for mean, clock in zip(means, clocks, strict=True)) or 1.0
     # Threads that take turns look as if they ran side by side once all of them wait for a CPU. So the greater
     # the delay, the more both runs are given the overlap that the calmer one has shown.
@@ -201,6 +202,13 @@ def _causes(*pair: Sequence[Block]) -> list[list[Causes]]:
         return Causes(-math.log1p(-block.delay), *on_cpu)
 
     return [[of(block, clock) for block in blocks] for blocks, clock in zip(pair, clocks, strict=True)]
+
+
+def _clock(found: Conditions) -> float:
+    """What the hash would take on a core of its own, up to a constant factor."""
+    if not (found.hash_task and found.python_task):
+        return 1.0
+    return float(found.hash_task * (found.hash_task / found.python_task) ** _HASH_TO_SHARED_CORE)
 
 
 def _parallelism(found: Conditions) -> float:
