@@ -40,9 +40,8 @@ class Causes(NamedTuple):
 
 _TO_DELAY = Response(1.0, 0.02)
 _TO_DELAY_OF_THREADS = Response(1.0, 0.06)
-_TO_SHARED_CORE = Response(0.8, 0.25)
+_TO_SHARED_CORE = Response(0.8, 0.35)
 _TO_CLOCK = Response(1.0, 0.3)
-_HASH_TO_SHARED_CORE = 0.25  # a shared core slows the hash a fifth as much as Python
 _TO_SWITCHING = Response(0.15, 0.1)  # of a job whose time a shared core does not change
 _TO_PARALLELISM = Response(-1.0, 0.2)
 _HEAVY_DELAY = 0.3
@@ -59,6 +58,8 @@ _REAL_SPEED_CHANGE = 0.8  # of the fixed task's scatter; the rest is noise
 _LEAST_SIGNAL = 0.2  # of a cause's variance
 _PACED, _LEAST_SPEED_CHANGE, _LEAST_ON_CPU = 0.06, 0.05, 0.25
 _MOST_UNMEASURED = 0.04  # a standard error
+_WAKING = 0.02  # likewise
+_MORE_FOR_THREADS = 1.5  # threads that share their work also depend on how far apart their CPUs are
 _MOST_DELAY = 0.97
 _MOST_BLOCKS, _LEAST_BLOCKS = 30, 4
 
@@ -162,7 +163,11 @@ def own_times(base: Sequence[Block], run: Sequence[Block], is_device_unseen: boo
     rest = [y - to_delay.slope * x for x, y in zip(delays, times, strict=True)]
     to_core = _combined(to_core, _seen_for_core(cores, rest))
     own = _corrected(pair, causes, (to_delay, to_core, to_clock))
-    found = [own if is_paced else own._replace(error=math.hypot(own.error, _unmeasured([*base, *run])))]
+    # A busy CPU wakes a sleeping job sooner than an idle one does.
+    busier = abs(mean_conditions(base).others_cpus - mean_conditions(run).others_cpus)
+    own = own._replace(error=math.hypot(own.error, _WAKING * min(1.0, busier)))
+    unmeasured = _unmeasured([*base, *run]) * (_MORE_FOR_THREADS if several else 1)
+    found = [own if is_paced else own._replace(error=math.hypot(own.error, unmeasured))]
     if is_paced and abs(seen.slope - _LITTLE_RESPONSE.slope) < _REFUTED * seen.error:
         # Its steps end by a clock, which may be the wall's or the CPU's. The smaller change is the likelier.
         found.append(_corrected(pair, causes, (_LITTLE_RESPONSE, to_core, to_clock)))
@@ -185,8 +190,8 @@ def one_sided(blocks: Sequence[Block]) -> tuple[Points, float]:
 
 
 def _causes(*pair: Sequence[Block]) -> list[list[Causes]]:
+    clocks = [statistics.median(block.conditions.hash_task for block in blocks) or 1.0 for blocks in pair]
     means = list(map(mean_conditions, pair))
-    clocks = list(map(_clock, means))
     unshared = min(mean.python_task / clock for mean, clock in zip(means, clocks, strict=True)) or 1.0
     # Threads that take turns look as if they ran side by side once all of them wait for a CPU. So the greater
     # the delay, the more both runs are given the overlap that the calmer one has shown.
@@ -202,13 +207,6 @@ def _causes(*pair: Sequence[Block]) -> list[list[Causes]]:
         return Causes(-math.log1p(-block.delay), *on_cpu)
 
     return [[of(block, clock) for block in blocks] for blocks, clock in zip(pair, clocks, strict=True)]
-
-
-def _clock(found: Conditions) -> float:
-    """What the hash would take on a core of its own, up to a constant factor."""
-    if not (found.hash_task and found.python_task):
-        return 1.0
-    return float(found.hash_task * (found.hash_task / found.python_task) ** _HASH_TO_SHARED_CORE)
 
 
 def _parallelism(found: Conditions) -> float:
