@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mldiag.agent.outbox import Outbox
+from mldiag.probe.memory import return_freed_memory
 from mldiag.store.chunk import StoredChunk
 from mldiag.store.files import Files
 from mldiag.store.layout import RunLayout, event_file
@@ -55,6 +56,8 @@ class TensorBoardCopy:
             self._files.each(lambda file: self._files.write(*file), list(files.items()))
             self._outbox.settle(end)
             self._unwritten = None
+            files.clear()
+            return_freed_memory()
 
     def revise(self, task: Status, children: Sequence[Status], is_final: bool) -> None:
         """Writes a run's files anew if points in them have since been corrected or become another run's."""

@@ -77,7 +77,9 @@ class RecordedSteps:
 
     def with_step(self, values: Mapping[Any, Any], step: int, at: float) -> float | None:
         """If the record ends a training step, returns the step's time or NO_STEP_TIME."""
-        name = next(iter(values), None)
+        name = None
+        for name in values:  # noqa: B007  # the first, without the two calls of next(iter(values))
+            break
         axis, clock = self._with_steps.get(name), self._clock
         if axis is None:
             self._unnumbered_until = self._unnumbered_until or at - _INSTANT

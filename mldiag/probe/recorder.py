@@ -119,7 +119,12 @@ class Recorder:
         has_step = step is not None
         on_host = False
         try:
-            on_host = _all_on_host(map(type, values.values()))
+            for number in values.values():  # with cold caches, this is quicker than map and a set's method
+                if type(number) is not float:
+                    on_host = _all_on_host(map(type, values.values()))
+                    break
+            else:
+                on_host = True
             if not on_host and is_nested(values):  # now, because the names tell what kind of series it is
                 values, refused = flatten(values)
                 self._warn_of(refused)

@@ -213,10 +213,14 @@ def _unpack(typecode: str, block: memoryview, count: int) -> array[Any]:
     planes = _inflated(block, count * _WIDTH)
     if len(planes) != count * _WIDTH:
         raise ValueError("a column is cut off")
-    raw, zeros = bytearray(len(planes)), bytes(count)
+    if not count:
+        return array(typecode)
+    # All begin as the first number, since the high bytes of steps and times seldom change.
+    first = bytes(planes[order * count] for order in _planes())
+    raw, view = bytearray(first) * count, memoryview(planes)
     for order, plane in enumerate(_planes()):
-        if not planes.startswith(zeros, order * count):  # as most of a step's planes do
-            raw[plane::_WIDTH] = planes[order * count : (order + 1) * count]
+        if not planes.startswith(first[plane : plane + 1] * count, order * count):
+            raw[plane::_WIDTH] = view[order * count : (order + 1) * count]
     return array(typecode, raw)
 
 
