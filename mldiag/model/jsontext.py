@@ -57,6 +57,8 @@ class _Reducer:
             return value.name
         if value is None or isinstance(value, (bool, int, float)):
             return value
+        if isinstance(value, (bytes, bytearray)):  # as text, so that a secret is known in that form too
+            value = value.decode(errors="backslashreplace")
         if isinstance(value, str):
             # Dropped, not cut: half of a secret would no longer be recognised.
             return value if len(value) <= MAX_TEXT else f"[{len(value)} characters]"

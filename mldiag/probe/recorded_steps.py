@@ -23,6 +23,11 @@ _STRIDE_NOTE = (
     "Steps are known only from record(step=...), which advances by {0:,} at a time, so step time is the time "
     "between two records divided by {0:,}. If that counts samples or tokens, wrap the loop in mldiag.steps."
 )
+_NO_STRIDE = 0  # of records that have no step
+_NO_STRIDE_NOTE = (
+    "Steps are known only from record() calls without a step, so step time is the time between two of them. "
+    "If the loop does not record once for each update, pass step= or wrap the loop in mldiag.steps."
+)
 
 
 class _Before(NamedTuple):
@@ -111,8 +116,10 @@ class RecordedSteps:
         ):
             axis.advances += 1
             seconds = clock.done(clock.next, at)
-            # Other values may come from a monitor or a data loader, whose pace is not the training's.
-            return clock.step, seconds if axis.kind == Kind.TRAINING_LOSS else None
+            if axis.kind != Kind.TRAINING_LOSS:
+                return clock.step, None  # it may come from a monitor or a data loader, at a pace of its own
+            self._explain_stride(_NO_STRIDE)
+            return clock.step, seconds
         else:
             axis.is_ahead = axis.is_ahead and 0 <= clock.next - axis.counter <= 1
             axis.note(clock.step, at, clock)
@@ -266,7 +273,7 @@ class RecordedSteps:
         elif step < axis.last:
             clock.continue_from(step + self._offset - 1, None)
         axis.note(step, at, clock)
-        if axis.stride != self._explained_stride and 1 in (axis.stride, self._explained_stride):
+        if axis.stride != self._explained_stride and min(axis.stride, self._explained_stride) <= 1:
             self._explain_stride(axis.stride if axis.advances == 1 else 1)
         seconds = clock.done(step + self._offset, at)
         return seconds if is_timed else NO_STEP_TIME
@@ -274,7 +281,8 @@ class RecordedSteps:
     def _explain_stride(self, stride: int) -> None:
         if stride != self._explained_stride:
             self._explained_stride = stride
-            self._listener.explain_steps(None if stride == 1 else _STRIDE_NOTE.format(stride))
+            note = _NO_STRIDE_NOTE if stride == _NO_STRIDE else _STRIDE_NOTE.format(stride)
+            self._listener.explain_steps(None if stride == 1 else note)
 
     def _lend_numbers(self, axis: Axis, step: int) -> None:
         """A series that advances exactly as the counter does counts the same steps, by their true numbers."""

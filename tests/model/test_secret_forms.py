@@ -6,6 +6,7 @@ import json
 import pprint
 import random
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.tree import Tree
 
+from mldiag.model.jsontext import plain_config
 from mldiag.model.secrets import Masker
 
 SECRET = "Made7upPw"
@@ -155,6 +157,7 @@ def test_a_password_need_not_look_like_one(value):
         "    def login(self, password: str, token: Optional[str] = None):",
         "HF_TOKEN:  <set to the key 'token' in secret 'hf'>  Optional: false",
         "imagePullSecrets: regcred",
+        "docker run -v /data:/data:ro trainer@sha256:abc; scp host:/runs/top:best@5.pt .",
         "Loading credentials: done",
         "<tr><td>password</td><td>user</td></tr>",
     ],
@@ -192,6 +195,14 @@ def test_a_known_value_is_masked_where_it_is_printed_as_bytes():
     masker = Masker()
     masker.learn_environment({"DB_PASSWORD": "Mäde7upPw"})
     assert masker.text(f"sent {'Mäde7upPw'.encode()!r}") == "sent b'***'"
+
+
+def test_secrets_are_learned_from_a_configs_bytes_and_paths():
+    masker, url = Masker(), Path(f"s3://bob:{SECRET}@bucket/data")
+    config = plain_config({"signing_secret": b"in-some-bytes", "data": url})
+    assert masker.data(config) == {"signing_secret": "***", "data": "s3:/bob:***@bucket/data"}
+    masker.learn_config(config)
+    assert masker.text(f"in-some-bytes {SECRET}") == "*** ***"
 
 
 def test_in_structured_data_the_key_decides_at_any_depth():

@@ -118,7 +118,11 @@ def test_points_read_back_as_recorded_and_only_training_steps_are_timed(job, nam
     assert (loss.steps, loss.values, run.step) == (steps, list(range(len(steps))), step)
     assert (run.last_metrics["loss"], run.last_steps["loss"]) == (len(steps) - 1, steps[-1])
     assert timed in (None, run.series(metrics.STEP_TIME).steps)
-    assert (run.step_note, warnings_in(job[1])) == (None, [])
+    assert warnings_in(job[1]) == []
+    if name == "batches without a step, and epochs with one":
+        assert "the time between two of them" in run.step_note and run.step_note in job[1]
+    else:
+        assert run.step_note is None
 
 
 @pytest.mark.parametrize("name", RESUMED)

@@ -17,9 +17,7 @@ from mldiag.model.secrets.values import is_ordinary_name, is_secret, is_special_
 _SHORTEST_LEARNED = 6  # shorter values would mask ordinary words and numbers everywhere
 _FLAG = pattern(r"--?[A-Za-z][\w.-]*")
 _ASSIGNED_NAME = pattern(r"[+\w./-]+")
-_MAY_NAME_A_SECRET = pattern(
-    r"(?i)(?:pass|pwd|secret|token|key|sig|auth)\w{0,20}\\?[\"']? ?[=:]|://.{0,600}@"
-)
+_MAY_NAME_A_SECRET = pattern(r"(?i)(?:pass|pwd|secret|token|key|sig|auth)\w{0,20}\\?[\"']? ?[=:]|:/.{0,600}@")
 _NAME_PARTS = pattern(r"[/:]")
 # The last words of variables whose values are names that a job prints.
 _PUBLIC_VARIABLES = word_set("user username logname db database host hostname home project bucket namespace")
