@@ -143,6 +143,21 @@ def test_a_segfault_leaves_its_stack_without_changing_the_jobs_output(user, wrap
     assert "in decode" in user.latest().info().stacks[0].text
 
 
+@pytest.mark.parametrize(
+    ("place", "rank", "prefix"), [({}, 0, ""), ({"RANK": "1", "WORLD_SIZE": "2"}, 1, "[rank1]: ")]
+)
+def test_a_crash_is_marked_with_its_rank_only_in_a_job_of_several(user, place, rank, prefix):
+    script = user.script("""
+        import ctypes, glob
+        for _ in mldiag.steps(range(3000)):
+            time.sleep(0.01)
+            if glob.glob(os.environ["MLDIAG_RUN_SPOOL"] + "/*/*.trainer"):  # the agent can tell its rank
+                ctypes.string_at(0)
+    """)
+    assert verdict_of(user, user.run(script, env=place, check=False))["rank"] == rank
+    assert f"{prefix}Fatal Python error: Segmentation fault" in [line.text for line in user.latest().logs()]
+
+
 def test_a_jobs_own_fault_handler_is_left_alone(user):
     done = user.run(
         user.script("import ctypes; ctypes.string_at(0)"), env={"PYTHONFAULTHANDLER": "1"}, check=False

@@ -61,8 +61,8 @@ class Stacks:
         return sorted(stacks, key=lambda stack: (not stack.trains, stack.rank, stack.pid))
 
     def crashes(self) -> Iterator[tuple[float, int | None, str]]:
-        """Each crashed process's time, rank if it is known, and stacks."""
-        ranks = {pid: facts["rank"] for pid, facts in self._read(TRAINER_SUFFIX)}
+        """Each crashed process's time, rank if it is known to be one of several, and stacks."""
+        ranks = {pid: facts["rank"] for pid, facts in self._read(TRAINER_SUFFIX) if facts["world"] != 1}
         dumps = []
         for path in self._folder.glob(f"*{DUMP_SUFFIX}"):
             with contextlib.suppress(OSError):
