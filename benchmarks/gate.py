@@ -39,6 +39,7 @@ class Trial(NamedTuple):
     is_slower: bool
     verdict: str
     tripped: bool
+    warned: bool  # that the gate could not judge
     ratio: float
     measured: float
 
@@ -75,7 +76,8 @@ def trials_in(store: str) -> Iterator[Trial]:
             judged = Baselines(run, settings).judge(base, margins)
             found = judged.comparison
             ratios = (found.step_time_ratio or 0.0, found.measured_ratio or 0.0)
-            yield Trial(run.name, loaded, units[0] != units[1], found.verdict, not judged.passed, *ratios)
+            gate = (not judged.passed, bool(judged.unjudged))
+            yield Trial(run.name, loaded, units[0] != units[1], found.verdict, *gate, *ratios)
 
 
 def plan_of(run: Run) -> tuple[int, bool]:
@@ -91,11 +93,13 @@ def row(title: str, trials: Sequence[Trial]) -> tuple[float, float]:
         return f"{min(values, default=0):.2f} to {max(values, default=0):.2f}"
 
     same, slower = ([each for each in trials if each.is_slower == wanted] for wanted in (False, True))
+    called = sum(each.verdict in ("slower", "faster") for each in same)
     false = sum(each.tripped or each.verdict in ("slower", "faster") for each in same)
     unjudged = sum(not each.tripped and each.verdict not in ("slower", "faster", "same") for each in same)
     tripped = sum(each.tripped for each in slower)
-    cells = [f"{false} of {len(same)}", str(unjudged), spread([each.measured for each in same])]
-    cells += [spread([each.ratio for each in same]), f"{tripped} of {len(slower)}"]
+    silent = sum(not (each.tripped or each.warned) for each in slower)
+    cells = [f"{called} of {len(same)}", str(false), str(unjudged), spread([each.measured for each in same])]
+    cells += [spread([each.ratio for each in same]), f"{tripped} of {len(slower)}", str(silent)]
     print(f"| {title} | {' | '.join(cells)} |")
     return false / max(1, len(same)), tripped / max(1, len(slower))
 
@@ -103,8 +107,9 @@ def row(title: str, trials: Sequence[Trial]) -> tuple[float, float]:
 def report(trials: Sequence[Trial]) -> bool:
     def head(first: str) -> None:
         print(
-            f"\n| {first} | Identical: called slower or faster | Not judged | Ratios as measured "
-            "| Without the machine's share | 20% slower: trips a 10% gate |\n| --- |" + " ---: |" * 5
+            f"\n| {first} | Identical: called slower or faster | That, or trips the gate | Not judged "
+            "| Ratios as measured | Without the machine's share | 20% slower: trips a 10% gate "
+            "| Passes with no warning |\n| --- |" + " ---: |" * 7
         )
 
     head("Job")
@@ -124,7 +129,7 @@ def report(trials: Sequence[Trial]) -> bool:
         verdicts += [
             verdict(
                 false <= MOST_FALSE,
-                f"{text}, identical runs are called slower or faster at most 1 time in 20",
+                f"{text}, identical runs are called slower or faster, or trip the gate, at most 1 time in 20",
             ),
             verdict(
                 tripped >= LEAST_TRIPPED, f"{text}, a 20% slowdown trips a 10% gate at least 9 times in 10"
