@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -57,6 +58,7 @@ class TensorBoardCopy:
             self._outbox.settle(end)
             self._unwritten = None
             files.clear()
+            gc.collect()  # also empties the interpreter's free lists, which hold on to the encoder's memory
             return_freed_memory()
 
     def revise(self, task: Status, children: Sequence[Status], is_final: bool) -> None:
