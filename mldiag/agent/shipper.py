@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import math
 import re
 import time
@@ -21,6 +22,7 @@ from mldiag.agent.tensorboard_copy import TensorBoardCopy
 from mldiag.agent.trace_shipper import TraceShipper
 from mldiag.model.patience import at_most
 from mldiag.model.secrets import Masker
+from mldiag.probe.memory import return_freed_memory
 from mldiag.settings import Settings
 from mldiag.store import layout
 from mldiag.store.files import Files
@@ -90,6 +92,9 @@ class Shipper:
         if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
             self._tensorboard.export(status, children, self._shipped)
             self._events_at = now
+            if not final:
+                gc.collect()  # also empties the interpreter's free lists, which hold the encoder's memory
+                return_freed_memory()
         folder = shipment.info.summary_dir
         if folder and (
             final or now - self._summaries_at > _SUMMARY_INTERVALS * self._settings.shipping_interval

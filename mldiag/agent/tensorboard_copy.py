@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mldiag.agent.outbox import Outbox
-from mldiag.probe.memory import return_freed_memory
 from mldiag.store.chunk import StoredChunk
 from mldiag.store.files import Files
 from mldiag.store.layout import RunLayout, event_file
@@ -57,9 +55,6 @@ class TensorBoardCopy:
             self._files.each(lambda file: self._files.write(*file), list(files.items()))
             self._outbox.settle(end)
             self._unwritten = None
-            files.clear()
-            gc.collect()  # also empties the interpreter's free lists, which hold on to the encoder's memory
-            return_freed_memory()
 
     def revise(self, task: Status, children: Sequence[Status], is_final: bool) -> None:
         """Writes a run's files anew if points in them have since been corrected or become another run's."""
