@@ -205,6 +205,11 @@ def test_secrets_are_learned_from_a_configs_bytes_and_paths():
     assert masker.text(f"in-some-bytes {SECRET}") == "*** ***"
 
 
+def test_a_token_is_masked_in_a_url_that_has_been_through_pathlib():
+    url = Path("https://x7Kq2mZp9LwR4tYb8NcV3dFg@git.test/repo")
+    assert Masker().text(f"cloning {url}") == "cloning https:/***@git.test/repo"
+
+
 def test_in_structured_data_the_key_decides_at_any_depth():
     plain = {"label_key": "accuracy", "eos_token": "end", "max_tokens": 5, "columns": ["password", "email"]}
     config = {

@@ -8,12 +8,12 @@ from mldiag.model.secrets.names import Kind
 from mldiag.model.secrets.patterns import Span, pattern
 from mldiag.model.secrets.values import is_secret, looks_generated
 
-# A URL that has been through pathlib has one slash left.
+_AFTER_SCHEME = r":/(?:/|(?=\w))"  # a URL that has been through pathlib has one slash left
 URL_PASSWORD = pattern(
-    r":/(?:/|(?=\w))(?P<user>[^\s/:@]{0,256}(?:@[\w.-]{1,100})?):(?!\d+/|//)"
+    _AFTER_SCHEME + r"(?P<user>[^\s/:@]{0,256}(?:@[\w.-]{1,100})?):(?!\d+/|//)"
     r"(?P<secret>[^\s/\"]{1,2048}|[^\s@\"]{1,256})(?=@(?!sha256:))"
 )
-_URL_TOKEN = pattern(r"://([\w-]{20,2048})(?=@)")
+_URL_TOKEN = pattern(_AFTER_SCHEME + r"([\w-]{20,2048})(?=@)")
 
 
 def _token(start: str, rest: str) -> str:
