@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from mldiag.agent.health import stopping
+from mldiag.agent.health.stacks import Crash
 from mldiag.agent.health.watch import Watch
 from mldiag.agent.inquest import Inquest
 from mldiag.agent.job import Job
@@ -73,12 +74,15 @@ class Examiner:
     def add_crashes(self) -> None:
         self._around.log.finish_lines()
         crashes = list(self.watch.stacks.crashes())
-        texts = [text if rank is None else _prefixed(f"[rank{rank}]: ", text) for _, rank, text in crashes]
-        for (at, _, _), text in zip(crashes, texts, strict=True):
-            self._around.log.add("log", text.encode(), at)
+        texts = [_marked_with_rank(crash) for crash in crashes]
+        for crash, text in zip(crashes, texts, strict=True):
+            self._around.log.add("log", text.encode(), crash.time)
         if texts:
             with self._around.lock:
                 self._ledger.add_stacks("crash", "\n".join(texts))
+                for crash in crashes:
+                    if crash.is_only_rank and crash.rank is not None:
+                        self._ledger.add_rank(crash.rank)  # it may have crashed before it recorded a step
 
     def wait_until_stopped(self) -> None:
         """A shell dies at once, while its children still save a checkpoint."""
@@ -154,5 +158,7 @@ class Examiner:
             self.warn(loss, f"{loss}: {describe_error(error)}")
 
 
-def _prefixed(prefix: str, text: str) -> str:
-    return "".join(prefix + line for line in text.splitlines(keepends=True))
+def _marked_with_rank(crash: Crash) -> str:
+    """A crash's stacks for the log. In a job of several ranks, each line says whose it is."""
+    prefix = "" if crash.rank is None or crash.is_only_rank else f"[rank{crash.rank}]: "
+    return "".join(prefix + line for line in crash.stacks.splitlines(keepends=True))

@@ -81,16 +81,20 @@ class Ledger:
         leading = [table for table in tables if self._leads(table.rank)]
         self._progress.add_tables(leading, bool(self.info.environment.get("devices")))
 
-    def _leads(self, rank: int | None) -> bool:
-        """Takes note of the rank. The host's lowest speaks for it."""
-        assert rank is not None
+    def add_rank(self, rank: int) -> None:
+        """Notes that this rank runs on this host."""
         status = self.status
         if rank not in status.ranks:
             status.ranks = sorted([*status.ranks, rank])
             if rank == status.ranks[0] and len(status.ranks) > 1:
                 status.last_metrics, status.step, status.step_timing = {}, None, None
                 self._progress = self._new_progress()
-        return rank == status.ranks[0]
+
+    def _leads(self, rank: int | None) -> bool:
+        """Takes note of the rank. The host's lowest speaks for it."""
+        assert rank is not None
+        self.add_rank(rank)
+        return rank == self.status.ranks[0]
 
     def _new_progress(self) -> Progress:
         return Progress(self.status, lambda step: self.sessions.is_profiled(step, self.status.ranks[0]))

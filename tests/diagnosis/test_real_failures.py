@@ -146,12 +146,14 @@ def test_a_segfault_leaves_its_stack_without_changing_the_jobs_output(user, wrap
 @pytest.mark.parametrize(
     ("place", "rank", "prefix"), [({}, 0, ""), ({"RANK": "1", "WORLD_SIZE": "2"}, 1, "[rank1]: ")]
 )
-def test_a_crash_is_marked_with_its_rank_only_in_a_job_of_several(user, place, rank, prefix):
-    script = user.script("""
+@pytest.mark.parametrize("steps_done", [0, 3])
+def test_a_crash_is_marked_with_its_rank_only_in_a_job_of_several(user, place, rank, prefix, steps_done):
+    script = user.script(f"""
         import ctypes, glob
-        for _ in mldiag.steps(range(3000)):
-            time.sleep(0.01)
-            if glob.glob(os.environ["MLDIAG_RUN_SPOOL"] + "/*/*.trainer"):  # the agent can tell its rank
+        for step in mldiag.steps(range(10)):
+            if step == {steps_done}:
+                while not glob.glob(os.environ["MLDIAG_RUN_SPOOL"] + "/*/*.trainer"):  # announces its rank
+                    time.sleep(0.01)
                 ctypes.string_at(0)
     """)
     assert verdict_of(user, user.run(script, env=place, check=False))["rank"] == rank

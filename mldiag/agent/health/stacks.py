@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mldiag.agent.system.host import is_alive
 from mldiag.analysis.health.hangs import Stack
@@ -22,6 +22,15 @@ _MOST_CRASHES = 16
 _LONGEST_CRASH = 50_000
 _CRASH = re.compile(r"(Fatal Python error|Traceback \(most recent call last\)).*", re.DOTALL)
 _DUMPED_CALL = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+
+
+class Crash(NamedTuple):
+    """What a crashed process left. Its rank is None if it had not announced one."""
+
+    time: float
+    stacks: str
+    rank: int | None
+    is_only_rank: bool
 
 
 class Stacks:
@@ -60,16 +69,18 @@ class Stacks:
         stacks += [self._dumped(pid, facts) for pid, facts in trainers.items() if pid not in answers]
         return sorted(stacks, key=lambda stack: (not stack.trains, stack.rank, stack.pid))
 
-    def crashes(self) -> Iterator[tuple[float, int | None, str]]:
-        """Each crashed process's time, rank if it is known to be one of several, and stacks."""
-        ranks = {pid: facts["rank"] for pid, facts in self._read(TRAINER_SUFFIX) if facts["world"] != 1}
+    def crashes(self) -> Iterator[Crash]:
+        """The processes that crashed, earliest first."""
+        trainers = dict(self._read(TRAINER_SUFFIX))
         dumps = []
         for path in self._folder.glob(f"*{DUMP_SUFFIX}"):
             with contextlib.suppress(OSError):
                 crash = _CRASH.search(path.read_text(errors="replace"))
                 dumps += [(path.stat().st_mtime, int(path.stem), crash[0])] if crash else []
         for at, pid, text in sorted(dumps)[-_MOST_CRASHES:]:
-            yield at, ranks.get(pid), text.partition("Extension modules:")[0][:_LONGEST_CRASH].rstrip() + "\n"
+            stacks = text.partition("Extension modules:")[0][:_LONGEST_CRASH].rstrip() + "\n"
+            facts = trainers.get(pid, {})
+            yield Crash(at, stacks, facts.get("rank"), facts.get("world") == 1)
 
     def _read(self, suffix: str) -> Iterator[tuple[int, dict[str, Any]]]:
         for path in self._folder.glob(f"*{suffix}"):
