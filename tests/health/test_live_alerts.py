@@ -257,10 +257,17 @@ def test_a_disk_that_fills_is_announced_before_it_is_full(user):
 
 
 def test_a_leak_and_a_lasting_slowdown(small_cgroup, user):
+    # A worker leaks, and not the steps: on a virtual machine, new memory can take longer than a step does.
     script = user.script("""
-        held, began = [b"x" * 120 * 2**20], time.time()
+        trainer = os.getpid()
+        if not os.fork():
+            held, began = [b"x" * 120 * 2**20], time.time()
+            while os.getppid() == trainer:
+                held += [b"x" * 2**20 for _ in range(int(3 * (time.time() - began)) - len(held))]
+                time.sleep(0.05)
+            os._exit(0)
+        began = time.time()
         for step in mldiag.steps(range(10**6)):
-            held += [b"x" * 2**20 for _ in range(int(3 * (time.time() - began)) - len(held))]
             time.sleep(0.05 if time.time() < began + 14 else 0.1)
     """)
     job = user.start(in_cgroup(small_cgroup, user.wrapped(script)), env={"MLDIAG_SAMPLE_INTERVAL": "500ms"})
