@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from tests.support.processes import marked
 from tests.support.user import wait_for
 
 THREE_POINTS = """
@@ -162,19 +163,14 @@ def test_a_run_whose_host_died_turns_lost_by_itself(user, monkeypatch):
 
 @pytest.mark.parametrize("wrapped", [True, False], ids=["wrapped", "sidecar"])
 def test_no_process_is_left_behind(user, wrapped):
-    def ours():
-        found = psutil.process_iter(["environ", "status"])
-        mine = [p for p in found if (p.info["environ"] or {}).get("MARK") == str(user.folder)]
-        return [p for p in mine if p.info["status"] != psutil.STATUS_ZOMBIE]
-
+    mark = str(user.folder)
     script = user.script("with mldiag.run(): print(flush=True); input()")
-    process = user.start(
-        user.wrapped(script) if wrapped else script, stdin=-1, env={"MARK": str(user.folder)}
-    )
+    process = user.start(user.wrapped(script) if wrapped else script, stdin=-1, env={"MARK": mark})
     process.stdout.readline()
-    assert len(ours()) == 3  # the job, the agent and the relay
+    # At its start, the agent also runs `git` and Python for a moment, to describe the environment.
+    wait_for(lambda: len(marked(mark)) == 3, what="only the job, the agent and the relay")
     process.communicate("\n")
-    wait_for(lambda: not ours(), 10)
+    wait_for(lambda: not marked(mark), 10)
 
 
 def test_a_signal_to_the_group_reaches_a_job_that_made_its_own(user):

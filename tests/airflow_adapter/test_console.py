@@ -15,6 +15,7 @@ from tests.support.airflow import LOGIN_PASSWORD
 from tests.support.browser import open_page, wait_for_curve, wait_for_trace
 from tests.support.console import get, start_console_process
 from tests.support.listing import ids
+from tests.support.processes import answers
 from tests.support.routes import SECRET, guarded_run, requests_about
 from tests.support.servers import serve
 from tests.support.stored import Writer
@@ -228,7 +229,8 @@ def test_under_a_path_the_links_lead_to_the_console_and_on_to_viewers_on_another
         assert frame.evaluate("document.cookie") == "" and page.context.cookies(viewers) == []
         frame.goto(f"{url}/mldiag/runs/{run.id}/profiles")
         assert "train 100" in wait_for_trace(page) and frame.url.startswith(f"{viewers}/pass/")
-        assert not [child for child in server.children(True) if "tensorboard" in " ".join(child.cmdline())]
+        commands = answers(psutil.Process.cmdline, server.children(True)).values()
+        assert not [words for words in commands if "tensorboard" in " ".join(words)]
 
     with airflow.client("sam", url) as sam, airflow.client(None, url) as nobody:
         assert sam.get(link).status_code == 403

@@ -14,6 +14,7 @@ from mldiag.store.layout import RunLayout
 from mldiag.store.records import Status
 from tests.support import traces
 from tests.support.console import get, gone, start_console
+from tests.support.processes import answers
 from tests.support.user import wait_for, warnings_in
 
 PATIENT = {"MLDIAG_EXIT_WAIT": "300"}
@@ -28,11 +29,8 @@ LOOP = """
 
 
 def analysts(job):
-    return [
-        child
-        for child in psutil.Process(job.pid).children()
-        if not gone(child) and "analyst_process" in child.cmdline()
-    ]
+    commands = answers(psutil.Process.cmdline, psutil.Process(job.pid).children())
+    return [child for child, words in commands.items() if "analyst_process" in words]
 
 
 def stored(user):

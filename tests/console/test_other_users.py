@@ -16,6 +16,7 @@ from mldiag.viewers.detached import proven
 from tests.support.accounts import two_accounts
 from tests.support.console import get, start_console_process
 from tests.support.instances import processes_of, records, viewers_in
+from tests.support.processes import answers
 from tests.support.user import wait_for
 
 pytestmark = pytest.mark.xdist_group("accounts")
@@ -71,7 +72,8 @@ def test_a_viewer_has_one_port_and_it_refuses_other_users(machine):
     viewers = viewers_in(machine.owner.folder)
     assert len(viewers) == 2
     for viewer in viewers:
-        sockets = [s for each in (viewer, *viewer.children(True)) for s in each.net_connections("all")]
+        opened = answers(lambda each: each.net_connections("all"), [viewer, *viewer.children(True)])
+        sockets = [each for of_one in opened.values() for each in of_one]
         (port,) = [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]
         urls = [f"http://127.0.0.1:{port}/{path}" for path in ("", TAGS, "data/plugin/profile/runs")]
         for headers in ({}, {"X-Mldiag-Viewer-Secret": ""}, {"X-Mldiag-Viewer-Secret": "é" * 32}):

@@ -13,6 +13,7 @@ from mldiag.viewers import xprof
 from mldiag.viewers.calls import Gone, call
 from tests.support.console import get, start_console_process
 from tests.support.instances import end_instances, processes_of, records, viewers_in
+from tests.support.processes import answers
 from tests.support.stored import console_client
 from tests.support.user import User, wait_for
 
@@ -97,9 +98,8 @@ def test_what_is_not_listed_is_refused(console, method, path):
 def test_the_console_and_its_instances_use_only_loopback(console):
     assert len(viewers_in(console.folder)) == 2
     processes = [each for instance in records(console.folder) for each in processes_of(instance)]
-    sockets = [
-        each for process in (psutil.Process(console.pid), *processes) for each in process.net_connections()
-    ]
+    opened = answers(psutil.Process.net_connections, [psutil.Process(console.pid), *processes])
+    sockets = [each for of_one in opened.values() for each in of_one]
     addresses = {address.ip for each in sockets for address in (each.laddr, each.raddr) if address}
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 

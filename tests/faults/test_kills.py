@@ -8,12 +8,12 @@ import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 import mldiag
 from tests.support.console import curve, get, start_console_process
 from tests.support.instances import end_instances, finished, records, viewers_in
+from tests.support.processes import marked
 from tests.support.stored import Writer
 from tests.support.user import MLDIAG, wait_for
 
@@ -38,14 +38,9 @@ JOB = f"""
 
 @pytest.fixture(autouse=True)
 def no_process_is_left(user):
-    def ours():
-        found = psutil.process_iter(["environ", "status"])
-        marked = [each for each in found if (each.info["environ"] or {}).get("MARK") == str(user.folder)]
-        return [each for each in marked if each.info["status"] != psutil.STATUS_ZOMBIE]
-
     user.env |= {"MARK": str(user.folder), "MLDIAG_SHIP_INTERVAL": "0.3", "MLDIAG_EXIT_WAIT": "120"}
     yield
-    wait_for(lambda: not ours(), what="the last process to end")
+    wait_for(lambda: not marked(str(user.folder)), what="the last process to end")
 
 
 def killed_run(user, script, victim, seed):

@@ -19,6 +19,7 @@ from tests.support.instances import (
     viewers_in,
     wait_until_gone,
 )
+from tests.support.processes import answers
 from tests.support.stored import console_client
 from tests.support.user import wait_for
 
@@ -153,7 +154,8 @@ def test_live_metrics_appear_through_a_mount_that_shows_a_file_only_once_it_is_c
 
     def upload_closed_files():
         agent = psutil.Process(job.pid)
-        still_open = {file.path for each in (agent, *agent.children(True)) for file in each.open_files()}
+        opened = answers(psutil.Process.open_files, [agent, *agent.children(True)])
+        still_open = {file.path for files in opened.values() for file in files}
         for path in user.store.rglob("[!.]*"):
             if path.is_file() and str(path) not in still_open:
                 target = mount / path.relative_to(user.store)
