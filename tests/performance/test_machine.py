@@ -91,7 +91,11 @@ def test_where_the_machine_leaves_no_judgement_it_says_so_with_the_evidence(user
     assert "cannot judge the step time (+" in done.stdout and "because of the machine" in done.stdout
     assert "warning: step time was not judged" in done.stderr
     assert "the run for 90%" in done.stderr and "steal was 0% and 30%" in done.stderr
-    assert judged()[0].verdict == "inconclusive"
+    found, _ = judged()
+    assert (
+        found.verdict == "inconclusive" and "the machine's share  " not in done.stdout.partition("part of")[2]
+    )
+    assert sum(part.run for part in found.step_parts) == pytest.approx(1.1, rel=0.02)  # as measured
 
 
 def test_a_baseline_without_samples_may_have_had_any_machine(user):

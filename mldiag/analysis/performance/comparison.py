@@ -94,7 +94,9 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
     before, after = map(_side, pair, rows, sessions, speed.conditions)
     parts, operations, found = [], [], []
     if ratio:
-        steps = list(map(_scaled, map(_mean_step, pair, rows, traces), speed.own))
+        steps = list(map(_mean_step, pair, rows, traces))
+        if verdict != "inconclusive":  # a share that is too unsure for a verdict would distort the parts too
+            steps = list(map(_scaled, steps, speed.own))
         parts = attribution.step_parts(*steps)
         operations = attribution.operation_differences(steps[0], steps[1], parts)
         if verdict in ("slower", "faster"):
