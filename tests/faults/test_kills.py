@@ -48,7 +48,8 @@ def killed_run(user, script, victim, seed):
     chance, path = random.Random(f"{victim} {seed}"), user.folder / f"progress-{seed}"
     path.write_bytes(bytes(PROGRESS.size))
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as progress:
-        agent = user.start(user.wrapped([*script, path], "--run-id", f"run-{seed}"), stdin=-1)
+        command = user.wrapped([*script, path], "--run-id", f"run-{seed}")
+        agent = user.start(command, stdin=-1, low_priority=True)
         at_step = chance.choice([0, STEPS, *(chance.randrange(STEPS) for _ in range(8))])
         wait_for(lambda: (now := PROGRESS.unpack(progress))[0] and now[1] >= at_step, 200)
         if victim == "agent" and at_step == STEPS:  # while it stores the end, or just after

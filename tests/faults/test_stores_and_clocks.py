@@ -61,7 +61,8 @@ def test_twenty_stores_that_fail_stall_and_return_lose_and_double_nothing(user):
     env, script = {**with_site(user, FLAKY), "MLDIAG_STORE": f"flaky://{user.store}"}, user.script(JOB)
 
     def train(seed):
-        return user.run(script, "--run-id", f"run-{seed}", env={**env, "SEED": str(seed)}, check=False)
+        options = {"env": {**env, "SEED": str(seed)}, "check": False, "low_priority": True}
+        return user.run(script, "--run-id", f"run-{seed}", **options)
 
     with ThreadPoolExecutor(20) as pool:
         for done in pool.map(train, range(20)):

@@ -12,6 +12,7 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 _ON_PATH = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_VIEWER_SECONDS = 240  # on a busy machine, TensorBoard's page takes over a minute to draw
 expect.set_options(timeout=60_000)
 _FLAGS = [
     "--disable-background-networking",
@@ -46,14 +47,17 @@ def open_page(**options):
 
 
 def _wait(page, look, what, seconds):
-    deadline = time.monotonic() + seconds
+    deadline, last_error = time.monotonic() + seconds, "none"
     while True:
-        with contextlib.suppress(Error):  # the page may be on its way to the viewer
+        try:
             if found := look():
                 return found
+        except Error as error:  # the page may be on its way to the viewer
+            last_error = error
         if time.monotonic() > deadline:
+            shown = " | ".join(page.inner_text("body").split("\n"))[:2000]
             raise AssertionError(
-                f"waited {seconds} s for {what} at {page.url}:\n{page.inner_text('body')[:2000]}"
+                f"waited {seconds} s for {what} at {page.url}:\n{shown}\nThe last error: {last_error}"
             )
         page.wait_for_timeout(200)
 
@@ -94,10 +98,10 @@ _TRACE = """() => {
 
 def coloured_share(page, chart):
     """How much of its width a curve covers."""
-    return page.evaluate(_COLOURED_COLUMNS, list(chart.screenshot(timeout=20_000)))
+    return page.evaluate(_COLOURED_COLUMNS, list(chart.screenshot()))
 
 
-def wait_for_curve(page, name="loss", reaching=0, seconds=90):
+def wait_for_curve(page, name="loss", reaching=0, seconds=_VIEWER_SECONDS):
     """Waits until TensorBoard has drawn the curve across its chart, on a step axis that goes to ``reaching``.
 
     Returns the table under the chart, as ``{TensorBoard's name for the attempt: (step, value)}``.
@@ -109,8 +113,8 @@ def wait_for_curve(page, name="loss", reaching=0, seconds=90):
         return float(text.replace(",", ""))
 
     def look():
-        card.scroll_into_view_if_needed(timeout=5000)  # it draws only what is in sight
-        shown = card.evaluate(_CARD, timeout=5000)
+        card.scroll_into_view_if_needed()  # it draws only what is in sight
+        shown = card.evaluate(_CARD)
         if not shown["rows"] or max(map(number, shown["ticks"]), default=-1) < reaching:
             return None
         if coloured_share(page, card.locator(".series-view")) < 0.3:
@@ -120,7 +124,7 @@ def wait_for_curve(page, name="loss", reaching=0, seconds=90):
     return _wait(page, look, f"a curve of {name}", seconds)
 
 
-def wait_for_trace(page, seconds=90):
+def wait_for_trace(page, seconds=_VIEWER_SECONDS):
     """Waits until XProf has painted a trace. Returns the set of its events' names, such as "train 100"."""
 
     def look():

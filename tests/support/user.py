@@ -18,6 +18,10 @@ BIN = Path(sys.executable).parent
 MLDIAG = str(BIN / "mldiag")
 TRAIN = str(ROOT / "dags/training/train.py")
 PRELUDE = "import os, signal, sys, time\nimport mldiag\nfrom mldiag import metrics\n"
+_LOW_PRIORITY = [
+    *(sys.executable, "-S", "-c"),
+    "import os, sys; os.setpgid(0, 0); os.nice(15); os.execvp(sys.argv[1], sys.argv[1:])",
+]
 
 
 def isolated_environment(folder):
@@ -90,10 +94,16 @@ class User:
         path.write_text(prelude + "\n".join(map(textwrap.dedent, parts)))
         return [sys.executable, str(path)]
 
-    def start(self, command, env=(), **options):
-        """In a process group of its own, which is killed when the test ends."""
+    def start(self, command, env=(), low_priority=False, **options):
+        """In a process group of its own, which is killed when the test ends.
+
+        ``low_priority`` is for dozens of jobs at once, which would leave no CPU to the test beside theirs.
+        """
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {**defaults, "text": True, "cwd": self.folder, "start_new_session": True, **options}
+        if low_priority:
+            # Linux shares the CPUs evenly among sessions, however nice they are, so these stay in ours.
+            command, options["start_new_session"] = [*_LOW_PRIORITY, *command], False
         process = subprocess.Popen(list(map(str, command)), env={**self.env, **dict(env)}, **options)
         self._started.append(process)
         return process

@@ -96,7 +96,8 @@ def test_the_notebook_goes_from_code_to_the_profiler_dashboard(user, cloud, monk
 
 
 def test_the_live_test_passes_against_the_loopback_server(user, cloud):
-    user.call([sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/live"], env=EXAMPLE, cwd=ROOT)
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/live"]
+    user.call(command, env=EXAMPLE, cwd=ROOT, timeout=500)  # it builds and installs a package, and trains
 
 
 def test_the_samples_in_the_docs_run(user, cloud, monkeypatch, capsys):
