@@ -233,7 +233,7 @@ class Agent:
             if self._shipment.info.summary_dir and not self._shipper.summaries.pieces:
                 self.warn("summaries", f"the job wrote no event files in {self._shipment.info.summary_dir}")
         elif self._shipper.has_interim_end and (keep_spool or deliver_later()):
-            self.warn("backlog", "the rest of the run's data is still to come; `mldiag sync` waits for it")
+            self.warn("store", "the rest of the run's data is still to come; `mldiag sync` waits for it")
         else:
             silent = f"The store {self._job.settings.store} did not take the run in time"
             self._warn_of_store(self._store_problem or silent)

@@ -183,3 +183,33 @@ def test_when_the_exit_wait_runs_out_the_state_is_true_and_the_rest_arrives_by_i
     assert (run.state, run.ended_at, run.series("m4999").values) == ("succeeded", ended_at, list(range(20)))
     assert [event["kind"] for event in run.events if event["kind"] != "warning"] == ["started", "ended"]
     assert list(user.store.rglob("*tfevents*"))
+
+
+def test_a_store_that_fails_and_then_is_too_slow_for_the_exit_costs_one_warning(user):
+    (user.folder / "site").mkdir()
+    slow = DRIVER.replace(
+        'pathlib.Path("hang").exists()', '"tfevents" in path and pathlib.Path("hang").exists()'
+    )
+    (user.folder / "site/sitecustomize.py").write_text(slow)
+    (user.folder / "fail").touch()
+    user.env |= {"PYTHONPATH": str(user.folder / "site"), "MLDIAG_SHIP_INTERVAL": "0.2"}
+    variables = {"MLDIAG_STORE": f"remote://{user.store}", "MLDIAG_EXIT_WAIT": "3"}
+    script = user.script("for step, _ in enumerate(sys.stdin): metrics.record('loss', 1, step=step)")
+    job = user.start(user.wrapped(script), env=variables, stdin=-1)
+    assert "Cannot write the store" in next(line for line in job.stderr if warnings_in(line))
+    (user.folder / "fail").unlink()
+    print(file=job.stdin, flush=True)
+    wait_for(lambda: user.runs() and user.latest().step == 0 and list(user.store.rglob("*tfevents*")))
+    (user.folder / "hang").touch()
+    try:
+        job.stdin.write("\n")
+        job.stdin.close()
+        assert (warnings_in(job.stderr.read()), job.wait()) == ([], 0)
+        assert (user.latest().state, "still to come" in user.mldiag("show", "latest").stdout) == (
+            "succeeded",
+            True,
+        )
+    finally:
+        (user.folder / "hang").unlink()
+    assert {delivery["state"] for delivery in user.json("sync")} <= {"delivered"}
+    assert user.latest().series("loss").steps == [0, 1]
