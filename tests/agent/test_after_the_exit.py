@@ -160,18 +160,23 @@ def test_without_an_exit_code_a_trainer_is_judged_by_the_note_that_it_left(user,
         assert (failure and failure.state) == state
 
 
-def test_when_the_exit_wait_runs_out_the_state_is_true_and_the_rest_arrives_by_itself(user):
+@pytest.fixture
+def slow_store(user):
+    """The job's variables for a store whose event files hang, while a file says so, past the exit wait."""
     (user.folder / "site").mkdir()
     slow = DRIVER.replace(
         'pathlib.Path("hang").exists()', '"tfevents" in path and pathlib.Path("hang").exists()'
     )
     (user.folder / "site/sitecustomize.py").write_text(slow)
-    (user.folder / "hang").touch()
     user.env |= {"PYTHONPATH": str(user.folder / "site")}
-    variables = {"MLDIAG_STORE": f"remote://{user.store}", "MLDIAG_EXIT_WAIT": "3"}
+    return {"MLDIAG_STORE": f"remote://{user.store}", "MLDIAG_EXIT_WAIT": "3"}
+
+
+def test_when_the_exit_wait_runs_out_the_state_is_true_and_the_rest_arrives_by_itself(user, slow_store):
+    (user.folder / "hang").touch()
     script = user.script("for s in range(20): metrics.record({f'm{n}': s for n in range(5000)}, step=s)")
     try:
-        done = user.run(script, env=variables)
+        done = user.run(script, env=slow_store)
         assert ["still to come" in warning for warning in warnings_in(done.stderr)] == [True]
         shown = user.mldiag("show", "latest")
         assert (user.latest().state, "still to come" in shown.stdout) == ("succeeded", True)
@@ -185,17 +190,11 @@ def test_when_the_exit_wait_runs_out_the_state_is_true_and_the_rest_arrives_by_i
     assert list(user.store.rglob("*tfevents*"))
 
 
-def test_a_store_that_fails_and_then_is_too_slow_for_the_exit_costs_one_warning(user):
-    (user.folder / "site").mkdir()
-    slow = DRIVER.replace(
-        'pathlib.Path("hang").exists()', '"tfevents" in path and pathlib.Path("hang").exists()'
-    )
-    (user.folder / "site/sitecustomize.py").write_text(slow)
+def test_a_store_that_fails_and_then_is_too_slow_for_the_exit_costs_one_warning(user, slow_store):
     (user.folder / "fail").touch()
-    user.env |= {"PYTHONPATH": str(user.folder / "site"), "MLDIAG_SHIP_INTERVAL": "0.2"}
-    variables = {"MLDIAG_STORE": f"remote://{user.store}", "MLDIAG_EXIT_WAIT": "3"}
+    user.env |= {"MLDIAG_SHIP_INTERVAL": "0.2"}
     script = user.script("for step, _ in enumerate(sys.stdin): metrics.record('loss', 1, step=step)")
-    job = user.start(user.wrapped(script), env=variables, stdin=-1)
+    job = user.start(user.wrapped(script), env=slow_store, stdin=-1)
     assert "Cannot write the store" in next(line for line in job.stderr if warnings_in(line))
     (user.folder / "fail").unlink()
     print(file=job.stdin, flush=True)

@@ -92,9 +92,9 @@ def test_where_the_machine_leaves_no_judgement_it_says_so_with_the_evidence(user
     assert "warning: step time was not judged" in done.stderr
     assert "the run for 90%" in done.stderr and "steal was 0% and 30%" in done.stderr
     found, _ = judged()
-    assert (
-        found.verdict == "inconclusive" and "the machine's share  " not in done.stdout.partition("part of")[2]
-    )
+    assert found.verdict == "inconclusive"
+    _, parts = done.stdout.split("part of a step")
+    assert "the machine's share" not in parts
     assert sum(part.run for part in found.step_parts) == pytest.approx(1.1, rel=0.02)  # as measured
 
 
