@@ -51,7 +51,8 @@ class Overflow:
     def __init__(self) -> None:
         self._kept: list[tuple[int, bytes]] = []
         self._recent: collections.deque[tuple[int, bytes]] = collections.deque()
-        self._recent_bytes = self._dropped = self._context_due = 0
+        self._recent_bytes = self._dropped = 0
+        self._context_due = _READ_SIZE  # the batch that has just been sent may end with an error
         self._room = _MOST_RESCUED
 
     def add(self, index: int, data: bytes) -> None:

@@ -1,7 +1,9 @@
 """A log that is too long keeps its start, its end and the evidence between them, and its notes add up."""
 
+import fcntl
 import os
 import re
+import select
 
 import pytest
 
@@ -118,14 +120,24 @@ def test_a_follower_misses_and_repeats_nothing_when_the_evidence_arrives(tmp_pat
     assert "loading shard 7" in [line.text for line in mldiag.open_store(tmp_path).run("r").logs()]
 
 
-def test_the_relay_keeps_an_error_from_a_flood_that_the_agent_is_too_slow_for(monkeypatch):
+@pytest.mark.parametrize("batch_ends_at", [10, 48, 49, 50, 51, 54, 55, 56, 90])
+def test_the_relay_keeps_an_error_from_a_flood_that_the_agent_is_too_slow_for(monkeypatch, batch_ends_at):
     monkeypatch.setattr("mldiag.agent.relay_process._MAX_BACKLOG", 4)
     reader, writer = os.pipe()
     copy, printed = Copy(writer), 0
-    for number in range(100):  # nobody reads yet
+    # More than the pipe holds, so that the sender waits, and takes its next batch when this has been read.
+    blocker = bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    copy.put(0, blocker)
+    assert select.select([reader], [], [], 60)[0]
+    for number in range(100):
         data = (ERROR if number == 50 else f"row {number:03} {'x' * 50}\n" * 1000).encode()
         copy.put(int(number == 50), data)
         printed += len(data)
+        if number == batch_ends_at:
+            left = FRAME.size + len(blocker)
+            while left:
+                left -= len(os.read(reader, left))
+            assert select.select([reader], [], [], 60)[0]
     copy.put(FLUSHED)
     keeper = LogKeeper(Masker(), 10**8, lambda: None)
     keeper.follow(reader, ["stdout", "stderr"])
