@@ -89,6 +89,7 @@ def slow_cgroup():
     except OSError:
         pytest.skip("no cgroup v1 can be made below this process's own")
     (folder / "cpu.cfs_quota_us").write_text("40000")
+    (folder / "cpu.shares").write_text("100000")  # or on a busy machine the job never reaches its quota
     yield folder
     wait_for(lambda: not (folder / "cgroup.procs").read_text())
     folder.rmdir()
@@ -97,4 +98,4 @@ def slow_cgroup():
 def test_a_real_quota_is_recorded_with_its_throttling(slow_cgroup, user):
     found, lost = measured(user, in_cgroup(slow_cgroup, user.wrapped(user.script(WORK, prelude=""))))
     assert user.latest().environment["host"]["cpu_limit"] == 0.4
-    assert lost > 0.5 and found.throttled + found.delay > 0.3
+    assert lost > 0.5 and found.throttled > 0.3
