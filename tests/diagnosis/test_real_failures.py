@@ -53,7 +53,7 @@ def test_a_frameworks_allocator_on_a_cpu_is_host_memory(user, code):
             "jumped",
             "time.sleep(6)\nfor step in mldiag.steps(range(999)): held.append(b'x' * 2**22); time.sleep(.01)",
         ),
-        ("jumped", "metrics.record('loss', 1); time.sleep(2); held = b'x' * 2**30"),
+        ("jumped", "metrics.record('loss', 1); time.sleep(6); held = b'x' * 2**30"),
     ],
     ids=["a leak", "a quick rise", "one allocation"],
 )

@@ -169,11 +169,18 @@ def _growth(path: list[tuple[float, float]]) -> tuple[str, float, float]:
     halfway = (path[0][0] + end) / 2
     later = path[max(at for at, point in enumerate(path) if point[0] <= halfway) :]
     gained, seconds = peak - later[0][1], end - later[0][0]
-    if gained < 0.03 * peak:
+    if gained <= 0.03 * peak:
         return LEVEL, 0.0, 0.0
     # An even rise takes 70% of the time from here to there.
-    low = max(at for at, size in later if size <= peak - 0.85 * gained)
-    high = min(at for at, size in later if size >= peak - 0.15 * gained and at >= low)
-    if sum(low < at < high for at, _ in later) < 2 or high - low < 0.45 * seconds:
-        return JUMPED, gained, high - low
+    start, finish = peak - 0.85 * gained, peak - 0.15 * gained
+    low = max(at for at, (_, size) in enumerate(later) if size <= start)
+    high = min(at for at, (_, size) in enumerate(later) if size >= finish and at >= low)
+    rise = _time_of(finish, later[high - 1], later[high]) - _time_of(start, later[low], later[low + 1])
+    if high - low < 3 or rise < 0.45 * seconds:
+        return JUMPED, gained, later[high][0] - later[low][0]
     return STEADY, gained, seconds
+
+
+def _time_of(size: float, before: tuple[float, float], after: tuple[float, float]) -> float:
+    """When memory passed a size between two samples. Their own times would make a short rise look long."""
+    return before[0] + (after[0] - before[0]) * (size - before[1]) / (after[1] - before[1])
