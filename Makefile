@@ -6,7 +6,7 @@ UV = $(BIN)/uv pip install --quiet $(addprefix --default-index=,$(or $(PIP_INDEX
 # uv compiles nothing, so without the cache every process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-cluster test-live lint bench browser components
+.PHONY: install demo check test test-cluster test-live lint bench browser components
 
 install: .venv/.dev-installed
 
@@ -14,6 +14,9 @@ include benchmarks/bench.mk tests/cluster/cluster.mk
 
 demo: .venv/.demo-installed
 	@$(BIN)/python demo/run.py
+
+check: lint
+	$(BIN)/pytest tests/unit -n 2 --dist loadgroup $(ARGS)
 
 test: install browser
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mldiag import __version__
 
 if TYPE_CHECKING:
-    from airflow_provider_mldiag.instrumenting import instrument
+    from airflow_provider_mldiag.policy.instrument import instrument
 
 __all__ = ["__version__", "instrument"]
 
@@ -19,6 +19,6 @@ def __getattr__(name: str) -> object:
     # Airflow imports this package while it is still loading its own operators.
     if name != "instrument":
         raise AttributeError(f"module 'airflow_provider_mldiag' has no attribute {name!r}")
-    from airflow_provider_mldiag.instrumenting import instrument
+    from airflow_provider_mldiag.policy.instrument import instrument
 
     return instrument

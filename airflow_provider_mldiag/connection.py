@@ -11,7 +11,7 @@ from airflow_provider_mldiag.identity import fleet_settings
 from airflow_provider_mldiag.version_compat import connection
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
-from mldiag.store import logins
+from mldiag.store.backends import credentials
 
 _KEPT_SECONDS = 60
 # Ignoring one of these would reach the store as someone else.
@@ -23,17 +23,17 @@ def lend_connection(*, in_task: bool) -> None:
     conn_id = fleet_settings().store_conn_id
     if conn_id and in_task:
         found = _read(conn_id, in_task=True)
-        logins.lend(lambda: found)
+        credentials.lend(lambda: found)
     elif conn_id:
-        logins.lend(lambda: _read_lately(conn_id, time.monotonic() // _KEPT_SECONDS))
+        credentials.lend(lambda: _read_lately(conn_id, time.monotonic() // _KEPT_SECONDS))
 
 
 @functools.lru_cache(maxsize=1)
-def _read_lately(conn_id: str, _period: float) -> logins.Logins:
+def _read_lately(conn_id: str, _period: float) -> credentials.Logins:
     return _read(conn_id, in_task=False)
 
 
-def _read(conn_id: str, in_task: bool) -> logins.Logins:
+def _read(conn_id: str, in_task: bool) -> credentials.Logins:
     try:
         found = connection(conn_id, in_task)
     except Exception as error:
@@ -52,16 +52,16 @@ def _read(conn_id: str, in_task: bool) -> logins.Logins:
     if found.conn_type in ("google_cloud_platform", "gcpplatform"):
         return {"gs": _google(extra, conn_id)}
     if isinstance(protocol := extra.pop("protocol", None), str):
-        return {logins.protocol_of(protocol): extra}
+        return {credentials.protocol_of(protocol): extra}
     raise SettingError(
         f"The connection {conn_id} has the type {found.conn_type}. Use aws or google_cloud_platform, or put "
         'the driver\'s options into its extra, with a "protocol" such as "oss".'
     )
 
 
-def _amazon(found: Any, extra: dict[str, Any]) -> logins.Options:
+def _amazon(found: Any, extra: dict[str, Any]) -> credentials.Options:
     own = {"aws_access_key_id": found.login, "aws_secret_access_key": found.password} if found.login else {}
-    options = logins.s3_options({**extra, **extra.get("service_config", {}).get("s3", {}), **own})
+    options = credentials.s3_options({**extra, **extra.get("service_config", {}).get("s3", {}), **own})
     if extra.get("profile_name"):
         options["profile"] = extra["profile_name"]
     if extra.get("verify") is not None:
@@ -75,7 +75,7 @@ def _amazon(found: Any, extra: dict[str, Any]) -> logins.Options:
     return options
 
 
-def _google(extra: dict[str, Any], conn_id: str) -> logins.Options:
+def _google(extra: dict[str, Any], conn_id: str) -> credentials.Options:
     key = extra.get("keyfile_dict")
     try:
         token = (json.loads(key) if key and isinstance(key, str) else key) or extra.get("key_path")

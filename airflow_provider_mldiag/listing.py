@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_mldiag import compat, covering
+from airflow_provider_mldiag import compat
 from airflow_provider_mldiag.operators.gate import MLDiagGateOperator
+from airflow_provider_mldiag.policy import patch_operator
 from mldiag.model.schedule_text import as_text
 from mldiag.model.setting_values import is_set
 from mldiag.plans.patterns import PipelineTask
@@ -26,12 +27,12 @@ def pipeline_task(task: Any) -> PipelineTask:
     while group is not None and group.group_id:
         aliases += [group.group_id, group.group_id.rpartition(".")[2]]
         group = group.parent_group
-    own = compat.arguments(task).get("profile") if covering.is_covered(task) else None
+    own = compat.arguments(task).get("profile") if patch_operator.is_covered(task) else None
     return PipelineTask(
         task.task_id,
         tuple(dict.fromkeys(alias for alias in aliases if alias and alias != task.task_id)),
         as_text(own) if is_set(own) else None,
-        covering.obstacle(task),
+        patch_operator.obstacle(task),
     )
 
 

@@ -19,7 +19,7 @@ from mldiag.analysis.health.pace import Silence, Speed
 from mldiag.analysis.health.stragglers import Stragglers
 from mldiag.analysis.health.trends import DISK, MEMORY, course_of
 from mldiag.model import alerts
-from mldiag.store.records import Pace
+from mldiag.store.formats.records import Pace
 
 RUNS, SECONDS, FAULTY_RUNS = 300, 4 * 3600.0, 40
 REAL_RUNS, REAL_SECONDS = 6, 150

@@ -23,15 +23,15 @@ from aiobotocore.httpsession import AIOHTTPSession
 import mldiag
 from benchmarks.profiling import verdict
 from mldiag.agent.agent import Agent
-from mldiag.agent.job import Job
 from mldiag.agent.spool import Spool
+from mldiag.job import Job
 from mldiag.model.names import USER
 from mldiag.model.secrets import Masker
 from mldiag.model.stacks import STACKS_FOLDER, TRAINER_SUFFIX
 from mldiag.model.states import Outcome
-from mldiag.probe.spool import SpoolWriter
+from mldiag.probe.recording.spool import SpoolWriter
 from mldiag.settings import load_settings
-from mldiag.store.files import write_bytes
+from mldiag.store.backends.files import write_bytes
 from mldiag.viewers.ports import free_port
 
 MINIO = Path(__file__).parent.parent / ".venv-servers/bin/minio"

@@ -25,10 +25,10 @@ from benchmarks.profiling import MLDIAG, verdict, workplace
 from mldiag.model.causes import verdict_of
 from mldiag.model.identity import Task
 from mldiag.model.states import Outcome
-from mldiag.store import layout
-from mldiag.store.chunk import Chunk, Table, encode_chunk
-from mldiag.store.files import Files
-from mldiag.store.records import Info, Pointer, Status, encode
+from mldiag.store.backends.files import Files
+from mldiag.store.formats import layout
+from mldiag.store.formats.chunk import Chunk, Table, encode_chunk
+from mldiag.store.formats.records import Info, Pointer, Status, encode
 
 SHORT, LONG = 20, 200  # seconds
 MOST_CPU, MOST_MB, MOST_GROWTH = 2.0, 50.0, 1.1

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mldiag._run import run
     from mldiag.model.errors import MLDiagError, NotFoundError, ScheduleError, SettingError, StoreError
     from mldiag.plans.plan import Plan, Rule
-    from mldiag.probe.blocks import profile
+    from mldiag.probe.capture.profile_block import profile
     from mldiag.probe.loop import phase, step, steps
     from mldiag.store.catalog import open_store
 
@@ -44,7 +44,7 @@ _HOMES = {
     "open_store": "mldiag.store.catalog",
     **dict.fromkeys(("phase", "step", "steps"), "mldiag.probe.loop"),
     **dict.fromkeys(("Plan", "Rule"), "mldiag.plans.plan"),
-    "profile": "mldiag.probe.blocks",
+    "profile": "mldiag.probe.capture.profile_block",
     **dict.fromkeys((name for name in __all__ if name.endswith("Error")), "mldiag.model.errors"),
 }
 

@@ -18,8 +18,8 @@ from mldiag.probe import current
 from mldiag.probe.safety import say
 
 if TYPE_CHECKING:
-    from mldiag.agent.sidecar import Sidecar
-    from mldiag.probe.experiments import Block
+    from mldiag.agent.process.sidecar import Sidecar
+    from mldiag.probe.recording.experiments import Block
 
 
 class _Entry(NamedTuple):
@@ -90,7 +90,7 @@ class run(contextlib.ContextDecorator):
                 _shared.users += sidecar is not None
         recorder = current.recorder
         if recorder is not None and not is_the_run:
-            from mldiag.probe import experiments
+            from mldiag.probe.recording import experiments
 
             block = recorder.guarded(experiments.begin, self._name, config, self._settings)
         self._entries.append(_Entry(threading.get_ident(), sidecar, block))
@@ -101,9 +101,9 @@ class run(contextlib.ContextDecorator):
         if sys.version_info < (3, 10):
             say("warning: nothing is recorded; on Python before 3.10, start the script with `mldiag run`")
             return None
-        from mldiag.agent.job import Job, given_names, name_of_command
-        from mldiag.agent.reach import check_setup
-        from mldiag.agent.sidecar import Sidecar
+        from mldiag.agent.preflight import check_setup
+        from mldiag.agent.process.sidecar import Sidecar
+        from mldiag.job import Job, given_names, name_of_command
         from mldiag.settings import load_settings
 
         settings = load_settings({"store": self._store, **self._settings})
@@ -123,7 +123,7 @@ class run(contextlib.ContextDecorator):
         self._entries.remove(entry)
         _, sidecar, block = entry
         if block is not None:
-            from mldiag.probe import experiments
+            from mldiag.probe.recording import experiments
 
             block.recorder.guarded(block.end, experiments.outcome_of(error))
         if sidecar is None:

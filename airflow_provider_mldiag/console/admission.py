@@ -11,16 +11,16 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 
 from airflow_provider_mldiag.console import address, auth
-from mldiag.console.access.answers import Detour, address_of, redirect, wants_a_page
+from mldiag.console.auth.answers import Detour, address_of, redirect, wants_a_page
+from mldiag.console.auth.principals import Principal
 from mldiag.console.rendering import Notice
-from mldiag.console.visitors import Visitor
 from mldiag.model.identity import Pipeline
 from mldiag.settings import ConsoleSettings, Settings
 
 _SECONDS_REMEMBERED = 5.0
 
 
-class AirflowUser(Visitor):
+class AirflowUser(Principal):
     """Remembers the auth manager's answers, because a viewer's page makes dozens of requests."""
 
     def __init__(self, user: Any, deployment: str, admins: tuple[str, ...]) -> None:
@@ -57,7 +57,7 @@ class Users:
         self._deployment, self._admins = settings.deployment, options.console_admins
         self._recent: dict[tuple[str | None, ...], tuple[float, AirflowUser]] = {}
 
-    async def admit(self, request: Request) -> Visitor:
+    async def admit(self, request: Request) -> Principal:
         user = await auth.user_of(request)  # each time, so that signing out counts at once
         if user is None:
             raise _to_the_login(request)

@@ -40,10 +40,10 @@ def mounted_app() -> FastAPI:
 def _console() -> FastAPI:
     from airflow_provider_mldiag.connection import lend_connection
     from airflow_provider_mldiag.console import admission, task_tab
-    from mldiag.console.access import handover
     from mldiag.console.app import create_app
-    from mldiag.console.visitors import once
-    from mldiag.store.drivers import check_installed
+    from mldiag.console.auth import handover
+    from mldiag.console.auth.principals import once
+    from mldiag.store.backends.drivers import check_installed
 
     settings, options = airflow_settings(), airflow_console_settings()
     options = dataclasses.replace(options, airflow_url=options.airflow_url or address.airflow_url())

@@ -12,9 +12,9 @@ from fastapi import APIRouter, Response
 from sqlalchemy import select
 
 from airflow_provider_mldiag.links.console import has_a_run
-from mldiag.console.access.answers import redirect
+from mldiag.console.auth.answers import redirect
 from mldiag.console.rendering import Notice
-from mldiag.console.visit import Visiting
+from mldiag.console.request_context import Visiting
 from mldiag.model.identity import Task
 from mldiag.model.links import url_segment
 

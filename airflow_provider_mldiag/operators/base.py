@@ -25,7 +25,7 @@ from mldiag.model.summaries import parse_summary_dir
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from mldiag.agent.job import Job
+    from mldiag.job import Job
     from mldiag.settings import Settings
 
 TEMPLATE_FIELDS = (
@@ -191,7 +191,7 @@ class DiagnosedOperator(BaseOperator):
             return None
 
     def _mldiag_check_setup(self, settings: Settings) -> str | None:
-        from mldiag.agent.reach import check_setup
+        from mldiag.agent.preflight import check_setup
 
         executor = self.executor or conf.get("core", "executor", fallback="LocalExecutor").split(",")[0]
         return check_setup(
@@ -206,7 +206,7 @@ class DiagnosedOperator(BaseOperator):
         from airflow_provider_mldiag.compat import redacted
         from airflow_provider_mldiag.console import address
         from airflow_provider_mldiag.identity import airflow_settings, task_of
-        from mldiag.agent.job import Job, given_names
+        from mldiag.job import Job, given_names
 
         instance = context.get("ti")
         if instance is None:  # a unit test that calls execute({})
@@ -248,8 +248,8 @@ class DiagnosedOperator(BaseOperator):
 
     def _mldiag_announced(self, context: Context, job: Job) -> Job:
         from mldiag.plans.choice import apply_plan
+        from mldiag.store.backends.files import Files
         from mldiag.store.catalog import read_run
-        from mldiag.store.files import Files
 
         self._say(job.greeting)
         for warning in filter(None, [self._mldiag_setup_warning, *job.warnings]):

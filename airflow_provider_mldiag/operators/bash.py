@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from airflow.providers.standard.operators.bash import BashOperator
     from airflow.sdk import Context
 
-    from mldiag.agent.handover import Handover
-    from mldiag.agent.job import Job
-    from mldiag.agent.summary import Summary
+    from mldiag.agent.process.exit_report import ExitReport
+    from mldiag.agent.process.external_spawn import ExternalSpawn
+    from mldiag.job import Job
 else:
     SubprocessHook = standard("hooks.subprocess", "SubprocessHook")
     BashOperator = standard("operators.bash", "BashOperator")
@@ -38,15 +38,15 @@ class _SupervisingHook(SubprocessHook):
         # Under the parent's name, so that rules for its log lines still apply.
         super().__init__(logger_name=f"{SubprocessHook.__module__}.{SubprocessHook.__name__}")
         self.job: Job | None = None
-        self.summary: Summary | None = None
+        self.summary: ExitReport | None = None
         self._say = say
-        self._timed_out: tuple[BaseException, Handover] | None = None
+        self._timed_out: tuple[BaseException, ExternalSpawn] | None = None
 
     def run_command(
         self, command: list[str], env: dict[str, str] | None = None, *args: Any, **kwargs: Any
     ) -> Any:
         from airflow_provider_mldiag.compat import known_secrets
-        from mldiag.agent.handover import Handover
+        from mldiag.agent.process.external_spawn import ExternalSpawn
         from mldiag.agent.spool import job_environment
 
         if self.job is None:
@@ -55,7 +55,7 @@ class _SupervisingHook(SubprocessHook):
         variables = os.environ if env is None else env
         try:
             if not job.settings.disable:
-                handover = Handover(job, variables, known_secrets(), self._say)
+                handover = ExternalSpawn(job, variables, known_secrets(), self._say)
         except OSError as error:
             self._say(f"warning: the task runs without diagnostics: {describe_error(error)}")
         if handover is None:

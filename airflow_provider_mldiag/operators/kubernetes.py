@@ -15,14 +15,14 @@ from airflow_provider_mldiag.failures import is_stop_request, raise_with_verdict
 from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS, DiagnosedOperator
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
-from mldiag.pods.startup import checked_source
+from mldiag.remote.bootstrap import checked_source
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from mldiag.agent.job import Job
+    from mldiag.job import Job
     from mldiag.model.causes import Verdict
-    from mldiag.pods.fate import Sighting
+    from mldiag.remote.kubernetes.pod_status import PodSnapshot
 
 _IN_THE_IMAGE = "image"
 _ONLY_WATCHED = "warning: the run has only the pod's state, the end of its log and a verdict, because"
@@ -42,7 +42,7 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
     store_secret: str | None = None
     _pod_job: Job | None = None
     _place: tuple[str, str] | None = None  # the pod's namespace and name
-    _seen: Sighting | None = None
+    _seen: PodSnapshot | None = None
     _has_a_shell = True
 
     def __init__(
@@ -94,8 +94,8 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
         from airflow_provider_mldiag.compat import known_secrets
         from airflow_provider_mldiag.identity import fleet_settings
         from airflow_provider_mldiag.pods import wrapping
-        from mldiag.pods import order
-        from mldiag.pods.outsider import Outsider
+        from mldiag.remote import job_spec
+        from mldiag.remote.finalizer import Finalizer
 
         container, settings = wrapping.container_of(pod, self.base_container_name), fleet_settings()
         wrapping.mark(pod, job)
@@ -112,9 +112,9 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
         job = self._in_pod(job, pod.metadata.name, container.image)
         masker = job.masker()
         masker.add(known_secrets())
-        prefix = order.prefix(job.masked(masker), source)
+        prefix = job_spec.prefix(job.masked(masker), source)
         if not job.settings.disable:
-            Outsider(job.masked(masker), masker, self._say).point_from_home(None)
+            Finalizer(job.masked(masker), masker, self._say).point_from_home(None)
         wrapping.wrap(
             pod, container, prefix, volume, self.store_secret or settings.store_secret, known_secrets()
         )
@@ -150,13 +150,13 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
 
     def _lacked_a_shell(self) -> bool:
         """And it was we who asked for one."""
-        from mldiag.pods.order import MARK
+        from mldiag.remote.job_spec import MARK
 
         containers = self._seen.pod["spec"]["containers"] if self._seen and self._seen.lacks_a_shell else ()
         return any(MARK in container.get("command", ()) for container in containers)
 
-    def _look(self) -> Sighting | None:
-        from airflow_provider_mldiag.pods.looking import look
+    def _look(self) -> PodSnapshot | None:
+        from airflow_provider_mldiag.pods.inspection import look
 
         if self.pod is not None:  # it may be that of an earlier try
             self._place = (self.pod.metadata.namespace, self.pod.metadata.name)
@@ -171,13 +171,13 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
     def _conclude(self, context: Context, error: BaseException | None) -> Verdict | None:
         from airflow_provider_mldiag.compat import known_secrets
         from airflow_provider_mldiag.pods import wrapping
-        from mldiag.pods.fate import Sighting
-        from mldiag.pods.record import conclude
+        from mldiag.remote.kubernetes.backend import conclude
+        from mldiag.remote.kubernetes.pod_status import PodSnapshot
 
         try:
             seen = self._seen or (self._look() if error is None else None)
             if seen is None and self.pod is None and self.remote_pod is None:
-                seen = Sighting(self.base_container_name)
+                seen = PodSnapshot(self.base_container_name)
             if self._pod_job is None or self._pod_job.settings.disable or seen is None or self._place is None:
                 return None
             if seen.is_running and (now := self._look()) and now.is_running:

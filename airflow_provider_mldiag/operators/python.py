@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from airflow.providers.standard.operators.python import PythonOperator
     from airflow.sdk import Context
 
-    from mldiag.agent.job import Job
-    from mldiag.agent.sidecar import Sidecar
+    from mldiag.agent.process.sidecar import Sidecar
+    from mldiag.job import Job
 else:
     PythonOperator = standard("operators.python", "PythonOperator")
 
@@ -41,7 +41,7 @@ class DiagnosedCallable(DiagnosedOperator):
 
     def execute(self, context: Context) -> Any:
         from airflow_provider_mldiag.compat import known_secrets, watching_secrets
-        from mldiag.agent.sidecar import Sidecar
+        from mldiag.agent.process.sidecar import Sidecar
 
         function = getattr(self.python_callable, "__name__", type(self.python_callable).__name__)
         job = self._begin_run(context, command=(self._mldiag_interpreter(), self._dag_file, function))

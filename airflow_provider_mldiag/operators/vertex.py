@@ -15,7 +15,7 @@ from mldiag.vertex.training import Training
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from mldiag.agent.job import Job
+    from mldiag.job import Job
     from mldiag.vertex.follower import Follower
 
 _OF_THE_JOB = tuple(

@@ -26,7 +26,7 @@ from mldiag.vertex.service import CUSTOM_JOBS, PIPELINE_JOBS, TRAINING_PIPELINES
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from mldiag.agent.job import Job
+    from mldiag.job import Job
     from mldiag.vertex.follower import Follower
     from mldiag.vertex.wrapping import Wrapping
 

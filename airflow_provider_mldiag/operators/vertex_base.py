@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_provider_mldiag.triggers.vertex import Access
-    from mldiag.agent.job import Job
-    from mldiag.pods.outsider import Ending
+    from mldiag.job import Job
+    from mldiag.remote.finalizer import Ending
     from mldiag.vertex.follower import Follower
 
 

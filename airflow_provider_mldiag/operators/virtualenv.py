@@ -15,8 +15,8 @@ from mldiag.model.states import Outcome, outcome_of_process
 if TYPE_CHECKING:
     from airflow.providers.standard.operators.python import ExternalPythonOperator, PythonVirtualenvOperator
 
-    from mldiag.agent.job import Job
-    from mldiag.agent.sidecar import Sidecar
+    from mldiag.agent.process.sidecar import Sidecar
+    from mldiag.job import Job
 else:
     ExternalPythonOperator = standard("operators.python", "ExternalPythonOperator")
     PythonVirtualenvOperator = standard("operators.python", "PythonVirtualenvOperator")

@@ -12,10 +12,10 @@ from typing import Any
 from kubernetes.client import models as k8s
 from kubernetes.client.exceptions import ApiException
 
-from mldiag.agent.job import Job
+from mldiag.job import Job
 from mldiag.model.errors import SettingError
-from mldiag.pods import order, wheel
-from mldiag.store.logins import SECRET_FOLDER_VARIABLE
+from mldiag.remote import job_spec, wheel
+from mldiag.store.backends.credentials import SECRET_FOLDER_VARIABLE
 
 ATTEMPT = "mldiag/attempt"  # an annotation: a later try may take over a pod that is still running
 _FOLDER = "/var/run/mldiag"
@@ -78,7 +78,7 @@ def wrap(
 ) -> None:
     """Lists are replaced, not changed: they may be the operator's own arguments."""
     texts = [*container.command, *(container.args or ()), *(each.value or "" for each in container.env or ())]
-    variables = order.masked_variables(secrets, texts)
+    variables = job_spec.masked_variables(secrets, texts)
     volumes = [volume] if volume else []
     if store_secret:
         # Optional, or a missing one would keep the pod from starting. As files, the job's own login stays.

@@ -12,7 +12,7 @@ from asgiref.sync import sync_to_async
 
 from airflow_provider_mldiag.connection import lend_connection
 from mldiag.model.states import describe_error
-from mldiag.vertex.ending import Heart, store_cancellation
+from mldiag.vertex.ending import Heartbeat, store_cancellation
 from mldiag.vertex.service import Vertex, is_passing
 from mldiag.vertex.state import State
 
@@ -67,7 +67,7 @@ class VertexJobTrigger(BaseTrigger):
         return f"{__name__}.{type(self).__name__}", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        vertex, heart = None, Heart(self.store, self.run_id)
+        vertex, heart = None, Heartbeat(self.store, self.run_id)
         while True:
             try:
                 vertex = vertex or await self._open()

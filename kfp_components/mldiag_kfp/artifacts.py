@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from mldiag.agent.job import Job
-from mldiag.agent.summary import Summary
+from mldiag.agent.process.exit_report import ExitReport
+from mldiag.job import Job
 from mldiag.model.causes import Verdict
 from mldiag.model.states import describe_outcome
-from mldiag.store import kubeflow
-from mldiag.store.files import write_bytes
+from mldiag.store.backends import kubeflow
+from mldiag.store.backends.files import write_bytes
 
 METRICS = "mldiag_metrics"
 SUMMARY = "mldiag_summary"
@@ -40,10 +40,10 @@ class Outputs:
     ui_metadata: Path
     executor_input: Mapping[str, Any]
 
-    def write_metrics(self, summary: Summary | None) -> None:
+    def write_metrics(self, summary: ExitReport | None) -> None:
         _write(self.metrics, json.dumps(kfp_metrics(summary.last_metrics if summary else {})))
 
-    def write_summary(self, job: Job, summary: Summary | None) -> None:
+    def write_summary(self, job: Job, summary: ExitReport | None) -> None:
         _write(self.summary, markdown(job, summary) if summary else "This step ran without diagnostics.\n")
 
     def write_ui_metadata(self, viewer: dict[str, Any] | None) -> None:
@@ -54,7 +54,7 @@ class Outputs:
             viewers.append(viewer)
         _write(self.ui_metadata, json.dumps(content))
 
-    def write_metadata(self, job: Job, summary: Summary, *, reads_parameter_files: bool) -> None:
+    def write_metadata(self, job: Job, summary: ExitReport, *, reads_parameter_files: bool) -> None:
         """KFP shows an artifact's metadata, not its file, and takes that from the executor's output."""
         planned = self.executor_input["outputs"]
         path = Path(planned["outputFile"])
@@ -99,7 +99,7 @@ def _with_kfps_login() -> dict[str, Any]:
     return {"spec": {"containers": [{"env": variables}]}}
 
 
-def markdown(job: Job, summary: Summary) -> str:
+def markdown(job: Job, summary: ExitReport) -> str:
     links = job.links
     targets = {"Diagnostics": links.diagnostics, "TensorBoard": links.tensorboard, "Profiles": links.profiles}
     at_step = "" if summary.step is None else f" at step {summary.step}"

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mldiag.model.concurrency import each_of
 from mldiag.model.errors import MLDiagError
 from mldiag.model.identity import path_key
 from mldiag.model.links import pipeline_run_link, run_links
-from mldiag.model.patience import each_of
 from mldiag.model.states import describe_error
 from mldiag.probe.safety import say
-from mldiag.store.files import write_bytes
+from mldiag.store.backends.files import write_bytes
 from mldiag.store.run import Run
 from mldiag_kfp.artifacts import link, tensorboard_viewer
 from mldiag_kfp.launcher import parameters_in, step_settings

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mldiag.model.errors import SettingError
-from mldiag.pods import startup
+from mldiag.remote import bootstrap
 from mldiag_kfp.artifacts import METRICS, SUMMARY, UI_METADATA
 from mldiag_kfp.options import Options
 
@@ -53,8 +53,8 @@ def wrap(
         raise SettingError(f"The step has an output named {taken[0]}, and mldiag adds one. Rename yours.")
     launcher = "ready_made" if options.from_inputs else "launcher"
     prefix = [
-        *("sh", "-c", startup.script(f"mldiag_kfp.{launcher}", _RUN_ALONE), _MARK),
-        startup.installer() if options.install_from or options.from_inputs else "-",
+        *("sh", "-c", bootstrap.script(f"mldiag_kfp.{launcher}", _RUN_ALONE), _MARK),
+        bootstrap.installer() if options.install_from or options.from_inputs else "-",
         options.encode(),
         _placeholder(SUMMARY, "uri"),
         "{{$}}",

@@ -9,7 +9,7 @@ from typing import Any, Optional
 from kfp import compiler, dsl
 from kfp.dsl import Artifact, Markdown, Output
 
-from mldiag.pods import startup
+from mldiag.remote import bootstrap
 from mldiag_kfp.command import BOARD
 from mldiag_kfp.options import Options
 from mldiag_kfp.vertex_component import vertex_job
@@ -81,7 +81,7 @@ def mldiag_tensorboard(
         console_url: Where the links lead.
         install_from: A wheel or git URL of mldiag, if the image lacks it.
     """
-    start = ["sh", "-c", startup.script(BOARD, _WITHOUT_MLDIAG), "mldiag-board", startup.installer()]
+    start = ["sh", "-c", bootstrap.script(BOARD, _WITHOUT_MLDIAG), "mldiag-board", bootstrap.installer()]
     outputs = [logs.path, summary.path, mlpipeline_ui_metadata.path]
     return dsl.ContainerSpec(
         image=_IMAGE, command=start, args=[_OPTIONS.encode(), logs.uri, "{{$}}", *outputs]

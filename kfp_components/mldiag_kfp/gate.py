@@ -14,7 +14,7 @@ from mldiag.model.identity import Task
 from mldiag.model.margins import parse_margins, parse_on_regression
 from mldiag.model.states import describe_error
 from mldiag.probe.safety import say
-from mldiag.store.files import write_bytes
+from mldiag.store.backends.files import write_bytes
 from mldiag.store.lineage import Lineage
 from mldiag.store.run import Run
 from mldiag_kfp.artifacts import link, plain_text

@@ -9,7 +9,7 @@ from kfp.dsl import Markdown, Output
 
 from mldiag.model.errors import SettingError
 from mldiag.model.margins import parse_margins, parse_on_regression
-from mldiag.pods import startup
+from mldiag.remote import bootstrap
 from mldiag_kfp import compat
 from mldiag_kfp.options import checked_options
 
@@ -44,7 +44,7 @@ def regression_gate(
         **{name: "" if value is None else value for name, value in {**margins, "baseline": baseline}.items()},
         on_regression=parse_on_regression(on_regression) if _is_plain(on_regression) else on_regression,
         options=options.encode(),
-        installer=startup.installer() if options.install_from else "",
+        installer=bootstrap.installer() if options.install_from else "",
     )
     return gate.after(of).set_caching_options(False)
 

@@ -11,17 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mldiag.agent.job import Job, given_names
-from mldiag.agent.reach import check_setup
-from mldiag.agent.supervise import Ending, exit_like, supervise
+from mldiag.agent.preflight import check_setup
+from mldiag.agent.process.supervise import JobExit, exit_like, supervise
+from mldiag.job import Job, given_names
 from mldiag.model.errors import SettingError
 from mldiag.model.setting_values import is_set
 from mldiag.model.states import describe_error
 from mldiag.plans.choice import TRIGGER_KEY, apply_plan
 from mldiag.probe.safety import say
 from mldiag.settings import Settings, default_store, load_settings
+from mldiag.store.backends.files import Files
 from mldiag.store.catalog import read_run
-from mldiag.store.files import Files
 from mldiag_kfp.artifacts import Outputs, tensorboard_viewer
 from mldiag_kfp.options import Options
 from mldiag_kfp.task_folder import TaskFolder
@@ -105,7 +105,7 @@ def step_settings(chosen: dict[str, str], options: Options, folder: TaskFolder, 
     return settings
 
 
-def _publish(outputs: Outputs, job: Job, ending: Ending, options: Options, folder: TaskFolder) -> None:
+def _publish(outputs: Outputs, job: Job, ending: JobExit, options: Options, folder: TaskFolder) -> None:
     summary, viewer = ending.summary, None
     with _at_most_a_warning("the TensorBoard button"):
         if summary:

@@ -16,7 +16,7 @@ from mldiag.model.options import options_text
 from mldiag.model.schedule_text import as_text
 from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set, store_location
-from mldiag.pods.startup import checked_source
+from mldiag.remote.bootstrap import checked_source
 from mldiag.settings import load_settings
 
 _INPUT_SETTINGS = ("profile", "profile_ranks", "summary_dir", "store", "console_url")

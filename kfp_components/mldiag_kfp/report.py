@@ -11,14 +11,14 @@ from mldiag.analysis.diagnosis.facts import Facts
 from mldiag.analysis.diagnosis.rules import load_rules
 from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.analysis.diagnosis.verdicts import diagnose
+from mldiag.model.concurrency import each_of
 from mldiag.model.links import run_links
-from mldiag.model.patience import each_of
 from mldiag.model.secrets import Masker
 from mldiag.probe.safety import say
 from mldiag.settings import Settings
 from mldiag.store import lineage
+from mldiag.store.backends.files import write_bytes
 from mldiag.store.catalog import read_run
-from mldiag.store.files import write_bytes
 from mldiag.store.run import Run
 from mldiag_kfp.artifacts import link, verdict_blocks
 from mldiag_kfp.launcher import step_settings

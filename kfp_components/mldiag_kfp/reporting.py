@@ -6,7 +6,7 @@ from typing import Any
 from kfp import dsl
 from kfp.dsl import Markdown, Output, PipelineTaskFinalStatus
 
-from mldiag.pods import startup
+from mldiag.remote import bootstrap
 from mldiag_kfp.options import checked_options
 
 
@@ -26,7 +26,7 @@ def failure_report(
     component = dsl.component(
         mldiag_failure_report, base_image=base_image, install_kfp_package=install_kfp_package
     )
-    installer = startup.installer() if options.install_from else ""
+    installer = bootstrap.installer() if options.install_from else ""
     return component(options=options.encode(), installer=installer).set_caching_options(False)
 
 

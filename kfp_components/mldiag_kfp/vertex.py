@@ -14,13 +14,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mldiag.agent.job import Job, given_names
+from mldiag.job import Job, given_names
 from mldiag.model.errors import SettingError
 from mldiag.model.setting_values import is_set
 from mldiag.plans.plan import PlanSource, load_plan
 from mldiag.probe.safety import say
 from mldiag.settings import default_store, load_settings
-from mldiag.store.files import write_bytes
+from mldiag.store.backends.files import write_bytes
 from mldiag.vertex.running import JobFailed, Result, run_job
 from mldiag.vertex.service import Vertex, check_installed
 from mldiag.vertex.training import Training

@@ -5,9 +5,9 @@ from typing import Optional
 from kfp import dsl
 from kfp.dsl import Markdown, Metrics, Output
 
-from mldiag.pods import startup
+from mldiag.remote import bootstrap
 
-_INSTALLER = f"exec({startup.installer()!r})"  # on one line, since the compiler quotes it in a comment
+_INSTALLER = f"exec({bootstrap.installer()!r})"  # on one line, since the compiler quotes it in a comment
 
 
 def mldiag_vertex_job(

@@ -16,33 +16,33 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from mldiag.agent.child_lines import describe_children
-from mldiag.agent.collector import Collector
-from mldiag.agent.environment import describe_git, describe_job, find_python
-from mldiag.agent.examiner import Examiner, Surroundings
-from mldiag.agent.inquest import Inquest
-from mldiag.agent.interim import InterimShipper
-from mldiag.agent.job import Job
-from mldiag.agent.ledger import Ledger
-from mldiag.agent.log import LogKeeper
-from mldiag.agent.outbox import Outbox
-from mldiag.agent.requests import RequestCarrier
-from mldiag.agent.secret_listener import SecretListener
-from mldiag.agent.shipper import Shipment, stale_after
+from mldiag.agent.child_runs.log_summary import describe_children
+from mldiag.agent.collect.collector import Collector
+from mldiag.agent.collect.environment import describe_git, describe_job, find_python
+from mldiag.agent.collect.job_log import JobLog
+from mldiag.agent.collect.secret_listener import SecretListener
+from mldiag.agent.health.failure_analyzer import FailureAnalyzer
+from mldiag.agent.health.monitor import Monitor, Surroundings
+from mldiag.agent.process.exit_report import ExitReport
+from mldiag.agent.run_state import RunState
+from mldiag.agent.ship.capture_requests import RequestCarrier
+from mldiag.agent.ship.outbox import Outbox
+from mldiag.agent.ship.shipper import Shipment, stale_after
+from mldiag.agent.ship.status_shipper import StatusShipper
 from mldiag.agent.spool import Spool
-from mldiag.agent.summary import Summary
 from mldiag.agent.system.sampler import Sampler
+from mldiag.job import Job
 from mldiag.model.captures import Capture
 from mldiag.model.errors import MLDiagError
 from mldiag.model.schedule import Ranks
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, Outcome, describe_error
-from mldiag.store.files import Files
-from mldiag.store.layout import RunLayout
-from mldiag.store.records import Info, Status
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import Info, Status
 
 if TYPE_CHECKING:
-    from mldiag.agent.herald import Herald
+    from mldiag.agent.ship.live_publisher import LivePublisher
 
 _FINAL_TRIES = 3
 _LONGEST_PAUSE = 3.0
@@ -106,25 +106,23 @@ class Agent:
         self._stored: Shipment | None = None
         self._store_problem: str | None = None
         self._events: collections.deque[tuple[str, str, float]] = collections.deque()
-        self._ledger = Ledger(*self._first_records(), spool.path, masker, say)
+        self._ledger = RunState(*self._first_records(), spool.path, masker, say)
         self._ledger.event("started", f"started on {job.host}", spool.created_at)
         for warning in job.warnings:
             self._ledger.event("warning", warning, spool.created_at)
         self._outbox = Outbox(spool.outbox)
         self._new_shipper = functools.partial(
-            InterimShipper, job.settings, spool, self._outbox, job.run_id, masker
+            StatusShipper, job.settings, spool, self._outbox, job.run_id, masker
         )
         self._shipper = self._new_shipper()
         self._sampler = Sampler(pid, job.settings.sample_interval, self._seal_now.set, str(spool.path))
         self._requests = RequestCarrier(job, spool, self._add_capture, self._seal_now.set)
         self._pointing: threading.Thread | None = None
-        self._herald: Herald | None = None
-        inquest = Inquest(job.settings, masker)
-        self.log = LogKeeper(
-            masker, job.settings.log_limit, self._seal_now.set, inquest.hear, inquest.evidence
-        )
+        self._herald: LivePublisher | None = None
+        inquest = FailureAnalyzer(job.settings, masker)
+        self.log = JobLog(masker, job.settings.log_limit, self._seal_now.set, inquest.hear, inquest.evidence)
         surroundings = Surroundings(self._ledger, self._lock, self.log, masker, say, self._seal_now.set)
-        self.examiner = Examiner(job, spool, inquest, self._sampler.machine.processes, surroundings)
+        self.examiner = Monitor(job, spool, inquest, self._sampler.machine.processes, surroundings)
         self._collector = Collector(spool, self._outbox, self._ledger, self.examiner)
         self.secret_sources: list[Callable[[], None]] = []  # each tells the masker what it has heard
         masker.refresh = self._learn_secrets
@@ -170,7 +168,7 @@ class Agent:
         with self._lock:
             self._ledger.warn(about, text)
 
-    def pause(self) -> Summary:
+    def pause(self) -> ExitReport:
         """Leaves the run open, with all that is known of it in the spool, for a successor."""
         self.log.complete.wait(2.0)
         self._described.wait(2.0)
@@ -180,7 +178,7 @@ class Agent:
             time.sleep(0.02)  # so that the run can be opened as soon as the command has returned
         folder = Files(self._job.settings.store).address(RunLayout.of(self._job.run_id).tensorboard)
         status = dataclasses.replace(self._shipment.status, outcome=Outcome("running"))
-        return Summary.of(status, self._spool.path, folder, False)
+        return ExitReport.of(status, self._spool.path, folder, False)
 
     def finish(
         self,
@@ -188,7 +186,7 @@ class Agent:
         hurried: Callable[[], bool] = lambda: False,
         keep_spool: bool = False,
         deliver_later: Callable[[], bool] = lambda: False,
-    ) -> Summary:
+    ) -> ExitReport:
         """Returns within ``exit_wait`` seconds, or soon after ``hurried`` says so.
 
         ``keep_spool`` is for a successor that has been started. ``deliver_later`` tries to start one.
@@ -223,7 +221,7 @@ class Agent:
         if self._pointing:
             self._pointing.join(min(3.0, max(0.0, deadline - time.monotonic())))
         folder = Files(self._job.settings.store).address(RunLayout.of(self._job.run_id).tensorboard)
-        summary = Summary.of(self._shipment.status, self._spool.path, folder, delivered)
+        summary = ExitReport.of(self._shipment.status, self._spool.path, folder, delivered)
         if not delivered:
             self._shipper.prepare_for_sync(self._shipment)
         summary.children.extend(describe_children(self._shipment.children))
@@ -269,13 +267,13 @@ class Agent:
         self._seal_now.set()
 
     def _start_publishing(self) -> None:
-        from mldiag.agent.herald import Herald
+        from mldiag.agent.ship.live_publisher import LivePublisher
 
         def link(title: str, url: str) -> None:
             with self._lock:
                 self._ledger.status.links = {**self._ledger.status.links, title: url}
 
-        self._herald = Herald(self._job, self._spool.writer, self.warn, link)
+        self._herald = LivePublisher(self._job, self._spool.writer, self.warn, link)
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
         thread = threading.Thread(target=self._attempt, args=(work,), daemon=True)

@@ -14,11 +14,11 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from mldiag.agent.job import Job
+from mldiag.job import Job
 from mldiag.model.folders import close_to_others
 from mldiag.model.identity import new_dated_id, path_key
 from mldiag.model.stacks import STACKS_FOLDER
-from mldiag.probe.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SECRETS_PIPE, SPOOL_VARIABLE
+from mldiag.probe.recording.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SECRETS_PIPE, SPOOL_VARIABLE
 from mldiag.settings import Settings, user_folder
 
 _PACKAGE = Path(__file__).resolve().parent.parent

@@ -4,6 +4,6 @@ It may import ``store``, ``settings``, ``probe`` and ``model``. It runs in train
 protobuf, NumPy or XProf.
 """
 
-from mldiag.analysis.stored_traces import profile_summaries
+from mldiag.analysis.traces.stored import profile_summaries
 
 __all__ = ["profile_summaries"]

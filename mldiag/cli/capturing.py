@@ -48,7 +48,7 @@ def capture(
     as_json: bool,
 ) -> None:
     """Profile a running job now: mldiag capture latest --duration 2s --wait"""
-    from mldiag.store.asking import ask_for_capture, follow_session
+    from mldiag.store.capture_client import ask_for_capture, follow_session
     from mldiag.store.catalog import open_store
 
     if (duration is None) == (steps is None):

@@ -23,7 +23,7 @@ from mldiag.cli.reading import print_json
 @options.as_json
 def doctor(python: str, store: str | None, as_json: bool) -> None:
     """Check, from this machine, the store, the profilers, the viewers and the console's address."""
-    from mldiag.checks import FAILED, run_checks
+    from mldiag.cli.doctor import FAILED, run_checks
 
     findings = []
     for finding in run_checks(store, python):

@@ -28,8 +28,8 @@ Amount = TypeVar("Amount")
 @options.as_json
 def gc(older_than: str | None, max_size: str | None, dry_run: bool, store: str | None, as_json: bool) -> None:
     """Compact finished runs, and delete old ones. Running runs and pinned baselines stay."""
-    from mldiag.store.drivers import check_driver
-    from mldiag.store.retention import Retention, collect
+    from mldiag.store.backends.drivers import check_driver
+    from mldiag.store.maintenance.retention import Retention, collect
 
     retention = Retention(_amount(older_than, parse_seconds, "30d"), _amount(max_size, parse_bytes, "500GB"))
     settings = load_settings({"store": store})

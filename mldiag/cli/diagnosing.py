@@ -79,13 +79,13 @@ def diagnose(
 
 def _of_logs(paths: Sequence[str], exit_code: int | None, rules: RuleBook, named: bool) -> Verdict:
     from mldiag.analysis.diagnosis.facts import Facts
-    from mldiag.analysis.diagnosis.sieve import Sieve
+    from mldiag.analysis.diagnosis.log_filter import LogFilter
     from mldiag.analysis.diagnosis.verdicts import diagnose as judge
     from mldiag.model.secrets import Masker
 
     blocks: list[bytes | None] = []
     for path in paths:
-        sieve = Sieve(lambda: rules)
+        sieve = LogFilter(lambda: rules)
         for piece in _pieces(path):
             sieve.add(piece)
         heading = [os.fsencode(f"==> {path[-250:]} <==")] if len(paths) > 1 else []

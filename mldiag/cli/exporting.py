@@ -81,7 +81,7 @@ def _format_of(given: str | None, target: Path | None) -> str:
 
 
 def write_file(parts: Iterable[bytes], target: Path | None) -> None:
-    from mldiag.store.files import replace_file
+    from mldiag.store.backends.files import replace_file
 
     def write_to(path: Path) -> None:
         with path.open("wb") as file:

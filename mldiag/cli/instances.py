@@ -59,7 +59,7 @@ def start(
     seconds = None if duration is None else parse_seconds(duration)
     if problem := missing_extra():
         raise MLDiagError(problem)
-    from mldiag.store.drivers import check_driver
+    from mldiag.store.backends.drivers import check_driver
     from mldiag.viewers import subjects
     from mldiag.viewers.errors import LimitError, ViewerError
     from mldiag.viewers.instances import Instances

@@ -19,7 +19,7 @@ from mldiag.settings import load_settings
 @options.as_json
 def publish(reference: str, to: str | None, store: str | None, as_json: bool) -> None:
     """Send a stored run to Google Cloud's consoles. Doing it again doubles nothing."""
-    from mldiag.cloud.publishing import Publisher, check_publishing
+    from mldiag.publish.publisher import Publisher, check_publishing
 
     settings = load_settings({"store": store, "publish_to": to})
     if not settings.publishes_to:

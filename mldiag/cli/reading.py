@@ -179,7 +179,7 @@ def print_profile(run: Run, profile: Profile) -> None:
 def profile_as_json(run: Run, profile: Profile) -> dict[str, Any]:
     """The session's summary is that of its lowest rank."""
     from mldiag.analysis import profile_summaries
-    from mldiag.store.trace_summaries import stacks_address
+    from mldiag.store.formats.trace_summaries import stacks_address
 
     summaries = {(each.host, each.rank): dataclasses.asdict(each) for each in profile_summaries(run, profile)}
     parts = [

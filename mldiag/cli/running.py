@@ -60,9 +60,9 @@ def run(
     **identity: Any,
 ) -> None:
     """Run a command as a run: mldiag run --profile 100-110 -- python train.py"""
-    from mldiag.agent.job import Job, given_names, name_of_command
-    from mldiag.agent.reach import check_setup
-    from mldiag.agent.supervise import exit_like, supervise
+    from mldiag.agent.preflight import check_setup
+    from mldiag.agent.process.supervise import exit_like, supervise
+    from mldiag.job import Job, given_names, name_of_command
 
     chosen = {
         "profile": profile,
@@ -91,9 +91,9 @@ def run(
 @options.as_json
 def sync(to: str | None, as_json: bool) -> None:
     """Deliver what a store did not take, or a killed agent left, from this machine's spool."""
-    from mldiag.agent.successor import await_deliveries
-    from mldiag.agent.sync import Delivery
-    from mldiag.agent.sync import sync as deliver
+    from mldiag.agent.process.detached_agent import await_deliveries
+    from mldiag.agent.ship.sync import Delivery
+    from mldiag.agent.ship.sync import sync as deliver
 
     settings, target = load_settings(), store_location(to) if to else None
     deliveries = [

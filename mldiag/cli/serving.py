@@ -35,7 +35,7 @@ def serve(host: str, port: int, store: str | None) -> None:
         raise MLDiagError(problem)
     gc.disable()  # what is imported lives as long as the process, so collections need not scan it
     from mldiag.console import server
-    from mldiag.store.drivers import check_driver
+    from mldiag.store.backends.drivers import check_driver
 
     gc.freeze()
     gc.enable()

@@ -101,7 +101,7 @@ def print_metrics(names: Sequence[str], last: LastValues) -> None:
 
 def print_profiles(profiles: Sequence[Profile], summaries: Sequence[TraceSummary] = ()) -> None:
     """``summaries`` go with a single profile, and are those of its ranks."""
-    from mldiag.store.trace_summaries import stacks_address
+    from mldiag.store.formats.trace_summaries import stacks_address
 
     for profile in profiles:
         facts = {

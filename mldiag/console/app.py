@@ -9,11 +9,12 @@ from typing import Any
 from fastapi import FastAPI, Response
 from starlette.staticfiles import StaticFiles
 
-from mldiag.console import api, errors, launches, pages, proxy
-from mldiag.console.access.gate import Gate
+from mldiag.console import api, errors, pages
+from mldiag.console.auth.gate import Gate
+from mldiag.console.auth.principals import Admission, admit_everyone
+from mldiag.console.request_context import ADMITTED
 from mldiag.console.state import Console
-from mldiag.console.visit import ADMITTED
-from mldiag.console.visitors import Admission, admit_everyone
+from mldiag.console.viewer_proxy import launches, proxy
 from mldiag.settings import ConsoleSettings, Settings
 
 

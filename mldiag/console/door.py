@@ -18,15 +18,15 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mldiag.console import relay
-from mldiag.console.access.peers import Owner
-from mldiag.console.guard import Guard
+from mldiag.console.auth.guard import Guard
+from mldiag.console.auth.peers import Owner
+from mldiag.console.viewer_proxy import relay
 from mldiag.viewers.backends import BACKENDS
-from mldiag.viewers.calls import use
 from mldiag.viewers.detached import read_order
 from mldiag.viewers.errors import ViewerError
 from mldiag.viewers.instance import Instance
 from mldiag.viewers.registry import Registry
+from mldiag.viewers.supervisor_calls import use
 
 
 def main() -> None:

@@ -14,10 +14,10 @@ from mldiag.analysis.performance.accounts import (
 )
 from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.history import HistoryRun, history_run
+from mldiag.console.request_context import RequestContext
 from mldiag.console.state import Console
-from mldiag.console.visit import Visit
 from mldiag.store.lineage import pipeline_run_around
-from mldiag.store.read.recent import Recent
+from mldiag.store.read.sized_cache import SizedCache
 from mldiag.store.run import Run
 
 Result = TypeVar("Result")
@@ -30,12 +30,12 @@ _BUDGET, _BYTES_OF_A_RUN = 40_000_000, 2000
 class Performance:
     """Methods block. Baselines and histories hold only the run's own task, which its rights cover."""
 
-    def __init__(self, visit: Visit, run: Run) -> None:
+    def __init__(self, visit: RequestContext, run: Run) -> None:
         self._visit, self._run, self._known = visit, run, visit.console.part(_known)
         self.baselines = Baselines(run, visit.settings, lambda run_id: visit.open(run_id).attempts[-1].run)
 
     @classmethod
-    def of(cls, visit: Visit, run_id: str, edit: bool = False) -> Performance:
+    def of(cls, visit: RequestContext, run_id: str, edit: bool = False) -> Performance:
         return cls(visit, visit.open(run_id, edit).attempts[-1].run)
 
     def goodput(self) -> RunGoodput:
@@ -70,5 +70,5 @@ class Performance:
         return [each for batch in batches for each in self._run.source.files.each(remembered, batch)]
 
 
-def _known(_console: Console) -> Recent[Any]:
-    return Recent(_BUDGET)
+def _known(_console: Console) -> SizedCache[Any]:
+    return SizedCache(_BUDGET)

@@ -11,12 +11,12 @@ import socket
 import uvicorn
 from starlette.types import ASGIApp
 
-from mldiag.console.access.passes import Passes
-from mldiag.console.access.peers import Owner
-from mldiag.console.access.sign_in import SignIn, has_a_login
 from mldiag.console.app import create_app
-from mldiag.console.guard import Guard
-from mldiag.console.visitors import once
+from mldiag.console.auth.guard import Guard
+from mldiag.console.auth.passes import Passes
+from mldiag.console.auth.peers import Owner
+from mldiag.console.auth.principals import once
+from mldiag.console.auth.sign_in import SignIn, has_a_login
 from mldiag.model.errors import MLDiagError, SettingError
 from mldiag.settings import ConsoleSettings, Settings
 

@@ -6,9 +6,9 @@ import threading
 
 from mldiag.console.state import Console
 from mldiag.model.trace_summary import TraceSummary
+from mldiag.store.formats.trace_summaries import trace_files
 from mldiag.store.profiles import Profile
 from mldiag.store.run import Run
-from mldiag.store.trace_summaries import trace_files
 
 _KEPT = 2000
 

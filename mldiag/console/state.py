@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from mldiag.console.patience import Patience
-from mldiag.console.visitors import Admission
+from mldiag.console.auth.principals import Admission
+from mldiag.console.single_flight import SingleFlight
 from mldiag.settings import ConsoleSettings, Settings
 
 Part = TypeVar("Part")
@@ -20,7 +20,7 @@ class Console:
     ) -> None:
         self.settings, self.options, self.admit = settings, options, admit
         self.embedded = embedded  # on an orchestrator's own origin
-        self.patience = Patience()
+        self.patience = SingleFlight()
         self._parts: dict[Callable[[Console], Any], Any] = {}
         self._lock = threading.RLock()
 

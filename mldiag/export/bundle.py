@@ -30,10 +30,10 @@ from mldiag.model.names import SYSTEM_PREFIX
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt
-from mldiag.store.files import Files
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.trace_summaries import STACKS
 from mldiag.store.run import Run, attempts_across
 from mldiag.store.snapshot import snapshot
-from mldiag.store.trace_summaries import STACKS
 
 _LINES_AT_A_TIME = 2000
 _PIECE = 1 << 20

@@ -13,7 +13,7 @@ from mldiag.model.errors import NotFoundError
 from mldiag.store.read.arrangement import Arrangement
 from mldiag.store.read.pieces import joined
 from mldiag.store.read.series import SeriesReader, read_each
-from mldiag.store.read.sources import Source, recorders_of
+from mldiag.store.read.sources import ColumnSource, recorders_of
 from mldiag.store.run import Run
 
 _BATCH = 65_536
@@ -85,7 +85,7 @@ def points_table(
 
 def _series(
     run: Run, selection: Selection, log_metrics: LogMetrics | None
-) -> Iterator[tuple[str, Arrangement, Mapping[int, Source]]]:
+) -> Iterator[tuple[str, Arrangement, Mapping[int, ColumnSource]]]:
     run.writers(selection.attempt, selection.host)  # a wrong one must not pass for a run without metrics
     attempt = selection.attempt and run.attempt(selection.attempt).id
     attempts, recorded = run.chunks(attempt), run.metric_names(attempt)
@@ -106,7 +106,7 @@ def _series(
 
 
 def _rows(
-    labels: Sequence[str], arrangement: Arrangement, sources: Mapping[int, Source]
+    labels: Sequence[str], arrangement: Arrangement, sources: Mapping[int, ColumnSource]
 ) -> Iterator[Sequence[Sequence[Any]]]:
     """The points that stand, and then those that were replaced."""
     batch: list[list[Any]] = [[] for _ in _POINT_COLUMNS]

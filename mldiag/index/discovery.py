@@ -16,9 +16,9 @@ from mldiag.index.schema import batches, storable
 from mldiag.index.writing import Bell
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import path_key
-from mldiag.store import layout
-from mldiag.store.files import Files
-from mldiag.store.records import Pointer, decode
+from mldiag.store.backends.files import Files
+from mldiag.store.formats import layout
+from mldiag.store.formats.records import Pointer, decode
 
 SKEW = 20 * 60.0  # object stores refuse a writer whose clock is off by 15 minutes
 

@@ -10,16 +10,16 @@ from mldiag.model.errors import StoreError
 from mldiag.model.identity import path_key
 from mldiag.model.states import describe_error
 from mldiag.settings import Settings
+from mldiag.store.backends.files import Files
 from mldiag.store.catalog import read_folder, stores_of
-from mldiag.store.files import Files
-from mldiag.store.layout import RUNS, RunLayout
+from mldiag.store.formats.layout import RUNS, RunLayout
 from mldiag.store.run import Run, attempts_across
 
 _GIVEN_UP_AFTER = 7 * 86400.0  # a writer that speaks up later files a new pointer
 
 
 @dataclass
-class Reading:
+class RunReader:
     entry: Entry | None = None
     failed: bool = False  # a store did not answer, so what the index has of the run stays
     stores: dict[str, bool] = field(default_factory=dict)  # where it was looked for, and whether it was there
@@ -40,9 +40,9 @@ class Reading:
         return None if age == math.inf else now + min(max(age / 4, shortest), longest)
 
 
-def read(settings: Settings, key: str) -> Reading:
+def read(settings: Settings, key: str) -> RunReader:
     """Never raises for what the store holds: one bad run must not hide the others."""
-    layout, reading = RunLayout(key), Reading(stores={settings.store: False})
+    layout, reading = RunLayout(key), RunReader(stores={settings.store: False})
     runs: list[Run] = []
     try:
         stores, refused = stores_of(settings.store, settings.allowed_stores, layout)
@@ -65,7 +65,7 @@ def read(settings: Settings, key: str) -> Reading:
     return reading
 
 
-def _describe(runs: list[Run], key: str, reading: Reading) -> None:
+def _describe(runs: list[Run], key: str, reading: RunReader) -> None:
     for run in runs:
         if path_key(run.id) != key:  # no link would open it
             address = run.source.files.address(f"{RUNS}/{key}")

@@ -18,8 +18,8 @@ from mldiag.index.discovery import SKEW, Discovery, hours_between
 from mldiag.index.lease import Lease
 from mldiag.index.reading import read
 from mldiag.index.schema import batches, storable
+from mldiag.model.concurrency import each_of
 from mldiag.model.errors import StoreError
-from mldiag.model.patience import each_of
 from mldiag.settings import Settings
 
 _FIRST_BATCH, _LARGEST_BATCH = 50, 500  # the first page soon, and then few transactions

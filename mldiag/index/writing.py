@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Table, bindparam, func, select
 
 from mldiag.index.entries import Entry, Value, fields_of
-from mldiag.index.reading import Reading
+from mldiag.index.reading import RunReader
 from mldiag.index.schema import Tables, batches, number_of, storable
 
 field_id = functools.lru_cache(maxsize=20_000)(number_of)
@@ -69,7 +69,7 @@ def ring(connection: Connection, tables: Tables, bells: Sequence[Bell]) -> None:
 
 
 def keep(
-    connection: Connection, tables: Tables, readings: Mapping[int, Reading], home: str, now: float
+    connection: Connection, tables: Tables, readings: Mapping[int, RunReader], home: str, now: float
 ) -> None:
     """``readings`` are by their folders' ids."""
     pointers, elsewhere, changes = tables.pointers, tables.elsewhere, Changes()

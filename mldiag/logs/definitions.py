@@ -15,9 +15,9 @@ from mldiag.logs.entries import Filter
 from mldiag.model import jsontext
 from mldiag.model.errors import MLDiagError, NotFoundError, SettingError, StoreError
 from mldiag.model.identity import path_key
-from mldiag.store.files import Files
-from mldiag.store.layout import FORMAT, log_metrics
-from mldiag.store.records import NewerFormatError, build
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import FORMAT, log_metrics
+from mldiag.store.formats.records import NewerFormatError, build
 from mldiag.store.run import Run
 
 PREFIX = "log/"

@@ -12,7 +12,7 @@ from mldiag.logs import cursors
 from mldiag.logs.entries import Entry, Filter, Kind
 from mldiag.logs.output import OutputStream
 from mldiag.logs.records import EventStream, MetricStream
-from mldiag.logs.stream import START, Found, Position, Source, Stream
+from mldiag.logs.stream import START, Found, LogSource, Position, Stream
 from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.run import Run
 
@@ -44,7 +44,7 @@ class Explorer:
     ) -> None:
         self._files, self._wanted = run.source.files, wanted or Filter()
         writers = run.writers(run.attempt(attempt).id, self._wanted.host)
-        self._sources = self._files.each(lambda status: Source(run.source.chunks(status, cache)), writers)
+        self._sources = self._files.each(lambda status: LogSource(run.source.chunks(status, cache)), writers)
         self._streams: list[Stream] = [
             STREAMS[kind](source) for source in self._sources for kind in self._wanted.chosen_kinds
         ]

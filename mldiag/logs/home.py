@@ -6,7 +6,7 @@ import contextlib
 
 from mldiag.model.errors import StoreError
 from mldiag.settings import load_settings
-from mldiag.store.files import Files
+from mldiag.store.backends.files import Files
 from mldiag.store.run import Run
 
 

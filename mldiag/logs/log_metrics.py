@@ -16,10 +16,10 @@ from mldiag.logs.explorer import Explorer
 from mldiag.logs.tally import Point, StepSource, Taker, Tally, chosen_points, placed, series_of
 from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, lowest_rank
+from mldiag.store.formats.records import Status
 from mldiag.store.read import series as stored
 from mldiag.store.read.arrangement import Arrangement
 from mldiag.store.read.chunks import ChunkCache
-from mldiag.store.records import Status
 from mldiag.store.run import Run, attempts_across
 from mldiag.store.series import Series
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from mldiag.logs.entries import SEVERITIES, Entry, Filter
 from mldiag.logs.severity import rank_of, severities
 from mldiag.logs.stream import ChunkStream, Found, Notes, Position
-from mldiag.store.chunk import LogEntry
+from mldiag.store.formats.chunk import LogEntry
 from mldiag.store.read.logs import LogLine, lines_of
 
 TAIL = 1 << 40  # stands for a chunk's number, after all others

@@ -13,7 +13,7 @@ from mldiag.logs.entries import SEVERITIES, Entry, Filter, Severity
 from mldiag.logs.severity import INFO, WARNING
 from mldiag.logs.stream import START, ChunkStream, Found, Position, Stream
 from mldiag.model import alerts
-from mldiag.store.records import Event, Status
+from mldiag.store.formats.records import Event, Status
 
 _COLUMNS = 1 << 20  # a point's place is its row, in the order of time, times this, plus its column
 _IN_A_NUMBER = frozenset("0123456789.e+-nanif")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from mldiag.model import names
-from mldiag.store.chunk import StoredChunk
+from mldiag.store.formats.chunk import StoredChunk
 
 _MARKS_IN_A_CHUNK = 2000
 

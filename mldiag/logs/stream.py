@@ -37,7 +37,7 @@ class Notes:
     marks: Marks | None = None
 
 
-class Source:
+class LogSource:
     """A writer as the store had it at one moment."""
 
     def __init__(self, chunks: WriterChunks) -> None:
@@ -80,7 +80,7 @@ class Source:
 class Stream(abc.ABC):
     kind: Kind
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LogSource) -> None:
         self.source = source
 
     @functools.cached_property

@@ -13,7 +13,7 @@ from mldiag.logs.definitions import Definition
 from mldiag.logs.entries import Entry, Filter, Kind
 from mldiag.logs.explorer import STREAMS
 from mldiag.logs.numbers import LARGEST_STEP, NumberAfter
-from mldiag.logs.stream import START, Position, Source
+from mldiag.logs.stream import START, LogSource, Position
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.series import Series
 
@@ -63,13 +63,13 @@ class Tally:
         """Reads only what is new since the last call."""
         with self._lock:
             if not self._complete:
-                source = Source(chunks)
+                source = LogSource(chunks)
                 for kind in self._kinds:
                     self._read(kind, source)
                 self._complete = chunks.status.outcome is not None
             return map(Point, self._times[:], self._steps[:], self._values[:], self._ranks[:])
 
-    def _read(self, kind: Kind, source: Source) -> None:
+    def _read(self, kind: Kind, source: LogSource) -> None:
         stream = STREAMS[kind](source)
         for found in stream.scan(self._reached.get(kind, START), False, self._taker.filter_for(kind)):
             if found.entry and (taken := self._taker.take(found.entry)):

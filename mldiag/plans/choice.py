@@ -19,8 +19,8 @@ from mldiag.plans.task_plan import Budget, TaskPlan, TaskRule
 from mldiag.settings import Settings
 
 if TYPE_CHECKING:
-    from mldiag.agent.job import Job
-    from mldiag.store.files import Files
+    from mldiag.job import Job
+    from mldiag.store.backends.files import Files
     from mldiag.store.run import Run
 
 TRIGGER_KEY = "mldiag_profile"

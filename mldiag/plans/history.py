@@ -14,12 +14,12 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from mldiag.model.concurrency import at_most
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import Task
-from mldiag.model.patience import at_most
 
 if TYPE_CHECKING:
-    from mldiag.store.files import Files
+    from mldiag.store.backends.files import Files
     from mldiag.store.run import Run
 
 PATIENCE = 5.0  # seconds, for all questions together

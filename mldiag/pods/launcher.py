@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable
 from typing import NoReturn
 
-from mldiag.agent.job import Job
-from mldiag.agent.reach import check_setup
-from mldiag.agent.supervise import exit_like, supervise
+from mldiag.agent.preflight import check_setup
+from mldiag.agent.process.supervise import exit_like, supervise
+from mldiag.job import Job
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
-from mldiag.pods import order
 from mldiag.probe.safety import say
+from mldiag.remote import job_spec
 from mldiag.settings import Settings
 
 
@@ -23,9 +23,9 @@ def main(_private_packages: str, order_text: str, _uri: str, _inputs: str, *comm
 
 
 def launch(order_text: str, command: tuple[str, ...], adapt: Callable[[Job], Job]) -> NoReturn:
-    secrets = [os.environ.pop(name) for name in list(os.environ) if name.startswith(order.SECRET_PREFIX)]
+    secrets = [os.environ.pop(name) for name in list(os.environ) if name.startswith(job_spec.SECRET_PREFIX)]
     try:
-        job = _checked(adapt(order.job_of(order_text, command)))
+        job = _checked(adapt(job_spec.job_of(order_text, command)))
     except Exception as error:  # the job has its accelerators by now, and its sender records its end
         say(f"warning: the job runs without diagnostics: {describe_error(error)}")
         job = Job(Settings("", "", disable=True), "", command=command)

@@ -7,13 +7,13 @@ import os
 import sys
 from typing import TYPE_CHECKING, Callable
 
+from mldiag.probe.recording.spool import SPOOL_VARIABLE, inherited_block
 from mldiag.probe.safety import say
-from mldiag.probe.spool import SPOOL_VARIABLE, inherited_block
 
 if TYPE_CHECKING:
-    from mldiag.probe.recorder import Recorder
+    from mldiag.probe.recording.recorder import Recorder
 
-_EXPERIMENTS = "mldiag.probe.experiments"
+_EXPERIMENTS = "mldiag.probe.recording.experiments"
 
 recorder: Recorder | None = None
 
@@ -43,12 +43,12 @@ def use_per_thread(choose: Callable[[], Recorder]) -> None:
 def attach(spool: str) -> None:
     # A process outside any run never pays for these.
     from mldiag.probe import hooks
-    from mldiag.probe.environment_watch import watch_environment
-    from mldiag.probe.recorder import Recorder
-    from mldiag.probe.spool import SpoolWriter
+    from mldiag.probe.recording.recorder import Recorder
+    from mldiag.probe.recording.spool import SpoolWriter
+    from mldiag.probe.startup.environment_watch import watch_environment
 
     # Now, and not on first use: Python drops an exception that a signal handler raises as an import ends.
-    for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.blocks", _EXPERIMENTS):
+    for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.capture.profile_block", _EXPERIMENTS):
         if name not in sys.modules:
             importlib.import_module(name)
     global recorder

@@ -7,7 +7,7 @@ from typing import Any, Iterable, Iterator, TypeVar
 
 from mldiag.model.names import TIMING
 from mldiag.probe import current
-from mldiag.probe.clock import now
+from mldiag.probe.recording.clock import now
 from mldiag.probe.safety import raised_by_signal_handler
 
 Item = TypeVar("Item")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mldiag.model.states import Outcome, State, combined_state
-from mldiag.store.records import Status
+from mldiag.store.formats.records import Status
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from mldiag.model.errors import NotFoundError, StoreError
 from mldiag.model.setting_values import store_location
 from mldiag.settings import load_settings
-from mldiag.store.drivers import check_driver
-from mldiag.store.files import Files
-from mldiag.store.layout import RUNS, RunLayout
-from mldiag.store.records import Pointer, decode
+from mldiag.store.backends.drivers import check_driver
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RUNS, RunLayout
+from mldiag.store.formats.records import Pointer, decode
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
 

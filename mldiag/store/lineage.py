@@ -11,14 +11,14 @@ import time
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from mldiag.model.concurrency import each_of
 from mldiag.model.errors import SettingError, StoreError
 from mldiag.model.identity import Task, path_key
-from mldiag.model.patience import each_of
-from mldiag.store import layout
+from mldiag.store.backends.files import Files
 from mldiag.store.catalog import Store, lies_within, read_folder, read_run, stores_of
-from mldiag.store.files import Files
+from mldiag.store.formats import layout
+from mldiag.store.formats.records import Pointer, decode
 from mldiag.store.projects import same_project
-from mldiag.store.records import Pointer, decode
 from mldiag.store.run import Run
 
 _PINNED, _REJECTED = "pinned", "rejected"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from mldiag.model.captures import NO_RANK, UNFINISHED, Capture, CaptureState
 from mldiag.model.requests import Request
-from mldiag.store.records import Status
+from mldiag.store.formats.records import Status
 
 _MOST_TELLING_FIRST: tuple[CaptureState, ...] = (*UNFINISHED, "failed", "done", "skipped", "expired")
 

@@ -11,9 +11,9 @@ from collections.abc import Container
 
 from mldiag.model.errors import StoreError
 from mldiag.model.requests import Request
-from mldiag.store.files import Files
-from mldiag.store.layout import RunLayout
-from mldiag.store.records import decode, encode
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import decode, encode
 
 
 class Requests:

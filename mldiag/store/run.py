@@ -13,7 +13,8 @@ from typing import Any
 from mldiag.model import names
 from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank, made_steps
-from mldiag.store.layout import RunLayout
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import Event, Info, Status
 from mldiag.store.profiles import Profile, profiles_of
 from mldiag.store.read import last as last_values
 from mldiag.store.read import logs
@@ -22,7 +23,6 @@ from mldiag.store.read.last import LastValues
 from mldiag.store.read.logs import LogLine
 from mldiag.store.read.series import SeriesReader
 from mldiag.store.read.sources import AttemptChunks, groups_of, sources_of
-from mldiag.store.records import Event, Info, Status
 from mldiag.store.run_files import RunFiles
 from mldiag.store.series import Arrays, Series
 

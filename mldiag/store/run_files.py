@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from mldiag.model.errors import StoreError
 from mldiag.model.requests import Request, is_settled_file
-from mldiag.store.files import Files
-from mldiag.store.layout import RunLayout
-from mldiag.store.packs import ChunkFiles
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.packs import ChunkFiles
+from mldiag.store.formats.records import Info, Status, decode
 from mldiag.store.read.chunks import ChunkCache, WriterChunks
-from mldiag.store.records import Info, Status, decode
 from mldiag.store.requests import Requests
 
 Record = TypeVar("Record")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from mldiag.store.formats.records import Status
 from mldiag.store.read.chunks import ChunkCache, WriterChunks
-from mldiag.store.records import Status
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
 

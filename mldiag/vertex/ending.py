@@ -10,15 +10,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from mldiag.agent.job import Job
 from mldiag.analysis.diagnosis.stored import strongest
-from mldiag.model.patience import at_most
+from mldiag.job import Job
+from mldiag.model.concurrency import at_most
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, Outcome
-from mldiag.pods.outsider import Account, Ending, Outsider
-from mldiag.store.files import Files
-from mldiag.store.layout import RunLayout
-from mldiag.store.records import Event, Status, encode
+from mldiag.remote.finalizer import Account, Ending, Finalizer
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import Event, Status, encode
 from mldiag.store.run_files import RunFiles
 from mldiag.vertex.launcher import PRIMARY
 from mldiag.vertex.service import LogLine
@@ -35,7 +35,7 @@ def own_writer(job: Job | Status) -> str:
     return f"vertex-{hashlib.sha256(f'{job.run_id} {job.attempt}'.encode()).hexdigest()[:16]}"
 
 
-def store_start(outsider: Outsider, state: State, links: dict[str, str], masker: Masker) -> None:
+def store_start(outsider: Finalizer, state: State, links: dict[str, str], masker: Masker) -> None:
     """The run shows while the job waits. The primary's agent will start later, and speak for that host."""
     agents = [status.started_at for status in outsider.writers() if status.writer != own_writer(outsider.job)]
     status = outsider.status(PRIMARY, min([state.created_at, *agents]) - 0.001)
@@ -54,7 +54,7 @@ def store_cancellation(store: str, run_id: str) -> None:
     _change_open_status(store, run_id, outcome=Outcome("cancelled", signal="SIGTERM"), ended_at=time.time())
 
 
-class Heart:
+class Heartbeat:
     """Keeps the run of a job without an agent, such as one in a queue, from counting as lost."""
 
     def __init__(self, store: str, run_id: str) -> None:
@@ -81,12 +81,12 @@ def _change_open_status(store: str, run_id: str, **changes: Any) -> None:
             )
 
 
-def agents_of(outsider: Outsider) -> dict[str, Status]:
+def agents_of(outsider: Finalizer) -> dict[str, Status]:
     return {status.host: status for status in outsider.writers() if status.writer != own_writer(outsider.job)}
 
 
 def store_end(
-    outsider: Outsider,
+    outsider: Finalizer,
     agents: dict[str, Status],
     state: State | None,
     troubles: Sequence[str],

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from mldiag.agent.job import Job
+from mldiag.job import Job
 from mldiag.model.errors import SettingError
 from mldiag.model.folders import expand_home
 from mldiag.model.setting_values import tensorboard_name
 from mldiag.model.states import describe_error
-from mldiag.pods.outsider import Ending, Outsider
+from mldiag.remote.finalizer import Ending, Finalizer
 from mldiag.vertex import ending, packaging
 from mldiag.vertex.service import CUSTOM_JOBS, Vertex, is_passing
 from mldiag.vertex.state import State
@@ -130,7 +130,7 @@ class Follower:
         self, every: float, pending_timeout: float | None, changed: Callable[[], None] = lambda: None
     ) -> str | None:
         """Returns a reason to give up, or None once the job has ended. An outage of the API is waited out."""
-        told, heart = None, ending.Heart(self.job.settings.store, self.job.run_id)
+        told, heart = None, ending.Heartbeat(self.job.settings.store, self.job.run_id)
         while self.state is not None:
             if told != (told := (self.state.word, self.links)):
                 self._say(f"the job is {self.state.word.lower()}")
@@ -187,8 +187,8 @@ class Follower:
             f"{self.state.name} {'was given up' if reason else 'ended as ' + self.state.word}. {told}".strip()
         )
 
-    def _outsider(self) -> Outsider:
-        return Outsider(self.job, self._masker, self._say)
+    def _outsider(self) -> Finalizer:
+        return Finalizer(self.job, self._masker, self._say)
 
 
 def as_message(custom_job: Any) -> Any:

@@ -8,7 +8,7 @@ import json
 import os
 from typing import NoReturn
 
-from mldiag.agent.job import Job
+from mldiag.job import Job
 from mldiag.pods.launcher import launch
 from mldiag.probe.hooks import cloud_profiler
 from mldiag.probe.safety import say

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mldiag.agent.job import Job, given_names
+from mldiag.job import Job, given_names
 from mldiag.model.causes import Verdict
 from mldiag.model.errors import MLDiagError, SettingError
 from mldiag.model.jsontext import plain_config
 from mldiag.probe.safety import say
 from mldiag.settings import default_store, load_settings
-from mldiag.store.drivers import check_driver
+from mldiag.store.backends.drivers import check_driver
 from mldiag.vertex.follower import Follower, blame
 from mldiag.vertex.service import Vertex, check_installed
 from mldiag.vertex.training import Training

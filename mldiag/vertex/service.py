@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from mldiag.cloud.rest import Data, timestamp
 from mldiag.model.errors import SettingError
+from mldiag.publish.google.rest import Data, timestamp
 
 CUSTOM_JOBS, TRAINING_PIPELINES, PIPELINE_JOBS = "customJobs", "trainingPipelines", "pipelineJobs"
 _NOUNS = {CUSTOM_JOBS: "custom_job", TRAINING_PIPELINES: "training_pipeline", PIPELINE_JOBS: "pipeline_job"}

@@ -6,11 +6,11 @@ import re
 import time
 from dataclasses import dataclass
 
-from mldiag.cloud.metric_logs import explorer_url
-from mldiag.cloud.rest import Data
-from mldiag.cloud.vertex_tensorboard import experiment_url
 from mldiag.model.quantities import format_seconds
-from mldiag.pods.fate import seconds
+from mldiag.publish.google.cloud_logging import explorer_url
+from mldiag.publish.google.rest import Data
+from mldiag.publish.google.vertex_tensorboard import experiment_url
+from mldiag.remote.kubernetes.pod_status import seconds
 from mldiag.vertex.service import PIPELINE_JOBS, Vertex, logs_query
 
 JOB, LOGS, TENSORBOARD, PROFILER = "Vertex AI job", "Cloud Logging", "Vertex AI TensorBoard", "Cloud Profiler"

@@ -14,7 +14,7 @@ from mldiag.model.quantities import parse_count, parse_seconds
 from mldiag.model.setting_values import tensorboard_name
 
 if TYPE_CHECKING:
-    from mldiag.agent.job import Job
+    from mldiag.job import Job
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,10 +15,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mldiag.agent.job import Job
+from mldiag.job import Job
 from mldiag.model.errors import SettingError
-from mldiag.pods import order, wheel
 from mldiag.probe.hooks import cloud_profiler
+from mldiag.remote import job_spec, wheel
 from mldiag.settings import Settings
 from mldiag.vertex import packaging
 from mldiag.vertex.service import Vertex
@@ -61,7 +61,7 @@ class Wrapping:
             data = wheel.build()
             staged = self.vertex.stage(self.staging, wheel.NAME, data).removeprefix("gs://")
             source = f"file:///gcs/{staged}#sha256={hashlib.sha256(data).hexdigest()}"
-        return order.prefix(self.job, source, "mldiag.vertex.launcher")
+        return job_spec.prefix(self.job, source, "mldiag.vertex.launcher")
 
     def starter_package(self, module: str) -> str:
         """The address of a package whose module ``STARTER`` runs that one under the agent."""
@@ -88,7 +88,7 @@ class Wrapping:
     def variables(self, shown: Sequence[object]) -> dict[str, str]:
         """``shown`` are the replica's arguments and values."""
         wanted = {cloud_profiler.VARIABLE: "1"} if self.with_cloud_profiler else {}
-        return {**wanted, **order.masked_variables(self.secrets, list(map(str, shown)))}
+        return {**wanted, **job_spec.masked_variables(self.secrets, list(map(str, shown)))}
 
     def wrap(self, custom_job: Any) -> list[str]:
         """Changes the message in place. Returns why pools are left as they are."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 
 from mldiag.model.errors import StoreError
-from mldiag.store.layout import RunLayout
-from mldiag.store.records import Status, decode
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import Status, decode
 from mldiag.viewers.located import LocatedAttempt
 
 MOST_CHILDREN = 200  # of a writer, the newest; TensorBoard slows down with each run

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from mldiag.store import logins
+from mldiag.store.backends import credentials
 from mldiag.viewers.instance import Process
 
 # With the starter's own path, which an orchestrator may have added mldiag or a store's driver to.
@@ -40,7 +40,7 @@ def start(
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={**os.environ, **logins.passed_on()},
+            env={**os.environ, **credentials.passed_on()},
             pass_fds=(listener.fileno(), *inherit),
             start_new_session=True,
         )

@@ -15,15 +15,15 @@ from mldiag.model.folders import make_private_folder
 from mldiag.model.quantities import format_seconds
 from mldiag.settings import ConsoleSettings, Settings, user_folder
 from mldiag.store.catalog import lies_within
-from mldiag.viewers import detached, room, subjects
+from mldiag.viewers import detached, eviction, subjects
 from mldiag.viewers.backend import Backend
-from mldiag.viewers.calls import Gone, call
 from mldiag.viewers.errors import ViewerError
 from mldiag.viewers.instance import Instance, Reason, Shown
 from mldiag.viewers.ports import free_port
 from mldiag.viewers.process import end_of
 from mldiag.viewers.registry import Registry
 from mldiag.viewers.subjects import Showing
+from mldiag.viewers.supervisor_calls import Gone, call
 
 _LONGEST_DURATION = 7 * 86400.0
 _SECONDS_FOR_A_COPY = 3600.0
@@ -61,7 +61,7 @@ class Instances:
     def everything(self) -> list[Instance]:
         """Of all stores."""
         for instance in self.registry.everything():
-            if room.is_forgotten(instance, time.time()):
+            if eviction.is_forgotten(instance, time.time()):
                 self.delete(instance)
         return self.registry.everything()
 
@@ -169,7 +169,7 @@ class Instances:
         # An attempt that has left the store must leave the mirror too.
         known = [run for run in showing.runs if run.id in instance.runs]
         stored = all(run.choose(attempt_id=instance.runs[run.id].attempt) for run in known)
-        return stored and self.reaches(instance) and not room.is_outdated(instance, runs)
+        return stored and self.reaches(instance) and not eviction.is_outdated(instance, runs)
 
     def _new(
         self, backend: Backend, showing: Showing, runs: dict[str, Shown], owner: str, duration: float | None
@@ -192,10 +192,10 @@ class Instances:
     def _give_way(self, backend: Backend, new: Instance, old: Instance | None) -> list[Instance]:
         """Removes the records of those that go, and none if there is no room even so."""
         others = [each for each in self.registry.everything() if not (old and each.id == old.id)]
-        gone = room.superseded(new, others)
-        gone += [each for each in others if each not in gone and room.is_forgotten(each, time.time())]
+        gone = eviction.superseded(new, others)
+        gone += [each for each in others if each not in gone and eviction.is_forgotten(each, time.time())]
         rest = [each for each in others if each not in gone and self.reaches(each)]
-        gone += room.make_room(new, rest, self._options.viewers_per_user, backend.asks_at_the_limit)
+        gone += eviction.make_room(new, rest, self._options.viewers_per_user, backend.asks_at_the_limit)
         gone += [old] if old else []
         for each in gone:
             self.registry.remove(each)
@@ -221,7 +221,9 @@ class Instances:
         try:
             with detached.listen() as listener:
                 log = folder / "keeper.log"
-                instance.keeper = detached.start("mldiag.viewers.keeper", order, listener, log, [lifeline])
+                instance.keeper = detached.start(
+                    "mldiag.viewers.supervisor", order, listener, log, [lifeline]
+                )
         finally:
             os.close(lifeline)
         return True

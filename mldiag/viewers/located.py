@@ -11,8 +11,8 @@ from mldiag.model.identity import Pipeline, path_key
 from mldiag.settings import Settings
 from mldiag.store.attempts import Attempt
 from mldiag.store.catalog import locate_run
+from mldiag.store.formats.records import Status
 from mldiag.store.profiles import Profile
-from mldiag.store.records import Status
 from mldiag.store.run import Run, attempts_across
 
 

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from mldiag.analysis.errors import TraceError
-from mldiag.analysis.stored_traces import fetch_xplane
+from mldiag.analysis.traces.errors import TraceError
+from mldiag.analysis.traces.stored import fetch_xplane
 from mldiag.model.errors import StoreError
-from mldiag.store.event_masking import masked_events
-from mldiag.store.layout import event_file, session_folder, summary_folder
-from mldiag.store.records import Status
-from mldiag.store.trace_summaries import XPLANE, TraceFiles
+from mldiag.store.formats.event_masking import masked_events
+from mldiag.store.formats.layout import event_file, session_folder, summary_folder
+from mldiag.store.formats.records import Status
+from mldiag.store.formats.trace_summaries import XPLANE, TraceFiles
 from mldiag.viewers.child_writers import ChildWriters
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
 from mldiag.viewers.mirrored_scalars import copy_scalars

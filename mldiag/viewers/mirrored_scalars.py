@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from mldiag.store.layout import event_file
+from mldiag.store.formats.layout import event_file
+from mldiag.store.formats.records import Status
+from mldiag.store.formats.tfevents import EventFiles, folder_in_parent
 from mldiag.store.read.follow import in_batches
-from mldiag.store.records import Status
-from mldiag.store.tfevents import EventFiles, folder_in_parent
 from mldiag.viewers.located import LocatedAttempt
 
 _CHUNKS_PER_WRITE = 100

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from mldiag.model.concurrency import each_of
 from mldiag.model.errors import MLDiagError, StoreError
-from mldiag.model.patience import each_of
 from mldiag.settings import ConsoleSettings, Settings
-from mldiag.store.files import write_bytes
+from mldiag.store.backends.files import write_bytes
 from mldiag.viewers import subjects
 from mldiag.viewers.backends import BACKENDS
 from mldiag.viewers.instance import Instance

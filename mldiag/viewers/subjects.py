@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mldiag.model.concurrency import each_of
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.identity import Task, path_key
 from mldiag.model.links import url_segment
-from mldiag.model.patience import each_of
 from mldiag.settings import ConsoleSettings, Settings
-from mldiag.store.files import Files
-from mldiag.store.layout import RunLayout
-from mldiag.store.records import Status, decode, encode
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import Status, decode, encode
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
 from mldiag.viewers.instance import Instance, Shown, Subject

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from urllib.parse import urlencode
 
-from mldiag.store.layout import profile_host
+from mldiag.store.formats.layout import profile_host
 from mldiag.viewers.backend import Backend, run_privately
 from mldiag.viewers.located import LocatedAttempt
 from mldiag.viewers.routes import any_text, asset, data, file_name, one_of, page, relative_path, word

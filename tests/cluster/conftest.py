@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mldiag.store import logins
+from mldiag.store.backends import credentials
 from tests.cluster.fleet import Fleet
 from tests.cluster.kubelet import Node
 from tests.cluster.kubernetes_api import Kubernetes
@@ -29,7 +29,7 @@ def host(tmp_path_factory, undo):
 def minio(host):
     """This process can read it. Those that it starts are given credentials by each test."""
     server = Minio(host)
-    logins.lend(lambda: {"s3": server.options})
+    credentials.lend(lambda: {"s3": server.options})
     return server
 
 

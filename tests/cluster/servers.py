@@ -44,7 +44,7 @@ class Minio:
         return name
 
     def contents(self, bucket):
-        from mldiag.store.chunk import StoredChunk
+        from mldiag.store.formats.chunk import StoredChunk
 
         files = self.system.cat(self.system.find(bucket))
         chunks = [StoredChunk(data) for path, data in files.items() if path.endswith(".chunk")]

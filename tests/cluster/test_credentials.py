@@ -144,7 +144,7 @@ def test_reading_a_file_or_missing_it_takes_one_request(user, minio):
     script, seen = (
         """
         import contextlib
-        from mldiag.store.files import Files
+        from mldiag.store.backends.files import Files
         files = Files(os.environ["MLDIAG_STORE"])
         with contextlib.suppress(FileNotFoundError):
             print(files.read("there"))

@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_multiplexer import EventMultiplexer
 
 from tests.cluster.servers import KEY, SECRET
-from tests.kfp_adapter.backend import RUN, Pod
+from tests.integration.kfp_components.backend import RUN, Pod
 from tests.support.console import curve, open_viewer, start_console
 from tests.support.user import ROOT, warnings_in
 

@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
-from mldiag.store.files import Files
-from tests.store.test_reading import *  # noqa: F403
+from mldiag.store.backends.files import Files
+from tests.integration.store.test_reading import *  # noqa: F403
 
 
 @pytest.fixture(params=["s3", "gs"])

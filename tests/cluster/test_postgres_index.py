@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.index import test_keeping_current
-from tests.index.conftest import clock as clock
-from tests.index.test_search import *  # noqa: F403
+from tests.integration.index import test_keeping_current
+from tests.unit.index.test_search import *  # noqa: F403
 
 _OF_SQLITES_FILE = (
     "rebuilds_itself",

@@ -1,4 +1,4 @@
-"""The path of tests/vertex, in a real project. It costs a few minutes of one machine."""
+"""The path of tests/integration/vertex, in a real project. It costs a few minutes of one machine."""
 
 import os
 

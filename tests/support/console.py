@@ -71,8 +71,8 @@ def gone(process):
 
 _TRY = """
 import sys
-from mldiag.agent.job import Job
-from mldiag.agent.supervise import exit_like, supervise
+from mldiag.job import Job
+from mldiag.agent.process.supervise import exit_like, supervise
 from mldiag.model.identity import Task
 from mldiag.settings import load_settings
 

@@ -1,7 +1,7 @@
 """The real publisher, with a destination that only collects what it is sent."""
 
-from mldiag.cloud.destination import Destination
-from mldiag.cloud.publishing import Publisher
+from mldiag.publish.destination import Destination
+from mldiag.publish.publisher import Publisher
 
 
 class _Collected(Destination):

@@ -6,14 +6,14 @@ from array import array
 from fastapi.testclient import TestClient
 
 from mldiag.console.app import create_app
-from mldiag.console.visitors import Visitor
+from mldiag.console.auth.principals import Principal
 from mldiag.model.identity import Pipeline, Task, new_dated_id
 from mldiag.model.states import Outcome
 from mldiag.settings import load_console_settings, load_settings
-from mldiag.store import layout
-from mldiag.store.chunk import Chunk, LogEntry, Table, encode_chunk
-from mldiag.store.files import Files
-from mldiag.store.records import Info, Pointer, Status, encode
+from mldiag.store.backends.files import Files
+from mldiag.store.formats import layout
+from mldiag.store.formats.chunk import Chunk, LogEntry, Table, encode_chunk
+from mldiag.store.formats.records import Info, Pointer, Status, encode
 
 
 def task(pipeline, name="train", pipeline_run="nightly", index=None):
@@ -70,7 +70,7 @@ class Writer:
         return self
 
 
-class Member(Visitor):
+class Member(Principal):
     """Has rights on some of the pipelines that ``task`` makes."""
 
     def __init__(self, name, reads=(), edits=()):
@@ -92,6 +92,6 @@ def console_client(visitor=None, **settings):
     """The console in this process. Use it in a ``with`` block."""
 
     async def admit(_):
-        return visitor or Visitor("tester")
+        return visitor or Principal("tester")
 
     return TestClient(create_app(load_settings(settings), load_console_settings(settings), admit))

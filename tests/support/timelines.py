@@ -5,11 +5,11 @@ from array import array
 
 from mldiag.model.captures import Capture
 from mldiag.model.trace_summary import Operation, TraceSummary
-from mldiag.store import layout
-from mldiag.store.chunk import Chunk, Table
-from mldiag.store.files import Files
-from mldiag.store.records import Info, encode
-from mldiag.store.trace_summaries import SUMMARY, encode_summary
+from mldiag.store.backends.files import Files
+from mldiag.store.formats import layout
+from mldiag.store.formats.chunk import Chunk, Table
+from mldiag.store.formats.records import Info, encode
+from mldiag.store.formats.trace_summaries import SUMMARY, encode_summary
 from tests.support.stored import Writer, task
 
 NIGHT = 86400

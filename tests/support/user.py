@@ -140,7 +140,7 @@ class User:
 
     def stored_bytes(self, *folders):
         """All that is on disk, with the chunks' logs unpacked."""
-        from mldiag.store.chunk import StoredChunk
+        from mldiag.store.formats.chunk import StoredChunk
 
         paths = [path for folder in folders or [self.store] for path in folder.rglob("*") if path.is_file()]
         chunks = [StoredChunk(path.read_bytes()) for path in paths if path.suffix == ".chunk"]

@@ -1,14 +1,14 @@
 import textwrap
 
 from mldiag.analysis.diagnosis.facts import Facts
+from mldiag.analysis.diagnosis.log_filter import LogFilter
 from mldiag.analysis.diagnosis.rules import load_rules
-from mldiag.analysis.diagnosis.sieve import Sieve
 from mldiag.analysis.diagnosis.verdicts import diagnose
 from mldiag.model.secrets import Masker
 
 
 def verdict_on(log, exit_code=1, **facts):
-    sieve = Sieve(load_rules)
+    sieve = LogFilter(load_rules)
     sieve.add(log if isinstance(log, bytes) else textwrap.dedent(log).encode())
     return diagnose(sieve.excerpt(), Facts(exit_code, **facts), load_rules(), Masker())
 

@@ -1,4 +1,4 @@
-"""Gets stacks from the job's processes. ``mldiag.probe.witness`` is the other side."""
+"""Gets stacks from the job's processes. ``mldiag.probe.stacks.stack_reporter`` is the other side."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from mldiag.agent.system.host import is_alive
 from mldiag.analysis.health.hangs import Stack
 from mldiag.model.stacks import ANSWER_SUFFIX, DUMP_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX, Call
-from mldiag.probe.dumps import DUMP_SIGNAL
+from mldiag.probe.stacks.dumps import DUMP_SIGNAL
 
 _SECONDS_TO_ANSWER = 2.0
 _SECONDS_FOR_HELPERS = 0.5

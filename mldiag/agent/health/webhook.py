@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from mldiag.agent.job import Job
+from mldiag.job import Job
 from mldiag.model import jsontext
-from mldiag.store.records import Event
+from mldiag.store.formats.records import Event
 
 _TRIES = 3
 _SECONDS_FOR_A_TRY = 10.0

@@ -7,13 +7,13 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mldiag.analysis.diagnosis.incidents import Reading
+from mldiag.analysis.diagnosis.incidents import IncidentReader
 from mldiag.analysis.diagnosis.series import Series
 from mldiag.model import alerts, causes
 from mldiag.model.causes import Verdict, verdict_of
 from mldiag.model.quantities import describe_bytes
 from mldiag.model.states import signal_name
-from mldiag.store.records import Event
+from mldiag.store.formats.records import Event
 
 _NEARLY_FULL = 0.9
 
@@ -37,7 +37,7 @@ class Facts:
         return signal_name(number) if 0 < number < signal.NSIG and code != 255 else None
 
 
-def measured_verdict(facts: Facts, of_log: Verdict, reading: Reading) -> Verdict | None:
+def measured_verdict(facts: Facts, of_log: Verdict, reading: IncidentReader) -> Verdict | None:
     """Where they say more than the log does."""
     history, weight = facts.series.history, of_log.weight
     sigkill = facts.signal == "SIGKILL" or facts.vanished

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mldiag.analysis.diagnosis.lines import Line
+from mldiag.analysis.diagnosis.lines import ParsedLine
 from mldiag.analysis.diagnosis.progress import (
     GIVING_UP,
     NEW_TRY,
@@ -45,7 +45,7 @@ _LAUNCHER_RANK = re.compile(
 
 @dataclass
 class Finding:
-    line: Line
+    line: ParsedLine
     rule: Rule | None  # None for an exception that no rule knows
     exception: str | None = None
     frame: str | None = None  # the innermost outside the libraries
@@ -78,12 +78,12 @@ class Incident:
 
 
 @dataclass
-class Reading:
+class IncidentReader:
     incidents: list[Incident] = field(default_factory=list)
     step: int | None = None
-    diverged: Line | None = None  # the first of the non-finite losses that the log ends with
+    diverged: ParsedLine | None = None  # the first of the non-finite losses that the log ends with
     failed_rank: int | None = None  # by a launcher's word
-    last_lines: list[Line] = field(default_factory=list)
+    last_lines: list[ParsedLine] = field(default_factory=list)
 
 
 @dataclass
@@ -96,10 +96,10 @@ class _Source:
     chained: bool = False
     lines_left: int = 0
     ordinary: int = 0
-    previous: Line | None = None
+    previous: ParsedLine | None = None
 
 
-def read_log(lines: Iterable[Line | None], rules: RuleBook, stepped_after: float) -> Reading:
+def read_log(lines: Iterable[ParsedLine | None], rules: RuleBook, stepped_after: float) -> IncidentReader:
     """``stepped_after``: a time, if the log has stamps, after which the job is known to have made steps."""
     reader = _Reader(rules)
     for line in lines:
@@ -114,7 +114,7 @@ def read_log(lines: Iterable[Line | None], rules: RuleBook, stepped_after: float
 
 class _Reader:
     def __init__(self, rules: RuleBook) -> None:
-        self.reading, self._rules = Reading(), rules
+        self.reading, self._rules = IncidentReader(), rules
         self._sources: dict[str, _Source] = {}
         self._open: list[Incident] = []  # those that progress has not followed
         self._mark: tuple[str, ...] = ()
@@ -122,7 +122,7 @@ class _Reader:
         self._time, self._progress_at = math.inf, -math.inf
         self._own_prefix: re.Pattern[str] | None = None
 
-    def add(self, line: Line | None) -> None:
+    def add(self, line: ParsedLine | None) -> None:
         self._position += 1
         if line is None:
             self._sources = {name: _Source(ordinary=each.ordinary) for name, each in self._sources.items()}
@@ -141,7 +141,7 @@ class _Reader:
             self._judge(line, source)
         source.previous = line
 
-    def _is_traceback(self, line: Line, source: _Source) -> bool:
+    def _is_traceback(self, line: ParsedLine, source: _Source) -> bool:
         """Frames and source code are no evidence, whatever words they hold."""
         message = line.message
         if chain := _CHAINED.match(message):
@@ -153,7 +153,9 @@ class _Reader:
         if heading := _TRACEBACK.search(message):
             before = message[: heading.start()]
             if before.strip(" |+╭─") and not chain:
-                self._judge(Line(line.text, before, line.source, line.rank, line.host, line.level), source)
+                self._judge(
+                    ParsedLine(line.text, before, line.source, line.rank, line.host, line.level), source
+                )
                 if len(before) < 200:  # perhaps a prefix of a kind that we do not know
                     self._own_prefix = re.compile(re.sub(r"\d+", r"\\d+", re.escape(before.rstrip())) + " ?")
             self._begin_traceback(line, source)
@@ -181,7 +183,7 @@ class _Reader:
         source.after_frame = False
         return is_code
 
-    def _add_dumped(self, line: Line, source: _Source) -> None:
+    def _add_dumped(self, line: ParsedLine, source: _Source) -> None:
         """``faulthandler`` lists each thread's calls, the innermost first. One thread has crashed."""
         if "File " not in line.message:
             source.in_crashed_thread = not line.message.startswith("Thread")
@@ -190,7 +192,7 @@ class _Reader:
             crash.calls = [*crash.calls, line.message.strip()][:2]
             crash.frame = crash.frame or _own_frame([line.message.strip()])
 
-    def _begin_traceback(self, line: Line, source: _Source) -> None:
+    def _begin_traceback(self, line: ParsedLine, source: _Source) -> None:
         if not (source.chained and source.incident):
             before = source.previous
             source.incident = incident = self._new_incident(line, source)
@@ -202,7 +204,7 @@ class _Reader:
         source.incident.has_traceback = True
         source.frames, source.chained, source.lines_left = [], False, 0
 
-    def _new_incident(self, line: Line, source: _Source) -> Incident:
+    def _new_incident(self, line: ParsedLine, source: _Source) -> Incident:
         incident = Incident(line.source, self._position, source.ordinary, self.reading.step, self._time)
         incident.marks.add(self._mark)
         self.reading.incidents.append(incident)
@@ -210,7 +212,7 @@ class _Reader:
         self._open = [*self._open[-_MOST_OPEN:], incident]
         return incident
 
-    def _judge(self, line: Line, source: _Source) -> None:
+    def _judge(self, line: ParsedLine, source: _Source) -> None:
         message, lowered = line.message, line.message.lower()
         exception = _EXCEPTION_ALONE.match(message)
         if source.frames is not None and not exception and (source.frames or not line.level):
@@ -265,7 +267,7 @@ class _Reader:
         if finding.exception:
             source.frames, source.chained, source.lines_left = None, False, _LINES_OF_A_MESSAGE
 
-    def _add_ordinary(self, line: Line, source: _Source, within_message: bool) -> None:
+    def _add_ordinary(self, line: ParsedLine, source: _Source, within_message: bool) -> None:
         incident, lowered = source.incident, line.message.lower()
         if incident and incident.findings:
             if within_message and not line.level and self._position - incident.ended_at <= 2:
@@ -282,7 +284,7 @@ class _Reader:
                 earlier.rule_out()
             self._open, self.reading.diverged = [], None
 
-    def _add_progress(self, progress: Progress, line: Line) -> None:
+    def _add_progress(self, progress: Progress, line: ParsedLine) -> None:
         reading, self._mark = self.reading, progress.mark
         self._progress_at = self._time if self._time < math.inf else self._progress_at
         reading.step = reading.step if progress.step is None else progress.step

@@ -63,7 +63,7 @@ _RELAYING_LOGGERS = re.compile(r"stdout|stderr|subprocess|pod_?manager|docker", 
 
 
 @dataclass
-class Line:
+class ParsedLine:
     text: str  # to quote
     message: str
     source: str = ""  # who wrote it, where the log says
@@ -72,7 +72,7 @@ class Line:
     level: str = ""  # its first letter
 
 
-def lines_of(blocks: Iterable[bytes | None]) -> Iterator[Line | None]:
+def lines_of(blocks: Iterable[bytes | None]) -> Iterator[ParsedLine | None]:
     """None stands for a part of the log that is left out."""
     section = ""
     for block in blocks:
@@ -82,7 +82,7 @@ def lines_of(blocks: Iterable[bytes | None]) -> Iterator[Line | None]:
         for text in _split(block.decode(errors="replace")):
             if heading := _SECTION.match(text):
                 section = heading[1] or heading[2]
-            for line in _parsed(Line(text, text), 0):
+            for line in _parsed(ParsedLine(text, text), 0):
                 if line.rank is None and (rank := re.search(r"rank\D?(\d{1,6})", section)):
                     line.rank = int(rank[1])
                 line.source = line.source or section
@@ -96,7 +96,7 @@ def _split(text: str) -> list[str]:
     return [line.rstrip() for line in re.split(r"[\r\n]|#015", text) if line.strip()]
 
 
-def _parsed(line: Line, depth: int) -> Iterator[Line]:
+def _parsed(line: ParsedLine, depth: int) -> Iterator[ParsedLine]:
     text, at = line.message, 0
     for _ in range(_MOST_PREFIXES):
         prefix = _PREFIX.match(text, at)
@@ -107,12 +107,14 @@ def _parsed(line: Line, depth: int) -> Iterator[Line]:
     message = line.message = text[at:]
     if depth < _DEEPEST_JSON and message.lstrip()[:1] in ("{", '"') and (texts := _unwrapped(line)):
         for inner in texts:
-            yield from _parsed(Line(inner, inner, line.source, line.rank, line.host, line.level), depth + 1)
+            yield from _parsed(
+                ParsedLine(inner, inner, line.source, line.rank, line.host, line.level), depth + 1
+            )
             line.level = ""  # the rest goes on with the same message
         return
     if depth < _DEEPEST_JSON and "Traceback (most" in message and "\\n" in message:  # a status quotes one
         for inner in _split(message.replace("\\n", "\n").replace('\\"', '"')):
-            yield from _parsed(Line(inner, inner, line.source, line.rank, line.host), depth + 1)
+            yield from _parsed(ParsedLine(inner, inner, line.source, line.rank, line.host), depth + 1)
         return
     if level := _LEVEL_WITHIN.search(message, 0, 200):
         name = level[1] or level[2] or "INFO"
@@ -122,7 +124,7 @@ def _parsed(line: Line, depth: int) -> Iterator[Line]:
     yield line
 
 
-def _take(line: Line, prefix: re.Match[str]) -> None:
+def _take(line: ParsedLine, prefix: re.Match[str]) -> None:
     kind = prefix.lastgroup or ""
     if kind.startswith("rank"):
         line.rank = int(prefix[kind])
@@ -136,7 +138,7 @@ def _take(line: Line, prefix: re.Match[str]) -> None:
         line.level = ""
 
 
-def _unwrapped(line: Line) -> list[str]:
+def _unwrapped(line: ParsedLine) -> list[str]:
     field = _JSON_FIELD.match(line.message)
     with contextlib.suppress(ValueError, RecursionError):
         record = json.loads(field[1] if field else line.message.rstrip(","))
@@ -145,7 +147,7 @@ def _unwrapped(line: Line) -> list[str]:
     return []
 
 
-def _texts_of(record: dict[str, Any], line: Line) -> Iterator[str]:
+def _texts_of(record: dict[str, Any], line: ParsedLine) -> Iterator[str]:
     """A record with a message gives that. Any other, such as a pod's status, gives a line for each field."""
     if isinstance(record.get("jsonPayload"), dict):
         record = {**record, **record["jsonPayload"]}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mldiag.model.names import SYSTEM_PREFIX
 from mldiag.model.quantities import describe_bytes, describe_seconds
-from mldiag.store.chunk import Table
+from mldiag.store.formats.chunk import Table
 
 _MOST_SAMPLES = 1200
 _RECENT = 200
@@ -23,7 +23,7 @@ _SECONDS_AFTER_A_KILL = 120.0
 STEADY, JUMPED, LEVEL = "steady", "jumped", "level"
 
 
-class Reading(NamedTuple):
+class SystemSample(NamedTuple):
     time: float
     used: float
     limit: float
@@ -107,16 +107,21 @@ class History:
             self._samples = [next(group) for _, group in itertools.groupby(old, lambda s: s[0] // stride)]
             self._samples += recent
 
-    def memory_use(self) -> list[Reading]:
+    def memory_use(self) -> list[SystemSample]:
         """Against whichever limit is nearer."""
         of = _tighter(self._samples[-1][1])[0] if self._samples else ""
         return [
-            Reading(at, *use[1:]) for at, values in self._samples for use in _uses(values) if use[0] == of
+            SystemSample(at, *use[1:])
+            for at, values in self._samples
+            for use in _uses(values)
+            if use[0] == of
         ]
 
-    def space(self, name: str) -> list[Reading]:
+    def space(self, name: str) -> list[SystemSample]:
         used, free = f"{name}/used_bytes", f"{name}/free_bytes"
-        return [Reading(at, v[used], v[used] + v[free]) for at, v in self._samples if used in v and free in v]
+        return [
+            SystemSample(at, v[used], v[used] + v[free]) for at, v in self._samples if used in v and free in v
+        ]
 
     def pressure_at_the_end(self) -> float:
         """Of the last samples in which the job was alive."""

@@ -6,8 +6,8 @@ from mldiag.analysis.diagnosis.measurements import History
 from mldiag.analysis.diagnosis.timing import StepTimes
 from mldiag.analysis.health.losses import Losses
 from mldiag.model import names
-from mldiag.store.chunk import Table
-from mldiag.store.records import Event
+from mldiag.store.formats.chunk import Table
+from mldiag.store.formats.records import Event
 
 
 def is_evidence(group: str, name: str) -> bool:

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from mldiag.analysis.diagnosis.facts import Facts
+from mldiag.analysis.diagnosis.log_filter import LogFilter
 from mldiag.analysis.diagnosis.rules import RuleBook, load_rules
 from mldiag.analysis.diagnosis.series import Series, is_evidence
-from mldiag.analysis.diagnosis.sieve import Sieve
 from mldiag.analysis.diagnosis.timing import stamp
 from mldiag.analysis.diagnosis.verdicts import diagnose
 from mldiag.analysis.performance.last_good import find_last_good, with_changes
@@ -21,8 +21,8 @@ from mldiag.model.errors import StoreError
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, VANISHED, Outcome
 from mldiag.store.attempts import Attempt
+from mldiag.store.formats.records import Status
 from mldiag.store.read.logs import chunks_with_tail
-from mldiag.store.records import Status
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
 
@@ -96,7 +96,7 @@ def verdict_from_outside(
     masker: Masker,
 ) -> Verdict:
     """From what a host stored, the ``log`` that its runtime kept, and what its scheduler ``told``."""
-    sieve, series = Sieve(lambda: rules), Series()
+    sieve, series = LogFilter(lambda: rules), Series()
     if source:
         _read_host(source, status, sieve, series, whole=False)
     for at, text in log:
@@ -107,13 +107,13 @@ def verdict_from_outside(
 
 
 def _from_the_store(source: RunFiles, status: Status, rules: RuleBook, extra: bytes, whole: bool) -> Verdict:
-    sieve, series = Sieve(lambda: rules), Series()
+    sieve, series = LogFilter(lambda: rules), Series()
     _read_host(source, status, sieve, series, whole)
     sieve.add(stamp(math.inf) + extra)  # no step came after it
     return host_verdict(status, sieve.excerpt(), series, rules, Masker())
 
 
-def _read_host(source: RunFiles, status: Status, sieve: Sieve, series: Series, whole: bool) -> None:
+def _read_host(source: RunFiles, status: Status, sieve: LogFilter, series: Series, whole: bool) -> None:
     middle = range(status.first_chunk + _FIRST_CHUNKS, status.chunk_count - _RECENT_CHUNKS)
     for chunk in chunks_with_tail(source.chunks(status), range(0) if whole else middle):
         wanted = frozenset(name for group, _, name in chunk.names() if is_evidence(group, name))

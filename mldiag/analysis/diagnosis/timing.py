@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 
 from mldiag.model import names
-from mldiag.store.chunk import Table
+from mldiag.store.formats.chunk import Table
 
 STAMP = "mldiag: time "
 PRECISION = 0.02

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from mldiag.analysis.diagnosis.allocations import device_advice, requested_bytes
-from mldiag.analysis.diagnosis.choice import Suspect, first_cause, suspects_in
 from mldiag.analysis.diagnosis.facts import Facts, measured_verdict
-from mldiag.analysis.diagnosis.incidents import Reading, read_log
+from mldiag.analysis.diagnosis.first_cause import Suspect, first_cause, suspects_in
+from mldiag.analysis.diagnosis.incidents import IncidentReader, read_log
 from mldiag.analysis.diagnosis.lines import lines_of
 from mldiag.analysis.diagnosis.measurements import History
 from mldiag.analysis.diagnosis.rules import ENDING, RuleBook
@@ -90,7 +90,7 @@ def _masked(blocks: Iterable[bytes | None], masker: Masker) -> Iterator[bytes | 
         yield None if is_gap else masker.text(text.decode(errors="replace")).encode()
 
 
-def _of_log(chosen: Suspect, suspects: list[Suspect], reading: Reading) -> Verdict:
+def _of_log(chosen: Suspect, suspects: list[Suspect], reading: IncidentReader) -> Verdict:
     finding, rule = chosen.finding, chosen.finding.rule
     line, summary = finding.line, rule.summary if rule else ""
     if chosen.cause == "user_code" and finding.exception and not summary:
@@ -123,7 +123,7 @@ def _of_log(chosen: Suspect, suspects: list[Suspect], reading: Reading) -> Verdi
     )
 
 
-def _of_exit(facts: Facts, of_log: Verdict, reading: Reading) -> Verdict:
+def _of_exit(facts: Facts, of_log: Verdict, reading: IncidentReader) -> Verdict:
     name = facts.stopped_by or facts.signal
     ended = [f"It exited with code {facts.exit_code}" + (f" ({facts.signal})." if facts.signal else ".")]
     evidence = [

@@ -7,8 +7,8 @@ import math
 
 from mldiag.model import alerts
 from mldiag.model.names import is_held_out, is_loss
-from mldiag.store.chunk import Table
-from mldiag.store.records import Event
+from mldiag.store.formats.chunk import Table
+from mldiag.store.formats.records import Event
 
 _IN_A_ROW = 3  # a loss scaler gets over one or two by itself
 _MOST_ALERTS = 3  # for training, and as many for evaluation

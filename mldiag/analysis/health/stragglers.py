@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from mldiag.model.quantities import describe_seconds
-from mldiag.store.records import Pace
+from mldiag.store.formats.records import Pace
 
 _SLOWER = 1.25
 _LESS_WAITING = 0.3

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mldiag.analysis.diagnosis.measurements import Reading
+from mldiag.analysis.diagnosis.measurements import SystemSample
 
 _PARTS = 6
 _SHORTEST_WINDOW = 12.0
@@ -34,7 +34,7 @@ class Course(NamedTuple):
         return max(0.0, self.limit - self.used) / self.per_second
 
 
-def course_of(readings: Sequence[Reading], since: float, habit: Habit) -> Course | None:
+def course_of(readings: Sequence[SystemSample], since: float, habit: Habit) -> Course | None:
     """From the later half of the time after ``since``, and from its last eighth, for a late start.
 
     Only the low-water marks count, so that buffers and rotated checkpoints do not.
@@ -46,7 +46,7 @@ def course_of(readings: Sequence[Reading], since: float, habit: Habit) -> Course
     return next(filter(None, (_course(readings, window, habit) for window in windows)), None)
 
 
-def _course(readings: Sequence[Reading], window: float, habit: Habit) -> Course | None:
+def _course(readings: Sequence[SystemSample], window: float, habit: Habit) -> Course | None:
     last, part, flat_parts = readings[-1], window / _PARTS, habit.flat_parts
     within = [each for each in readings if each.time > last.time - window]
     groups = itertools.groupby(within, lambda each: int((last.time - each.time) / part))

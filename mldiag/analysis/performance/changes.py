@@ -11,7 +11,7 @@ from typing import Any
 
 from mldiag.analysis.performance.rates import accelerators
 from mldiag.model import jsontext
-from mldiag.store.records import Info
+from mldiag.store.formats.records import Info
 
 # Those that most often decide speed come first.
 _FRAMEWORKS = ("jax", "torch", "tensorflow", "libtpu", "keras", "flax", "transformers", "lightning", "triton")

@@ -20,7 +20,7 @@ from mldiag.analysis.performance.ratio import BLOCKS, SpeedVerdict
 from mldiag.analysis.performance.speed import Speed, duration_speed, step_speed
 from mldiag.analysis.performance.step_size import changes_of_size, sizes_a_step
 from mldiag.analysis.performance.steps import Steps
-from mldiag.analysis.stored_traces import profile_summaries
+from mldiag.analysis.traces.stored import profile_summaries
 from mldiag.model import names
 from mldiag.model.captures import PROGRAMMATIC
 from mldiag.model.quantities import describe_rise, describe_seconds

@@ -23,7 +23,7 @@ from mldiag.model.alerts import HANG
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.quantities import parse_number
 from mldiag.store.catalog import read_run
-from mldiag.store.records import Info
+from mldiag.store.formats.records import Info
 from mldiag.store.run import Run
 
 _LOSS = re.compile("loss(?!.?scale)|nll|perplexity", re.IGNORECASE)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from mldiag.analysis.performance.changes import changes_between, in_brief
 from mldiag.model.causes import Verdict
+from mldiag.store.formats.records import Info, Status
 from mldiag.store.lineage import Lineage
-from mldiag.store.records import Info, Status
 
 _MOST_CHANGES = 10
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from fastapi.openapi.utils import get_openapi
 
 from mldiag.console.rendering import as_json
-from mldiag.console.visit import Visiting
+from mldiag.console.request_context import Visiting
 
 router = APIRouter()
 

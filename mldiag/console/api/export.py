@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from mldiag.console.api.logs import chunk_cache_of, log_metrics_of
 from mldiag.console.rendering import HEADERS
-from mldiag.console.visit import AttemptId, RunId, Visiting, attempt_of
+from mldiag.console.request_context import AttemptId, RunId, Visiting, attempt_of
 from mldiag.export.formats import FORMATS, check_available
 from mldiag.export.tables import Selection, points_table
 from mldiag.model.identity import path_key

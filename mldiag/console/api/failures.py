@@ -9,8 +9,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from mldiag.console.rendering import HEADERS, as_json
+from mldiag.console.request_context import AttemptId, RequestContext, RunId, Visiting, attempt_of
 from mldiag.console.verdicts import Verdicts
-from mldiag.console.visit import AttemptId, RunId, Visit, Visiting, attempt_of
 from mldiag.export.bundle import Bundle
 
 router = APIRouter(tags=["Runs"])
@@ -33,7 +33,7 @@ class RunVerdict(BaseModel):
     changes: list[str] = Field(description="What has changed since then.")
 
 
-def bundle_of(visit: Visit, run_id: str, traces: bool) -> Bundle:
+def bundle_of(visit: RequestContext, run_id: str, traces: bool) -> Bundle:
     """Blocks."""
     address = visit.settings.console_url or str(
         visit.request.url.replace(path=visit.request.scope["root_path"], query="")

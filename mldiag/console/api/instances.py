@@ -10,9 +10,9 @@ from fastapi import APIRouter, Path, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from mldiag.console.errors import Problem
-from mldiag.console.instance_rights import InstanceRights, instances_of
 from mldiag.console.rendering import as_json
-from mldiag.console.visit import Visit, Visiting
+from mldiag.console.request_context import RequestContext, Visiting
+from mldiag.console.viewer_proxy.instance_rights import InstanceRights, instances_of
 from mldiag.model.errors import SettingError
 from mldiag.model.quantities import parse_seconds
 from mldiag.viewers import subjects
@@ -179,7 +179,7 @@ def _seconds(duration: float | str | None) -> float | None:
     return parse_seconds(duration) if isinstance(duration, str) else duration
 
 
-async def _answer(visit: Visit, work: Callable[[], dict[str, Any]]) -> Response:
+async def _answer(visit: RequestContext, work: Callable[[], dict[str, Any]]) -> Response:
     try:
         return as_json(await visit.patiently(work, "Starting the instance"))
     except LimitError as error:

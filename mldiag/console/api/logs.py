@@ -11,8 +11,8 @@ from fastapi.responses import StreamingResponse
 
 from mldiag.console.api import log_shapes as shapes
 from mldiag.console.rendering import as_json
+from mldiag.console.request_context import RequestContext, RunId, Visiting, attempt_of
 from mldiag.console.state import Console
-from mldiag.console.visit import RunId, Visit, Visiting, attempt_of
 from mldiag.logs import Definition, Explorer, LogMetrics
 from mldiag.logs.definitions import full_name
 from mldiag.logs.entries import as_lines
@@ -38,7 +38,7 @@ def log_metrics_of(console: Console) -> LogMetrics:
     return LogMetrics(console.settings.store, console.part(chunk_cache_of))
 
 
-def _explore(visit: Visit, run_id: str, query: shapes.LogQuery) -> tuple[LocatedAttempt, Explorer]:
+def _explore(visit: RequestContext, run_id: str, query: shapes.LogQuery) -> tuple[LocatedAttempt, Explorer]:
     chosen, cache = attempt_of(visit.open(run_id), query.attempt), visit.console.part(chunk_cache_of)
     return chosen, Explorer(chosen.run, chosen.attempt.id, query.as_filter(), cache)
 

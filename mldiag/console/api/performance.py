@@ -13,7 +13,7 @@ from mldiag.analysis.performance.comparison import Comparison
 from mldiag.analysis.performance.history import HistoryRun
 from mldiag.console.performance import MOST_RUNS, Performance
 from mldiag.console.rendering import as_json
-from mldiag.console.visit import RunId, Visiting
+from mldiag.console.request_context import RunId, Visiting
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
 

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from mldiag.analysis import profile_summaries
 from mldiag.console.rendering import HEADERS, as_json
+from mldiag.console.request_context import AttemptId, RunId, Visiting, attempt_of
 from mldiag.console.session_summaries import session_summaries_of
-from mldiag.console.visit import AttemptId, RunId, Visiting, attempt_of
 from mldiag.model.captures import CaptureState
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.links import url_segment
@@ -20,9 +20,9 @@ from mldiag.model.requests import MOST_STEPS
 from mldiag.model.schedule import Length
 from mldiag.model.schedule_text import parse_duration
 from mldiag.model.trace_summary import TraceSummary
-from mldiag.store.asking import ask_for_capture
+from mldiag.store.capture_client import ask_for_capture
+from mldiag.store.formats.trace_summaries import STACKS, trace_files
 from mldiag.store.profiles import Part, Profile
-from mldiag.store.trace_summaries import STACKS, trace_files
 from mldiag.viewers.located import LocatedAttempt, LocatedRun
 
 router = APIRouter(tags=["Profiles"])

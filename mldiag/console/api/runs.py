@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from mldiag.console.api.shapes import Number
 from mldiag.console.rendering import as_json
-from mldiag.console.visit import AttemptId, RunId, Visiting, attempt_of
+from mldiag.console.request_context import AttemptId, RunId, Visiting, attempt_of
 from mldiag.model.identity import Task
 from mldiag.model.states import State
 from mldiag.store.attempts import Host

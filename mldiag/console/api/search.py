@@ -10,8 +10,8 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from mldiag.console.api.search_shapes import RunFields, RunGroupList, RunList
 from mldiag.console.rendering import Notice, as_json
+from mldiag.console.request_context import RequestContext, Visiting
 from mldiag.console.state import Console
-from mldiag.console.visit import Visit, Visiting
 from mldiag.index.database import DatabaseError
 from mldiag.index.filters import COLUMNS, Selection, parse_condition, parse_order, parse_words
 from mldiag.index.groups import Grouping, groups
@@ -19,7 +19,7 @@ from mldiag.index.run_index import RunIndex
 from mldiag.index.search import Search
 from mldiag.model.errors import StoreError
 from mldiag.model.states import State
-from mldiag.store.read.recent import Recent
+from mldiag.store.read.sized_cache import SizedCache
 
 router = APIRouter(tags=["Runs"])
 
@@ -42,11 +42,13 @@ def _index(console: Console) -> RunIndex:
     return RunIndex(console.settings, console.options)
 
 
-def _answers(_console: Console) -> Recent[dict[str, Any]]:
-    return Recent(_ANSWERS_BYTES)
+def _answers(_console: Console) -> SizedCache[dict[str, Any]]:
+    return SizedCache(_ANSWERS_BYTES)
 
 
-def look_up(visit: Visit, wanted: dict[str, Any], ask: Callable[[Search], dict[str, Any]]) -> dict[str, Any]:
+def look_up(
+    visit: RequestContext, wanted: dict[str, Any], ask: Callable[[Search], dict[str, Any]]
+) -> dict[str, Any]:
     """``wanted`` is a selection, but for the visitor's rights. Blocks.
 
     An open table asks the same every few seconds, and counting a filter's matches reads them all.

@@ -13,15 +13,15 @@ from fastapi import APIRouter, Query, Response
 
 from mldiag.console.api.logs import chunk_cache_of, log_metrics_of
 from mldiag.console.api.series_shapes import RunMetrics, SeriesList
-from mldiag.console.curves.arrays import Axis, Points
-from mldiag.console.curves.downsample import Window
-from mldiag.console.curves.drawing import Drawing
-from mldiag.console.curves.kinds import Section, place_of, section_of, unit_of
-from mldiag.console.curves.marks import marks_of
-from mldiag.console.curves.reader import Curve, Curves, Wanted
+from mldiag.console.charts.arrays import Axis, Points
+from mldiag.console.charts.downsample import Window
+from mldiag.console.charts.drawing import Drawing
+from mldiag.console.charts.kinds import Section, place_of, section_of, unit_of
+from mldiag.console.charts.marks import marks_of
+from mldiag.console.charts.reader import Curve, Curves, Wanted
 from mldiag.console.rendering import as_json
+from mldiag.console.request_context import RunId, Visiting, attempt_of
 from mldiag.console.state import Console
-from mldiag.console.visit import RunId, Visiting, attempt_of
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.names import SYSTEM
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, polling_interval

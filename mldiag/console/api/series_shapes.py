@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from mldiag.console.api.shapes import Number
-from mldiag.console.curves.kinds import Section, Unit
+from mldiag.console.charts.kinds import Section, Unit
 from mldiag.model.states import State
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from mldiag.console.api.description import describe_api
-from mldiag.console.visit import Visiting
+from mldiag.console.request_context import Visiting
 
 router = APIRouter()
 

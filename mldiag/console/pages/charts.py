@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from mldiag.console.pages.run_tab import run_tab
 from mldiag.console.rendering import Notice
-from mldiag.console.visit import Visiting
+from mldiag.console.request_context import Visiting
 
 router = APIRouter()
 

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from mldiag.console.pages.run_tab import run_tab
-from mldiag.console.visit import Visiting
+from mldiag.console.request_context import Visiting
 from mldiag.viewers.located import LocatedAttempt
 
 router = APIRouter()

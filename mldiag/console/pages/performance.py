@@ -12,7 +12,7 @@ from mldiag.analysis.performance.goodput import PARTS
 from mldiag.console.api.performance import Base, Limit
 from mldiag.console.pages.run_tab import run_tab
 from mldiag.console.performance import MOST_RUNS, Performance
-from mldiag.console.visit import Visiting
+from mldiag.console.request_context import Visiting
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
 from mldiag.viewers.located import LocatedAttempt

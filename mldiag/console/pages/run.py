@@ -11,8 +11,8 @@ from mldiag.console.api.logs import chunk_cache_of
 from mldiag.console.choice import Choice
 from mldiag.console.overview import log_end_of, values_of
 from mldiag.console.pages.run_tab import run_tab
+from mldiag.console.request_context import Visiting
 from mldiag.console.verdicts import Verdicts
-from mldiag.console.visit import Visiting
 from mldiag.model.alerts import ALERTS, HANG
 from mldiag.model.states import INCOMPLETE
 from mldiag.viewers.located import LocatedAttempt

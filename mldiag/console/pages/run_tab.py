@@ -9,12 +9,12 @@ from typing import Any
 from fastapi import Response
 
 from mldiag.console.choice import Choice
-from mldiag.console.visit import Visit
+from mldiag.console.request_context import RequestContext
 from mldiag.viewers.located import LocatedAttempt, polling_interval
 
 
 async def run_tab(
-    visit: Visit,
+    visit: RequestContext,
     template: str,
     more: Callable[[LocatedAttempt], Mapping[str, Any]] = lambda attempt: {},
     live: bool = True,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fastapi import APIRouter, Response
 
 from mldiag.console.api.search import look_up
-from mldiag.console.visit import Visiting
+from mldiag.console.request_context import Visiting
 
 router = APIRouter()
 

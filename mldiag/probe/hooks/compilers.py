@@ -6,9 +6,9 @@ import functools
 from typing import Any, Callable
 
 from mldiag.model.names import COMPILING
-from mldiag.probe.clock import now
-from mldiag.probe.detection import Detection
 from mldiag.probe.hooks.library import Library
+from mldiag.probe.recording.clock import now
+from mldiag.probe.recording.detection import Detection
 
 LIBRARY = Library("the compiler")
 

@@ -9,9 +9,9 @@ import sys
 from typing import Any, Callable, Iterator, Mapping
 
 from mldiag.model.names import CHECKPOINT, EVALUATION, VALIDATION
-from mldiag.probe.detection import Detection, Source
 from mldiag.probe.frameworks import NAMES, seen_training_with
 from mldiag.probe.hooks.library import Library
+from mldiag.probe.recording.detection import Detection, StepSource
 
 LIBRARY = Library("Keras")
 
@@ -53,7 +53,7 @@ def _epoch_begins(detection: Detection, callbacks: Any, epoch: int, *_: Any, **_
         fit.batches_per_epoch = batches = (callbacks.params or {}).get("steps")
         # The epoch's length may be unknown. The optimizer's count is read before any step is queued.
         first = epoch and (epoch * batches if batches else int(callbacks._model.optimizer.iterations.numpy()))
-        detection.start_at(Source.LOOP, first, resumed=first >= detection.next_step)
+        detection.start_at(StepSource.LOOP, first, resumed=first >= detection.next_step)
     fit.epoch_start = detection.next_number
 
 

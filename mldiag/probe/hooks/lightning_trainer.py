@@ -12,9 +12,9 @@ import weakref
 from typing import Any, Callable
 
 from mldiag.model.names import CHECKPOINT, EVALUATION, VALIDATION
-from mldiag.probe.detection import Detection, Source
 from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.hooks.library import Library
+from mldiag.probe.recording.detection import Detection, StepSource
 
 LIBRARY = Library("Lightning")
 _READ_WITHOUT_WAITING = ("cpu", "cuda")  # on XLA, reading a value would even cut the graph short
@@ -51,7 +51,7 @@ def _coming_number(detection: Detection, fit: _Fit) -> int:
     number: int = trainer.global_step if automatic else trainer.fit_loop.epoch_loop._batches_that_stepped
     if not fit.started:
         fit.started = True
-        detection.start_at(Source.LOOP, number, resumed=number > 0)
+        detection.start_at(StepSource.LOOP, number, resumed=number > 0)
     return number
 
 

@@ -6,10 +6,10 @@ import functools
 import threading
 from typing import Any, Callable
 
-from mldiag.probe.clock import now
-from mldiag.probe.detection import Detection
 from mldiag.probe.hooks.library import Library
 from mldiag.probe.hooks.torch_wrapper import watched
+from mldiag.probe.recording.clock import now
+from mldiag.probe.recording.detection import Detection
 
 LIBRARY = Library("the data loader")
 

@@ -15,10 +15,10 @@ from typing import Any
 
 from mldiag.model.jsontext import plain_config
 from mldiag.model.states import Outcome
-from mldiag.probe import experiments
-from mldiag.probe.detection import Detection
-from mldiag.probe.experiments import Block
 from mldiag.probe.hooks.library import Library
+from mldiag.probe.recording import experiments
+from mldiag.probe.recording.detection import Detection
+from mldiag.probe.recording.experiments import Block
 from mldiag.probe.tracebacks import hide_frame
 
 LIBRARY = Library("Optuna")

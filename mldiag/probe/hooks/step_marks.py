@@ -13,9 +13,9 @@ import threading
 import weakref
 from typing import Any, Callable
 
-from mldiag.probe.detection import Detection, Source
 from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.hooks.library import Library
+from mldiag.probe.recording.detection import Detection, StepSource
 
 LIBRARY = Library("the profiler's step annotations")
 _END = "_mldiag_end"
@@ -58,7 +58,7 @@ class _Marks:
         self._end_step(detection)
         if first or number < detection.last_number:  # it may count each epoch from 0
             mistaken = first and bool(_NOT_TRAINING.search(self._name or ""))  # those were no steps
-            detection.start_at(Source.ANNOTATION, number, resumed=mistaken)
+            detection.start_at(StepSource.ANNOTATION, number, resumed=mistaken)
         # The most so far, because an epoch's last step may be short. A short one ends with the next mark.
         self._expected = 1 if first else max(self._seen, self._expected)
         self._number, self._seen, self._ended = number, 0, False

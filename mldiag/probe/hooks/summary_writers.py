@@ -11,8 +11,8 @@ import os
 import weakref
 from typing import Any, Callable
 
-from mldiag.probe.detection import Detection
 from mldiag.probe.hooks.library import Library
+from mldiag.probe.recording.detection import Detection
 from mldiag.probe.tracebacks import hide_frame
 
 LIBRARY = Library("the TensorBoard writer")

@@ -13,11 +13,11 @@ import types
 import weakref
 from typing import Any
 
-from mldiag.probe.detection import Detection
 from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.hooks.library import Library
 from mldiag.probe.hooks.torch_wrapper import is_watched, watched
 from mldiag.probe.hooks.updates import ParameterGroups, Updates
+from mldiag.probe.recording.detection import Detection
 
 LIBRARY = Library("PyTorch")
 _STATES_READ = 16  # a parameter without a gradient falls behind in its count

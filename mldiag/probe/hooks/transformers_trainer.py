@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from mldiag.model.names import CHECKPOINT, EVALUATION
-from mldiag.probe.detection import Detection, Source
 from mldiag.probe.frameworks import seen_training_with
 from mldiag.probe.hooks.library import Library
+from mldiag.probe.recording.detection import Detection, StepSource
 
 LIBRARY = Library("transformers")
 
@@ -23,7 +23,7 @@ def _enter_train(detection: Detection, trainer: Any) -> Callable[[], None] | Non
 
 def _training_begins(detection: Detection, handler: Any, args: Any, state: Any, *_: Any, **__: Any) -> None:
     if detection.loop is handler:
-        detection.start_at(Source.LOOP, state.global_step + 1, resumed=state.global_step > 0)
+        detection.start_at(StepSource.LOOP, state.global_step + 1, resumed=state.global_step > 0)
 
 
 def _fetches(detection: Detection, trainer: Any, *_: Any, **__: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mldiag.model.options import ProfileOptions
 from mldiag.probe.frameworks import running_jax
-from mldiag.probe.profilers import tripwire
+from mldiag.probe.profilers import script_profiler
 from mldiag.probe.profilers.base import Profiler
 from mldiag.probe.safety import raised_by_signal_handler
 
@@ -34,7 +34,7 @@ class JaxProfiler(Profiler):
 
     @classmethod
     def set_tripwire(cls) -> None:
-        tripwire.put_on_lock(_state(), "lock")
+        script_profiler.put_on_lock(_state(), "lock")
 
     def wait_for_device(self) -> None:
         for array in self._jax.live_arrays():

@@ -9,9 +9,9 @@ import threading
 from typing import Any, Iterator
 
 from mldiag.model.options import ProfileOptions
-from mldiag.probe.clock import now
 from mldiag.probe.profilers.base import Profiler
-from mldiag.probe.stacks import job_threads
+from mldiag.probe.recording.clock import now
+from mldiag.probe.stacks.thread_stacks import job_threads
 from mldiag.probe.threads import start_thread
 
 _FIRST_INTERVAL = 0.02

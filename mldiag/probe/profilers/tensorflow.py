@@ -7,7 +7,7 @@ from typing import Any
 
 from mldiag.model.options import ProfileOptions
 from mldiag.probe.imports import imported
-from mldiag.probe.profilers import tripwire
+from mldiag.probe.profilers import script_profiler
 from mldiag.probe.profilers.base import Profiler
 
 
@@ -31,7 +31,7 @@ class TensorFlowProfiler(Profiler):
 
     @classmethod
     def set_tripwire(cls) -> None:
-        tripwire.put_on_lock(_state(), "_profiler_lock")
+        script_profiler.put_on_lock(_state(), "_profiler_lock")
 
     def wait_for_device(self) -> None:
         tf = self._tf

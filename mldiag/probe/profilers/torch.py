@@ -18,7 +18,7 @@ from typing import Any, Callable, ClassVar
 from mldiag.model.options import ProfileOptions
 from mldiag.probe.devices.cuda import is_capturing_graph
 from mldiag.probe.imports import imported, when_imported
-from mldiag.probe.profilers import tripwire
+from mldiag.probe.profilers import script_profiler
 from mldiag.probe.profilers.base import Profiler
 
 # Elsewhere in PyTorch the thread's profiler state is about to be put back, or a graph is being traced.
@@ -94,10 +94,10 @@ class TorchProfiler(Profiler):
     def _starting(cls, real: Callable[..., Any], module: Any) -> Callable[..., Any]:
         @functools.wraps(real)
         def start(*arguments: Any, **options: Any) -> Any:
-            if tripwire.is_ours():
+            if script_profiler.is_ours():
                 return real(*arguments, **options)
             was_running, cls._theirs_running = cls._theirs_running, True
-            tripwire.trip()
+            script_profiler.trip()
             cls._their_starts += 1
             if real.__name__ == "_enable_profiler" and hasattr(module, "_is_profiler_enabled"):
                 module._is_profiler_enabled = True  # its caller has set it, and our stop has cleared it
@@ -116,7 +116,7 @@ class TorchProfiler(Profiler):
             try:
                 return real(*arguments, **options)
             finally:
-                if not tripwire.is_ours():
+                if not script_profiler.is_ours():
                     cls._theirs_running = False
 
         return stop

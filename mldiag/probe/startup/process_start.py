@@ -9,9 +9,9 @@ import json
 import os
 import sys
 
-from mldiag.probe.airflow_secrets import watch_airflow
-from mldiag.probe.output import buffer_by_line
-from mldiag.probe.spool import SpoolWriter
+from mldiag.probe.recording.spool import SpoolWriter
+from mldiag.probe.startup.airflow_secrets import watch_airflow
+from mldiag.probe.startup.output import buffer_by_line
 
 EXITS_FILE = "exits.jsonl"  # in the spool: a line of [pid, error or null] for each orderly exit
 

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from mldiag.model.errors import StoreError
-from mldiag.store.chunk import Chunk, StoredChunk, encode_chunk
-from mldiag.store.files import Files
-from mldiag.store.layout import CHUNKS_IN_A_PACK
-from mldiag.store.packs import opened
-from mldiag.store.read.recent import Recent
-from mldiag.store.records import Status
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.chunk import Chunk, StoredChunk, encode_chunk
+from mldiag.store.formats.layout import CHUNKS_IN_A_PACK
+from mldiag.store.formats.packs import opened
+from mldiag.store.formats.records import Status
+from mldiag.store.read.sized_cache import SizedCache
 
 if TYPE_CHECKING:
     from mldiag.store.run_files import RunFiles
@@ -70,8 +70,8 @@ class ChunkCache:
     """Holds chunks, still compressed, within a budget in bytes. Safe in threads."""
 
     def __init__(self, budget: int = PACKED_BYTES) -> None:
-        self.packed: Recent[bytes] = Recent(budget)
-        self._known: Recent[_Known] = Recent(_INDEX_BYTES)
+        self.packed: SizedCache[bytes] = SizedCache(budget)
+        self._known: SizedCache[_Known] = SizedCache(_INDEX_BYTES)
         self._lock = threading.Lock()
 
     def known(self, key: Hashable) -> _Known:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from mldiag.model import names
-from mldiag.store.chunk import Table
+from mldiag.store.formats.chunk import Table
 from mldiag.store.series import Arrays
 
 _PROBES_OWN = (names.USER, names.DETECTED, *names.TIMING_GROUPS)  # event files have their own numbering

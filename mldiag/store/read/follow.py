@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mldiag.model import names
-from mldiag.store.chunk import StoredChunk
+from mldiag.store.formats.chunk import StoredChunk
 from mldiag.store.read.arrangement import Passes
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column

@@ -12,10 +12,10 @@ from mldiag.model import names
 from mldiag.model.errors import StoreError
 from mldiag.model.steady import SteadyStepTime
 from mldiag.store.attempts import lowest_rank, made_steps
+from mldiag.store.formats.records import Status
 from mldiag.store.read.columns import Column
 from mldiag.store.read.series import SeriesReader
-from mldiag.store.read.sources import AttemptChunks, Source, groups_of, sources_of
-from mldiag.store.records import Status
+from mldiag.store.read.sources import AttemptChunks, ColumnSource, groups_of, sources_of
 from mldiag.store.series import LONGEST_COVERED_SPAN, Arrays
 
 _MOST_NAMES = 1000  # as in a status
@@ -99,7 +99,7 @@ def _correct(last: LastValues, attempts: Sequence[AttemptChunks]) -> None:
             last.step_timing = None if name == names.STEP_TIME else last.step_timing
 
 
-def _ends(sources: dict[str, Source]) -> dict[str, Arrays]:
+def _ends(sources: dict[str, ColumnSource]) -> dict[str, Arrays]:
     """The points in each series' last chunks, which are decoded once for all. None of a corrected series."""
     columns = {
         name: Column(name, source.group, source.rank)
@@ -122,7 +122,7 @@ def _ends(sources: dict[str, Source]) -> dict[str, Arrays]:
     return {name: column.points for name, column in columns.items()}
 
 
-def _steady_step_time(last: LastValues, source: Source) -> None:
+def _steady_step_time(last: LastValues, source: ColumnSource) -> None:
     series = SeriesReader(names.STEP_TIME, source.rank).series([source.attempt])
     if not (series.timing and series.profiled):
         return

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mldiag.store.chunk import LogEntry, StoredChunk
+from mldiag.store.formats.chunk import LogEntry, StoredChunk
 from mldiag.store.read.chunks import WriterChunks
 
 _CHUNKS_AT_ONCE = 8

@@ -16,7 +16,7 @@ from mldiag.store.read.arrangement import Arrangement, Part, arrange
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column, fill
 from mldiag.store.read.pieces import Piece, Stretch, joined, pieces_of, step_time_stretches, stretch_of
-from mldiag.store.read.sources import AttemptChunks, Source, sources_of
+from mldiag.store.read.sources import AttemptChunks, ColumnSource, sources_of
 from mldiag.store.series import SPEEDS, Arrays, Series
 
 _ROOM_FOR_A_PASS = 64 << 20
@@ -32,7 +32,7 @@ class SeriesReader:
         self, name: str, rank: int | None = None, host: str | None = None, group: str | None = None
     ) -> None:
         self.name, self._rank, self._host, self._group = name, rank, host, group
-        self.sources: dict[int, Source] = {}  # by attempt number; empty if there is no such series
+        self.sources: dict[int, ColumnSource] = {}  # by attempt number; empty if there is no such series
         self._columns: dict[Hashable, Column] = {}
         self._used: set[Hashable] = set()
         self._arranged: tuple[object, Arrangement] | None = None
@@ -97,14 +97,14 @@ class SeriesReader:
                 slowed += self.profiled_of(attempt, itertools.chain.from_iterable(p.steps for p in own))
         return _as_series(self.name, pieces, replaced, timing, slowed)
 
-    def _column(self, source: Source, name: str) -> Column:
+    def _column(self, source: ColumnSource, name: str) -> Column:
         key = (source.attempt.number, source.host, source.group, source.rank, name)
         self._used.add(key)
         if key not in self._columns:
             self._columns[key] = Column(name, source.group, source.rank)
         return self._columns[key]
 
-    def _part(self, source: Source, resumed_at: tuple[int, int] | None, has_steps: bool) -> Part:
+    def _part(self, source: ColumnSource, resumed_at: tuple[int, int] | None, has_steps: bool) -> Part:
         columns = [self._column(source, name) for name in sorted(source.columns)]
         if len(columns) > 1:
             device, host = columns
@@ -116,7 +116,7 @@ class SeriesReader:
         rolled_back = [piece for each in columns if each.rolled_back for piece in pieces_of(each.rolled_back)]
         return Part(source.attempt.number, source.group, stretches, rolled_back, has_steps)
 
-    def _resumed_at(self, source: Source, is_first: bool) -> tuple[int, int] | None:
+    def _resumed_at(self, source: ColumnSource, is_first: bool) -> tuple[int, int] | None:
         """The step at which a retry's loop resumed, and how many points came before it at step 0.
 
         Today's probe corrects its own points. This is for system samples and for stores of format 1.
@@ -153,7 +153,7 @@ def read_each(
         yield reader, reader.read(attempts)
 
 
-def _may_have_baseline(source: Source) -> bool:
+def _may_have_baseline(source: ColumnSource) -> bool:
     """Whether it is a retry's from before the probe moved early points to the step that a loop resumes at."""
     is_old = all(writer.status.last_steps is None for writer in source.writers)
     return is_old and source.attempt.number > 1 and source.group in (names.USER, *names.TIMING_GROUPS)

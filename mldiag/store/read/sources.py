@@ -18,7 +18,7 @@ class AttemptChunks(NamedTuple):
 
 
 @dataclass
-class Source:
+class ColumnSource:
     """One attempt's part of a series."""
 
     attempt: AttemptChunks
@@ -35,7 +35,7 @@ def sources_of(
     rank: int | None = None,
     host: str | None = None,
     group: str | None = None,
-) -> list[Source]:
+) -> list[ColumnSource]:
     """By default, of the lowest rank that recorded it. Empty if there is no such series."""
     candidates = [_candidates(attempt, name, rank, host) for attempt in attempts]
     if group:
@@ -94,11 +94,11 @@ def recorders_of(
 
 def _candidates(
     attempt: AttemptChunks, name: str, rank: int | None, host: str | None
-) -> dict[tuple[int, int], Source]:
-    found: dict[tuple[int, int], Source] = {}
+) -> dict[tuple[int, int], ColumnSource]:
+    found: dict[tuple[int, int], ColumnSource] = {}
     for writer, group, own_rank, column in _stored(attempt, name, rank, host):
         key = (names.GROUPS.index(group), own_rank or 0)
-        source = found.setdefault(key, Source(attempt, group, own_rank, writer.status.host))
+        source = found.setdefault(key, ColumnSource(attempt, group, own_rank, writer.status.host))
         # One host speaks for a system series, and for a rank that several hosts claim.
         if source.host == writer.status.host:
             source.columns.add(column)

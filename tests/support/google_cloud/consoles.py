@@ -28,7 +28,7 @@ class Logging:
         resource = {"type": "ml_job", "labels": {"job_id": job_id, "task_name": task}}
         payload = {"textPayload": text} if task == "service" else {"jsonPayload": {"message": text}}
         entry = {
-            "logName": f"projects/tests/logs/{task}",
+            "logName": f"projects/tests/integration/logs/{task}",
             "resource": resource,
             "timestamp": now(),
             **payload,

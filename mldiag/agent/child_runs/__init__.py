@@ -1,0 +1,1 @@
+"""Splits a task that holds several experiments into child runs."""

@@ -1,0 +1,99 @@
+"""What the agent knows of one block: an ``mldiag.run()`` or a trial, in one process of the job."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from mldiag.model.names import TIMING_GROUPS
+from mldiag.model.placement import ASSUMED, OF_PROCESS
+from mldiag.model.states import VANISHED, Outcome
+from mldiag.store.formats.chunk import Table
+
+
+@dataclass
+class Block:
+    id: str
+    first_chunk: int
+    heard_at: float = 0.0  # its last row or note
+    began_at: float | None = None  # None while only its later notes have been read
+    outer: str | None = None
+    pid: int = 0
+    name: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    trial: dict[str, Any] | None = None  # what a hook says of it
+    rank: int = 0
+    group: str | None = None  # the same for the ranks of one distributed job
+    certainty: int = ASSUMED
+    has_steps: bool = False
+    first_step: int = 0  # above 0 if it went on with the steps of the run around it
+    lowest_steps: dict[str, int] = field(default_factory=dict)  # of each series, if so
+    summaries: list[list[str]] = field(default_factory=list)  # the folder and mark of its event writers
+    outcome: Outcome | None = None
+    ended_at: float | None = None
+    missed_at: float | None = None  # when its process was first found dead
+    is_replaced: bool = False  # by a restart
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Block:
+        return cls(**{**fields, "outcome": fields["outcome"] and Outcome(**fields["outcome"])})
+
+    @property
+    def arguments(self) -> str:
+        return json.dumps([self.name, self.config], sort_keys=True)
+
+    @property
+    def is_distributed(self) -> bool:
+        """A scheduler's task number alone does not make its trials the ranks of one job."""
+        runs_alone = bool(self.trial and self.trial["alone"]) and self.certainty < OF_PROCESS
+        return self.group is not None and not runs_alone
+
+    @property
+    def may_join_a_group(self) -> bool:
+        """Whether it may yet turn out to be a rank: a script often sets up its group inside the block."""
+        return self.group is None and not (self.has_steps or self.outcome or self.missed_at)
+
+    def add_note(self, note: dict[str, Any]) -> None:
+        kind = note["kind"]
+        self.heard_at = max(self.heard_at, note.get("time", 0.0))
+        if kind == "block_begin":
+            self.began_at, self.outer, self.pid = note["time"], note["outer"], note["pid"]
+            self.name, self.trial, self.first_step = note["name"], note["trial"], note["first_step"]
+            self.config = {**note["config"], **self.config}
+        elif kind == "block_rank" and note["pid"] == self.pid:  # and not a process that it has started
+            self.rank, self.group, self.certainty = note["rank"], note["group"], note["certainty"]
+        elif kind == "block_config":
+            self.config = {**self.config, **note["config"]}
+        elif kind == "summaries":
+            self.summaries.append([note["folder"], note["mark"]])
+        elif kind == "block_end":
+            self.outcome, self.ended_at, self.missed_at = Outcome(**note["outcome"]), note["time"], None
+
+    def add_table(self, table: Table) -> None:
+        self.heard_at = max(self.heard_at, table.times[-1])
+        self.has_steps = self.has_steps or table.group in TIMING_GROUPS
+        if self.first_step:
+            lowest = min(table.steps)
+            for name in table.columns:
+                self.lowest_steps[name] = min(lowest, self.lowest_steps.get(name, lowest))
+
+    def end_with(self, task: Outcome | None, now: float) -> None:
+        """For a block that never said how it ended. ``task`` is set if the task has ended with it."""
+        ended_together = task is not None and (task.signal or task.state in ("cancelled", "lost"))
+        self.outcome = task if ended_together else Outcome("failed", error=VANISHED)
+        self.ended_at = self.heard_at if task and task.state == "lost" else self.missed_at or now
+
+    def is_restarted_by(self, later: Block) -> bool:
+        killed = self.outcome is None and self.missed_at is not None
+        stopped = self.outcome is not None and self.outcome.state != "succeeded"
+        # Another process has been stopped, perhaps by its launcher. In this one, only an error counts.
+        failed = stopped and self.outcome and (self.outcome.state == "failed" or self.pid != later.pid)
+        return (
+            bool(killed or failed)
+            and not self.is_replaced
+            and (self.trial, later.trial) == (None, None)
+            and self.arguments == later.arguments
+            and (self.rank == later.rank or not (self.is_distributed and later.is_distributed))
+            and self.heard_at <= (later.began_at or 0.0)
+        )

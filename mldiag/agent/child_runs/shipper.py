@@ -1,0 +1,80 @@
+"""Writes a task's child runs to the store. Each has an info, a status and a pointer."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Sequence
+
+from mldiag.agent.child_runs.statuses import Child
+from mldiag.model.errors import StoreError
+from mldiag.settings import Settings
+from mldiag.store.backends.files import Files
+from mldiag.store.formats import layout
+from mldiag.store.formats.records import Pointer, Status, encode
+
+_SECONDS_FOR_HOME = 3.0
+
+
+class ChildShipper:
+    """Every write is safe to repeat. ``ship`` raises StoreError, and may then be called again."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._files, self._home = Files(settings.store), Files(settings.home_store)
+        self._written: dict[str, Child] = {}
+        self._to_announce: dict[str, Status] = {}  # in the home store, if that is another
+        self._announcing: threading.Thread | None = None
+
+    def ship(self, children: Sequence[Child], heartbeat: float, final: bool) -> None:
+        """One that only runs on is written every ``heartbeat`` seconds."""
+        due = [child for child in children if self._is_due(child, heartbeat)]
+        self._files.each(self._write, due)
+        if self._to_announce and not (self._announcing and self._announcing.is_alive()):
+            # Another store's faults must not hold this one up.
+            self._announcing = threading.Thread(target=self._announce_at_home, daemon=True)
+            self._announcing.start()
+        if final and self._announcing:
+            self._announcing.join(_SECONDS_FOR_HOME)
+
+    def _is_due(self, child: Child, heartbeat: float) -> bool:
+        known = self._written.get(child.status.run_id)
+        if known is None or known is child:
+            return known is None
+        if child.status.outcome or known.status.outcome:
+            return child != known
+        silence = child.status.heartbeat_at - known.status.heartbeat_at
+        return silence > heartbeat or _milestones(child.status) != _milestones(known.status)
+
+    def _write(self, child: Child) -> None:
+        status, known = child.status, self._written.get(child.status.run_id)
+        place = layout.RunLayout.of(status.run_id)
+        if known is None or known.info != child.info:
+            self._files.write(place.info(status.writer), encode(child.info))
+        self._files.write(place.status(status.writer), encode(status))
+        # The index reads a run again only while it takes it to be running.
+        if known is None or known.status.state(time.time()) != "running":
+            if self._home.location == self._files.location:
+                self._files.write(layout.child_pointer(status, time.time()), self._pointer(status))
+            else:
+                self._to_announce[status.run_id] = status
+        self._written[status.run_id] = child
+
+    def _announce_at_home(self) -> None:
+        with contextlib.suppress(StoreError):  # the task's own pointer warns of it, and the next try goes on
+            while self._to_announce:
+                self._home.each(self._announce, list(self._to_announce.values()))
+
+    def _announce(self, status: Status) -> None:
+        write = functools.partial(self._home.write, data=self._pointer(status))
+        write(f"{layout.RunLayout.of(status.run_id).locations}/{status.writer}.json")
+        write(layout.child_pointer(status, time.time()))
+        self._to_announce.pop(status.run_id, None)
+
+    def _pointer(self, status: Status) -> bytes:
+        return encode(Pointer(status.run_id, status.attempt, self._files.location, status.started_at))
+
+
+def _milestones(status: Status) -> object:
+    return status.name, status.blocks, status.events[-1:]

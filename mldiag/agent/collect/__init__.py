@@ -1,0 +1,1 @@
+"""Turns what the job recorded and printed into chunks and status fields."""

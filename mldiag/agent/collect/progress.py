@@ -1,0 +1,192 @@
+"""Keeps a status's step, last values and steady step time up to date from one rank's rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mldiag.model import names
+from mldiag.model.steady import SteadyStepTime
+from mldiag.store.formats.chunk import Table
+from mldiag.store.formats.records import Status
+
+MAX_LAST_METRICS = 1000
+_LONGEST_COVERED_SPAN = 100  # steps between two device times; a longer gap is a rare evaluation
+_MOST_POINTS_AT_ONCE = 2000  # of faster steps, neighbours are taken together
+_MOST_CORRECTIONS = 200
+_TIMINGS = {names.HOST_STEP_TIME: "host", names.DEVICE_STEP_TIME: "device"}
+
+
+class _Point(NamedTuple):
+    """Of two points, the greater counts as a name's last."""
+
+    precedence: int
+    time: float
+    step: int
+    value: float
+
+
+class _Correction(NamedTuple):
+    group: str
+    time: float
+    step: int
+    values: dict[str, float]
+
+
+@dataclass
+class _StepTimes:
+    """One group's times of one kind."""
+
+    plain: SteadyStepTime = field(default_factory=SteadyStepTime)
+    profiled: SteadyStepTime = field(default_factory=SteadyStepTime)
+    last: _Point | None = None
+    points: int = 0
+    covered: int = 0  # steps between points that lie close together
+
+
+class Progress:
+    """Give it a batch's corrections before the batch's tables."""
+
+    def __init__(self, status: Status, is_profiled: Callable[[int], bool]) -> None:
+        self._status, self._is_profiled = status, is_profiled
+        self._last: dict[str, _Point] = {}
+        self._last_recorded: _Point | None = None  # by the script
+        self._last_untimed: _Point | None = None  # a step that began and has no time
+        self._step_times: dict[tuple[str, str], _StepTimes] = {}
+        self._corrections: list[_Correction] = []
+        self._steps_over_time: list[tuple[float, int]] = []
+        self._resumes = status.step is not None  # ``mldiag sync`` goes on from a status
+        if not status.last_metrics:
+            status.last_steps = {}
+
+    def step_at(self, at: float) -> int:
+        """The step that the job had reached, for a system sample of the last batch."""
+        return max(
+            ((seen_at, step) for seen_at, step in self._steps_over_time if seen_at <= at), default=(0, 0)
+        )[1]
+
+    def add_untimed_step(self, step: int, at: float) -> None:
+        self._last_untimed = _Point(0, at, step, math.nan)
+
+    def add_corrections(self, table: Table) -> None:
+        for row, (step, at) in enumerate(zip(table.steps, table.times, strict=True)):
+            values = {name: column[row] for name, column in table.columns.items()}
+            self._correct(_Correction(table.group, at, step, values))
+
+    def add_tables(self, tables: Iterable[Table], may_be_asynchronous: bool) -> None:
+        status = self._status
+        self._steps_over_time = [(0.0, status.step or 0)]
+        for table in tables:
+            if table.group in names.TIMING_GROUPS:
+                for name in table.columns.keys() & _TIMINGS:
+                    self._add_step_times(table, name)
+            else:
+                self._add_last_values(table)
+        group = next((g for g in names.TIMING_GROUPS if any(key[0] == g for key in self._step_times)), "")
+        host, device = (self._step_times.get((group, name), _StepTimes()) for name in _TIMINGS)
+        self._set_step(host.last or device.last)
+        is_device = device.points and 2 * device.covered >= host.points
+        self._set_step_time(*((device, "device") if is_device else (host, "host")), may_be_asynchronous)
+
+    def _correct(self, correction: _Correction) -> None:
+        self._corrections = [*self._corrections[-_MOST_CORRECTIONS:], correction]
+        for name in correction.values.keys() & self._last.keys():
+            self._set_last(name, _corrected(self._last[name], name, [correction]))
+        for (group, name), times in list(self._step_times.items()):
+            if times.last and (last := _corrected(times.last, name, [correction])):
+                times.last = last
+            elif correction.group == names.WITHDRAWN:
+                del self._step_times[group, name]
+
+    def _add_last_values(self, table: Table) -> None:
+        times, status = table.times, self._status
+        row = len(times) - 1 - times[::-1].index(max(times))
+        precedence = -names.GROUPS.index(table.group)
+        for name, column in table.columns.items():
+            point = _corrected(
+                _Point(precedence, times[row], table.steps[row], column[row]), name, self._corrections
+            )
+            if point is None:
+                continue
+            if table.group == names.USER and point.time >= (self._last_recorded or point).time:
+                self._last_recorded = point
+            if name == names.STEP_TIME and table.group == names.USER:
+                status.step_timing = None  # the script's own figure wins
+            elif name == names.STEP_TIME and status.step_timing:
+                continue
+            has_room = name in status.last_metrics or len(status.last_metrics) < MAX_LAST_METRICS
+            if has_room and point[:2] >= self._last.get(name, point)[:2]:
+                self._set_last(name, point)
+
+    def _set_last(self, name: str, point: _Point | None) -> None:
+        values, steps = self._status.last_metrics, self._status.last_steps
+        steps = {} if steps is None else steps
+        if point is None:
+            del self._last[name], values[name]
+            steps.pop(name, None)
+        else:
+            self._last[name], values[name], steps[name] = point, point.value, point.step
+
+    def _add_step_times(self, table: Table, name: str) -> None:
+        steps, ends, seconds = table.steps, table.times, table.columns[name]
+        stride = 1 + len(steps) // _MOST_POINTS_AT_ONCE
+        corrections = [each for each in self._corrections if name in each.values and each.time >= ends[0]]
+        for first in range(0, len(steps), stride):
+            piece = seconds[first : first + stride]
+            row = first + len(piece) - 1
+            point = _corrected(_Point(0, ends[row], steps[row], sum(piece) / len(piece)), name, corrections)
+            if point is None:
+                continue
+            times = self._step_times.get((table.group, name))
+            if times is None:
+                times = self._step_times[table.group, name] = _StepTimes()
+            last, count = times.last or point, len(piece)
+            gap = point.step - last.step
+            # A time is the mean of the steps since the last one, unless the counter has jumped.
+            if gap > count and point.value * gap <= 1.01 * (point.time - last.time) + 1e-3:
+                count = gap
+            (times.profiled if self._is_profiled(point.step) else times.plain).add(point.value, count)
+            times.points += len(piece)
+            times.covered += gap if 0 < gap <= _LONGEST_COVERED_SPAN * len(piece) else 0
+            times.last = point if point.time >= last.time else last
+            if name == names.HOST_STEP_TIME:
+                self._steps_over_time.append((point.time, point.step))
+
+    def _set_step(self, timed: _Point | None) -> None:
+        status, recorded = self._status, self._last_recorded
+        reached = max(filter(None, [timed, self._last_untimed]), key=lambda point: point.time, default=None)
+        if reached is None:
+            if recorded:
+                status.step = max(recorded.step, status.step or 0) if self._resumes else recorded.step
+            return
+        # A step that has recorded a value has begun. Any other number is on an axis of the series' own.
+        has_begun_next = recorded and recorded.step == reached.step + 1
+        status.step = reached.step + bool(has_begun_next)
+
+    def _set_step_time(self, times: _StepTimes, timing: str, may_be_asynchronous: bool) -> None:
+        status, own = self._status, self._last.get(names.STEP_TIME)
+        if own and own.precedence == -names.GROUPS.index(names.USER):
+            return
+        may_be_asynchronous = may_be_asynchronous and timing == "host"
+        seconds = times.plain.seconds(may_be_asynchronous)
+        seconds = times.profiled.seconds(may_be_asynchronous) if seconds is None else seconds
+        if times.last and seconds is not None:
+            status.step_timing = timing
+            precedence = -names.GROUPS.index(names.TIMING)
+            self._set_last(names.STEP_TIME, _Point(precedence, times.last.time, times.last.step, seconds))
+        elif own and status.step_timing:
+            status.step_timing = None
+            self._set_last(names.STEP_TIME, None)
+
+
+def _corrected(point: _Point, name: str, corrections: Iterable[_Correction]) -> _Point | None:
+    """None for a point that is withdrawn or replaced."""
+    for group, at, step, values in corrections:
+        if name in values and point.time <= at:
+            if group == names.MOVED:
+                point = point._replace(step=point.step + int(values[name]))
+            elif point.time >= values[name] if group == names.WITHDRAWN else point.step >= step:
+                return None
+    return point

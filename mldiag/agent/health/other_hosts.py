@@ -1,0 +1,41 @@
+"""What an agent learns of its attempt's other hosts, through the store. Any call may hang."""
+
+from __future__ import annotations
+
+import contextlib
+
+from mldiag.job import Job
+from mldiag.model.errors import StoreError
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import Pace, Status, decode
+from mldiag.store.run_files import RunFiles
+
+
+class Peers:
+    def __init__(self, job: Job, writer: str) -> None:
+        self._files, self._layout = Files(job.settings.store), RunLayout.of(job.run_id)
+        self._attempt, self._writer = job.attempt, writer
+        self._known: list[str] = []
+        self._listings_left = 3
+
+    def paces(self, missing: int) -> list[Pace]:
+        """``missing`` ranks are not this host's. The hosts are listed only until those are found."""
+        statuses: list[Status] = []
+        with contextlib.suppress(StoreError, FileNotFoundError):
+            statuses = [decode(Status, self._files.read(self._layout.status(each))) for each in self._known]
+            if self._listings_left and sum(len(status.paces) for status in statuses) < missing:
+                self._listings_left -= 1
+                listed = RunFiles(self._files, self._layout).statuses()
+                statuses = [s for s in listed if s.attempt == self._attempt and s.writer != self._writer]
+                self._known = [status.writer for status in statuses]
+        return [pace for status in statuses if status.outcome is None for pace in status.paces]
+
+    def claim(self, alert: str) -> bool:
+        """Whether no other host has sent this alert. If the store cannot say, twice is better than never."""
+        folder = self._layout.sent_alerts(self._attempt)
+        with contextlib.suppress(StoreError):
+            if any(name.startswith(f"{alert}.") for name in self._files.names(folder)):
+                return False
+            self._files.write(f"{folder}/{alert}.{self._writer}", b"")
+        return True

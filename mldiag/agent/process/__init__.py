@@ -1,0 +1,1 @@
+"""Starts and supervises the job's processes, and the agent's own."""

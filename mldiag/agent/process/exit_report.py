@@ -1,0 +1,139 @@
+"""How a job ended, for whoever started it. It comes from the agent, so it needs no working store."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mldiag.agent.ship.trace_shipper import spooled_summary
+from mldiag.model.captures import NO_RANK, Capture
+from mldiag.model.causes import Verdict
+from mldiag.model.names import STEP_TIME, is_loss
+from mldiag.model.states import Outcome, describe_outcome
+from mldiag.model.trace_summary import TraceSummary, describe_operations, describe_shares, describe_steps
+from mldiag.store.formats.records import Status
+from mldiag.store.formats.trace_summaries import decode_summary
+
+_METRICS_IN_A_LINE = 6
+_PROFILES_SHOWN = 5
+_OPERATIONS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class ExitReport:
+    run_id: str
+    name: str
+    attempt: str
+    outcome: Outcome
+    step: int | None
+    last_metrics: dict[str, float]
+    step_timing: str | None
+    captures: list[Capture]
+    tensorboard_dir: str
+    delivered: bool  # False: the rest waits in the spool for ``mldiag sync``
+    traces: dict[str, TraceSummary] = field(default_factory=dict)  # by session, of its lowest rank here
+    verdict: Verdict | None = None
+    last_steps: dict[str, int] = field(default_factory=dict)
+    step_note: str | None = None
+    children: list[str] = field(default_factory=list)  # lines on its child runs
+
+    @classmethod
+    def of(cls, status: Status, spool: Path, tensorboard_dir: str, delivered: bool) -> ExitReport:
+        """Call before the spool is removed."""
+        assert status.outcome is not None
+        facts = (status.step, status.last_metrics, status.step_timing, status.captures)
+        traces = _traces(status, spool)
+        return cls(
+            status.run_id,
+            status.name,
+            status.attempt,
+            status.outcome,
+            *facts,
+            tensorboard_dir,
+            delivered,
+            traces,
+            status.verdict,
+            status.last_steps or {},
+            status.step_note,
+        )
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> ExitReport:
+        parts = {
+            "outcome": Outcome(**fields["outcome"]),
+            "captures": [Capture(**capture) for capture in fields["captures"]],
+            "traces": {name: TraceSummary.from_json(trace) for name, trace in fields["traces"].items()},
+            "verdict": fields["verdict"] and Verdict(**fields["verdict"]),
+        }
+        return cls(**{**fields, **parts})
+
+    def lines(self) -> list[str]:
+        headline = f"run {self.run_id} {describe_outcome(self.outcome)}"
+        if self.step is not None:
+            headline += f" at step {self.step}"
+        shown = [
+            f"{name if name.isprintable() else ascii(name)}={self.describe_value(name)}"
+            for name in self._headline_names()
+        ]
+        profiles = [f"profile {line}" for line in self.profile_lines(_PROFILES_SHOWN)]
+        verdict = self.verdict.lines() if self.verdict else []
+        headline = f"{headline}: {', '.join(shown)}" if shown else headline
+        return [headline, *filter(None, [self.step_note]), *self.children, *profiles, *verdict]
+
+    def describe_value(self, name: str, digits: int = 4) -> str:
+        """A last value with its unit, and with its step where that is not the run's."""
+        value, step = self.last_metrics[name], self.last_steps.get(name, self.step)
+        if name == STEP_TIME and self.step_timing:
+            seconds = f"{value:.3g} s" if value >= 0.9995 else f"{value * 1000:.3g} ms"
+            return seconds + (" (host-timed)" if self.step_timing == "host" else "")
+        return f"{value:.{digits}g}" + ("" if step == self.step or self.step is None else f" (step {step})")
+
+    def _headline_names(self) -> list[str]:
+        """Of many, the step time and the losses."""
+        ranked = sorted(self.last_metrics, key=lambda name: (name != STEP_TIME, not is_loss(name)))
+        chosen = set(ranked[:_METRICS_IN_A_LINE])
+        return [name for name in self.last_metrics if name in chosen]
+
+    def profile_lines(self, most: int) -> list[str]:
+        """A few for each of the newest sessions, whatever the number of its ranks."""
+        sessions: dict[str, list[Capture]] = {}
+        for capture in self.captures:
+            sessions.setdefault(capture.session, []).append(capture)
+        return [
+            f"{session}: {line}"
+            for session, captures in list(sessions.items())[-most:]
+            for line in self._describe_session(captures)
+        ]
+
+    def _describe_session(self, captures: list[Capture]) -> list[str]:
+        first = min(captures, key=lambda capture: (capture.rank == NO_RANK, capture.rank))
+        lines = [_describe_capture(first)]
+        if odd := next((capture for capture in captures if capture.state != first.state), None):
+            lines += [] if odd.rank == NO_RANK else [f"rank {odd.rank}: {_describe_capture(odd)}"]
+        trace = self.traces.get(first.session)
+        if trace is None:
+            if any(capture.state == "done" for capture in captures):
+                lines.append(f"`mldiag profiles {shlex.quote(self.run_id)}` works out its summary")
+            return lines
+        of = f"rank {trace.rank}: " if len(captures) > 1 or trace.rank else ""
+        lines.append(of + "; ".join(filter(None, [describe_steps(trace), describe_shares(trace)])))
+        if trace.operations:
+            lines.append(f"{of}top operations: {describe_operations(trace, _OPERATIONS_SHOWN)}")
+        return lines
+
+
+def _traces(status: Status, spool: Path) -> dict[str, TraceSummary]:
+    traces = {}
+    for capture in sorted(status.captures, key=lambda capture: -capture.rank):
+        with contextlib.suppress(OSError):
+            if trace := decode_summary(spooled_summary(spool, capture).read_bytes()):
+                traces[capture.session] = trace
+    return traces
+
+
+def _describe_capture(capture: Capture) -> str:
+    steps = "" if capture.first_step is None else f", steps {capture.first_step}-{capture.last_step}"
+    return f"{capture.state}{steps}" + (f" ({capture.reason})" if capture.reason else "")

@@ -1,0 +1,103 @@
+"""Chooses how the relay reads one of the job's output streams, so that the job sees no difference.
+
+A terminal is replaced by a pseudo-terminal, and a pipe by a pipe. A job may sync, seek and stat a regular
+file, so it keeps that file, and the relay reads it as it grows. Where other processes write to the file too,
+their lines would enter the run's log. The job then gets a file in memory, which the relay copies from.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import stat
+import sys
+import termios
+from typing import NamedTuple
+
+from mldiag.agent.process import relay_process
+
+_MFD_CLOEXEC = 1
+
+
+class Tap(NamedTuple):
+    kind: str
+    source: int  # what the relay reads
+    inlet: int | None  # what the job writes to in place of its own descriptor
+
+
+def open_tap(destination: int) -> Tap:
+    if os.isatty(destination):
+        return _pseudo_terminal(destination)
+    if stat.S_ISREG(os.fstat(destination).st_mode) and sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            if not _may_have_other_writers(destination):
+                return _own_file(destination)
+        with contextlib.suppress(OSError, AttributeError):
+            return _memory_file(destination)
+    return Tap(relay_process.PIPE, *os.pipe())
+
+
+def _pseudo_terminal(destination: int) -> Tap:
+    source, inlet = os.openpty()
+    modes = termios.tcgetattr(destination)
+    modes[1] &= ~termios.OPOST  # the real terminal turns newlines into CRLF, once
+    termios.tcsetattr(inlet, termios.TCSANOW, modes)
+    relay_process.copy_window_size(destination, inlet)
+    return Tap(relay_process.PIPE, source, inlet)
+
+
+def _own_file(destination: int) -> Tap:
+    offset = os.lseek(destination, 0, os.SEEK_CUR)
+    source = os.open(f"/proc/self/fd/{destination}", os.O_RDONLY)
+    os.lseek(source, offset, os.SEEK_SET)
+    return Tap(relay_process.OWN_FILE, source, None)
+
+
+def _memory_file(destination: int) -> Tap:
+    with contextlib.ExitStack() as undo:
+        source = _memfd_create()
+        undo.callback(os.close, source)
+        inlet = os.open(f"/proc/self/fd/{source}", os.O_WRONLY | os.O_APPEND)
+        undo.callback(os.close, inlet)
+        os.ftruncate(source, os.fstat(destination).st_size)  # a hole, so that sizes and offsets agree
+        for descriptor in (source, inlet):
+            os.lseek(descriptor, 0, os.SEEK_END)
+        fcntl.flock(inlet, fcntl.LOCK_SH)  # tells the relay when the last writer has gone
+        undo.pop_all()
+    return Tap(relay_process.MEMORY_FILE, source, inlet)
+
+
+def _memfd_create() -> int:
+    """Through libc, because a Python that was built for an old one, as conda's is, lacks the function."""
+    import ctypes
+
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"output", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create failed")
+    return descriptor
+
+
+def _may_have_other_writers(destination: int) -> bool:
+    """Our descendants are part of the job, and a shell or wrapper above us only waits.
+
+    A Python script above us may well print, or start other jobs.
+    """
+    if fcntl.fcntl(destination, fcntl.F_GETFL) & os.O_APPEND:
+        return True
+    path, others = os.readlink(f"/proc/self/fd/{destination}"), set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            # By name, because a stat of another process's file can hang on its network mount.
+            if any(os.readlink(f"/proc/{pid}/fd/{number}") == path for number in (1, 2)):
+                others.add(int(pid))
+    if others <= {os.getpid()}:
+        return False
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        we = psutil.Process()
+        others -= {process.pid for process in (we, *we.children(recursive=True))}
+        above = [each for each in we.parents() if each.pid in others]
+        others -= {each.pid for each in above if not os.path.basename(each.exe()).startswith("python")}
+    return bool(others)

@@ -1,0 +1,237 @@
+"""The agent as the job's parent. The job keeps the caller's process group, terminal and signals."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn
+
+from mldiag.agent.process.exit_report import ExitReport
+from mldiag.agent.process.relay import Relay
+from mldiag.agent.spool import Spool, job_environment
+from mldiag.job import Job
+from mldiag.model.states import Outcome, describe_error, outcome_of_process, signal_name
+from mldiag.probe import safety
+from mldiag.probe.recording.spool import SPOOL_VARIABLE
+
+if TYPE_CHECKING:
+    from mldiag.agent.agent import Agent
+
+_FORWARDED = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGABRT, signal.SIGXCPU),
+)
+
+
+@dataclass(frozen=True)
+class JobExit:
+    returncode: int  # negative for death by a signal
+    summary: ExitReport | None  # None if diagnostics were off or could not start
+
+
+def supervise(
+    job: Job,
+    *,
+    environment: Mapping[str, str] | None = None,
+    secrets: Iterable[str] = (),
+    say: Callable[[str], None] = safety.say,
+    revise: Callable[[Outcome], Outcome] = lambda outcome: outcome,
+    container_ends: bool = False,
+) -> JobExit:
+    """Runs ``job.command`` to its end, from the main thread. The caller then leaves through ``exit_like``.
+
+    ``revise`` lets a caller that knows more say how the job ended. ``container_ends`` says that no process
+    outlives this one.
+    """
+    variables = dict(_original_environment() if environment is None else environment)
+    masker = job.masker(variables)
+    masker.add(secrets)
+    masked = job.masked(masker)
+    spool = agent = None
+    warnings: list[str] = []
+    relay = Relay.start(warnings.append, detach=False, command=job.command, output=not job.settings.disable)
+    masked = dataclasses.replace(masked, warnings=(*masked.warnings, *warnings))
+    try:
+        if not job.settings.disable:
+            spool = Spool.create(masked)
+            for warning in warnings:
+                say(f"warning: {warning}")
+            if relay:
+                relay.list_files(spool.path)
+    except OSError as error:
+        say(f"warning: the job runs without diagnostics: {describe_error(error)}")
+    signals = _Signals(relay)
+    process, failure = _start(job.command, job_environment(variables, job.settings, spool), relay)
+    try:
+        if spool:
+            spool.note_job_process(process.pid if process else os.getpid())
+            from mldiag.agent.agent import Agent  # the job starts while this loads
+
+            agent = Agent(masked, spool, masker, say, process.pid if process else os.getpid(), variables)
+            agent.examiner.watch.webhook.url = job.settings.webhook_url
+            agent.start(relay.copy if relay else None, relay.streams if relay else ())
+    except Exception as error:
+        agent = None
+        say(f"warning: the agent did not start; `mldiag sync` delivers the metrics: {describe_error(error)}")
+    if process:
+        returncode = signals.forward_until_exit(process, agent)
+        if agent and agent.examiner.has_stopped_the_job:
+            agent.examiner.wait_until_stopped()
+            returncode = returncode or 128 + signal.SIGTERM  # it may have saved and left in good order
+        outcome = outcome_of_process(returncode, signals.received, job.skip_exit_codes)
+    else:
+        assert failure is not None and failure.exit_code is not None
+        returncode, outcome = failure.exit_code, failure
+        say(masker.text(str(failure.error)))
+    if relay and relay.flush() and agent and say is safety.say:
+        safety.say(on_new_line=True)
+    summary = None
+    try:
+        if agent and spool:
+            import psutil
+
+            from mldiag.agent.process.background_processes import Leftovers
+            from mldiag.agent.process.detached_agent import Succession
+
+            later, streams = (relay.later, relay.streams) if relay else (None, [])
+            succession = Succession(spool, masker, say, later, streams, container_ends or os.getpid() == 1)
+            left = Leftovers(spool.path, since=psutil.Process().create_time())
+            summary = succession.end_run(agent, revise(outcome), left, lambda: bool(signals.take()))
+    except Exception as error:
+        say(f"warning: the run's end is not stored; try `mldiag sync`: {describe_error(error)}")
+    for line in summary.lines() if summary else ():
+        say(line)
+    if relay:
+        os.close(relay.later)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            relay.process.wait(0.05)  # it stays if a background child still has the output open
+    return JobExit(returncode, summary)
+
+
+def exit_like(returncode: int) -> NoReturn:
+    """Ends this process as the job ended, without waiting for threads that hang on the store."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    if returncode < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core must not replace the job's
+        with contextlib.suppress(OSError):
+            signal.signal(-returncode, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-returncode])
+        os.kill(os.getpid(), -returncode)
+    os._exit(returncode if returncode >= 0 else 128 - returncode)  # process 1 cannot signal itself
+
+
+def _original_environment() -> dict[str, str]:
+    """Ours, without an outer run's spool, and without the locale that Python sets for itself."""
+    variables = {name: value for name, value in os.environ.items() if name != SPOOL_VARIABLE}
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        given = [entry for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
+        variables.pop("LC_CTYPE", None)
+        if given:
+            variables["LC_CTYPE"] = os.fsdecode(given[0].partition(b"=")[2])
+    return variables
+
+
+def _start(
+    command: tuple[str, ...], variables: Mapping[str, str], relay: Relay | None
+) -> tuple[subprocess.Popen[bytes] | None, Outcome | None]:
+    inlets = relay.inlets if relay else {}
+
+    def spawn(words: tuple[str, ...]) -> subprocess.Popen[bytes]:
+        # Descriptors that the caller left open are the job's: `<(...)`, a jobserver, a readiness pipe.
+        return subprocess.Popen(
+            words, env=variables, stdout=inlets.get(1), stderr=inlets.get(2), close_fds=False
+        )
+
+    try:
+        try:
+            return spawn(command), None
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            return spawn(("/bin/sh", "-c", '"$0" "$@"', *command)), None  # a script without a #! line
+    except OSError as error:
+        code = 127 if isinstance(error, FileNotFoundError) else 126
+        return None, Outcome("failed", code, error=f"cannot run {command[0]!r}: {error.strerror}")
+    finally:
+        if relay:
+            relay.close_inlets()
+
+
+class _Signals:
+    """Passes on each signal that was sent to us alone. One sent to the group has reached the job already."""
+
+    def __init__(self, witness: Relay | None) -> None:
+        self.received: set[int] = set()
+        self._witness = witness
+        self._pipe, inlet = os.pipe()
+        os.set_blocking(self._pipe, False)
+        os.set_blocking(inlet, False)
+        signal.set_wakeup_fd(inlet, warn_on_full_buffer=False)
+        for number in (*_FORWARDED, signal.SIGCHLD):
+            if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: None)
+
+    def take(self) -> list[int]:
+        try:
+            return [number for number in os.read(self._pipe, 512) if number in _FORWARDED]
+        except BlockingIOError:
+            return []
+
+    def forward_until_exit(self, process: subprocess.Popen[bytes], agent: Agent | None) -> int:
+        while True:
+            ended = process.poll() is not None
+            to_group = set()
+            for number in self.take():
+                # The witness counts each signal once, however many came before it was asked.
+                if number in to_group or self._sent_to_group(number):
+                    to_group.add(number)
+                    _signal_own_group(process.pid, number)
+                else:
+                    process.send_signal(number)
+                self.received.add(number)
+                if agent:
+                    agent.event("signal", f"received {signal_name(number)}")
+            if ended:
+                return process.returncode
+            if process.poll() is not None:
+                continue  # once more, for the signal that may have ended it
+            _reap_orphans(process.pid)
+            poll = select.poll()
+            poll.register(self._pipe, select.POLLIN)
+            poll.poll(1000)
+
+    def _sent_to_group(self, number: int) -> bool:
+        if self._witness is None:
+            return False
+        if self._witness.also_received(number):
+            return True
+        time.sleep(0.03)  # Slurm and systemd signal a job's processes one by one
+        return self._witness.also_received(number)
+
+
+def _signal_own_group(job: int, number: int) -> None:
+    """Some jobs, such as ``timeout``, make themselves a group. Without us, that would be the one we lead."""
+    with contextlib.suppress(OSError):
+        if os.getpgrp() == os.getpid() and os.getpgid(job) == job:
+            os.killpg(job, number)
+
+
+def _reap_orphans(job: int) -> None:
+    """As a container's first process, we inherit them."""
+    with contextlib.suppress(ChildProcessError):
+        while os.getpid() == 1 and (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            if child.si_pid == job:
+                return
+            os.waitpid(child.si_pid, 0)

@@ -1,0 +1,1 @@
+"""Writes what the agent has collected to the store."""

@@ -1,0 +1,217 @@
+"""Writes a spool to the store. Any call here may hang, so only threads that can be abandoned make them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import gc
+import math
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from mldiag.agent.child_runs.shipper import ChildShipper
+from mldiag.agent.child_runs.statuses import Child
+from mldiag.agent.ship.outbox import Outbox
+from mldiag.agent.ship.tensorboard_copy import TensorBoardCopy
+from mldiag.agent.ship.tfevents_copier import TfeventsCopier
+from mldiag.agent.ship.trace_shipper import TraceShipper
+from mldiag.agent.ship.trace_worker import SECONDS_FOR_A_TRACE
+from mldiag.agent.spool import Spool
+from mldiag.model.concurrency import at_most
+from mldiag.model.secrets import Masker
+from mldiag.probe.capture.memory import return_freed_memory
+from mldiag.settings import Settings
+from mldiag.store.backends.files import Files
+from mldiag.store.formats import layout
+from mldiag.store.formats.packs import ChunkFiles
+from mldiag.store.formats.records import Info, Pointer, Status, encode
+
+_EVENT_FILE_SECONDS = 60.0
+_SUMMARY_INTERVALS = 6
+_SECONDS_BEFORE_THE_END = 1.0  # how long a final state waits for conversions and summaries
+_SECONDS_WHEN_CANCELLED = 2.0
+_SECONDS_FOR_MASKING = 1.0
+_THROTTLED = re.compile(
+    r"Slow ?Down|request rate|rate ?limit|throttl|too ?many ?requests|\b(429|503)\b", re.I
+)
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What the store should hold: this status, and all that it speaks of."""
+
+    status: Status
+    info: Info
+    log_tail: bytes | None
+    children: tuple[Child, ...] = ()
+
+
+def heartbeat_period(settings: Settings) -> float:
+    return settings.shipping_interval * (1 if settings.store_is_local else 3)
+
+
+def stale_after(settings: Settings) -> float:
+    return max(30.0, 4 * heartbeat_period(settings))
+
+
+class Shipper:
+    """Every write is safe to repeat. Methods raise StoreError, and may then be called again."""
+
+    def __init__(
+        self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str, masker: Masker | None = None
+    ) -> None:
+        masker = masker or Masker()
+        self._settings, self._spool, self._outbox = settings, spool, outbox
+        self._files, self._layout = Files(settings.store), layout.RunLayout.of(run_id)
+        self._shipped = outbox.settled
+        self.summaries = TfeventsCopier(spool.summary_progress, settings.store, masker)
+        self._written: dict[str, bytes] = {}
+        self._milestones: object = None
+        self._status_at = self._events_at = self._summaries_at = -math.inf
+        self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
+        self._tensorboard = TensorBoardCopy(self._files, outbox)
+        self._traces = TraceShipper(spool.path, self._files, self._layout, masker)
+        self._children = ChildShipper(settings)
+
+    def ship(self, shipment: Shipment, flush: bool = False) -> None:
+        status, now = shipment.status, time.monotonic()
+        final = flush or status.outcome is not None
+        if self._milestones is None:
+            self._register(shipment)
+        while self._shipped < status.chunk_count:
+            self._files.write(
+                self._layout.chunk(status.writer, self._shipped), self._outbox.read(self._shipped)
+            )
+            self._shipped += 1
+        heartbeat = 0.8 * heartbeat_period(self._settings)
+        self._children.ship(shipment.children, 0.0 if final else heartbeat, final)
+        children = [child.status for child in shipment.children]
+        if self._shipped > self._outbox.settled and (final or now - self._events_at > _EVENT_FILE_SECONDS):
+            self._tensorboard.export(status, children, self._shipped)
+            self._events_at = now
+            if not final:
+                gc.collect()  # also empties the interpreter's free lists, which hold the encoder's memory
+                return_freed_memory()
+        folder = shipment.info.summary_dir
+        if folder and (
+            final or now - self._summaries_at > _SUMMARY_INTERVALS * self._settings.shipping_interval
+        ):
+            self.summaries.copy(
+                Path(folder), status.started_at, functools.partial(self._write_summary, status)
+            )
+            self._summaries_at = now
+        if final:
+            wrap_up_at = self._time_to_wrap_up(status, flush)
+            self._traces.ship_originals(status)
+            self._traces.wait_for_derived(
+                wrap_up_at if flush else min(wrap_up_at, time.monotonic() + _SECONDS_BEFORE_THE_END)
+            )
+        else:
+            self._traces.ship_soon(status)
+        status = dataclasses.replace(self._traces.marked(status), summaries=dict(self.summaries.pieces))
+        milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
+        if (milestones, status.blocks) != self._milestones or now - self._status_at > heartbeat:
+            self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
+            self._write_if_changed(layout.task_entry(status), b"")  # the script may have named the run
+            if shipment.log_tail:
+                self._write_if_changed(self._layout.log_tail(status.writer), shipment.log_tail)
+            self._write_status(status)  # last, so that a final state implies all of the data
+            self._milestones, self._status_at = (milestones, status.blocks), now
+        self._tensorboard.revise(status, children, final)  # after the status, which must not wait for it
+        if final:
+            self._traces.wait_for_derived(wrap_up_at)
+            self._traces.close()
+
+    def prepare_for_sync(self, shipment: Shipment) -> None:
+        """Masks what ``mldiag sync`` will deliver, as that does not know the job's secrets."""
+
+        def mask() -> None:
+            if folder := shipment.info.summary_dir:
+                self.summaries.prepare_for_sync(Path(folder), shipment.status.started_at)
+            self._traces.mask_waiting(shipment.status)
+
+        with contextlib.suppress(OSError):  # a timeout too
+            at_most(_SECONDS_FOR_MASKING, mask)
+
+    def may_recover_from(self, error: Exception) -> bool:
+        """An object store throttles, and a login that has worked is renewed. A folder stays as it is."""
+        return not self._files.is_local and bool(self._written or _THROTTLED.search(str(error.__cause__)))
+
+    def wrap_up(self) -> None:
+        """From any thread: time is short, so conversions and summaries are left to whoever reads the run."""
+        self._traces.close()
+
+    def _time_to_wrap_up(self, status: Status, flush: bool) -> float:
+        if flush:  # no job waits for ``mldiag sync``
+            return time.monotonic() + SECONDS_FOR_A_TRACE * len(status.captures)
+        seconds = self._seconds_for_exit() / 2  # the other half is the store's
+        if status.outcome and status.outcome.state == "cancelled":
+            seconds = min(seconds, _SECONDS_WHEN_CANCELLED)
+        return time.monotonic() + seconds - max(0.0, time.time() - (status.ended_at or 0.0))
+
+    def _seconds_for_exit(self) -> float:
+        try:
+            return self._spool.job().seconds_for_exit()
+        except (OSError, ValueError):
+            return 0.0
+
+    def _register(self, shipment: Shipment) -> None:
+        """Makes the run visible before a long backlog is through."""
+        status = shipment.status
+        self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
+        if self._settings.home_store == self._settings.store:
+            self._write_if_changed(*self._pointer(status))
+        self._list_in_pipeline_run(self._files, status)
+        self._write_if_changed(layout.task_entry(status), b"")
+        if status.outcome is None:
+            status = self._traces.marked(status)
+            self._write_status(dataclasses.replace(status, chunk_count=self._shipped))
+        self._milestones = ()
+
+    def point_from_home(self, status: Status) -> None:
+        """For a run that is stored away from the home store."""
+        home, (path, pointer) = Files(self._settings.home_store), self._pointer(status)
+        home.write(f"{self._layout.locations}/{status.writer}.json", pointer)
+        home.write(path, pointer)
+        self._list_in_pipeline_run(home, status)
+        home.write(layout.task_entry(status), b"")
+        self._point_if_late(home, status, status.started_at)
+
+    def _list_in_pipeline_run(self, files: Files, status: Status) -> None:
+        if status.task:
+            files.write(f"{layout.pipeline_run(status.task)}/{status.writer}.json", self._pointer(status)[1])
+
+    def _pointer(self, status: Status) -> tuple[str, bytes]:
+        pointer = Pointer(status.run_id, status.attempt, self._settings.store, status.started_at)
+        return layout.pointer(status.writer, status.started_at), encode(pointer)
+
+    def _point_if_late(self, home: Files, status: Status, heard_at: float) -> None:
+        if (now := time.time()) - heard_at > status.stale_after:
+            home.write(layout.late_pointer(status.writer, now), self._pointer(status)[1])
+
+    def adopt_stored_chunks(self) -> None:
+        """An agent whose disk was full has shipped chunks that its outbox never held."""
+        stored = ChunkFiles(self._files, self._layout)
+        while True:
+            try:
+                data = stored.read(self._spool.writer, self._outbox.count)
+            except FileNotFoundError:
+                return
+            self._outbox.add_encoded(data)
+
+    def _write_status(self, status: Status) -> None:
+        self._files.write(self._layout.status(status.writer), encode(status))
+        if self._settings.home_store == self._settings.store:  # another store's faults must not hold this up
+            self._point_if_late(self._files, status, self._heard_at or status.started_at)
+        self._heard_at = time.time()
+
+    def _write_if_changed(self, path: str, data: bytes) -> None:
+        if self._written.get(path) != data:
+            self._files.write(path, data)
+            self._written[path] = data
+
+    def _write_summary(self, status: Status, folder: str, number: int, piece: bytes) -> None:
+        self._files.write(self._layout.summary(status, folder, number), piece)

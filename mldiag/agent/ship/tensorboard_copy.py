@@ -1,0 +1,124 @@
+"""Keeps the TensorBoard folders in the store up to date with the chunks that the agent has shipped."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mldiag.agent.ship.outbox import Outbox
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.chunk import StoredChunk
+from mldiag.store.formats.layout import RunLayout, event_file
+from mldiag.store.formats.records import Status
+from mldiag.store.formats.tfevents import EventFiles, folder_in_parent
+from mldiag.store.read.chunks import ChunkCache
+from mldiag.store.run_files import RunFiles
+
+_CHUNKS_PER_FILE = 100
+_FEW_CHUNKS = 100  # a longer run's files are written anew only at the end
+_CACHE_BYTES = 16 << 20
+
+
+@dataclass
+class _Written:
+    """What one run's folder holds."""
+
+    is_outdated: bool = False
+    events: EventFiles = field(default_factory=EventFiles)
+    folders: set[str] = field(default_factory=set)  # by their paths in the store
+
+
+class TensorBoardCopy:
+    """A child run's curves go into its own folder, and under its name into its parent's.
+
+    Methods raise StoreError, and may then be called again.
+    """
+
+    def __init__(self, files: Files, outbox: Outbox) -> None:
+        self._files, self._outbox = files, outbox
+        # Where another process has written the first files, this one cannot know how their steps went.
+        self._taken_over_at = outbox.settled
+        self._runs: dict[str, _Written] = {}
+        self._written_to: dict[str, str] = {}  # the run of each block
+        self._unwritten: tuple[int, dict[str, bytes]] | None = None  # up to which chunk, and the files
+
+    def export(self, task: Status, children: Sequence[Status], shipped: int) -> None:
+        """Adds files for the new chunks, which the outbox then drops."""
+        while (first := self._outbox.settled) < shipped:
+            if self._unwritten is None:
+                end = min(shipped, first + _CHUNKS_PER_FILE)
+                self._unwritten = end, self._encode(task, children, range(first, end))
+            end, files = self._unwritten
+            self._files.each(lambda file: self._files.write(*file), list(files.items()))
+            self._outbox.settle(end)
+            self._unwritten = None
+
+    def revise(self, task: Status, children: Sequence[Status], is_final: bool) -> None:
+        """Writes a run's files anew if points in them have since been corrected or become another run's."""
+        self._owners(task, children)
+        for status in () if self._unwritten else (task, *children):
+            written, count = self._written(status), min(status.chunk_count, self._outbox.settled)
+            written.is_outdated |= written.events.is_outdated
+            if written.is_outdated and (is_final or count - status.first_chunk <= _FEW_CHUNKS):
+                self._write_anew(status, written, count)
+                written.is_outdated = False
+
+    def _written(self, status: Status) -> _Written:
+        if status.run_id not in self._runs:
+            self._runs[status.run_id] = _Written(status.first_chunk < self._taken_over_at)
+        return self._runs[status.run_id]
+
+    def _owners(self, task: Status, children: Sequence[Status]) -> dict[str, Status]:
+        """The child run of each block that has one."""
+        owners = {block: child for child in children for block in child.blocks}
+        for block, before in self._written_to.items():
+            if (owner := owners.get(block, task)).run_id != before:
+                self._runs[before].is_outdated = self._written(owner).is_outdated = True
+                self._written_to[block] = owner.run_id
+        return owners
+
+    def _encode(self, task: Status, children: Sequence[Status], numbers: range) -> dict[str, bytes]:
+        owners, runs = self._owners(task, children), {each.run_id: each for each in (task, *children)}
+        chunks: dict[str, list[StoredChunk]] = defaultdict(list)
+        for chunk in [StoredChunk(self._outbox.read(number)) for number in numbers]:
+            blocks: dict[str, set[str | None]] = defaultdict(set, {task.run_id: {None}})
+            for block in chunk.blocks():
+                self._written_to[block] = owners.get(block, task).run_id
+                blocks[self._written_to[block]].add(block)
+            for run_id, own in blocks.items():
+                chunks[run_id].append(chunk.of_blocks(own.__contains__))
+        files: dict[str, bytes] = {}
+        for run_id, own_chunks in chunks.items():
+            status, name = runs[run_id], event_file(task.writer, runs[run_id].started_at, numbers.start)
+            for folder, data in self._written(status).events.following(status, own_chunks).items():
+                self._written(status).folders.update(_places(status, folder))
+                files |= {f"{place}/{name}": data for place in _places(status, folder)}
+        return files
+
+    def _write_anew(self, status: Status, written: _Written, count: int) -> None:
+        chunks = RunFiles(self._files, RunLayout.of(status.run_id)).chunks(status, ChunkCache(_CACHE_BYTES))
+        chunks.count = count  # later ones get files of their own
+        name, kept = event_file(status.writer, status.started_at, 0), set()
+        with tempfile.TemporaryDirectory(prefix="mldiag-") as scratch:
+            drafts: dict[str, Path] = {}
+            for folder, data in written.events.anew(chunks, goes_on=status.outcome is None):
+                with drafts.setdefault(folder, Path(scratch, str(len(drafts)))).open("ab") as draft:
+                    draft.write(data)
+            for folder, path in drafts.items():
+                for place in _places(status, folder):
+                    self._files.upload(path, f"{place}/{name}")
+                    kept.add(f"{place}/{name}")
+        written.folders.update(at for folder in EventFiles.folders(status) for at in _places(status, folder))
+        stored = (f"{at}/{each}" for at in written.folders for each in self._files.names(at))
+        own = (path for path in stored if f".{status.writer}." in path.rpartition("/")[2])
+        self._files.remove_all([path for path in own if path not in kept], prune=True)
+
+
+def _places(status: Status, folder: str) -> list[str]:
+    places = [f"{RunLayout.of(status.run_id).tensorboard}/{folder}"]
+    if status.parent is not None:
+        places.append(f"{RunLayout.of(status.parent).tensorboard}/{folder_in_parent(folder, status)}")
+    return places

@@ -1,0 +1,50 @@
+"""The process in which an agent's traces are converted and summarised. ``analyst`` is its other side."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import queue
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mldiag.analysis.traces.conversion import convert
+from mldiag.analysis.traces.summary import summarize
+from mldiag.store.backends.files import write_bytes
+from mldiag.store.formats.trace_summaries import encode_summary
+
+
+def main(arguments: Sequence[str]) -> None:
+    # A group of its own keeps the job's signals away. A session would also escape the job's share of the
+    # processor, and with it the low priority.
+    os.setpgid(0, 0)
+    with contextlib.suppress(OSError):
+        os.nice(int(arguments[0]))
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, we go before the job
+    orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(orders,), daemon=True).start()
+    while True:
+        order = orders.get()
+        with contextlib.suppress(Exception):  # whoever reads the run tries again, and is told why
+            _carry_out(**order)
+        os.write(sys.stdout.fileno(), b"{}\n")
+
+
+def _listen(orders: queue.SimpleQueue[dict[str, Any]]) -> None:
+    """However the agent ends, its pipe closes, and we end too, even in the middle of a trace."""
+    try:
+        for line in sys.stdin.buffer:
+            orders.put(json.loads(line))
+    finally:
+        os._exit(0)
+
+
+def _carry_out(chrome_trace: str | None, xplane: str, summary: str, host: str, rank: int, stem: str) -> None:
+    if chrome_trace:
+        convert(Path(chrome_trace), Path(xplane), stem)
+    write_bytes(Path(summary), encode_summary(summarize(Path(xplane), host, rank)))

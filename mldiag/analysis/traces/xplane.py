@@ -1,0 +1,117 @@
+"""Reads XProf's file format, the message XSpace of OpenXLA's xplane.proto, without loading it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import mmap
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mldiag.analysis.traces.errors import TraceError
+from mldiag.store.formats.protobuf import Buffer, fields, read_varint, signed
+
+Stats = dict[str, int | float | str]
+
+
+@dataclass(frozen=True)
+class EventType:
+    name: str = ""
+    shown: str = ""
+    stats: tuple[tuple[str, int | float | str], ...] = ()
+
+
+@dataclass(frozen=True)
+class XLine:
+    name: str
+    started_at: int  # in nanoseconds
+    place: tuple[int, int]
+
+
+class XPlane:
+    def __init__(self, data: Buffer, start: int, end: int) -> None:
+        self._data, self.name = data, ""
+        self.stat_names: dict[int, str] = {}
+        self._line_places: list[tuple[int, int]] = []
+        self._type_places: dict[int, tuple[int, int]] = {}
+        for number, first, last in fields(data, start, end):
+            if number == 2:
+                self.name = self._text(first, last)
+            elif number == 3:
+                self._line_places.append((first, last))
+            elif number in (4, 5):
+                entry = self._message(first, last)
+                key, place = entry.get(1, (0, 0))[0], entry.get(2, (0, 0))
+                if number == 4:
+                    self._type_places[key] = place
+                else:
+                    self.stat_names[key] = self._text(*self._message(*place).get(2, (0, 0)))
+
+    def lines(self) -> Iterator[XLine]:
+        for place in self._line_places:
+            # Its name and its time come before its events.
+            head = itertools.takewhile(lambda field: field[0] != 4, fields(self._data, *place))
+            line = {number: (first, last) for number, first, last in head}
+            yield XLine(self._text(*line.get(2, (0, 0))), signed(line.get(3, (0, 0))[0]), place)
+
+    def event_type(self, number: int) -> EventType:
+        place = self._type_places.get(number, (0, 0))
+        found = self._message(*place)
+        name, shown = (self._text(*found.get(field, (0, 0))) for field in (2, 4))
+        return EventType(name, shown, tuple(self.stats(*place, field=5).items()))
+
+    def events(self, line: XLine) -> Iterator[tuple[int, int, int, int, int]]:
+        """Each one's type, its start and end in nanoseconds, and the two arguments for ``stats``."""
+        data, zero = self._data, line.started_at
+        for number, at, end in fields(data, *line.place):
+            if number != 4:
+                continue
+            head = [0, 0, 0, 0]  # by field number, in which order they are written
+            while at < end and (tag := data[at]) in (0x08, 0x10, 0x18):
+                head[tag >> 3], at = read_varint(data, at + 1)
+            if at < end and data[at] != 0x22:  # or else it is an aggregate, with a count in place of a time
+                continue
+            offset = signed(head[2])
+            yield head[1], zero + offset // 1000, zero + (offset + max(0, signed(head[3]))) // 1000, at, end
+
+    def stats(self, start: int, end: int, field: int = 4) -> Stats:
+        data, found = self._data, Stats()
+        for number, first, last in fields(data, start, end):
+            if number != field:
+                continue
+            name = ""
+            for kind, value, after in fields(data, first, last):
+                if kind == 1:
+                    name = self.stat_names.get(value, "")
+                elif kind in (3, 4):
+                    found[name] = value if kind == 3 else signed(value)
+                elif kind == 7:
+                    found[name] = self.stat_names.get(value, "")
+                elif kind == 5:
+                    found[name] = self._text(value, after)
+                elif kind == 2:
+                    found[name] = struct.unpack("<d", data[value:after])[0]
+        return found
+
+    def _message(self, start: int, end: int) -> dict[int, tuple[int, int]]:
+        return {number: (first, last) for number, first, last in fields(self._data, start, end)}
+
+    def _text(self, start: int, end: int) -> str:
+        return self._data[start:end].decode(errors="replace")
+
+
+@contextlib.contextmanager
+def open_planes(path: Path) -> Iterator[list[XPlane]]:
+    """Damage that is met inside the block becomes a TraceError too."""
+    with path.open("rb") as file, contextlib.ExitStack() as stack:
+        data: Buffer = b""
+        if path.stat().st_size:
+            data = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        try:
+            yield [
+                XPlane(data, first, last) for number, first, last in fields(data, 0, len(data)) if number == 1
+            ]
+        except (ValueError, IndexError, OverflowError, struct.error) as error:
+            raise TraceError(f"it is damaged ({error})") from None

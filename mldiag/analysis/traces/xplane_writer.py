@@ -1,0 +1,146 @@
+"""Writes XProf's file format: the message XSpace of OpenXLA's xplane.proto.
+
+XProf nests a line's events in the order in which they are stored. They may be added in any order, and are
+sorted through a temporary file, so that memory does not grow with their number.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import marshal
+import struct
+from collections.abc import Iterator, Mapping
+from typing import IO
+
+from mldiag.analysis.traces.errors import TraceError
+from mldiag.store.formats.protobuf import integer, nested, padded_varint, text, varint
+
+# Its start in nanoseconds, its duration negated so that a parent sorts first, its type, and its stats.
+Event = tuple[int, int, int, bytes]
+
+_BYTES_IN_MEMORY = 32_000_000
+_EVENT_OVERHEAD = 200  # what Python needs for an event, besides its stats
+_EVENTS_PER_BLOCK = 200
+_LARGEST_MESSAGE = 2**31 - 1
+_DOUBLE = struct.Struct("<Bd")
+
+
+class XLineWriter:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.events: list[Event] = []
+        self.spilled: list[tuple[int, int]] = []  # sorted runs: where each starts, and its number of blocks
+
+
+class XPlaneWriter:
+    def __init__(self, number: int, name: str) -> None:
+        self.number, self.name = number, name
+        self.lines: list[XLineWriter] = []
+        self.stats = b""
+        self._event_types: list[bytes] = []
+        self._stat_names: dict[str, bytes] = {}
+
+    def line(self, name: str) -> XLineWriter:
+        self.lines.append(XLineWriter(name))
+        return self.lines[-1]
+
+    def event_type(self, name: str, shown: str = "", stats: Mapping[str, object] = {}) -> int:
+        number = len(self._event_types) + 1
+        described = b"".join(self.stat(key, value, field=5) for key, value in stats.items())
+        self._event_types.append(
+            integer(1, number) + text(2, name) + (text(4, shown) if shown else b"") + described
+        )
+        return number
+
+    def stat(self, name: str, value: object, field: int = 4) -> bytes:
+        """As a field of an event, unless another is given. What is not a number is stored as text."""
+        if type(value) is int and -(2**63) <= value < 2**63:
+            stat = b"\x08%b\x20%b" % (self._stat_id(name), varint(value))
+            return b"%c%c%b" % (field << 3 | 2, len(stat), stat)
+        encoded = _DOUBLE.pack(0x11, value) if type(value) is float else text(5, str(value))
+        return nested(field, b"\x08" + self._stat_id(name) + encoded)
+
+    def shared_stat(self, name: str, value: str) -> bytes:
+        """For text that many events have: it is stored once."""
+        return nested(4, b"\x08" + self._stat_id(name) + b"\x38" + self._stat_id(value))
+
+    def _stat_id(self, name: str) -> bytes:
+        return self._stat_names.get(name) or self._stat_names.setdefault(
+            name, varint(len(self._stat_names) + 1)
+        )
+
+    def tables(self) -> Iterator[bytes]:
+        for number, event_type in enumerate(self._event_types, 1):
+            yield nested(4, integer(1, number) + nested(2, event_type))
+        for number, name in enumerate(self._stat_names, 1):
+            yield nested(5, integer(1, number) + nested(2, integer(1, number) + text(2, name)))
+
+
+class XSpaceWriter:
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._planes: list[XPlaneWriter] = []
+        self._held = 0
+
+    def plane(self, number: int, name: str) -> XPlaneWriter:
+        self._planes.append(XPlaneWriter(number, name))
+        return self._planes[-1]
+
+    def add(self, line: XLineWriter, start: int, duration: int, event_type: int, stats: bytes) -> None:
+        """Times are in nanoseconds."""
+        line.events.append((start, -duration, event_type, stats))
+        self._held += _EVENT_OVERHEAD + len(stats)
+        if self._held > _BYTES_IN_MEMORY:
+            self._spill()
+
+    def write(self, file: IO[bytes], host: str, origin: int) -> None:
+        """``origin`` is the time that the viewer shows as zero. No event starts before it."""
+        for plane in self._planes:
+            with _message(file, 1):
+                file.write(integer(1, plane.number) + text(2, plane.name) + plane.stats)
+                for number, line in enumerate(plane.lines, 1):
+                    with _message(file, 3):
+                        file.write(integer(1, number) + text(2, line.name))
+                        file.writelines(self._encoded(line, origin))
+                file.writelines(plane.tables())
+        file.write(text(4, host))
+
+    def _spill(self) -> None:
+        for line in (line for plane in self._planes for line in plane.lines if line.events):
+            line.events.sort()
+            firsts = range(0, len(line.events), _EVENTS_PER_BLOCK)
+            line.spilled.append((self._scratch.tell(), len(firsts)))
+            for first in firsts:
+                block = marshal.dumps(line.events[first : first + _EVENTS_PER_BLOCK])
+                self._scratch.write(len(block).to_bytes(8, "little") + block)
+            line.events.clear()
+        self._held = 0
+
+    def _read_back(self, at: int, blocks: int) -> Iterator[Event]:
+        for _ in range(blocks):
+            self._scratch.seek(at)
+            size = int.from_bytes(self._scratch.read(8), "little")
+            at += 8 + size
+            yield from marshal.loads(self._scratch.read(size))
+
+    def _encoded(self, line: XLineWriter, origin: int) -> Iterator[bytes]:
+        line.events.sort()
+        runs = [self._read_back(*run) for run in line.spilled]
+        for start, negated, event_type, stats in heapq.merge(line.events, *runs):
+            times = (varint(event_type), varint((start - origin) * 1000), varint(negated * -1000), stats)
+            event = b"\x08%b\x10%b\x18%b%b" % times
+            yield b"\x22%b%b" % (varint(len(event)), event)
+
+
+@contextlib.contextmanager
+def _message(file: IO[bytes], field: int) -> Iterator[None]:
+    file.write(varint(field << 3 | 2) + padded_varint(0))
+    start = file.tell()
+    yield
+    end = file.tell()
+    if end > _LARGEST_MESSAGE:
+        raise TraceError("it holds more than XProf can open (2 GB)")
+    file.seek(start - len(padded_varint(0)))
+    file.write(padded_varint(end - start))
+    file.seek(end)

@@ -1,0 +1,65 @@
+"""The console's address, and its index."""
+
+from __future__ import annotations
+
+import urllib.error
+import urllib.request
+
+from mldiag.cli.doctor.finding import FAILED, OK, WARNING, Finding
+from mldiag.console.extra import missing_extra
+from mldiag.model.concurrency import at_most
+from mldiag.model.errors import MLDiagError
+from mldiag.model.links import DEFAULT_CONSOLE_URL
+from mldiag.settings import Settings
+
+_SECONDS = 10
+
+
+class _StayHere(urllib.request.HTTPRedirectHandler):
+    """A way to a login page is answer enough."""
+
+    def redirect_request(self, *_: object) -> None:
+        return None
+
+
+def console(settings: Settings) -> Finding:
+    url = settings.console_url
+    if url is None:
+        fix = "Set MLDIAG_CONSOLE_URL to the address of `mldiag serve`, or to Airflow's with /mldiag."
+        return Finding(
+            "console", WARNING, f"console_url is not set, so links lead to {DEFAULT_CONSOLE_URL}", fix
+        )
+    try:
+        urllib.request.build_opener(_StayHere).open(f"{url}/", timeout=_SECONDS).close()
+    except urllib.error.HTTPError as error:
+        if error.code == 404 or error.code >= 500:
+            fix = "Check the address and its path, and the console's log."
+            return Finding("console", FAILED, f"{url} answers {error.code} {error.reason}", fix)
+    except Exception as error:
+        fix = "Start it with `mldiag serve`, or correct console_url. Only browsers need to reach it."
+        return Finding(
+            "console", WARNING, f"{url} does not answer from here: {getattr(error, 'reason', error)}", fix
+        )
+    return Finding("console", OK, f"{url} answers")
+
+
+def index(settings: Settings, url: str) -> Finding:
+    if missing_extra():
+        return Finding("index", WARNING, "index_url is not tried", "Run this on the console's machine.")
+    from mldiag.index.database import Database
+
+    def query() -> None:
+        database = Database(settings, url)
+        try:
+            database.read(lambda connection: connection.execute(database.tables.state.select()).one())
+        finally:
+            database.close()
+
+    try:
+        at_most(3 * _SECONDS, query)
+    except MLDiagError as error:
+        problem, _, fix = str(error).rpartition(". ")
+        return Finding("index", FAILED, problem, fix)
+    except TimeoutError as error:
+        return Finding("index", FAILED, f"its database gave {error}", "Check index_url, and the network.")
+    return Finding("index", OK, "its database answers, and has the tables")

@@ -1,0 +1,96 @@
+"""Picks the points that a chart needs. Each is a recorded point: nothing is averaged away."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mldiag.console.charts.arrays import Array, Axis, Points
+from mldiag.console.charts.track import Track
+
+_LARGEST_STEP = 2.0**63 - 1024  # the last float that is an int64
+
+
+@dataclass(frozen=True)
+class Window:
+    axis: Axis = "step"
+    start: float = -math.inf
+    end: float = math.inf
+    buckets: int = 500
+
+
+class Sample(NamedTuple):
+    points: Points  # in the order of the axis
+    origins: Array  # for each point, as its track has it
+    means: Array | None  # for each point, of the finite values in its bucket; None if all points are here
+    size: int  # the points in the window, before downsampling
+    non_finite: int  # likewise
+
+
+class _Span(NamedTuple):
+    """Rows ``start`` to ``stop`` lie in the window."""
+
+    track: Track
+    xs: Array
+    start: int
+    stop: int
+
+    @property
+    def non_finite(self) -> list[Array]:
+        return [rows[slice(*rows.searchsorted([self.start, self.stop]))] for rows in self.track.non_finite]
+
+
+def downsample(track: Track, window: Window) -> Sample:
+    """Picks few enough points to draw.
+
+    It keeps the window's first and last point, each bucket's lowest and highest, the non-finite ones, and
+    the nearest point on either side, so that the curve runs out of the picture. Where more points are
+    non-finite than there are buckets, each bucket keeps its first of each kind.
+    """
+    span = _span(track.along(window.axis), window)
+    points, size = span.track.points, span.stop - span.start
+    non_finite = sum(map(len, span.non_finite))
+    before = np.arange(max(span.start - 1, 0), span.start)
+    after = np.arange(span.stop, min(span.stop + 1, len(track)))
+    inside, means = np.arange(span.start, min(span.stop, span.start + 2 * window.buckets)), None
+    if size > 2 * window.buckets:
+        inside, means = _extremes(span, _edges(span, window), non_finite <= window.buckets)
+        means = np.concatenate([points.values[before], means, points.values[after]])
+    rows = np.concatenate([before, inside, after])
+    return Sample(points.rows(rows), span.track.origins[rows], means, size, non_finite)
+
+
+def _span(track: Track, window: Window) -> _Span:
+    xs = track.points.along(window.axis)
+    exact = int if window.axis == "step" else float
+    first = bisect.bisect_left(xs, window.start, key=exact)
+    return _Span(track, xs, first, bisect.bisect_right(xs, window.end, lo=first, key=exact))
+
+
+def _edges(span: _Span, window: Window) -> Array:
+    """Between buckets of equal width, so that a sparse stretch loses nothing to a dense one."""
+    first, last = float(span.xs[span.start]), float(span.xs[span.stop - 1])
+    edges: Array = np.linspace(first, last, window.buckets + 1)[1:-1]
+    if window.axis == "step":
+        edges = np.ceil(edges).clip(-_LARGEST_STEP, _LARGEST_STEP).astype(np.int64)
+    return edges
+
+
+def _extremes(span: _Span, edges: Array, all_non_finite: bool) -> tuple[Array, Array]:
+    """The rows to keep, and the mean of the bucket of each."""
+    inner = span.xs.searchsorted(edges).clip(span.start, span.stop)
+    bounds = np.unique(np.concatenate([[span.start], inner, [span.stop]]))
+    cells = span.track.pyramid.over(span.track.points.values, bounds[:-1], bounds[1:])
+    finite = np.diff(bounds)
+    kept = [np.array([span.start, span.stop - 1])]
+    for rows in span.non_finite:
+        at = rows.searchsorted(bounds)
+        finite -= np.diff(at)
+        kept.append(rows if all_non_finite else rows[at[:-1][np.diff(at) > 0]])
+    rows = np.unique(np.concatenate([*kept, cells.low_row[finite > 0], cells.high_row[finite > 0]]))
+    means = np.where(finite > 0, cells.total / np.maximum(finite, 1), np.nan)
+    return rows, means[bounds.searchsorted(rows, "right") - 1]

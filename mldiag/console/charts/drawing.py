@@ -1,0 +1,118 @@
+"""Turns a series' arrangement into what a chart draws: one line, and faint ones for what lost its place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mldiag.console.charts.arrays import Points
+from mldiag.console.charts.downsample import Sample, Window, downsample
+from mldiag.console.charts.track import Track
+from mldiag.store.read.arrangement import Arrangement, as_drawn, in_order_recorded
+from mldiag.store.read.columns import Column
+from mldiag.store.read.pieces import Piece, joined
+
+_MOST_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
+
+
+class Picture(NamedTuple):
+    sample: Sample  # whose ``steps`` are positions
+    pieces: list[Piece]  # for each of its points, the one that it is from
+    steps: list[int]  # likewise, as the script gave them
+    faint: list[Points]
+    passes: int
+    replaced: int  # the number of points, in the whole series
+    overtaken: int
+
+
+class _Line:
+    """Keeps a track equal to some pieces. It copies only from the first point that differs."""
+
+    def __init__(self) -> None:
+        self.track = Track()
+        self.pieces: Sequence[Piece] = ()
+        self._edits: dict[Column, int] = {}  # how many each column had had
+
+    def update(self, pieces: Sequence[Piece]) -> None:
+        can_borrow = len(pieces) == 1 and pieces[0].is_whole_column
+        if can_borrow != self.track.is_borrowing:
+            self.track, self.pieces = Track(), ()
+        row = number = same = 0
+        for old, new in zip(self.pieces, pieces, strict=False):
+            same = 0
+            if old._replace(stop=new.stop) == new:
+                edited = new.column.edits[self._edits[new.column] :]
+                same = max(0, min(old.stop, new.stop, *edited) - new.start)
+            if same < max(old.size, new.size):
+                break
+            row, number, same = row + same, number + 1, 0
+        if can_borrow:
+            self.track.borrow(pieces[0].column.points, row + same)
+        else:
+            rest = list(pieces[number:])
+            rest[:1] = [piece._replace(start=piece.start + same) for piece in rest[:1]]
+            origins = np.repeat(np.arange(number, len(pieces), dtype=np.int32), [each.size for each in rest])
+            self.track.replace_from(row + same, Points.of(*joined(rest, by_position=True)), origins)
+        self.pieces, self._edits = pieces, {piece.column: len(piece.column.edits) for piece in pieces}
+
+
+class Drawing:
+    def __init__(self) -> None:
+        self._arrangement: Arrangement | None = None
+        self._line, self._layers = _Line(), list[_Line]()
+        self._replaced = self._overtaken = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(line.track.nbytes for line in (self._line, *self._layers))
+
+    def picture(self, arrangement: Arrangement, window: Window) -> Picture:
+        if arrangement is not self._arrangement:
+            self._update(arrangement)
+        sample = downsample(self._line.track, window)
+        pieces = [self._line.pieces[origin] for origin in sample.origins.tolist()]
+        steps = [at - piece.offset for at, piece in zip(sample.points.steps.tolist(), pieces, strict=True)]
+        faint = [part for layer in self._layers for part in _parts(layer, window)]
+        return Picture(sample, pieces, steps, faint, arrangement.passes, self._replaced, self._overtaken)
+
+    def _update(self, arrangement: Arrangement) -> None:
+        line, overtaken = as_drawn(arrangement.kept)
+        self._line.update(line)
+        layers = _layers(sorted([*arrangement.replaced, *overtaken], key=in_order_recorded))[-_MOST_LAYERS:]
+        self._layers = [*self._layers, *(_Line() for _ in layers[len(self._layers) :])][: len(layers)]
+        for layer, pieces in zip(self._layers, layers, strict=True):
+            layer.update(pieces)
+        self._replaced, self._overtaken = (
+            sum(p.size for p in of) for of in (arrangement.replaced, overtaken)
+        )
+        self._arrangement = arrangement
+
+
+def _layers(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """Lists in each of which the positions never go back."""
+    layers: list[list[Piece]] = []
+    for piece in pieces:
+        fitting = (each for each in layers[-_MOST_LAYERS:] if each[-1].last_position <= piece.first_position)
+        if layer := next(fitting, None):
+            layer.append(piece)
+        else:
+            layers.append([piece])
+    return layers
+
+
+def _parts(layer: _Line, window: Window) -> list[Points]:
+    """A layer's points, cut where a line between two would cross steps that were not replaced."""
+    sample, pieces = downsample(layer.track, window), layer.pieces
+    cuts = [
+        row
+        for row in (np.flatnonzero(np.diff(sample.origins)) + 1).tolist()
+        if not _are_joined(pieces[sample.origins[row - 1]], pieces[sample.origins[row]])
+    ]
+    rows = np.split(np.arange(len(sample.origins)), cuts)
+    return [sample.points.rows(each) for each in rows if len(each)]
+
+
+def _are_joined(before: Piece, after: Piece) -> bool:
+    return before.attempt == after.attempt and abs(after.first_position - before.last_position) <= 1

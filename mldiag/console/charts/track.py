@@ -1,0 +1,85 @@
+"""The points of one line, in the order of their positions. New points cost only as much as they change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mldiag.console.charts.arrays import Array, Axis, Growing, Points
+from mldiag.console.charts.pyramid import Pyramid
+from mldiag.store.series import Arrays
+
+_NON_FINITE: tuple[Callable[[Array], Array], ...] = (np.isnan, np.isposinf, np.isneginf)
+
+
+class Track:
+    """It copies its points, unless it can ``borrow`` a whole column."""
+
+    def __init__(self) -> None:
+        self._columns = (Growing(np.int64), Growing(float), Growing(float))
+        self._origins = Growing(np.int32)
+        self._borrowed: Arrays | None = None
+        self._non_finite = [Growing(np.int64) for _ in _NON_FINITE]
+        self._times_rise = True
+        self._by_time: Track | None = None
+        self.pyramid = Pyramid()
+
+    def __len__(self) -> int:
+        return len(self.points.steps)
+
+    @property
+    def points(self) -> Points:
+        if self._borrowed:
+            return Points.of(*self._borrowed)  # not to be kept: an array cannot grow while it has a view
+        return Points(*(column.array for column in self._columns))
+
+    @property
+    def origins(self) -> Array:
+        """For each point, the number of the piece that it came from."""
+        return np.broadcast_to(np.int32(0), len(self)) if self._borrowed else self._origins.array
+
+    @property
+    def non_finite(self) -> list[Array]:
+        """The rows that hold NaN, those with infinity, and those with its negative."""
+        return [rows.array for rows in self._non_finite]
+
+    @property
+    def nbytes(self) -> int:
+        own = (
+            sum(each.nbytes for each in (*self._columns, self._origins, *self._non_finite))
+            + self.pyramid.nbytes
+        )
+        return own + (self._by_time.nbytes if self._by_time else 0)
+
+    @property
+    def is_borrowing(self) -> bool:
+        return self._borrowed is not None
+
+    def borrow(self, points: Arrays, changed_from: int) -> None:
+        self._borrowed = points
+        self._index(changed_from)
+
+    def replace_from(self, row: int, tail: Points, origins: Array) -> None:
+        self._origins.replace_from(row, origins)
+        for column, values in zip(self._columns, tail, strict=True):
+            column.replace_from(row, values)
+        self._index(row)
+
+    def _index(self, row: int) -> None:
+        tail = self.points.rows(slice(row, None))
+        for rows, test in zip(self._non_finite, _NON_FINITE, strict=True):
+            rows.replace_from(int(rows.array.searchsorted(row)), row + np.flatnonzero(test(tail.values)))
+        self.pyramid.update(self.points.values, row)
+        times = self.points.times[max(row - 1, 0) :]
+        self._times_rise &= bool((times[1:] >= times[:-1]).all())
+        self._by_time = None
+
+    def along(self, axis: Axis) -> Track:
+        """The same points in the order of the axis."""
+        if axis == "step" or self._times_rise:
+            return self
+        if self._by_time is None:
+            self._by_time, order = Track(), self.points.times.argsort(kind="stable")
+            self._by_time.replace_from(0, self.points.rows(order), self.origins[order])
+        return self._by_time

@@ -1,0 +1,1 @@
+"""Starts TensorBoard and XProf for a request, and passes requests on to them."""

@@ -1,0 +1,1 @@
+"""Decides when to profile, and runs each capture."""

@@ -1,0 +1,59 @@
+"""Feeds the slowdown detector those steps that say something of the job's speed."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import Any
+
+from mldiag.model.options import ProfileOptions
+from mldiag.model.slowdown import Slowdown, SlowdownDetector
+from mldiag.probe.imports import when_imported
+from mldiag.probe.recording.clock import StepClock, now
+
+_TRAINING = re.compile("train|epoch|fit", re.IGNORECASE)  # a phase around the loop itself
+_jax_compilations: list[int] = []  # the count, once someone listens
+
+
+class SpeedWatch:
+    def __init__(self, clock: StepClock, options: ProfileOptions) -> None:
+        self._clock, self._detector = clock, SlowdownDetector(options.slowdown, options.cooldown)
+        self._counts = (0, 0)
+        if not _jax_compilations:
+            _jax_compilations.append(0)
+            when_imported("jax._src.monitoring", _listen_to_jax)
+
+    def step_done(self, step: int, captures: int, capturing: bool, disturbed_until: float) -> Slowdown | None:
+        """Not for every step, but for the first that ends a block's time after the last call."""
+        at, counts = now(), (captures, _compilations())
+        if capturing or counts != self._counts or at < disturbed_until:
+            self._counts = counts
+            self._detector.disturb()
+        for name in self._clock.phases:
+            self.phase_held_steps(name)
+        return self._detector.step_done(step, at - self._clock.paused)
+
+    def phase_held_steps(self, name: str) -> None:
+        if not is_training_phase(name):
+            self._detector.disturb()
+
+
+def is_training_phase(name: str) -> bool:
+    return bool(_TRAINING.search(name))
+
+
+def _listen_to_jax(monitoring: Any) -> None:
+    def count(event: str, *_: object, **__: object) -> None:
+        _jax_compilations[0] += "/compile/" in event
+
+    if hasattr(monitoring, "register_event_duration_secs_listener"):
+        monitoring.register_event_duration_secs_listener(count)
+
+
+def _compilations() -> int:
+    """A number that changes when a framework traces or compiles."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    tracing = sys.modules.get("tensorflow.python.eager.polymorphic_function.tracing_compilation")
+    tensorflow = getattr(tracing, "_graph_building_time_counter", None)
+    torch = counters.get("stats", {}).get("unique_graphs", 0)
+    return int(_jax_compilations[0] + torch + (tensorflow.get_cell().value() if tensorflow else 0))

@@ -1,0 +1,1 @@
+"""Counts steps and writes the recorded values to the spool."""

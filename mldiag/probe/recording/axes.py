@@ -1,0 +1,62 @@
+"""How a recorded series has moved along its own axis, which may count steps, epochs, samples or tokens."""
+
+from __future__ import annotations
+
+import enum
+import re
+from typing import Iterable
+
+from mldiag.model.names import is_held_out, is_loss
+from mldiag.probe.capture.speed import is_training_phase
+from mldiag.probe.recording.clock import StepClock
+
+_PER_EPOCH = re.compile("epoch", re.IGNORECASE)
+
+
+class Kind(enum.IntEnum):
+    """How likely a series is to be recorded by the training steps themselves."""
+
+    EVALUATION = 0
+    OTHER = 1
+    TRAINING_LOSS = 2
+
+
+def kind_of(names: Iterable[object], clock: StepClock) -> Kind:
+    """Of the names in one ``record`` call."""
+    training = [name for name in map(str, names) if not is_held_out(name)]
+    if not training or not all(map(is_training_phase, clock.phases)):
+        return Kind.EVALUATION
+    has_loss = any(is_loss(name) and not _PER_EPOCH.search(name) for name in training)
+    return Kind.TRAINING_LOSS if has_loss else Kind.OTHER
+
+
+class Axis:
+    """A series that is recorded without steps has no numbers of its own, and advances with each record."""
+
+    def __init__(
+        self, kind: Kind, step: int | None, at: float, clock: StepClock, is_ahead: bool = False
+    ) -> None:
+        self.kind, self.has_steps = kind, step is not None
+        self.first = self.last = clock.step if step is None else step
+        self.stride = 1  # of its last advance
+        self.advances = 0
+        self.counter = clock.next  # the step counter at its last record
+        self.at = at - clock.paused  # the time of that record, on a clock that stands still in phases
+        self.unmatched = 0  # its advances in a row that the step counter did not share
+        self.most_unmatched = 0  # before the counter moved again, as with gradient accumulation
+        self.agreements = 0  # advances by which the counter moved too, or -1 once they have differed
+        self.is_ahead = is_ahead  # it is recorded before its step's update
+
+    def note(self, step: int, at: float, clock: StepClock) -> None:
+        if clock.next == self.counter:
+            self.unmatched += 1
+        else:
+            self.most_unmatched, self.unmatched = max(self.most_unmatched, self.unmatched), 0
+        if step > self.last:
+            self.stride = step - self.last
+        self.first, self.last, self.counter = min(self.first, step), step, clock.next
+        self.at, self.advances = at - clock.paused, self.advances + 1
+
+    def starts_again_at(self, step: int) -> bool:
+        """Going back to the first step is a new epoch. Going back to a later one is a rollback."""
+        return step < self.last and step <= self.first

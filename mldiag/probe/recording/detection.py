@@ -1,0 +1,241 @@
+"""Turns what the hooks see into steps, phases and metrics, until the script counts its steps itself."""
+
+from __future__ import annotations
+
+import enum
+import os
+from typing import TYPE_CHECKING, Any, Callable, Mapping
+
+from mldiag.model.names import DETECTED, DETECTED_TIMING
+from mldiag.model.quantities import NO
+from mldiag.probe.recording.clock import now
+from mldiag.probe.recording.spool import NO_STEP_TIME
+
+if TYPE_CHECKING:
+    from mldiag.probe.recording.recorder import Recorder
+
+DETECT_VARIABLE = "MLDIAG_DETECT"
+
+
+def detection_wanted() -> bool:
+    return os.environ.get(DETECT_VARIABLE, "").strip().lower() not in NO
+
+
+class StepSource(enum.IntEnum):
+    """Where steps come from. A higher one knows more, and its numbers replace those of a lower one."""
+
+    OPTIMIZER = 0
+    ANNOTATION = 1
+    LOOP = 2
+
+
+class Detection:
+    """A ``number`` is the source's own. A ``step`` is the counter's: the same, unless a loop came before."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.on = detection_wanted()
+        self.counts = self.on  # whether detected steps move the counter
+        self.loop: object = None  # the framework's training loop that is running
+        self.last_number = 0  # of the step that ended last
+        self._recorder, self._clock = recorder, recorder.clock
+        self._source = StepSource.OPTIMIZER
+        self._annotated = False
+        self._offset = 0
+        self.next_step = 0  # goes on after the script has taken the counter over, for detected metrics
+        self._begun: int | None = None  # the step that the captures take to be under way
+        self._announced: int | None = None  # the same, while its batch is being fetched
+        self._moved = False
+        self._done_at = self._done_seconds = 0.0  # of the step that ended last
+        self._resumed_at = 0  # the updates that a restored optimizer had made
+        self._names: set[str] = set()  # of the framework's logs
+        self._logged: dict[str, tuple[int, float]] = {}
+
+    @property
+    def next_number(self) -> int:
+        return self.next_step - self._offset
+
+    @property
+    def counts_updates(self) -> bool:
+        return self.counts and self.loop is None and not self._annotated
+
+    @property
+    def awaits_first_update(self) -> bool:
+        return self.counts_updates and not self._clock.has_stepped
+
+    def optimizer_created(self, updates: int) -> None:
+        """The only moment that is known to come before the first step's forward pass.
+
+        An optimizer that is restored from a checkpoint may know how many ``updates`` it has made.
+        """
+        clock, recorded_steps = self._clock, self._recorder.recorded_steps
+        if not self.awaits_first_update:
+            return
+        recorded_steps.expect_updates()
+        if updates > clock.next:
+            recorded_steps.counter_moved(updates - clock.next)
+            self._resumed_at = self.next_step = updates
+            self._restart(updates, step=updates)
+            self._recorder.corrections.training_begins_at(updates)
+        elif self._moved:
+            return
+        self._moved = True
+        self._tell_begun(clock.next)
+
+    def updates_done(self, count: int) -> None:
+        if self.counts_updates:
+            clock, recorded_steps = self._clock, self._recorder.recorded_steps
+            if recorded_steps.counts:
+                recorded_steps.expect_updates()  # the optimizer may be older than the run
+                recorded_steps.give_way(to_loop=False)
+            at, step = now(), clock.next + count - 1
+            self._moved, self.next_step, self.last_number = True, step + 1, step - self._offset
+            clock.has_stepped = True
+            self._report_done(step, at, clock.done(step, at))
+            self._tell_begun(step + 1)
+
+    def begin_search(self, name: str) -> Callable[[], None]:
+        """Makes a phase of trial steps, as in a search for the learning rate. Returns what ends it."""
+        end_phase, self.on = self._recorder.begin_phase(name, DETECTED_TIMING), False
+
+        def end() -> None:
+            self.on = True
+            end_phase()
+
+        return end
+
+    def enter_loop(self, loop: object) -> Callable[[], None] | None:
+        """Returns what leaves it. A loop inside another, as in a callback, is part of the outer's step."""
+        if self.loop is not None:
+            return None
+        self.loop = loop
+        return self._leave_loop
+
+    def _leave_loop(self) -> None:
+        self.abandon_step()
+        self.loop = None
+        if self.counts:
+            self._clock.restart(self._clock.next, step=self._clock.step)
+
+    def start_at(self, source: StepSource, number: int, resumed: bool = False) -> None:
+        """A source that starts afresh carries the counter on, so that it hides no earlier steps."""
+        recorder, reached = self._recorder, self.next_step
+        self._logged.clear()
+        if source > self._source or (resumed and number + self._offset != reached):
+            self._offset = 0
+        else:
+            self._offset = max(0, reached - number)
+        self._source = max(source, self._source)
+        self._annotated = self._annotated or source == StepSource.ANNOTATION
+        self.next_step, self.last_number = number + self._offset, max(0, number - 1)
+        if self.counts:
+            recorder.recorded_steps.give_way(to_loop=True)
+            recorder.recorded_steps.may_renumber = False
+            if self._clock.has_stepped and self.next_step < reached:
+                recorder.corrections.roll_back(self._names, self.next_step)
+            # A Trainer counts from 1, and has its own evaluation before the first step at 0.
+            recorder.corrections.training_begins_at(self.next_step if resumed or number > 1 else 0)
+            self._restart(self.next_step, step=max(0, self.next_step - 1))
+
+    def fetches_for(self, number: int) -> None:
+        """A capture of the step should hold the wait for its batch, which comes before the step begins."""
+        step = number + self._offset
+        if self.counts and step != self._announced and step >= self._recorder.captures.due:
+            self._moved, self._announced = True, step
+            self._tell_begun(step)
+
+    def begin_step(self, number: int, last_number: int | None = None) -> None:
+        """``last_number`` is for steps that the framework runs in one go."""
+        if self.counts:
+            step = number + self._offset
+            if self._recorder.recorded_steps.counts:
+                self._recorder.recorded_steps.give_way(to_loop=True)
+            self._moved = True
+            self._clock.begin(step)
+            announced, self._announced = self._announced, None
+            if step != announced:
+                self._tell_begun(step)
+            # Steps that run in one go are captured together, if any of them is wanted.
+            captures = self._recorder.captures
+            if last_number is not None and step < captures.due <= last_number + self._offset:
+                self._tell_begun(int(captures.due))
+                captures.step_renumbered(step)
+
+    def reopen_step(self, number: int) -> None:
+        """The step that seemed to be over goes on, so the time that it was given is only a part."""
+        if self.counts:
+            self._recorder.corrections.withdraw_step_times(since=self._done_at)
+            self._clock.reopen(self._done_seconds)
+        self.begin_step(number)
+
+    def end_step(self, number: int) -> None:
+        clock, step = self._clock, number + self._offset
+        self.last_number, self.next_step = number, step + 1
+        if self.counts and clock.open:
+            at, count = now(), max(1, step + 1 - clock.step)
+            seconds = clock.end(at)
+            clock.step, clock.next = step, step + 1
+            self._report_done(step, at, seconds if seconds == NO_STEP_TIME else seconds / count)
+
+    def abandon_step(self) -> None:
+        """The step that began did not run: its data had ended, or it raised."""
+        clock = self._clock
+        if self.counts and clock.open:
+            clock.open, clock.next, clock.step = False, clock.step, max(0, clock.step - 1)
+
+    def begin_phase(self, name: str) -> Callable[[], None] | None:
+        """Returns what ends it."""
+        return None if name in self._clock.phases else self._recorder.begin_phase(name, DETECTED_TIMING)
+
+    def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
+        """``lasting`` says that the framework neither donates nor changes these values."""
+        self._names.update(name for name in values if type(name) is str)
+        self._recorder.record_detected(values, number + self._offset, lasting)
+
+    def record_changed(self, values: Mapping[str, Any], number: int) -> None:
+        """For logs that repeat themselves within a step."""
+        changed = {}
+        for name, value in values.items():
+            if type(value) in (int, float):
+                if self._logged.get(name) == (number + self._offset, value):
+                    continue
+                self._logged[name] = (number + self._offset, value)
+            changed[name] = value
+        self.record(changed, number)
+
+    def spent(self, name: str, since: float) -> None:
+        self._recorder.spent(name, since)
+
+    def waited_for_input(self, since: float) -> None:
+        self._recorder.waited_for_input(since)
+
+    def script_marks_steps(self) -> None:
+        self._clock.annotated = True
+
+    def found_summaries(self, folder: str, mark: str) -> None:
+        """The script writes the event files in ``folder`` whose names hold ``mark``."""
+        place = {"folder": os.path.realpath(folder), "mark": mark, "directory": os.path.realpath(os.curdir)}
+        self._recorder.note({"kind": "summaries", **place})
+
+    def give_way_to_loop(self, first: int, is_given: bool) -> None:
+        """The script begins a step by itself: ``first``, unless it gave no number and has resumed."""
+        self.counts = False
+        if self._moved:
+            first = first if is_given or first else self._resumed_at
+            self._restart(first, step=first if self._resumed_at else 0)
+
+    def _restart(self, first: int, step: int) -> None:
+        went_back = first < self._clock.next or self._begun is not None
+        self._clock.restart(first, step)
+        self._begun = self._announced = None
+        if went_back:
+            self._recorder.counter_went_back()
+
+    def _tell_begun(self, step: int) -> None:
+        captures = self._recorder.captures
+        if step >= captures.due:
+            self._begun = step
+            self._recorder.guarded(captures.step_begins, step)
+
+    def _report_done(self, step: int, at: float, seconds: float) -> None:
+        self._begun, self._done_at, self._done_seconds = None, at, seconds
+        self._recorder.step_done(DETECTED, step, at, seconds)

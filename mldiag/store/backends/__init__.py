@@ -1,0 +1,1 @@
+"""File access on local disks and object stores, and its credentials."""

@@ -1,0 +1,101 @@
+"""Asks a running job for a capture, and follows the session."""
+
+from __future__ import annotations
+
+import difflib
+import time
+from collections.abc import Iterator, Sequence
+
+from mldiag.model.captures import ON_DEMAND, UNFINISHED
+from mldiag.model.errors import MLDiagError, SettingError
+from mldiag.model.identity import new_dated_id
+from mldiag.model.options import options_text
+from mldiag.model.requests import DEFAULT_TIMEOUT, Request
+from mldiag.model.schedule import Length, Ranks
+from mldiag.model.schedule_text import as_text, parse_ranks
+from mldiag.store.catalog import read_run
+from mldiag.store.formats.records import Status
+from mldiag.store.profiles import Profile
+from mldiag.store.requests import Requests
+from mldiag.store.run import Run
+
+
+class NotRunningError(MLDiagError):
+    """There is no job to ask."""
+
+
+def ask_for_capture(
+    run: Run,
+    length: Length,
+    hosts: Sequence[str] = (),
+    ranks: object = "all",
+    options: object = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> str:
+    """Returns the session's id. Only the hosts that are running now, in this attempt, will act on it."""
+    if run.parent is not None:
+        raise SettingError(f"Run {run.id} is a child run. Profile its task's run, {run.parent}.")
+    chosen = parse_ranks(ranks)
+    writers = _addressees(run, hosts, chosen)
+    leader, leader_writer = _leader(writers, chosen, everyone=not hosts) if length.steps else (None, None)
+    request = Request(
+        f"asked-{new_dated_id()}",
+        ON_DEMAND,
+        time.time(),
+        length.steps,
+        length.seconds,
+        timeout,
+        [status.writer for status in writers],
+        as_text(ranks),
+        options_text(options),
+        leader,
+        leader_writer,
+    )
+    Requests(run.source.files, run.source.layout, run.attempts[-1].id).add(request)
+    return request.session
+
+
+def follow_session(run: Run, session: str) -> Iterator[tuple[Run, Profile]]:
+    """Yields it as it stands, again and again, until it has ended on every host."""
+    while True:
+        run = read_run(run.source.files, run.id) or run
+        profile = next((profile for profile in run.profiles if profile.id == session), None)
+        if profile is None:
+            raise NotRunningError(f"Run {run.id} or its request is no longer in the store.")
+        yield run, profile
+        if profile.state not in UNFINISHED:
+            return
+        time.sleep(0.1 if run.source.files.is_local else 2.0)
+
+
+def _addressees(run: Run, hosts: Sequence[str], ranks: Ranks) -> list[Status]:
+    now = time.time()
+    newest = {status.host: status for status in run.writers(run.attempts[-1].id)}
+    running = {host: status for host, status in newest.items() if status.state(now) == "running"}
+    if not running:
+        raise NotRunningError(
+            f"Run {run.id} is not running: its state is {run.state}. Schedule a capture for its next run."
+        )
+    for host in hosts:
+        if host not in newest:
+            nearest = difflib.get_close_matches(host, newest, n=1)
+            hint = f"Did you mean {nearest[0]}? " if nearest else ""
+            raise SettingError(
+                f"Run {run.id} has no host {host!r}. {hint}It has: {', '.join(sorted(newest))}."
+            )
+        if host not in running:
+            raise NotRunningError(
+                f"The job on {host} is not running. It is on: {', '.join(sorted(running))}."
+            )
+    named = [running[host] for host in dict.fromkeys(hosts or running)]
+    # A host that has made no step has reported no ranks.
+    found = [status for status in named if not status.ranks or any(rank in ranks for rank in status.ranks)]
+    if not found:
+        known = ", ".join(map(str, sorted({rank for status in named for rank in status.ranks})))
+        raise SettingError(f"None of those ranks is on the chosen hosts. They have: {known}.")
+    return found
+
+
+def _leader(writers: Sequence[Status], ranks: Ranks, everyone: bool) -> tuple[int | None, str | None]:
+    known = [(rank, status.writer) for status in writers for rank in status.ranks if rank in ranks]
+    return min(known) if known else (ranks.lowest if everyone else None, None)

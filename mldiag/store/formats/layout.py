@@ -1,0 +1,136 @@
+"""Where each file lies. A writer is one agent; only it writes the files that bear its id."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mldiag.model.identity import Task, path_key
+
+if TYPE_CHECKING:
+    from mldiag.store.formats.records import Status
+
+FORMAT = 2
+RUNS = "runs"
+POINTERS = "pointers"
+LOCATIONS = "locations"
+PIPELINE_RUNS = "pipeline_runs"
+TASKS = "tasks"
+CHUNK_SUFFIX = ".chunk"
+CHUNKS_IN_A_PACK = 128
+
+
+@dataclass(frozen=True)
+class RunLayout:
+    key: str
+
+    @classmethod
+    def of(cls, run_id: str) -> RunLayout:
+        return cls(path_key(run_id))
+
+    @property
+    def statuses(self) -> str:
+        return f"{RUNS}/{self.key}/status"
+
+    def status(self, writer: str) -> str:
+        return f"{self.statuses}/{writer}.json"
+
+    def info(self, writer: str) -> str:
+        return f"{RUNS}/{self.key}/info/{writer}.json"
+
+    def chunks(self, writer: str) -> str:
+        return f"{RUNS}/{self.key}/chunks/{writer}"
+
+    def chunk(self, writer: str, number: int) -> str:
+        return f"{self.chunks(writer)}/{number:08d}{CHUNK_SUFFIX}"
+
+    def pack(self, writer: str, number: int) -> str:
+        """The one that may hold this chunk."""
+        return f"{self.chunks(writer)}/{number - number % CHUNKS_IN_A_PACK:08d}.pack"
+
+    def log_tail(self, writer: str) -> str:
+        return f"{RUNS}/{self.key}/tails/{writer}{CHUNK_SUFFIX}"
+
+    def requests(self, attempt: str) -> str:
+        return f"{RUNS}/{self.key}/requests/{path_key(attempt)}"
+
+    def sent_alerts(self, attempt: str) -> str:
+        return f"{RUNS}/{self.key}/alerts/{path_key(attempt)}"
+
+    @property
+    def tensorboard(self) -> str:
+        return f"{RUNS}/{self.key}/tensorboard"
+
+    def session(self, attempt: str, session: str) -> str:
+        return f"{self.tensorboard}/{session_folder(attempt, session)}"
+
+    def summary(self, status: Status, folder: str, number: int) -> str:
+        name = event_file(status.writer, status.started_at, number)
+        return f"{self.tensorboard}/{summary_folder(status.attempt, status.host, folder)}/{name}"
+
+    @property
+    def locations(self) -> str:
+        """In the home store, for a run that is stored elsewhere."""
+        return f"{LOCATIONS}/{self.key}"
+
+
+def session_folder(attempt: str, session: str) -> str:
+    """Relative to the run's TensorBoard folder; the rest is where XProf looks."""
+    return f"{path_key(attempt)}/plugins/profile/{session}"
+
+
+def summary_folder(attempt: str, host: str, folder: str) -> str:
+    """For a folder of the script's own summaries, relative to the run's TensorBoard folder."""
+    return f"{path_key(attempt)}/summaries-{path_key(host)}/{folder}".rstrip("/")
+
+
+def event_file(writer: str, started_at: float, number: int) -> str:
+    """TensorBoard reads a folder's files in the order of their names."""
+    return f"events.out.tfevents.{int(started_at)}.{writer}.{number:08d}"
+
+
+def profile_host(host: str, rank: int) -> str:
+    """A trace file's stem, which XProf shows as the host."""
+    return f"{path_key(host)}-rank{rank}"
+
+
+def pipeline_run(task: Task) -> str:
+    """Holds a pointer for each writer of a pipeline run, so that nobody has to search for them."""
+    return f"{PIPELINE_RUNS}/{path_key(json.dumps([*task.of_pipeline, task.pipeline_run]))}"
+
+
+def task_folder(task: Task | None, name: str) -> str:
+    """The same in each pipeline run. Runs without a task go by their name."""
+    return f"{TASKS}/{path_key(json.dumps([*task.of_pipeline, task.task, task.index] if task else [name]))}"
+
+
+def task_entry(status: Status) -> str:
+    name = f"{int(status.started_at * 1000):013d}.{status.writer}.{path_key(status.run_id)}"
+    return f"{task_folder(status.task, status.name)}/{name}"
+
+
+def log_metrics(task: Task | None, scope: str, owner: str) -> str:
+    """Each holds the pipeline, so that rights on one pipeline never reach into another."""
+    named = json.dumps([list(task.of_pipeline) if task else None, owner])
+    return f"log-metrics/{scope}-{hashlib.sha256(named.encode()).hexdigest()[:32]}"
+
+
+def pointers(at: float) -> str:
+    return f"{POINTERS}/{time.strftime('%Y-%m-%d/%H', time.gmtime(at))}"
+
+
+def pointer(writer: str, started_at: float) -> str:
+    return f"{pointers(started_at)}/{writer}.json"
+
+
+def child_pointer(child: Status, now: float) -> str:
+    """Written after the status, like a late one. It bears its writer, and so is deleted with its parent."""
+    return f"{pointers(now)}/{child.writer}.{int(now * 1000)}.{path_key(child.run_id)}.json"
+
+
+def late_pointer(writer: str, now: float) -> str:
+    """For a writer that speaks after a silence, when readers no longer watch the hour of its start."""
+    return f"{pointers(now)}/{writer}.{int(now * 1000)}.json"

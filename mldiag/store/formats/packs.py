@@ -1,0 +1,83 @@
+"""A pack: consecutive chunks of one writer in one file, each byte for byte. Its name follows from a number.
+
+A pack is written before its chunks' own files are deleted, so whoever misses one of those finds it here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import struct
+import threading
+import zlib
+from collections.abc import Sequence
+
+from mldiag.model.errors import StoreError
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.chunk import StoredChunk
+from mldiag.store.formats.layout import CHUNKS_IN_A_PACK, FORMAT, RunLayout
+from mldiag.store.formats.records import NewerFormatError
+
+LARGEST_PACKED = 128 * 1024  # a larger chunk is worth a request of its own
+_MAGIC = b"MLDP"
+_HEAD = struct.Struct(f"<4sH{CHUNKS_IN_A_PACK}I")  # magic, format, each chunk's size or 0
+_CHECKSUM = struct.Struct("<I")
+_PACKS_KEPT = 2  # of a writer, since parallel reads straddle two
+
+
+def encode_pack(chunks: Sequence[bytes]) -> bytes:
+    """An empty one stands for a chunk that keeps its own file."""
+    head = _HEAD.pack(_MAGIC, FORMAT, *map(len, chunks), *[0] * (CHUNKS_IN_A_PACK - len(chunks)))
+    return b"".join([head, _CHECKSUM.pack(zlib.crc32(head)), *chunks])
+
+
+def decode_pack(data: bytes) -> list[bytes]:
+    """Raises StoreError. Chunks have checksums of their own, so damage costs only those that it hits."""
+    start = _HEAD.size + _CHECKSUM.size
+    if len(data) < start or not data.startswith(_MAGIC):
+        raise StoreError("Its pack is cut off, or is not a pack.")
+    _, version, *sizes = _HEAD.unpack_from(data)
+    if version > FORMAT:
+        raise NewerFormatError(version)
+    if (zlib.crc32(data[: _HEAD.size]),) != _CHECKSUM.unpack_from(data, _HEAD.size):
+        raise StoreError("Its pack is damaged.")
+    return [data[first:end] for first, end in itertools.pairwise(itertools.accumulate(sizes, initial=start))]
+
+
+def opened(data: bytes) -> StoredChunk:
+    """Of what ``ChunkFiles`` gives, which is the pack itself if that cannot be read. Raises StoreError."""
+    if data.startswith(_MAGIC):
+        decode_pack(data)
+    return StoredChunk(data)
+
+
+class ChunkFiles:
+    """One run's chunks, whether they are packed or not. Safe in threads."""
+
+    def __init__(self, files: Files, layout: RunLayout) -> None:
+        self._files, self._layout = files, layout
+        self._packs: dict[str, dict[str, list[bytes]]] = {}
+        self._lock = threading.Lock()
+
+    def read(self, writer: str, number: int, is_known: bool = True) -> bytes:
+        """Raises FileNotFoundError or StoreError. Asking whether a next one has come takes one request."""
+        path, place = self._layout.pack(writer, number), number % CHUNKS_IN_A_PACK
+        if (pack := self._packs.get(writer, {}).get(path)) and pack[place]:
+            return pack[place]
+        try:
+            return self._files.read(self._layout.chunk(writer, number))
+        except FileNotFoundError:
+            if is_known and (data := self._pack(writer, path, place)):
+                return data
+            raise
+
+    def _pack(self, writer: str, path: str, place: int) -> bytes:
+        with self._lock:
+            kept = self._packs.get(writer, {})
+            if path not in kept or not kept[path][place]:
+                data = self._files.read(path)
+                pack = [data] * CHUNKS_IN_A_PACK  # then each of its chunks is reported as damaged
+                with contextlib.suppress(StoreError):
+                    pack = decode_pack(data)
+                kept = self._packs[writer] = dict([*kept.items(), (path, pack)][-_PACKS_KEPT:])
+            return kept[path][place]

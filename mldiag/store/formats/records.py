@@ -1,0 +1,190 @@
+"""The store's JSON files. Readers ignore keys they do not know, so adding one needs no new version."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mldiag.model import jsontext
+from mldiag.model.captures import Capture
+from mldiag.model.causes import Verdict
+from mldiag.model.errors import StoreError
+from mldiag.model.identity import Task
+from mldiag.model.requests import Request
+from mldiag.model.schedule_text import parse_ranks
+from mldiag.model.states import Outcome, State
+from mldiag.store.formats.field_types import check_fields
+from mldiag.store.formats.format1_masking import FIRST_FULLY_MASKED_FORMAT, mask_record
+from mldiag.store.formats.layout import FORMAT
+
+Record = TypeVar("Record")
+
+_LATEST_TIME = 1e11  # the year 5138
+_MOST_CHUNKS = 10**7  # three years of one every ten seconds
+
+
+class NewerFormatError(StoreError):
+    def __init__(self, version: int) -> None:
+        super().__init__(f"It has format {version}, and this mldiag reads up to {FORMAT}. Upgrade mldiag.")
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: str
+    time: float
+    message: str
+    rank: int | None = None  # that it is about
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A rank's, of late."""
+
+    rank: int
+    step: int | None
+    step_time: float | None
+    waiting: float | None  # the share of its time in collectives
+
+
+@dataclass(frozen=True)
+class StackDump:
+    time: float
+    reason: str  # "hang" or "crash"
+    text: str
+
+
+@dataclass
+class Status:
+    """One writer's part of a run, as of its last heartbeat."""
+
+    writer: str
+    run_id: str
+    name: str
+    attempt: str
+    host: str
+    started_at: float
+    heartbeat_at: float
+    stale_after: float
+    task: Task | None = None
+    try_number: int | None = None
+    outcome: Outcome | None = None
+    ended_at: float | None = None
+    step: int | None = None
+    ranks: list[int] = field(default_factory=list)
+    last_metrics: dict[str, float] = field(default_factory=dict)  # of the host's lowest rank
+    step_timing: str | None = None
+    events: list[Event] = field(default_factory=list)
+    captures: list[Capture] = field(default_factory=list)
+    chunk_count: int = 0
+    summaries: dict[str, int] = field(default_factory=dict)  # the number of pieces in each folder
+    paces: list[Pace] = field(default_factory=list)
+    verdict: Verdict | None = None
+    links: dict[str, str] = field(default_factory=dict)  # to other consoles, by title
+    peak_memory: dict[str, float] = field(default_factory=dict)  # bytes, of "host" and "device"
+    last_steps: dict[str, int] | None = None  # the step of each of ``last_metrics``; None in format 1
+    step_note: str | None = None  # why the steps, and so the step time, may not be what they seem
+    parent: str | None = None  # of a child run, whose points lie in its parent's chunks of the same writer
+    blocks: list[str] = field(default_factory=list)  # a child run's own; a parent's that are its children's
+    children: list[str] = field(default_factory=list)  # the ids of its child runs
+    parent_name: str | None = None
+    goals: dict[str, str] = field(default_factory=dict)  # "min" or "max", for what a trial optimizes
+    first_chunk: int = 0  # the first that may hold a child run's points
+
+    def state(self, now: float) -> State:
+        if self.outcome:
+            return self.outcome.state
+        return "lost" if now - self.heartbeat_at > self.stale_after else "running"
+
+
+@dataclass
+class Info:
+    """What a writer's job was given, and what it ran on. It is large and changes seldom."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    profile: str = "off"
+    profile_ranks: str = "0"
+    summary_dir: str | None = None
+    profile_options: str = ""
+    task_url: str | None = None
+    stop_on: str = "off"
+    stacks: list[StackDump] = field(default_factory=list)
+    cloud_job: dict[str, Any] | None = None  # its spec and state, as the service has them
+    queued_at: float | None = None  # since when the orchestrator is known to have had the task ready
+    peak_tflops: float | None = None
+    # Secrets that were masked only at reading, for a bundle to mask elsewhere. No field, so never written.
+    leaked = tuple[str, ...]()
+
+
+@dataclass(frozen=True)
+class Pointer:
+    run_id: str
+    attempt: str
+    store: str
+    started_at: float
+
+
+def encode(record: Status | Info | Pointer | Request) -> bytes:
+    return jsontext.dumps({"format": FORMAT, **dataclasses.asdict(record)}).encode()
+
+
+def decode(kind: type[Record], data: bytes) -> Record:
+    """Raises StoreError for a damaged or newer file."""
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise NewerFormatError(fields["format"])
+        leaked = mask_record(fields) if fields["format"] < FIRST_FULLY_MASKED_FORMAT else ()
+        record = build(kind, fields)
+        if isinstance(record, Status):
+            _complete(record, fields)
+        elif isinstance(record, Info):
+            record.leaked = leaked
+            record.stacks = [build(StackDump, dump) for dump in fields.get("stacks", ())]
+        elif isinstance(record, Request):
+            _check_request(record)
+        check_fields(record)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
+    return record
+
+
+def build(kind: type[Record], fields: dict[str, Any]) -> Record:
+    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in fields.items() if name in known})
+
+
+def _complete(status: Status, fields: dict[str, Any]) -> None:
+    status.task = build(Task, fields["task"]) if status.task else None
+    status.outcome = build(Outcome, fields["outcome"]) if status.outcome else None
+    status.events = [build(Event, event) for event in fields["events"]]
+    status.captures = [build(Capture, capture) for capture in fields["captures"]]
+    status.paces = [build(Pace, pace) for pace in fields.get("paces", ())]
+    status.verdict = build(Verdict, fields["verdict"]) if status.verdict else None
+    status.last_metrics = {name: float(value) for name, value in status.last_metrics.items()}
+    status.started_at, status.heartbeat_at = float(status.started_at), float(status.heartbeat_at)
+    if not all(
+        0 <= at < _LATEST_TIME for at in (status.started_at, status.heartbeat_at, status.ended_at or 0)
+    ):
+        raise ValueError("a time is out of range")
+    if not 0 <= status.chunk_count <= _MOST_CHUNKS:
+        raise ValueError("the count of chunks is out of range")
+    # These become paths when the run is read or mirrored.
+    folders = [part for folder in status.summaries for part in filter(None, folder.split("/"))]
+    for part in (status.writer, *folders, *(capture.session for capture in status.captures)):
+        _check_id(part)
+
+
+def _check_request(request: Request) -> None:
+    _check_id(request.session)
+    parse_ranks(request.ranks)
+    if not (request.expires_at > 0 and (request.steps or request.seconds or 0) > 0):
+        raise ValueError("it asks for nothing")
+
+
+def _check_id(text: str) -> None:
+    if not re.fullmatch(r"[a-z0-9_-]+", text):
+        raise ValueError(f"{text!r} is not an id")

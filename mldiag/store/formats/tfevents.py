@@ -1,0 +1,166 @@
+"""Chunks as TensorBoard event files.
+
+Encoded here because the core goes into training images, where protobuf's version is the job's choice.
+The messages are Event {1: wall_time, 2: step, 3: file_version, 5: summary}, Summary {1: value} and
+Value {1: tag, 2: simple_value}, in TFRecord framing.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import google_crc32c
+
+from mldiag.model.identity import path_key
+from mldiag.model.names import DETECTED, DETECTED_TIMING, GROUPS, SUMMARY, SYSTEM, USER
+from mldiag.store.formats.chunk import StoredChunk
+from mldiag.store.formats.records import Status
+from mldiag.store.read.chunks import WriterChunks
+from mldiag.store.read.corrections import rows_of
+from mldiag.store.read.follow import Follower, Key, keys_of, spread, whole
+from mldiag.store.series import Arrays
+
+MAX_ROWS_PER_CHUNK = 1000  # TensorBoard itself keeps 1,000 points of a curve
+
+
+class EventFiles:
+    """Encodes one writer's points, at their positions. Folders are relative to the run's TensorBoard folder.
+
+    TensorBoard takes a step that goes back for a restart, and drops what came after it, so none does.
+    """
+
+    def __init__(self, state: dict[str, Any] | None = None) -> None:
+        self._follower = Follower(state)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """JSON data, from which another can go on."""
+        return self._follower.state
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether what it has given differs from the series as they now stand."""
+        return bool(self._follower.outdated)
+
+    @staticmethod
+    def folders(status: Status) -> list[str]:
+        return [_folder(status, Key(group, rank, "")) for group in (USER, DETECTED) for rank in (0, None)]
+
+    def following(self, status: Status, chunks: Sequence[StoredChunk]) -> dict[str, bytes]:
+        """A file for each folder, of the writer's next chunks."""
+        for chunk in chunks:
+            self._follower.correct(chunk)
+        records: dict[str, list[bytes]] = {}
+        for chunk in chunks:
+            for folder, data in _encoded(status, self._follower.take(chunk, _groups(status))):
+                records.setdefault(folder, [_version(status)]).append(data)
+        return {folder: b"".join(parts) for folder, parts in records.items()}
+
+    def anew(
+        self, chunks: WriterChunks, attempt_number: int = 1, goes_on: bool = False
+    ) -> Iterator[tuple[str, bytes]]:
+        """One file for each folder, in parts, of all the chunks. ``goes_on`` prepares for ``following``."""
+        groups = _groups(chunks.status)
+        begun, keys = set(), [key for key in keys_of(chunks) if key.group in groups]
+        for key, parts in whole(chunks, keys, attempt_number):
+            points = Arrays(array("q"), array("d"), array("d"))
+            for part in map(_thinned, parts):
+                for column, more in zip(points, part, strict=True):
+                    column.extend(more)  # type: ignore[attr-defined]
+            points = rows_of(points, sorted(range(len(points.steps)), key=points.steps.__getitem__))
+            if (folder := _folder(chunks.status, key)) not in begun:
+                begun.add(folder)
+                yield folder, _version(chunks.status)
+            yield folder, b"".join(_records([key], [points]))
+        follower = Follower()
+        if goes_on:
+            for _, chunk in chunks:
+                follower.correct(chunk)
+            for _, chunk in chunks:
+                follower.take(chunk, groups)
+        follower.outdated.clear()
+        self._follower = follower
+
+
+def folder_in_parent(folder: str, child: Status) -> str:
+    """Where a child run's folder lies in its parent's. Both begin with the attempt's folder."""
+    attempt, _, rest = folder.partition("/")
+    readable = re.sub(r"[^A-Za-z0-9_.=]+", "-", child.name)[-80:].strip("-.")
+    return f"{attempt}/{readable or 'run'}.{child.run_id[:6]}/{rest}".rstrip("/")
+
+
+def _groups(status: Status) -> list[str]:
+    """The script's own event files are copied as they are, to the task's run, which also has the samples."""
+    left_out = SUMMARY if status.parent is None else SYSTEM
+    return [group for group in GROUPS if group != left_out]
+
+
+def _folder(status: Status, key: Key) -> str:
+    # A folder for each host, because TensorBoard follows only one live file in a folder.
+    attempt = path_key(status.attempt)
+    folder = attempt if key.rank == 0 else f"{attempt}/host-{path_key(status.host)}"
+    # The script may record the same names, which would mix into one curve.
+    return f"{folder}/detected" if key.group in (DETECTED, DETECTED_TIMING) else folder
+
+
+def _version(status: Status) -> bytes:
+    return _record(struct.pack("<Bd", 0x09, status.started_at) + _field(3, b"brain.Event:2"))
+
+
+def _encoded(status: Status, series: Mapping[Key, Arrays]) -> Iterator[tuple[str, bytes]]:
+    """Values that were recorded together share their events."""
+    together: dict[tuple[str, bytes, bytes], dict[Key, Arrays]] = {}
+    for key, points in series.items():
+        points = _thinned(points)
+        axes = (_folder(status, key), points.steps.tobytes(), points.times.tobytes())
+        together.setdefault(axes, {})[key] = points
+    for (folder, _, _), each in together.items():
+        yield folder, b"".join(_records(each, list(each.values())))
+
+
+def _thinned(points: Arrays) -> Arrays:
+    count = len(points.steps)
+    return points if count <= MAX_ROWS_PER_CHUNK else rows_of(points, spread(count, MAX_ROWS_PER_CHUNK))
+
+
+def _records(keys: Iterable[Key], series: Sequence[Arrays]) -> Iterator[bytes]:
+    """Of series with the same steps and times."""
+    names = (f"rank {key.rank}/{key.name}" if key.rank else key.name for key in keys)
+    tags = [name.encode(errors="backslashreplace") for name in names]
+    heads = [_field(1, _field(1, tag) + b"\x15\0\0\0\0")[:-4] for tag in tags]
+    summary = struct.Struct("<" + "".join(f"{len(head)}sf" for head in heads))
+    opening = b"\x2a" + _varint(summary.size)
+    fields: list[object] = [part for head in heads for part in (head, 0.0)]
+    # Through array, because it turns what float32 cannot hold into infinity where struct raises.
+    columns = [array("f", points.values) for points in series]
+    for step, time, values in zip(series[0].steps, series[0].times, zip(*columns, strict=True), strict=True):
+        fields[1::2] = values
+        head = struct.pack("<BdB", 0x09, time, 0x10) + _varint(step & (2**64 - 1))
+        yield _record(head + opening + summary.pack(*fields))
+
+
+def _field(number: int, payload: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
+
+
+def _varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def _record(event: bytes) -> bytes:
+    length = struct.pack("<Q", len(event))
+    return length + masked_crc(length) + event + masked_crc(event)
+
+
+def masked_crc(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -1,0 +1,74 @@
+"""The files of one rank's part of a profile session, and the stored form of its summary."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mldiag.model import jsontext
+from mldiag.model.trace_summary import TraceSummary
+from mldiag.store.formats.layout import FORMAT, profile_host
+
+if TYPE_CHECKING:
+    from mldiag.store.profiles import Part, Profile
+    from mldiag.store.run_files import RunFiles
+
+# Each follows ``layout.profile_host`` in the session's folder.
+XPLANE, CHROME_TRACE, STACKS, SUMMARY = ".xplane.pb", ".trace.json.gz", ".stacks.txt", ".summary.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class TraceFiles:
+    source: RunFiles
+    attempt: str
+    session: str
+    host: str
+    rank: int
+    profiler: str | None
+
+    @property
+    def stem(self) -> str:
+        return profile_host(self.host, self.rank)
+
+    def path(self, suffix: str) -> str:
+        return f"{self.source.layout.session(self.attempt, self.session)}/{self.stem}{suffix}"
+
+    def download(self, suffix: str, target: Path) -> None:
+        self.source.files.download(self.path(suffix), target)
+
+    def summary(self) -> TraceSummary | None:
+        """The one that the agent stored, if it did."""
+        try:
+            return decode_summary(self.source.files.read(self.path(SUMMARY)))
+        except FileNotFoundError:
+            return None
+
+
+def trace_files(source: RunFiles, profile: Profile) -> list[TraceFiles]:
+    """Of each rank that has stored its part, the lowest first."""
+    return [
+        TraceFiles(source, profile.attempt, profile.id, part.host, part.rank, part.profiler)
+        for part in profile.parts
+        if part.state == "done" and part.rank is not None
+    ]
+
+
+def stacks_address(profile: Profile, part: Part) -> str | None:
+    if not (part.has_stacks and part.state == "done" and part.rank is not None):
+        return None
+    return f"{profile.path}/{profile_host(part.host, part.rank)}{STACKS}"
+
+
+def encode_summary(summary: TraceSummary) -> bytes:
+    return jsontext.dumps({"format": FORMAT, **dataclasses.asdict(summary)}).encode()
+
+
+def decode_summary(data: bytes) -> TraceSummary | None:
+    """None for a damaged or newer file: the trace can give the summary again."""
+    try:
+        fields = json.loads(data)
+        return TraceSummary.from_json(fields) if fields["format"] <= FORMAT else None
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        return None

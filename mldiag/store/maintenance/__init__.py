@@ -1,0 +1,1 @@
+"""Compacts and deletes stored runs."""

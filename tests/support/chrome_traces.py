@@ -1,0 +1,50 @@
+"""Chrome traces in Kineto's shape, with known contents. Times are in microseconds."""
+
+import json
+
+from mldiag.analysis.traces.conversion import convert
+
+
+def span(name, ts, dur, cat="cpu_op", tid=1, pid=100, **args):
+    return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args}
+
+
+def annotation(name, ts, dur, **more):
+    return span(name, ts, dur, "user_annotation", **more)
+
+
+def step(number, ts, dur, **more):
+    return annotation(f"ProfilerStep#{number}", ts, dur, **more)
+
+
+def launched(operation, ts, kernel, kernel_ts, kernel_dur, cat="kernel", gpu=0, stream=7, tid=1, **args):
+    """An operation, its call to CUDA, and what that runs on the GPU."""
+    ids = {"External id": ts, "correlation": ts}
+    return [
+        span(operation, ts, 10, tid=tid, **{"External id": ts}),
+        span("cudaLaunchKernel", ts + 2, 5, "cuda_runtime", tid=tid, **ids),
+        span(kernel, kernel_ts, kernel_dur, cat, tid=stream, pid=gpu, **ids, **args),
+    ]
+
+
+def converted(folder, events, **heading):
+    """``events`` may be the file's bytes."""
+    source, target = folder / "a.pt.trace.json", folder / "session/host.xplane.pb"
+    whole = isinstance(events, bytes)
+    source.write_bytes(events if whole else json.dumps({**heading, "traceEvents": events}, indent=1).encode())
+    convert(source, target, "host")
+    return target
+
+
+def xprof_tool(xplane, tool):
+    """What the page of that tool is drawn from."""
+    from xprof.convert.raw_to_tool_data import xspace_to_tool_data
+
+    return json.loads(
+        xspace_to_tool_data([str(xplane)], tool, {"use_saved_result": False, "hosts": ["host"]})[0]
+    )
+
+
+def rows(table):
+    names = [column["id"] for column in table["cols"]]
+    return [{name: cell["v"] for name, cell in zip(names, row["c"], strict=False)} for row in table["rows"]]
