@@ -49,4 +49,5 @@ $(BIN)/python:
 .venv/.dev-installed: pyproject.toml requirements-demo.txt requirements-dev.txt | $(BIN)/python
 	$(PIP) --no-compile uv $$(grep '^torch==' requirements-dev.txt)
 	@$(UV) --python $(BIN)/python -r requirements-dev.txt
+	@cp tests/support/quick_imports.pth .venv/lib/python*/site-packages
 	@touch $@

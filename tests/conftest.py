@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -18,6 +19,9 @@ os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 # A suite started in the background ignores Ctrl-C, and so would the jobs that the tests send it to.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Collecting the tests imports large libraries: see tests/support/quick_imports.py.
+gc.set_threshold(100_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -19,5 +19,6 @@ test-cluster: browser .venv-servers/.installed .venv-fleet/.installed .venv-airf
 .venv-fleet/.installed .venv-airflow2/.installed: .venv-%/.installed: pyproject.toml tests/cluster/requirements-%.txt | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-$*
 	@$(UV) --python .venv-$*/bin/python -r tests/cluster/requirements-$*.txt
+	@cp tests/support/quick_imports.pth .venv-$*/lib/python*/site-packages
 	$(BIN)/uv pip check --quiet --python .venv-$*/bin/python
 	@touch $@

@@ -18,6 +18,7 @@ BIN = Path(sys.executable).parent
 MLDIAG = str(BIN / "mldiag")
 TRAIN = str(ROOT / "dags/training/train.py")
 PRELUDE = "import os, signal, sys, time\nimport mldiag\nfrom mldiag import metrics\n"
+_QUICK_IMPORTS = Path(__file__).with_name("quick_imports.py").read_text()
 _LOW_PRIORITY = [
     *(sys.executable, "-S", "-c"),
     "import os, sys; os.setpgid(0, 0); os.nice(15); os.execvp(sys.argv[1], sys.argv[1:])",
@@ -37,6 +38,7 @@ def isolated_environment(folder):
         "JAX_PLATFORMS": "cpu",
         "TF_ENABLE_ONEDNN_OPTS": "0",  # on some processors it is on, and gives operations other names
         "OMP_NUM_THREADS": "1",  # idle threads spin, on the cores that other tests need
+        "TEST_QUICK_IMPORTS": _QUICK_IMPORTS,
         "PIP_COMPILE": "0",  # of what a test installs, it imports little
         # No client may look for a cloud's metadata server.
         "NO_GCE_CHECK": "true",
