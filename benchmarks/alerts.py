@@ -1,6 +1,6 @@
-"""False alarms on healthy, noisy runs, and how many planted faults are noticed.
+"""Measures false alarms on healthy, noisy runs, and how many planted faults are noticed.
 
-Simulated runs go through the agent's own judgements on a simulated clock. Real ones run under ``mldiag run``.
+Simulated runs go through the agent's own checks on a simulated clock. Real ones run under ``mldiag run``.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ for step in mldiag.steps(range(10**9)):
 
 @dataclass
 class Machine:
-    """Memory: a cache that fills, a sawtooth and noise. Disk: checkpoints, of which a few are kept."""
+    """Simulates a host's memory (a filling cache, a sawtooth and noise) and its disk (a few checkpoints)."""
 
     chance: random.Random
     history: History
@@ -69,7 +69,7 @@ class Machine:
 
 
 def simulate(seed: int, seconds: float = SECONDS, fault: str | None = None) -> set[str]:
-    """The kinds of alert that a run raises. A fault begins halfway."""
+    """Returns the kinds of alert that a simulated run raises. Its fault begins halfway."""
     chance = random.Random(seed)
     pace, jitter, drift = 10 ** chance.uniform(-1, 0.7), chance.uniform(0.02, 0.3), chance.uniform(0, 0.04)
     workers, stall = chance.choice([2, 4, 8, 16]), chance.choice([0, 0, 1, 3])
@@ -119,7 +119,7 @@ def simulate(seed: int, seconds: float = SECONDS, fault: str | None = None) -> s
 
 
 def real_alerts() -> list[str]:
-    """All at once, so that they fight for the cores."""
+    """Runs the real jobs all at once, so that they compete for the cores, and collects their alerts."""
     with workplace():
         job = [*MLDIAG, "run", "--", sys.executable, "-c", JOB]
         jobs = [

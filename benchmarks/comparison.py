@@ -1,7 +1,7 @@
-"""Whether a comparison names a planted cause first, and how often the gate is right.
+"""Measures whether a comparison names a planted cause first, and how often the gate is right.
 
 Each trial is a new run of a real loop under ``mldiag run``, against a healthy run of the same round.
-benchmarks/gate.py holds the gate to its targets for runs that follow each other.
+benchmarks/gate.py checks the gate's targets on consecutive runs.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class Trial(NamedTuple):
 
 
 def command(framework: str, cause: str, *variables: str, ranks: int = 1) -> tuple[str, list[str]]:
-    """A new run's id, and what starts it."""
+    """Returns a new run's id, and the command that starts it."""
     run_id, python = f"run-{next(_numbers)}", [sys.executable]
     if ranks > 1:
         place = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
@@ -73,7 +73,7 @@ def train(framework: str, cause: str, ranks: int = 1) -> str:
 
 
 def train_by_turns(framework: str, causes: Sequence[str], *variables: str) -> list[str]:
-    """So that a machine whose own speed comes and goes is the same machine to all of them."""
+    """Lets the runs train in turns, so that changes in the machine's speed affect them all alike."""
     with tempfile.TemporaryDirectory() as folder:
         pipes = [f"{folder}/{number}" for number in range(len(causes))]
         for pipe in pipes:
@@ -106,7 +106,7 @@ def comes_first(cause: str, comparison: dict[str, Any]) -> bool:
 
 
 def play_round(framework: str) -> Iterator[tuple[str, Trial]]:
-    """Only PyTorch has to be told to compile, and only its loop has ranks."""
+    """Runs one round of trials. Only PyTorch has the trials for compilation and for several ranks."""
     planted = ["none", "none", "a_fifth_slower", "operation", "input", *["compile"] * (framework != "torch")]
     base, *runs = train_by_turns(framework, ["none", *planted])
     for cause, run in zip(planted, runs, strict=True):

@@ -1,4 +1,4 @@
-"""From the command until a list with one run in it: ``mldiag serve`` against ``mlflow ui``."""
+"""Measures how long ``mldiag serve`` and ``mlflow ui`` take from their start to listing one run."""
 
 from __future__ import annotations
 

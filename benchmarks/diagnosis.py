@@ -1,4 +1,4 @@
-"""How fast ``mldiag diagnose`` reads 1 GB, and in how much memory. It exits 1 if the target is missed."""
+"""Measures the time and memory of ``mldiag diagnose`` on 1 GB. It exits 1 if the target is missed."""
 
 from __future__ import annotations
 
@@ -49,12 +49,12 @@ def json_with_warnings(step: int) -> str:
 
 
 def prose(step: int) -> str:
-    """The worst case: no two lines are alike, and they hold many of the rules' words."""
+    """Makes the worst kind of log: no two lines are alike, and they contain many of the rules' words."""
     return f"step {step} sample: {' '.join(chance.choices(WORDS, k=20))}\n"
 
 
 def write(path: Path, line: Callable[[int], str]) -> None:
-    """The cause comes 100 MB before the end, and the other ranks' timeouts follow it."""
+    """Writes the log. The cause comes 100 MB before its end, followed by the other ranks' timeouts."""
     stretch = "".join(map(line, range(200_000))).encode() + b"\n"
     effects = "".join(EFFECT.format(at % 8, at) for at in range(100_000)).encode()
     with path.open("wb") as file:

@@ -1,4 +1,4 @@
-"""Requests to S3 for each host of one run, as the hosts grow. The agents are real, ten to a process."""
+"""Counts each host's requests to S3 as a run gets more hosts. The agents are real, ten per process."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ from mldiag.viewers.ports import free_port
 MINIO = Path(__file__).parent.parent / ".venv-servers/bin/minio"
 HOSTS, ON_PAPER, SETTLING, SECONDS = (20, 200), 10_000, 45, 120
 DOLLARS = {"writes and lists": 0.005 / 1000, "reads": 0.0004 / 1000}  # S3 Standard in us-east-1
-HOSTS_IN_A_PROCESS, HOSTS_ON_A_CORE, PATIENCE = 10, 50, 600
+HOSTS_IN_A_PROCESS, HOSTS_ON_A_CORE, TIMEOUT = 10, 50, 600
 NOISE = 1.1  # intervals are jittered
 NAMES = tuple(f"metric{number}" for number in range(10))
 
@@ -75,7 +75,7 @@ def counted_requests() -> collections.Counter[str]:
 
 
 def start_host(rank: int, hosts: int) -> tuple[Agent, SpoolWriter]:
-    """An agent, beside a job of which there is only what the agent reads."""
+    """Starts a real agent for a simulated job, which only writes to the spool."""
     job = Job(load_settings(), "fleet", f"hosts-{hosts}", "1", f"host-{rank}")
     spool = Spool.create(job)
     facts = {"rank": rank, "world": hosts, "ident": None, "thread": None, "dump": None}
@@ -86,7 +86,7 @@ def start_host(rank: int, hosts: int) -> tuple[Agent, SpoolWriter]:
 
 
 def slow_down(factor: int) -> None:
-    """The agents' clocks and timers in this process, so that a small machine keeps pace for all hosts."""
+    """Slows the agents' clocks and timers, so that a small machine can keep up with all hosts."""
     monotonic, wait = time.monotonic, threading.Event.wait
     time.monotonic = lambda: monotonic() / factor
     threading.Event.wait = lambda event, timeout=None: wait(event, timeout and timeout * factor)  # type: ignore[method-assign, assignment]
@@ -112,12 +112,12 @@ def train(ranks: range, hosts: int, together: Barrier, results: Queue[collection
 
 def a_day_of_one_host(hosts: int) -> dict[str, float]:
     context, firsts = multiprocessing.get_context("spawn"), range(0, hosts, HOSTS_IN_A_PROCESS)
-    together, results = context.Barrier(len(firsts), timeout=PATIENCE), context.Queue()
+    together, results = context.Barrier(len(firsts), timeout=TIMEOUT), context.Queue()
     shares = (range(first, first + HOSTS_IN_A_PROCESS) for first in firsts)
     workers = [context.Process(target=train, args=(ranks, hosts, together, results)) for ranks in shares]
     for worker in workers:
         worker.start()
-    made = sum((results.get(timeout=2 * PATIENCE) for _ in workers), collections.Counter[str]())
+    made = sum((results.get(timeout=2 * TIMEOUT) for _ in workers), collections.Counter[str]())
     for worker in workers:
         worker.join()
     run = mldiag.open_store().run(f"hosts-{hosts}")

@@ -1,9 +1,9 @@
-"""How often a comparison is right when runs follow each other, with and without a competing load.
+"""Measures how often a comparison of consecutive runs is right, with and without a competing load.
 
     python -m benchmarks.gate [--rounds N] [--keep STORE] [--judge STORE]
 
 A round runs each job four times in a shuffled order: as it is and with a fifth more work, alone and beside a
-busy process for each CPU. Each two runs of a job are a trial.
+busy process for each CPU. Each pair of a job's runs is a trial.
 """
 
 from __future__ import annotations
@@ -81,13 +81,13 @@ def trials_in(store: str) -> Iterator[Trial]:
 
 
 def plan_of(run: Run) -> tuple[int, bool]:
-    """The units of work in its step, and whether it had a competing load."""
+    """Returns the units of work in a run's step, and whether it had a competing load."""
     units, loaded = run.id.split("-")[2:]
     return int(units), loaded == "1"
 
 
 def row(title: str, trials: Sequence[Trial]) -> tuple[float, float]:
-    """Prints it, and returns the shares of false verdicts and of slowdowns that trip the gate."""
+    """Prints a row, and returns the shares of false verdicts and of slowdowns that trip the gate."""
 
     def spread(values: Sequence[float]) -> str:
         return f"{min(values, default=0):.2f} to {max(values, default=0):.2f}"

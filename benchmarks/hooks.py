@@ -1,4 +1,4 @@
-"""What detection costs: each hook for a step, and attaching for an interpreter. Prints a Markdown table.
+"""Measures what each hook costs per step and what attaching costs per process, as a Markdown table.
 
 Two wrapped processes take turns at the same tiny loops, one of them with MLDIAG_DETECT=0. They run from
 this file, with the frameworks of the Python that runs it.

@@ -71,7 +71,7 @@ def imports(box: Sandbox, round_number: int) -> Samples:
 
 
 def short_command(box: Sandbox, round_number: int) -> Samples:
-    """What a run adds to an interpreter that does nothing."""
+    """Measures the time that a run adds to an interpreter that does nothing."""
     bare = _seconds(box, "-c", "pass")
     if box.tool is OURS:
         arguments = ["-m", "mldiag", "run", "--store", "store", "--", sys.executable, "-c", "pass"]

@@ -120,7 +120,7 @@ def batches(cause: str, first: int, last: int) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def turns() -> Iterator[Callable[[int], None]]:
-    """``PLANTED_TURNS`` names two pipes: runs in a ring pass a byte on, and only its holder trains."""
+    """Takes turns with other runs, which pass a byte around the pipes that ``PLANTED_TURNS`` names."""
     pipes = [
         os.open(path, os.O_RDWR) for path in os.environ.get("PLANTED_TURNS", "").split(os.pathsep) if path
     ]
@@ -140,7 +140,7 @@ def turns() -> Iterator[Callable[[int], None]]:
 def train(
     framework: str, cause: str, steps: int, take_turns: Callable[[int], None] = lambda step: None
 ) -> None:
-    """With ``restart``, it dies near its end, and next time resumes from a checkpoint near its start."""
+    """Trains. With ``restart``, it dies near the end and then resumes from an early checkpoint."""
     step, restarted = (
         globals()[f"{framework}_step"](cause),
         cause == "restart" and os.path.exists("checkpoint"),

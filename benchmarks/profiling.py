@@ -1,4 +1,4 @@
-"""What being ready to profile costs a loop, how soon a request starts, and what captures leave behind.
+"""Measures the cost of being ready to profile, the delay of a request, and the slowdown after a capture.
 
 It needs the frameworks, so it runs in .venv. It exits 1 if a target is missed.
 """
@@ -129,7 +129,7 @@ def overhead() -> bool:
 
 
 def request_delays(store: str, ranks: int, *flags: str) -> list[float]:
-    """From writing a request to the start of the profiler on its last rank."""
+    """Measures the time from writing a request to the start of the profiler on its last rank."""
     with workplace() as folder:
         # The second kind is a folder behind fsspec, which mldiag polls at an object store's pace.
         os.environ.update(

@@ -1,4 +1,4 @@
-"""Turns samples into a Markdown table, and holds them against the targets."""
+"""Turns samples into a Markdown table, and checks them against the targets."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ class Sandbox:
         }
 
     def python(self, *arguments: str, killed: bool = False) -> str:
-        """Its standard output, once it has ended.
+        """Runs Python in the sandbox, and returns its standard output.
 
         Helper processes (mldiag's agent, W&B's service) hold its streams open, so this waits for them too:
         they get to save what they can after a kill, and never compete with the next tool.
@@ -78,7 +78,7 @@ class Sandbox:
         return process.stdout
 
     def work(self, action: str, **options: object) -> Any:
-        """The result of one of worker.py's actions, or None if it was told to die."""
+        """Runs one of worker.py's actions. Returns its result, or None if the action kills the worker."""
         killed = bool(options.get("killed"))
         self.python("-m", "benchmarks.worker", action, self.tool.name, json.dumps(options), killed=killed)
         return None if killed else json.loads((self.folder / RESULT_FILE).read_text())

@@ -1,4 +1,4 @@
-"""What the agent takes beside a long job, and how the console and S3 fare at ten times the size."""
+"""Measures the agent's CPU and memory beside a long job, and the console and S3 at ten times the size."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ LISTS = {
 
 
 def agent() -> bool:
-    """With its relay. Memory is the proportional set size: what they share with the job counts in part."""
+    """Measures the agent and its relay. Memory is the proportional set size, which splits shared pages."""
     command = [*MLDIAG, "run", "--", sys.executable, "-c", JOB]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as parent:
         time.sleep(5)
@@ -124,7 +124,7 @@ def console(store: str) -> Iterator[Callable[..., Any]]:
 
 
 def side_by_side(questions: list[Callable[[], object]]) -> list[float]:
-    """Each one's median in milliseconds, once warm. They take turns."""
+    """Times the calls in turns after a warm-up, and returns the median of each in milliseconds."""
     times: list[list[float]] = [[] for _ in questions]
     for _ in range(43):
         for question, own in zip(questions, times, strict=True):
@@ -161,7 +161,7 @@ def lists() -> bool:
             name: side_by_side([functools.partial(ask, "runs", **query) for ask in asks])
             for name, query in LISTS.items()
         }
-        turns = itertools.count()  # an unknown parameter makes the question a new one
+        turns = itertools.count()  # an unknown parameter bypasses the cache
         for name, query in LISTS.items():
             few, many = side_by_side([lambda a=ask, q=query: a("runs", **q, new=next(turns)) for ask in asks])  # type: ignore[misc]
             print(f"{name}, asked for the first time: {few:.1f} and {many:.1f} ms.")

@@ -1,4 +1,4 @@
-"""From a click on "View TensorBoard" to its data, against the start of bare TensorBoard on the same run.
+"""Compares the time from a click on "View TensorBoard" to its data with that of starting TensorBoard.
 
 It needs the console, so it runs in .venv. It exits 1 if the target is missed.
 """

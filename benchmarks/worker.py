@@ -18,7 +18,7 @@ from benchmarks.workload import Point, first_value_at, values_at
 
 
 def train(tool: Tool, folder: Path, *, steps: int, period: float, killed: bool) -> list[int]:
-    """Each call's time in nanoseconds. Steps start ``period`` seconds apart, or as soon as they can."""
+    """Returns each call's time in nanoseconds. Steps start at least ``period`` seconds apart."""
     clock, times = time.perf_counter_ns, []
     with tool.recording(folder) as record:
         due = time.monotonic()
@@ -41,7 +41,7 @@ def read(tool: Tool, folder: Path) -> list[Point]:
 
 
 def arrays(tool: Tool, folder: Path, *, steps: int) -> dict[str, list[int]]:
-    """As ``train`` in a burst, for each library's scalars on the CPU."""
+    """Times a burst of calls that record each array library's scalars, on the CPU."""
     import jax.numpy
     import numpy
     import torch
@@ -61,7 +61,7 @@ def arrays(tool: Tool, folder: Path, *, steps: int) -> dict[str, list[int]]:
 
 
 def bulk(tool: Tool, folder: Path, *, steps: int) -> float:
-    """Seconds from the first call until the run has been closed."""
+    """Returns the seconds from the first call until the run has been closed."""
     rows = [values_at(step) for step in range(steps)]
     with tool.recording(folder) as record:
         start = time.perf_counter()
@@ -80,7 +80,7 @@ def fill(tool: Tool, folder: Path, *, steps: int) -> None:
 
 
 def read_series(tool: Tool, folder: Path, *, as_lists: bool) -> tuple[int, float]:
-    """Its length, and the least seconds of three reads, which leaves imports out."""
+    """Returns a series' length and the time of the quickest of three reads, which leaves imports out."""
     seconds, read = [], (as_lists and tool.read_lists) or tool.read_series
     for _ in range(3):
         start = time.perf_counter()

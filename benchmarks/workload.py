@@ -1,4 +1,4 @@
-"""What every tool is given, and the check that it stored just that."""
+"""Makes the values that every tool records, and checks that it stored exactly those."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _noise(number: int) -> float:
 
 
 def steps_missing(stored: Iterable[Point], steps: int) -> int:
-    """How many of the first ``steps`` lack a point. A wrong or doubled point is an error."""
+    """Counts how many of the first ``steps`` lack a point. A wrong or doubled point is an error."""
     found = Counter(stored)
     recorded = Counter((step, *item) for step in range(steps) for item in values_at(step).items())
     if strays := found - recorded:

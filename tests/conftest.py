@@ -26,7 +26,7 @@ gc.set_threshold(100_000)
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """A refused connection or a wait in vain does not say why the server went."""
+    """Adds the last output of any dead test server to a failure, since a timeout does not explain itself."""
     report = yield
     if report.failed:
         report.sections += ended_servers()

@@ -97,7 +97,7 @@ class Fleet(AirflowApi):
             self.api("connections", "POST", {"connection_id": name, "conn_type": kind, **fields})
 
     def api(self, *arguments, **query):
-        """Without a scheduler, every test would wait out its whole time."""
+        """Calls Airflow's API, and fails at once if the scheduler has died."""
         assert self._scheduler.poll() is None, (self.user.folder / "scheduler.log").read_text()[-6000:]
         return super().api(*arguments, **query)
 
@@ -130,7 +130,7 @@ class Fleet(AirflowApi):
 
     @staticmethod
     def kill(worker):
-        """As when its machine goes: the worker, its tasks and their agents, all at once."""
+        """Kills a worker, its tasks and their agents all at once, as the loss of its machine would."""
         with contextlib.suppress(psutil.Error):
             root = psutil.Process(worker.process.pid)
             processes = [root, *root.children(recursive=True)]
@@ -140,7 +140,7 @@ class Fleet(AirflowApi):
                         act(process)
 
     def task_log(self, dag_run, task_id):
-        """From the workers' disks, since no remote logging is set up."""
+        """Reads a task's log from the workers' disks, since no remote logging is set up."""
         pattern = f"airflow/logs/dag_id={dag_run.dag_id}/*/task_id={task_id}/*.log"
         return "".join(
             path.read_text() for each in self.workers.values() for path in each.folder.glob(pattern)

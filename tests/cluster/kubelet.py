@@ -110,7 +110,7 @@ class Container:
         threading.Thread(target=self._live, daemon=True).start()
 
     def kill(self):
-        """All of it at once, as the kernel does on cgroup v2."""
+        """Kills all of the container's processes at once, as the kernel does on cgroup v2."""
         if self.process and self.process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 for process in [

@@ -100,8 +100,8 @@ def start_redis(user):
 
 
 @contextlib.contextmanager
-def moody_proxy(port, refusal):
-    """MinIO cannot be made to throttle. ``refusal(headers)`` gives None, or S3's status, code and message."""
+def refusing_proxy(port, refusal):
+    """Refuses a request to MinIO when ``refusal(headers)`` returns an S3 status, code and message."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"

@@ -17,7 +17,7 @@ TOKEN = "a-token-for-these-tests"
 
 
 def built_image(user):
-    """Returns its PATH."""
+    """Replays the Dockerfile in a folder, and returns the image's PATH."""
     steps = [
         shlex.split(line)
         for line in (ROOT / "deploy/Dockerfile").read_text().splitlines()

@@ -9,7 +9,7 @@ import time
 import botocore.session
 import pytest
 
-from tests.cluster.servers import KEY, SECRET, moody_proxy
+from tests.cluster.servers import KEY, SECRET, refusing_proxy
 from tests.support.user import wait_for, warnings_in
 
 LOOP = """
@@ -34,7 +34,7 @@ def user(user, minio):
 
 @pytest.fixture(scope="module")
 def temporary(minio):
-    """Other keys, from MinIO's own token service."""
+    """Gets temporary keys from MinIO's own token service."""
     keys = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
     tokens = botocore.session.Session().create_client("sts", endpoint_url=minio.url, **keys)
     given = tokens.assume_role(RoleArn="arn:aws:iam::000000000000:role/any", RoleSessionName="tests")[
@@ -76,7 +76,7 @@ def test_keys_that_expire_and_are_renewed_only_after_the_job_lose_nothing(user, 
             return EXPIRED
         return None
 
-    with moody_proxy(minio.port, refusal) as url:
+    with refusing_proxy(minio.port, refusal) as url:
         give(user, temporary)
         job = user.start(user.wrapped(user.script(LOOP)), env={"AWS_ENDPOINT_URL": url})
         wait_for(lambda: [run for run in user.runs() if run.step], what="the first steps")
@@ -93,7 +93,9 @@ def test_keys_that_expire_and_are_renewed_only_after_the_job_lose_nothing(user, 
 
 def test_a_store_that_throttles_from_start_to_end_loses_nothing(user, minio):
     calm, refused = threading.Event(), []
-    with moody_proxy(minio.port, lambda _: None if calm.is_set() else refused.append(1) or SLOW_DOWN) as url:
+    with refusing_proxy(
+        minio.port, lambda _: None if calm.is_set() else refused.append(1) or SLOW_DOWN
+    ) as url:
         mount(user, {"accesskey": KEY, "secretkey": SECRET, "endpoint": url})
         job = user.start(user.wrapped(user.script(LOOP)), env={"AWS_MAX_ATTEMPTS": "1"})
         wait_for(lambda: len(refused) > 5, what="refusals")
@@ -109,7 +111,7 @@ def test_what_outlasts_the_wait_is_synced_with_an_airflow_connection_that_assume
     mount(user, {"accesskey": KEY, "secretkey": "a wrong one", "endpoint": minio.url})
     done = user.run(user.script("metrics.record('loss', 7)"))
     assert "`mldiag sync` delivers" in warnings_in(done.stderr)[0]
-    with moody_proxy(minio.port, lambda headers: seen.append(headers["Authorization"])) as url:
+    with refusing_proxy(minio.port, lambda headers: seen.append(headers["Authorization"])) as url:
         extra = {
             "endpoint_url": url,
             "role_arn": "arn:aws:iam::000000000000:role/any",
@@ -152,6 +154,6 @@ def test_reading_a_file_or_missing_it_takes_one_request(user, minio):
     """,
         [],
     )
-    with moody_proxy(minio.port, seen.append) as url:
+    with refusing_proxy(minio.port, seen.append) as url:
         mount(user, {"accesskey": KEY, "secretkey": SECRET, "endpoint": url})
         assert (user.call(user.script(script)).stdout, len(seen)) == ("b'1'\n", 2)

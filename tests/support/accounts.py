@@ -45,14 +45,14 @@ class Account(User):
         return super().start(command, env, **{**identity, **options})
 
     def ask(self, *urls, headers=None):
-        """The status and text of each answer."""
+        """Requests URLs as this user, and returns the status and text of each response."""
         process = self.start([sys.executable, "-S", "-c", _ASK], stdin=subprocess.PIPE)
         answers, errors = process.communicate(json.dumps([urls, headers or {}]), timeout=180)
         assert process.returncode == 0, errors
         return json.loads(answers)
 
     def readable_files(self, folder):
-        """Each is tried by its full path, since a folder that cannot be listed may still be entered."""
+        """Finds the files that this user can read. It uses full paths, since listing may be forbidden."""
         paths = [path for path in folder.rglob("*") if path.is_file()]
         script = 'for path; do if [ -r "$path" ]; then echo "$path"; fi; done'
         return self.call(["sh", "-c", script, "sh", *paths]).stdout.splitlines()

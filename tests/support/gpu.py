@@ -38,5 +38,5 @@ FLOPS_PER_STEP = 5 * 2 * 8192**3  # two products forward, and three backward
 
 
 def figure(name, **values):
-    """``pytest -rP`` shows these."""
+    """Prints a measurement, which ``pytest -rP`` shows."""
     print("figure", name, values)

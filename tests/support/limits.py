@@ -1,4 +1,4 @@
-"""Real limits to run into."""
+"""Gives a command a real limit on its memory or its disk."""
 
 import os
 from pathlib import Path
@@ -31,7 +31,7 @@ def in_cgroup(folder, command):
 
 
 def on_small_disk(user, folder, size, command):
-    """Only the command sees the mount."""
+    """Wraps a command so that a folder is a small disk, which no other process sees."""
     mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
     mounted += [f'mount -t tmpfs -o size={size} none {folder} && "$@"', "-"]
     (user.folder / folder).mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ from tests.support.user import strict_json, wait_for
 
 
 def listed(client, **query):
-    """Once the index is built."""
+    """Returns the list of runs, once the index is built."""
 
     def complete():
         answer = client.get("/api/v1/runs", params=query)

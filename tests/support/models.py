@@ -42,7 +42,7 @@ def chrome_events(folder, stem="*"):
 
 
 def products(framework, folder):
-    """How many times ``train`` ran, by the file that XProf opens."""
+    """Counts how many times ``train`` ran, in the file that XProf opens."""
     if framework == "jax":
         return executions(folder, "train_step")
     wanted = {"torch": ("aten::mm", "aten.mm"), "tensorflow": ("product",)}[framework]

@@ -6,7 +6,7 @@ import psutil
 
 
 def answers(question, processes):
-    """Each process's answer. The agent's `git` and the like are listed one moment and gone the next."""
+    """Calls a function for each process, skipping those that have ended meanwhile."""
     found = {}
     for process in processes:
         # The files in /proc of a process that is ending belong to root.

@@ -11,7 +11,7 @@ _SERVED = []
 
 
 def serve(user, name, /, *command, port=None, **options):
-    """Waits until it listens. Its output is in ``NAME.log``."""
+    """Starts a server and waits until it listens. Its output is in ``NAME.log``."""
     path = user.folder / f"{name}.log"
     with path.open("ab") as log:
         process = user.start(command, stdout=log, stderr=log, **options)
@@ -28,7 +28,7 @@ def serve(user, name, /, *command, port=None, **options):
 
 
 def ended_servers():
-    """A heading and the last output of each that did not last as long as its user."""
+    """Returns a heading and the last output of each server that has ended too early."""
     return [
         (f"{path.stem} ended with {process.returncode}", path.read_text(errors="replace")[-3000:])
         for user, process, path in _SERVED

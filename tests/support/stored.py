@@ -42,7 +42,7 @@ class Writer:
         self.save()
 
     def record(self, steps, values, group="user", rank=0):
-        """A step takes a second."""
+        """Records values at steps that are one second apart."""
         times = array("d", (self.status.started_at + step for step in steps))
         columns = {name: array("d", column) for name, column in values.items()}
         if group == "user":
@@ -71,7 +71,7 @@ class Writer:
 
 
 class Member(Principal):
-    """Has rights on some of the pipelines that ``task`` makes."""
+    """A user with rights on some of the pipelines that ``task`` makes."""
 
     def __init__(self, name, reads=(), edits=()):
         super().__init__(name, is_admin=False)

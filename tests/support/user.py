@@ -97,7 +97,7 @@ class User:
         return [sys.executable, str(path)]
 
     def start(self, command, env=(), low_priority=False, **options):
-        """In a process group of its own, which is killed when the test ends.
+        """Starts a command in a process group of its own, which is killed when the test ends.
 
         ``low_priority`` is for dozens of jobs at once, which would leave no CPU to the test beside theirs.
         """
@@ -141,7 +141,7 @@ class User:
         )
 
     def stored_bytes(self, *folders):
-        """All that is on disk, with the chunks' logs unpacked."""
+        """Returns all that is on disk, with the chunks' logs unpacked."""
         from mldiag.store.formats.chunk import StoredChunk
 
         paths = [path for folder in folders or [self.store] for path in folder.rglob("*") if path.is_file()]

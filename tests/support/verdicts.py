@@ -8,9 +8,9 @@ from mldiag.model.secrets import Masker
 
 
 def verdict_on(log, exit_code=1, **facts):
-    sieve = LogFilter(load_rules)
-    sieve.add(log if isinstance(log, bytes) else textwrap.dedent(log).encode())
-    return diagnose(sieve.excerpt(), Facts(exit_code, **facts), load_rules(), Masker())
+    log_filter = LogFilter(load_rules)
+    log_filter.add(log if isinstance(log, bytes) else textwrap.dedent(log).encode())
+    return diagnose(log_filter.excerpt(), Facts(exit_code, **facts), load_rules(), Masker())
 
 
 def traceback(error, file="/app/train.py", code="step()", prefix=""):
