@@ -1,10 +1,12 @@
-"""What ``airflow providers`` shows, and how Airflow finds the decorator."""
+"""Describes the provider to Airflow: its operators, links, decorator and configuration options."""
 
 from __future__ import annotations
 
+from dataclasses import Field
 from typing import Any
 
 from mldiag import __version__
+from mldiag.settings import SETTINGS
 
 _PACKAGE = "airflow_provider_mldiag"
 _OPERATORS = ("bash", "python", "virtualenv", "kubernetes", "vertex", "vertex_ai", "gate")
@@ -13,13 +15,6 @@ _LINKS = (
     *(f"vertex.{name}Link" for name in ("VertexJob", "CloudLogging", "VertexTensorBoard", "CloudProfiler")),
     "pushed.ComparisonLink",
 )
-# Declared so that Airflow hides them where it shows its configuration, and takes them from _cmd and _secret.
-_SECRETS = {
-    "console_token": "The token of a console that is served alone. Airflow's own console does not use it.",
-    "index_url": "The database of the console's index of runs.",
-    "viewer_secret": "Signs the links to the server at viewer_url, which has the same secret.",
-    "webhook_url": "Where alerts on running jobs are sent.",
-}
 
 
 def get_provider_info() -> dict[str, Any]:
@@ -36,8 +31,8 @@ def get_provider_info() -> dict[str, Any]:
         ],
         "config": {
             "mldiag": {
-                "description": "Any of mldiag's settings can go here.",
-                "options": {name: _secret_option(text) for name, text in _SECRETS.items()},
+                "description": "mldiag's settings. One that is left empty has mldiag's own default.",
+                "options": {name: _config_option(setting) for name, setting in SETTINGS.items()},
             }
         },
         "extra-links": [f"{_PACKAGE}.links.{name}" for name in _LINKS],
@@ -45,6 +40,8 @@ def get_provider_info() -> dict[str, Any]:
     }
 
 
-def _secret_option(description: str) -> dict[str, Any]:
+def _config_option(setting: Field[Any]) -> dict[str, Any]:
+    """Describe a setting. Airflow hides a sensitive one, and also takes it from ``_cmd`` and ``_secret``."""
+    # A default given here would win over the settings file.
     unset = dict.fromkeys(("version_added", "example", "default"))
-    return {"description": description, "type": "string", "sensitive": True, **unset}
+    return {"description": setting.metadata["help"], "type": "string", "sensitive": not setting.repr, **unset}

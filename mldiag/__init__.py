@@ -38,7 +38,7 @@ __all__ = [
     "steps",
 ]
 
-_HOMES = {
+_MODULES = {
     "run": "mldiag._run",
     **dict.fromkeys(("compare", "goodput", "pipeline_goodput"), "mldiag._performance"),
     "open_store": "mldiag.store.catalog",
@@ -52,10 +52,10 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name == "metrics":
         return importlib.import_module("mldiag.metrics")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'mldiag' has no attribute {name!r}")
-    loaded = getattr(sys.modules.get(_HOMES[name]), name, None)
-    value = globals()[name] = loaded or getattr(importlib.import_module(_HOMES[name]), name)
+    loaded = getattr(sys.modules.get(_MODULES[name]), name, None)
+    value = globals()[name] = loaded or getattr(importlib.import_module(_MODULES[name]), name)
     return value
 
 

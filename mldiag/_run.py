@@ -6,14 +6,11 @@ import contextlib
 import os
 import sys
 import threading
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mldiag.model.alerts import parse_stop_on
 from mldiag.model.jsontext import plain_config
-from mldiag.model.options import options_text
-from mldiag.model.schedule_text import as_text, parse_ranks, parse_schedule
 from mldiag.model.states import outcome_of_block
-from mldiag.model.summaries import parse_summary_dir
 from mldiag.probe import current
 from mldiag.probe.safety import say
 
@@ -22,10 +19,12 @@ if TYPE_CHECKING:
     from mldiag.probe.recording.experiments import Block
 
 
-class _Entry(NamedTuple):
+class _OpenBlock(NamedTuple):
+    """What one ``__enter__`` has started, and its ``__exit__`` must end."""
+
     thread: int
     sidecar: Sidecar | None  # of the run that the block has started, or shares with other threads
-    block: Block | None  # inside a run
+    block: Block | None  # set if the block lies inside another run
 
 
 class _SharedRun:
@@ -41,12 +40,35 @@ _shared = _SharedRun()
 os.register_at_fork(after_in_child=lambda: _SharedRun.__init__(_shared))
 
 
-class run(contextlib.ContextDecorator):
-    """A run, as a ``with`` block or a decorator. ``id`` is set inside it, unless diagnostics are off.
+def _parse_options(options: Mapping[str, object]) -> dict[str, str]:
+    if all(value is None for value in options.values()):  # the usual case, which is spared an import
+        return {}
+    from mldiag.job import SETTING_OPTIONS
 
-    Under a wrapped task or ``mldiag run`` it joins that run: it adds its config, and its name and schedule
-    count where the wrapper was given none. If the task has several blocks, each becomes a child run of it,
-    and ``id`` stays the task's. A wrong schedule or setting raises before the block starts.
+    parsed = {
+        name: SETTING_OPTIONS[name].parse(value) for name, value in options.items() if value is not None
+    }
+    if "summary_dir" in parsed:  # the agent has another working directory
+        parsed["summary_dir"] = os.path.abspath(os.path.expanduser(parsed["summary_dir"]))
+    return parsed
+
+
+class run(contextlib.ContextDecorator):
+    """Records a run, as a ``with`` block or a decorator.
+
+    Under a wrapped task or ``mldiag run`` it joins that run: it adds its config, and its name and options
+    count where the wrapper was given none. If the task has several blocks, each becomes a child run of it.
+    Inside the block, ``id`` is the run's id (the task's, in a child run), or None if diagnostics are off.
+
+    :param name: The run's name. By default, the script's.
+    :param profile: When to profile, such as 100-110 or 'after 10min for 20s'.
+    :param profile_ranks: Ranks to profile: one, a list, or all.
+    :param profile_options: Profiler options, such as memory,shapes.
+    :param config: A mapping or dataclass to store as the config.
+    :param store: Where runs go: a folder or an fsspec URL.
+    :param summary_dir: Where the script writes TensorBoard events.
+    :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+    :raises SettingError: For a wrong schedule or setting, before the block starts.
     """
 
     def __init__(
@@ -54,46 +76,36 @@ class run(contextlib.ContextDecorator):
         name: str | None = None,
         config: object = None,
         profile: str | int | None = None,
-        profile_ranks: object = None,
+        profile_ranks: str | int | Iterable[int] | None = None,
         store: str | os.PathLike[str] | None = None,
         summary_dir: str | os.PathLike[str] | None = None,
-        profile_options: object = None,
-        stop_on: object = None,
+        profile_options: str | Mapping[str, object] | Iterable[str] | None = None,
+        stop_on: str | Iterable[str] | None = None,
     ) -> None:
+        # The store is left for later, because it counts only if the block starts a run of its own.
+        options = {key: v for key, v in locals().items() if key not in ("self", "name", "config", "store")}
+        self._settings = _parse_options(options)
         self.id: str | None = None
         self._name, self._config, self._store = name and str(name), config, store
-        self._entries: list[_Entry] = []  # a decorated function may call itself, or run in several threads
-        self._settings = {}
-        if profile is not None:
-            parse_schedule(profile)
-            self._settings["profile"] = as_text(profile)
-        if profile_ranks is not None:
-            parse_ranks(profile_ranks)
-            self._settings["profile_ranks"] = as_text(profile_ranks)
-        if profile_options is not None:
-            self._settings["profile_options"] = options_text(profile_options)
-        if stop_on is not None:
-            self._settings["stop_on"] = parse_stop_on(stop_on)
-        if summary_dir is not None:
-            self._settings["summary_dir"] = os.path.abspath(
-                os.path.expanduser(parse_summary_dir(summary_dir))
-            )
+        self._open: list[_OpenBlock] = []  # a decorated function may call itself, or run in several threads
 
     def __enter__(self) -> run:
         config, sidecar, block = plain_config(self._config), None, None
         with _shared.lock:
-            is_the_run = current.recorder is None and threading.current_thread() is threading.main_thread()
-            if is_the_run:
+            starts_the_run = (
+                current.recorder is None and threading.current_thread() is threading.main_thread()
+            )
+            if starts_the_run:
                 sidecar = self._start(self._name, config)
             elif current.recorder is None or _shared.users:
                 sidecar = _shared.sidecar = _shared.sidecar or self._start(None, {})
                 _shared.users += sidecar is not None
         recorder = current.recorder
-        if recorder is not None and not is_the_run:
+        if recorder is not None and not starts_the_run:
             from mldiag.probe.recording import experiments
 
             block = recorder.guarded(experiments.begin, self._name, config, self._settings)
-        self._entries.append(_Entry(threading.get_ident(), sidecar, block))
+        self._open.append(_OpenBlock(threading.get_ident(), sidecar, block))
         self.id = recorder.job["run_id"] if recorder else None
         return self
 
@@ -118,9 +130,9 @@ class run(contextlib.ContextDecorator):
         return Sidecar.start(job)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        entries = self._entries[::-1]
+        entries = self._open[::-1]
         entry = next((each for each in entries if each.thread == threading.get_ident()), entries[0])
-        self._entries.remove(entry)
+        self._open.remove(entry)
         _, sidecar, block = entry
         if block is not None:
             from mldiag.probe.recording import experiments

@@ -1,4 +1,9 @@
-"""What an agent is asked to watch."""
+"""Declares a run's options, and the ``Job`` that hands them to an agent.
+
+``mldiag run``, ``mldiag.run``, the Airflow operators and both ``instrument`` functions take their options
+from ``RUN_OPTIONS``. Where a signature is spelled out for editors, a unit test holds it to this table.
+A training process may import this module, so it needs only the standard library of Python 3.8.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +13,66 @@ import os
 import shlex
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from mldiag.model.identity import Task, new_dated_id, new_run_id
+from mldiag.model.jsontext import plain_config
 from mldiag.model.links import Links, run_links
 from mldiag.model.placement import host_of
 from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set
-from mldiag.settings import Settings
+from mldiag.settings import SETTINGS, Settings
 
 _TIMEOUT_MARGIN = 1.0
-_CLOCKS_DIFFER = 3.0  # the orchestrator has started its own a little before ours
+_CLOCK_SKEW = 3.0  # the orchestrator starts its timer a little before mldiag does
+
+
+@dataclass(frozen=True)
+class RunOption:
+    """Something that a user can choose for one run. Left as None, it has its configured value."""
+
+    name: str
+    type: str  # the annotation in Python signatures
+    metavar: str  # what stands for the value in the command's help
+    help: str
+    parse: Callable[[Any], Any]  # raises SettingError for a wrong value
+    templated: bool = True  # whether Airflow renders Jinja in it
+
+
+def _setting_option(name: str, type: str, metavar: str) -> RunOption:
+    """Declare an option that overrides a setting, and so shares the setting's default, parser and help."""
+    return RunOption(name, type, metavar, **SETTINGS[name].metadata)
+
+
+RUN_OPTIONS = (
+    _setting_option("profile", "str | int | None", "S"),
+    _setting_option("profile_ranks", "str | int | Iterable[int] | None", "R"),
+    _setting_option("profile_options", "str | Mapping[str, object] | Iterable[str] | None", "O"),
+    # The command and mldiag.run call this one "config".
+    RunOption("run_config", "object", "K=V", "A mapping or dataclass to store as the config.", plain_config),
+    _setting_option("store", "str | os.PathLike[str] | None", "URI"),
+    _setting_option("summary_dir", "str | os.PathLike[str] | None", "DIR"),
+    _setting_option("stop_on", "str | Iterable[str] | None", "E"),
+)
+SETTING_OPTIONS = {option.name: option for option in RUN_OPTIONS if option.name in SETTINGS}
+
+
+def chosen_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick from a call's arguments the options that override a setting, ready for ``load_settings``."""
+    return {name: arguments[name] for name in SETTING_OPTIONS if is_set(arguments.get(name))}
+
+
+def given_names(**arguments: object) -> tuple[str, ...]:
+    """Return the names of the arguments that are set, for ``Job.given``."""
+    return tuple(name for name, value in arguments.items() if is_set(value))
 
 
 @dataclass(frozen=True)
 class Job:
+    """Describes one attempt of a training job on one host, for the agent that records it."""
+
     settings: Settings
     name: str
     run_id: str = field(default_factory=new_run_id)
@@ -34,14 +82,14 @@ class Job:
     config: dict[str, Any] = field(default_factory=dict)  # plain data: see ``plain_config``
     task: Task | None = None
     try_number: int | None = None
-    # Whether "name" and which settings were chosen for this very job. A script cannot change those.
+    # Which of "name" and the settings were chosen for this job in particular. A script cannot change those.
     given: tuple[str, ...] = ()
     source_dir: str | None = None  # another place to look for the git commit
     skip_exit_codes: tuple[int, ...] = ()
     times_out_at: float | None = None  # when the orchestrator would fail the task, finished or not
     task_url: str | None = None  # the task's page in its orchestrator
     queued_at: float | None = None
-    warnings: tuple[str, ...] = ()  # from before the start. They have been printed, and the run keeps them.
+    warnings: tuple[str, ...] = ()  # printed before the start, and to be stored with the run
 
     @property
     def links(self) -> Links:
@@ -56,15 +104,19 @@ class Job:
         return f"run {self.run_id}: open it with `mldiag show {arguments}`, or `mldiag serve`"
 
     def seconds_for_exit(self, failed: bool = False) -> float:
-        """Waiting for the store must not turn a finished job into a timeout, unless that is what ended it."""
+        """Return how long the ended job may wait for the store.
+
+        The wait must not turn a finished job into a timeout. A job that has timed out gets the full wait.
+        """
         left = math.inf if self.times_out_at is None else self.times_out_at - time.time()
         return (
             min(self.settings.exit_wait, left - _TIMEOUT_MARGIN)
-            if left > failed * _CLOCKS_DIFFER
+            if left > failed * _CLOCK_SKEW
             else self.settings.exit_wait
         )
 
     def masker(self, *environments: Mapping[str, str]) -> Masker:
+        """Return a masker that knows the secrets in the environment, the command and the config."""
         masker = Masker()
         for environment in (os.environ, *environments):
             masker.learn_environment(environment)
@@ -74,6 +126,7 @@ class Job:
         return masker
 
     def masked(self, masker: Masker) -> Job:
+        """Return a copy without secrets, which is safe to write down."""
         command, config = tuple(masker.command(self.command)), masker.data(self.config)
         name, settings = masker.text(self.name), dataclasses.replace(self.settings, webhook_url=None)
         return dataclasses.replace(
@@ -87,18 +140,14 @@ class Job:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Job:
-        """The reverse of ``dataclasses.asdict`` and a trip through JSON."""
+        """Rebuild a job that ``dataclasses.asdict`` has written as JSON."""
         fields = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
         task = Task(**fields["task"]) if fields["task"] else None
         return cls(**{**fields, "settings": Settings(**fields["settings"]), "task": task})
 
 
-def given_names(**arguments: object) -> tuple[str, ...]:
-    return tuple(name for name, value in arguments.items() if is_set(value))
-
-
 def name_of_command(command: tuple[str, ...]) -> str:
-    """``python -u train.py --lr 1`` is called train.py."""
+    """Return a run's default name: ``python -u train.py --lr 1`` is called train.py."""
     script = next((word for word in command if word.endswith((".py", ".sh")) and " " not in word), None)
     if script is None and "-m" in command[:-1]:
         script = command[command.index("-m") + 1]

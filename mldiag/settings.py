@@ -1,19 +1,23 @@
-"""Settings: from arguments, then ``MLDIAG_*`` variables, then the orchestrator, then the settings file."""
+"""Declares each setting, with its default, parser and help, and loads their values.
+
+An argument wins over an ``MLDIAG_*`` variable, that over the orchestrator's configuration, and that over the
+settings file. To add a setting, add a field to one of the three classes here. A training process may import
+this module, so at import it needs only the standard library of Python 3.8.
+"""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import difflib
 import os
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from mldiag.model import setting_values
+from mldiag.model import setting_values as parsers
 from mldiag.model.alerts import parse_stop_on
 from mldiag.model.errors import SettingError
 from mldiag.model.folders import can_be_made, expand_home, home_folder, temporary_home
@@ -28,54 +32,66 @@ from mldiag.model.quantities import (
     parse_switch,
 )
 from mldiag.model.schedule_text import parse_ranks, parse_schedule
-from mldiag.model.setting_values import is_set, store_location
+from mldiag.model.setting_values import is_set, list_of, local_path, store_location, trimmed, web_address
 from mldiag.model.summaries import parse_summary_dir
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
-_Parsers = Mapping[str, Callable[[object], object]]
+def _setting(default: object, parse: Callable[[Any], object], help: str, secret: bool = False) -> Any:
+    """Declare a setting. A ``secret`` one is hidden from ``repr`` and from Airflow's configuration page."""
+    return field(default=default, repr=not secret, metadata={"parse": parse, "help": help})
 
 
 @dataclass(frozen=True)
 class Settings:
-    """docs/reference.md describes each field."""
+    """The settings that a job and its agent read."""
 
-    store: str
+    store: str = field(
+        metadata={"parse": store_location, "help": "Where runs go: a folder or an fsspec URL."}
+    )
     home_store: str  # the configured store, which an argument for one job does not change
-    spool_dir: str | None = None
-    console_url: str | None = None
-    allowed_stores: tuple[str, ...] = ()
-    deployment: str = "default"
-    disable: bool = False
-    profile: str = "off"
-    profile_ranks: str = "0"
-    profile_options: str = ""
-    max_captures: int | None = None  # the budget of this attempt
-    max_capture_bytes: int | None = None
-    summary_dir: str | None = None  # relative to the job's working directory
-    image: str | None = None
-    peak_tflops: float | None = None
-    ship_interval: float | None = None
-    sample_interval: float = 5.0
-    exit_wait: float = 20.0
-    log_limit: int = 32_000_000
-    failure_rules: tuple[str, ...] = ()
-    crash_stacks: bool = True
-    alerts: bool = True
-    hang_after: float = 60.0
-    slowdown_alert: float = 1.15
-    stop_on: str = "off"
-    webhook_url: str | None = field(default=None, repr=False)  # a secret: ``Job.masked`` takes it out
-    webhook_format: str = "auto"
-    publish_to: str = ""
-    google_project: str | None = None
-    google_location: str | None = None
-    google_endpoint: str | None = None
-    vertex_tensorboard: str | None = None
-    # No setting sets these two: inside a Vertex AI job, they are the job's own.
+    spool_dir: str | None = _setting(None, local_path, "Where data waits for the store.")
+    console_url: str | None = _setting(None, web_address, "The address of the console that links lead to.")
+    allowed_stores: tuple[str, ...] = _setting(
+        (), list_of(store_location), "Other stores the console may read."
+    )
+    deployment: str = _setting("default", trimmed, "Tells apart installations that share a store.")
+    disable: bool = _setting(False, parse_switch, "Whether jobs run without diagnostics.")
+    profile: str = _setting(
+        "off",
+        parsers.checked_by(parse_schedule),
+        "When to profile, such as 100-110 or 'after 10min for 20s'.",
+    )
+    profile_ranks: str = _setting(
+        "0", parsers.checked_by(parse_ranks), "Ranks to profile: one, a list, or all."
+    )
+    profile_options: str = _setting("", options_text, "Profiler options, such as memory,shapes.")
+    max_captures: int | None = _setting(None, parse_count, "The most captures that one attempt may make.")
+    max_capture_bytes: int | None = _setting(
+        None, parsers.size_or_zero, "An attempt's size limit for captures."
+    )
+    summary_dir: str | None = _setting(None, parse_summary_dir, "Where the script writes TensorBoard events.")
+    image: str | None = _setting(None, trimmed, "The container image to record with the run.")
+    peak_tflops: float | None = _setting(None, parse_number, "One device's peak TFLOPS, for computing MFU.")
+    ship_interval: float | None = _setting(None, parse_seconds, "The time between writes to the store.")
+    sample_interval: float = _setting(5.0, parse_seconds, "The time between system samples.")
+    exit_wait: float = _setting(20.0, parse_seconds, "How long a job that has ended waits for the store.")
+    log_limit: int = _setting(32_000_000, parse_bytes, "How much of a host's log is kept, besides its end.")
+    failure_rules: tuple[str, ...] = _setting((), list_of(local_path), "Files or folders of failure rules.")
+    crash_stacks: bool = _setting(True, parse_switch, "Whether to keep the stacks of a process that crashes.")
+    alerts: bool = _setting(True, parse_switch, "Whether to raise alerts about running jobs.")
+    hang_after: float = _setting(60.0, parse_seconds, "The shortest pause that counts as a hang.")
+    slowdown_alert: float = _setting(1.15, parse_rise, "The smallest slowdown that raises an alert.")
+    stop_on: str = _setting("off", parse_stop_on, "Alerts that stop the job: hang, non_finite_loss or both.")
+    webhook_url: str | None = _setting(None, parsers.webhook, "Where alerts are sent.", secret=True)
+    webhook_format: str = _setting("auto", parsers.one_of("json", "slack", "auto"), "The webhook's format.")
+    publish_to: str = _setting("", parsers.destinations, "The destinations that runs are published to.")
+    google_project: str | None = _setting(None, parsers.project_id, "The Google Cloud project to publish to.")
+    google_location: str | None = _setting(None, parsers.region, "The Google Cloud region to publish to.")
+    google_endpoint: str | None = _setting(None, parsers.endpoint, "An address that replaces Google's APIs'.")
+    vertex_tensorboard: str | None = _setting(
+        None, parsers.tensorboard_name, "A Vertex AI TensorBoard's name."
+    )
+    # Users cannot set these two. Inside a Vertex AI job, they come from the job.
     vertex_experiment: str | None = None
     vertex_log_dir: str | None = None
 
@@ -94,93 +110,88 @@ class Settings:
 
 @dataclass(frozen=True)
 class ConsoleSettings:
-    """Apart from ``Settings``, which every job writes to its spool: a job has no use for these secrets."""
+    """The console's settings. They hold secrets, so they are not in ``Settings``, which jobs store."""
 
-    index_url: str | None = field(default=None, repr=False)
-    console_token: str | None = field(default=None, repr=False)
-    console_user_header: str | None = None
-    trusted_proxies: tuple[str, ...] = ("127.0.0.0/8", "::1/128")
-    console_admins: tuple[str, ...] = ()
-    viewer_url: str | None = None
-    viewer_secret: str | None = field(default=None, repr=False)
-    viewer_access: float = 4 * 3600.0
-    viewers_per_user: int = 5
-    viewer_lifetime: float = 4 * 3600.0
-    viewer_idle: float = 1800.0
-    airflow_url: str | None = None
-    kfp_url: str | None = None
-    tensorboard_backend: str = "local"
+    index_url: str | None = _setting(None, trimmed, "The database URL of the index of runs.", secret=True)
+    console_token: str | None = _setting(None, parsers.secret, "A standalone console's token.", secret=True)
+    console_user_header: str | None = _setting(
+        None, parsers.header_name, "A proxy's header for the user name."
+    )
+    trusted_proxies: tuple[str, ...] = _setting(
+        ("127.0.0.0/8", "::1/128"),
+        list_of(parsers.network),
+        "The networks that may send console_user_header.",
+    )
+    console_admins: tuple[str, ...] = _setting((), list_of(trimmed), "Users who may manage others' viewers.")
+    viewer_url: str | None = _setting(None, web_address, "The address of a separate server for viewers.")
+    viewer_secret: str | None = _setting(None, parsers.secret, "Signs the links to viewer_url.", secret=True)
+    viewer_access: float = _setting(4 * 3600.0, parse_seconds, "How long a link to viewer_url gives access.")
+    viewers_per_user: int = _setting(5, parse_count, "How many TensorBoard instances a user may have.")
+    viewer_lifetime: float = _setting(4 * 3600.0, parse_seconds, "How long a TensorBoard instance runs.")
+    viewer_idle: float = _setting(1800.0, parse_seconds, "How long an unused TensorBoard instance runs.")
+    airflow_url: str | None = _setting(None, web_address, "Airflow's UI, for a run's link to its task.")
+    kfp_url: str | None = _setting(None, web_address, "KFP's UI, for a run's link to its task.")
+    tensorboard_backend: str = _setting("local", parsers.one_of("local", "vertex"), "Where TensorBoard runs.")
 
 
 @dataclass(frozen=True)
 class FleetSettings:
-    """What only Airflow's provider reads."""
+    """The settings that only the Airflow provider reads."""
 
-    policy: tuple[str, ...] = ()
-    policy_plan: str | None = None
-    store_conn_id: str | None = None
-    store_secret: str | None = None
-    install_from: str | None = None
-
-
-def load_fleet_settings(orchestrator: Mapping[str, object]) -> FleetSettings:
-    return FleetSettings(**_merged(None, orchestrator, _FLEET_PARSERS))
+    policy: tuple[str, ...] = _setting((), list_of(trimmed), "The DAGs that the cluster policy instruments.")
+    policy_plan: str | None = _setting(None, trimmed, "The plan file for those DAGs.")
+    store_conn_id: str | None = _setting(None, trimmed, "An Airflow connection with the store's credentials.")
+    store_secret: str | None = _setting(None, trimmed, "A Kubernetes secret with the store's credentials.")
+    install_from: str | None = _setting(None, trimmed, "A wheel or git URL that pods install mldiag from.")
 
 
-def load_console_settings(
-    arguments: Mapping[str, object] | None = None, orchestrator: Mapping[str, object] | None = None
-) -> ConsoleSettings:
-    return ConsoleSettings(**_merged(arguments, orchestrator, _CONSOLE_PARSERS))
+def declared_in(*classes: type) -> dict[str, Field[Any]]:
+    """Return the settings that these classes declare. A field's metadata has its ``parse`` and ``help``."""
+    return {each.name: each for kind in classes for each in fields(kind) if each.metadata}
+
+
+SETTINGS = declared_in(Settings, ConsoleSettings, FleetSettings)
+SETTING_NAMES = tuple(SETTINGS)
 
 
 def load_settings(
     arguments: Mapping[str, object] | None = None, orchestrator: Mapping[str, object] | None = None
 ) -> Settings:
-    """None and empty text count as not set. Raises SettingError for a wrong value."""
+    """Load a job's settings. None and empty text count as not set. Raises SettingError for a wrong value."""
     if os.environ.get("MLDIAG_DISABLE", "").strip().lower() in YES:
         # The off switch must work even while another setting is wrong.
         with contextlib.suppress(SettingError):
-            return _load(arguments, orchestrator)
+            return _load_job_settings(arguments, orchestrator)
         return Settings(default_store(), default_store(), disable=True)
-    return _load(arguments, orchestrator)
+    return _load_job_settings(arguments, orchestrator)
+
+
+def _load_job_settings(
+    arguments: Mapping[str, object] | None, orchestrator: Mapping[str, object] | None
+) -> Settings:
+    values = {"store": default_store(), **_configured(Settings, orchestrator)}
+    return Settings(home_store=values["store"], **{**values, **_parse(Settings, arguments)})
+
+
+def load_console_settings(
+    arguments: Mapping[str, object] | None = None, orchestrator: Mapping[str, object] | None = None
+) -> ConsoleSettings:
+    values = _configured(ConsoleSettings, orchestrator)
+    return ConsoleSettings(**{**values, **_parse(ConsoleSettings, arguments)})
+
+
+def load_fleet_settings(orchestrator: Mapping[str, object]) -> FleetSettings:
+    return FleetSettings(**_configured(FleetSettings, orchestrator))
 
 
 def default_store() -> str:
     return str(user_folder("XDG_DATA_HOME", ".local/share") / "store")
 
 
-def _load(arguments: Mapping[str, object] | None, orchestrator: Mapping[str, object] | None) -> Settings:
-    from_file, from_orchestrator, variables, given = _layers(arguments, orchestrator, _PARSERS)
-    values = {"store": default_store(), **from_file, **from_orchestrator, **variables}
-    return Settings(home_store=values["store"], **{**values, **given})
-
-
-def _merged(
-    arguments: Mapping[str, object] | None, orchestrator: Mapping[str, object] | None, parsers: _Parsers
-) -> dict[str, Any]:
-    return {
-        name: value for layer in _layers(arguments, orchestrator, parsers) for name, value in layer.items()
-    }
-
-
-def _layers(
-    arguments: Mapping[str, object] | None, orchestrator: Mapping[str, object] | None, parsers: _Parsers
-) -> list[dict[str, Any]]:
-    """The weakest first. A job parses none of the console's values, so a wrong one cannot stop it."""
-    variables = {key: os.environ.get(f"MLDIAG_{key.upper()}") for key in parsers}
-    path, from_file = _read_file()
-    return [
-        _parse(from_file, parsers, lambda key: f"{key} in {path}"),
-        _parse(orchestrator or {}, parsers, lambda key: f"{key} in the orchestrator's mldiag settings"),
-        _parse(variables, parsers, lambda key: f"MLDIAG_{key.upper()}"),
-        _parse(arguments or {}, parsers, None),
-    ]
-
-
 def user_folder(variable: str, default: str) -> Path:
-    """mldiag's folder under an XDG variable, or else under ``default`` in the user's home.
+    """Return mldiag's folder under an XDG variable, or else under ``default`` in the user's home.
 
-    Containers often give a user no home, or one that they cannot write to. A temporary one then stands in.
+    Containers often give a user no home, or one that they cannot write to. A temporary home is used then.
     """
     if named := os.environ.get(variable):
         return Path(os.path.abspath(expand_home(named)), "mldiag")
@@ -190,7 +201,7 @@ def user_folder(variable: str, default: str) -> Path:
 
 
 def local_user() -> str:
-    """Owns what the command line makes, and what a console without a login does."""
+    """Return the user name that the command line, and a console without a login, act under."""
     import getpass
 
     try:
@@ -199,19 +210,34 @@ def local_user() -> str:
         return f"uid {os.getuid()}"
 
 
+def _configured(kind: type, orchestrator: Mapping[str, object] | None) -> dict[str, Any]:
+    """Merge the values of one class of settings from the file, the orchestrator and the environment."""
+    variables = {key: os.environ.get(f"MLDIAG_{key.upper()}") for key in declared_in(kind)}
+    path, from_file = _read_file()
+    return {
+        **_parse(kind, from_file, lambda key: f"{key} in {path}"),
+        **_parse(kind, orchestrator, lambda key: f"{key} in the orchestrator's mldiag settings"),
+        **_parse(kind, variables, lambda key: f"MLDIAG_{key.upper()}"),
+    }
+
+
 def _parse(
-    values: Mapping[str, object], parsers: _Parsers, source: Callable[[str], str] | None
+    kind: type, values: Mapping[str, object] | None, source: Callable[[str], str] | None = None
 ) -> dict[str, Any]:
-    parsed = {}
-    for written, value in values.items():
+    """Parse only the settings of ``kind``, so that a wrong console setting cannot stop a job.
+
+    ``source`` says, for an error message, where a key was written.
+    """
+    parsed, wanted = {}, declared_in(kind)
+    for written, value in (values or {}).items():
         key = re.sub(r"[- ]", "_", written.strip().lower())
         try:
-            if key not in SETTING_NAMES:
-                nearest = difflib.get_close_matches(key, SETTING_NAMES, n=1)
-                hint = f"Did you mean {nearest[0]}?" if nearest else f"Known: {', '.join(SETTING_NAMES)}."
+            if key not in SETTINGS:
+                nearest = difflib.get_close_matches(key, SETTINGS, n=1)
+                hint = f"Did you mean {nearest[0]}?" if nearest else f"Known: {', '.join(SETTINGS)}."
                 raise SettingError(f"There is no such setting. {hint}")
-            if key in parsers and is_set(value):
-                parsed[key] = parsers[key](value)
+            if key in wanted and is_set(value):
+                parsed[key] = wanted[key].metadata["parse"](value)
         except SettingError as error:
             raise type(error)(f"{source(written)}: {error}" if source else str(error)) from None
     return parsed
@@ -234,10 +260,15 @@ def _read_file() -> tuple[Path, dict[str, object]]:
 
 
 def read_toml(raw: bytes, path: Path, example: str) -> dict[str, Any]:
-    """A file as editors save it. Raises SettingError."""
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    """Parse a TOML file as editors save it. Raises SettingError, which shows ``example`` as a valid line."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    from mldiag.text import decode_text
+
     try:
-        lines = raw.decode(encoding).rstrip("\x1a").splitlines()
+        lines = decode_text(raw, "strict").rstrip("\x1a").splitlines()
         # Text pasted from a web page has no-break spaces between key and value.
         plain = (re.sub(r"^[^\"']*", lambda key: key[0].replace("\xa0", " "), line) for line in lines)
         return tomllib.loads("\n".join(plain))
@@ -245,64 +276,3 @@ def read_toml(raw: bytes, path: Path, example: str) -> dict[str, Any]:
         raise SettingError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SettingError(f"{path} is not valid TOML: {error}. Write lines like {example}.") from None
-
-
-_PARSERS: _Parsers = {
-    "store": store_location,
-    "spool_dir": setting_values.local_path,
-    "console_url": setting_values.web_address,
-    "allowed_stores": setting_values.list_of(store_location),
-    "deployment": setting_values.trimmed,
-    "disable": parse_switch,
-    "profile": setting_values.checked_by(parse_schedule),
-    "profile_ranks": setting_values.checked_by(parse_ranks),
-    "profile_options": options_text,
-    "max_captures": parse_count,
-    "max_capture_bytes": lambda value: 0 if str(value).strip() == "0" else parse_bytes(value),
-    "summary_dir": parse_summary_dir,
-    "image": setting_values.trimmed,
-    "peak_tflops": parse_number,
-    "ship_interval": parse_seconds,
-    "sample_interval": parse_seconds,
-    "exit_wait": parse_seconds,
-    "log_limit": parse_bytes,
-    "failure_rules": setting_values.list_of(setting_values.local_path),
-    "crash_stacks": parse_switch,
-    "alerts": parse_switch,
-    "hang_after": parse_seconds,
-    "slowdown_alert": parse_rise,
-    "stop_on": parse_stop_on,
-    "webhook_url": setting_values.webhook,
-    "webhook_format": setting_values.one_of("json", "slack", "auto"),
-    "publish_to": setting_values.consoles,
-    "google_project": setting_values.matching(r"[a-z0-9][a-z0-9.:-]*", "a project's id, such as my-project"),
-    "google_location": setting_values.matching(r"[a-z]+(-[a-z]+)+\d+", "a region, such as us-central1"),
-    "google_endpoint": setting_values.endpoint,
-    "vertex_tensorboard": setting_values.tensorboard_name,
-}
-_CONSOLE_PARSERS: _Parsers = {
-    "index_url": setting_values.trimmed,
-    "console_token": setting_values.secret,
-    "console_user_header": setting_values.header_name,
-    "trusted_proxies": setting_values.list_of(setting_values.network),
-    "console_admins": setting_values.list_of(setting_values.trimmed),
-    "viewer_url": setting_values.web_address,
-    "viewer_secret": setting_values.secret,
-    "viewer_access": parse_seconds,
-    "viewers_per_user": parse_count,
-    "viewer_lifetime": parse_seconds,
-    "viewer_idle": parse_seconds,
-    "airflow_url": setting_values.web_address,
-    "kfp_url": setting_values.web_address,
-    "tensorboard_backend": setting_values.one_of("local", "vertex"),
-}
-_FLEET_PARSERS: _Parsers = {
-    "policy": setting_values.list_of(setting_values.trimmed),
-    "policy_plan": setting_values.trimmed,
-    "store_conn_id": setting_values.trimmed,
-    "store_secret": setting_values.trimmed,
-    "install_from": setting_values.trimmed,
-}
-JOB_SETTING_NAMES, CONSOLE_SETTING_NAMES = tuple(_PARSERS), tuple(_CONSOLE_PARSERS)
-FLEET_SETTING_NAMES = tuple(_FLEET_PARSERS)
-SETTING_NAMES = (*JOB_SETTING_NAMES, *CONSOLE_SETTING_NAMES, *FLEET_SETTING_NAMES)

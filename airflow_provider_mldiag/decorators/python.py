@@ -1,16 +1,19 @@
-"""``@task.mldiag``: ``@task``, with a run."""
+"""``@task.mldiag``: Airflow's ``@task``, recorded as a run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from airflow_provider_mldiag.operators.base import check_arguments
+from airflow.providers.common.compat.sdk import DecoratedOperator, TaskDecorator, task_decorator_factory
+
+from airflow_provider_mldiag.operators.base import check_arguments, document_run_options
 from airflow_provider_mldiag.operators.python import MLDiagPythonOperator
-from airflow_provider_mldiag.version_compat import DecoratedOperator, TaskDecorator, task_decorator_factory
 
 
 class _MLDiagDecoratedOperator(DecoratedOperator, MLDiagPythonOperator):
+    """The operator behind ``@task.mldiag``."""
+
     template_fields: Sequence[str] = MLDiagPythonOperator.template_fields
     template_fields_renderers = MLDiagPythonOperator.template_fields_renderers
     custom_operator_name = "@task.mldiag"
@@ -22,10 +25,18 @@ class _MLDiagDecoratedOperator(DecoratedOperator, MLDiagPythonOperator):
         super().__init__(kwargs_to_upstream=call, **call, **kwargs)
 
 
+@document_run_options
 def mldiag_task(
     python_callable: Callable[..., Any] | None = None, multiple_outputs: bool | None = None, **kwargs: Any
 ) -> TaskDecorator:
-    """Takes ``@task``'s arguments, and those of ``DiagnosedOperator``."""
+    """Turn a function into a task as ``@task`` does, and record it as a run. Use it as ``@task.mldiag``.
+
+    It returns the task decorator, and raises ``SettingError`` for a wrong option that is not a template.
+
+    :param python_callable: The function to decorate.
+    :param multiple_outputs: Whether each key of a returned dict becomes an XCom of its own.
+    :param kwargs: Any other argument of ``@task``.
+    """
     check_arguments(kwargs)
     return task_decorator_factory(
         python_callable,

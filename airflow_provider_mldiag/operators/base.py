@@ -1,73 +1,74 @@
-"""What mldiag's operators share: their arguments, the job that they describe, and their XComs."""
+"""The base of mldiag's operators: it takes the run options, describes the job and pushes the XComs."""
 
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from airflow.providers.common.compat.sdk import BaseOperator, conf
 
 from airflow_provider_mldiag import version_compat
+from airflow_provider_mldiag.compat import redacted
+from airflow_provider_mldiag.console import address
+from airflow_provider_mldiag.identity import airflow_settings, task_of
 from airflow_provider_mldiag.links.console import LINKS
 from airflow_provider_mldiag.run_config import rendered_config
-from airflow_provider_mldiag.version_compat import BaseOperator, conf
+from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, Job, chosen_settings, given_names
 from mldiag.model import jsontext
-from mldiag.model.alerts import parse_stop_on
 from mldiag.model.errors import SettingError
-from mldiag.model.options import parse_options
-from mldiag.model.schedule_text import parse_ranks, parse_schedule
-from mldiag.model.setting_values import is_set, store_location
+from mldiag.model.setting_values import is_set
 from mldiag.model.states import describe_error
-from mldiag.model.summaries import parse_summary_dir
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from mldiag.job import Job
     from mldiag.settings import Settings
 
-TEMPLATE_FIELDS = (
-    "profile",
-    "profile_ranks",
-    "profile_options",
-    "run_config",
-    "store",
-    "summary_dir",
-    "stop_on",
-)
+TEMPLATE_FIELDS = tuple(option.name for option in RUN_OPTIONS if option.templated)
 RUN_ID_KEY = "mldiag_run_id"
 METRICS_KEY = "mldiag_metrics"
-_MOST_UNKNOWN_KEYS = 5
+_MAX_UNKNOWN_KEYS = 5
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
-_CHECKS = {
-    "profile": parse_schedule,
-    "profile_ranks": parse_ranks,
-    "profile_options": parse_options,
-    "store": store_location,
-    "summary_dir": parse_summary_dir,
-    "stop_on": parse_stop_on,
-}
+_Operator = TypeVar("_Operator", bound=type[BaseOperator])
+_Documented = TypeVar("_Documented")
+
+
+def with_run_options(operator: _Operator) -> _Operator:
+    """Decorate a subclass of ``DiagnosedOperator``, so that Airflow templates and documents the options."""
+    operator.template_fields = (*operator.template_fields, *TEMPLATE_FIELDS)
+    operator.template_fields_renderers = {**operator.template_fields_renderers, "run_config": "json"}
+    return document_run_options(operator)
+
+
+def document_run_options(target: _Documented) -> _Documented:
+    """Add a ``:param`` line for each run option to the docstring of a class or function."""
+    lines = [f":param {option.name}: {option.help}" for option in RUN_OPTIONS]
+    target.__doc__ = "\n".join([inspect.cleandoc(target.__doc__ or ""), *lines])
+    return target
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
-    """Fails the DAG's parsing for a wrong value. Templates and XComs are checked when the task starts."""
-    for name, check in _CHECKS.items():
-        if is_literal(value := arguments.get(name)) and is_set(value):
-            check(value)
+    """Fail the DAG's parsing for a wrong option. Templates and XComs are checked when the task starts."""
+    for name, value in chosen_settings(arguments).items():
+        if is_literal(value):
+            SETTING_OPTIONS[name].parse(value)
 
 
 def is_literal(value: object) -> bool:
+    """Return whether a value is known when the DAG is parsed, unlike a template or an XCom."""
     collection = list(value.values()) if isinstance(value, Mapping) else value
     items = collection if isinstance(collection, (list, tuple)) else [value]
     return all(isinstance(i, (str, int, float)) and "{{" not in str(i) and "{%" not in str(i) for i in items)
 
 
 def ready_for_a_task(settings: Settings) -> Settings:
-    """With the console's address, and with the store's credentials at hand."""
+    """Fill in the console's address, and make the store's credentials available to this process."""
     from airflow_provider_mldiag.connection import lend_connection
-    from airflow_provider_mldiag.console import address
 
     if not settings.store_is_local or "://" in settings.home_store:
         lend_connection(in_task=True)
@@ -75,7 +76,7 @@ def ready_for_a_task(settings: Settings) -> Settings:
 
 
 def _trigger_values(context: Context) -> dict[str, Any]:
-    """The DAG run's conf, over the defaults of the DAG's params."""
+    """Return the DAG run's conf, with the defaults of the DAG's ``mldiag_*`` params."""
     conf = getattr(context.get("dag_run"), "conf", None) or {}
     params = context.get("params") or {}
     return {**{key: params[key] for key in params if str(key).startswith("mldiag_")}, **conf}
@@ -88,25 +89,24 @@ def _triggered_profile(context: Context) -> Any:
 
 
 def _unknown_trigger_keys(context: Context) -> list[str]:
-    """A warning for each key of the DAG run's conf that seems to be meant for mldiag, and is not read."""
+    """Return a warning for each key of the DAG run's conf that looks like mldiag's, but is not read."""
     from mldiag.plans.choice import TRIGGER_KEY
 
     return [
         f"the DAG run's {key[:100]!r} is ignored. The one key that mldiag reads is {TRIGGER_KEY}."
         for key in map(str, _trigger_values(context))
         if key != TRIGGER_KEY and key.strip().lower().startswith(("mldiag_", "mldiag-", "mldiag."))
-    ][:_MOST_UNKNOWN_KEYS]
+    ][:_MAX_UNKNOWN_KEYS]
 
 
 def _without_wrong_values(arguments: dict[str, Any], triggered: bool) -> tuple[dict[str, Any], list[str]]:
-    """Leaves out each wrong argument, with a warning. A wrong schedule means that nothing is profiled."""
+    """Leave out each wrong argument, with a warning. A wrong schedule means that nothing is profiled."""
     from mldiag.plans.choice import TRIGGER_KEY
 
     kept, warnings = dict(arguments), []
     for name, value in arguments.items():
         try:
-            if is_set(value):
-                _CHECKS[name](value)
+            SETTING_OPTIONS[name].parse(value)
         except SettingError as error:
             if name == "profile":
                 kept[name] = "off"
@@ -119,13 +119,16 @@ def _without_wrong_values(arguments: dict[str, Any], triggered: bool) -> tuple[d
 
 
 class DiagnosedOperator(BaseOperator):
-    """A mixin, but an operator too: Airflow applies ``default_args`` only to operators' constructors."""
+    """Gives an operator a run. Put it before the operator among a class's bases.
 
-    _mldiag_plan: str | None = None  # this task's share of a plan, from ``instrument``
+    It is a mixin, but derives from ``BaseOperator`` because only operators get ``default_args``.
+    """
+
+    run_config: Any
+    _mldiag_plan: str | None = None  # the rules of a plan that name this task, from ``instrument``
     _mldiag_by_policy = False
-    operator_extra_links: Any = (
-        () if version_compat.AIRFLOW_3 else LINKS
-    )  # on Airflow 3 they are the plugin's
+    # On Airflow 3, the plugin adds the links.
+    operator_extra_links: Any = () if version_compat.AIRFLOW_3 else LINKS
 
     def __init__(
         self,
@@ -140,16 +143,24 @@ class DiagnosedOperator(BaseOperator):
         _mldiag_plan: str | None = None,
         **kwargs: Any,
     ) -> None:
+        """Take the run options. Each can be a template, or come from ``default_args``.
+
+        :param profile: When to profile, such as 100-110 or 'after 10min for 20s'.
+        :param profile_ranks: Ranks to profile: one, a list, or all.
+        :param profile_options: Profiler options, such as memory,shapes.
+        :param run_config: A mapping or dataclass to store as the config.
+        :param store: Where runs go: a folder or an fsspec URL.
+        :param summary_dir: Where the script writes TensorBoard events.
+        :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+        :param kwargs: The arguments of the Airflow operator that this one replaces.
+        :raises SettingError: For a wrong value that is not a template.
+        """
+        arguments = dict(locals())
         super().__init__(**kwargs)
-        self.profile = profile
-        self.profile_ranks = profile_ranks
-        self.profile_options = profile_options
-        self.run_config = run_config
-        self.store = store
-        self.summary_dir = summary_dir
-        self.stop_on = stop_on
+        for option in RUN_OPTIONS:
+            setattr(self, option.name, arguments[option.name])
         self._mldiag_plan = _mldiag_plan
-        check_arguments(vars(self))
+        check_arguments(arguments)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -159,7 +170,7 @@ class DiagnosedOperator(BaseOperator):
     def render_template(
         self, content: Any, context: Context, jinja_env: Any = None, seen_oids: set[int] | None = None
     ) -> Any:
-        """Keeps the values in ``run_config`` as typed, even a file's name that the parent would load."""
+        """Render a field. Values in ``run_config`` stay as typed, even a file name that would be loaded."""
         render = super().render_template
         is_config = content is not None and content is self.run_config
         if not is_config or id(content) in (seen_oids or ()):  # a mapped argument is not rendered
@@ -176,14 +187,15 @@ class DiagnosedOperator(BaseOperator):
         return dag.fileloc if (dag := self.get_dag()) else ""
 
     def _begin_run(self, context: Context, command: Sequence[str] = ()) -> Job | None:
-        """Describes this try and logs its link. None outside a task instance, or where it goes without."""
+        """Describe this try and log its link. Returns None if the task is to run without a job."""
         version_compat.allow_parents_execute(self)
         job = self._mldiag_job(context, command)
-        return job if job is None or job.settings.disable else self._mldiag_announced(context, job)
+        return job if job is None or job.settings.disable else self._mldiag_announce(context, job)
 
     def _mldiag_job(self, context: Context, command: Sequence[str] = ()) -> Job | None:
+        """Describe this try, without logging anything. Under the cluster policy, it never raises."""
         try:
-            return self._mldiag_described(context, command)
+            return self._mldiag_describe_job(context, command)
         except Exception as error:
             if not self._mldiag_by_policy:
                 raise
@@ -200,29 +212,20 @@ class DiagnosedOperator(BaseOperator):
             remote_worker=not any(name in executor for name in _LOCAL_EXECUTORS),
         )
 
-    def _mldiag_described(self, context: Context, command: Sequence[str]) -> Job | None:
+    def _mldiag_describe_job(self, context: Context, command: Sequence[str]) -> Job | None:
         timeout = self.execution_timeout
         times_out_at = time.time() + timeout.total_seconds() if timeout else None  # before the slow imports
-        from airflow_provider_mldiag.compat import redacted
-        from airflow_provider_mldiag.console import address
-        from airflow_provider_mldiag.identity import airflow_settings, task_of
-        from mldiag.job import Job, given_names
-
         instance = context.get("ti")
         if instance is None:  # a unit test that calls execute({})
             return None
         triggered = _triggered_profile(context)
-        chosen = {
-            "profile": triggered if is_set(triggered) else self.profile,
-            "profile_ranks": self.profile_ranks,
-            "profile_options": self.profile_options,
-            "summary_dir": self.summary_dir,
-            "stop_on": self.stop_on,
-        }
+        chosen = chosen_settings({name: getattr(self, name) for name in SETTING_OPTIONS})
+        if is_set(triggered):
+            chosen["profile"] = triggered
         warnings: list[str] = []
-        if self._mldiag_by_policy:  # nobody who owns the task has asked for it, so no mistake may fail it
+        if self._mldiag_by_policy:  # the task's author did not ask for mldiag, so no mistake may fail it
             chosen, warnings = _without_wrong_values(chosen, is_set(triggered))
-        settings = airflow_settings({"store": self.store, **chosen})
+        settings = airflow_settings(chosen)
         if settings.disable:
             task = task_of(instance, settings)  # a cloud job is found again by these
             return Job(settings, self.task_id, task.run_id, version_compat.attempt_of(instance))
@@ -246,7 +249,8 @@ class DiagnosedOperator(BaseOperator):
             warnings=(*warnings, *_unknown_trigger_keys(context)),
         )
 
-    def _mldiag_announced(self, context: Context, job: Job) -> Job:
+    def _mldiag_announce(self, context: Context, job: Job) -> Job:
+        """Log the run's link and warnings, push its id, and apply the task's plan."""
         from mldiag.plans.choice import apply_plan
         from mldiag.store.backends.files import Files
         from mldiag.store.catalog import read_run
@@ -269,6 +273,7 @@ class DiagnosedOperator(BaseOperator):
         return planned
 
     def _end_run(self, context: Context, last_metrics: Mapping[str, float] | None) -> None:
+        """Push the last value of each metric for downstream tasks."""
         if last_metrics is not None:
             # Strict JSON, because PostgreSQL refuses NaN in an XCom.
             self._push(context, METRICS_KEY, json.loads(jsontext.dumps(last_metrics)))

@@ -1,16 +1,19 @@
-"""``BashOperator``, with its command under an agent."""
+"""``MLDiagBashOperator``: a ``BashOperator`` whose command runs under an agent."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from airflow.providers.common.compat.sdk import AirflowException, AirflowTaskTimeout
+
+from airflow_provider_mldiag.compat import known_secrets
 from airflow_provider_mldiag.failures import is_stop_request, with_verdict
-from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS, DiagnosedOperator
-from airflow_provider_mldiag.version_compat import AirflowException, AirflowTaskTimeout, standard
+from airflow_provider_mldiag.operators.base import DiagnosedOperator, with_run_options
+from airflow_provider_mldiag.version_compat import standard
 from mldiag.model.causes import CAUSE, verdict_of
 from mldiag.model.states import describe_error
 
@@ -32,55 +35,54 @@ _SECONDS_FOR_A_VERDICT = 4.0
 
 
 class _SupervisingHook(SubprocessHook):
-    """The parent's hook. While ``job`` is set, the agent stands between it and the command."""
+    """A ``SubprocessHook`` that runs its command under an agent while ``job`` is set."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
-        # Under the parent's name, so that rules for its log lines still apply.
+        # It logs under the parent's name, so that logging rules for that name still apply.
         super().__init__(logger_name=f"{SubprocessHook.__module__}.{SubprocessHook.__name__}")
         self.job: Job | None = None
-        self.summary: ExitReport | None = None
+        self.exit_report: ExitReport | None = None
         self._say = say
         self._timed_out: tuple[BaseException, ExternalSpawn] | None = None
 
     def run_command(
         self, command: list[str], env: dict[str, str] | None = None, *args: Any, **kwargs: Any
     ) -> Any:
-        from airflow_provider_mldiag.compat import known_secrets
         from mldiag.agent.process.external_spawn import ExternalSpawn
         from mldiag.agent.spool import job_environment
 
         if self.job is None:
             return super().run_command(command, env, *args, **kwargs)
-        job, handover = dataclasses.replace(self.job, command=tuple(command)), None
+        job, spawn = dataclasses.replace(self.job, command=tuple(command)), None
         variables = os.environ if env is None else env
         try:
             if not job.settings.disable:
-                handover = ExternalSpawn(job, variables, known_secrets(), self._say)
+                spawn = ExternalSpawn(job, variables, known_secrets(), self._say)
         except OSError as error:
             self._say(f"warning: the task runs without diagnostics: {describe_error(error)}")
-        if handover is None:
+        if spawn is None:
             return super().run_command(
                 command, job_environment(variables, job.settings, None), *args, **kwargs
             )
         try:
-            return super().run_command(handover.command, handover.environment, *args, **kwargs)
+            return super().run_command(spawn.command, spawn.environment, *args, **kwargs)
         except BaseException as error:  # a timeout: Airflow will now end the command with SIGTERM
             if not is_stop_request(error):
-                handover.blame(describe_error(error))
+                spawn.blame(describe_error(error))
             if isinstance(error, AirflowTaskTimeout):
-                self._timed_out = (error, handover)
+                self._timed_out = (error, spawn)
             raise
         finally:
             if self._timed_out is None:
-                handover.close()
-                self.summary = handover.summary
+                spawn.close()
+                self.exit_report = spawn.summary
 
     def explain_timeout(self) -> None:
-        """The agent has a verdict only once the command has ended, which is after ``execute`` has."""
+        """Add the verdict to a timeout. There is one only when the command has ended, after ``execute``."""
         if self._timed_out is not None:
-            (error, handover), self._timed_out = self._timed_out, None
-            handover.close(_SECONDS_FOR_A_VERDICT)
-            verdict = handover.summary.verdict if handover.summary else None
+            (error, spawn), self._timed_out = self._timed_out, None
+            spawn.close(_SECONDS_FOR_A_VERDICT)
+            verdict = spawn.summary.verdict if spawn.summary else None
             if verdict is None:
                 verdict = verdict_of("timeout", [describe_error(error)], CAUSE)
                 for line in verdict.lines():
@@ -89,7 +91,7 @@ class _SupervisingHook(SubprocessHook):
 
 
 class DiagnosedCommand(DiagnosedOperator):
-    """Goes before any ``BashOperator``."""
+    """The mixin that gives a run to any ``BashOperator``."""
 
     skip_on_exit_code: Container[int]
 
@@ -101,15 +103,15 @@ class DiagnosedCommand(DiagnosedOperator):
         hook, job = self.subprocess_hook, self._begin_run(context)
         if job is not None:
             # It may be any container, such as a range.
-            skipping = tuple(code for code in range(256) if code in self.skip_on_exit_code)
-            hook.job = dataclasses.replace(job, skip_exit_codes=skipping)
+            skip_codes = tuple(code for code in range(256) if code in self.skip_on_exit_code)
+            hook.job = dataclasses.replace(job, skip_exit_codes=skip_codes)
         try:
             return super().execute(context)
         except AirflowException as error:
-            with_verdict(error, hook.summary.verdict if hook.summary else None)
+            with_verdict(error, hook.exit_report.verdict if hook.exit_report else None)
             raise
         finally:
-            self._end_run(context, hook.summary.last_metrics if hook.summary else None)
+            self._end_run(context, hook.exit_report.last_metrics if hook.exit_report else None)
 
     def on_kill(self) -> None:
         try:
@@ -118,8 +120,10 @@ class DiagnosedCommand(DiagnosedOperator):
             self.subprocess_hook.explain_timeout()
 
 
+@with_run_options
 class MLDiagBashOperator(DiagnosedCommand, BashOperator):
-    """``BashOperator``, plus the arguments of ``DiagnosedOperator``."""
+    """Runs a Bash command as ``BashOperator`` does, and records it as a run with metrics, logs and profiles.
 
-    template_fields: Sequence[str] = (*BashOperator.template_fields, *TEMPLATE_FIELDS)
-    template_fields_renderers = {**BashOperator.template_fields_renderers, "run_config": "json"}  # noqa: RUF012
+    :param bash_command: The command, or the path of a ``.sh`` file.
+    :param kwargs: Any other argument of ``BashOperator``, such as ``env`` or ``cwd``.
+    """

@@ -1,16 +1,19 @@
-"""``PythonOperator``, with a sidecar agent beside the task's process."""
+"""``MLDiagPythonOperator``: a ``PythonOperator`` with a sidecar agent beside the task's process."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from airflow.providers.common.compat.sdk import AirflowSkipException
+
+from airflow_provider_mldiag.compat import known_secrets, watching_secrets
 from airflow_provider_mldiag.failures import is_stop_request, raise_with_verdict
-from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS, DiagnosedOperator
-from airflow_provider_mldiag.version_compat import AIRFLOW_3, AirflowSkipException, standard
+from airflow_provider_mldiag.operators.base import DiagnosedOperator, with_run_options
+from airflow_provider_mldiag.version_compat import AIRFLOW_3, standard
 from mldiag.model.states import Outcome, describe_error, outcome_of_block
 
 if TYPE_CHECKING:
@@ -29,18 +32,17 @@ _SUCCESSES = {"DownstreamTasksSkipped", "DagRunTriggerException"}
 
 
 class JobStopped(BaseException):
-    """Like Airflow's own timeout, it passes a callable's ``except Exception``."""
+    """Ends a callable that ``stop_on`` has stopped. As with a timeout, ``except Exception`` misses it."""
 
 
 class DiagnosedCallable(DiagnosedOperator):
-    """Goes before any ``PythonOperator``."""
+    """The mixin that gives a run to any ``PythonOperator``."""
 
     python_callable: Callable[..., Any]
     _sidecar: Sidecar | None = None
-    _mldiag_records_here = True
+    _mldiag_records_here = True  # whether the training runs in the task's own process
 
     def execute(self, context: Context) -> Any:
-        from airflow_provider_mldiag.compat import known_secrets, watching_secrets
         from mldiag.agent.process.sidecar import Sidecar
 
         function = getattr(self.python_callable, "__name__", type(self.python_callable).__name__)
@@ -62,20 +64,20 @@ class DiagnosedCallable(DiagnosedOperator):
         finally:
             self._sidecar = None
             outcome = self._mldiag_outcome(error)
-            summary = sidecar.finish(outcome, error if outcome.error else None)
-            for line in summary.lines() if summary else ():
+            report = sidecar.finish(outcome, error if outcome.error else None)
+            for line in report.lines() if report else ():
                 self._say(line)
-            self._end_run(context, summary.last_metrics if summary else None)
-            if error is not None and summary is not None:
-                raise_with_verdict(error, summary.verdict)
+            self._end_run(context, report.last_metrics if report else None)
+            if error is not None and report is not None:
+                raise_with_verdict(error, report.verdict)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A virtualenv task may hand the operator itself to its callable."""
+        """Leave out the sidecar, because a virtualenv task may pickle the operator for its callable."""
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         return {name: value for name, value in state.items() if name != "_sidecar"}
 
     def on_kill(self) -> None:
-        # Airflow takes SIGTERM for itself, lets the callable go on, and sends SIGKILL soon after.
+        # Airflow handles SIGTERM itself, lets the callable go on, and sends SIGKILL soon after.
         if self._sidecar is not None:
             self._sidecar.note_stop_request()
         super().on_kill()
@@ -89,6 +91,7 @@ class DiagnosedCallable(DiagnosedOperator):
         return super().execute(context)
 
     def _mldiag_outcome(self, error: BaseException | None) -> Outcome:
+        """Return how the run ended, given what the callable raised."""
         kinds = {kind.__name__ for kind in type(error).__mro__}
         if error is None or kinds & _SUCCESSES:
             return Outcome("succeeded")
@@ -101,30 +104,33 @@ class DiagnosedCallable(DiagnosedOperator):
         return outcome_of_block(error)
 
 
+@with_run_options
 class MLDiagPythonOperator(DiagnosedCallable, PythonOperator):
-    """``PythonOperator``, plus the arguments of ``DiagnosedOperator``."""
+    """Calls a function as ``PythonOperator`` does, and records it as a run with metrics, logs and profiles.
 
-    template_fields: Sequence[str] = (*PythonOperator.template_fields, *TEMPLATE_FIELDS)
-    template_fields_renderers = {**PythonOperator.template_fields_renderers, "run_config": "json"}  # noqa: RUF012
+    :param python_callable: The function to call.
+    :param kwargs: Any other argument of ``PythonOperator``, such as ``op_args`` or ``op_kwargs``.
+    """
 
 
 class _LogCopier(logging.Handler):
+    """Writes log records to the run's stored log."""
+
     def __init__(self, write: Callable[[str], None]) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
         self._write = write
 
     def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(
-            TypeError, ValueError, OSError
-        ):  # Airflow's own handler reports a bad format
+        # Airflow's own handler reports a bad format.
+        with contextlib.suppress(TypeError, ValueError, OSError):
             is_output = record.name.endswith(_OUTPUT_LOGGERS)
             self._write((record.getMessage() if is_output else self.format(record)) + "\n")
 
 
 @contextlib.contextmanager
 def _copying_log_records(write: Callable[[str], None]) -> Iterator[None]:
-    """Airflow sends them over a channel of its own, past the output that the agent sees."""
+    """Copy log records to the run. Airflow sends them over its own channel, which the agent cannot see."""
     handler = _LogCopier(write)
     logging.getLogger().addHandler(handler)
     try:

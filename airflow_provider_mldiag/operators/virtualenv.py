@@ -1,13 +1,12 @@
-"""``PythonVirtualenvOperator`` and ``ExternalPythonOperator``, whose callable runs in another interpreter."""
+"""The operators whose callable runs in another Python interpreter."""
 
 from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS
+from airflow_provider_mldiag.operators.base import with_run_options
 from airflow_provider_mldiag.operators.python import DiagnosedCallable
 from airflow_provider_mldiag.version_compat import standard
 from mldiag.model.states import Outcome, outcome_of_process
@@ -23,7 +22,10 @@ else:
 
 
 class DiagnosedInterpreter(DiagnosedCallable):
-    """Only that interpreter joins the run: neither the task's own process nor the installer makes steps."""
+    """The mixin that gives a run to a callable in another interpreter.
+
+    Only that interpreter joins the run: neither the task's own process nor the installer records steps.
+    """
 
     env_vars: Any
     inherit_env: bool
@@ -38,17 +40,17 @@ class DiagnosedInterpreter(DiagnosedCallable):
         if job is None:
             return super()._mldiag_call(context, job, sidecar)
         given = self.env_vars
-        own = {**(os.environ if self.inherit_env else {}), **(given or {})}
-        ours = job_environment(own, job.settings, sidecar.spool if sidecar else None)
-        self.env_vars = {**(given or {}), **{name: v for name, v in ours.items() if own.get(name) != v}}
-        self._mldiag_is_leaving = True
+        plain = {**(os.environ if self.inherit_env else {}), **(given or {})}
+        with_run = job_environment(plain, job.settings, sidecar.spool if sidecar else None)
+        self.env_vars = {**(given or {}), **{name: v for name, v in with_run.items() if plain.get(name) != v}}
+        self._mldiag_pickles_unpatched = True  # see policy/patch_operator.py
         try:
             return super()._mldiag_call(context, job, sidecar)
         finally:
-            self.env_vars, self._mldiag_is_leaving = given, False
+            self.env_vars, self._mldiag_pickles_unpatched = given, False
 
     def _mldiag_outcome(self, error: BaseException | None) -> Outcome:
-        """The interpreter's own exit, which Airflow's exception carries or has behind it."""
+        """Use the interpreter's exit code, which is in Airflow's exception or in that one's context."""
         outcome = super()._mldiag_outcome(error)
         for each in (error, error and error.__context__):
             if outcome.state == "failed" and isinstance(each, subprocess.CalledProcessError):
@@ -56,13 +58,21 @@ class DiagnosedInterpreter(DiagnosedCallable):
         return outcome
 
 
+@with_run_options
 class MLDiagPythonVirtualenvOperator(DiagnosedInterpreter, PythonVirtualenvOperator):
-    """``PythonVirtualenvOperator``, plus the arguments of ``DiagnosedOperator``."""
+    """Calls a function in a new virtual environment, which needs no mldiag, and records it as a run.
 
-    template_fields: Sequence[str] = (*PythonVirtualenvOperator.template_fields, *TEMPLATE_FIELDS)
+    :param python_callable: The function to call.
+    :param requirements: The packages to install.
+    :param kwargs: Any other argument of ``PythonVirtualenvOperator``.
+    """
 
 
+@with_run_options
 class MLDiagExternalPythonOperator(DiagnosedInterpreter, ExternalPythonOperator):
-    """``ExternalPythonOperator``, plus the arguments of ``DiagnosedOperator``."""
+    """Calls a function in an existing Python environment, which needs no mldiag, and records it as a run.
 
-    template_fields: Sequence[str] = (*ExternalPythonOperator.template_fields, *TEMPLATE_FIELDS)
+    :param python: The path of that environment's interpreter.
+    :param python_callable: The function to call.
+    :param kwargs: Any other argument of ``ExternalPythonOperator``.
+    """

@@ -10,7 +10,7 @@ from typing import Any
 from airflow_provider_mldiag import compat
 from airflow_provider_mldiag.identity import airflow_settings
 from airflow_provider_mldiag.listing import pipeline_task, tasks_of
-from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS, check_arguments
+from airflow_provider_mldiag.operators.base import check_arguments
 from airflow_provider_mldiag.policy import patch_operator
 from airflow_provider_mldiag.version_compat import DAG, conf
 from mldiag.model.errors import SettingError
@@ -32,27 +32,30 @@ def instrument(
     summary_dir: str | os.PathLike[str] | None = None,
     stop_on: str | Iterable[str] | None = None,
 ) -> DAG:
-    """Applies a plan to the tasks that ``dag`` has by now, in place, and returns it.
+    """Give runs to the tasks that a DAG has by now, in place.
 
-    Bash, Python and pod tasks that a rule names get a run; without a plan, they all do. A plan's relative
-    path starts at the DAG's file. The other arguments go to the tasks that do not have them. Raises
-    SettingError for a wrong plan or value.
+    The Bash, Python and pod tasks that the plan names get a run; without a plan, they all do. The run options
+    go to the tasks that have them neither themselves nor in ``default_args``.
+
+    :param dag: The DAG, after its tasks are defined.
+    :param plan: A ``mldiag.Plan``, a mapping or a file. A relative path starts at the DAG's file.
+    :param profile: When to profile, such as 100-110 or 'after 10min for 20s'.
+    :param profile_ranks: Ranks to profile: one, a list, or all.
+    :param profile_options: Profiler options, such as memory,shapes.
+    :param run_config: A mapping or dataclass to store as the config.
+    :param store: Where runs go: a folder or an fsspec URL.
+    :param summary_dir: Where the script writes TensorBoard events.
+    :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+    :return: The same DAG.
+    :raises SettingError: For a wrong plan or option.
     """
+    arguments = dict(locals())
     if not isinstance(dag, DAG):
         raise TypeError(
             f"instrument takes a DAG, not a {type(dag).__name__}. Call a @dag function first: "
             "instrument(my_dag(), plan=...)."
         )
-    shared = {
-        "profile": profile,
-        "profile_ranks": profile_ranks,
-        "profile_options": profile_options,
-        "run_config": run_config,
-        "store": store,
-        "summary_dir": summary_dir,
-        "stop_on": stop_on,
-    }
-    check_arguments(shared)
+    check_arguments(arguments)
     loaded = None if plan is None else load_plan(plan, beside=dag.fileloc)
     if not dag.tasks:
         raise SettingError(f"The DAG {dag.dag_id} has no tasks yet. Call instrument after they are defined.")
@@ -60,7 +63,7 @@ def instrument(
     described = [pipeline_task(task) for task in tasks]
     for warning in uncovered(described) if loaded is None else review(loaded, described):
         warnings.warn(f"mldiag, DAG {dag.dag_id}: {warning}", stacklevel=2)
-    _cover(tasks, described, loaded, shared, by_policy=False)
+    _cover(tasks, described, loaded, arguments, by_policy=False)
     return dag
 
 
@@ -74,7 +77,7 @@ def instrument_by_policy(dag: DAG, plan_file: str | None) -> list[str]:
     plan = load_plan(plan_file, beside=beside) if plan_file else None
     tasks = [task for task in tasks_of(dag) if compat.arguments(task).get("_mldiag_plan") is None]
     described = [pipeline_task(task) for task in tasks]
-    _cover(tasks, described, plan, dict.fromkeys(TEMPLATE_FIELDS), by_policy=True)
+    _cover(tasks, described, plan, {}, by_policy=True)
     return uncovered([each for each in described if plan is None or plan_for(plan, each).rules])
 
 

@@ -51,7 +51,7 @@ def cover(task: Any, shared: Mapping[str, Any], plan: TaskPlan | None, by_policy
     defaults = {} if by_policy else compat.default_arguments(task)
     for name in TEMPLATE_FIELDS:
         if name not in compat.mapped_names(task) and compat.arguments(task).get(name) is None:
-            value = defaults[name] if defaults.get(name) is not None else shared[name]
+            value = defaults[name] if defaults.get(name) is not None else shared.get(name)
             check_arguments({name: value})
             compat.set_argument(task, name, value)
     if plan is not None:  # as text, because Airflow stores a mapped task's arguments
@@ -77,7 +77,7 @@ def _names_in(kind: type) -> frozenset[str]:
 @functools.cache
 def _names_of_ours(ours: type) -> frozenset[str]:
     """Those that we add, and not those of the parent that we override."""
-    own = [each for each in ours.__mro__ if each.__module__.startswith(__package__)]
+    own = [each for each in ours.__mro__ if each.__module__.startswith("airflow_provider_mldiag.")]
     private = {name for each in own for name in vars(each) if name.startswith("_") and "__" not in name}
     inherited = {name for each in ours.__mro__ if each not in own for name in vars(each)}
     return frozenset({*TEMPLATE_FIELDS, *private} - inherited)
@@ -141,7 +141,7 @@ def _links_of(original: Any) -> Any:
 
 
 def _recipe(task: Any, original: Any, by_policy: bool) -> tuple[Any, tuple[Any, ...]]:
-    if getattr(task, "_mldiag_is_leaving", False):  # for an interpreter that may not have the provider
+    if getattr(task, "_mldiag_pickles_unpatched", False):  # for an interpreter that may not have the provider
         return copyreg._reconstructor, (original, object, None)  # type: ignore[attr-defined]
     return _blank, (original, by_policy)
 

@@ -70,7 +70,7 @@ def parameters_in(executor_input: str) -> dict[str, Any]:
 def _announced_job(options: Options, folder: TaskFolder, inputs: object, command: tuple[str, ...]) -> Job:
     own_pod = folder.is_remote or os.getpid() == 1  # process 1: the local runner's Docker container
     triggered = inputs.get("parameterValues", {}).get(TRIGGER_KEY) if isinstance(inputs, dict) else None
-    chosen = {**options.settings, "profile_options": options.profile_options, "stop_on": options.stop_on}
+    chosen = dict(options.settings)
     if is_set(triggered):
         chosen["profile"] = str(triggered)
     settings = step_settings(chosen, options, folder, own_pod)

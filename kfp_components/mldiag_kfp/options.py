@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from mldiag.model.alerts import parse_stop_on
+from mldiag.job import SETTING_OPTIONS
 from mldiag.model.errors import SettingError
 from mldiag.model.jsontext import dumps, plain_config
 from mldiag.model.options import options_text
@@ -17,9 +17,9 @@ from mldiag.model.schedule_text import as_text
 from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set, store_location
 from mldiag.remote.bootstrap import checked_source
-from mldiag.settings import load_settings
+from mldiag.settings import SETTINGS, load_settings
 
-_INPUT_SETTINGS = ("profile", "profile_ranks", "summary_dir", "store", "console_url")
+STEP_SETTINGS = (*SETTING_OPTIONS, "console_url")
 _MAX_BYTES = 100_000  # Linux allows one argument 128 kB
 # Text that KFP, Argo, Kubernetes or the local runner would rewrite inside an argument.
 _REWRITTEN = re.compile(r"\$|(?<=\{)\{|(?<=python)3|(?<=/kfp)-")
@@ -35,21 +35,28 @@ class Options:
     tensorboard_image: str | None = None
     image: str | None = None
     own_ui_metadata: str | None = None  # the step's own output of that kind, if it has one
-    profile_options: str = ""  # not among the settings, where an older mldiag would refuse it
-    stop_on: str = ""  # likewise
     plan: dict[str, Any] | None = None  # the data of this step's TaskPlan
     from_inputs: bool = False  # a ready-made component: its inputs are settings too
+
+    @property
+    def profile_options(self) -> str:
+        return self.settings.get("profile_options", "")
+
+    @property
+    def stop_on(self) -> str:
+        return self.settings.get("stop_on", "")
 
     def over(self, weaker: Options) -> Options:
         """The user's choices of both; the facts about the step are left unset."""
         plans = [plan for plan in (self.plan, weaker.plan) if plan]
+        settings = {**weaker.settings, **self.settings}
+        if "profile_options" in settings:
+            settings["profile_options"] = options_text([weaker.profile_options, self.profile_options])
         return Options(
-            {**weaker.settings, **self.settings},
+            settings,
             {**weaker.config, **self.config},
             self.install_from or weaker.install_from,
             self.tensorboard_image or weaker.tensorboard_image,
-            profile_options=options_text([weaker.profile_options, self.profile_options]),
-            stop_on=self.stop_on or weaker.stop_on,
             plan=max(plans, key=lambda plan: bool(plan["rules"]), default=None),
             from_inputs=self.from_inputs or weaker.from_inputs,
         )
@@ -61,11 +68,9 @@ class Options:
             raise SettingError("The step's inputs cannot be read. Put no placeholder inside one's text.")
         text = {name: str(value) for name, value in given.items() if is_set(value)}
         own = Options(
-            {name: text[name] for name in _INPUT_SETTINGS if name in text},
+            {name: text[name] for name in STEP_SETTINGS if name in text},
             plain_config(given.get("run_config")),
             tensorboard_image=text.get("tensorboard_image"),
-            profile_options=text.get("profile_options", ""),
-            stop_on=text.get("stop_on", ""),
         )
         return dataclasses.replace(
             own.over(self), image=text.get("image"), own_ui_metadata=self.own_ui_metadata
@@ -83,8 +88,11 @@ class Options:
 
     @classmethod
     def decode(cls, text: str) -> Options:
-        known = {each.name for each in dataclasses.fields(cls)}
-        return cls(**{name: value for name, value in json.loads(text).items() if name in known})
+        data, known = json.loads(text), {each.name for each in dataclasses.fields(cls)}
+        # Pipelines that were compiled earlier have these two beside the settings.
+        moved = {name: data[name] for name in ("profile_options", "stop_on") if name in data}
+        data["settings"] = {**data.get("settings", {}), **moved}
+        return cls(**{name: value for name, value in data.items() if name in known})
 
 
 def checked_options(
@@ -103,15 +111,15 @@ def checked_options(
     masker = Masker()
     masker.learn_environment(os.environ)
     masker.learn_config(config)
-    profile_options = options_text(given.pop("profile_options", None))
-    stop_on = parse_stop_on(given.pop("stop_on")) if "stop_on" in given else ""
     options = Options(
-        {name: as_text(value) for name, value in given.items()},
+        # The step resolves a store's path itself.
+        {
+            name: as_text(value if name == "store" else SETTINGS[name].metadata["parse"](value))
+            for name, value in given.items()
+        },
         masker.data(config),
         checked_source(str(install_from).strip()) if is_set(install_from) else None,
         tensorboard_image,
-        profile_options=profile_options,
-        stop_on=stop_on,
     )
     options.encode()
     return options

@@ -14,7 +14,7 @@ from mldiag.plans.patterns import PipelineTask
 from mldiag.plans.plan import Plan, PlanSource, load_plan
 from mldiag_kfp import compat
 from mldiag_kfp.command import wrap
-from mldiag_kfp.options import Options, checked_options
+from mldiag_kfp.options import STEP_SETTINGS, Options, checked_options
 from mldiag_kfp.pipeline_ir import NO_COMMAND, pipeline_tasks, wrap_pipeline
 from mldiag_kfp.planning import review_for_component, review_for_pipeline, with_plan
 
@@ -36,23 +36,29 @@ def instrument(
     tasks: str | Iterable[str] | None = None,
     stop_on: str | Iterable[str] | None = None,
 ) -> Any:
-    """A copy of a component or pipeline whose steps are recorded as runs. Also a decorator, above KFP's own.
+    """Return a copy of a component or pipeline whose steps are recorded as runs.
 
-    ``install_from`` is a wheel or git URL, for images without mldiag. ``tasks`` chooses a pipeline's tasks
-    by name or display name, with ``*`` as a wildcard. What a step was given itself wins over what its
-    pipeline is given. ``plan`` is a ``mldiag.Plan``, a mapping or a file, whose relative path starts at the
-    calling file. The copy has one more input, ``mldiag_profile``. Raises SettingError for a wrong value.
+    It is also a decorator, to put above KFP's own. What a step was given itself wins over what its pipeline
+    is given. Values are plain ones, not pipeline parameters.
+
+    :param component_or_pipeline: What to instrument. Leave it out to get a decorator.
+    :param plan: A ``mldiag.Plan``, a mapping or a file. A relative path starts at the calling file.
+    :param profile: When to profile, such as 100-110 or 'after 10min for 20s'.
+    :param profile_ranks: Ranks to profile: one, a list, or all.
+    :param profile_options: Profiler options, such as memory,shapes.
+    :param run_config: A mapping or dataclass to store as the config.
+    :param store: Where runs go: a folder or an fsspec URL.
+    :param summary_dir: Where the script writes TensorBoard events.
+    :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+    :param console_url: The address of the console that links lead to.
+    :param install_from: A wheel or git URL to install mldiag from, for images that lack it.
+    :param tensorboard_image: The image that KFP's TensorBoard button starts.
+    :param tasks: The names or display names of the tasks to wrap, with ``*`` as a wildcard. By default, all.
+    :return: The copy, which has one more input, ``mldiag_profile``.
+    :raises SettingError: For a wrong plan or value.
     """
-    settings = {
-        "profile": profile,
-        "profile_ranks": profile_ranks,
-        "profile_options": profile_options,
-        "store": store,
-        "summary_dir": summary_dir,
-        "console_url": console_url,
-        "stop_on": stop_on,
-    }
-    options = checked_options(dict(settings), run_config, install_from, tensorboard_image)
+    settings = {name: value for name, value in locals().items() if name in STEP_SETTINGS}
+    options = checked_options(settings, run_config, install_from, tensorboard_image)
     patterns = None if tasks is None else [tasks] if isinstance(tasks, str) else list(tasks)
     if patterns is not None and not (patterns and all(isinstance(pattern, str) for pattern in patterns)):
         raise SettingError('tasks takes one or more names, such as "train" or ["train-*", "evaluate"].')

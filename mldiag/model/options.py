@@ -1,4 +1,4 @@
-"""Profiler options. The defaults are the cheap ones."""
+"""The profiler's options, and their parsing. The defaults are those with the least overhead."""
 
 from __future__ import annotations
 
@@ -21,32 +21,32 @@ _MAX_LENGTH = 2000
 
 @dataclass(frozen=True)
 class ProfileOptions:
-    """docs/profiles.md describes each field."""
+    """How a capture is taken: which profiler, in how much detail, and within which limits."""
 
     framework: str = "auto"
-    python: bool = False
-    memory: bool = False
-    shapes: bool = False
+    python: bool = False  # trace Python calls
+    memory: bool = False  # record allocations
+    shapes: bool = False  # record the shapes of inputs
     host_level: int = 2
-    max_memory: int | None = None
-    slowdown: float = 1.3
-    cooldown: float = 600.0
+    max_memory: int | None = None  # in bytes
+    slowdown: float = 1.3  # the ratio of step times that counts as a slowdown
+    cooldown: float = 600.0  # seconds without a capture after a slowdown
 
 
 def parse_options(value: object) -> ProfileOptions:
-    return ProfileOptions(**_given(value))
+    return ProfileOptions(**_parse_given(value))
 
 
 def options_text(value: object) -> str:
-    """The one spelling of a mapping, a list or text. Texts joined by a comma merge, and the later wins."""
-    return ",".join(f"{name}={_spell(setting)}" for name, setting in _given(value).items())
+    """Return options, given as a mapping, a list or text, as canonical text. The last of a name wins."""
+    return ",".join(f"{name}={_format_value(setting)}" for name, setting in _parse_given(value).items())
 
 
-def _spell(setting: object) -> str:
+def _format_value(setting: object) -> str:
     return f"{setting:f}".rstrip("0").rstrip(".") if isinstance(setting, float) else str(setting).lower()
 
 
-def _given(value: object) -> dict[str, Any]:
+def _parse_given(value: object) -> dict[str, Any]:
     given = {}
     for written, setting in _pairs(value):
         name = re.sub(r"[-\s]+", "_", written.strip().lower())

@@ -1,4 +1,4 @@
-"""The kinds of value that settings have. Each parser raises SettingError."""
+"""Parsers for the values of settings. Each raises SettingError for a wrong value."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from urllib.parse import urlsplit
 
 from mldiag.model.errors import SettingError
 from mldiag.model.folders import expand_home
+from mldiag.model.quantities import parse_bytes
 from mldiag.model.schedule_text import as_text
 
 _SHORTEST_SECRET = 16
 
 
 def is_set(value: object) -> bool:
+    """Return whether a value was given: None and blank text mean that it was not."""
     return value is not None and not (isinstance(value, str) and not value.strip())
 
 
 def store_location(value: object) -> str:
-    """An absolute folder, or an fsspec URL."""
+    """Return a store's location as an absolute folder or an fsspec URL."""
     if not isinstance(value, (str, os.PathLike)):
         raise SettingError(f"A store is a folder or a URL such as s3://bucket/folder, not {value!r}.")
     text = str(value).strip().removeprefix("file://")
@@ -38,6 +40,8 @@ def store_location(value: object) -> str:
 
 
 def list_of(parse: Callable[[Any], str]) -> Callable[[object], tuple[str, ...]]:
+    """Make a parser for a list, or for text with commas."""
+
     def parse_list(value: object) -> tuple[str, ...]:
         items = value if isinstance(value, (list, tuple)) else str(value).split(",")
         return tuple(parse(item) for item in items if is_set(item))
@@ -53,6 +57,10 @@ def local_path(value: object) -> str:
     return os.path.abspath(expand_home(trimmed(value)))
 
 
+def size_or_zero(value: object) -> int:
+    return 0 if trimmed(value) == "0" else parse_bytes(value)
+
+
 def webhook(value: object) -> str:
     if not re.fullmatch(r"https?://[!-~]+", trimmed(value)):
         raise SettingError("A webhook's address starts with https:// or http://, and has no spaces.")
@@ -65,6 +73,8 @@ def one_of(*words: str) -> Callable[[object], str]:
 
 
 def matching(pattern: str, wanted: str) -> Callable[[object], str]:
+    """Make a parser for text that matches ``pattern``. ``wanted`` describes it in the error."""
+
     def check(value: object) -> str:
         if not re.fullmatch(pattern, trimmed(value)):
             raise SettingError(f"Write {wanted}, not {value!r}.")
@@ -73,12 +83,14 @@ def matching(pattern: str, wanted: str) -> Callable[[object], str]:
     return check
 
 
+project_id = matching(r"[a-z0-9][a-z0-9.:-]*", "a project's id, such as my-project")
+region = matching(r"[a-z]+(-[a-z]+)+\d+", "a region, such as us-central1")
 tensorboard_name = matching(
     r"projects/[\w.:-]+/locations/[a-z0-9-]+/tensorboards/\w+", "projects/P/locations/REGION/tensorboards/ID"
 )
 
 
-def consoles(value: object) -> str:
+def destinations(value: object) -> str:
     names = list_of(one_of("cloud_logging", "ml_diagnostics", "vertex_tensorboard", "off"))(value)
     return "" if "off" in names else ",".join(dict.fromkeys(names))
 
@@ -124,6 +136,8 @@ def web_address(value: object) -> str:
 
 
 def checked_by(parse: Callable[[object], object]) -> Callable[[object], str]:
+    """Make a parser that validates with ``parse`` but keeps the value as text."""
+
     def check(value: object) -> str:
         parse(value)
         return as_text(value)

@@ -101,7 +101,7 @@ def test_a_components_plan_wins_and_options_merge(tmp_path):
         "notify": ["3"],
         "evaluate": [],
     }
-    assert options["train-model"]["profile_options"] == "shapes=true,memory=true"
+    assert options["train-model"]["settings"]["profile_options"] == "shapes=true,memory=true"
 
 
 def test_mistakes_are_reported_when_the_pipeline_is_built():

@@ -1,0 +1,59 @@
+"""Holds the signatures and docstrings that are spelled out for editors to the declared run options.
+
+The adapters' source is parsed, because importing Airflow and kfp takes seconds.
+"""
+
+import ast
+
+import pytest
+
+from mldiag.cli import cli
+from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, chosen_settings
+from tests.support.user import ROOT
+
+AIRFLOW, KFP = "airflow_provider_mldiag", "kfp_components/mldiag_kfp"
+
+
+def definition(file, path):
+    node = ast.parse((ROOT / file).read_text())
+    for name in path.split("."):
+        node = next(child for child in node.body if getattr(child, "name", None) == name)
+    return node
+
+
+def annotations(function):
+    arguments = [*function.args.args, *function.args.kwonlyargs]
+    return {each.arg: each.annotation and ast.unparse(each.annotation) for each in arguments}
+
+
+@pytest.mark.parametrize("option", RUN_OPTIONS, ids=lambda option: option.name)
+class TestEachOption:
+    def test_mldiag_run_takes_it(self, option):
+        name = option.name.removeprefix("run_")
+        assert annotations(definition("mldiag/_run.py", "run.__init__"))[name] == option.type
+        assert f":param {name}: {option.help}" in ast.get_docstring(definition("mldiag/_run.py", "run"))
+
+    def test_the_operators_take_it(self, option):
+        constructor = definition(f"{AIRFLOW}/operators/base.py", "DiagnosedOperator.__init__")
+        assert option.name in annotations(constructor)
+        assert f":param {option.name}: {option.help}" in ast.get_docstring(constructor)
+
+    @pytest.mark.parametrize("file", [f"{AIRFLOW}/policy/instrument.py", f"{KFP}/wrapping.py"])
+    def test_instrument_takes_it(self, option, file):
+        function = definition(file, "instrument")
+        assert annotations(function)[option.name] == option.type
+        assert f":param {option.name}: {option.help}" in ast.get_docstring(function)
+
+    def test_the_training_component_takes_it(self, option):
+        assert option.name in annotations(definition(f"{KFP}/components.py", "mldiag_training"))
+
+
+def test_the_command_has_a_flag_for_each_option():
+    flags = {parameter.name: parameter.opts for parameter in cli.commands["run"].params}
+    assert flags["config"] == ["--config"]
+    assert all(flags[name] == [f"--{name.replace('_', '-')}"] for name in SETTING_OPTIONS)
+
+
+def test_only_options_that_are_set_override_settings():
+    arguments = {"profile": 0, "store": " ", "stop_on": None, "run_config": {"a": 1}, "task_id": "t"}
+    assert chosen_settings(arguments) == {"profile": 0}
