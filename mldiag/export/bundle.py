@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import io
 import itertools
 import os
 import tempfile
@@ -19,7 +18,7 @@ from typing import Any, NamedTuple
 
 from mldiag import __version__
 from mldiag.analysis.diagnosis.stored import attempt_verdict
-from mldiag.export.formats import FORMATS
+from mldiag.export.formats import FORMATS, StreamBuffer
 from mldiag.export.report import report
 from mldiag.export.tables import Selection, points_table
 from mldiag.model import jsontext
@@ -62,7 +61,18 @@ class Bundle:
         self._url = run_links(console_url, self._run.id).diagnostics
         self.file_name = f"mldiag-{path_key(self._run.id)}.zip"
         self._with_traces = traces
-        self.parts = [*self._fixed_parts(), *self._parts_of_attempts()]
+        system, metrics = (functools.partial(self._points, system=each) for each in (True, False))
+        self.parts = [
+            Part(
+                "report.html", "One page: the verdict, attempts, charts, and the end of the log", self._html
+            ),
+            Part("error.txt", "The run's URL, and each attempt's error and verdict", self._error),
+            Part("training_config.json", "The config, command, packages, flags and devices", self._config),
+            Part("job_state.json", "Attempts, hosts, events, profiles and verdicts", self._state),
+            Part("system_metrics.csv", "CPU, memory, disks, network and accelerators", system),
+            Part("metrics.csv", "What the job recorded", metrics),
+            *self._parts_of_attempts(),
+        ]
 
     def contents(self) -> list[str]:
         width = max(len(part.name) for part in self.parts) + 2
@@ -74,7 +84,7 @@ class Bundle:
         ]
 
     def zipped(self) -> Iterator[bytes]:
-        out = _Spout()
+        out = StreamBuffer()
         listing = Part("CONTENTS.txt", "", lambda: self._text("\n".join(self.contents())))
         with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
             for part in (listing, *self.parts):
@@ -83,8 +93,8 @@ class Bundle:
                 with archive.open(entry, "w", force_zip64=True) as file:
                     for piece in part.content():
                         file.write(piece)
-                        yield out.take()
-        yield out.take()
+                        yield out.drain()
+        yield out.drain()
 
     @functools.cached_property
     def _whole(self) -> Run:
@@ -93,22 +103,6 @@ class Bundle:
     @functools.cached_property
     def _verdicts(self) -> dict[str, Verdict | None]:
         return {attempt.id: attempt_verdict(run, attempt) for run, attempt in self._attempts}
-
-    def _fixed_parts(self) -> list[Part]:
-        return [
-            Part(
-                "report.html", "One page: the verdict, attempts, charts, and the end of the log", self._report
-            ),
-            Part("error.txt", "The run's URL, and each attempt's error and verdict", self._error),
-            Part("training_config.json", "The config, command, packages, flags and devices", self._config),
-            Part("job_state.json", "Attempts, hosts, events, profiles and verdicts", self._state),
-            Part(
-                "system_metrics.csv",
-                "CPU, memory, disks, network and accelerators",
-                lambda: self._points(True),
-            ),
-            Part("metrics.csv", "What the job recorded", lambda: self._points(False)),
-        ]
 
     def _parts_of_attempts(self) -> Iterator[Part]:
         for number, (run, attempt) in enumerate(self._attempts, 1):
@@ -209,28 +203,10 @@ class Bundle:
     def _state(self) -> list[bytes]:
         return self._json(self._facts)
 
-    def _report(self) -> list[bytes]:
+    def _html(self) -> list[bytes]:
         config = self._masker.data(self._last_info.config)
         page = report(self._whole, self._facts, config, self._masker.text)
         return [page.encode(errors="backslashreplace")]
-
-
-class _Spout(io.RawIOBase):
-    """It cannot seek, so the zip is written front to back and can be sent as it grows."""
-
-    def __init__(self) -> None:
-        self._held = bytearray()
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self._held += data
-        return len(data)
-
-    def take(self) -> bytes:
-        taken, self._held = bytes(self._held), bytearray()
-        return taken
 
 
 def _copy(files: Files, path: str) -> Iterator[bytes]:

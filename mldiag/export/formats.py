@@ -43,22 +43,22 @@ def _json_lines(table: Table) -> Iterator[bytes]:
         yield "".join(f"{jsontext.dumps(row)}\n" for row in rows).encode()
 
 
-class _Outlet(io.RawIOBase):
-    """Takes what a writer writes, so that it can be passed on before the writer is done."""
+class StreamBuffer(io.RawIOBase):
+    """An unseekable file that collects what is written, so that it can be sent before the writer is done."""
 
     def __init__(self) -> None:
-        self._parts: list[bytes] = []
+        self._buffer = bytearray()
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        self._parts.append(bytes(data))
-        return len(self._parts[-1])
+        self._buffer += data
+        return len(data)
 
     def drain(self) -> bytes:
-        parts, self._parts = self._parts, []
-        return b"".join(parts)
+        drained, self._buffer = bytes(self._buffer), bytearray()
+        return drained
 
 
 def _parquet(table: Table) -> Iterator[bytes]:
@@ -72,15 +72,15 @@ def _parquet(table: Table) -> Iterator[bytes]:
     types = {str: pyarrow.string(), int: pyarrow.int64(), float: pyarrow.float64(), bool: pyarrow.bool_()}
     kinds = list(table.columns.values())
     schema = pyarrow.schema(zip(utf8(list(table.columns)), map(types.get, kinds), strict=True))
-    outlet = _Outlet()
-    with pyarrow.parquet.ParquetWriter(outlet, schema) as writer:
+    buffer = StreamBuffer()
+    with pyarrow.parquet.ParquetWriter(buffer, schema) as writer:
         for batch in table.batches:
             columns = [
                 utf8(cells) if kind is str else cells for kind, cells in zip(kinds, batch, strict=True)
             ]
             writer.write_batch(pyarrow.record_batch(columns, schema=schema))
-            yield outlet.drain()
-    yield outlet.drain()
+            yield buffer.drain()
+    yield buffer.drain()
 
 
 class Format(NamedTuple):

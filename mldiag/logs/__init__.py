@@ -4,10 +4,9 @@ A ``stream`` reads one kind of entry from one writer, and the ``explorer`` merge
 It imports the store, and none of the console's dependencies.
 """
 
-from mldiag.logs.definitions import PREFIX, Definition
+from mldiag.logs.definitions import PREFIX, Definition, home_store_of
 from mldiag.logs.entries import Entry, Filter
 from mldiag.logs.explorer import Explorer, Page
-from mldiag.logs.home import home_store_of
 from mldiag.logs.log_metrics import LogMetrics
 
 __all__ = ["PREFIX", "Definition", "Entry", "Explorer", "Filter", "LogMetrics", "Page", "home_store_of"]

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from mldiag.logs.entries import Filter
-from mldiag.model import jsontext
 from mldiag.model.errors import MLDiagError, NotFoundError, SettingError, StoreError
 from mldiag.model.identity import path_key
+from mldiag.settings import load_settings
 from mldiag.store.backends.files import Files
-from mldiag.store.formats.layout import FORMAT, log_metrics
-from mldiag.store.formats.records import NewerFormatError, build
+from mldiag.store.formats.layout import log_metrics
+from mldiag.store.formats.records import build, encode, parsed
 from mldiag.store.run import Run
 
 PREFIX = "log/"
@@ -101,7 +101,7 @@ class Definitions:
                 f"A {definition.scope} has at most {MAX_IN_A_SCOPE} log-based metrics. Delete one."
             )
         definition = dataclasses.replace(definition, created_at=time.time())
-        data = jsontext.dumps({"format": FORMAT, **definition.as_data()}).encode()
+        data = encode(definition)
         name = f"{path_key(definition.name)}.{hashlib.sha256(data).hexdigest()[:12]}.json"
         self._files.write(f"{_folder_of(runs, definition.scope)}/{name}", data)
         self._listing.cache_clear()
@@ -154,18 +154,13 @@ def no_such_metric(name: str) -> NotFoundError:
 
 
 def _decode(data: bytes, scope: Scope) -> Definition:
-    try:
-        fields = json.loads(data)
-        if fields["format"] > FORMAT:
-            raise NewerFormatError(fields["format"])
+    with parsed(data) as fields:
         given: dict[str, Any] = {**fields["filter"], "kind": tuple(fields["filter"].get("kind", ()))}
         for key, value in given.items():
             if not isinstance(value, _TYPES.get(key, object)):
                 raise TypeError(f"{key} is {value!r}")
         made = {"created_by": str(fields["created_by"]), "created_at": float(fields["created_at"])}
         return build(Definition, {**fields, **made, "filter": build(Filter, given), "scope": scope})
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
-        raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
 
 
 _TYPES: dict[str, Any] = {
@@ -179,3 +174,12 @@ def _folder_of(runs: Sequence[Run], scope: Scope) -> str:
     run = max(runs, key=lambda each: each.attempts[-1].started_at)
     owner = run.id if scope == "run" else run.task.task if run.task else run.name
     return log_metrics(run.task, scope, owner)
+
+
+def home_store_of(run: Run) -> str:
+    """Returns the store with a run's definitions: the configured one if it points to the run, or its own."""
+    configured = load_settings().store
+    with contextlib.suppress(StoreError):  # --store must work where the configured one does not
+        if configured != run.store and Files(configured).names(run.source.layout.locations):
+            return configured
+    return run.store

@@ -77,10 +77,7 @@ class EventStream(Stream):
     kind = "event"
 
     def _events(self) -> list[tuple[int, Event]]:
-        status = self.source.status
-        events = list(status.events)
-        if status.outcome is None and status.state(time.time()) == "lost":
-            events.append(Event("lost", status.heartbeat_at, "the host's heartbeat stopped"))
+        events = self.source.status.events_at(time.time())
         places = itertools.accumulate((int(e.time * 1e6) for e in events), lambda a, b: max(a + 1, b))
         return list(zip(places, events, strict=True))
 

@@ -31,10 +31,20 @@ class Store:
         self._files = Files(location)
 
     def runs(self) -> list[Run]:
-        """The most recently started first. One damaged run does not hide the others."""
-        sources = [RunFiles(self._files, RunLayout(key)) for key in self._files.names(RUNS)]
-        runs = [run for run in self._files.each(_read_or_report, sources) if run]
-        self.problems = [problem for source in sources for problem in source.problems]
+        """Returns all runs, the most recently started first. Damaged ones are named in ``problems``.
+
+        :raises StoreError: if the store cannot be listed.
+        """
+
+        def read(key: str) -> tuple[Run | None, list[str]]:
+            try:
+                return read_folder(self._files, RunLayout(key))
+            except StoreError as error:  # one unreadable run must not hide the others
+                return None, [str(error)]
+
+        found = self._files.each(read, self._files.names(RUNS))
+        self.problems = [problem for _, problems in found for problem in problems]
+        runs = [run for run, _ in found if run]
         return sorted(runs, key=lambda run: run.attempts[-1].started_at, reverse=True)
 
     def run(self, reference: str) -> Run:
@@ -76,15 +86,6 @@ def read_folder(files: Files, layout: RunLayout) -> tuple[Run | None, list[str]]
     source = RunFiles(files, layout)
     statuses = source.statuses()
     return Run(source, statuses) if statuses else None, source.problems
-
-
-def _read_or_report(source: RunFiles) -> Run | None:
-    try:
-        statuses = source.statuses()
-    except StoreError as error:
-        source.problems.append(str(error))
-        return None
-    return Run(source, statuses) if statuses else None
 
 
 def locate_run(home: str, allowed: Sequence[str], run_id: str) -> tuple[list[Run], str | None]:

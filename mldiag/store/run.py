@@ -14,7 +14,7 @@ from mldiag.model import names
 from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank, made_steps
 from mldiag.store.formats.layout import RunLayout
-from mldiag.store.formats.records import Event, Info, Status
+from mldiag.store.formats.records import Info, Status
 from mldiag.store.profiles import Profile, profiles_of
 from mldiag.store.read import last as last_values
 from mldiag.store.read import logs
@@ -123,12 +123,12 @@ class Run:
 
     @property
     def events(self) -> list[dict[str, Any]]:
-        events = []
-        for status in self.writers():
-            own = list(status.events)
-            if status.outcome is None and status.state(self._read_at) == "lost":
-                own.append(Event("lost", status.heartbeat_at, "the host's heartbeat stopped"))
-            events += [{**dataclasses.asdict(e), "attempt": status.attempt, "host": status.host} for e in own]
+        """All events by time, each with ``kind``, ``time``, ``message``, ``rank``, ``attempt``, ``host``."""
+        events = [
+            {**dataclasses.asdict(event), "attempt": status.attempt, "host": status.host}
+            for status in self.writers()
+            for event in status.events_at(self._read_at)
+        ]
         return sorted(events, key=lambda event: event["time"])
 
     @functools.cached_property

@@ -35,15 +35,10 @@ class RunFiles:
         return self._decode(Info, self.layout.info(status.writer)) or Info()
 
     def chunks(self, status: Status, cache: ChunkCache | None = None) -> WriterChunks:
-        return WriterChunks(self, status, cache)
-
-    def holder(self, status: Status) -> RunLayout:
-        """The run whose folder holds a writer's chunks: for a child run, its parent."""
-        return self.layout if status.parent is None else RunLayout.of(status.parent)
-
-    def chunk_files(self, status: Status) -> ChunkFiles:
-        holder = self.holder(status)
-        return self._chunk_files.setdefault(holder, ChunkFiles(self.files, holder))
+        """Returns a reader for one writer's chunks. A child run's chunks are in its parent's folder."""
+        layout = self.layout if status.parent is None else RunLayout.of(status.parent)
+        stored = self._chunk_files.setdefault(layout, ChunkFiles(self.files, layout))
+        return WriterChunks(self, stored, status, cache)
 
     def requests(self, attempt: str) -> list[Request]:
         stored = Requests(self.files, self.layout, attempt)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mldiag.model.errors import SettingError
+from mldiag.text import decode_text
 
 SECRET_FOLDER_VARIABLE = "MLDIAG_STORE_CREDENTIALS"
 _LENT_VARIABLE = "MLDIAG_LENT_CREDENTIALS"  # from one of our processes to the next, never to a job
@@ -96,17 +97,13 @@ def _read_folder(folder: Path) -> dict[str, str]:
             raise SettingError(
                 f"{SECRET_FOLDER_VARIABLE} names {folder}, which holds more than a secret can."
             )
-        return {path.name: _text(path.read_bytes()) for path in paths}
+        # Windows' ``copy`` ends a text file with Ctrl-Z.
+        return {path.name: decode_text(path.read_bytes()).rstrip("\x1a") for path in paths}
     except OSError as error:
         raise SettingError(
             f"{SECRET_FOLDER_VARIABLE} names {folder}: {error.strerror}. Give a folder with a file for each "
             "key, such as a mounted secret."
         ) from None
-
-
-def _text(raw: bytes) -> str:
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return raw.decode(encoding, errors="replace").rstrip("\x1a")
 
 
 def _json_object(text: str, name: str) -> Options:

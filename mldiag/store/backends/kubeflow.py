@@ -14,6 +14,7 @@ from pathlib import Path
 
 from mldiag.model.errors import SettingError, StoreError
 from mldiag.store.backends.credentials import Options, from_secret
+from mldiag.text import decode_text
 
 SECRET = "mlpipeline-minio-artifact"
 REGION = "minio"
@@ -93,4 +94,4 @@ def _read_secret() -> dict[str, str]:
                 "Let the pod's service account get it, or name another login in MLDIAG_STORE_CREDENTIALS"
             )
         data = json.load(answer).get("data", {})
-    return {key: base64.b64decode(value).decode(errors="replace") for key, value in data.items()}
+    return {key: decode_text(base64.b64decode(value)) for key, value in data.items()}

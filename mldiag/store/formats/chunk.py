@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 from mldiag.model.errors import StoreError
 from mldiag.model.names import CORRECTIONS, NOT_SERIES, SPENT, SYSTEM
 from mldiag.store.formats.format1_masking import FIRST_FULLY_MASKED_FORMAT, masked_log
-from mldiag.store.formats.layout import FORMAT
-from mldiag.store.formats.records import NewerFormatError
+from mldiag.store.formats.records import FORMAT, NewerFormatError
 
 _MAGIC = b"MLDC"
 _PREAMBLE = struct.Struct("<4sHII")  # magic, format, CRC-32 of all that follows, header size

@@ -10,15 +10,14 @@ import contextlib
 import functools
 import json
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mldiag.model.secrets import MASK, Masker, is_secret_name
-from mldiag.store.formats.tfevents import masked_crc
+from mldiag.store.formats.protobuf import encoded_fields, nested, read_varint
+from mldiag.store.formats.tfevents import FOOTER_BYTES, HEADER_BYTES, framed, masked_crc
 
-_HEAD, _TAIL = 12, 4
-_VARINT, _SIZED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+_LENGTH_DELIMITED = 2  # the wire type of strings and messages
 _STRING_COLUMN = b"\x20\x01"  # HParamInfo {4: type = DATA_TYPE_STRING}
 
 Rewrite = Callable[[bytes], bytes]
@@ -39,27 +38,24 @@ class EventMasker:
 
     def record(self, record: bytes) -> bytes:
         """``record`` has its framing. A damaged one, which TensorBoard would not read either, is left out."""
-        event = record[_HEAD:-_TAIL]
-        if masked_crc(event) != record[-_TAIL:]:
+        event = record[HEADER_BYTES:-FOOTER_BYTES]
+        if masked_crc(event) != record[-FOOTER_BYTES:]:
             return b""
         try:
             masked = self._event(event)
-        except (ValueError, RecursionError):
+        except (ValueError, IndexError, RecursionError):
             return b""
         # In graphs and plugins' own data. The same length keeps any message around it valid.
         for secret in self._known:
             masked = masked.replace(secret, b"*" * len(secret))
-        if masked == event:
-            return record
-        size = struct.pack("<Q", len(masked))
-        return size + masked_crc(size) + masked + masked_crc(masked)
+        return record if masked == event else framed(masked)
 
     def _text(self, data: bytes) -> bytes:
         return self._masker.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def _tensor(self, tensor: bytes) -> bytes:
         """Strings hold text, a table of text, a Keras model's JSON, or an encoded image."""
-        fields = list(_fields(tensor))
+        fields = list(encoded_fields(tensor))
         strings = [payload for number, payload, _ in fields if number == 8]
         try:
             texts = [string.decode() for string in strings]
@@ -70,7 +66,7 @@ class EventMasker:
         if not texts:
             return tensor
         shape = next((payload for number, payload, _ in fields if number == 2), b"")
-        sizes = [_size_of(dimension) for number, dimension, _ in _fields(shape) if number == 2]
+        sizes = [_size_of(dimension) for number, dimension, _ in encoded_fields(shape) if number == 2]
         masked = iter(self._cells(texts, sizes[-1] if len(sizes) == 2 else len(texts)))
         return _message({8: lambda _: next(masked).encode(errors="surrogateescape")})(tensor)
 
@@ -114,9 +110,8 @@ class EventMasker:
         name = _field(info, 1).decode(errors="replace")
         if is_secret_name(name) and self._is_secret(name, 12345678):
             # Its values are text now, also where they were numbers, and its domain would give them away.
-            info = b"".join(whole for number, _, whole in _fields(info) if number not in (4, 5, 6)) + (
-                _STRING_COLUMN
-            )
+            kept = (whole for number, _, whole in encoded_fields(info) if number not in (4, 5, 6))
+            info = b"".join(kept) + _STRING_COLUMN
         domain = _message({1: functools.partial(self._value, name)})
         return _message({1: self._text, 2: self._text, 3: self._text, 5: domain})(info)
 
@@ -124,7 +119,7 @@ class EventMasker:
         number = _field(value, 2)
         plain = f"{struct.unpack('<d', number)[0]:.15g}" if len(number) == 8 else _field(value, 3).decode()
         if self._is_secret(name, plain) or (_field(value, 5) and self._is_secret(name, {"": None})):
-            return _sized(3, MASK.encode())
+            return nested(3, MASK.encode())
         items = _message({1: functools.partial(self._value, name)})
         return _message({3: self._text, 5: _message({1: self._hparam}), 6: items})(value)
 
@@ -132,8 +127,8 @@ class EventMasker:
 def masked_events(records: bytes) -> bytes:
     """For whole records that were stored unmasked. It goes by names and shapes, as no value is known."""
     events, masked, at = EventMasker(Masker()), [], 0
-    while at + _HEAD <= len(records):
-        start, at = at, at + _HEAD + struct.unpack_from("<Q", records, at)[0] + _TAIL
+    while at + HEADER_BYTES <= len(records):
+        start, at = at, at + HEADER_BYTES + struct.unpack_from("<Q", records, at)[0] + FOOTER_BYTES
         masked.append(events.record(records[start:at]))
     return b"".join(masked)
 
@@ -150,53 +145,18 @@ def _message(rewrites: Mapping[int, Rewrite]) -> Rewrite:
 
     def rewrite(message: bytes) -> bytes:
         parts = []
-        for number, payload, whole in _fields(message):
-            is_rewritten = number in rewrites and whole[0] & 7 == _SIZED
+        for number, payload, whole in encoded_fields(message):
+            is_rewritten = number in rewrites and whole[0] & 7 == _LENGTH_DELIMITED
             masked = rewrites[number](payload) if is_rewritten else payload
-            parts.append(whole if masked == payload else _sized(number, masked))
+            parts.append(whole if masked == payload else nested(number, masked))
         return b"".join(parts)
 
     return rewrite
 
 
 def _field(message: bytes, wanted: int) -> bytes:
-    return next((payload for number, payload, _ in _fields(message) if number == wanted), b"")
+    return next((payload for number, payload, _ in encoded_fields(message) if number == wanted), b"")
 
 
 def _size_of(dimension: bytes) -> int:
-    return _read_varint(_field(dimension, 1) or b"\0", 0)[0]
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """Each field's number, payload and whole encoding. Raises ValueError if it is no message."""
-    at = 0
-    while at < len(message):
-        key, start = _read_varint(message, at)
-        if key & 7 == _SIZED:
-            size, start = _read_varint(message, start)
-            end = start + size
-        elif key & 7 == _VARINT:
-            end = _read_varint(message, start)[1]
-        else:
-            end = start + _FIXED_SIZES.get(key & 7, len(message) + 1)
-        if end > len(message):
-            raise ValueError("a field is longer than its message")
-        yield key >> 3, message[start:end], message[at:end]
-        at = end
-
-
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
-    number = shift = 0
-    for byte in data[at : at + 10]:
-        number, shift, at = number | (byte & 0x7F) << shift, shift + 7, at + 1
-        if byte < 0x80:
-            return number, at
-    raise ValueError("a number does not end")
-
-
-def _sized(number: int, payload: bytes) -> bytes:
-    size, head = len(payload), bytearray([number << 3 | _SIZED])
-    while size > 0x7F:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*head, size]) + payload
+    return read_varint(_field(dimension, 1) or b"\0", 0)[0]

@@ -13,7 +13,6 @@ from mldiag.model.identity import Task, path_key
 if TYPE_CHECKING:
     from mldiag.store.formats.records import Status
 
-FORMAT = 2
 RUNS = "runs"
 POINTERS = "pointers"
 LOCATIONS = "locations"

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from mldiag.model.errors import StoreError
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.chunk import StoredChunk
-from mldiag.store.formats.layout import CHUNKS_IN_A_PACK, FORMAT, RunLayout
-from mldiag.store.formats.records import NewerFormatError
+from mldiag.store.formats.layout import CHUNKS_IN_A_PACK, RunLayout
+from mldiag.store.formats.records import FORMAT, NewerFormatError
 
 LARGEST_PACKED = 128 * 1024  # a larger chunk is worth a request of its own
 _MAGIC = b"MLDP"
@@ -55,17 +55,17 @@ class ChunkFiles:
     """One run's chunks, whether they are packed or not. Safe in threads."""
 
     def __init__(self, files: Files, layout: RunLayout) -> None:
-        self._files, self._layout = files, layout
+        self.files, self.layout = files, layout
         self._packs: dict[str, dict[str, list[bytes]]] = {}
         self._lock = threading.Lock()
 
     def read(self, writer: str, number: int, is_known: bool = True) -> bytes:
         """Raises FileNotFoundError or StoreError. Asking whether a next one has come takes one request."""
-        path, place = self._layout.pack(writer, number), number % CHUNKS_IN_A_PACK
+        path, place = self.layout.pack(writer, number), number % CHUNKS_IN_A_PACK
         if (pack := self._packs.get(writer, {}).get(path)) and pack[place]:
             return pack[place]
         try:
-            return self._files.read(self._layout.chunk(writer, number))
+            return self.files.read(self.layout.chunk(writer, number))
         except FileNotFoundError:
             if is_known and (data := self._pack(writer, path, place)):
                 return data
@@ -75,7 +75,7 @@ class ChunkFiles:
         with self._lock:
             kept = self._packs.get(writer, {})
             if path not in kept or not kept[path][place]:
-                data = self._files.read(path)
+                data = self.files.read(path)
                 pack = [data] * CHUNKS_IN_A_PACK  # then each of its chunks is reported as damaged
                 with contextlib.suppress(StoreError):
                     pack = decode_pack(data)

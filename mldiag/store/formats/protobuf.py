@@ -84,3 +84,14 @@ def fields(data: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int]]:
             raise ValueError("it is cut short")
         yield tag >> 3, at, at + value
         at += value
+
+
+def encoded_fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Yields each field's number, payload and whole encoding, for a caller that rewrites some of them."""
+    at = 0
+    for number, start, end in fields(message, 0, len(message)):
+        if not end:  # a varint
+            start = read_varint(message, at)[1]
+            end = read_varint(message, start)[1]
+        yield number, message[start:end], message[at:end]
+        at = end

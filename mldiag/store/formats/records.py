@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -18,9 +20,10 @@ from mldiag.model.schedule_text import parse_ranks
 from mldiag.model.states import Outcome, State
 from mldiag.store.formats.field_types import check_fields
 from mldiag.store.formats.format1_masking import FIRST_FULLY_MASKED_FORMAT, mask_record
-from mldiag.store.formats.layout import FORMAT
 
 Record = TypeVar("Record")
+
+FORMAT = 2  # the version that every stored file carries
 
 _LATEST_TIME = 1e11  # the year 5138
 _MOST_CHUNKS = 10**7  # three years of one every ten seconds
@@ -93,6 +96,12 @@ class Status:
     goals: dict[str, str] = field(default_factory=dict)  # "min" or "max", for what a trial optimizes
     first_chunk: int = 0  # the first that may hold a child run's points
 
+    def events_at(self, now: float) -> list[Event]:
+        """Returns the recorded events, and a final "lost" event if the heartbeat has stopped."""
+        is_lost = self.outcome is None and self.state(now) == "lost"
+        lost = [Event("lost", self.heartbeat_at, "the host's heartbeat stopped")] if is_lost else []
+        return self.events + lost
+
     def state(self, now: float) -> State:
         if self.outcome:
             return self.outcome.state
@@ -127,16 +136,14 @@ class Pointer:
     started_at: float
 
 
-def encode(record: Status | Info | Pointer | Request) -> bytes:
+def encode(record: Any) -> bytes:
+    """Serializes a dataclass, such as a Status, as a JSON file of the current format."""
     return jsontext.dumps({"format": FORMAT, **dataclasses.asdict(record)}).encode()
 
 
 def decode(kind: type[Record], data: bytes) -> Record:
-    """Raises StoreError for a damaged or newer file."""
-    try:
-        fields = json.loads(data)
-        if fields["format"] > FORMAT:
-            raise NewerFormatError(fields["format"])
+    """Parses and validates a stored JSON file. Raises StoreError if it is damaged or of a newer format."""
+    with parsed(data) as fields:
         leaked = mask_record(fields) if fields["format"] < FIRST_FULLY_MASKED_FORMAT else ()
         record = build(kind, fields)
         if isinstance(record, Status):
@@ -147,9 +154,19 @@ def decode(kind: type[Record], data: bytes) -> Record:
         elif isinstance(record, Request):
             _check_request(record)
         check_fields(record)
+    return record
+
+
+@contextlib.contextmanager
+def parsed(data: bytes) -> Iterator[dict[str, Any]]:
+    """Yields a JSON file's fields. An error that a bad field causes in the block becomes a StoreError."""
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise NewerFormatError(fields["format"])
+        yield fields
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
-    return record
 
 
 def build(kind: type[Record], fields: dict[str, Any]) -> Record:

@@ -18,12 +18,14 @@ import google_crc32c
 from mldiag.model.identity import path_key
 from mldiag.model.names import DETECTED, DETECTED_TIMING, GROUPS, SUMMARY, SYSTEM, USER
 from mldiag.store.formats.chunk import StoredChunk
+from mldiag.store.formats.protobuf import nested, varint
 from mldiag.store.formats.records import Status
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.corrections import rows_of
 from mldiag.store.read.follow import Follower, Key, keys_of, spread, whole
 from mldiag.store.series import Arrays
 
+HEADER_BYTES, FOOTER_BYTES = 12, 4  # around each event: its length with a checksum, and its own checksum
 MAX_ROWS_PER_CHUNK = 1000  # TensorBoard itself keeps 1,000 points of a curve
 
 
@@ -108,7 +110,7 @@ def _folder(status: Status, key: Key) -> str:
 
 
 def _version(status: Status) -> bytes:
-    return _record(struct.pack("<Bd", 0x09, status.started_at) + _field(3, b"brain.Event:2"))
+    return framed(struct.pack("<Bd", 0x09, status.started_at) + nested(3, b"brain.Event:2"))
 
 
 def _encoded(status: Status, series: Mapping[Key, Arrays]) -> Iterator[tuple[str, bytes]]:
@@ -131,32 +133,19 @@ def _records(keys: Iterable[Key], series: Sequence[Arrays]) -> Iterator[bytes]:
     """Of series with the same steps and times."""
     names = (f"rank {key.rank}/{key.name}" if key.rank else key.name for key in keys)
     tags = [name.encode(errors="backslashreplace") for name in names]
-    heads = [_field(1, _field(1, tag) + b"\x15\0\0\0\0")[:-4] for tag in tags]
+    heads = [nested(1, nested(1, tag) + b"\x15\0\0\0\0")[:-4] for tag in tags]
     summary = struct.Struct("<" + "".join(f"{len(head)}sf" for head in heads))
-    opening = b"\x2a" + _varint(summary.size)
+    opening = b"\x2a" + varint(summary.size)
     fields: list[object] = [part for head in heads for part in (head, 0.0)]
     # Through array, because it turns what float32 cannot hold into infinity where struct raises.
     columns = [array("f", points.values) for points in series]
     for step, time, values in zip(series[0].steps, series[0].times, zip(*columns, strict=True), strict=True):
         fields[1::2] = values
-        head = struct.pack("<BdB", 0x09, time, 0x10) + _varint(step & (2**64 - 1))
-        yield _record(head + opening + summary.pack(*fields))
+        head = struct.pack("<BdB", 0x09, time, 0x10) + varint(step)
+        yield framed(head + opening + summary.pack(*fields))
 
 
-def _field(number: int, payload: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
-
-
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    encoded.append(number)
-    return bytes(encoded)
-
-
-def _record(event: bytes) -> bytes:
+def framed(event: bytes) -> bytes:
     length = struct.pack("<Q", len(event))
     return length + masked_crc(length) + event + masked_crc(event)
 

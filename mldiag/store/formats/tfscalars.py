@@ -7,14 +7,12 @@ Besides ``simple_value``, a Value may hold {8: tensor, 9: metadata}, with Tensor
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from mldiag.store.formats.tfevents import masked_crc
+from mldiag.store.formats.protobuf import fields, signed
+from mldiag.store.formats.tfevents import FOOTER_BYTES, HEADER_BYTES, masked_crc
 
-_HEAD, _TAIL = 12, 4
 _STARTED = b"\x3a\x02\x08\x01"
-_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 _DTYPES = {1: ("<f", 5), 2: ("<d", 6)}  # how a number is packed, and the field that lists them
 
 
@@ -27,12 +25,12 @@ class Scalar(NamedTuple):
 
 def scalars_in(record: bytes) -> list[Scalar]:
     """``record`` has its framing. A damaged one holds no scalars."""
-    payload = record[_HEAD:-_TAIL]
-    if masked_crc(payload) != record[-_TAIL:]:
+    payload = record[HEADER_BYTES:-FOOTER_BYTES]
+    if masked_crc(payload) != record[-FOOTER_BYTES:]:
         return []
     try:
         event = dict(_fields(payload))
-        step = _step_of(event)
+        step = signed(event.get(2, 0))
         (time,) = struct.unpack("<d", event.get(1, bytes(8)))
         values = [dict(_fields(value)) for number, value in _fields(event.get(5, b"")) if number == 1]
         return [
@@ -40,25 +38,21 @@ def scalars_in(record: bytes) -> list[Scalar]:
             for value in values
             if value.get(1) and (number := _number(value)) is not None
         ]
-    except (IndexError, KeyError, TypeError, AttributeError, struct.error):
+    except (IndexError, ValueError, TypeError, AttributeError, struct.error):
         return []
 
 
 def restart_in(record: bytes) -> tuple[int, float] | None:
     """The step and time of a writer's ``purge_step``: Event {7: session_log}, with SessionLog {1: START}."""
-    payload = record[_HEAD:-_TAIL]
-    if _STARTED not in payload or masked_crc(payload) != record[-_TAIL:]:
+    payload = record[HEADER_BYTES:-FOOTER_BYTES]
+    if _STARTED not in payload or masked_crc(payload) != record[-FOOTER_BYTES:]:
         return None
     try:
         event = dict(_fields(payload))
         started = dict(_fields(event.get(7, b""))).get(1) == 1
-        return (_step_of(event), struct.unpack("<d", event.get(1, bytes(8)))[0]) if started else None
-    except (IndexError, KeyError, TypeError, struct.error):
+        return (signed(event.get(2, 0)), struct.unpack("<d", event.get(1, bytes(8)))[0]) if started else None
+    except (IndexError, ValueError, TypeError, struct.error):
         return None
-
-
-def _step_of(event: dict[int, Any]) -> int:
-    return int((event.get(2, 0) + 2**63) % 2**64 - 2**63)
 
 
 def _number(value: dict[int, Any]) -> float | None:
@@ -75,22 +69,6 @@ def _number(value: dict[int, Any]) -> float | None:
     )
 
 
-def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
-    """Each field's number, with an int for a varint and bytes for the rest."""
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        if key & 7 == 0:
-            number, at = _varint(message, at)
-            yield key >> 3, number
-        else:
-            size, at = _varint(message, at) if key & 7 == 2 else (_FIXED_SIZES[key & 7], at)
-            yield key >> 3, message[at : at + size]
-            at += size
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    number = shift = 0
-    while data[at] & 0x80:
-        number, shift, at = number | (data[at] & 0x7F) << shift, shift + 7, at + 1
-    return number | data[at] << shift, at + 1
+def _fields(message: bytes) -> list[tuple[int, Any]]:
+    """Returns each field's number and value: an int for a varint, and bytes for the rest."""
+    return [(n, message[value:end] if end else value) for n, value, end in fields(message, 0, len(message))]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mldiag.model import jsontext
+from mldiag.model.errors import StoreError
 from mldiag.model.trace_summary import TraceSummary
-from mldiag.store.formats.layout import FORMAT, profile_host
+from mldiag.store.formats.layout import profile_host
+from mldiag.store.formats.records import encode, parsed
 
 if TYPE_CHECKING:
     from mldiag.store.profiles import Part, Profile
@@ -62,13 +63,11 @@ def stacks_address(profile: Profile, part: Part) -> str | None:
 
 
 def encode_summary(summary: TraceSummary) -> bytes:
-    return jsontext.dumps({"format": FORMAT, **dataclasses.asdict(summary)}).encode()
+    return encode(summary)
 
 
 def decode_summary(data: bytes) -> TraceSummary | None:
-    """None for a damaged or newer file: the trace can give the summary again."""
-    try:
-        fields = json.loads(data)
-        return TraceSummary.from_json(fields) if fields["format"] <= FORMAT else None
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        return None
+    """Parses a stored summary. Returns None for a damaged or newer one, which can be computed again."""
+    with contextlib.suppress(StoreError), parsed(data) as fields:
+        return TraceSummary.from_json(fields)
+    return None

@@ -8,20 +8,17 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from mldiag.model.errors import StoreError
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.chunk import Chunk, StoredChunk, encode_chunk
 from mldiag.store.formats.layout import CHUNKS_IN_A_PACK
-from mldiag.store.formats.packs import opened
-from mldiag.store.formats.records import Status
+from mldiag.store.formats.packs import ChunkFiles, opened
+from mldiag.store.formats.records import Info, Status
 from mldiag.store.read.sized_cache import SizedCache
-
-if TYPE_CHECKING:
-    from mldiag.store.run_files import RunFiles
 
 BATCH = 16  # chunks that are read from an object store side by side
 PACKED_BYTES = 384 << 20
@@ -82,12 +79,16 @@ class ChunkCache:
             return known
 
 
+# All runs of one opened store share a cache, unless the caller passes its own.
 _CACHES: weakref.WeakKeyDictionary[Files, ChunkCache] = weakref.WeakKeyDictionary()
 
 
-def cache_of(files: Files) -> ChunkCache:
-    """The cache that all runs of one opened store share. A server passes its own instead."""
-    return _CACHES.get(files) or _CACHES.setdefault(files, ChunkCache())
+class ChunkOwner(Protocol):
+    """What a chunk reader needs from the run that it belongs to. ``RunFiles`` implements it."""
+
+    def info(self, status: Status) -> Info: ...
+
+    def report(self, problems: Iterable[str]) -> None: ...
 
 
 class WriterChunks:
@@ -97,10 +98,10 @@ class WriterChunks:
     time in which it ran. The parent sees all but its children's points.
     """
 
-    def __init__(self, source: RunFiles, status: Status, cache: ChunkCache | None = None) -> None:
-        self.source, self.status, self.first = source, status, status.first_chunk
-        self._files, self._layout = source.files, source.holder(status)
-        self._stored, self._cache = source.chunk_files(status), cache or cache_of(source.files)
+    def __init__(self, run: ChunkOwner, stored: ChunkFiles, status: Status, cache: ChunkCache | None) -> None:
+        self.run, self.status, self.first = run, status, status.first_chunk
+        self._stored, self._files, self._layout = stored, stored.files, stored.layout
+        self._cache = cache or _CACHES.get(self._files) or _CACHES.setdefault(self._files, ChunkCache())
         self._folder = self._files.address(self._layout.chunks(status.writer))
         self._blocks = frozenset(status.blocks)
         self._period = None if status.parent is None else (status.started_at, status.ended_at or math.inf)
@@ -132,7 +133,7 @@ class WriterChunks:
             for _, chunk in self.each(range(len(contents.chunks), self.count)):
                 contents.add(chunk)
         self._cache.known(self.key)  # it has grown
-        self.source.report(self.problems)
+        self.run.report(self.problems)
         return contents
 
     @functools.cached_property
@@ -184,7 +185,7 @@ class WriterChunks:
 
     def _is_readable(self, number: int) -> bool:
         if why := self._known.unreadable.get(number):
-            self.source.report([why])
+            self.run.report([why])
         return number >= self.first and not why
 
     def _cached(self, number: int, keep: bool) -> StoredChunk | None:
@@ -233,4 +234,4 @@ class WriterChunks:
 
     def _leave_out(self, number: int | None, path: str, why: str) -> None:
         self._known.unreadable[number] = problem = f"{self._files.address(path)} is left out. {why}"
-        self.source.report([problem])
+        self.run.report([problem])

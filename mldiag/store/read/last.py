@@ -76,7 +76,7 @@ def correct_from_series(last: LastValues, attempts: Sequence[AttemptChunks]) -> 
     try:
         _correct(last, led)
     except StoreError as error:
-        attempts[-1].writers[0].source.report([f"The last values may be out of date. {error}"])
+        attempts[-1].writers[0].run.report([f"The last values may be out of date. {error}"])
 
 
 def _correct(last: LastValues, attempts: Sequence[AttemptChunks]) -> None:
@@ -136,9 +136,7 @@ def _steady_step_time(last: LastValues, source: ColumnSource) -> None:
             steady.add(series.values[row], count)
     timing = "device" if steps["device"] >= steps["host"] else "host"
     writer = source.writers[0]
-    may_be_asynchronous = timing == "host" and bool(
-        writer.source.info(writer.status).environment.get("devices")
-    )
+    may_be_asynchronous = timing == "host" and bool(writer.run.info(writer.status).environment.get("devices"))
     if (seconds := steady.seconds(may_be_asynchronous)) is not None:
         last.values[names.STEP_TIME], last.steps[names.STEP_TIME] = seconds, series.steps[-1]
         last.step_timing = timing
