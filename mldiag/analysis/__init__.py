@@ -1,4 +1,4 @@
-"""What can be worked out from a run's data: ``diagnosis``, ``health``, ``performance`` and traces' summaries.
+"""Derives results from a run's data: ``diagnosis``, ``health``, ``performance`` and ``traces``.
 
 It may import ``store``, ``settings``, ``probe`` and ``model``. It runs in training images, so it needs no
 protobuf, NumPy or XProf.

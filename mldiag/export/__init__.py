@@ -1,1 +1,1 @@
-"""Runs as files: tables in CSV, JSON Lines or Parquet, and support bundles. Only Parquet needs an extra."""
+"""Exports runs as CSV, JSON Lines or Parquet tables, and as support bundles. Only Parquet needs an extra."""

@@ -1,6 +1,6 @@
-"""The support bundle: one zip of a run that reads offline (docs/failures.md).
+"""Builds the support bundle: one zip file of a run that can be read offline.
 
-All of it is masked again, with what this process knows and what any of the run's attempts reveals.
+Everything is masked again, with the secrets that this process knows and that any of the attempts reveals.
 """
 
 from __future__ import annotations
@@ -35,17 +35,19 @@ from mldiag.store.run import Run, attempts_across
 from mldiag.store.snapshot import snapshot
 
 _LINES_AT_A_TIME = 2000
-_PIECE = 1 << 20
+_COPY_BYTES = 1 << 20
 
 
-class Part(NamedTuple):
+class BundleFile(NamedTuple):
+    """One file in a bundle. ``holds`` describes it, and ``content`` produces it on demand."""
+
     name: str
     holds: str
     content: Callable[[], Iterable[bytes]]
 
 
 class Bundle:
-    """``runs`` is one run, as each of its stores holds it."""
+    """A run's support bundle. ``runs`` has the run from each store that holds part of it."""
 
     def __init__(self, runs: Sequence[Run], console_url: str | None, traces: bool = False) -> None:
         self._runs, self._attempts = runs, attempts_across(runs)
@@ -63,18 +65,21 @@ class Bundle:
         self._with_traces = traces
         system, metrics = (functools.partial(self._points, system=each) for each in (True, False))
         self.parts = [
-            Part(
+            BundleFile(
                 "report.html", "One page: the verdict, attempts, charts, and the end of the log", self._html
             ),
-            Part("error.txt", "The run's URL, and each attempt's error and verdict", self._error),
-            Part("training_config.json", "The config, command, packages, flags and devices", self._config),
-            Part("job_state.json", "Attempts, hosts, events, profiles and verdicts", self._state),
-            Part("system_metrics.csv", "CPU, memory, disks, network and accelerators", system),
-            Part("metrics.csv", "What the job recorded", metrics),
+            BundleFile("error.txt", "The run's URL, and each attempt's error and verdict", self._error),
+            BundleFile(
+                "training_config.json", "The config, command, packages, flags and devices", self._config
+            ),
+            BundleFile("job_state.json", "Attempts, hosts, events, profiles and verdicts", self._state),
+            BundleFile("system_metrics.csv", "CPU, memory, disks, network and accelerators", system),
+            BundleFile("metrics.csv", "What the job recorded", metrics),
             *self._parts_of_attempts(),
         ]
 
     def contents(self) -> list[str]:
+        """Returns the lines that tell the user what the bundle holds."""
         width = max(len(part.name) for part in self.parts) + 2
         traces = "In traces, only known values are." if self._with_traces else "Traces are left out."
         return [
@@ -84,8 +89,9 @@ class Bundle:
         ]
 
     def zipped(self) -> Iterator[bytes]:
+        """Yields the zip file in pieces, as it is written."""
         out = StreamBuffer()
-        listing = Part("CONTENTS.txt", "", lambda: self._text("\n".join(self.contents())))
+        listing = BundleFile("CONTENTS.txt", "", lambda: self._text("\n".join(self.contents())))
         with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
             for part in (listing, *self.parts):
                 entry = zipfile.ZipInfo(part.name, time.localtime()[:6])
@@ -97,33 +103,34 @@ class Bundle:
         yield out.drain()
 
     @functools.cached_property
-    def _whole(self) -> Run:
+    def _snapshot(self) -> Run:
         return snapshot(self._runs)
 
     @functools.cached_property
     def _verdicts(self) -> dict[str, Verdict | None]:
         return {attempt.id: attempt_verdict(run, attempt) for run, attempt in self._attempts}
 
-    def _parts_of_attempts(self) -> Iterator[Part]:
+    def _parts_of_attempts(self) -> Iterator[BundleFile]:
         for number, (run, attempt) in enumerate(self._attempts, 1):
             for described in filter(None, (self._infos[s.writer].cloud_job for s in run.writers(attempt.id))):
                 content = functools.partial(self._json, self._masker.data(described))
-                yield Part(f"cloud_job/attempt-{number}.json", "The cloud job's spec and state", content)
+                yield BundleFile(
+                    f"cloud_job/attempt-{number}.json", "The cloud job's spec and state", content
+                )
             for host in attempt.hosts:
                 stem = f"attempt-{number}/{path_key(self._masker.text(host.name))}"
                 ranks = f" (ranks {', '.join(map(str, host.ranks))})" if len(host.ranks) > 1 else ""
                 log = functools.partial(self._log, run, attempt, host.name)
-                yield Part(f"logs/{stem}.log", f"The host's output{ranks}", log)
+                yield BundleFile(f"logs/{stem}.log", f"The host's output{ranks}", log)
                 writers = run.writers(attempt.id, host.name)
                 dumps = [dump for status in writers for dump in self._infos[status.writer].stacks]
                 if dumps:
                     text = "\n".join(f"== {dump.reason}, {_date(dump.time)}\n{dump.text}" for dump in dumps)
-                    yield Part(
-                        f"stacks/{stem}.txt", "Stacks of a hang or crash", functools.partial(self._text, text)
-                    )
+                    content = functools.partial(self._text, text)
+                    yield BundleFile(f"stacks/{stem}.txt", "Stacks of a hang or crash", content)
             yield from self._parts_of_profiles(run, attempt, number)
 
-    def _parts_of_profiles(self, run: Run, attempt: Attempt, number: int) -> Iterator[Part]:
+    def _parts_of_profiles(self, run: Run, attempt: Attempt, number: int) -> Iterator[BundleFile]:
         files = run.source.files
         for profile in (each for each in run.profiles if each.attempt == attempt.id and each.path):
             folder = run.source.layout.session(attempt.id, profile.id)
@@ -131,11 +138,10 @@ class Bundle:
                 within, path = f"attempt-{number}/{profile.id}/{name}", f"{folder}/{name}"
                 if name.endswith(STACKS):
                     stacks = functools.partial(self._stored_text, files, path)
-                    yield Part(f"stacks/{within}", "Stacks of a capture", stacks)
+                    yield BundleFile(f"stacks/{within}", "Stacks of a capture", stacks)
                 elif self._with_traces:
-                    yield Part(
-                        f"traces/{within}", "Of a profile session", functools.partial(_copy, files, path)
-                    )
+                    trace = functools.partial(_copy, files, path)
+                    yield BundleFile(f"traces/{within}", "A file of a profile session", trace)
 
     def _text(self, text: str) -> list[bytes]:
         return [self._masker.text(text).encode(errors="backslashreplace") + b"\n"]
@@ -152,8 +158,10 @@ class Bundle:
             yield from self._text("\n".join(f"{_date(line.time)} {line.text}" for line in batch))
 
     def _points(self, system: bool) -> Iterator[bytes]:
-        names = tuple(name for name in self._whole.metric_names() if name.startswith(SYSTEM_PREFIX) == system)
-        table = points_table([self._whole] if names else [], Selection(names), lambda _: None)
+        names = tuple(
+            name for name in self._snapshot.metric_names() if name.startswith(SYSTEM_PREFIX) == system
+        )
+        table = points_table([self._snapshot] if names else [], Selection(names), lambda _: None)
         for piece in FORMATS["csv"].encode(table):
             yield self._masker.known(piece.decode(errors="replace")).encode()
 
@@ -161,15 +169,15 @@ class Bundle:
         lines = [f"Run {self._run.id} ({self._run.name}): {self._url}"]
         for number, (_, attempt) in enumerate(self._attempts, 1):
             verdict = self._verdicts[attempt.id]
-            ending = describe_outcome(Outcome(attempt.state, attempt.exit_code, attempt.signal))
-            lines += ["", f"Attempt {number}: {ending}", *filter(None, [attempt.error])]
+            outcome = describe_outcome(Outcome(attempt.state, attempt.exit_code, attempt.signal))
+            lines += ["", f"Attempt {number}: {outcome}", *filter(None, [attempt.error])]
             lines += verdict.lines() if verdict else []
         return self._text("\n".join(lines))
 
     def _config(self) -> list[bytes]:
         info = self._last_info
         environment = dict(info.environment)
-        packages = environment.pop("packages", {})  # some have names such as secretstorage
+        packages = environment.pop("packages", {})  # not masked: some have names like secretstorage
         given = {"config": info.config, "profile": info.profile, "stop_on": info.stop_on, **environment}
         return self._json({**self._masker.data(given), "packages": packages})
 
@@ -191,9 +199,7 @@ class Bundle:
             "store": run.store,
             "task": run.task and dataclasses.asdict(run.task),
             "attempts": attempts,
-            "events": sorted(
-                (e for each in self._runs for e in each.events), key=lambda event: event["time"]
-            ),
+            "events": sorted((e for each in self._runs for e in each.events), key=lambda e: e["time"]),
             "profiles": [dataclasses.asdict(profile) for each in self._runs for profile in each.profiles],
             "problems": [problem for each in self._runs for problem in each.problems],
             "mldiag": __version__,
@@ -205,7 +211,7 @@ class Bundle:
 
     def _html(self) -> list[bytes]:
         config = self._masker.data(self._last_info.config)
-        page = report(self._whole, self._facts, config, self._masker.text)
+        page = report(self._snapshot, self._facts, config, self._masker.text)
         return [page.encode(errors="backslashreplace")]
 
 
@@ -213,7 +219,7 @@ def _copy(files: Files, path: str) -> Iterator[bytes]:
     with tempfile.TemporaryDirectory() as folder:
         files.download(path, Path(folder, "trace"))
         with Path(folder, "trace").open("rb") as file:
-            yield from iter(lambda: file.read(_PIECE), b"")
+            yield from iter(lambda: file.read(_COPY_BYTES), b"")
 
 
 def _date(at: float) -> str:

@@ -1,4 +1,4 @@
-"""A table as bytes, a batch at a time."""
+"""Encodes a table as CSV, JSON Lines or Parquet, one batch at a time."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from mldiag.export.tables import Table
+from mldiag.export.tables import ExportTable
 from mldiag.model import jsontext
 from mldiag.model.errors import MLDiagError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def _csv(table: Table) -> Iterator[bytes]:
+def _csv(table: ExportTable) -> Iterator[bytes]:
     def lines(rows: Iterable[Iterable[Any]]) -> bytes:
         text = io.StringIO()
         csv.writer(text).writerows(rows)
@@ -37,7 +37,7 @@ def _csv_cell(value: Any) -> Any:
     return value
 
 
-def _json_lines(table: Table) -> Iterator[bytes]:
+def _json_lines(table: ExportTable) -> Iterator[bytes]:
     for batch in table.batches:
         rows = (dict(zip(table.columns, row, strict=True)) for row in zip(*batch, strict=True))
         yield "".join(f"{jsontext.dumps(row)}\n" for row in rows).encode()
@@ -61,7 +61,7 @@ class StreamBuffer(io.RawIOBase):
         return drained
 
 
-def _parquet(table: Table) -> Iterator[bytes]:
+def _parquet(table: ExportTable) -> Iterator[bytes]:
     import pyarrow
     import pyarrow.parquet
 
@@ -83,18 +83,21 @@ def _parquet(table: Table) -> Iterator[bytes]:
     yield buffer.drain()
 
 
-class Format(NamedTuple):
+class ExportFormat(NamedTuple):
+    """A file format's media type and encoder."""
+
     media_type: str
-    encode: Callable[[Table], Iterator[bytes]]
+    encode: Callable[[ExportTable], Iterator[bytes]]
 
 
 FORMATS = {
-    "csv": Format("text/csv; charset=utf-8", _csv),
-    "jsonl": Format("application/jsonl", _json_lines),
-    "parquet": Format("application/vnd.apache.parquet", _parquet),
+    "csv": ExportFormat("text/csv; charset=utf-8", _csv),
+    "jsonl": ExportFormat("application/jsonl", _json_lines),
+    "parquet": ExportFormat("application/vnd.apache.parquet", _parquet),
 }
 
 
 def check_available(name: str) -> None:
+    """Raises MLDiagError if the format needs a package that is not installed."""
     if name == "parquet" and importlib.util.find_spec("pyarrow") is None:
         raise MLDiagError("Parquet needs pyarrow. Run `pip install pyarrow`, or export CSV or JSON Lines.")

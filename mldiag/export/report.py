@@ -1,4 +1,4 @@
-"""The support bundle's one page. It has no script, and loads nothing."""
+"""Renders the support bundle's HTML report. The page has no script and loads nothing."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mldiag.model import jsontext
 from mldiag.model.quantities import describe_bytes, describe_seconds
 from mldiag.store.run import Run
 
-_LOG_LINES, _LONGEST_LINE, _MOST_EVENTS, _MOST_CONFIG = 40, 400, 20, 30
+_LOG_LINES, _LONGEST_LINE, _MAX_EVENTS, _MAX_CONFIG_KEYS = 40, 400, 20, 30
 _WIDTH, _HEIGHT = 300, 70
 _CHARTED = (
     "step_time",
@@ -36,22 +36,20 @@ svg { display: block; background: #f3f4f6 } polyline { fill: none; stroke: #2458
 
 
 def report(run: Run, facts: Mapping[str, Any], config: Mapping[str, Any], mask: Callable[[str], str]) -> str:
-    """``facts`` are those of job_state.json. They and ``config`` are masked already."""
+    """Returns the page. ``facts`` is the content of job_state.json. It and ``config`` are masked already."""
     attempts, url = facts["attempts"], escape(facts["url"])
-    judged = next((each for each in reversed(attempts) if each["verdict"]), None)
-    shown = judged or attempts[-1]
-    host = judged and judged["verdict"]["host"]
+    diagnosed = next((each for each in reversed(attempts) if each["verdict"]), None)
+    shown = diagnosed or attempts[-1]
+    host = diagnosed and diagnosed["verdict"]["host"]
     hosts = {each.name for each in run.attempt(shown["id"]).hosts}
     lines = run.last_lines(_LOG_LINES, attempt=shown["id"], host=host if host in hosts else None)
     log = "\n".join(line[:_LONGEST_LINE] for line in mask("\n".join(each.text for each in lines)).split("\n"))
     sections = {
         "Attempts": _table(map(_attempt_row, attempts)),
         "Charts": "".join(_charts(run, mask)),
-        "Events": _table(
-            (_date(e["time"]), e["kind"], e["message"]) for e in facts["events"][-_MOST_EVENTS:]
-        ),
+        "Events": _table((_date(e["time"]), e["kind"], e["message"]) for e in facts["events"][-_MAX_EVENTS:]),
         "Config": _table(
-            (key, jsontext.dumps(value)[:200]) for key, value in list(config.items())[:_MOST_CONFIG]
+            (key, jsontext.dumps(value)[:200]) for key, value in list(config.items())[:_MAX_CONFIG_KEYS]
         ),
         f"End of the log of attempt {shown['number']}": log and f"<pre>{escape(log)}</pre>",
     }
@@ -60,7 +58,7 @@ def report(run: Run, facts: Mapping[str, Any], config: Mapping[str, Any], mask: 
             f"{_HEAD}<title>{escape(facts['name'])}</title>",
             f"<h1>{escape(facts['name'])}: {escape(facts['state'])}</h1>",
             f'<p>Run {escape(facts["id"])}: <a href="{url}">{url}</a></p>',
-            _verdict(judged) if judged else "",
+            _verdict(diagnosed) if diagnosed else "",
             *(f"<h2>{title}</h2>\n{body}" for title, body in sections.items() if body),
             "</html>\n",
         ]
@@ -95,10 +93,8 @@ def _table(rows: Iterable[Sequence[object]]) -> str:
 
 def _charts(run: Run, mask: Callable[[str], str]) -> Iterator[str]:
     names = run.metric_names()
-    for name in [
-        *[name for name in names if "loss" in name.lower()][:2],
-        *(n for n in _CHARTED if n in names),
-    ]:
+    losses = [name for name in names if "loss" in name.lower()][:2]
+    for name in losses + [name for name in _CHARTED if name in names]:
         series = run.series(name)
         points = [point for point in zip(series.times, series.values, strict=True) if math.isfinite(point[1])]
         if len(points) > 1:
@@ -113,13 +109,13 @@ def _charts(run: Run, mask: Callable[[str], str]) -> Iterator[str]:
 
 
 def _outline(points: Sequence[tuple[float, float]], low: float, high: float) -> str:
-    """Each column's lowest and highest value, so that no spike is lost."""
+    """Returns SVG points for each pixel column's lowest and highest value, so that no spike is lost."""
     start, end = min(points)[0], max(points)[0]
     columns: dict[int, list[float]] = {}
     for at, value in points:
         y = _HEIGHT - 3 - (value / 2 - low / 2) / (high / 2 - low / 2 or 1) * (_HEIGHT - 6)
-        held = columns.setdefault(round(_WIDTH * (at - start) / (end - start or 1)), [y, y])
-        held[:] = max(held[0], y), min(held[1], y)
+        extremes = columns.setdefault(round(_WIDTH * (at - start) / (end - start or 1)), [y, y])
+        extremes[:] = max(extremes[0], y), min(extremes[1], y)
     return " ".join(f"{x},{y:.1f}" for x, pair in sorted(columns.items()) for y in pair)
 
 

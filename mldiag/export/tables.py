@@ -1,4 +1,4 @@
-"""What is exported."""
+"""Builds the two tables that can be exported: one row for each point, or one row for each run."""
 
 from __future__ import annotations
 
@@ -46,14 +46,16 @@ _RUN_COLUMNS: dict[str, type] = {
 
 
 @dataclass(frozen=True)
-class Table:
+class ExportTable:
+    """Typed columns, with rows that are produced in batches."""
+
     columns: Mapping[str, type]  # str, int, float or bool; any cell may be None
     batches: Iterable[Sequence[Sequence[Any]]]  # each holds some rows, column by column
 
 
 @dataclass(frozen=True)
 class Selection:
-    """By default all metrics, ranks, hosts and attempts."""
+    """Chooses the points to export. By default, those of all metrics, ranks, hosts and attempts."""
 
     names: Sequence[str] = ()
     rank: int | None = None
@@ -63,8 +65,11 @@ class Selection:
 
 def points_table(
     runs: Iterable[Run], selection: Selection, log_metrics: Callable[[Run], LogMetrics | None]
-) -> Table:
-    """A row for each point. Give it snapshots. Its batches raise NotFoundError for a name that no run has."""
+) -> ExportTable:
+    """Returns a table of the points of ``runs``, which should be snapshots.
+
+    Reading its batches raises NotFoundError for a name that no run has.
+    """
 
     def batches() -> Iterator[Sequence[Sequence[Any]]]:
         missing: dict[str, Run] = {}
@@ -80,13 +85,13 @@ def points_table(
         if not found and selection.rank is not None:
             raise NotFoundError(f"Rank {selection.rank} recorded nothing. `mldiag show RUN` lists the ranks.")
 
-    return Table(_POINT_COLUMNS, batches())
+    return ExportTable(_POINT_COLUMNS, batches())
 
 
 def _series(
     run: Run, selection: Selection, log_metrics: LogMetrics | None
 ) -> Iterator[tuple[str, Arrangement, Mapping[int, ColumnSource]]]:
-    run.writers(selection.attempt, selection.host)  # a wrong one must not pass for a run without metrics
+    run.writers(selection.attempt, selection.host)  # raises for an unknown one, or it would look empty
     attempt = selection.attempt and run.attempt(selection.attempt).id
     attempts, recorded = run.chunks(attempt), run.metric_names(attempt)
     # A log-based metric's own filter chooses its rank and host.
@@ -108,7 +113,7 @@ def _series(
 def _rows(
     labels: Sequence[str], arrangement: Arrangement, sources: Mapping[int, ColumnSource]
 ) -> Iterator[Sequence[Sequence[Any]]]:
-    """The points that stand, and then those that were replaced."""
+    """Yields batches of one series' valid points, and then of its replaced points."""
     batch: list[list[Any]] = [[] for _ in _POINT_COLUMNS]
     for is_replaced, pieces in ((False, arrangement.kept), (True, arrangement.replaced)):
         for piece in pieces:
@@ -126,14 +131,14 @@ def _rows(
         yield batch
 
 
-def runs_table(runs: Iterable[Run]) -> Table:
-    """A row for each run, with a column for each key of the configs and each last metric."""
+def runs_table(runs: Iterable[Run]) -> ExportTable:
+    """Returns a table of runs, with a column for each config key and each last metric."""
     rows = [_row(run) for run in runs]
     columns = dict(_RUN_COLUMNS)
     for name in sorted({name for row in rows for name in row}.difference(columns)):
         columns[name] = _common_type([row[name] for row in rows if row.get(name) is not None])
     cells = [[_as(kind, row.get(name)) for row in rows] for name, kind in columns.items()]
-    return Table(columns, [cells] if rows else [])
+    return ExportTable(columns, [cells] if rows else [])
 
 
 def _row(run: Run) -> dict[str, Any]:
@@ -150,7 +155,7 @@ def _row(run: Run) -> dict[str, Any]:
 
 def _flattened(prefix: str, config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
-        # Left whole where a sibling's dotted name could collide with one of its parts.
+        # A section stays whole if a sibling's dotted name could collide with one of its keys.
         if value and isinstance(value, dict) and not any(other.startswith(f"{key}.") for other in config):
             yield from _flattened(f"{prefix}.{key}", value)
         else:
@@ -158,7 +163,7 @@ def _flattened(prefix: str, config: Mapping[str, Any]) -> Iterator[tuple[str, An
 
 
 def _common_type(values: Sequence[Any]) -> type:
-    """Text, unless one type holds all the values exactly."""
+    """Returns the type that holds all the values exactly, or else ``str``."""
     kinds = {type(value) for value in values}
     largest = max((abs(value) for value in values if type(value) is int), default=0)
     if kinds == {bool} or (kinds == {int} and largest < 2**63):

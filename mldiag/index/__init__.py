@@ -1,7 +1,7 @@
-"""Run search: a database that makes lists quick, and can always be built again from the store.
+"""Run search: a database that makes lists quick, and can always be rebuilt from the store.
 
-``run_index`` is the front. ``discovery`` and ``reading`` learn from the store, ``writing`` keeps what they
-learn, and ``search`` and ``groups`` answer. All but this file need SQLAlchemy.
+``run_index`` is the entry point. ``discovery`` and ``scan`` read the store, ``writing`` saves the results,
+and ``search`` and ``groups`` answer queries. Every module but this one needs SQLAlchemy.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from mldiag.settings import ConsoleSettings, Settings
 
 
 def runs_of_pipeline_run(settings: Settings, options: ConsoleSettings, task: Task) -> list[str]:
-    """The ids of the tasks' runs in this one's pipeline run, oldest first. It checks nobody's rights.
+    """Returns the ids of the runs in a task's pipeline run, oldest first. It checks no access rights.
 
     Blocks until the index is up to date. Raises StoreError if the store cannot be read.
     """

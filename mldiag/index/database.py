@@ -1,4 +1,4 @@
-"""The connection to the index. It sets the tables up again whenever they are gone or damaged."""
+"""Connects to the index's database, and creates its tables again whenever they are missing or damaged."""
 
 from __future__ import annotations
 
@@ -29,31 +29,30 @@ class DatabaseError(MLDiagError):
 
 
 class Database:
-    """Connects at its first use. Raises DatabaseError."""
+    """Runs transactions on the index. It connects at its first use, and raises DatabaseError."""
 
     def __init__(self, settings: Settings, url: str | None) -> None:
-        label = (
-            f"{schema.number_of(settings.store, sorted(set(settings.allowed_stores))):016x}_v{schema.VERSION}"
-        )
+        stores = schema.number_of(settings.store, sorted(set(settings.allowed_stores)))
+        label = f"{stores:016x}_v{schema.VERSION}"
         self.tables = schema.Tables(label)
         # Only this file is ever deleted. One that the user names may hold other things.
         self._own_file = None if url else user_folder("XDG_CACHE_HOME", ".cache") / "index" / f"{label}.db"
         self._url = _parse(url) if url else URL.create("sqlite", database=str(self._own_file))
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
-        self._engine = self._connect()
+        self._engine = self._create_engine()
 
     def read(self, work: Callable[[Connection], Result]) -> Result:
-        """``work`` sees one state of the index. It may be called again."""
-        return self._persist(work, writes=False)
+        """Runs ``work`` on one consistent state of the index. After a repair, ``work`` is called again."""
+        return self._retry(work, writes=False)
 
     def write(self, work: Callable[[Connection], Result]) -> Result:
-        """All of ``work`` or none. It may be called again."""
-        return self._persist(work, writes=True)
+        """Runs ``work`` in one transaction. After a repair, ``work`` is called again."""
+        return self._retry(work, writes=True)
 
     def close(self) -> None:
         self._engine.dispose()
 
-    def _connect(self) -> Engine:
+    def _create_engine(self) -> Engine:
         try:
             if not self._is_sqlite:
                 return sqlalchemy.create_engine(self._url, pool_pre_ping=True, hide_parameters=True)
@@ -62,11 +61,11 @@ class Database:
             engine = sqlalchemy.create_engine(self._url, poolclass=NullPool, connect_args=arguments)
         except (ImportError, ValueError, exc.SQLAlchemyError) as error:
             fix = f"Install its driver (the 'postgres' extra), or give a URL such as {_EXAMPLES}."
-            raise self._refusal(error, fix) from None
+            raise self._error(error, fix) from None
         sqlalchemy.event.listen(engine, "connect", _tune)
         return engine
 
-    def _persist(self, work: Callable[[Connection], Result], writes: bool) -> Result:
+    def _retry(self, work: Callable[[Connection], Result], writes: bool) -> Result:
         for _ in range(_TRIES):
             try:
                 return self._transact(work, writes)
@@ -74,12 +73,11 @@ class Database:
                 failure: BaseException = getattr(error, "orig", error)
             try:
                 self._repair(failure)
-            except (exc.DBAPIError, sqlite3.Error, OSError) as error:  # another process may be at it too
+            except (exc.DBAPIError, sqlite3.Error, OSError) as error:  # another process may be repairing it
                 failure = getattr(error, "orig", error)
-        fix = (
-            "Set XDG_CACHE_HOME to a writable folder, or index_url." if self._own_file else "Check index_url."
-        )
-        raise self._refusal(failure, fix)
+        if self._own_file:
+            raise self._error(failure, "Set XDG_CACHE_HOME to a writable folder, or index_url.")
+        raise self._error(failure, "Check index_url.")
 
     def _transact(self, work: Callable[[Connection], Result], writes: bool) -> Result:
         with self._engine.connect() as connection:
@@ -102,19 +100,19 @@ class Database:
 
     def _set_up(self, connection: Connection) -> None:
         tables, inspector = self.tables, sqlalchemy.inspect(connection)
-        whole = all(
+        is_intact = all(
             inspector.has_table(name)
             and {column["name"] for column in inspector.get_columns(name)} == set(table.c.keys())
             for name, table in tables.metadata.tables.items()
         )
-        if not (whole and connection.execute(tables.state.select()).first()):
+        if not (is_intact and connection.execute(tables.state.select()).first()):
             tables.metadata.drop_all(connection)
             tables.metadata.create_all(connection)
             connection.execute(
                 tables.state.insert().values(id=1, held_until=0, tried_at=0, pause=0, progress=0)
             )
 
-    def _refusal(self, error: BaseException, fix: str) -> DatabaseError:
+    def _error(self, error: BaseException, fix: str) -> DatabaseError:
         url = self._url
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
@@ -131,7 +129,7 @@ def _parse(text: str) -> URL:
     with contextlib.suppress(exc.ArgumentError, ValueError):
         url = sqlalchemy.make_url(text)
         if url.drivername == "postgres" or (url.drivername == "postgresql" and find_spec("psycopg")):
-            url = url.set(drivername="postgresql+psycopg")  # as hosts hand them out
+            url = url.set(drivername="postgresql+psycopg")  # hosting services give URLs without a driver
         if url.get_backend_name() != "sqlite":
             return url
         if url.database and url.database != ":memory:":

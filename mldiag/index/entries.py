@@ -1,4 +1,4 @@
-"""What the index keeps of a run."""
+"""Extracts what the index keeps of a run."""
 
 from __future__ import annotations
 
@@ -22,26 +22,28 @@ from mldiag.model.states import UNSUCCESSFUL, State
 from mldiag.store.attempts import Attempt
 from mldiag.store.run import Run
 
-MOST_CONFIG_KEYS = 1000
+MAX_CONFIG_KEYS = 1000
 _NUMBER = re.compile(r"[-+]?(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 
 
-class Value(NamedTuple):
-    """A metric's or config key's value, as it is compared. NaN has neither part."""
+class ComparableValue(NamedTuple):
+    """A metric's or config key's value, in the form in which it is compared. NaN has neither part."""
 
     number: float | None
     text: str | None
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
+    """One run's data for the index."""
+
     columns: dict[str, Any]  # of the table of runs
-    pipelines: str  # its scope, as JSON
-    shown: str  # as JSON, which keeps any text exact
+    pipelines: str  # the pipelines that a user must be allowed to read, as JSON
+    shown: str  # the run's row in a list, as JSON, which keeps any text exact
 
 
 def failure_of(run: Run, attempt: Attempt) -> str | None:
-    """The failure cause, in a line. It reads a log only for a lost host, whose agent gave no verdict."""
+    """Returns an attempt's failure cause in one line. It reads a log only for a lost host."""
     if attempt.state not in UNSUCCESSFUL:
         return None
     if attempt.state == "lost" or any(status.verdict for status in run.writers(attempt.id)):
@@ -55,13 +57,15 @@ def failure_of(run: Run, attempt: Attempt) -> str | None:
     return attempt.signal or (f"exit code {attempt.exit_code}" if attempt.exit_code else None)
 
 
-def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
-    """``attempts`` are by start. Raises ValueError and the like for files with nonsense in them."""
+def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> IndexEntry:
+    """Builds a run's entry from its attempts, by start. Invalid files raise ValueError and the like."""
     run, last = attempts[-1]
     writers = run.writers(last.id)
     name, task = writers[0].name, writers[0].task
-    guards = {w.task and w.task.of_pipeline for each, attempt in attempts for w in each.writers(attempt.id)}
-    pipelines = json.dumps(sorted(guards, key=json.dumps))
+    required_pipelines = {
+        w.task and w.task.of_pipeline for each, attempt in attempts for w in each.writers(attempt.id)
+    }
+    pipelines = json.dumps(sorted(required_pipelines, key=json.dumps))
     config = run.info(last.id).config
     duration = max(0.0, (last.ended_at or max(w.heartbeat_at for w in writers)) - last.started_at)
     if last.state not in get_args(State) or not math.isfinite(duration + last.started_at):
@@ -72,7 +76,7 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
     names = [task.pipeline, task.pipeline_run, task.task] if task else []
     parent, children = run.parent, {child for each, _ in attempts for child in each.children}
     names += [parent, writers[0].parent_name or ""] if parent else []
-    # A task with child runs is no member of a sweep. They are: of a named one, or of its own.
+    # A task with child runs is in no sweep. Its children are: in a named one, or in their parent's.
     group = number_of("sweep", sweep) if sweep else task and _sweep_of(task)
     if parent and not sweep:
         group = number_of("children", parent)
@@ -91,7 +95,7 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         "step": run.step,
         "pipeline_run": task and pipeline_run_of(task),
         "sweep": None if children else group,
-        # On a KFP back end every task has an instance, in a loop or not. Only a second run tells.
+        # On KFP every task has an instance, in a loop or not. Only a second run proves a loop.
         "sweep_is_sure": bool(sweep or parent or (task and task.index is not None)),
         "parent": number_of(parent) if parent else None,
     }
@@ -114,9 +118,9 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> Entry:
         "duration": duration,
         "step": run.step,
         "last_metrics": run.last_metrics,
-        "config": dict(itertools.islice(_flattened(config), MOST_CONFIG_KEYS)),
+        "config": dict(itertools.islice(_flattened(config), MAX_CONFIG_KEYS)),
     }
-    return Entry(columns, pipelines, jsontext.dumps(shown))
+    return IndexEntry(columns, pipelines, jsontext.dumps(shown))
 
 
 def pipeline_run_of(task: Task) -> int:
@@ -130,13 +134,13 @@ def _sweep_of(task: Task) -> int | None:
 
 
 def _sweep_name(config: Mapping[str, Any]) -> str | None:
-    """A switch or a section that happens to be called so names none."""
+    """Returns the config's ``sweep`` as a name, unless it is a boolean or a section."""
     name = config.get("sweep")
     return str(name)[:LONGEST_TEXT] or None if type(name) in (str, int, float) else None
 
 
 def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The top level first, so that one huge section does not push the rest past the limit."""
+    """Yields dotted keys and values, top level first, so that a huge section cannot crowd out the rest."""
     sections = {key: value for key, value in config.items() if isinstance(value, dict) and value}
     for key, value in config.items():
         if key not in sections:
@@ -148,26 +152,26 @@ def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
         yield from _flattened(section, f"{prefix}{key}.")
 
 
-def value_of(given: object) -> Value:
-    """Text that reads as a number is one: templates and YAML make such text of "3e-4"."""
+def value_of(given: object) -> ComparableValue:
+    """Makes a value comparable. Numeric text counts as a number, since YAML reads 3e-4 as text."""
     if isinstance(given, float):
-        return Value(None if math.isnan(given) else given, None)
+        return ComparableValue(None if math.isnan(given) else given, None)
     text = given if isinstance(given, str) else json.dumps(given)
     if not _NUMBER.fullmatch(text):
-        return Value(None, storable(text))
+        return ComparableValue(None, storable(text))
     number = float(text)
     if is_version_or_id(text):
-        return Value(number, text)
+        return ComparableValue(number, text)
     with contextlib.suppress(ValueError):
         if abs(number) >= 2**53 and int(text):  # such as a seed, whose last digits a float drops
-            return Value(number, storable(text))
+            return ComparableValue(number, storable(text))
     if math.isinf(number) and not text[-1].isalpha():  # such as the commit 12e4567
-        return Value(None, storable(text))
+        return ComparableValue(None, storable(text))
     return value_of(number)
 
 
-def fields_of(shown: Mapping[str, Any]) -> dict[tuple[str, str], Value]:
-    """By kind and name."""
+def fields_of(shown: Mapping[str, Any]) -> dict[tuple[str, str], ComparableValue]:
+    """Returns a run's last metrics and config values, by kind and name."""
     return {
         (kind, storable(name)): value_of(value)
         for kind, values in (("metric", shown["last_metrics"]), ("config", shown["config"]))

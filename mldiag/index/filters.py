@@ -1,4 +1,4 @@
-"""Which runs a list asks for, and in what order. Pure."""
+"""Parses which runs a list asks for, and in what order."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from mldiag.index.entries import Value, value_of
+from mldiag.index.entries import ComparableValue, value_of
 from mldiag.index.schema import storable
 from mldiag.model.config_values import is_version_or_id
 from mldiag.model.errors import SettingError
@@ -18,34 +18,40 @@ _CONDITION = re.compile(r'\s*("(?:[^"\\]|\\.)*"\s*|[^"=!<>~][^=!<>~]*)(<=|>=|!=|
 
 
 @dataclass(frozen=True)
-class Field:
+class RunField:
+    """Something to filter or sort runs by."""
+
     kind: str  # "metric", "config" or "column"
     name: str
 
 
 @dataclass(frozen=True)
-class Condition:
-    field: Field
+class FieldCondition:
+    """A comparison of a field with a value, such as ``metric.loss<0.5``."""
+
+    field: RunField
     operator: str
-    value: Value
+    value: ComparableValue
 
 
 @dataclass(frozen=True)
-class Order:
-    field: Field = Field("column", "start")
+class SortOrder:
+    """The order of a list. By default, the newest run is first."""
+
+    field: RunField = RunField("column", "start")
     descending: bool = True
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A run must match each part, and any one of a part's states, pipelines or tasks."""
+    """Chooses runs. A run must match every field that is set, and any one of several states or names."""
 
-    readable: frozenset[Pipeline] | None  # None is every run
+    readable: frozenset[Pipeline] | None  # the pipelines that the user may read; None allows every run
     words: tuple[str, ...] = ()
     states: tuple[str, ...] = ()
     pipelines: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[FieldCondition, ...] = ()
     group: int | None = None
     parent: str | None = None  # a run's id, for its child runs
 
@@ -54,11 +60,11 @@ def parse_words(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(storable(text).casefold().split()))
 
 
-def parse_order(text: str) -> Order:
-    return Order(_parse_field(text.removeprefix("-"), COLUMNS, "sort by"), text.startswith("-"))
+def parse_order(text: str) -> SortOrder:
+    return SortOrder(_parse_field(text.removeprefix("-"), COLUMNS, "sort by"), text.startswith("-"))
 
 
-def parse_condition(text: str) -> Condition:
+def parse_condition(text: str) -> FieldCondition:
     found = _CONDITION.fullmatch(text)
     if not found:
         raise SettingError(
@@ -69,9 +75,9 @@ def parse_condition(text: str) -> Condition:
         field = _parse_field(json.loads(name) if name.startswith('"') else name, _NUMBERS, "filter by")
     except json.JSONDecodeError:
         raise SettingError(f"The field {name} is not a JSON string. Double each backslash.") from None
-    value = Value(None, storable(given)) if operator == "~" else value_of(given)
+    value = ComparableValue(None, storable(given)) if operator == "~" else value_of(given)
     if field.kind != "config" and is_version_or_id(given):
-        value = Value(value.number, None)
+        value = ComparableValue(value.number, None)
     if field.kind != "config" and operator == "~":
         raise SettingError(f"~ looks for text, and {field.name} is a number. Use = != < <= > or >=.")
     if operator[0] in "<>" or field.kind == "column":
@@ -80,15 +86,15 @@ def parse_condition(text: str) -> Condition:
         wrong = field.kind == "metric" and value.number is None and value.text is not None
     if wrong:
         raise SettingError(f"{field.name} {operator} needs a number, such as 0.5 or 1e-4, not {given!r}.")
-    return Condition(field, operator, value)
+    return FieldCondition(field, operator, value)
 
 
-def _parse_field(text: str, columns: tuple[str, ...], use: str) -> Field:
+def _parse_field(text: str, columns: tuple[str, ...], use: str) -> RunField:
     kind, dot, name = text.partition(".")
     if dot and kind in ("metric", "config"):
-        return Field(kind, storable(name))
+        return RunField(kind, storable(name))
     if text not in columns:
         raise SettingError(
             f"Cannot {use} {text!r}. Give metric.NAME, config.KEY or one of {', '.join(columns)}."
         )
-    return Field("column", text)
+    return RunField("column", text)

@@ -1,4 +1,4 @@
-"""Runs grouped by pipeline run or by sweep. A group is made of the runs that match, and of no others."""
+"""Groups runs by pipeline run or by sweep. A group holds only the runs that match the search."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from mldiag.model.names import is_loss
 
 Grouping = Literal["pipeline_run", "sweep"]
 
-# Too unsure for a gate, which fails a pipeline. The table says which end it took, and lets you choose.
-_A_SCORE = re.compile(
+# This guess is too unreliable for a gate. The table shows the direction, and lets the user change it.
+_SCORE_NAME = re.compile(
     r"score|return|success|win_?rate|per_sec|correlation|pearson|spearman|jaccard|(?<![a-z])"
     r"(top_?\d+|ndcg|mrr|mcc|psnr|ssim|auprc|ap\d*|map\d*|em|exact_match|kappa|sensitivity|specificity"
     r"|hits?|pass@\d+|meteor|cider|dsc)(?![a-z])",
@@ -28,7 +28,7 @@ _A_SCORE = re.compile(
 def groups(
     search: Search, by: Grouping, metric: str | None, goal: str | None, offset: int, limit: int
 ) -> list[dict[str, Any]]:
-    """By their newest run, the newest first. Without a ``goal``, each group finds its own."""
+    """Returns a page of groups, by their newest run. Without a ``goal``, each group infers its own."""
     runs = search.tables.runs
     newest = _newest_runs(search, by, offset, limit)
     members = (runs.c[by].in_(newest), *search.matching(runs))
@@ -41,8 +41,10 @@ def groups(
     best: dict[int, int] = {}
     if metric is not None:
         goals = {group: goal or _goal(metric, shown[run]) for group, run in newest.items()}
-        for end in set(goals.values()):
-            best |= _best_runs(search, by, [group for group in goals if goals[group] == end], metric, end)
+        for direction in set(goals.values()):
+            best |= _best_runs(
+                search, by, [group for group in goals if goals[group] == direction], metric, direction
+            )
     shown |= search.shown(best.values())
     return [
         {
@@ -59,34 +61,32 @@ def groups(
 
 
 def _goal(metric: str, run: dict[str, Any]) -> str:
-    """The direction of the trial's study, or else the one that the name says."""
+    """Returns "min" or "max": the direction of the trial's study, or else the one that the name implies."""
     of_study: str | None = run["goals"].get(metric)
-    is_score = _A_SCORE.search(metric) and not is_loss(metric)
+    is_score = _SCORE_NAME.search(metric) and not is_loss(metric)
     return of_study or goal_of(metric) or ("max" if is_score else "min")
 
 
 def _best_runs(search: Search, by: Grouping, chosen: list[int], metric: str, goal: str) -> dict[int, int]:
-    """A run that did not finish its training wins only where none has, or is still at it."""
+    """Returns each group's best run. One that has stopped early wins only if none succeeded or is running."""
     runs, fields = search.tables.runs, search.tables.fields
     value = select(fields.c.number).where(
         fields.c.run == runs.c.id, fields.c.name == field_id("metric", storable(metric))
     )
     number = value.scalar_subquery()
-    standing = case((runs.c.state.in_(("succeeded", "running")), 0), else_=1)
-    order = (
-        standing,
-        number.desc() if goal == "max" else number.asc(),
-        runs.c.start.desc(),
-        runs.c.id.desc(),
-    )
-    place = func.row_number().over(partition_by=runs.c[by], order_by=order).label("place")
+    unfinished = case((runs.c.state.in_(("succeeded", "running")), 0), else_=1)
+    best_first = number.desc() if goal == "max" else number.asc()
+    order = (unfinished, best_first, runs.c.start.desc(), runs.c.id.desc())
+    ranking = func.row_number().over(partition_by=runs.c[by], order_by=order).label("ranking")
     members = (runs.c[by].in_(chosen), *search.matching(runs), number.is_not(None))
-    ranked = select(runs.c[by], runs.c.id, place).where(*members).subquery()
-    return dict(search.connection.execute(select(ranked.c[by], ranked.c.id).where(ranked.c.place == 1)).all())
+    ranked = select(runs.c[by], runs.c.id, ranking).where(*members).subquery()
+    return dict(
+        search.connection.execute(select(ranked.c[by], ranked.c.id).where(ranked.c.ranking == 1)).all()
+    )
 
 
 def _newest_runs(search: Search, by: Grouping, offset: int, limit: int) -> dict[int, int]:
-    """Walks back in time until the page is full, where GROUP BY would visit every run."""
+    """Returns each group's newest run. It stops at a full page, while GROUP BY would visit all runs."""
     runs = search.tables.runs
     other = runs.alias()
     later = tuple_(other.c.start, other.c.id) > tuple_(runs.c.start, runs.c.id)

@@ -1,4 +1,4 @@
-"""The index of one store, as one process uses it. It asks the store only while someone asks it."""
+"""Keeps the index of one store up to date. It reads the store only while the index is being queried."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from sqlalchemy import Row, select
 from mldiag.index.database import Database
 from mldiag.index.entries import pipeline_run_of
 from mldiag.index.lease import Lease, LeaseLostError
-from mldiag.index.updating import Round
+from mldiag.index.updating import IndexUpdate
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import Task
 from mldiag.settings import ConsoleSettings, Settings
 
-PATIENCE = 2.0  # seconds from a round's start for which lists wait for it
+UPDATE_WAIT = 2.0  # seconds for which lists wait for an update, counted from its start
 
 
 class RunIndex:
-    """Methods block, are safe in threads, and raise DatabaseError."""
+    """One process's handle on the index. Methods block, are thread-safe, and raise DatabaseError."""
 
     def __init__(self, settings: Settings, options: ConsoleSettings) -> None:
         self.database, self._settings = Database(settings, options.index_url), settings
@@ -30,26 +30,26 @@ class RunIndex:
         self._thread: threading.Thread | None = None
         self._lease: Lease | None = None
         self._wait_until = 0.0
-        self._fault: Exception | None = None
+        self._error: Exception | None = None
 
     def update(self) -> None:
-        """Starts a round if one is due. A long one goes on in the background."""
+        """Starts an update if one is due, and waits briefly. A long one continues in the background."""
         state = self.state()
         with self._lock:
             idle = not (self._thread and self._thread.is_alive())
             if idle and not 0 <= time.time() - state.tried_at < state.pause:
                 self._thread = threading.Thread(target=self._in_background, daemon=True)
-                self._wait_until = time.monotonic() + PATIENCE
+                self._wait_until = time.monotonic() + UPDATE_WAIT
                 self._thread.start()
         if self._thread:
             self._thread.join(max(0.0, self._wait_until - time.monotonic()))
-        fault, self._fault = self._fault, None
-        if fault:
-            raise fault
+        error, self._error = self._error, None
+        if error:
+            raise error
 
     def catch_up(self) -> None:
-        """A whole round, due or not, however long it takes. Raises StoreError."""
-        while not self._round() and not self._closed:
+        """Runs a whole update, whether or not one is due, however long it takes. Raises StoreError."""
+        while not self._run_update() and not self._closed:
             time.sleep(0.1)
 
     def state(self) -> Row[Any]:
@@ -64,7 +64,7 @@ class RunIndex:
         return [json.loads(text)["id"] for text in found]
 
     def close(self) -> None:
-        """A round that is under way ends at its next write, and any process can take up the rest."""
+        """Closes the index. A running update stops at its next write, and any process can finish it."""
         self._closed = True
         if lease := self._lease:
             lease.release()
@@ -73,12 +73,12 @@ class RunIndex:
     def _in_background(self) -> None:
         try:
             with contextlib.suppress(StoreError):  # lists find it in the index's state
-                self._round()
+                self._run_update()
         except Exception as error:
-            self._fault = error
+            self._error = error
 
-    def _round(self) -> bool:
-        """False if another is at it."""
+    def _run_update(self) -> bool:
+        """Runs one update. Returns False if another process is updating the index."""
         while not self._closed:
             lease = Lease(self.database)
             with contextlib.suppress(LeaseLostError), lease.taken() as taken:
@@ -86,10 +86,10 @@ class RunIndex:
                     return False
                 self._lease = lease
                 try:
-                    trouble = Round(self._settings, lease, self.state()).run()
+                    store_error = IndexUpdate(self._settings, lease, self.state()).run()
                 finally:
                     self._lease = None
-                if trouble:
-                    raise StoreError(trouble)
+                if store_error:
+                    raise StoreError(store_error)
                 return True
         return False

@@ -1,4 +1,4 @@
-"""The index's tables, and how text and names fit into them."""
+"""Defines the index's tables, and makes text and names fit into them."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ LONGEST_TEXT = 500  # PostgreSQL indexes 2,700 bytes at most
 
 
 def storable(text: str, length: int = LONGEST_TEXT) -> str:
-    """Databases take neither NUL nor lone surrogates."""
+    """Shortens text and replaces NUL and lone surrogates, which databases reject."""
     return re.sub("[\0\ud800-\udfff]", "\ufffd", text[:length])
 
 
 def number_of(*parts: object) -> int:
-    """A short id, the same in every index."""
+    """Hashes values to a 63-bit id, which is the same in every index."""
     return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8], "big") >> 1
 
 
 def batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
-    """A statement takes only so many values."""
+    """Splits items into batches, because a statement takes a limited number of values."""
     return (items[first : first + size] for first in range(0, len(items), size))
 
 
@@ -36,7 +36,7 @@ def _key(name: str, kind: Any) -> Column[Any]:
 
 
 class Tables:
-    """Their names bear the store and the version, so that one database can serve several of each."""
+    """The index's tables. Their names include the store and version, so several can share a database."""
 
     def __init__(self, label: str) -> None:
         self.metadata, self._prefix = MetaData(), f"mldiag_{label}"
@@ -49,12 +49,12 @@ class Tables:
             Column("looked_at", Double),  # all pointers up to then are known
             Column("tried_at", Double),
             Column("pause", Double),  # from that try to the next
-            Column("audit_at", Double),  # null until the first build is through
+            Column("audit_at", Double),  # null until the first build is complete
             Column("progress", Double),
-            Column("trouble", Text),
-            Column("revision", BigInteger),  # random, and another whenever a run has changed
+            Column("trouble", Text),  # the store's error in the last update
+            Column("revision", BigInteger),  # a random number that changes whenever a run does
         )
-        # Each run's folder that was ever heard of, whether or not it holds a run. Runs share its id.
+        # Every run folder that was ever seen, whether or not it holds a run. Its run has the same id.
         self.folders = self._table(
             "folders",
             _key("id", Integer),
@@ -68,7 +68,7 @@ class Tables:
         self.elsewhere = self._table(
             "elsewhere", _key("folder", Integer), _key("store", Text), Column("present", Boolean)
         )
-        # The pointers that have nothing more to tell, and those whose writer's status is awaited.
+        # The pointers that have been handled, and those whose writer's status has yet to appear.
         self.pointers = self._table(
             "pointers",
             _key("name", Text),
@@ -77,7 +77,7 @@ class Tables:
             indexes=["folder"],
             sqlite_with_rowid=False,
         )
-        # A scope is a set of pipelines, all of which a visitor must be allowed to read.
+        # A scope is a set of pipelines, all of which a user must be allowed to read.
         self.scopes = self._table("scopes", _key("id", BigInteger), Column("pipelines", Text))
         # Narrow, because a search scans it.
         self.runs = self._table(
@@ -99,6 +99,7 @@ class Tables:
                 *(f"{name} start id scope state" for name in ("pipeline", "task", "pipeline_run", "sweep")),
             ],
         )
+        # Each run's row in a list.
         self.shown = self._table("shown", _key("id", Integer), Column("json", Text))
         # Last metrics and config values. NaN has neither a number nor a text.
         self.fields = self._table(

@@ -1,4 +1,4 @@
-"""Lists and counts of runs. Each shows only what the selection's visitor may read."""
+"""Lists and counts runs. Every result is limited to the pipelines that the user may read."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from sqlalchemy import (
     true,
 )
 
-from mldiag.index.filters import Condition, Order, Selection
+from mldiag.index.filters import FieldCondition, Selection, SortOrder
 from mldiag.index.schema import Tables, number_of, storable
 from mldiag.index.writing import field_id
 
@@ -39,7 +39,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Clause]] = {
 
 
 class Search:
-    """For the length of one transaction."""
+    """Queries the runs that match a selection. It is valid for one transaction."""
 
     def __init__(self, connection: Connection, tables: Tables, selection: Selection) -> None:
         self.connection, self.tables, self.selection = connection, tables, selection
@@ -52,30 +52,27 @@ class Search:
             ]
 
     def visible(self, table: FromClause) -> Clause:
+        """Returns the clause that keeps the rows which the user may read."""
         if self._scopes is None:
             return true()
-        # Written out, because there may be more of these numbers than a statement takes values.
+        # Inlined, because there may be more scopes than a statement takes values.
         return table.c.scope.in_(bindparam(None, self._scopes, expanding=True, literal_execute=True))
 
     def matching(self, runs: FromClause, selection: Selection | None = None) -> list[Clause]:
         chosen = selection or self.selection
         lists = {"state": chosen.states, "pipeline": chosen.pipelines, "task": chosen.tasks}
-        clauses = [runs.c[name].in_(map(storable, values)) for name, values in lists.items() if values]
-        return [
-            self.visible(runs),
-            *clauses,
-            *([runs.c.parent == number_of(chosen.parent)] if chosen.parent else []),
-            *(runs.c.words.contains(word, autoescape=True) for word in chosen.words),
-            *(self._meets(runs, condition) for condition in chosen.conditions),
-            *(
-                []
-                if chosen.group is None
-                else [or_(runs.c.pipeline_run == chosen.group, runs.c.sweep == chosen.group)]
-            ),
-        ]
+        clauses: list[Clause] = [self.visible(runs)]
+        clauses += [runs.c[name].in_(map(storable, values)) for name, values in lists.items() if values]
+        if chosen.parent:
+            clauses.append(runs.c.parent == number_of(chosen.parent))
+        clauses += [runs.c.words.contains(word, autoescape=True) for word in chosen.words]
+        clauses += [self._condition_clause(runs, condition) for condition in chosen.conditions]
+        if chosen.group is not None:
+            clauses.append(or_(runs.c.pipeline_run == chosen.group, runs.c.sweep == chosen.group))
+        return clauses
 
     def states(self) -> dict[str, int]:
-        """How many would match in each state, whichever states are asked for."""
+        """Counts the matching runs in each state, ignoring the selection's own states."""
         runs, others = self.tables.runs, dataclasses.replace(self.selection, states=())
         if others == Selection(others.readable):
             return dict(self.tally("state", 10))
@@ -87,23 +84,22 @@ class Search:
         return dict(self.connection.execute(query).all())
 
     def tally(self, kind: str, limit: int) -> list[tuple[str, int]]:
-        """The commonest names of a kind, among all visible runs."""
+        """Returns the most common names of a kind, with their counts, among all visible runs."""
         tallies = self.tables.tallies
         count = func.sum(tallies.c.runs)
         query = select(tallies.c.name, count).where(tallies.c.kind == kind, self.visible(tallies))
         query = query.group_by(tallies.c.name).order_by(count.desc(), tallies.c.name).limit(limit)
         return [(name, int(runs)) for name, runs in self.connection.execute(query)]
 
-    def page(self, order: Order, offset: int, limit: int) -> list[dict[str, Any]]:
+    def page(self, order: SortOrder, offset: int, limit: int) -> list[dict[str, Any]]:
         ids: list[int] = []
-        for part in self._parts(order):
+        for part in self._ordered_queries(order):
             found = self.connection.scalars(part.offset(offset).limit(limit - len(ids))).all()
             ids += found
             if len(ids) == limit:
                 break
             if offset:
-                counting = select(func.count()).select_from(part.order_by(None).subquery())
-                offset = 0 if found else offset - self.connection.execute(counting).scalar_one()
+                offset = 0 if found else offset - self._count(part.order_by(None))
         shown = self.shown(ids)
         return [shown[number] for number in ids]
 
@@ -112,7 +108,7 @@ class Search:
         return {row.id: json.loads(row.json) for row in rows}
 
     def problems(self, limit: int) -> tuple[list[str], int]:
-        """The newest, and how many there are. Of a run that cannot be read, no one knows the pipeline."""
+        """Returns the newest problems and their total. A restricted user sees none of an unreadable run."""
         folders, runs = self.tables.folders, self.tables.runs
         query = select(folders.c.problem).where(folders.c.troubled_since > 0)
         if self._scopes is not None:
@@ -120,17 +116,16 @@ class Search:
         found = self.connection.scalars(query.order_by(folders.c.troubled_since.desc()).limit(limit)).all()
         if len(found) < limit:
             return list(found), len(found)
-        return list(found), self.connection.execute(
-            select(func.count()).select_from(query.subquery())
-        ).scalar_one()
+        return list(found), self._count(query)
 
-    def _parts(self, order: Order) -> list[Select[Any]]:
-        """Numbers, then texts, then the runs that have NaN or nothing. Apart, each can follow an index."""
+    def _count(self, query: Select[Any]) -> int:
+        return self.connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()
+
+    def _ordered_queries(self, order: SortOrder) -> list[Select[Any]]:
+        """Returns queries for numbers, then texts, then NaN or nothing. Separately, each can use an index."""
         runs, fields, name = self.tables.runs, self.tables.fields, order.field.name
-        matches, newest = (
-            select(runs.c.id).where(*self.matching(runs)),
-            (runs.c.start.desc(), runs.c.id.desc()),
-        )
+        matches = select(runs.c.id).where(*self.matching(runs))
+        newest = (runs.c.start.desc(), runs.c.id.desc())
 
         def by(column: ColumnElement[Any], *clauses: Clause) -> Select[Any]:
             direction = column.desc() if order.descending else column.asc()
@@ -148,7 +143,7 @@ class Search:
             matches.where(~has_value).order_by(*newest),
         ]
 
-    def _meets(self, runs: FromClause, condition: Condition) -> Clause:
+    def _condition_clause(self, runs: FromClause, condition: FieldCondition) -> Clause:
         field, sign, (number, text) = condition.field, condition.operator, condition.value
         if field.kind == "column":
             return _COMPARISONS[sign](runs.c[field.name], number)

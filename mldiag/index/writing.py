@@ -1,4 +1,4 @@
-"""Changes to the index. Only the holder of the lease makes them."""
+"""Writes to the index. Only the holder of the lease may call these functions."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Table, bindparam, func, select
 
-from mldiag.index.entries import Entry, Value, fields_of
-from mldiag.index.reading import RunReader
+from mldiag.index.entries import ComparableValue, IndexEntry, fields_of
+from mldiag.index.scan import RunScan
 from mldiag.index.schema import Tables, batches, number_of, storable
 
 field_id = functools.lru_cache(maxsize=20_000)(number_of)
 
 
-class Bell(NamedTuple):
-    """A pointer, which only says that its run should be read."""
+class SeenPointer(NamedTuple):
+    """A pointer that was found in the store. It says only that its run should be read."""
 
     name: str
-    key: str | None  # None if it is damaged
-    awaited_since: float | None
+    key: str | None  # the run's key, or None if the pointer is damaged
+    awaited_since: float | None  # set if its writer's status may not be there yet
 
 
-class Changes:
-    """Rows to remove and to add, written a table at a time."""
+class RowChanges:
+    """Collects rows to remove and to add, and writes them one table at a time."""
 
     def __init__(self) -> None:
         self.removed: dict[Table, list[dict[str, Any]]] = defaultdict(list)
@@ -46,7 +46,7 @@ class Changes:
 
 
 def queue(connection: Connection, tables: Tables, keys: Iterable[str]) -> dict[str, int]:
-    """Makes these folders due before all others, in their order. Returns their ids."""
+    """Puts these run folders first in line to be read, in their order. Returns their ids by key."""
     folders, wanted = tables.folders, list(dict.fromkeys(keys))
     ids: dict[str, int] = {}
     for batch in batches(wanted):
@@ -61,52 +61,54 @@ def queue(connection: Connection, tables: Tables, keys: Iterable[str]) -> dict[s
     return ids | new
 
 
-def ring(connection: Connection, tables: Tables, bells: Sequence[Bell]) -> None:
-    ids, changes = queue(connection, tables, (bell.key for bell in bells if bell.key)), Changes()
-    for name, key, since in bells:
+def add_pointers(connection: Connection, tables: Tables, pointers: Sequence[SeenPointer]) -> None:
+    """Records new pointers, and queues their runs."""
+    ids, changes = (
+        queue(connection, tables, (pointer.key for pointer in pointers if pointer.key)),
+        RowChanges(),
+    )
+    for name, key, since in pointers:
         changes.replace(tables.pointers, name=name, folder=ids[key] if key else None, awaited_since=since)
     changes.write(connection)
 
 
-def keep(
-    connection: Connection, tables: Tables, readings: Mapping[int, RunReader], home: str, now: float
+def save_scans(
+    connection: Connection, tables: Tables, scans: Mapping[int, RunScan], home: str, now: float
 ) -> None:
-    """``readings`` are by their folders' ids."""
-    pointers, elsewhere, changes = tables.pointers, tables.elsewhere, Changes()
-    answered = {number: reading for number, reading in readings.items() if not reading.failed}
+    """Saves what was read of some runs, and when to read each again. ``scans`` is by folder id."""
+    pointers, elsewhere, changes = tables.pointers, tables.elsewhere, RowChanges()
+    answered = {number: scan for number, scan in scans.items() if not scan.failed}
     connection.execute(elsewhere.delete().where(elsewhere.c.folder.in_(answered)))
     known: dict[int, dict[str, float | None]] = defaultdict(dict)
-    for row in connection.execute(pointers.select().where(pointers.c.folder.in_(readings))):
+    for row in connection.execute(pointers.select().where(pointers.c.folder.in_(scans))):
         known[row.folder][row.name] = row.awaited_since
     writers: dict[str, int] = {}
-    for folder in connection.execute(tables.folders.select().where(tables.folders.c.id.in_(readings))).all():
-        reading, rung = readings[folder.id], known[folder.id]
-        writers |= {name: folder.id for name in reading.writers if rung.get(name, now) is not None}
-        awaited = [since for name, since in rung.items() if since and name not in reading.writers]
-        problem = next(iter(reading.problems), reading.refusal)
+    for folder in connection.execute(tables.folders.select().where(tables.folders.c.id.in_(scans))).all():
+        scan, seen = scans[folder.id], known[folder.id]
+        writers |= {name: folder.id for name in scan.writers if seen.get(name, now) is not None}
+        awaited = [since for name, since in seen.items() if since and name not in scan.writers]
+        problem = next(iter(scan.problems), scan.refusal)
         troubled_since = (folder.troubled_since or now) if problem else None
         changes.replace(
             tables.folders,
             id=folder.id,
             key=folder.key,
-            at_home=folder.at_home if reading.failed else reading.stores[home],
-            due_at=reading.due_at(now, max(awaited, default=None), troubled_since),
+            at_home=folder.at_home if scan.failed else scan.stores[home],
+            due_at=scan.due_at(now, max(awaited, default=None), troubled_since),
             problem=problem and storable(problem, 2000),
             troubled_since=troubled_since,
         )
-        for store in () if reading.failed else reading.stores.keys() - {home}:
-            row_of_store = {"folder": folder.id, "store": storable(store), "present": reading.stores[store]}
+        for store in () if scan.failed else scan.stores.keys() - {home}:
+            row_of_store = {"folder": folder.id, "store": storable(store), "present": scan.stores[store]}
             changes.added[elsewhere].append(row_of_store)
     for name, number in writers.items():
         changes.replace(pointers, name=name, folder=number, awaited_since=None)
-    _keep_entries(
-        connection, tables, {number: reading.entry for number, reading in answered.items()}, changes
-    )
+    _save_entries(connection, tables, {number: scan.entry for number, scan in answered.items()}, changes)
     changes.write(connection)
 
 
-def _keep_entries(
-    connection: Connection, tables: Tables, entries: Mapping[int, Entry | None], changes: Changes
+def _save_entries(
+    connection: Connection, tables: Tables, entries: Mapping[int, IndexEntry | None], changes: RowChanges
 ) -> None:
     runs, shown = tables.runs, tables.shown
     both = select(runs, shown.c.json).join_from(runs, shown, runs.c.id == shown.c.id)
@@ -119,11 +121,11 @@ def _keep_entries(
         old_fields = fields_of(json.loads(old.json)) if old else {}
         new_fields = fields_of(json.loads(entry.shown)) if entry else {}
         if old:
-            counts.subtract(_tallied(old._asdict(), old_fields))
+            counts.subtract(_count_keys(old._asdict(), old_fields))
             changes.removed[runs].append({"id": number})
             changes.removed[shown].append({"id": number})
         if entry:
-            counts.update(_tallied(entry.columns, new_fields))
+            counts.update(_count_keys(entry.columns, new_fields))
             changes.added[runs].append({"id": number, **entry.columns})
             changes.added[shown].append({"id": number, "json": entry.shown})
         for field, _ in old_fields.items() - new_fields.items():
@@ -134,18 +136,20 @@ def _keep_entries(
         connection.execute(tables.state.update().values(revision=secrets.randbits(63)))
     for scope, pipelines in {e.columns["scope"]: e.pipelines for e in entries.values() if e}.items():
         changes.replace(tables.scopes, id=scope, pipelines=pipelines)
-    _tally(connection, tables.tallies, {key: count for key, count in counts.items() if count}, changes)
+    _update_counts(
+        connection, tables.tallies, {key: count for key, count in counts.items() if count}, changes
+    )
 
 
-def _tallied(
-    columns: Mapping[str, Any], fields: Mapping[tuple[str, str], Value]
+def _count_keys(
+    columns: Mapping[str, Any], fields: Mapping[tuple[str, str], ComparableValue]
 ) -> list[tuple[str, int, str]]:
     named = [(kind, columns[kind]) for kind in ("state", "pipeline", "task") if columns[kind] is not None]
     return [(kind, columns["scope"], name) for kind, name in [*named, *fields]]
 
 
-def _tally(
-    connection: Connection, tallies: Table, counts: Mapping[tuple[str, int, str], int], changes: Changes
+def _update_counts(
+    connection: Connection, tallies: Table, counts: Mapping[tuple[str, int, str], int], changes: RowChanges
 ) -> None:
     kinds, scopes = {key[0] for key in counts}, {key[1] for key in counts}
     before: dict[tuple[str, int, str], int] = {}

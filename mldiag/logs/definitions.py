@@ -1,4 +1,4 @@
-"""Saved filters: small files in the home store, in a folder for each scope."""
+"""Stores the definitions of log-based metrics, as small files in the home store with a folder per scope."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ MAX_NAME = 100
 MAX_IN_A_SCOPE = 50
 Scope = Literal["run", "task"]  # outside a pipeline, "task" is every run of the same name
 
-_SCOPES: tuple[Scope, ...] = ("task", "run")  # the later wins
-_LISTING_SECONDS = 10  # for which an object store's listing is trusted
+_SCOPES: tuple[Scope, ...] = ("task", "run")  # a run's definition overrides its task's
+_LISTING_SECONDS = 10  # how long an object store's listing is cached
 
 
 @dataclass(frozen=True)
 class Definition:
-    """Raises SettingError if it makes no sense."""
+    """Says how a metric is derived from the log. Raises SettingError if a field is invalid."""
 
     name: str  # with PREFIX
     filter: Filter = field(default_factory=Filter)
@@ -65,7 +65,7 @@ def full_name(name: str) -> str:
 
 
 def plain_word(text: str) -> str:
-    """People copy the quotes and the sign along with the word."""
+    """Strips the quotes and the = or : that people copy along with a word from the log."""
     return text.strip(" \t'\"=:")
 
 
@@ -73,8 +73,8 @@ def _is_word(text: str) -> bool:
     return 0 < len(text) <= MAX_NAME and text.isprintable()
 
 
-class Definitions:
-    """A file's name holds the digest of its content, so each is read once and none is ever changed."""
+class DefinitionStore:
+    """Reads and writes definitions. Files are named by digest and never change, so each is read once."""
 
     def __init__(self, home_store: str) -> None:
         self._files = Files(home_store)
@@ -82,13 +82,13 @@ class Definitions:
         self._read = functools.lru_cache(4096)(self._read_file)
 
     def of(self, runs: Sequence[Run], fresh: bool = False) -> tuple[list[Definition], list[str]]:
-        """Those that apply, by name, and the files that could not be read."""
+        """Returns the definitions that apply to a run, by name, and a message for each unreadable file."""
         stored = self._stored(runs, fresh)
         named = {each.name: each for each in stored.values() if isinstance(each, Definition)}
         return [named[name] for name in sorted(named)], [p for p in stored.values() if isinstance(p, str)]
 
     def save(self, runs: Sequence[Run], definition: Definition) -> Definition:
-        """Saving the same again does no harm. Raises MLDiagError if the name is taken."""
+        """Saves a definition, unless an equal one exists. Raises MLDiagError if the name is taken."""
         present = self.of(runs, fresh=True)[0]
         taken = next((each for each in present if each.name == definition.name), None)
         if taken == definition:
@@ -108,7 +108,7 @@ class Definitions:
         return definition
 
     def delete(self, runs: Sequence[Run], name: str) -> Definition:
-        """Where both scopes have the name, the run's own goes."""
+        """Deletes a definition and returns it. If both scopes have the name, the run's own is deleted."""
         stored = {
             p: d for p, d in self._stored(runs, True).items() if isinstance(d, Definition) and d.name == name
         }

@@ -1,4 +1,4 @@
-"""What the log holds, and the plain fields that choose from it."""
+"""The entries of a merged log, and the filter that selects among them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ MAX_TEXT = 1000
 
 
 class Entry(NamedTuple):
+    """One line of output, one metric value or one event."""
+
     time: float
     host: str
-    stream: str | None  # of output
+    stream: str | None  # only for output
     text: str
     kind: Kind
     severity: Severity
@@ -30,7 +32,7 @@ class Entry(NamedTuple):
 
 
 def as_lines(entries: Iterable[Entry], with_hosts: bool) -> Iterator[str]:
-    """Output stands as it was printed."""
+    """Formats entries as text. Output appears exactly as it was printed."""
     for entry in entries:
         text = entry.text
         if entry.kind == "metric":
@@ -42,7 +44,7 @@ def as_lines(entries: Iterable[Entry], with_hosts: bool) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Filter:
-    """All that is set must hold. Ranges include both ends. Raises SettingError if it makes no sense."""
+    """Selects entries that match every field that is set. Ranges are inclusive. Raises SettingError."""
 
     kind: tuple[Kind, ...] = ()  # by default output, or with a name, metrics and events
     text: str = ""  # anywhere in the entry, in any case
@@ -80,16 +82,16 @@ class Filter:
     def least_severity(self) -> int:
         return SEVERITIES.index(self.severity or "debug")
 
-    def takes_name(self, name: str) -> bool:
+    def matches_name(self, name: str) -> bool:
         return self.name in ("", name) or name.startswith(self.name.removesuffix("/") + "/")
 
-    def takes_moment(self, time: float, step: int | None) -> bool:
+    def matches_moment(self, time: float, step: int | None) -> bool:
         if (self.since is not None and time < self.since) or (self.until is not None and time > self.until):
             return False
         if self.min_step is not None and (step is None or step < self.min_step):
             return False
         return self.max_step is None or (step is not None and step <= self.max_step)
 
-    def takes_rank(self, rank: int | None, of_host: list[int]) -> bool:
-        """What has no rank of its own belongs to every rank of its host."""
-        return self.rank is None or self.rank in (of_host if rank is None else [rank])
+    def matches_rank(self, rank: int | None, host_ranks: list[int]) -> bool:
+        """Returns whether a rank matches. An entry without a rank belongs to every rank of its host."""
+        return self.rank is None or self.rank in (host_ranks if rank is None else [rank])

@@ -1,4 +1,4 @@
-"""Merges an attempt's streams by time, a page at a time."""
+"""Merges an attempt's log streams by time, one page at a time."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mldiag.logs import cursors
 from mldiag.logs.entries import Entry, Filter, Kind
 from mldiag.logs.output import OutputStream
 from mldiag.logs.records import EventStream, MetricStream
-from mldiag.logs.stream import START, Found, LogSource, Position, Stream
+from mldiag.logs.stream import START, EntryStream, LogSource, Position, ScanResult
 from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.run import Run
 
@@ -24,16 +24,18 @@ STREAMS: dict[Kind, type[OutputStream | MetricStream | EventStream]] = {
 _PAGE_CHARACTERS = 1_000_000
 
 
-class Page(NamedTuple):
+class EntryPage(NamedTuple):
+    """Consecutive entries of a merged log."""
+
     entries: list[Entry]  # the oldest first, whichever way it was read
     ids: list[str]
-    before: str  # cursors: read backward from this one, and forward from the next
-    after: str
-    more: bool  # in the direction in which it was read
+    before: str  # the cursor from which to read backward
+    after: str  # the cursor from which to read forward
+    more: bool  # whether entries may remain in the direction in which it was read
 
 
 class Explorer:
-    """An attempt's log as the store has it now. To follow it, make another and go on from a cursor."""
+    """Reads an attempt's log as it is now. To follow a log, create another and continue from a cursor."""
 
     def __init__(
         self,
@@ -45,7 +47,7 @@ class Explorer:
         self._files, self._wanted = run.source.files, wanted or Filter()
         writers = run.writers(run.attempt(attempt).id, self._wanted.host)
         self._sources = self._files.each(lambda status: LogSource(run.source.chunks(status, cache)), writers)
-        self._streams: list[Stream] = [
+        self._streams: list[EntryStream] = [
             STREAMS[kind](source) for source in self._sources for kind in self._wanted.chosen_kinds
         ]
 
@@ -56,8 +58,8 @@ class Explorer:
 
     def page(
         self, cursor: str = "start", backward: bool = False, limit: int = 500, seconds: float = math.inf
-    ) -> Page:
-        """From "start", "end", a cursor or an entry's id. After ``seconds`` it gives what it has."""
+    ) -> EntryPage:
+        """Reads from "start", "end", a cursor or an entry's id. After ``seconds`` it returns what it has."""
         origin = self._positions(cursor)
         reached, deadline = dict(origin), time.monotonic() + seconds
         rows: list[tuple[Entry, str]] = []
@@ -71,36 +73,38 @@ class Explorer:
             if found.entry:
                 rows.append((found.entry, cursors.entry_id(stream.key, found)))
                 size += len(found.entry.text)
-            elif len(rows) == limit:  # whether another match follows could take long to tell
+            elif len(rows) == limit:  # finding out whether another match follows could take long
                 more = True
                 break
         if backward:
             rows.reverse()
         before, after = map(cursors.encode, (reached, origin) if backward else (origin, reached))
-        return Page([row[0] for row in rows], [row[1] for row in rows], before, after, more)
+        return EntryPage([row[0] for row in rows], [row[1] for row in rows], before, after, more)
 
     def entries(self, cursor: str = "start") -> Iterator[Entry]:
-        """All from there on, in little memory."""
+        """Yields all entries from the cursor on, in little memory."""
         return (found.entry for _, found in self._merged(self._positions(cursor), False) if found.entry)
 
-    def _merged(self, reached: dict[str, Position], backward: bool) -> Iterator[tuple[Stream, Found]]:
-        """Moves a stream that has no more matches to its end in ``reached``: none is searched twice."""
+    def _merged(
+        self, reached: dict[str, Position], backward: bool
+    ) -> Iterator[tuple[EntryStream, ScanResult]]:
+        """Merges the streams. An exhausted one is moved to its end in ``reached``, to search it only once."""
         sign = -1 if backward else 1
         scans = [stream.scan(reached[stream.key], backward, self._wanted) for stream in self._streams]
 
-        def following(index: int) -> tuple[float, int, Found] | None:
+        def advance(index: int) -> tuple[float, int, ScanResult] | None:
             if found := next(scans[index], None):
                 return sign * found.time, sign * index, found
             stream = self._streams[index]
             reached[stream.key] = START if backward else max(reached[stream.key], stream.end)
             return None
 
-        heap = [first for first in self._files.each(following, range(len(scans))) if first]
+        heap = [first for first in self._files.each(advance, range(len(scans))) if first]
         heapq.heapify(heap)
         while heap:
             index = abs(heap[0][1])
             yield self._streams[index], heap[0][2]
-            if item := following(index):
+            if item := advance(index):
                 heapq.heapreplace(heap, item)
             else:
                 heapq.heappop(heap)

@@ -1,4 +1,4 @@
-"""Log-based metrics: saved filters, read as series."""
+"""Reads log-based metrics, which are saved filters on the log, as series."""
 
 from __future__ import annotations
 
@@ -10,10 +10,18 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from mldiag.logs.definitions import Definition, Definitions, no_such_metric
+from mldiag.logs.definitions import Definition, DefinitionStore, no_such_metric
 from mldiag.logs.entries import Entry
 from mldiag.logs.explorer import Explorer
-from mldiag.logs.tally import Point, StepSource, Taker, Tally, chosen_points, placed, series_of
+from mldiag.logs.tally import (
+    LogPoint,
+    PointCollector,
+    PointExtractor,
+    StepSource,
+    chosen_points,
+    series_of,
+    steps_and_values,
+)
 from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, lowest_rank
 from mldiag.store.formats.records import Status
@@ -23,10 +31,12 @@ from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.run import Run, attempts_across
 from mldiag.store.series import Series
 
-_TALLIES = 2048
+_MAX_COLLECTORS = 2048
 
 
-class Sample(NamedTuple):
+class PreviewPoint(NamedTuple):
+    """A point that a definition would give, with the line that it comes from."""
+
     text: str
     step: int
     step_from: StepSource
@@ -34,24 +44,29 @@ class Sample(NamedTuple):
 
 
 class LogMetrics:
-    """Long-lived and safe in threads. ``runs`` is always one run, as each of its stores holds it."""
+    """Computes and caches log-based metrics. It is thread-safe, and meant to be long-lived.
+
+    ``runs`` is always one run, as read from each store that holds part of it.
+    """
 
     def __init__(self, home_store: str, cache: ChunkCache | None = None) -> None:
-        self.definitions, self._cache = Definitions(home_store), cache
+        self.definitions, self._cache = DefinitionStore(home_store), cache
         self._lock = threading.Lock()
-        self._tally: Callable[[Hashable, Definition], Tally]
-        self._tally = functools.lru_cache(_TALLIES)(lambda writer, definition: Tally(definition))
+        self._collector: Callable[[Hashable, Definition], PointCollector]
+        self._collector = functools.lru_cache(_MAX_COLLECTORS)(
+            lambda writer, definition: PointCollector(definition)
+        )
 
     def names(self, runs: Sequence[Run]) -> list[str]:
-        """Of the definitions that apply, whether or not a line has matched. It reads no chunk."""
+        """Returns the names of the definitions that apply, matched or not. It reads no chunk."""
         return [definition.name for definition in self.definitions.of(runs)[0]]
 
     def series(self, runs: Sequence[Run], name: str, attempt: str | None = None) -> Series:
-        """By default across all attempts. It is empty until a line matches. Raises NotFoundError."""
+        """Returns a metric, by default across attempts; empty until a line matches. Raises NotFoundError."""
         return stored.series_of(name, self.arrangement(runs, name, attempt))
 
     def arrangement(self, runs: Sequence[Run], name: str, attempt: str | None = None) -> Arrangement:
-        """The points of ``series``, as charts and exports take them."""
+        """Returns the points of ``series`` in the form that charts and exports take."""
         definition, ids = self._definition(runs, name), [each.id for _, each in attempts_across(runs)]
         return stored.arrange_given(
             (ids.index(each.id) + 1, self._of_attempt(run, each, definition))
@@ -60,30 +75,30 @@ class LogMetrics:
 
     def preview(
         self, run: Run, attempt: str | None, definition: Definition, limit: int, seconds: float = math.inf
-    ) -> tuple[list[Sample], bool]:
-        """The first points that it would take from an attempt, and whether those are all."""
-        taker, deadline = Taker(definition), time.monotonic() + seconds
+    ) -> tuple[list[PreviewPoint], bool]:
+        """Returns the first points that a definition would give for an attempt, and whether those are all."""
+        extractor, deadline = PointExtractor(definition), time.monotonic() + seconds
         wanted = definition.filter
         if wanted.chosen_kinds == ("output",):
-            wanted = taker.filter_for("output")
-        taken: list[tuple[Entry, Point, StepSource]] = []
+            wanted = extractor.filter_for("output")
+        taken: list[tuple[Entry, LogPoint, StepSource]] = []
         more = False
-        for writers in _speakers(run, run.attempt(attempt), definition):
+        for writers in _writer_groups(run, run.attempt(attempt), definition):
             host = writers[0].host if definition.number_after else wanted.host
             explorer = Explorer(run, attempt, dataclasses.replace(wanted, host=host), self._cache)
             cursor, more = "start", True
             while more and len(taken) <= limit:
                 page = explorer.page(cursor, limit=5000, seconds=deadline - time.monotonic())
-                taken += [(entry, *found) for entry in page.entries if (found := taker.take(entry))]
+                taken += [(entry, *found) for entry in page.entries if (found := extractor.extract(entry))]
                 cursor, more = page.after, page.more
                 if time.monotonic() > deadline:
                     break
             if taken or more:
                 break
         taken = [taken[row] for row in chosen_points(definition, [point for _, point, _ in taken])]
-        steps, values = placed(definition, [point for _, point, _ in taken])
+        steps, values = steps_and_values(definition, [point for _, point, _ in taken])
         rows = zip(taken[:limit], steps, values, strict=False)
-        samples = [Sample(entry.text, step, source, value) for (entry, _, source), step, value in rows]
+        samples = [PreviewPoint(entry.text, step, source, value) for (entry, _, source), step, value in rows]
         return samples, not more and len(taken) <= limit
 
     def _definition(self, runs: Sequence[Run], name: str) -> Definition:
@@ -94,18 +109,18 @@ class LogMetrics:
         raise no_such_metric(name)
 
     def _of_attempt(self, run: Run, attempt: Attempt, definition: Definition) -> Series:
-        for writers in _speakers(run, attempt, definition):
+        for writers in _writer_groups(run, attempt, definition):
             found = [run.source.chunks(status, self._cache) for status in writers]
             with self._lock:
-                tallies = [(self._tally(chunks.key, definition), chunks) for chunks in found]
-            points = [point for tally, chunks in tallies for point in tally.points(chunks)]
+                collectors = [(self._collector(chunks.key, definition), chunks) for chunks in found]
+            points = [point for collector, chunks in collectors for point in collector.points(chunks)]
             if points:
                 return series_of(definition, points)
         return Series(definition.name)
 
 
-def _speakers(run: Run, attempt: Attempt, definition: Definition) -> list[list[Status]]:
-    """Groups of writers; the first with a match speaks. A count is over all, a number is one host's."""
+def _writer_groups(run: Run, attempt: Attempt, definition: Definition) -> list[list[Status]]:
+    """Returns groups of writers, of which the first with a match is used: all for a count, else by host."""
     writers = [status for status in run.writers(attempt.id) if definition.filter.host in (None, status.host)]
     if not definition.number_after:
         return [writers] if writers else []
@@ -116,7 +131,7 @@ def _speakers(run: Run, attempt: Attempt, definition: Definition) -> list[list[S
 
 
 def _attempts(runs: Sequence[Run], wanted: str | None) -> list[tuple[Run, Attempt]]:
-    """By start. ``wanted`` is an id, or a number from 1."""
+    """Returns all attempts by start, or the ``wanted`` one, given by its id or its number from 1."""
     ordered = attempts_across(runs)
     if wanted is None:
         return ordered

@@ -1,4 +1,4 @@
-"""Takes the number that follows a word in a line. Users give the word, never a pattern."""
+"""Extracts the number that follows a word in a line. Users give the word, never a pattern."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _NUMBER = (
 
 
 class NumberAfter:
+    """Finds the number after one word, in the forms in which training scripts print it."""
+
     def __init__(self, word: str) -> None:
         literal = re.escape(word)
         self._pattern = re.compile(
@@ -27,7 +29,7 @@ class NumberAfter:
         )
 
     def value(self, line: str) -> float | None:
-        """The first in the line."""
+        """Returns the first such number in the line, or None."""
         match = self._pattern.search(line)
         try:
             return float(match[1].replace(",", "")) if match else None
@@ -35,7 +37,7 @@ class NumberAfter:
             return None
 
     def step(self, line: str) -> int | None:
-        """The first that is a whole number: "step 0.25 s" is a duration."""
+        """Returns the first such number that is whole, because "step 0.25 s" is a duration."""
         for match in self._pattern.finditer(line):
             digits = match[1].replace(",", "").removesuffix(".").removesuffix(".0")
             if digits.isdecimal() and int(digits) <= LARGEST_STEP:

@@ -1,4 +1,4 @@
-"""A writer's metrics and events, as entries."""
+"""Scans a writer's metric values and events as log entries."""
 
 from __future__ import annotations
 
@@ -11,37 +11,41 @@ from collections.abc import Iterator
 
 from mldiag.logs.entries import SEVERITIES, Entry, Filter, Severity
 from mldiag.logs.severity import INFO, WARNING
-from mldiag.logs.stream import START, ChunkStream, Found, Position, Stream
+from mldiag.logs.stream import START, ChunkStream, EntryStream, Position, ScanResult
 from mldiag.model import alerts
 from mldiag.store.formats.records import Event, Status
 
-_COLUMNS = 1 << 20  # a point's place is its row, in the order of time, times this, plus its column
+_COLUMNS = 1 << 20  # a point's offset is its row in time order, times this, plus its column
 _IN_A_NUMBER = frozenset("0123456789.e+-nanif")
-_ROWS_BETWEEN_SIGNS = 10_000
+_ROWS_BETWEEN_PROGRESS = 10_000
 
 
 class MetricStream(ChunkStream):
+    """The metric values that one writer recorded, in time order."""
+
     kind = "metric"
 
-    def scan(self, position: Position, backward: bool, wanted: Filter) -> Iterator[Found]:
+    def scan(self, position: Position, backward: bool, wanted: Filter) -> Iterator[ScanResult]:
         return iter(()) if wanted.least_severity > WARNING else super().scan(position, backward, wanted)
 
-    def _scan_chunk(self, number: int, places: range, backward: bool, wanted: Filter) -> Iterator[Found]:
+    def _scan_chunk(
+        self, number: int, offsets: range, backward: bool, wanted: Filter
+    ) -> Iterator[ScanResult]:
         chunk, status, needle = self.source.chunks.chunk(number), self.source.status, wanted.text.lower()
         in_values = "=" in needle or _IN_A_NUMBER.issuperset(needle)
         names = {
-            n for _, _, n in chunk.names() if wanted.takes_name(n) and (in_values or needle in n.lower())
+            n for _, _, n in chunk.names() if wanted.matches_name(n) and (in_values or needle in n.lower())
         }
         if not names:
             return
         tables, least = list(chunk.tables()), wanted.least_severity
         columns = [
             [
-                (place, name, values)
-                for place, (name, values) in enumerate(table.columns.items())
+                (offset, name, values)
+                for offset, (name, values) in enumerate(table.columns.items())
                 if name in names and (least <= INFO or not math.isfinite(sum(values)))
             ]
-            if wanted.takes_rank(table.rank, status.ranks)
+            if wanted.matches_rank(table.rank, status.ranks)
             else []
             for table in tables
         ]
@@ -50,64 +54,67 @@ class MetricStream(ChunkStream):
         times = array("d", itertools.chain.from_iterable(table.times for table in tables))
         firsts = list(itertools.accumulate((len(table.times) for table in tables), initial=0))
         order = array("q", sorted(range(len(times)), key=times.__getitem__))
-        turns = range(places.start // _COLUMNS, min(len(order), places.stop // _COLUMNS + 1))
-        for count, turn in enumerate(reversed(turns) if backward else turns, 1):
-            which = bisect.bisect_right(firsts, order[turn]) - 1
-            table, row = tables[which], order[turn] - firsts[which]
+        indexes = range(offsets.start // _COLUMNS, min(len(order), offsets.stop // _COLUMNS + 1))
+        for count, index in enumerate(reversed(indexes) if backward else indexes, 1):
+            which = bisect.bisect_right(firsts, order[index]) - 1
+            table, row = tables[which], order[index] - firsts[which]
             at, step = table.times[row], table.steps[row]
-            if count % _ROWS_BETWEEN_SIGNS == 0:
-                reached = (number, (turn + backward) * _COLUMNS)
-                yield Found(at, reached, reached, None)
-            if not wanted.takes_moment(at, step):
+            if count % _ROWS_BETWEEN_PROGRESS == 0:
+                reached = (number, (index + backward) * _COLUMNS)
+                yield ScanResult(at, reached, reached, None)
+            if not wanted.matches_moment(at, step):
                 continue
             for column, name, values in reversed(columns[which]) if backward else columns[which]:
-                place, value = turn * _COLUMNS + column, values[row]
+                offset, value = index * _COLUMNS + column, values[row]
                 level, text = INFO if math.isfinite(value) else WARNING, f"{name}={value!r}"
-                if place in places and level >= least and needle in text.lower():
+                if offset in offsets and level >= least and needle in text.lower():
                     severity = SEVERITIES[level]
                     entry = Entry(
                         at, status.host, None, text, "metric", severity, step, table.rank, name, value
                     )
-                    yield Found(at, (number, place), (number, place + 1), entry)
+                    yield ScanResult(at, (number, offset), (number, offset + 1), entry)
 
 
-class EventStream(Stream):
-    """A place is a time in microseconds, made to rise: a status drops events from the middle of its list."""
+class EventStream(EntryStream):
+    """One writer's events.
+
+    An offset is a strictly increasing time in microseconds, because a status drops events from mid-list.
+    """
 
     kind = "event"
 
     def _events(self) -> list[tuple[int, Event]]:
         events = self.source.status.events_at(time.time())
-        places = itertools.accumulate((int(e.time * 1e6) for e in events), lambda a, b: max(a + 1, b))
-        return list(zip(places, events, strict=True))
+        offsets = itertools.accumulate((int(e.time * 1e6) for e in events), lambda a, b: max(a + 1, b))
+        return list(zip(offsets, events, strict=True))
 
     @property
     def end(self) -> Position:
         events = self._events()
         return (0, events[-1][0] + 1) if events else START
 
-    def scan(self, position: Position, backward: bool, wanted: Filter) -> Iterator[Found]:
+    def scan(self, position: Position, backward: bool, wanted: Filter) -> Iterator[ScanResult]:
         status, needle = self.source.status, wanted.text.lower()
         events = [pair for pair in self._events() if (pair[0] < position[1]) == backward]
-        for place, event in reversed(events) if backward else events:
+        for offset, event in reversed(events) if backward else events:
             severity = _severity_of(event, status)
             if (
-                wanted.takes_name(event.kind)
+                wanted.matches_name(event.kind)
                 and (needle in event.message.lower() or needle in event.kind.lower())
                 and SEVERITIES.index(severity) >= wanted.least_severity
-                and wanted.takes_rank(None, status.ranks)
-                and wanted.takes_moment(event.time, step := self._step_at(event.time))
+                and wanted.matches_rank(None, status.ranks)
+                and wanted.matches_moment(event.time, step := self._step_at(event.time))
             ):
                 entry = Entry(
                     event.time, status.host, None, event.message, "event", severity, step, None, event.kind
                 )
-                yield Found(event.time, (0, place), (0, place + 1), entry)
+                yield ScanResult(event.time, (0, offset), (0, offset + 1), entry)
 
     def _step_at(self, at: float) -> int | None:
         source = self.source
         if source.status.step is None or at <= source.status.started_at:
             return None
-        return source.marks(min(source.chunk_after(at), source.count - 1), at).step_at(at)
+        return source.steps(min(source.chunk_after(at), source.count - 1), at).step_at(at)
 
 
 def _severity_of(event: Event, status: Status) -> Severity:

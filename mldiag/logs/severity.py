@@ -1,11 +1,11 @@
-"""What a printed line says of itself: how bad it is, and which rank printed it."""
+"""Infers a printed line's severity, and the rank that printed it, from its text."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 
-DEBUG, INFO, WARNING, ERROR, CRITICAL = range(5)  # places in SEVERITIES
+DEBUG, INFO, WARNING, ERROR, CRITICAL = range(5)  # indexes into SEVERITIES
 
 _LEVELS = {
     **dict.fromkeys(("d", "trace", "debug"), DEBUG),
@@ -14,7 +14,7 @@ _LEVELS = {
     **dict.fromkeys(("e", "err", "error", "exception"), ERROR),
     **dict.fromkeys(("f", "fatal", "critical", "panic", "alert", "emergency"), CRITICAL),
 }
-_HEAD = 240  # a level stands near the start, and a long line should cost no more than a short one
+_HEAD = 240  # a level comes near the start, and a long line should cost no more than a short one
 _WORDS = "debug|info|warning|warn|error|critical|fatal"
 
 _RANK = re.compile(r"\[rank ?([0-9]{1,9})\]")
@@ -42,13 +42,13 @@ _FAILURE = re.compile(
 
 
 def rank_of(line: str) -> int | None:
-    """From the prefix that PyTorch gives a rank's output."""
+    """Returns the rank in the prefix that PyTorch gives a rank's output, or None."""
     match = _RANK.match(line)
     return int(match[1]) if match else None
 
 
 def severities(lines: Iterable[tuple[str, str]]) -> bytes:
-    """For each stream and line in turn. Standard error alone means nothing: progress bars go there."""
+    """Returns the level of each (stream, line). Standard error implies none: progress bars go there."""
     found = bytearray()
     unfinished: dict[tuple[str, str], int] = {}  # a traceback or warning, by its stream and rank
     for stream, line in lines:
@@ -71,6 +71,7 @@ def severities(lines: Iterable[tuple[str, str]]) -> bytes:
 
 
 def _stated(line: str) -> int | None:
+    """Returns the level that a line states in a common logging format, or None."""
     if line.startswith("{"):
         match = _IN_JSON.search(line)
         return _LEVELS.get(match[1].lower(), INFO) if match else INFO

@@ -1,4 +1,4 @@
-"""The store: its layout and formats (docs/store-format.md), and reading runs from it.
+"""The store's layout and file formats, and the code that reads runs from it.
 
 It may import ``settings`` and ``model``. It knows nothing of processes or orchestrators.
 """

@@ -1,4 +1,4 @@
-"""Attempts, hosts and profile sessions, computed from their writers' statuses."""
+"""A run's attempts and hosts, computed from the statuses that their agents wrote."""
 
 from __future__ import annotations
 
@@ -11,20 +11,28 @@ from mldiag.store.formats.records import Status
 
 @dataclass(frozen=True)
 class Host:
+    """One machine's part in an attempt. Times are Unix seconds."""
+
     name: str
     state: State
     exit_code: int | None
-    signal: str | None
-    error: str | None
-    ranks: list[int]
-    step: int | None
-    heartbeat_at: float
+    signal: str | None  # the name of the signal that ended the job
+    error: str | None  # the exception that ended the job, or another reason for its failure
+    ranks: list[int]  # of the training processes on this host
+    step: int | None  # the last training step
+    heartbeat_at: float  # when its agent last wrote a status
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try of a run, on one or more hosts. Times are Unix seconds.
+
+    ``exit_code``, ``signal`` and ``error`` come from the host that decided the ``state``. ``step`` and
+    ``last_metrics`` come from the host with the lowest rank. ``ended_at`` is None while the attempt runs.
+    """
+
     id: str
-    number: int  # from 1, by start
+    number: int  # counted from 1, in order of start
     try_number: int | None  # the orchestrator's own count, if it has one
     state: State
     exit_code: int | None
@@ -34,12 +42,12 @@ class Attempt:
     ended_at: float | None
     step: int | None
     last_metrics: dict[str, float]
-    step_timing: str | None  # "device", or "host" where the step time may be only that of dispatching
+    step_timing: str | None  # "device", or "host" if the step time may measure only the dispatch
     hosts: list[Host]
 
 
 def by_attempt(statuses: Iterable[Status]) -> dict[str, list[Status]]:
-    """Attempts, and the writers in each, in the order of their start."""
+    """Groups statuses by attempt id. Attempts, and the writers in each, are in order of start."""
     groups: dict[str, list[Status]] = {}
     for status in sorted(statuses, key=lambda status: (status.started_at, status.writer)):
         groups.setdefault(status.attempt, []).append(status)
@@ -51,14 +59,19 @@ def lowest_rank(status: Status) -> float:
 
 
 def made_steps(statuses: Iterable[Status]) -> bool:
-    """Whether an attempt began to train. A value that it records before its loop lies at step 0."""
+    """Returns whether an attempt began to train. A value recorded before the loop is at step 0."""
     return any(status.step or status.step_timing for status in statuses)
 
 
 def attempt_of(statuses: Sequence[Status], number: int, now: float) -> Attempt:
-    # An agent that was started again on the same host speaks for it.
+    """Combines the statuses of one attempt's writers, which must be in order of start."""
+    # If a host's agent was restarted, the newer status counts.
     latest = sorted({status.host: status for status in statuses}.values(), key=lambda s: s.ended_at or now)
-    hosts = [_host_of(status, now) for status in latest]
+    ends = [(status, status.outcome or Outcome(status.state(now))) for status in latest]
+    hosts = [
+        Host(s.host, end.state, end.exit_code, end.signal, end.error, s.ranks, s.step, s.heartbeat_at)
+        for s, end in ends
+    ]
     state = combined_state(host.state for host in hosts)
     decisive = next(host for host in hosts if host.state == state)
     leader = min(reversed(statuses), key=lowest_rank)
@@ -76,18 +89,4 @@ def attempt_of(statuses: Sequence[Status], number: int, now: float) -> Attempt:
         last_metrics=leader.last_metrics,
         step_timing=leader.step_timing,
         hosts=sorted(hosts, key=lambda host: host.name),
-    )
-
-
-def _host_of(status: Status, now: float) -> Host:
-    end = status.outcome or Outcome(status.state(now))
-    return Host(
-        status.host,
-        end.state,
-        end.exit_code,
-        end.signal,
-        end.error,
-        status.ranks,
-        status.step,
-        status.heartbeat_at,
     )

@@ -1,4 +1,4 @@
-"""Asks a running job for a capture, and follows the session."""
+"""Requests a capture from a running job, and follows the profile session until it ends."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from mldiag.store.run import Run
 
 
 class NotRunningError(MLDiagError):
-    """There is no job to ask."""
+    """The job that should take a capture request is not running."""
 
 
 def ask_for_capture(
@@ -32,11 +32,11 @@ def ask_for_capture(
     options: object = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> str:
-    """Returns the session's id. Only the hosts that are running now, in this attempt, will act on it."""
+    """Stores a capture request and returns its session id. Only hosts that are running now act on it."""
     if run.parent is not None:
         raise SettingError(f"Run {run.id} is a child run. Profile its task's run, {run.parent}.")
     chosen = parse_ranks(ranks)
-    writers = _addressees(run, hosts, chosen)
+    writers = _target_writers(run, hosts, chosen)
     leader, leader_writer = _leader(writers, chosen, everyone=not hosts) if length.steps else (None, None)
     request = Request(
         f"asked-{new_dated_id()}",
@@ -56,7 +56,7 @@ def ask_for_capture(
 
 
 def follow_session(run: Run, session: str) -> Iterator[tuple[Run, Profile]]:
-    """Yields it as it stands, again and again, until it has ended on every host."""
+    """Polls the store, and yields the run and the session until the session has ended on every host."""
     while True:
         run = read_run(run.source.files, run.id) or run
         profile = next((profile for profile in run.profiles if profile.id == session), None)
@@ -68,7 +68,7 @@ def follow_session(run: Run, session: str) -> Iterator[tuple[Run, Profile]]:
         time.sleep(0.1 if run.source.files.is_local else 2.0)
 
 
-def _addressees(run: Run, hosts: Sequence[str], ranks: Ranks) -> list[Status]:
+def _target_writers(run: Run, hosts: Sequence[str], ranks: Ranks) -> list[Status]:
     now = time.time()
     newest = {status.host: status for status in run.writers(run.attempts[-1].id)}
     running = {host: status for host, status in newest.items() if status.state(now) == "running"}
@@ -97,5 +97,6 @@ def _addressees(run: Run, hosts: Sequence[str], ranks: Ranks) -> list[Status]:
 
 
 def _leader(writers: Sequence[Status], ranks: Ranks, everyone: bool) -> tuple[int | None, str | None]:
+    """Returns the lowest requested rank and its writer. That rank chooses the steps to capture."""
     known = [(rank, status.writer) for status in writers for rank in status.ranks if rank in ranks]
     return min(known) if known else (ranks.lowest if everyone else None, None)

@@ -1,4 +1,4 @@
-"""Finding runs in a store."""
+"""Opens a store and finds runs in it."""
 
 from __future__ import annotations
 
@@ -18,22 +18,33 @@ from mldiag.store.run_files import RunFiles
 
 
 def open_store(uri: str | os.PathLike[str] | None = None) -> Store:
-    """A store for reading; by default, the configured one."""
+    """Opens a store for reading.
+
+    :param uri: A folder, or a URL such as ``s3://bucket/prefix``. By default, the configured store.
+    :return: The store, whose ``runs()`` and ``run()`` read its runs.
+    :raises SettingError: If the location or its credentials are invalid, or its driver is not installed.
+    """
     location = load_settings().store if uri is None else store_location(uri)
     check_driver(location)
     return Store(location)
 
 
 class Store:
+    """The runs in one folder or bucket. Get one from ``open_store``.
+
+    :ivar location: The store's absolute path or URL.
+    :ivar problems: A message for each file that the last call of ``runs`` could not read.
+    """
+
     def __init__(self, location: str) -> None:
         self.location = location
-        self.problems: list[str] = []  # files that the last listing could not read
+        self.problems: list[str] = []
         self._files = Files(location)
 
     def runs(self) -> list[Run]:
         """Returns all runs, the most recently started first. Damaged ones are named in ``problems``.
 
-        :raises StoreError: if the store cannot be listed.
+        :raises StoreError: If the store cannot be listed.
         """
 
         def read(key: str) -> tuple[Run | None, list[str]]:
@@ -48,9 +59,12 @@ class Store:
         return sorted(runs, key=lambda run: run.attempts[-1].started_at, reverse=True)
 
     def run(self, reference: str) -> Run:
-        """By id, by name (its newest run), by a unique prefix of an id, or ``latest``.
+        """Returns one run, in its current state.
 
-        ``latest`` is never a child run: it is the run that the last command or task started.
+        :param reference: An id, a name (for the newest run of that name), a unique prefix of an id, or
+            ``latest``. The latest is the run that the last command or task started, never a child run.
+        :raises NotFoundError: If no run matches, or the prefix matches several.
+        :raises StoreError: If the store, or every status of that run, cannot be read.
         """
         exact = read_run(self._files, reference)
         if exact:
@@ -74,7 +88,7 @@ class Store:
 
 
 def read_run(files: Files, run_id: str) -> Run | None:
-    """By its exact id. Raises StoreError if the run is there but none of its statuses can be read."""
+    """Returns the run with this exact id, or None. Raises StoreError if all its statuses are unreadable."""
     run, problems = read_folder(files, RunLayout.of(run_id))
     if problems and not run:
         raise StoreError(problems[0])
@@ -82,16 +96,16 @@ def read_run(files: Files, run_id: str) -> Run | None:
 
 
 def read_folder(files: Files, layout: RunLayout) -> tuple[Run | None, list[str]]:
-    """The run, if any of its statuses can be read, and what is wrong with the others."""
+    """Returns the run in a folder, if any status is readable, and a message for each unreadable one."""
     source = RunFiles(files, layout)
     statuses = source.statuses()
     return Run(source, statuses) if statuses else None, source.problems
 
 
 def locate_run(home: str, allowed: Sequence[str], run_id: str) -> tuple[list[Run], str | None]:
-    """The run in each store that holds attempts of it, and what to tell the user if some are out of reach.
+    """Returns the run from each store that holds attempts of it, and a message if a store is off limits.
 
-    Pointers are followed only into ``allowed`` locations.
+    Pointers in the ``home`` store are followed only into ``allowed`` locations.
     """
     stores, refused = stores_of(home, allowed, RunLayout.of(run_id))
     runs = [run for store in stores if (run := read_run(Files(store), run_id))]
@@ -99,7 +113,7 @@ def locate_run(home: str, allowed: Sequence[str], run_id: str) -> tuple[list[Run
 
 
 def stores_of(home: str, allowed: Sequence[str], layout: RunLayout) -> tuple[list[str], str | None]:
-    """Where to look for a run, the home store first, and one of its stores that is not ``allowed``."""
+    """Returns the stores to search for a run, ``home`` first, and one that holds it but is not allowed."""
     files, elsewhere = Files(home), set()
     for name in files.names(layout.locations):
         path = f"{layout.locations}/{name}"
@@ -115,6 +129,8 @@ def stores_of(home: str, allowed: Sequence[str], layout: RunLayout) -> tuple[lis
 
 
 def lies_within(location: str, allowed: Sequence[str]) -> bool:
+    """Returns whether a location is one of the ``allowed`` ones or below one, after resolving links."""
+
     def resolved(path: str) -> str:
         return (path if "://" in path else os.path.realpath(path)).rstrip("/") + "/"
 

@@ -1,6 +1,6 @@
-"""The runs of one task over time, its pinned baseline, and the runs of one pipeline run.
+"""Finds the runs of one task over time, its pinned baseline, and the runs of one pipeline run.
 
-All that is known of a task is in the names of one folder, so a question costs one listing and a few statuses.
+A task's history is held in the file names of one folder, so a query costs one listing and a few statuses.
 """
 
 from __future__ import annotations
@@ -22,14 +22,14 @@ from mldiag.store.projects import same_project
 from mldiag.store.run import Run
 
 _PINNED, _REJECTED = "pinned", "rejected"
-_MOST_SEARCHED = 200  # runs, on the way back to a good one
+_MAX_SEARCHED = 200  # the number of runs to search for a good one
 
 
 class Lineage:
-    """Of a task, or of the runs of that name that belong to none. Methods raise StoreError.
+    """The history of one task, or of the runs of one name that have no task. Methods raise StoreError.
 
-    It is that of all ``stores`` together. Runs that lie elsewhere are followed into ``allowed`` locations.
-    Without a task, a run's ``environment`` limits it to that run's project. Child runs are never part of it.
+    It combines all ``stores``, and follows runs that are stored elsewhere into ``allowed`` locations. Without
+    a task, a run's ``environment`` limits it to that run's project. It never includes child runs.
     """
 
     def __init__(
@@ -47,31 +47,32 @@ class Lineage:
 
     @classmethod
     def of(cls, run: Run, home: str, allowed: Sequence[str]) -> Lineage:
+        """Returns the history that a run belongs to."""
         lineage = cls([home, run.store], run.task, run.name, allowed, None if run.task else run.environment)
         if run.parent is None and run.source.layout.key not in lineage._starts:  # tasks/ does not list it
             earlier = {r.source.layout.key: r for r in [*Store(run.store).runs(), run]}
-            lineage._read = {key: each for key, each in earlier.items() if lineage._holds(each)}
+            lineage._read = {key: each for key, each in earlier.items() if lineage._includes(each)}
             lineage._starts |= {key: earlier[key].started_at for key in lineage._read}
         return lineage
 
     def runs(self, most: int) -> list[Run]:
-        """The newest first."""
-        keys, found = self._newest_first()[: most + _MOST_SEARCHED], list[Run]()
+        """Returns up to ``most`` runs, the newest first."""
+        keys, found = self._newest_first()[: most + _MAX_SEARCHED], list[Run]()
         while keys and len(found) < most:
             batch, keys = keys[: most - len(found)], keys[most - len(found) :]
             found += filter(None, self._stores[0].each(self._own_run, batch))
         return found
 
     def good_runs(self, run_id: str, task: Task | None, before: float, config: object) -> Iterator[Run]:
-        """Those that began earlier, in another pipeline run, succeeded, and failed no gate; newest first."""
+        """Yields earlier runs of other pipeline runs that succeeded and failed no gate, newest first."""
         keys = [key for key in self._newest_first() if self._starts[key] < before and key != path_key(run_id)]
-        earlier = filter(None, map(self._own_run, keys[:_MOST_SEARCHED]))
+        earlier = filter(None, map(self._own_run, keys[:_MAX_SEARCHED]))
         others = (run for run in earlier if not task or _pipeline_run(run) != task.pipeline_run)
         alike = _of_iteration(others, config) if task and task.instance and task.index is None else others
         return (run for run in alike if run.state == "succeeded" and not self.is_rejected(run))
 
     def good_runs_before(self, run: Run) -> Iterator[Run]:
-        """None for a child run: its task's earlier runs are no runs of the same experiment."""
+        """Yields the good runs before a run. A child run has none, because its task's runs differ from it."""
         return iter(()) if run.parent else self.good_runs(run.id, run.task, run.started_at, run.config)
 
     def pinned(self) -> Run | None:
@@ -90,7 +91,7 @@ class Lineage:
         return self._pins(None if run.task else run.environment)[-1][1] == key
 
     def pin(self, run: Run) -> None:
-        """That also accepts a run which has failed a gate."""
+        """Makes a run the baseline, and clears any gate that it has failed."""
         if run.state != "succeeded":
             raise SettingError(f"The state of run {run.id} is {run.state}. Pin one that has succeeded.")
         if run.parent is not None:
@@ -108,6 +109,7 @@ class Lineage:
         return any(key == run.source.layout.key for _, key in self._marks(_REJECTED))
 
     def note_gate(self, run: Run, gate: str, passed: bool) -> None:
+        """Records whether a run has passed a gate. A run that has failed one is not a good run."""
         mark = (path_key(gate), run.source.layout.key)
         if not passed:
             self._mark(_REJECTED, *mark)
@@ -115,11 +117,13 @@ class Lineage:
             self._unmark(_REJECTED, [mark])
 
     def forget(self, run: Run, writers: Container[str], marks: bool) -> None:
+        """Removes these writers of a run from the history; with ``marks``, its pin and rejections too."""
         own = (entry for entry in self._entries if entry[2] == run.source.layout.key)
         self._remove({entry for entry in own if marks or entry[1] in writers})
 
     @functools.cached_property
     def _entries(self) -> set[tuple[str, ...]]:
+        """The folder's file names: (start, writer, run), ("pinned", time, run) or ("rejected", gate, run)."""
         parts = (tuple(name.split(".")) for files in self._stores for name in files.names(self._folder))
         return {each for each in parts if len(each) == 3}
 
@@ -135,7 +139,7 @@ class Lineage:
         return sorted((label, key) for first, label, key in self._entries if first == kind)
 
     def _pins(self, environment: Mapping[str, Any] | None) -> list[tuple[str, str]]:
-        """Projects whose runs share a name share the folder, and each has a pin of its own."""
+        """Returns one project's pins. Projects whose runs share a name also share the folder."""
         return [mark for mark in self._marks(_PINNED) if not self._is_foreign(mark[1], environment)]
 
     def _is_foreign(self, key: str, environment: Mapping[str, Any] | None) -> bool:
@@ -165,11 +169,11 @@ class Lineage:
             stores = {each for f in self._stores for each in stores_of(f.location, self._allowed, place)[0]}
             found = filter(None, (read_folder(Files(store), place)[0] for store in stores))
             run = max(found, key=lambda run: run.attempts[-1].started_at, default=None)
-            self._read[key] = run if run and self._holds(run) else None
+            self._read[key] = run if run and self._includes(run) else None
         return self._read[key]
 
-    def _holds(self, run: Run) -> bool:
-        """A script can rename its run, and anyone can add an attempt under a run's id."""
+    def _includes(self, run: Run) -> bool:
+        """Checks a listed run, because a script can rename its run and anyone can add an attempt to it."""
         of_writers = {layout.task_folder(status.task, run.name) for status in run.writers()}
         return of_writers == {self._folder} and run.parent is None
 
@@ -179,24 +183,24 @@ def _pipeline_run(run: Run) -> str | None:
 
 
 def _of_iteration(runs: Iterable[Run], config: object) -> Iterator[Run]:
-    """KFP's back end does not number a loop's iterations, so the config has to tell them apart."""
+    """Keeps the runs of the same loop iteration. KFP does not number those, so the config decides."""
     for _, together in itertools.groupby(runs, _pipeline_run):
         siblings = list(together)
         yield from (run for run in siblings if len(siblings) == 1 or run.config == config)
 
 
-def _places(store: str, task: Task) -> list[tuple[str, str]]:
-    """The store and the id of each of its runs."""
+def _locations(store: str, task: Task) -> list[tuple[str, str]]:
+    """Returns the store and id of each run in the task's pipeline run."""
     files, listed = Files(store), layout.pipeline_run(task)
     pointers = files.each(lambda name: decode(Pointer, files.read(f"{listed}/{name}")), files.names(listed))
     return sorted({(pointer.store, pointer.run_id) for pointer in pointers})
 
 
 def runs_of_pipeline_run(store: str, task: Task, allowed: Sequence[str] | None) -> list[Run]:
-    """By start. ``allowed`` is None for a task of that pipeline run, which may follow any of its pointers."""
+    """Returns a pipeline run's runs by start. ``allowed`` is None for its own tasks, which may read all."""
     places = [
         (location, run_id)
-        for location, run_id in _places(store, task)
+        for location, run_id in _locations(store, task)
         if allowed is None or location == store or lies_within(location, allowed)
     ]
     found = filter(None, each_of(lambda place: read_run(Files(place[0]), place[1]), places))
@@ -205,6 +209,7 @@ def runs_of_pipeline_run(store: str, task: Task, allowed: Sequence[str] | None) 
 
 
 def pipeline_run_around(run: Run, home: str, allowed: Sequence[str]) -> list[Run]:
+    """Returns the runs of the pipeline run that ``run`` belongs to. Raises SettingError if it has none."""
     if run.task is None:
         raise SettingError(f"Run {run.id} belongs to no pipeline run.")
     listed = runs_of_pipeline_run(home, run.task, allowed)
@@ -217,5 +222,5 @@ def _within(task: Task, runs: Iterable[Run]) -> list[Run]:
     def folders(run: Run) -> set[str | None]:
         return {layout.pipeline_run(status.task) if status.task else None for status in run.writers()}
 
-    ours = [run for run in runs if run.parent is None and folders(run) == {layout.pipeline_run(task)}]
-    return sorted(ours, key=lambda run: run.started_at)
+    members = [run for run in runs if run.parent is None and folders(run) == {layout.pipeline_run(task)}]
+    return sorted(members, key=lambda run: run.started_at)

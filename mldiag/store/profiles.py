@@ -1,4 +1,4 @@
-"""Profile sessions, computed from their hosts' statuses and the requests that were made."""
+"""A run's profile sessions, computed from its hosts' statuses and the stored capture requests."""
 
 from __future__ import annotations
 
@@ -12,61 +12,66 @@ from mldiag.model.captures import NO_RANK, UNFINISHED, Capture, CaptureState
 from mldiag.model.requests import Request
 from mldiag.store.formats.records import Status
 
-_MOST_TELLING_FIRST: tuple[CaptureState, ...] = (*UNFINISHED, "failed", "done", "skipped", "expired")
+_STATE_PRECEDENCE: tuple[CaptureState, ...] = (*UNFINISHED, "failed", "done", "skipped", "expired")
 
 
 @dataclass(frozen=True)
 class Part:
-    """One rank's share of a session. ``rank`` is None where no process of the host has answered."""
+    """One rank's capture in a profile session. Its fields mean the same as those of ``Profile``."""
 
     host: str
-    rank: int | None
+    rank: int | None  # None if no process of the host has answered
     state: CaptureState
     reason: str | None
     first_step: int | None
     last_step: int | None
-    started_at: float | None
+    started_at: float | None  # Unix seconds
     cut_off: bool
-    profiler: str | None
-    has_stacks: bool
+    profiler: str | None  # such as "torch" or "jax"
+    has_stacks: bool  # whether Python stacks were stored too
 
 
 @dataclass(frozen=True)
 class Profile:
+    """One profile session: the captures that a run's ranks made of the same steps or seconds."""
+
     id: str
-    attempt: str
-    trigger: str
+    attempt: str  # the attempt's id
+    trigger: str  # what started it, such as "scheduled"
     state: CaptureState
     first_step: int | None
     last_step: int | None
-    hosts: list[str]
-    path: str | None
-    reason: str | None = None
-    cut_off: bool = False
-    ranks: list[int] = field(default_factory=list)
-    parts: list[Part] = field(default_factory=list)
-    requested_at: float | None = None
+    hosts: list[str]  # the hosts that took part
+    path: str | None  # the folder with its traces, once a rank has stored one
+    reason: str | None = None  # why it failed, or why a rank took no part
+    cut_off: bool = False  # whether a capture ended before its planned end
+    ranks: list[int] = field(default_factory=list)  # the ranks that took part
+    parts: list[Part] = field(default_factory=list)  # one for each rank, the lowest first
+    requested_at: float | None = None  # Unix seconds, if it was requested through the store
 
 
 def profiles_of(
     statuses: Sequence[Status], requests: Iterable[Request], now: float, address: Callable[[str], str]
 ) -> list[Profile]:
-    """One attempt's sessions. ``address`` gives the folder of a session's id."""
+    """Returns one attempt's sessions. ``address`` maps a session's id to its folder."""
     sessions: dict[str, list[tuple[Status, Capture]]] = {}
     for status in statuses:
         for capture in status.captures:
-            sessions.setdefault(capture.session, []).append((status, _as_it_stands(status, capture, now)))
-    asked_at = {}
+            sessions.setdefault(capture.session, []).append((status, _current_capture(status, capture, now)))
+    requested_at = {}
     for request in sorted(requests, key=lambda request: request.requested_at):
-        asked_at[request.session] = request.requested_at
+        requested_at[request.session] = request.requested_at
         answered = {status.writer for status, _ in sessions.get(request.session, ())}
         for status in statuses:
             if status.writer not in answered and status.writer in (request.writers or ()):
                 sessions.setdefault(request.session, []).append((status, _unanswered(status, request, now)))
-    return [_profile(found, address(session), asked_at.get(session)) for session, found in sessions.items()]
+    return [
+        _profile(found, address(session), requested_at.get(session)) for session, found in sessions.items()
+    ]
 
 
-def _as_it_stands(status: Status, capture: Capture, now: float) -> Capture:
+def _current_capture(status: Status, capture: Capture, now: float) -> Capture:
+    """Returns the capture, as expired or failed if its host was lost before it finished."""
     if capture.state not in UNFINISHED or status.state(now) != "lost":
         return capture
     if capture.state == "requested":
@@ -90,18 +95,18 @@ def _profile(found: list[tuple[Status, Capture]], folder: str, requested_at: flo
     found = [each for each in found if not each[1].bystander] or found
     parts = [_part(status.host, capture) for status, capture in found]
     parts.sort(key=lambda part: (part.rank is None, part.rank, part.host))
-    telling = min(parts, key=lambda part: _MOST_TELLING_FIRST.index(part.state))
+    decisive = min(parts, key=lambda part: _STATE_PRECEDENCE.index(part.state))
     took_part = [part for part in parts if part.state not in ("skipped", "expired")] or parts
     left_out = next((part for part in parts if part not in took_part), None)
-    reason = telling.reason or (left_out and f"{_name(left_out)} took no part: {left_out.reason}")
+    reason = decisive.reason or (left_out and f"{_name(left_out)} took no part: {left_out.reason}")
     status, capture = found[0]
     return Profile(
         id=capture.session,
         attempt=status.attempt,
         trigger=capture.trigger,
-        state=telling.state,
-        first_step=telling.first_step,
-        last_step=telling.last_step,
+        state=decisive.state,
+        first_step=decisive.first_step,
+        last_step=decisive.last_step,
         hosts=sorted({part.host for part in took_part}),
         path=folder if any(part.state == "done" for part in parts) else None,
         reason=reason or None,
@@ -122,7 +127,7 @@ def _part(host: str, capture: Capture) -> Part:
 
 
 def profiled(steps: Iterable[int], rank: int, captures: Iterable[Capture]) -> list[bool]:
-    """For each of a rank's steps, whether any rank's profiler slowed it."""
+    """Returns, for each of a rank's steps, whether any rank's profiler slowed it."""
     spans = sorted(span for capture in captures if (span := capture.slowed_steps(rank)))
     firsts = [first for first, _ in spans]
     reaches = [-float("inf"), *itertools.accumulate((last for _, last in spans), max)]

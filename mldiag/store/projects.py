@@ -1,4 +1,4 @@
-"""Tells apart the projects of runs that have no task and share a name, such as train.py."""
+"""Decides whether runs that have no task and share a name, such as train.py, belong to the same project."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _COMMON_NAME = re.compile(
     r".*\.(py|sh)|(src|scripts|app)\..*|(python|bash|sh|make|uv|(pre)?train(er|ing)?|main|run|fit|fine.?tune)[\d.]*"
 )
 # Folders whose names say nothing about the project in them or around them.
-_PLAIN_FOLDER = re.compile(
+_GENERIC_FOLDER = re.compile(
     r"src|scripts?|bin|tools|code|train(ing)?|var|te?mp|"
     r".*tmp[._-]?\w{6,10}|.*[-_.](?=[a-z_]*\d)[a-z0-9_]{8}|"  # from mktemp and tempfile
     r"[\d_:.+T-]+|(?=.*\d)[0-9a-f-]{7,}"  # a build's number, a date, a commit or a UUID
@@ -21,7 +21,7 @@ _PLAIN_FOLDER = re.compile(
 
 
 def code_folder(command: Sequence[str], directory: str | None) -> str | None:
-    """The folder of the command's script, or else the one in which it runs."""
+    """Returns the folder of the command's script, or else its working directory."""
     words = [word.strip("\"';&") for argument in command for word in argument.split()[:_WORDS_SEARCHED]]
     for before, word in zip(["", *words], words, strict=False):
         if before == "cd":
@@ -33,7 +33,7 @@ def code_folder(command: Sequence[str], directory: str | None) -> str | None:
 
 
 def same_project(name: str, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """Whether two environments of runs called ``name`` may be one project's. What is unknown is the same."""
+    """Returns whether two runs called ``name`` may be of one project. Unknown facts count as matching."""
     environments = (one, other)
     if one.get("source_digest") and one.get("source_digest") == other.get("source_digest"):
         return True
@@ -45,8 +45,8 @@ def same_project(name: str, one: Mapping[str, Any], other: Mapping[str, Any]) ->
     if not (folders[0] and folders[1] and _COMMON_NAME.fullmatch(name)):
         return True
     if is_one_repository and all("folder" in git for git in gits):
-        return _telling_parts(gits[0]["folder"]) == _telling_parts(gits[1]["folder"])
-    first, second = _telling_parts(folders[0]), _telling_parts(folders[1])
+        return _distinctive_parts(gits[0]["folder"]) == _distinctive_parts(gits[1]["folder"])
+    first, second = _distinctive_parts(folders[0]), _distinctive_parts(folders[1])
     if first[-1:] == second[-1:]:
         return True
     # Format 1 has only the commit, which two checkouts share, and so do two folders of one checkout.
@@ -57,7 +57,7 @@ def same_project(name: str, one: Mapping[str, Any], other: Mapping[str, Any]) ->
 
 
 def _same_repository(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool | None:
-    """None if that is not known."""
+    """Returns whether two runs' git facts describe one repository, or None if that is unknown."""
     if not (one and other):
         return None
     places = [{git.get("checkout"), git.get("cloned_from")} - {None} for git in (one, other)]
@@ -68,5 +68,5 @@ def _same_repository(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool |
     return bool(one[known[0]] == other[known[0]]) if known else None
 
 
-def _telling_parts(folder: str) -> list[str]:
-    return [part for part in folder.split("/") if part.strip(".") and not _PLAIN_FOLDER.fullmatch(part)]
+def _distinctive_parts(folder: str) -> list[str]:
+    return [part for part in folder.split("/") if part.strip(".") and not _GENERIC_FOLDER.fullmatch(part)]

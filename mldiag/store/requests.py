@@ -1,7 +1,7 @@
-"""Capture requests, which reach a job through the store.
+"""Stores capture requests, which is how they reach a running job.
 
-Whoever adds one then replaces the attempt's bell. Agents read only the bell, and list the folder when it has
-changed. Two who ask at once cannot hide each other, since each rings after writing.
+A client writes its request, and then rewrites a change marker (the file ``bell``). Agents poll only the
+marker, and list the folder when it changes. That order means that concurrent requests are all noticed.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from mldiag.store.formats.records import decode, encode
 
 
 class Requests:
-    """Those of one attempt."""
+    """The capture requests of one attempt."""
 
     def __init__(self, files: Files, layout: RunLayout, attempt: str) -> None:
         self._files, self._folder = files, layout.requests(attempt)
@@ -27,6 +27,7 @@ class Requests:
         self._files.write(f"{self._folder}/bell", os.urandom(8).hex().encode())
 
     def bell(self) -> bytes | None:
+        """Returns the change marker, which differs after each new request."""
         try:
             return self._files.read(f"{self._folder}/bell")
         except FileNotFoundError:
@@ -36,7 +37,7 @@ class Requests:
         return [n for n in self._files.names(self._folder) if n.endswith(".json") and n not in besides]
 
     def read(self, name: str) -> Request | None:
-        """None for one that is damaged or gone."""
+        """Returns the request in a file, or None if the file is damaged or gone."""
         try:
             data = self._files.read(f"{self._folder}/{name}")
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""One run, as read from the store."""
+"""One run, as read from the store, and its JSON forms."""
 
 from __future__ import annotations
 
@@ -30,9 +30,26 @@ _LISTED_LAST = {names.TIMING: 1, names.DETECTED_TIMING: 1, names.SYSTEM: 2}
 
 
 class Run:
-    """A run's state when it was opened. Series and logs are read when asked for.
+    """A run's state at the time it was opened. Series and logs are read from the store on demand.
 
-    ``attempt`` arguments take an attempt's id or its number, from 1.
+    An ``attempt`` parameter takes an attempt's id, or its number counted from 1. Methods raise NotFoundError
+    for an unknown attempt or host, and StoreError if the store cannot be read.
+
+    :ivar id: The run's id, which is unique in the store.
+    :ivar name: The run's name, which other runs may share.
+    :ivar task: The orchestrator's task that started it, or None.
+    :ivar parent: For a child run, the id of its parent; otherwise None.
+    :ivar attempts: Every attempt, in order of start.
+    :ivar state: The last attempt's state, such as "running", "succeeded", "failed" or "lost".
+    :ivar exit_code: The last attempt's exit code, or None if it has none.
+    :ivar hosts: The last attempt's hosts, by name.
+    :ivar started_at: The start of the first attempt, in Unix seconds.
+    :ivar ended_at: The end of the last attempt, or None while it runs.
+    :ivar step: The last training step, or None.
+    :ivar step_note: A sentence that explains why the steps are ambiguous, or None.
+    :ivar store: The location of the store that holds the run.
+    :ivar tensorboard_dir: The folder to give TensorBoard as ``--logdir``.
+    :ivar problems: A message for each missing or damaged file that has been skipped so far.
     """
 
     def __init__(self, source: RunFiles, statuses: list[Status]) -> None:
@@ -45,24 +62,26 @@ class Run:
         self.parent = first_writer.parent
         self.state, self.exit_code, self.hosts = last.state, last.exit_code, last.hosts
         self.started_at, self.ended_at = self.attempts[0].started_at, last.ended_at
-        # A retry that dies before its first step leaves the last known one standing.
+        # A retry that dies before its first step does not change the last known step.
         trained = [a for a in self.attempts if a.step is not None and made_steps(self._statuses[a.id])]
         stepped = (trained or [a for a in self.attempts if a.step is not None] or [last])[-1]
         self.step = stepped.step
         self.step_note = last_values.leaders(self._statuses[stepped.id])[-1].step_note
         self.store = source.files.location
         self.tensorboard_dir = source.files.address(source.layout.tensorboard)
-        self.problems = source.problems  # files that could not be read so far
+        self.problems = source.problems
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.name!r} {self.state}>"
 
     @property
     def config(self) -> dict[str, Any]:
+        """The last attempt's config, such as its hyperparameters."""
         return self._last_info.config
 
     @property
     def environment(self) -> dict[str, Any]:
+        """What the last attempt ran with: its command, packages, devices and git state."""
         return self._last_info.environment
 
     @property
@@ -72,12 +91,12 @@ class Run:
 
     @property
     def last_metrics(self) -> dict[str, float]:
-        """Each name's last recorded value, across attempts. Measured ``step_time`` is the steady figure."""
+        """The last value of each metric, across attempts. Measured ``step_time`` is the steady figure."""
         return self._last_values.values
 
     @property
     def last_steps(self) -> dict[str, int]:
-        """The step of each of ``last_metrics``."""
+        """The step of each value in ``last_metrics``."""
         return self._last_values.steps
 
     @property
@@ -90,7 +109,7 @@ class Run:
         return self.last_values()
 
     def last_values(self, attempt: str | int | None = None, cache: ChunkCache | None = None) -> LastValues:
-        """The three above, of one attempt or of all."""
+        """Returns ``last_metrics``, ``last_steps`` and ``step_timing`` of one attempt, or of all."""
         statuses = list(by_attempt(self.writers(attempt)).values())
         found = last_values.from_statuses(statuses)
         if last_values.needs_series(statuses):
@@ -102,16 +121,23 @@ class Run:
         return self.info()
 
     def info(self, attempt: str | int | None = None) -> Info:
-        """The config, environment and schedule of an attempt; by default, of the last."""
+        """Returns the config, environment and profile schedule of an attempt; by default, of the last."""
         writers = self._statuses[self.attempt(attempt).id]
         return self.source.info(min(writers, key=lowest_rank))
 
     def links(self, attempt: str | int | None = None) -> dict[str, str]:
-        """An attempt's pages in other consoles, by title; by default, the last one's."""
+        """Returns the URLs of an attempt's pages in other consoles, by title.
+
+        :param attempt: By default, the last attempt.
+        """
         found = (each for status in self._statuses[self.attempt(attempt).id] for each in status.links.items())
         return {title: url for title, url in found if str(url).startswith("https://")}
 
     def attempt(self, attempt: str | int | None = None) -> Attempt:
+        """Returns one of ``attempts``.
+
+        :param attempt: By default, the last attempt.
+        """
         if attempt is None:
             return self.attempts[-1]
         matches = [a for a in self.attempts if a.id == attempt]
@@ -133,6 +159,8 @@ class Run:
 
     @functools.cached_property
     def profiles(self) -> list[Profile]:
+        """The profile sessions of all attempts, including those that are requested or have failed."""
+
         def address(attempt: str, session: str) -> str:
             return self.source.files.address(self.source.layout.session(attempt, session))
 
@@ -145,26 +173,39 @@ class Run:
         ]
 
     def metric_names(self, attempt: str | int | None = None) -> list[str]:
-        """The job's own names first, then the timings, then the system's."""
+        """Returns the names of all series: the job's own first, then timings, then system metrics.
+
+        :param attempt: By default, all attempts.
+        """
         groups = groups_of(self.chunks(attempt))
         return sorted(groups, key=lambda name: (_LISTED_LAST.get(groups[name], 0), name))
 
     def series(
         self, name: str, *, rank: int | None = None, host: str | None = None, attempt: str | int | None = None
     ) -> Series:
-        """A metric's points as recorded. By default, of the lowest rank that has it, across all attempts."""
+        """Returns a metric's points in the order in which they were recorded.
+
+        :param name: One of ``metric_names()``.
+        :param rank: By default, the lowest rank that recorded the metric.
+        :param host: Reads only this host's points, such as its system metrics.
+        :param attempt: By default, all attempts. A retry then replaces the points from its first step onward.
+        :raises NotFoundError: If no such series was recorded.
+        """
         return SeriesReader(name, rank, host).series(self._chunks_with(name, rank, host, attempt))
 
     def arrays(
         self, name: str, *, rank: int | None = None, host: str | None = None, attempt: str | int | None = None
     ) -> Arrays:
-        """The points of ``series``, in less time and a quarter of the memory."""
+        """Returns the points of ``series`` as arrays, which is faster and takes a quarter of the memory.
+
+        ``name``, ``rank``, ``host``, ``attempt`` and the errors are those of ``series``.
+        """
         return SeriesReader(name, rank, host).arrays(self._chunks_with(name, rank, host, attempt))
 
     def chunks(
         self, attempt: str | int | None = None, cache: ChunkCache | None = None
     ) -> list[AttemptChunks]:
-        """What the readers in ``mldiag.store.read`` take. By default, of all attempts."""
+        """Returns the chunk readers that ``mldiag.store.read`` works on; by default, of all attempts."""
         return [
             AttemptChunks(each.number, [self.source.chunks(s, cache) for s in self._statuses[each.id]])
             for each in (self.attempts if attempt is None else [self.attempt(attempt)])
@@ -173,13 +214,14 @@ class Run:
     def _chunks_with(
         self, name: str, rank: int | None, host: str | None, attempt: str | int | None
     ) -> list[AttemptChunks]:
-        self.writers(attempt, host)  # raises for an unknown one
+        self.writers(attempt, host)  # raises for an unknown attempt or host
         attempts = self.chunks(attempt)
         if not sources_of(attempts, name, rank, host):
             raise self.no_such_series(name)
         return attempts
 
     def no_such_series(self, name: str) -> NotFoundError:
+        """Returns the error for a series that was not found, with the nearest name as a hint."""
         known = self.metric_names()
         if name in known:
             return NotFoundError(f"Run {self.id} has no {name!r} for that rank, host or attempt.")
@@ -188,19 +230,28 @@ class Run:
         return NotFoundError(f"Run {self.id} has no metric {name!r}. {hint}")
 
     def logs(self, *, attempt: str | int | None = None, host: str | None = None) -> Iterator[LogLine]:
-        """An attempt's lines, by default the last one's, with all hosts merged by time."""
+        """Returns an iterator over an attempt's output lines, merged by time.
+
+        :param attempt: By default, the last attempt.
+        :param host: By default, all hosts.
+        """
         writers = self.writers(self.attempt(attempt).id, host)
         return logs.merged(logs.lines(self.source.chunks(status)) for status in writers)
 
     def last_lines(
         self, count: int, *, attempt: str | int | None = None, host: str | None = None
     ) -> list[LogLine]:
-        """The end of ``logs``, without reading the rest."""
+        """Returns the end of ``logs``, without reading the rest.
+
+        :param count: The greatest number of lines to return.
+        :param attempt: By default, the last attempt.
+        :param host: By default, all hosts.
+        """
         writers = self.writers(self.attempt(attempt).id, host)
         return list(logs.merged(logs.last_lines(self.source.chunks(s), count) for s in writers))[-count:]
 
     def writers(self, attempt: str | int | None = None, host: str | None = None) -> list[Status]:
-        """The statuses of the agents that wrote it. By default, of all attempts."""
+        """Returns the statuses of the agents that wrote the run; by default, of all attempts and hosts."""
         chosen = self._statuses.values() if attempt is None else [self._statuses[self.attempt(attempt).id]]
         writers = [status for statuses in chosen for status in statuses]
         if host is not None and all(status.host != host for status in writers):
@@ -210,7 +261,7 @@ class Run:
 
 
 def read_children(run: Run, most: int | None = None) -> dict[str, Run | None]:
-    """A run's child runs by id. None stands for one that is gone, or is past the ``most`` that are read."""
+    """Returns a run's child runs by id. A child that is gone, or is beyond the first ``most``, is None."""
 
     def read(child: str) -> Run | None:
         source = RunFiles(run.source.files, RunLayout.of(child))
@@ -222,13 +273,13 @@ def read_children(run: Run, most: int | None = None) -> dict[str, Run | None]:
 
 
 def attempts_across(runs: Iterable[Run]) -> list[tuple[Run, Attempt]]:
-    """By start. ``runs`` is one run, as each of its stores holds it."""
+    """Returns the attempts of a run by start. ``runs`` has the run from each store that holds part of it."""
     found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
     return sorted(found.values(), key=lambda pair: pair[1].started_at)
 
 
 def overview(run: Run) -> dict[str, Any]:
-    """A run's row in a list, as JSON data."""
+    """Returns a run's row in a list of runs, as JSON data."""
     keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "parent", "step", "step_note")
     return {
         **{key: getattr(run, key) for key in (*keys, "last_metrics", "last_steps")},
@@ -237,6 +288,7 @@ def overview(run: Run) -> dict[str, Any]:
 
 
 def details(run: Run) -> dict[str, Any]:
+    """Returns everything that ``mldiag show`` prints, as JSON data."""
     last = run.attempts[-1]
     return {
         **overview(run),

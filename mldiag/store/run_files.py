@@ -19,7 +19,7 @@ Record = TypeVar("Record")
 
 
 class RunFiles:
-    """A file that is damaged is left out and listed in ``problems``."""
+    """Reads one run's files. A missing or damaged file is skipped, and named in ``problems``."""
 
     def __init__(self, files: Files, layout: RunLayout) -> None:
         self.files, self.layout = files, layout

@@ -1,4 +1,4 @@
-"""A series as users read it. ``mldiag.store.read`` has the rules that make one."""
+"""A series as users read it. ``mldiag.store.read`` holds the rules that build one."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from mldiag.model.names import DEVICE_STEP_TIME, HOST_STEP_TIME, STEP_TIME
 
-LONGEST_COVERED_SPAN = 100  # steps between two device times, for the later one to stand for them all
+LONGEST_COVERED_SPAN = 100  # the most steps for which one device time replaces the host's times
 MEASURED = frozenset({HOST_STEP_TIME, DEVICE_STEP_TIME})
 SPEEDS = MEASURED | {STEP_TIME, "throughput", "latency", "tflops", "mfu"}
 
 
 @dataclass(frozen=True)
 class Series:
-    """A metric's points, in the order in which they were recorded. Times are Unix seconds.
+    """A metric's points as parallel lists, in the order in which they were recorded. Times are Unix seconds.
 
-    ``positions`` are the steps, but where those start again (each epoch, say), every pass is laid after the
-    one before. Charts draw along them.
+    ``positions`` are what charts use as their axis. They equal ``steps`` unless the steps restart, for
+    example in each epoch. Then each pass continues from the end of the one before.
     """
 
     name: str
@@ -39,12 +39,12 @@ class Series:
 
     @property
     def replaced(self) -> Series:
-        """The points that a retry or a rollback has replaced. They are not among this series' own."""
+        """The points that a retry or a rollback has replaced. They are not part of this series."""
         return self._replaced or Series(self.name)
 
 
 class Arrays(NamedTuple):
-    """A series' points without an object for each."""
+    """A series' points as compact arrays, which ``numpy.asarray`` takes without a copy."""
 
     steps: array[int]
     times: array[float]

@@ -1,4 +1,4 @@
-"""A run that no longer changes, for a reader that goes through many of its series."""
+"""Freezes a run, for a reader that goes through many of its series."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from mldiag.store.run_files import RunFiles
 
 
 def snapshot(runs: Sequence[Run], cache: ChunkCache | None = None) -> Run:
-    """``runs`` is one run, as each of its stores holds it. The result has the attempts of all.
+    """Returns one run with the attempts of ``runs``, which has the run from each of its stores.
 
     It reads their chunks now, so that a store's failure is raised here and ``problems`` is complete.
     """
-    return Run(_ReadChunks(runs, cache), [status for run in runs for status in run.writers()])
+    return Run(_FrozenRunFiles(runs, cache), [status for run in runs for status in run.writers()])
 
 
-class _ReadChunks(RunFiles):
+class _FrozenRunFiles(RunFiles):
+    """Hands out the same chunk readers every time, each on the store that holds its writer."""
+
     def __init__(self, runs: Sequence[Run], cache: ChunkCache | None) -> None:
         super().__init__(runs[-1].source.files, runs[-1].source.layout)
         self._chunks = {s.writer: run.source.chunks(s, cache) for run in runs for s in run.writers()}

@@ -1,7 +1,7 @@
-"""Reads a Chrome trace a block at a time.
+"""Reads a Chrome trace one block at a time, and tolerates malformed events.
 
-Kineto, PyTorch's profiler, formats its JSON by hand and has let quotes, control characters and bytes that are
-not UTF-8 through. One such event must not cost the rest.
+Kineto, PyTorch's profiler, formats its JSON by hand, and has written unescaped quotes, control characters and
+bytes that are not UTF-8. One such event must not lose the others.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ _NUMBER_FIELD = re.compile(r'"(pid|tid|ts|dur|External id|correlation)"\s*:\s*(-
 
 
 class ChromeTrace:
+    """A streaming reader of one trace file. Raises TraceError if the file is not a Chrome trace."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._text = file, codecs.getincrementaldecoder("utf-8")(errors="replace")
         head = ""
@@ -35,8 +37,8 @@ class ChromeTrace:
             head += block
         self._head, self._rest = head[: start.start()], head[start.end() :]
 
-    def heading(self, name: str) -> Any:
-        """A value that comes before the events, or None."""
+    def header_value(self, name: str) -> Any:
+        """Returns a top-level value that comes before the events, or None."""
         found = re.search(rf'"{re.escape(name)}"\s*:\s*', self._head)
         with contextlib.suppress(ValueError, RecursionError):
             return found and _DECODER.raw_decode(self._head, found.end())[0]
@@ -45,7 +47,7 @@ class ChromeTrace:
     def events(self) -> Iterator[dict[str, Any]]:
         rest = self._rest
         while True:
-            if last := _last_gap(rest):
+            if last := _last_separator(rest):
                 yield from _parse_events(rest[: last.start() + 1])
                 rest = rest[last.end() :]
             elif len(rest) > _LONGEST_EVENT:
@@ -61,7 +63,7 @@ class ChromeTrace:
         return self._text.decode(data) if data else None
 
 
-def _last_gap(text: str) -> re.Match[str] | None:
+def _last_separator(text: str) -> re.Match[str] | None:
     for start in (max(0, len(text) - 4096), 0):
         if gaps := list(_BETWEEN_EVENTS.finditer(text, start)):
             return gaps[-1]
@@ -76,7 +78,7 @@ def _parse_events(text: str) -> list[dict[str, Any]]:
 
 
 def _parse_event(text: str) -> dict[str, Any]:
-    """Whatever follows the event is ignored."""
+    """Parses the event at the start of the text, and ignores what follows it."""
     try:
         event = _DECODER.raw_decode(text.lstrip())[0]
     except (ValueError, RecursionError):
@@ -85,7 +87,7 @@ def _parse_event(text: str) -> dict[str, Any]:
 
 
 def _salvage(text: str) -> dict[str, Any]:
-    """An event that is not JSON keeps its name and its place, and loses most of its arguments."""
+    """Recovers the name, thread and times of an event that is not valid JSON. Most arguments are lost."""
     numbers = {
         name: float(value) if "." in value else int(value)
         for name, value in reversed(_NUMBER_FIELD.findall(text))

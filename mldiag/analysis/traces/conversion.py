@@ -19,14 +19,14 @@ from mldiag.analysis.traces.errors import TraceError
 from mldiag.analysis.traces.xplane_writer import XLineWriter, XPlaneWriter, XSpaceWriter
 from mldiag.store.backends.files import replace_file
 
-# What the conversion adds, for the summary to read.
+# Stats that the conversion adds for the summary to read.
 CATEGORY_STAT, LAUNCHER_STAT = "cat", "launched_by"
 OPERATION, FRAME, ANNOTATION = "cpu_op", "python_function", "user_annotation"
 DATA_LOADER = "enumerate(DataLoader)#"
 STEP_NAME, COUNTERS_LINE, FRAMES_LINE = "train", "_counters_", ": Python frames"
 
 _GPU_WORK = frozenset({"kernel", "gpu_memcpy", "gpu_memset"})
-_GPU_ASIDES = {"gpu_user_annotation": "annotations", "cuda_sync": "waits"}
+_GPU_OVERLAYS = {"gpu_user_annotation": "annotations", "cuda_sync": "waits"}
 _LAUNCHES = frozenset({"cuda_runtime", "cuda_driver"})
 _OLD_CATEGORIES = {
     "Kernel": "kernel",
@@ -41,14 +41,14 @@ _BOOKKEEPING = frozenset(
         *("cbid", "correlation", "device", "context", "stream", "queued"),
     }
 )
-_LAUNCH_FIGURES = {
+_LAUNCH_ARGUMENTS = {
     "registers per thread": "regs",
     "shared memory": "static_shared",  # Kineto gives the sum of static and dynamic
     "grid": "grid",
     "block": "block",
     "est. achieved occupancy %": "occ_pct",
 }
-_GPU_FACTS = {
+_GPU_PROPERTIES = {
     "name": "gpu_device_name",
     "vendor": "device_vendor",
     "totalGlobalMem": "memory_size",
@@ -65,7 +65,7 @@ _HOUR, _MONTH = 3600 * 10**9, 30 * 86400 * 10**9
 
 
 def convert(source: Path, target: Path, host: str) -> None:
-    """``source`` may be gzipped. ``target`` appears whole or not at all. Raises TraceError or OSError."""
+    """Converts a Chrome trace, which may be gzipped, to an XSpace file. Raises TraceError or OSError."""
 
     def write(draft: Path) -> None:
         opened = gzip.open(source) if source.suffix == ".gz" else source.open("rb")  # noqa: SIM115
@@ -82,6 +82,8 @@ def convert(source: Path, target: Path, host: str) -> None:
 
 
 class _Converter:
+    """Adds one Chrome trace's events to an XSpace writer."""
+
     def __init__(self, trace: ChromeTrace, writer: XSpaceWriter) -> None:
         self._trace, self._writer = trace, writer
         self._host = writer.plane(0, "/host:CPU")
@@ -90,17 +92,17 @@ class _Converter:
         self._thread_names: dict[tuple[object, object], str] = {}
         self._types: dict[tuple[XPlaneWriter, str, str], int] = {}
         self._arguments: dict[tuple[XPlaneWriter, str, str], bytes] = {}
-        self._launchers = _Launchers()
+        self._launchers = _LauncherNames()
         self._memory_peaks: dict[str, int] = {}
         self._counters: XLineWriter | None = None
 
     def run(self) -> int:
-        """Returns the time of the earliest event."""
+        """Converts all events, and returns the time of the earliest."""
         handlers: dict[object, Callable[[dict[str, Any], int], bool]] = {
             "X": self._add_span,
             "i": self._add_instant,
             "C": self._add_counter,
-            "M": self._note_name,
+            "M": self._set_thread_name,
         }
         first = origin = None
         for event in self._trace.events():
@@ -108,11 +110,11 @@ class _Converter:
                 if (handler := handlers.get(event["ph"])) is None:
                     continue
                 if "ts" not in event and event["ph"] == "M":
-                    self._note_name(event, 0)
+                    self._set_thread_name(event, 0)
                     continue
                 start = _nanoseconds(event["ts"])
                 first = first or start
-                # Kineto writes 0 for an event whose clock is wrong, and the rest would shrink to a dot.
+                # Kineto writes 0 for an event whose clock is wrong, which would squash the timeline.
                 if abs(start - first) > (_MONTH if start else _HOUR):
                     continue
                 if handler(event, start) and (origin is None or start < origin):
@@ -120,12 +122,13 @@ class _Converter:
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
                 continue  # a damaged event
         self._name_lines()
-        if isinstance(base := self._trace.heading("baseTimeNanoseconds"), int) and origin is not None:
+        if isinstance(base := self._trace.header_value("baseTimeNanoseconds"), int) and origin is not None:
             task = self._writer.plane(0, "Task Environment")
             task.stats = task.stat("profile_start_time", base + origin, field=6)
         return origin or 0
 
     def _add_span(self, event: dict[str, Any], start: int) -> bool:
+        """Adds an event with a duration. Like the other handlers, it returns whether it added anything."""
         category, name, arguments = event.get("cat", ""), event["name"], event.get("args") or {}
         category = _OLD_CATEGORIES.get(category, category)
         if event["pid"] == "CPU functions":  # without Kineto, nothing has a category
@@ -135,15 +138,15 @@ class _Converter:
             duration = 0
         plane, part = self._host, ""
         if category == FRAME:
-            # On a line of their own: an annotation begins inside one frame and ends inside another.
+            # Frames get their own line: an annotation can begin in one frame and end in another.
             name, part, stats = _ADDRESS.sub("", name) if " at 0x" in name else name, "Python", b""
         elif category in _GPU_WORK:
             plane, part = self._gpu(event["pid"]), "GPU"
             stats = self._gpu_stats(plane, category, arguments)
             name = _COPY.sub(r"Memcpy\1To\2", name, count=1) if category == "gpu_memcpy" else name
-        elif category in _GPU_ASIDES:
+        elif category in _GPU_OVERLAYS:
             # Not on the GPU's plane, where XProf would stretch the step before to cover them.
-            part, stats = _GPU_ASIDES[category], self._stats(plane, arguments)
+            part, stats = _GPU_OVERLAYS[category], self._stats(plane, arguments)
         elif category == "Trace":  # the profiler's own span
             return False
         else:
@@ -173,9 +176,9 @@ class _Converter:
             stats += gpu.shared_stat(LAUNCHER_STAT, launcher[0]) + gpu.shared_stat("tf_op", launcher[1])
         if category == "kernel":
             figures = (
-                f"{theirs}:{str(arguments[ours]).strip('[]').replace(' ', '')}"
-                for ours, theirs in _LAUNCH_FIGURES.items()
-                if ours in arguments
+                f"{xprof}:{str(arguments[kineto]).strip('[]').replace(' ', '')}"
+                for kineto, xprof in _LAUNCH_ARGUMENTS.items()
+                if kineto in arguments
             )
             return stats + gpu.stat("kernel_details", " ".join(figures) or "unknown")
         details = "memcpy_details" if category == "gpu_memcpy" else "Memset_details"
@@ -187,14 +190,14 @@ class _Converter:
         host, name, arguments = self._host, event["name"], event.get("args") or {}
         if name == "[memory]":
             name = "MemoryAllocation" if arguments["Bytes"] > 0 else "MemoryDeallocation"
-            stats = self._note_memory(arguments, start)
+            stats = self._add_memory(arguments, start)
         else:
             stats = self._stats(host, arguments)
         event_type = self._types.get((host, "", name)) or self._new_type(host, "", name)
         self._writer.add(self._line(host, event, ""), start, 0, event_type, stats)
         return True
 
-    def _note_memory(self, arguments: dict[str, Any], start: int) -> bytes:
+    def _add_memory(self, arguments: dict[str, Any], start: int) -> bytes:
         """Adds a point to the device's curve, and returns the stats for the memory profile."""
         device = "CPU" if arguments["Device Id"] < 0 else f"GPU {arguments['Device Id']}"
         size, used = abs(arguments["Bytes"]), arguments["Total Allocated"]
@@ -224,7 +227,7 @@ class _Converter:
         # The trace viewer drops a counter whose values are signed integers.
         self._writer.add(self._counters, start, 0, event_type, host.stat(unit, float(value)))
 
-    def _note_name(self, event: dict[str, Any], start: int) -> bool:
+    def _set_thread_name(self, event: dict[str, Any], start: int) -> bool:
         if event["name"] == "thread_name":
             self._thread_names[event["pid"], event["tid"]] = str(event["args"]["name"]).strip()
         return False
@@ -264,20 +267,22 @@ class _Converter:
         if process not in self._gpus:
             number = process if isinstance(process, int) and 0 <= process < 256 else 256 + len(self._gpus)
             gpu = self._gpus[process] = self._writer.plane(number, f"/device:GPU:{number}")
-            devices = self._trace.heading("deviceProperties") or ()
-            facts: dict[str, Any] = next((each for each in devices if each.get("id") == process), {})
-            if facts:
-                facts["vendor"] = "AMD" if "AMD" in str(facts.get("name")) else "Nvidia"
+            devices = self._trace.header_value("deviceProperties") or ()
+            device: dict[str, Any] = next((each for each in devices if each.get("id") == process), {})
+            if device:
+                device["vendor"] = "AMD" if "AMD" in str(device.get("name")) else "Nvidia"
             gpu.stats = b"".join(
-                gpu.stat(theirs, facts[ours], field=6) for ours, theirs in _GPU_FACTS.items() if ours in facts
+                gpu.stat(xprof, device[kineto], field=6)
+                for kineto, xprof in _GPU_PROPERTIES.items()
+                if kineto in device
             )
         return self._gpus[process]
 
 
-class _Launchers:
-    """The operation behind each of Kineto's external ids, by which a kernel names what launched it.
+class _LauncherNames:
+    """Maps Kineto's external ids, by which a kernel refers to its launcher, to operation names.
 
-    The ids are handed out in runs, so pages of them take four bytes an operation.
+    The ids are mostly consecutive, so they are kept in arrays of 256 that take four bytes for each.
     """
 
     def __init__(self) -> None:
@@ -290,32 +295,31 @@ class _Launchers:
             if name not in self._numbers:
                 self._numbers[name] = len(self._names)
                 self._names.append((name, _as_xprof_operation(name)))
-            page = self._pages.get(external_id >> 8) or self._pages.setdefault(
-                external_id >> 8, array("I", [0] * 256)
-            )
+            if (page := self._pages.get(external_id >> 8)) is None:
+                page = self._pages[external_id >> 8] = array("I", [0] * 256)
             page[external_id & 255] = self._numbers[name]
 
     def get(self, external_id: object) -> tuple[str, str] | None:
-        """Its own name, and XProf's for it."""
+        """Returns the operation's own name and XProf's name for it, or None for an unknown id."""
         if type(external_id) is int and (page := self._pages.get(external_id >> 8)):
             return self._names[page[external_id & 255]]
         return None
 
 
 def _correlation(plane: XPlaneWriter, arguments: dict[str, Any]) -> bytes:
-    """Ties a kernel to its launch, and so to its step."""
+    """Returns the stat that ties a kernel to its launch, and so to its step."""
     number = arguments.get("correlation")
     return plane.stat("correlation_id", number) if type(number) is int else b""
 
 
 def _as_xprof_operation(name: str) -> str:
-    """XProf's op table lists only what is named as TensorFlow would: ``aten::mm`` becomes ``aten.mm:Mm``."""
+    """Renames ``aten::mm`` to ``aten.mm:Mm``, because XProf's op table lists only TensorFlow-style names."""
     words = re.findall(r"[A-Za-z0-9_]+", name) or ["unnamed"]
     kind = words[-1] if not words[-1][0].isdigit() else f"_{words[-1]}"
     return f"{'.'.join(words).lstrip('_') or 'unnamed'}:{kind[0].upper()}{kind[1:]}"
 
 
 def _nanoseconds(microseconds: float) -> int:
-    """Multiplying first would round away the last digit of a large time."""
+    """Converts exactly. Multiplying the whole float would round away the last digit of a large time."""
     whole = int(microseconds)
     return whole * 1000 + round((microseconds - whole) * 1000)

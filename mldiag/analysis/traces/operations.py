@@ -1,4 +1,4 @@
-"""What the events of JAX, TensorFlow and PyTorch stand for, and names for them that hold from run to run."""
+"""Classifies the trace events of JAX, TensorFlow and PyTorch, and names them alike from run to run."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from mldiag.model.trace_summary import Kind
 
 
 class Work(NamedTuple):
+    """An operation's stable name and its kind, such as compute or communication."""
+
     name: str
     kind: Kind
 
@@ -40,7 +42,7 @@ _KERNEL_NUMBERING = re.compile(r"(_+\d+)+$")
 _TF_OPERATION = re.compile(r"[A-Za-z0-9.][\w./>-]*:([A-Z_]\w*)|EagerLocalExecute: (?!__)(\w+)")
 _TF_INPUT = re.compile(r"(MultiDevice)?IteratorGetNext")
 _TF_COLLECTIVE = re.compile(r"Collective|Nccl|Horovod|DTensorAll")
-# These only run others, which have events of their own, often on other threads.
+# These only run other operations, which have their own events, often on other threads.
 _TF_CONTAINER = re.compile(r"(Stateful)?PartitionedCall|(Stateless)?(While|If|Case)|_XlaRun|XlaLaunch")
 _LINE_NUMBER = re.compile(r"(?<=\S)(\(\d+\):|:\d+) ")
 # A call that had not returned when the capture ended shows only by its first parts.
@@ -48,8 +50,8 @@ _DISPATCH = ("PjitFunction", "ParseArguments", "EagerExecute", "EagerCopyToDevic
 
 
 def on_host(event: EventType) -> Work | None:
-    """For events whose type says it all. XLA's need their stats: see ``of_xla``."""
-    name, category = event.shown or event.name, dict(event.stats).get(CATEGORY_STAT)
+    """Classifies a host event by its type alone. XLA's events need their stats: see ``of_xla``."""
+    name, category = event.display_name or event.name, dict(event.stats).get(CATEGORY_STAT)
     if category == FRAME or (category is None and event.name.startswith("$")):
         return _work(_LINE_NUMBER.sub(": ", name.removeprefix("$"), count=1), "python")
     if category in (OPERATION, ANNOTATION):
@@ -65,13 +67,12 @@ def on_host(event: EventType) -> Work | None:
 
 
 def on_gpu(kernel: str, stats: Stats) -> Work | None:
-    """A kernel counts for the operation that launched it, if the trace names one."""
+    """Classifies a GPU kernel. It counts for the operation that launched it, if the trace names one."""
     if "correlation_id" not in stats:
         return None
     if _HOST_COPY.match(kernel) or _COLLECTIVE_KERNEL.match(kernel):
-        return _work(
-            kernel.partition("(")[0].strip(), "copy" if _HOST_COPY.match(kernel) else "communication"
-        )
+        kind: Kind = "copy" if _HOST_COPY.match(kernel) else "communication"
+        return _work(kernel.partition("(")[0].strip(), kind)
     if LAUNCHER_STAT in stats:
         return _work(str(stats[LAUNCHER_STAT]), "compute")
     if "hlo_op" in stats:
@@ -84,8 +85,8 @@ def on_gpu(kernel: str, stats: Stats) -> Work | None:
 
 
 def on_tpu(event: EventType) -> Work:
-    """Its name is the text of an instruction, such as ``%fusion.3 = f32[8] fusion(...)``."""
-    work = of_xla((event.shown or event.name).partition(" = ")[0].lstrip("%"), "")
+    """Classifies a TPU event, whose name is an instruction such as ``%fusion.3 = f32[8] fusion(...)``."""
+    work = of_xla((event.display_name or event.name).partition(" = ")[0].lstrip("%"), "")
     category = str(dict(event.stats).get("hlo_category", ""))
     if "infeed" in (category, work.name):
         return Work(work.name, "input")
@@ -94,11 +95,10 @@ def on_tpu(event: EventType) -> Work:
 
 @functools.lru_cache(maxsize=100_000)
 def of_xla(instruction: str, module: str) -> Work:
-    """Without the numbers, which change with any edit of the program."""
+    """Classifies an XLA instruction. Its numbers are dropped, as any edit of the program changes them."""
     name, module = _XLA_NUMBERING.sub("", instruction), re.sub(r"(\(\d+\)|[._]\d+)+$", "", module)
-    return _work(
-        f"{module}/{name}" if module else name, "communication" if _XLA_COLLECTIVE.match(name) else "compute"
-    )
+    kind: Kind = "communication" if _XLA_COLLECTIVE.match(name) else "compute"
+    return _work(f"{module}/{name}" if module else name, kind)
 
 
 def is_control_flow(work: Work) -> bool:
@@ -106,12 +106,12 @@ def is_control_flow(work: Work) -> bool:
 
 
 def is_dispatch(event: EventType) -> bool:
-    """Whether the host starts work with it."""
+    """Returns whether the host starts work with this event."""
     return event.name.startswith(_DISPATCH) or dict(event.stats).get(CATEGORY_STAT) == OPERATION
 
 
-def works_ahead(thread: str) -> bool:
-    """Whether it is one of those on which tf.data prepares later batches, for which nobody waits yet."""
+def is_prefetch_thread(thread: str) -> bool:
+    """Returns whether tf.data prepares later batches on this thread, for which nothing waits yet."""
     return thread.startswith("tf_data") and not thread.startswith("tf_data_iterator_get_next")
 
 

@@ -1,4 +1,4 @@
-"""A stored session's traces and summaries, with whatever its agent had no time to derive."""
+"""Gets a stored session's traces and summaries, and derives those that its agent had no time for."""
 
 from __future__ import annotations
 
@@ -18,15 +18,19 @@ if TYPE_CHECKING:
 
 
 def profile_summaries(run: Run, profile: Profile) -> list[TraceSummary]:
-    """One for each rank that has stored a trace, the lowest first.
+    """Returns the summary of each rank that has stored a trace, the lowest rank first.
 
-    A summary that is not in the store is worked out from the trace, which takes longer. If that fails, its
-    rank is left out, and ``run.problems`` says why. Raises StoreError.
+    A summary that is not in the store is computed from the trace, which takes longer. If that fails, the rank
+    is left out, and ``run.problems`` says why.
+
+    :param run: The run, from ``Store.run`` or ``Store.runs``.
+    :param profile: One of ``run.profiles``.
+    :raises StoreError: If the store cannot be read.
     """
     summaries = []
     for files in trace_files(run.source, profile):
         try:
-            summaries.append(files.summary() or _work_out(files))
+            summaries.append(files.summary() or _compute_summary(files))
         except (TraceError, OSError) as error:
             why = "it is missing from the store" if isinstance(error, FileNotFoundError) else str(error)
             problem = f"The trace of profile {profile.id}, rank {files.rank}, has no summary: {why}."
@@ -36,7 +40,10 @@ def profile_summaries(run: Run, profile: Profile) -> list[TraceSummary]:
 
 
 def fetch_xplane(files: TraceFiles, target: Path) -> None:
-    """Raises FileNotFoundError if the store has no trace, and else TraceError, StoreError or OSError."""
+    """Downloads a rank's trace in XProf's format, converting its Chrome trace if necessary.
+
+    Raises FileNotFoundError if the store has no trace, and otherwise TraceError, StoreError or OSError.
+    """
     try:
         files.download(XPLANE, target)
     except FileNotFoundError:
@@ -50,7 +57,7 @@ def fetch_xplane(files: TraceFiles, target: Path) -> None:
             original.unlink(missing_ok=True)
 
 
-def _work_out(files: TraceFiles) -> TraceSummary:
+def _compute_summary(files: TraceFiles) -> TraceSummary:
     with tempfile.TemporaryDirectory(prefix="mldiag-") as folder:
         xplane = Path(folder, files.stem + XPLANE)
         fetch_xplane(files, xplane)

@@ -1,4 +1,4 @@
-"""A trace reduced to what a summary needs: its steps, and the work on each thread and stream."""
+"""Reduces a trace to what a summary needs: its steps, and the work on each thread and stream."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Track:
         self._work.append(work)
 
     def spans(self) -> Iterator[tuple[int, int, Work]]:
-        """By start, and a parent before its children."""
+        """Returns the spans by start, with a parent before its children."""
         spans = zip(self._starts, self._ends, self._work, strict=True)
         return spans if self._in_order else iter(sorted(spans, key=lambda span: (span[0], -span[1])))
 
@@ -46,7 +46,9 @@ class Track:
         return min(self._starts), max(self._ends)
 
 
-class Step(NamedTuple):
+class StepMark(NamedTuple):
+    """An annotation that marks a training step. Times are in nanoseconds."""
+
     start: int
     end: int
     name: str
@@ -56,19 +58,21 @@ class Step(NamedTuple):
 
 @dataclass
 class Timeline:
-    steps: list[Step] = field(default_factory=list)
-    phase_edges: list[tuple[int, bool]] = field(default_factory=list)  # when, and whether one begins
+    """The steps and the work in one trace."""
+
+    steps: list[StepMark] = field(default_factory=list)
+    phase_edges: list[tuple[int, bool]] = field(default_factory=list)  # (time, whether it begins)
     threads: list[Track] = field(default_factory=list)
-    frames: list[Track] = field(default_factory=list)  # Python's, thread by thread
+    frames: list[Track] = field(default_factory=list)  # Python frames, a track for each thread
     # XLA's operations on a CPU return early, and end on whichever thread finishes their last piece.
     continuations: list[tuple[int, int, Work]] = field(default_factory=list)
     device: str = "cpu"
-    devices: list[list[Track]] = field(default_factory=list)  # those that did any work
-    bounds: tuple[int, int] | None = None  # of all that the host recorded
+    devices: list[list[Track]] = field(default_factory=list)  # the streams of each device that worked
+    bounds: tuple[int, int] | None = None  # the first and last time that the host recorded
 
 
 def read_timeline(path: Path) -> Timeline:
-    """Raises TraceError or OSError."""
+    """Reads a trace in XProf's format. Raises TraceError or OSError."""
     timeline = Timeline()
     with open_planes(path) as planes:
         for plane in planes:
@@ -87,7 +91,9 @@ def read_timeline(path: Path) -> Timeline:
     return timeline
 
 
-class _Role(NamedTuple):
+class _EventClass(NamedTuple):
+    """How the events of one type are handled."""
+
     work: Work | None
     dispatches: bool
     name: str
@@ -95,23 +101,24 @@ class _Role(NamedTuple):
 
 
 class _HostReader:
+    """Adds the lines of the host's plane to a timeline."""
+
     def __init__(self, plane: XPlane, timeline: Timeline) -> None:
         self._plane, self._timeline = plane, timeline
-        self._roles: dict[int, _Role] = {}
+        self._classes: dict[int, _EventClass] = {}
         self._returned: dict[object, tuple[int, Work]] = {}
         self._ended: dict[object, int] = {}
 
     def read(self, line: XLine) -> None:
-        if line.name == COUNTERS_LINE or operations.works_ahead(line.name):
+        if line.name == COUNTERS_LINE or operations.is_prefetch_thread(line.name):
             return
-        timeline, thread, frames = (
-            self._timeline,
-            Track(line.name),
-            Track(line.name.removesuffix(FRAMES_LINE)),
-        )
+        timeline = self._timeline
+        thread, frames = Track(line.name), Track(line.name.removesuffix(FRAMES_LINE))
         first, last = timeline.bounds or (None, 0)
         for number, start, end, at, stop in self._plane.events(line):
-            work, dispatches, name, needs_stats = self._roles.get(number) or self._learn(number, at, stop)
+            work, dispatches, name, needs_stats = self._classes.get(number) or self._classify(
+                number, at, stop
+            )
             if first is None or start < first:
                 first = start
             if end > last:
@@ -131,7 +138,7 @@ class _HostReader:
                         self._returned[stats["_p"]] = (end, work)
                         self._join(stats["_p"])
                 elif "step_num" in stats and stats.get("_r") == 1:
-                    timeline.steps.append(Step(start, end, name, thread, stats["step_num"]))
+                    timeline.steps.append(StepMark(start, end, name, thread, stats["step_num"]))
                 elif "_c" in stats:
                     self._ended[stats["_c"]] = start
                     self._join(stats["_c"])
@@ -139,15 +146,18 @@ class _HostReader:
         timeline.threads += [thread] if thread else []
         timeline.frames += [frames] if frames else []
 
-    def _learn(self, number: int, at: int, stop: int) -> _Role:
-        """From the first event of a type: reading the stats of every event would take most of the time."""
+    def _classify(self, number: int, at: int, stop: int) -> _EventClass:
+        """Classifies a type by its first event. Reading every event's stats would take most of the time."""
         event, stats = self._plane.event_type(number), self._plane.stats(at, stop)
         needs_stats = "hlo_op" in stats or "step_num" in stats or event.name.startswith(("end: ", "train"))
         work = None if "hlo_op" in stats or "step_num" in stats else operations.on_host(event)
-        self._roles[number] = role = _Role(work, operations.is_dispatch(event), event.name, needs_stats)
-        return role
+        self._classes[number] = event_class = _EventClass(
+            work, operations.is_dispatch(event), event.name, needs_stats
+        )
+        return event_class
 
     def _join(self, link: object) -> None:
+        """Adds an XLA operation's continuation, once both its return and its end have been seen."""
         if link in self._returned and link in self._ended:
             (returned, work), ended = self._returned.pop(link), self._ended.pop(link)
             if ended > returned and not operations.is_control_flow(work):

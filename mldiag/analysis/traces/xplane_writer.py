@@ -17,7 +17,7 @@ from mldiag.analysis.traces.errors import TraceError
 from mldiag.store.formats.protobuf import integer, nested, padded_varint, text, varint
 
 # Its start in nanoseconds, its duration negated so that a parent sorts first, its type, and its stats.
-Event = tuple[int, int, int, bytes]
+PendingEvent = tuple[int, int, int, bytes]
 
 _BYTES_IN_MEMORY = 32_000_000
 _EVENT_OVERHEAD = 200  # what Python needs for an event, besides its stats
@@ -27,13 +27,17 @@ _DOUBLE = struct.Struct("<Bd")
 
 
 class XLineWriter:
+    """The events of one thread or stream, in memory or spilled to the temporary file."""
+
     def __init__(self, name: str) -> None:
         self.name = name
-        self.events: list[Event] = []
+        self.events: list[PendingEvent] = []
         self.spilled: list[tuple[int, int]] = []  # sorted runs: where each starts, and its number of blocks
 
 
 class XPlaneWriter:
+    """The lines, event types and stat names of one host or device."""
+
     def __init__(self, number: int, name: str) -> None:
         self.number, self.name = number, name
         self.lines: list[XLineWriter] = []
@@ -45,16 +49,16 @@ class XPlaneWriter:
         self.lines.append(XLineWriter(name))
         return self.lines[-1]
 
-    def event_type(self, name: str, shown: str = "", stats: Mapping[str, object] = {}) -> int:
+    def event_type(self, name: str, display_name: str = "", stats: Mapping[str, object] = {}) -> int:
         number = len(self._event_types) + 1
         described = b"".join(self.stat(key, value, field=5) for key, value in stats.items())
         self._event_types.append(
-            integer(1, number) + text(2, name) + (text(4, shown) if shown else b"") + described
+            integer(1, number) + text(2, name) + (text(4, display_name) if display_name else b"") + described
         )
         return number
 
     def stat(self, name: str, value: object, field: int = 4) -> bytes:
-        """As a field of an event, unless another is given. What is not a number is stored as text."""
+        """Encodes a stat, by default as a field of an event. Anything but a number is stored as text."""
         if type(value) is int and -(2**63) <= value < 2**63:
             stat = b"\x08%b\x20%b" % (self._stat_id(name), varint(value))
             return b"%c%c%b" % (field << 3 | 2, len(stat), stat)
@@ -62,13 +66,12 @@ class XPlaneWriter:
         return nested(field, b"\x08" + self._stat_id(name) + encoded)
 
     def shared_stat(self, name: str, value: str) -> bytes:
-        """For text that many events have: it is stored once."""
+        """Encodes a stat whose text many events share. The text is stored only once."""
         return nested(4, b"\x08" + self._stat_id(name) + b"\x38" + self._stat_id(value))
 
     def _stat_id(self, name: str) -> bytes:
-        return self._stat_names.get(name) or self._stat_names.setdefault(
-            name, varint(len(self._stat_names) + 1)
-        )
+        known = self._stat_names
+        return known.get(name) or known.setdefault(name, varint(len(known) + 1))
 
     def tables(self) -> Iterator[bytes]:
         for number, event_type in enumerate(self._event_types, 1):
@@ -78,24 +81,26 @@ class XPlaneWriter:
 
 
 class XSpaceWriter:
+    """Collects a trace's planes and events, and writes them as one file."""
+
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch = scratch
         self._planes: list[XPlaneWriter] = []
-        self._held = 0
+        self._buffered_bytes = 0
 
     def plane(self, number: int, name: str) -> XPlaneWriter:
         self._planes.append(XPlaneWriter(number, name))
         return self._planes[-1]
 
     def add(self, line: XLineWriter, start: int, duration: int, event_type: int, stats: bytes) -> None:
-        """Times are in nanoseconds."""
+        """Adds an event to a line. Times are in nanoseconds."""
         line.events.append((start, -duration, event_type, stats))
-        self._held += _EVENT_OVERHEAD + len(stats)
-        if self._held > _BYTES_IN_MEMORY:
+        self._buffered_bytes += _EVENT_OVERHEAD + len(stats)
+        if self._buffered_bytes > _BYTES_IN_MEMORY:
             self._spill()
 
     def write(self, file: IO[bytes], host: str, origin: int) -> None:
-        """``origin`` is the time that the viewer shows as zero. No event starts before it."""
+        """Writes the file. ``origin`` is the time that the viewer shows as zero; no event may precede it."""
         for plane in self._planes:
             with _message(file, 1):
                 file.write(integer(1, plane.number) + text(2, plane.name) + plane.stats)
@@ -115,9 +120,9 @@ class XSpaceWriter:
                 block = marshal.dumps(line.events[first : first + _EVENTS_PER_BLOCK])
                 self._scratch.write(len(block).to_bytes(8, "little") + block)
             line.events.clear()
-        self._held = 0
+        self._buffered_bytes = 0
 
-    def _read_back(self, at: int, blocks: int) -> Iterator[Event]:
+    def _read_back(self, at: int, blocks: int) -> Iterator[PendingEvent]:
         for _ in range(blocks):
             self._scratch.seek(at)
             size = int.from_bytes(self._scratch.read(8), "little")
@@ -135,6 +140,7 @@ class XSpaceWriter:
 
 @contextlib.contextmanager
 def _message(file: IO[bytes], field: int) -> Iterator[None]:
+    """Wraps what the block writes in a message, whose length is filled in afterwards."""
     file.write(varint(field << 3 | 2) + padded_varint(0))
     start = file.tell()
     yield

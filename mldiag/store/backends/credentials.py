@@ -1,4 +1,4 @@
-"""Where the store's credentials come from, if not from its driver's usual chain. They stay in memory."""
+"""Finds the store's credentials when the driver's default chain is not used. They stay in memory."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from mldiag.model.errors import SettingError
 from mldiag.text import decode_text
 
 SECRET_FOLDER_VARIABLE = "MLDIAG_STORE_CREDENTIALS"
-_LENT_VARIABLE = "MLDIAG_LENT_CREDENTIALS"  # from one of our processes to the next, never to a job
+_INHERITED_VARIABLE = "MLDIAG_LENT_CREDENTIALS"  # passed between mldiag's processes, never to a job
 _PROTOCOLS = {"s3a": "s3", "minio": "s3", "gcs": "gs"}
-_NO_LOGIN = {"endpoint_url", "client_kwargs", "config_kwargs"}
-_MOST_BYTES = 1 << 20  # as in a Kubernetes secret
-# As Airflow's connections, AWS's variables and the secrets of KFP and MinIO spell them.
+_NON_CREDENTIAL_OPTIONS = {"endpoint_url", "client_kwargs", "config_kwargs"}
+_MAX_SECRET_BYTES = 1 << 20  # the limit of a Kubernetes secret
+# Each s3fs option, with its spellings in Airflow connections, AWS variables, and KFP and MinIO secrets.
 _S3_KEYS = {
     "key": ("awsaccesskeyid", "accesskeyid", "accesskey"),
     "secret": ("awssecretaccesskey", "secretaccesskey", "secretkey"),
@@ -28,7 +28,7 @@ _S3_KEYS = {
 Options = dict[str, Any]
 Logins = dict[str, Options]  # fsspec's options, by protocol
 
-_lender: Callable[[], Logins] | None = None
+_provider: Callable[[], Logins] | None = None
 
 
 def protocol_of(location: str) -> str:
@@ -36,28 +36,32 @@ def protocol_of(location: str) -> str:
     return _PROTOCOLS.get(scheme, scheme)
 
 
-def lend(lender: Callable[[], Logins]) -> None:
-    """For this process, and those of ours that it starts. It is asked again after the store has refused."""
-    global _lender
-    _lender = lender
+def lend(provider: Callable[[], Logins]) -> None:
+    """Supplies credentials to this process and to the mldiag processes that it starts.
+
+    ``provider`` is called again after the store has refused a request.
+    """
+    global _provider
+    _provider = provider
 
 
 def passed_on() -> dict[str, str]:
-    """The variables for another of our processes."""
-    return {_LENT_VARIABLE: json.dumps(_lender())} if _lender else {}
+    """Returns the environment variables that pass the supplied credentials to another mldiag process."""
+    return {_INHERITED_VARIABLE: json.dumps(_provider())} if _provider else {}
 
 
 def options_for(location: str) -> Options:
-    """Empty where the driver is left to itself. Raises SettingError."""
-    lent = _lender() if _lender else json.loads(os.environ.get(_LENT_VARIABLE, "{}"))
+    """Returns fsspec's options for a location, or none to use the driver's defaults. Raises SettingError."""
+    provided = _provider() if _provider else json.loads(os.environ.get(_INHERITED_VARIABLE, "{}"))
     protocol, folder = protocol_of(location), os.environ.get(SECRET_FOLDER_VARIABLE, "").strip()
-    options = dict(lent.get(protocol, {}))
-    if not folder or options.keys() - _NO_LOGIN:
+    options = dict(provided.get(protocol, {}))
+    if not folder or options.keys() - _NON_CREDENTIAL_OPTIONS:
         return options
     return {**options, **from_secret(_read_folder(Path(folder)), protocol, folder)}
 
 
 def from_secret(entries: Mapping[str, str], protocol: str, name: str) -> Options:
+    """Converts a secret's entries into fsspec's options. ``name`` identifies the secret in errors."""
     if "options.json" in entries:
         return _json_object(entries["options.json"], f"options.json in {name}")
     s3 = s3_options(entries)
@@ -77,6 +81,7 @@ def from_secret(entries: Mapping[str, str], protocol: str, name: str) -> Options
 
 
 def s3_options(entries: Mapping[str, object]) -> Options:
+    """Picks s3fs's options out of ``entries``, whatever the case and punctuation of the keys."""
     plain = {"".join(filter(str.isalnum, key.lower())): value for key, value in entries.items() if value}
     options: Options = {}
     for option, spellings in _S3_KEYS.items():
@@ -90,10 +95,10 @@ def s3_options(entries: Mapping[str, object]) -> Options:
 
 
 def _read_folder(folder: Path) -> dict[str, str]:
-    """A file for each key, as Kubernetes mounts a secret."""
+    """Reads a folder with one file for each key, which is how Kubernetes mounts a secret."""
     try:
         paths = [path for path in folder.iterdir() if path.is_file() and not path.name.startswith(".")]
-        if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
+        if sum(path.stat().st_size for path in paths) > _MAX_SECRET_BYTES:
             raise SettingError(
                 f"{SECRET_FOLDER_VARIABLE} names {folder}, which holds more than a secret can."
             )

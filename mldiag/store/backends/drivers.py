@@ -1,4 +1,4 @@
-"""The fsspec file system for a location, made anew with fresh credentials after it has failed."""
+"""Creates the fsspec file system for a location, and replaces it with a fresh one after a failure."""
 
 from __future__ import annotations
 
@@ -9,32 +9,33 @@ import time
 from typing import Any
 
 from mldiag.model.errors import SettingError
-from mldiag.store.backends import credentials as logins
 from mldiag.store.backends import kubeflow
+from mldiag.store.backends.credentials import Options, options_for, protocol_of
 
 _EXTRAS = {"s3": "s3", "gs": "google"}
-_SHORTEST_LIFE = 2.0  # a store that is down must not cost a new client and a new login at each request
+_MIN_LIFETIME = 2.0  # a store that is down must not cost a new client and a new login at each request
 
-# By process too, since a client does not survive a fork.
-_made: dict[tuple[int, str], tuple[float, Any, str]] = {}
-_making: dict[tuple[int, str], threading.Lock] = {}
+# Keyed by process id and location, because a client does not survive a fork.
+_clients: dict[tuple[int, str], tuple[float, Any, str]] = {}
+_client_locks: dict[tuple[int, str], threading.Lock] = {}
 
 
 def check_driver(location: str) -> None:
     """Raises SettingError unless this interpreter could reach the location. Makes no request."""
     check_installed(location)
     if "://" in location:
-        options = logins.options_for(location)
+        options = options_for(location)
         if location.startswith("minio://"):
             kubeflow.check_reach(options)
 
 
 def check_installed(location: str) -> None:
+    """Raises SettingError unless fsspec has a driver for the location's scheme."""
     if "://" not in location:
         return
     import fsspec
 
-    scheme, protocol = location.partition("://")[0], logins.protocol_of(location)
+    scheme, protocol = location.partition("://")[0], protocol_of(location)
     try:
         fsspec.get_filesystem_class(_driver_name(location))
     except ValueError:
@@ -45,24 +46,24 @@ def check_installed(location: str) -> None:
 
 
 def driver(location: str) -> tuple[Any, str]:
-    """The file system, and the location's path in it."""
-    import fsspec  # slow, and the job should not wait for it
+    """Returns the fsspec file system for a location, and the location's path in it."""
+    import fsspec  # slow to import, and the job should not wait for it
 
     if "://" not in location:
         return fsspec.filesystem("file"), location.rstrip("/")
     if not fsspec.get_filesystem_class(_driver_name(location)).async_impl:
         return _connect(location)  # not safe to share: fsspec keeps one for each thread
     key = (os.getpid(), location)
-    with _making.setdefault(key, threading.Lock()):
-        made = _made.get(key) or (time.monotonic(), *_connect(location, skip_instance_cache=True))
-        _made[key] = made
-    return made[1], made[2]
+    with _client_locks.setdefault(key, threading.Lock()):
+        client = _clients.get(key) or (time.monotonic(), *_connect(location, skip_instance_cache=True))
+        _clients[key] = client
+    return client[1], client[2]
 
 
 def _connect(location: str, **flags: bool) -> tuple[Any, str]:
     import fsspec
 
-    options = logins.options_for(location)
+    options = options_for(location)
     if location.startswith("minio://"):
         options = kubeflow.completed(options)
     if "assume_role" in options:
@@ -74,10 +75,10 @@ def _connect(location: str, **flags: bool) -> tuple[Any, str]:
 
 
 def discard(location: str) -> None:
-    """After a failure. Drivers renew some kinds of credentials, but read no key file a second time."""
+    """Drops a client that has failed, because no driver reads a changed key file a second time."""
     key = (os.getpid(), location)
-    if time.monotonic() - _made.get(key, (math.inf,))[0] > _SHORTEST_LIFE:
-        _made.pop(key, None)
+    if time.monotonic() - _clients.get(key, (math.inf,))[0] > _MIN_LIFETIME:
+        _clients.pop(key, None)
 
 
 def _driver_name(location: str) -> str:
@@ -85,8 +86,8 @@ def _driver_name(location: str) -> str:
     return "s3" if scheme == "minio" else scheme
 
 
-def _with_role(options: logins.Options) -> logins.Options:
-    """A role's keys last an hour by default, so they are fetched again as they run out."""
+def _with_role(options: Options) -> Options:
+    """Adds a session that assumes an AWS role, and renews the role's keys before they expire."""
     from aiobotocore import credentials, session
 
     role = dict(options.pop("assume_role"))

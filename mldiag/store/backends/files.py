@@ -25,7 +25,10 @@ _RESUMABLE_FROM = 5 * 2**20  # gcsfs sends a smaller file in one request
 
 
 class Files:
-    """Paths are relative to the store. A missing file is FileNotFoundError; any other fault, StoreError."""
+    """Reads, writes and lists files in one store, by paths relative to it.
+
+    A missing file raises FileNotFoundError, and any other failure raises StoreError.
+    """
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -37,11 +40,11 @@ class Files:
             close_to_others(location)
 
     def address(self, path: str) -> str:
-        """The path as other programs take it."""
+        """Returns the full path or URL, as other programs take it."""
         return f"{self.location.rstrip('/')}/{path}"
 
     def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Side by side, where that hides an object store's latency."""
+        """Maps ``work`` over ``items``; in parallel on an object store, to hide its latency."""
         return each_of(work, items, at_once=not self.is_local)
 
     def read(self, path: str) -> bytes:
@@ -53,7 +56,7 @@ class Files:
             replace_file(target, lambda draft: system.get_file(full, str(draft)))
 
     def names(self, folder: str) -> list[str]:
-        """What a folder holds, sorted; nothing if it is missing."""
+        """Returns the sorted names in a folder, without hidden ones. A missing folder is empty."""
         try:
             with self._access("list", folder) as (system, full):
                 # The local driver stats each entry, and fails when one is renamed meanwhile.
@@ -64,13 +67,13 @@ class Files:
         return sorted(name for name in names if not name.startswith("."))
 
     def walk(self, folder: str) -> list[str]:
-        """The files below a folder, relative to it; none whose path has a part that starts with a dot."""
+        """Returns the files below a folder, relative to it, without hidden files and folders."""
         with self._access("list", folder) as (system, full):
             paths = (path.removeprefix(f"{full}/") for path in system.find(full))
             return sorted(path for path in paths if all(part[:1] not in "." for part in path.split("/")))
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """Of every file below a folder, by its path in the store."""
+        """Returns the size of every file below a folder, by its path in the store."""
         with contextlib.suppress(FileNotFoundError), self._access("list", folder) as (system, full):
             if self.is_local:
                 found = dict(_local_sizes(full))
@@ -80,7 +83,7 @@ class Files:
         return {}
 
     def write(self, path: str, data: bytes) -> None:
-        """Readers see the whole file or none of it."""
+        """Writes a file atomically: readers see all of it or none of it."""
         with self._access("write", path) as (system, full):
             if self.is_local:
                 write_bytes(Path(full), data)
@@ -105,7 +108,7 @@ class Files:
             system.rm_file(full)
 
     def remove_all(self, paths: Sequence[str], prune: bool = False) -> None:
-        """Those that are there. ``prune`` also takes the folders that this leaves empty."""
+        """Deletes those of the files that exist. ``prune`` also deletes folders that become empty."""
 
         def remove(path: str) -> None:
             with contextlib.suppress(FileNotFoundError):
@@ -124,7 +127,7 @@ class Files:
                 make_private_folder(self.location)
             system, root = drivers.driver(self.location)
             yield system, f"{root}/{path}"
-        except Exception as error:  # each driver has its own kinds
+        except Exception as error:  # each driver has its own exception types
             if isinstance(error, FileNotFoundError) and verb != "write":
                 raise
             drivers.discard(self.location)
@@ -134,7 +137,10 @@ class Files:
 
 @functools.cache
 def _in_one_request(driver: Any) -> dict[str, int]:
-    """To read in parts, s3fs first asks for a file's size, and lists its folder if it is missing."""
+    """Returns the options that make a read cost one request.
+
+    Otherwise s3fs first asks for the file's size, and lists its folder if the file is missing.
+    """
     read = getattr(driver, "_cat_file", driver.cat_file)
     return {"max_concurrency": 1} if "max_concurrency" in inspect.signature(read).parameters else {}
 
@@ -151,7 +157,7 @@ def write_bytes(target: Path, data: bytes) -> None:
 
 
 def replace_file(target: Path, write: Callable[[Path], object]) -> None:
-    """Writes under a hidden name, which viewers ignore, and then renames."""
+    """Creates a local file atomically: ``write`` fills a hidden file, which is then renamed."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{os.urandom(6).hex()}.draft")
     try:
@@ -160,7 +166,7 @@ def replace_file(target: Path, write: Callable[[Path], object]) -> None:
         except FileNotFoundError:
             if target.parent.exists():
                 raise
-            target.parent.mkdir(parents=True, exist_ok=True)  # `mldiag gc` took it while it was empty
+            target.parent.mkdir(parents=True, exist_ok=True)  # `mldiag gc` deleted the empty folder
             write(draft)
         draft.replace(target)
     except BaseException:

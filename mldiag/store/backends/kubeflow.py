@@ -1,6 +1,7 @@
-"""``minio://``, KFP's own object store. Its launcher does not tell a step the address or the login.
+"""Finds the address and credentials of ``minio://``, KFP's own object store.
 
-So they are found as the launcher finds them: by the service's name, and in a secret that steps may read.
+KFP's launcher passes neither to a step. They are found as the launcher finds them: by the service's name, and
+in a secret that steps may read.
 """
 
 from __future__ import annotations
@@ -20,11 +21,11 @@ SECRET = "mlpipeline-minio-artifact"
 REGION = "minio"
 _SERVICES = ("seaweedfs.kubeflow", "minio-service.kubeflow")  # from KFP 2.16, and before
 _PORT = 9000
-_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 def check_reach(options: Options) -> None:
-    """Without an address the driver would ask Amazon for a bucket of that name."""
+    """Raises SettingError if the store's address is unknown, because the driver would then ask Amazon."""
     if not (options.get("endpoint_url") or _named_endpoint() or _in_a_pod()):
         raise SettingError(
             "minio:// is KFP's own store, whose address is known only inside its cluster. Elsewhere, set "
@@ -33,6 +34,7 @@ def check_reach(options: Options) -> None:
 
 
 def completed(options: Options) -> Options:
+    """Returns the options with the store's endpoint, and its credentials if they have none."""
     check_reach(options)
     if options.get("endpoint_url"):
         return options
@@ -44,7 +46,8 @@ def completed(options: Options) -> Options:
 
 
 def endpoint() -> str:
-    """Inside the cluster. Kubernetes sets these variables only in the service's own namespace."""
+    """Returns the store's URL inside the cluster."""
+    # Kubernetes sets these variables only in the service's own namespace.
     if host := os.environ.get("MINIO_SERVICE_SERVICE_HOST"):
         return _url("http", host, os.environ.get("MINIO_SERVICE_SERVICE_PORT", _PORT))
     if host := os.environ.get("SEAWEEDFS_SERVICE_HOST"):
@@ -73,7 +76,7 @@ def _url(scheme: str, host: str, port: object) -> str:
 
 
 def _read_secret() -> dict[str, str]:
-    """One request does not justify Kubernetes' client in every training image."""
+    """Fetches the secret over HTTPS. One request does not justify a Kubernetes client in every image."""
     import http.client
     import ssl
 
@@ -81,7 +84,7 @@ def _read_secret() -> dict[str, str]:
     server = http.client.HTTPSConnection(
         os.environ["KUBERNETES_SERVICE_HOST"],
         int(os.environ.get("KUBERNETES_SERVICE_PORT", 443)),
-        timeout=_SECONDS,
+        timeout=_TIMEOUT_SECONDS,
         context=ssl.create_default_context(cafile=_account() / "ca.crt"),
     )
     with contextlib.closing(server):

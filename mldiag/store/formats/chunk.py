@@ -1,4 +1,4 @@
-"""A chunk: one interval's series and log from one writer. Immutable, checksummed, in columns."""
+"""Encodes and decodes chunks. A chunk is an immutable file of one writer's series and log for an interval."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ _MAGIC = b"MLDC"
 _PREAMBLE = struct.Struct("<4sHII")  # magic, format, CRC-32 of all that follows, header size
 _CHECKED_FROM = 10
 _WIDTH = 8
-_LARGEST_HEADER, _LARGEST_BLOCK = 2**28, 2**30  # unpacked
+_MAX_HEADER, _MAX_SECTION = 2**28, 2**30  # bytes, decompressed
 
 
 @dataclass
 class Table:
-    """Rows that were recorded with the same names. ``rank`` is None for the host's own series."""
+    """Rows that were recorded with the same metric names. ``rank`` is None for the host's own series."""
 
     group: str
     rank: int | None
@@ -38,6 +38,8 @@ class Table:
 
 
 class LogEntry(NamedTuple):
+    """Lines of output that arrived together on one stream."""
+
     time: float
     stream: str  # "stdout", "stderr", "output" when the two share a destination, or "log"
     text: str  # whole lines
@@ -45,28 +47,30 @@ class LogEntry(NamedTuple):
 
 @dataclass
 class Chunk:
+    """The contents of a chunk, before it is encoded."""
+
     tables: list[Table] = field(default_factory=list)
     log: list[LogEntry] = field(default_factory=list)
     cursor: dict[str, int] = field(default_factory=dict)  # how far the spool had been read
 
 
 def encode_chunk(chunk: Chunk) -> bytes:
-    blocks, tables = [], []
+    sections, tables = [], []
     for table in chunk.tables:
         tables.append([table.group, table.rank, len(table.steps), list(table.columns)])
-        blocks += [_pack(table.steps), _pack(table.times), *map(_pack, table.columns.values())]
-    blocks.append(zlib.compress(json.dumps(chunk.log).encode(), 3) if chunk.log else b"")
-    sizes = [len(block) for block in blocks]
+        sections += [_pack(table.steps), _pack(table.times), *map(_pack, table.columns.values())]
+    sections.append(zlib.compress(json.dumps(chunk.log).encode(), 3) if chunk.log else b"")
+    sizes = [len(section) for section in sections]
     fields: dict[str, Any] = {"tables": tables, "sizes": sizes, "cursor": chunk.cursor}
     if any(table.block for table in chunk.tables):
         fields["blocks"] = [table.block for table in chunk.tables]
     header = zlib.compress(json.dumps(fields, separators=(",", ":")).encode())
-    checked = b"".join([struct.pack("<I", len(header)), header, *blocks])
+    checked = b"".join([struct.pack("<I", len(header)), header, *sections])
     return struct.pack("<4sHI", _MAGIC, FORMAT, zlib.crc32(checked)) + checked
 
 
 class StoredChunk:
-    """Checks a chunk, and unpacks only the columns asked for. Raises StoreError if it is damaged."""
+    """An encoded chunk, whose columns are decompressed on demand. Raises StoreError if it is damaged."""
 
     def __init__(self, data: bytes) -> None:
         if len(data) < _PREAMBLE.size or not data.startswith(_MAGIC):
@@ -80,15 +84,15 @@ class StoredChunk:
             raise StoreError("Its checksum is wrong: it is cut off or damaged.")
         position = _PREAMBLE.size + header_size
         try:
-            header = json.loads(_inflated(view[_PREAMBLE.size : position], _LARGEST_HEADER))
+            header = json.loads(_inflated(view[_PREAMBLE.size : position], _MAX_HEADER))
             self.cursor: dict[str, int] = dict(header["cursor"])
             self._tables: list[tuple[str, int | None, int, list[str]]] = header["tables"]
             self._recorded_in: list[str | None] = header.get("blocks") or [None] * len(self._tables)
             if len(self._recorded_in) != len(self._tables):
                 raise ValueError("its tables do not add up")
             edges = list(itertools.accumulate(header["sizes"], initial=position))
-            self._blocks = [view[first:end] for first, end in itertools.pairwise(edges)]
-            if edges[-1] != len(data) or len(self._blocks) != 1 + sum(map(_blocks_of, self._tables)):
+            self._sections = [view[first:end] for first, end in itertools.pairwise(edges)]
+            if edges[-1] != len(data) or len(self._sections) != 1 + sum(map(_section_count, self._tables)):
                 raise ValueError("its parts do not add up")
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise StoreError(f"Its header is damaged ({error}).") from None
@@ -99,7 +103,7 @@ class StoredChunk:
     def of_blocks(
         self, keeps: Callable[[str | None], bool], period: tuple[float, float] | None = None
     ) -> StoredChunk:
-        """The same chunk with only some blocks' tables: a child run's, or those that stay its parent's.
+        """Returns a view with only the tables of the ``mldiag.run()`` blocks that ``keeps`` accepts.
 
         The log and the system samples belong to no block. With a ``period``, those within it are kept.
         """
@@ -111,7 +115,7 @@ class StoredChunk:
         return self._keeps(block) or (group == SYSTEM and self._period is not None)
 
     def names(self) -> Iterator[tuple[str, int | None, str]]:
-        """Each series' group, rank and name."""
+        """Yields the group, rank and name of each series."""
         for (group, rank, _, names), block in zip(self._tables, self._recorded_in, strict=True):
             if group == SYSTEM and self._period:
                 continue
@@ -126,13 +130,15 @@ class StoredChunk:
         return {name for _, _, _, names in kept for name in names}
 
     def blocks(self) -> set[str]:
-        """Those that have recorded its tables."""
+        """Returns the ``mldiag.run()`` blocks that recorded its tables."""
         return {block for block in self._recorded_in if block and self._keeps(block)}
 
     def tables(self, only: frozenset[str] | None = None) -> Iterator[Table]:
+        """Yields the tables of series, with ``only`` these columns if it is given."""
         return self._unpacked(only, lambda group: group not in NOT_SERIES)
 
     def spans(self) -> Iterator[Table]:
+        """Yields the tables of time spent on input, compilation and the like."""
         return self._unpacked(None, SPENT.__eq__)
 
     def corrections(self, only: frozenset[str] | None = None) -> Iterator[Table]:
@@ -144,13 +150,13 @@ class StoredChunk:
             first += 2 + len(names)
             if not (is_wanted(group) and self._shows(group, recorded_in)):
                 continue
-            steps, times, *blocks = self._blocks[first - 2 - len(names) : first]
-            wanted = {n: block for n, block in zip(names, blocks, strict=True) if only is None or n in only}
+            steps, times, *sections = self._sections[first - 2 - len(names) : first]
+            wanted = {n: data for n, data in zip(names, sections, strict=True) if only is None or n in only}
             if wanted:
                 try:
-                    columns = {name: _unpack("d", block, rows) for name, block in wanted.items()}
+                    columns = {name: _unpack("d", data, rows) for name, data in wanted.items()}
                     axes = _unpack("q", steps, rows), _unpack("d", times, rows)
-                except ValueError:  # no accident does that and keeps the checksum
+                except ValueError:  # the checksum was right, so a faulty writer made this table
                     continue
                 table = Table(group, rank, *axes, columns, recorded_in)
                 if group == SYSTEM and self._period:
@@ -159,9 +165,9 @@ class StoredChunk:
                     yield table
 
     def log(self) -> list[LogEntry]:
-        block = self._blocks[-1]
+        section = self._sections[-1]
         try:
-            entries = json.loads(_inflated(block, _LARGEST_BLOCK)) if block else ()
+            entries = json.loads(_inflated(section, _MAX_SECTION)) if section else ()
             entries = entries if self._is_fully_masked else masked_log(entries)
             log = [LogEntry(float(at), str(stream), str(text)) for at, stream, text in entries]
         except (ValueError, TypeError, OverflowError, RecursionError):
@@ -180,24 +186,22 @@ def _within(table: Table, start: float, end: float) -> Table:
     return Table(table.group, table.rank, kept(table.steps), kept(table.times), columns, table.block)
 
 
-def _blocks_of(table: tuple[str, int | None, int, list[str]]) -> int:
+def _section_count(table: tuple[str, int | None, int, list[str]]) -> int:
     group, rank, rows, names = table
     kinds = (type(group), type(rank or 0), type(rows), type(names), *set(map(type, names)))
-    if (
-        kinds not in ((str, int, int, list), (str, int, int, list, str))
-        or not 0 <= rows * _WIDTH <= _LARGEST_BLOCK
-    ):
+    is_well_typed = kinds in ((str, int, int, list), (str, int, int, list, str))
+    if not (is_well_typed and 0 <= rows * _WIDTH <= _MAX_SECTION):
         raise ValueError("a table is malformed")
     return 2 + len(names)
 
 
-def _inflated(block: memoryview, most: int) -> bytes:
+def _inflated(section: memoryview, max_size: int) -> bytes:
     inflater = zlib.decompressobj()
     try:
-        data = inflater.decompress(block, most + 1)
+        data = inflater.decompress(section, max_size + 1)
     except zlib.error as error:
         raise ValueError(error) from None
-    if not inflater.eof or len(data) > most:
+    if not inflater.eof or len(data) > max_size:
         raise ValueError("a part is cut off or too large")
     return data
 
@@ -208,8 +212,8 @@ def _pack(column: array[Any]) -> bytes:
     return zlib.compress(b"".join(raw[plane::_WIDTH] for plane in _planes()), 1)
 
 
-def _unpack(typecode: str, block: memoryview, count: int) -> array[Any]:
-    planes = _inflated(block, count * _WIDTH)
+def _unpack(typecode: str, section: memoryview, count: int) -> array[Any]:
+    planes = _inflated(section, count * _WIDTH)
     if len(planes) != count * _WIDTH:
         raise ValueError("a column is cut off")
     if not count:
@@ -224,5 +228,5 @@ def _unpack(typecode: str, block: memoryview, count: int) -> array[Any]:
 
 
 def _planes() -> range:
-    """Least significant byte first."""
+    """Returns the offsets of a number's bytes in memory, least significant first."""
     return range(_WIDTH) if sys.byteorder == "little" else range(_WIDTH)[::-1]

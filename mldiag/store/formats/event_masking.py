@@ -24,7 +24,7 @@ Rewrite = Callable[[bytes], bytes]
 
 
 class EventMasker:
-    """For one batch of records: it remembers how it masked each tag."""
+    """Masks secrets in event records. Use one for each batch, because it caches its masked tags."""
 
     def __init__(self, masker: Masker) -> None:
         self._masker, self._known = masker, masker.binary_values
@@ -37,7 +37,7 @@ class EventMasker:
         self._event = _message({5: _message({1: value}), 6: log_message, 7: session_log})
 
     def record(self, record: bytes) -> bytes:
-        """``record`` has its framing. A damaged one, which TensorBoard would not read either, is left out."""
+        """Returns a framed record masked, or nothing if it is so damaged that TensorBoard would skip it."""
         event = record[HEADER_BYTES:-FOOTER_BYTES]
         if masked_crc(event) != record[-FOOTER_BYTES:]:
             return b""
@@ -45,7 +45,7 @@ class EventMasker:
             masked = self._event(event)
         except (ValueError, IndexError, RecursionError):
             return b""
-        # In graphs and plugins' own data. The same length keeps any message around it valid.
+        # Secrets may also be in graphs and plugin data. Keeping the length keeps the message valid.
         for secret in self._known:
             masked = masked.replace(secret, b"*" * len(secret))
         return record if masked == event else framed(masked)
@@ -54,7 +54,7 @@ class EventMasker:
         return self._masker.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def _tensor(self, tensor: bytes) -> bytes:
-        """Strings hold text, a table of text, a Keras model's JSON, or an encoded image."""
+        """Masks a tensor's strings, which hold text, a table, a Keras model's JSON or an encoded image."""
         fields = list(encoded_fields(tensor))
         strings = [payload for number, payload, _ in fields if number == 8]
         try:
@@ -71,7 +71,7 @@ class EventMasker:
         return _message({8: lambda _: next(masked).encode(errors="surrogateescape")})(tensor)
 
     def _cells(self, cells: list[str], width: int) -> list[str]:
-        """In a table, a secret's name is to the left of it, or at the top of its column."""
+        """Masks a table, in which a secret's name is to the left of it or at the top of its column."""
         masked = [self._cell(cell) for cell in cells]
         is_pairs = width == 2
         for at, cell in enumerate(cells):
@@ -102,7 +102,7 @@ class EventMasker:
         return _message({2: _message({2: experiment, 3: session_start})})(data)
 
     def _hparam(self, entry: bytes) -> bytes:
-        """An entry of a map from names to ``google.protobuf.Value``."""
+        """Masks one entry of a map from names to ``google.protobuf.Value``."""
         name = _field(entry, 1).decode(errors="replace")
         return _message({1: self._text, 2: functools.partial(self._value, name)})(entry)
 
@@ -125,7 +125,7 @@ class EventMasker:
 
 
 def masked_events(records: bytes) -> bytes:
-    """For whole records that were stored unmasked. It goes by names and shapes, as no value is known."""
+    """Masks records that were stored unmasked. No value is known, so it goes by names and patterns."""
     events, masked, at = EventMasker(Masker()), [], 0
     while at + HEADER_BYTES <= len(records):
         start, at = at, at + HEADER_BYTES + struct.unpack_from("<Q", records, at)[0] + FOOTER_BYTES
@@ -141,7 +141,7 @@ def _is_json(text: str) -> bool:
 
 
 def _message(rewrites: Mapping[int, Rewrite]) -> Rewrite:
-    """Rewrites the strings and inner messages of a message, by their field numbers."""
+    """Returns a function that rewrites a message's strings and inner messages, by field number."""
 
     def rewrite(message: bytes) -> bytes:
         parts = []

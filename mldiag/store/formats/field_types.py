@@ -1,6 +1,6 @@
-"""Checks a decoded record against its annotations, so that one odd file cannot fail a list of all runs.
+"""Checks a decoded record against its annotations, so that one malformed file cannot break a list of runs.
 
-pydantic does this too, but is more than the core may bring into a training image.
+pydantic does this too, but is too large a dependency for a training image.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as jsontext writes them
 
 
 def check_fields(record: object) -> None:
-    """Raises TypeError."""
+    """Raises TypeError if a field of the dataclass does not match its annotation."""
     for name, check in _checks_of(type(record)):  # type: ignore[arg-type]
         if not check(getattr(record, name)):
             raise TypeError(f"{name} has the wrong type")
@@ -31,7 +31,7 @@ def _checks_of(kind: type) -> list[tuple[str, Check]]:
 
 def _check(hint: Any) -> Check:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is typing.Literal:  # a later version may know more
+    if origin is typing.Literal:  # a later version may add values
         return lambda value: type(value) is str
     inner = [_check(part) for part in parts if part is not Ellipsis]
     if origin in (typing.Union, types.UnionType):

@@ -1,4 +1,4 @@
-"""Masks, as they are read, the secrets that format 1 let into a store. Its files are not changed."""
+"""Masks the secrets that format 1 stored, as its files are read. The files themselves are not changed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ FIRST_FULLY_MASKED_FORMAT = 2
 
 
 def masked_log(entries: Iterable[tuple[float, str, str]]) -> Iterator[tuple[float, str, str]]:
-    """A chunk's entries, each a time, a stream and text. Every line stays in its place."""
+    """Masks a chunk's log entries (time, stream, text), without adding or removing a line."""
     masker = Masker()
     streams: dict[str, StreamMasker] = {}
     for at, stream, text in entries:
@@ -21,7 +21,7 @@ def masked_log(entries: Iterable[tuple[float, str, str]]) -> Iterator[tuple[floa
 
 
 def mask_record(fields: dict[str, Any]) -> tuple[str, ...]:
-    """For the decoded JSON of an info or a status. Returns the secrets that its config and command held."""
+    """Masks the JSON of an info or a status in place. Returns the secrets in its config and command."""
     masker = Masker()
     masker.learn_config(fields.get("config"))
     if isinstance(environment := fields.get("environment"), dict):
@@ -30,7 +30,7 @@ def mask_record(fields: dict[str, Any]) -> tuple[str, ...]:
         if fields.get(name):
             fields[name] = masker.data(fields[name])
     if isinstance(environment, dict):
-        # Packages have names such as secretstorage.
+        # Packages are skipped, because some have names such as secretstorage.
         environment.update(masker.data({key: item for key, item in environment.items() if key != "packages"}))
     for event in fields.get("events", ()):
         event["message"] = masker.text(event["message"])

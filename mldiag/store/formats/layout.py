@@ -1,4 +1,4 @@
-"""Where each file lies. A writer is one agent; only it writes the files that bear its id."""
+"""The path of each file in a store. A writer is one agent, and only it writes the files that carry its id."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ CHUNKS_IN_A_PACK = 128
 
 @dataclass(frozen=True)
 class RunLayout:
+    """The paths of one run's files. ``key`` is the run's id in a form that is safe in a path."""
+
     key: str
 
     @classmethod
@@ -47,7 +49,7 @@ class RunLayout:
         return f"{self.chunks(writer)}/{number:08d}{CHUNK_SUFFIX}"
 
     def pack(self, writer: str, number: int) -> str:
-        """The one that may hold this chunk."""
+        """Returns the path of the pack that holds this chunk after compaction."""
         return f"{self.chunks(writer)}/{number - number % CHUNKS_IN_A_PACK:08d}.pack"
 
     def log_tail(self, writer: str) -> str:
@@ -72,37 +74,37 @@ class RunLayout:
 
     @property
     def locations(self) -> str:
-        """In the home store, for a run that is stored elsewhere."""
+        """The folder in the home store that points to a run that is stored elsewhere."""
         return f"{LOCATIONS}/{self.key}"
 
 
 def session_folder(attempt: str, session: str) -> str:
-    """Relative to the run's TensorBoard folder; the rest is where XProf looks."""
+    """Returns where XProf looks for a profile session, relative to the run's TensorBoard folder."""
     return f"{path_key(attempt)}/plugins/profile/{session}"
 
 
 def summary_folder(attempt: str, host: str, folder: str) -> str:
-    """For a folder of the script's own summaries, relative to the run's TensorBoard folder."""
+    """Returns where a folder of the script's event files is copied, relative to the TensorBoard folder."""
     return f"{path_key(attempt)}/summaries-{path_key(host)}/{folder}".rstrip("/")
 
 
 def event_file(writer: str, started_at: float, number: int) -> str:
-    """TensorBoard reads a folder's files in the order of their names."""
+    """Returns an event file's name. TensorBoard reads a folder's files in the order of their names."""
     return f"events.out.tfevents.{int(started_at)}.{writer}.{number:08d}"
 
 
 def profile_host(host: str, rank: int) -> str:
-    """A trace file's stem, which XProf shows as the host."""
+    """Returns a trace file's stem, which XProf shows as the host."""
     return f"{path_key(host)}-rank{rank}"
 
 
 def pipeline_run(task: Task) -> str:
-    """Holds a pointer for each writer of a pipeline run, so that nobody has to search for them."""
+    """Returns the folder with a pointer to each writer of a pipeline run, which saves a search."""
     return f"{PIPELINE_RUNS}/{path_key(json.dumps([*task.of_pipeline, task.pipeline_run]))}"
 
 
 def task_folder(task: Task | None, name: str) -> str:
-    """The same in each pipeline run. Runs without a task go by their name."""
+    """Returns the folder that lists a task's runs over time. Runs without a task go by their name."""
     return f"{TASKS}/{path_key(json.dumps([*task.of_pipeline, task.task, task.index] if task else [name]))}"
 
 
@@ -112,7 +114,7 @@ def task_entry(status: Status) -> str:
 
 
 def log_metrics(task: Task | None, scope: str, owner: str) -> str:
-    """Each holds the pipeline, so that rights on one pipeline never reach into another."""
+    """Returns the folder of a scope's log-based metrics. Each pipeline has its own, for access control."""
     named = json.dumps([list(task.of_pipeline) if task else None, owner])
     return f"log-metrics/{scope}-{hashlib.sha256(named.encode()).hexdigest()[:32]}"
 
@@ -126,10 +128,10 @@ def pointer(writer: str, started_at: float) -> str:
 
 
 def child_pointer(child: Status, now: float) -> str:
-    """Written after the status, like a late one. It bears its writer, and so is deleted with its parent."""
+    """Returns a child run's pointer. Its name starts with the writer, so it is deleted with the parent."""
     return f"{pointers(now)}/{child.writer}.{int(now * 1000)}.{path_key(child.run_id)}.json"
 
 
 def late_pointer(writer: str, now: float) -> str:
-    """For a writer that speaks after a silence, when readers no longer watch the hour of its start."""
+    """Returns a new pointer for a writer that resumes after readers have stopped watching its first."""
     return f"{pointers(now)}/{writer}.{int(now * 1000)}.json"

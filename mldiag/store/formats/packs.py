@@ -1,6 +1,6 @@
-"""A pack: consecutive chunks of one writer in one file, each byte for byte. Its name follows from a number.
+"""Encodes and reads packs. A pack holds consecutive chunks of one writer, unchanged, in one file.
 
-A pack is written before its chunks' own files are deleted, so whoever misses one of those finds it here.
+A pack is written before its chunks' own files are deleted, so a reader that misses a chunk finds it there.
 """
 
 from __future__ import annotations
@@ -22,17 +22,17 @@ LARGEST_PACKED = 128 * 1024  # a larger chunk is worth a request of its own
 _MAGIC = b"MLDP"
 _HEAD = struct.Struct(f"<4sH{CHUNKS_IN_A_PACK}I")  # magic, format, each chunk's size or 0
 _CHECKSUM = struct.Struct("<I")
-_PACKS_KEPT = 2  # of a writer, since parallel reads straddle two
+_PACKS_KEPT = 2  # for each writer, because a batch of parallel reads can span two
 
 
 def encode_pack(chunks: Sequence[bytes]) -> bytes:
-    """An empty one stands for a chunk that keeps its own file."""
+    """Joins encoded chunks into a pack. An empty item marks a chunk that keeps its own file."""
     head = _HEAD.pack(_MAGIC, FORMAT, *map(len, chunks), *[0] * (CHUNKS_IN_A_PACK - len(chunks)))
     return b"".join([head, _CHECKSUM.pack(zlib.crc32(head)), *chunks])
 
 
 def decode_pack(data: bytes) -> list[bytes]:
-    """Raises StoreError. Chunks have checksums of their own, so damage costs only those that it hits."""
+    """Splits a pack into chunks, which have their own checksums. Raises StoreError for a bad header."""
     start = _HEAD.size + _CHECKSUM.size
     if len(data) < start or not data.startswith(_MAGIC):
         raise StoreError("Its pack is cut off, or is not a pack.")
@@ -44,15 +44,15 @@ def decode_pack(data: bytes) -> list[bytes]:
     return [data[first:end] for first, end in itertools.pairwise(itertools.accumulate(sizes, initial=start))]
 
 
-def opened(data: bytes) -> StoredChunk:
-    """Of what ``ChunkFiles`` gives, which is the pack itself if that cannot be read. Raises StoreError."""
+def open_chunk(data: bytes) -> StoredChunk:
+    """Opens what ``ChunkFiles.read`` returned, which may be a damaged pack. Raises StoreError."""
     if data.startswith(_MAGIC):
         decode_pack(data)
     return StoredChunk(data)
 
 
 class ChunkFiles:
-    """One run's chunks, whether they are packed or not. Safe in threads."""
+    """Fetches the bytes of one run's chunks, whether they are packed or not. It is thread-safe."""
 
     def __init__(self, files: Files, layout: RunLayout) -> None:
         self.files, self.layout = files, layout
@@ -60,7 +60,10 @@ class ChunkFiles:
         self._lock = threading.Lock()
 
     def read(self, writer: str, number: int, is_known: bool = True) -> bytes:
-        """Raises FileNotFoundError or StoreError. Asking whether a next one has come takes one request."""
+        """Returns a chunk's bytes. Raises FileNotFoundError or StoreError.
+
+        With ``is_known=False`` no pack is fetched, so that checking for a new chunk takes one request.
+        """
         path, place = self.layout.pack(writer, number), number % CHUNKS_IN_A_PACK
         if (pack := self._packs.get(writer, {}).get(path)) and pack[place]:
             return pack[place]

@@ -1,4 +1,7 @@
-"""The part of Protocol Buffers' wire format that traces use."""
+"""Encodes and decodes the Protocol Buffers wire format, for traces and TensorBoard's event files.
+
+mldiag cannot depend on the protobuf package: in a training image, its version is the job's choice.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def varint(number: int) -> bytes:
 
 
 def padded_varint(number: int) -> bytes:
-    """Always five bytes, for a length that is filled in afterwards."""
+    """Encodes a number in exactly five bytes, for a length that is filled in afterwards."""
     return bytes([*(number >> shift & 127 | 128 for shift in (0, 7, 14, 21)), number >> 28])
 
 
@@ -38,11 +41,11 @@ def nested(field: int, data: bytes) -> bytes:
 
 
 def text(field: int, value: str) -> bytes:
-    return nested(field, value.encode(errors="replace"))  # a parser refuses all for one lone surrogate
+    return nested(field, value.encode(errors="replace"))  # one lone surrogate would fail the whole message
 
 
 def read_varint(data: Buffer, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
+    """Returns the varint at an offset, and the offset after it."""
     number = 0
     for shift in (0, 7, 14, 21, 28, 35, 42, 49, 56, 63):
         byte = data[at]
@@ -58,7 +61,7 @@ def signed(number: int) -> int:
 
 
 def fields(data: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """Each field's number, and then its value and 0, or else where its bytes start and end.
+    """Yields ``(field number, value, 0)`` for a varint, and ``(field number, start, end)`` for the rest.
 
     Raises ValueError or IndexError for damaged data.
     """

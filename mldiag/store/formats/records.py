@@ -1,4 +1,4 @@
-"""The store's JSON files. Readers ignore keys they do not know, so adding one needs no new version."""
+"""The store's JSON files. Readers ignore unknown keys, so a new key needs no new format version."""
 
 from __future__ import annotations
 
@@ -26,25 +26,29 @@ Record = TypeVar("Record")
 FORMAT = 2  # the version that every stored file carries
 
 _LATEST_TIME = 1e11  # the year 5138
-_MOST_CHUNKS = 10**7  # three years of one every ten seconds
+_MAX_CHUNKS = 10**7  # three years of one every ten seconds
 
 
 class NewerFormatError(StoreError):
+    """A file was written in a format that this version of mldiag cannot read."""
+
     def __init__(self, version: int) -> None:
         super().__init__(f"It has format {version}, and this mldiag reads up to {FORMAT}. Upgrade mldiag.")
 
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened to a job, such as its start, a signal or an alert."""
+
     kind: str
     time: float
     message: str
-    rank: int | None = None  # that it is about
+    rank: int | None = None  # the rank that it concerns
 
 
 @dataclass(frozen=True)
 class Pace:
-    """A rank's, of late."""
+    """One rank's recent step rate."""
 
     rank: int
     step: int | None
@@ -54,6 +58,8 @@ class Pace:
 
 @dataclass(frozen=True)
 class StackDump:
+    """The stacks of a job's threads at a hang or a crash."""
+
     time: float
     reason: str  # "hang" or "crash"
     text: str
@@ -61,7 +67,7 @@ class StackDump:
 
 @dataclass
 class Status:
-    """One writer's part of a run, as of its last heartbeat."""
+    """The state of one writer's part of a run, as of its last heartbeat."""
 
     writer: str
     run_id: str
@@ -82,19 +88,19 @@ class Status:
     events: list[Event] = field(default_factory=list)
     captures: list[Capture] = field(default_factory=list)
     chunk_count: int = 0
-    summaries: dict[str, int] = field(default_factory=dict)  # the number of pieces in each folder
+    summaries: dict[str, int] = field(default_factory=dict)  # the number of copied event files, by folder
     paces: list[Pace] = field(default_factory=list)
     verdict: Verdict | None = None
     links: dict[str, str] = field(default_factory=dict)  # to other consoles, by title
     peak_memory: dict[str, float] = field(default_factory=dict)  # bytes, of "host" and "device"
     last_steps: dict[str, int] | None = None  # the step of each of ``last_metrics``; None in format 1
     step_note: str | None = None  # why the steps, and so the step time, may not be what they seem
-    parent: str | None = None  # of a child run, whose points lie in its parent's chunks of the same writer
-    blocks: list[str] = field(default_factory=list)  # a child run's own; a parent's that are its children's
+    parent: str | None = None  # set on a child run, whose points are in its parent's chunks
+    blocks: list[str] = field(default_factory=list)  # a child run's blocks; on a parent, its children's
     children: list[str] = field(default_factory=list)  # the ids of its child runs
     parent_name: str | None = None
     goals: dict[str, str] = field(default_factory=dict)  # "min" or "max", for what a trial optimizes
-    first_chunk: int = 0  # the first that may hold a child run's points
+    first_chunk: int = 0  # the first chunk that may hold a child run's points
 
     def events_at(self, now: float) -> list[Event]:
         """Returns the recorded events, and a final "lost" event if the heartbeat has stopped."""
@@ -110,7 +116,7 @@ class Status:
 
 @dataclass
 class Info:
-    """What a writer's job was given, and what it ran on. It is large and changes seldom."""
+    """A job's configuration and environment. It is kept apart from the status, since it seldom changes."""
 
     config: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
@@ -122,14 +128,16 @@ class Info:
     stop_on: str = "off"
     stacks: list[StackDump] = field(default_factory=list)
     cloud_job: dict[str, Any] | None = None  # its spec and state, as the service has them
-    queued_at: float | None = None  # since when the orchestrator is known to have had the task ready
+    queued_at: float | None = None  # the earliest time at which the task is known to have been ready
     peak_tflops: float | None = None
-    # Secrets that were masked only at reading, for a bundle to mask elsewhere. No field, so never written.
+    # Secrets that were masked on reading, for a bundle to mask elsewhere. Not a field, so never stored.
     leaked = tuple[str, ...]()
 
 
 @dataclass(frozen=True)
 class Pointer:
+    """Says which store holds an attempt, so that readers find new runs without listing them all."""
+
     run_id: str
     attempt: str
     store: str
@@ -170,11 +178,13 @@ def parsed(data: bytes) -> Iterator[dict[str, Any]]:
 
 
 def build(kind: type[Record], fields: dict[str, Any]) -> Record:
+    """Creates a dataclass from those of the fields that it declares."""
     known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: value for name, value in fields.items() if name in known})
 
 
 def _complete(status: Status, fields: dict[str, Any]) -> None:
+    """Converts a status's nested JSON into dataclasses, and rejects values that are out of range."""
     status.task = build(Task, fields["task"]) if status.task else None
     status.outcome = build(Outcome, fields["outcome"]) if status.outcome else None
     status.events = [build(Event, event) for event in fields["events"]]
@@ -183,11 +193,10 @@ def _complete(status: Status, fields: dict[str, Any]) -> None:
     status.verdict = build(Verdict, fields["verdict"]) if status.verdict else None
     status.last_metrics = {name: float(value) for name, value in status.last_metrics.items()}
     status.started_at, status.heartbeat_at = float(status.started_at), float(status.heartbeat_at)
-    if not all(
-        0 <= at < _LATEST_TIME for at in (status.started_at, status.heartbeat_at, status.ended_at or 0)
-    ):
+    times = (status.started_at, status.heartbeat_at, status.ended_at or 0)
+    if not all(0 <= at < _LATEST_TIME for at in times):
         raise ValueError("a time is out of range")
-    if not 0 <= status.chunk_count <= _MOST_CHUNKS:
+    if not 0 <= status.chunk_count <= _MAX_CHUNKS:
         raise ValueError("the count of chunks is out of range")
     # These become paths when the run is read or mirrored.
     folders = [part for folder in status.summaries for part in filter(None, folder.split("/"))]

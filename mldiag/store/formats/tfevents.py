@@ -1,8 +1,7 @@
-"""Chunks as TensorBoard event files.
+"""Writes a run's series as TensorBoard event files.
 
-Encoded here because the core goes into training images, where protobuf's version is the job's choice.
-The messages are Event {1: wall_time, 2: step, 3: file_version, 5: summary}, Summary {1: value} and
-Value {1: tag, 2: simple_value}, in TFRecord framing.
+The messages are Event {1: wall_time, 2: step, 3: file_version, 5: summary}, Summary {1: value} and Value {1:
+tag, 2: simple_value}, in TFRecord framing.
 """
 
 from __future__ import annotations
@@ -30,9 +29,9 @@ MAX_ROWS_PER_CHUNK = 1000  # TensorBoard itself keeps 1,000 points of a curve
 
 
 class EventFiles:
-    """Encodes one writer's points, at their positions. Folders are relative to the run's TensorBoard folder.
+    """Encodes one writer's points as event files, by folder relative to the run's TensorBoard folder.
 
-    TensorBoard takes a step that goes back for a restart, and drops what came after it, so none does.
+    Positions are written in place of steps. TensorBoard treats a lower step as a restart, and drops points.
     """
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
@@ -40,12 +39,12 @@ class EventFiles:
 
     @property
     def state(self) -> dict[str, Any]:
-        """JSON data, from which another can go on."""
+        """JSON data from which another instance can continue."""
         return self._follower.state
 
     @property
     def is_outdated(self) -> bool:
-        """Whether what it has given differs from the series as they now stand."""
+        """Whether points that were already encoded have since been corrected or replaced."""
         return bool(self._follower.outdated)
 
     @staticmethod
@@ -53,7 +52,7 @@ class EventFiles:
         return [_folder(status, Key(group, rank, "")) for group in (USER, DETECTED) for rank in (0, None)]
 
     def following(self, status: Status, chunks: Sequence[StoredChunk]) -> dict[str, bytes]:
-        """A file for each folder, of the writer's next chunks."""
+        """Encodes the writer's next chunks, and returns one new file for each folder."""
         for chunk in chunks:
             self._follower.correct(chunk)
         records: dict[str, list[bytes]] = {}
@@ -65,7 +64,10 @@ class EventFiles:
     def anew(
         self, chunks: WriterChunks, attempt_number: int = 1, goes_on: bool = False
     ) -> Iterator[tuple[str, bytes]]:
-        """One file for each folder, in parts, of all the chunks. ``goes_on`` prepares for ``following``."""
+        """Encodes all chunks again, and yields each folder's one file in parts.
+
+        Pass ``goes_on`` if ``following`` will be called for later chunks.
+        """
         groups = _groups(chunks.status)
         begun, keys = set(), [key for key in keys_of(chunks) if key.group in groups]
         for key, parts in whole(chunks, keys, attempt_number):
@@ -89,14 +91,14 @@ class EventFiles:
 
 
 def folder_in_parent(folder: str, child: Status) -> str:
-    """Where a child run's folder lies in its parent's. Both begin with the attempt's folder."""
+    """Returns the place of a child run's folder in its parent's. Both start with the attempt's folder."""
     attempt, _, rest = folder.partition("/")
     readable = re.sub(r"[^A-Za-z0-9_.=]+", "-", child.name)[-80:].strip("-.")
     return f"{attempt}/{readable or 'run'}.{child.run_id[:6]}/{rest}".rstrip("/")
 
 
 def _groups(status: Status) -> list[str]:
-    """The script's own event files are copied as they are, to the task's run, which also has the samples."""
+    """Returns the groups to encode. The task's run has the script's own event files and the samples."""
     left_out = SUMMARY if status.parent is None else SYSTEM
     return [group for group in GROUPS if group != left_out]
 
@@ -114,7 +116,7 @@ def _version(status: Status) -> bytes:
 
 
 def _encoded(status: Status, series: Mapping[Key, Arrays]) -> Iterator[tuple[str, bytes]]:
-    """Values that were recorded together share their events."""
+    """Yields records by folder. Values that were recorded together share one event."""
     together: dict[tuple[str, bytes, bytes], dict[Key, Arrays]] = {}
     for key, points in series.items():
         points = _thinned(points)
@@ -130,7 +132,7 @@ def _thinned(points: Arrays) -> Arrays:
 
 
 def _records(keys: Iterable[Key], series: Sequence[Arrays]) -> Iterator[bytes]:
-    """Of series with the same steps and times."""
+    """Yields one record for each row of series that have the same steps and times."""
     names = (f"rank {key.rank}/{key.name}" if key.rank else key.name for key in keys)
     tags = [name.encode(errors="backslashreplace") for name in names]
     heads = [nested(1, nested(1, tag) + b"\x15\0\0\0\0")[:-4] for tag in tags]
@@ -146,10 +148,12 @@ def _records(keys: Iterable[Key], series: Sequence[Arrays]) -> Iterator[bytes]:
 
 
 def framed(event: bytes) -> bytes:
+    """Wraps an encoded event in TFRecord framing."""
     length = struct.pack("<Q", len(event))
     return length + masked_crc(length) + event + masked_crc(event)
 
 
 def masked_crc(data: bytes) -> bytes:
+    """Returns TFRecord's checksum. Its "mask" is a rotation, and has nothing to do with secrets."""
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

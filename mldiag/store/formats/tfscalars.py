@@ -17,6 +17,8 @@ _DTYPES = {1: ("<f", 5), 2: ("<d", 6)}  # how a number is packed, and the field 
 
 
 class Scalar(NamedTuple):
+    """One point of a scalar summary."""
+
     tag: str
     step: int
     time: float
@@ -24,7 +26,7 @@ class Scalar(NamedTuple):
 
 
 def scalars_in(record: bytes) -> list[Scalar]:
-    """``record`` has its framing. A damaged one holds no scalars."""
+    """Returns the scalars in a framed record, or none if it is damaged."""
     payload = record[HEADER_BYTES:-FOOTER_BYTES]
     if masked_crc(payload) != record[-FOOTER_BYTES:]:
         return []
@@ -43,7 +45,7 @@ def scalars_in(record: bytes) -> list[Scalar]:
 
 
 def restart_in(record: bytes) -> tuple[int, float] | None:
-    """The step and time of a writer's ``purge_step``: Event {7: session_log}, with SessionLog {1: START}."""
+    """Returns the step and time of a ``purge_step``: Event {7: session_log}, with SessionLog {1: START}."""
     payload = record[HEADER_BYTES:-FOOTER_BYTES]
     if _STARTED not in payload or masked_crc(payload) != record[-FOOTER_BYTES:]:
         return None
@@ -64,9 +66,8 @@ def _number(value: dict[int, Any]) -> float | None:
     if tensor.get(1) not in _DTYPES or tensor.get(2):
         return None
     packing, listed = _DTYPES[tensor[1]]
-    return float(
-        struct.unpack(packing, tensor.get(4) or tensor.get(listed) or bytes(struct.calcsize(packing)))[0]
-    )
+    data = tensor.get(4) or tensor.get(listed) or bytes(struct.calcsize(packing))
+    return float(struct.unpack(packing, data)[0])
 
 
 def _fields(message: bytes) -> list[tuple[int, Any]]:

@@ -1,4 +1,4 @@
-"""The files of one rank's part of a profile session, and the stored form of its summary."""
+"""Locates one rank's files in a profile session, and encodes its trace summary."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from mldiag.store.profiles import Part, Profile
     from mldiag.store.run_files import RunFiles
 
-# Each follows ``layout.profile_host`` in the session's folder.
+# File suffixes. The stem is ``layout.profile_host``.
 XPLANE, CHROME_TRACE, STACKS, SUMMARY = ".xplane.pb", ".trace.json.gz", ".stacks.txt", ".summary.json"
 
 
 @dataclasses.dataclass(frozen=True)
 class TraceFiles:
+    """The stored files of one rank in one profile session."""
+
     source: RunFiles
     attempt: str
     session: str
@@ -40,7 +42,7 @@ class TraceFiles:
         self.source.files.download(self.path(suffix), target)
 
     def summary(self) -> TraceSummary | None:
-        """The one that the agent stored, if it did."""
+        """Returns the summary that the agent stored, if there is one."""
         try:
             return decode_summary(self.source.files.read(self.path(SUMMARY)))
         except FileNotFoundError:
@@ -48,7 +50,7 @@ class TraceFiles:
 
 
 def trace_files(source: RunFiles, profile: Profile) -> list[TraceFiles]:
-    """Of each rank that has stored its part, the lowest first."""
+    """Returns the files of each rank that has stored its capture, the lowest rank first."""
     return [
         TraceFiles(source, profile.attempt, profile.id, part.host, part.rank, part.profiler)
         for part in profile.parts

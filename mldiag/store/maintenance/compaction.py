@@ -1,6 +1,6 @@
-"""Joins a finished writer's many small files. Readers may go on meanwhile, and a kill loses nothing.
+"""Joins a finished writer's many small files. It is safe while others read, and if it is killed.
 
-Each step writes the joined file whole, and only then deletes its parts. The next try deletes what is left.
+Each step writes the whole joined file, and only then deletes its parts. The next call deletes what is left.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ from mldiag.store.formats.records import Status
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
 
-_JOINED = "joined"  # after any number, and so the last for TensorBoard
+_JOINED = "joined"  # sorts after any number, so TensorBoard reads it last
 
 
 def compact(run: Run, sizes: dict[str, int], dry_run: bool = False) -> int:
-    """Returns by how many its files have become fewer. ``sizes`` has them all. Raises StoreError."""
+    """Compacts a run, and returns the number of files saved. ``sizes`` lists all its files."""
     saved = 0
-    # A writer that is only lost may come back.
+    # A lost writer may come back, so only those that have ended are compacted.
     for status in (status for status in run.writers() if status.outcome):
         for numbers in _batches_of_chunks(run.source, status, sizes):
             if packed := len(numbers) if dry_run else _pack(run.source, status, numbers):
@@ -51,14 +51,14 @@ def _pack(source: RunFiles, status: Status, numbers: Sequence[int]) -> int:
     paths = [source.layout.chunk(status.writer, number) for number in numbers]
     try:
         loose = files.each(files.read, paths)
-    except FileNotFoundError:  # another is at it
+    except FileNotFoundError:  # another process is compacting this run
         return 0
     pack = [b""] * CHUNKS_IN_A_PACK
     with contextlib.suppress(FileNotFoundError):
         pack = decode_pack(files.read(path))
     before, taken = list(pack), []
     for number, chunk_path, data in zip(numbers, paths, loose, strict=True):
-        with contextlib.suppress(StoreError):  # a damaged one stays where it can be looked at
+        with contextlib.suppress(StoreError):  # a damaged chunk keeps its own file, for inspection
             StoredChunk(data)
             pack[number % CHUNKS_IN_A_PACK] = data
             taken.append(chunk_path)
@@ -71,12 +71,12 @@ def _pack(source: RunFiles, status: Status, numbers: Sequence[int]) -> int:
 
 
 def _event_files(source: RunFiles, status: Status, paths: Collection[str]) -> Iterator[tuple[str, list[str]]]:
-    """The agent's own, by folder. The script's summaries are read piece by piece, and so stay."""
+    """Yields each folder's joined path and its pieces. The script's own files are read singly, and stay."""
     root, stem = source.layout.tensorboard, event_file(status.writer, status.started_at, 0).rpartition(".")[0]
-    ours = (
+    own = (
         p for p in paths if p.startswith(root) and f"/{stem}." in p and "/summaries-" not in p[len(root) :]
     )
-    for prefix, group in itertools.groupby(sorted(ours), lambda path: path.rpartition(".")[0]):
+    for prefix, group in itertools.groupby(sorted(own), lambda path: path.rpartition(".")[0]):
         found, joined = list(group), f"{prefix}.{_JOINED}"
         if len(found) > 1:
             yield joined, [path for path in found if path != joined]
@@ -88,7 +88,7 @@ def _join(source: RunFiles, joined: str, pieces: Sequence[str], is_there: bool) 
             try:
                 for first in range(0, len(pieces), 64):
                     whole.writelines(source.files.each(source.files.read, pieces[first : first + 64]))
-            except FileNotFoundError:  # another is at it
+            except FileNotFoundError:  # another process is compacting this run
                 return
             whole.flush()
             source.files.upload(Path(whole.name), joined)

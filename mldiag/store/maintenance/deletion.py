@@ -1,4 +1,4 @@
-"""Deletes a run, and what refers to it. What a kill interrupts, the next call finishes."""
+"""Deletes a run and the files that refer to it. If it is killed, the next call finishes the deletion."""
 
 from __future__ import annotations
 
@@ -15,54 +15,54 @@ from mldiag.store.run import Run
 
 
 class Deleter:
-    """``home`` is the store that may point to this one's runs. Methods raise StoreError."""
+    """Deletes runs from a store, and their pointers from the ``home`` store. Methods raise StoreError."""
 
     def __init__(self, store: str, home: str) -> None:
         self._files, self._home = Files(store), Files(home)
         self._pointers: dict[str, dict[str, list[str]]] = {}
 
     def delete(self, run: Run, paths: Collection[str]) -> None:
-        """With its child runs. They go first, since their points lie in its chunks."""
-        place, writers = run.source.layout, run.writers()
+        """Deletes a run, whose files are ``paths``. Children go first: their points are in its chunks."""
+        run_layout, writers = run.source.layout, run.writers()
         self._files.each(self.delete_child, [layout.RunLayout.of(child).key for child in run.children])
-        self._files.write(_mark(place), " ".join(status.writer for status in writers).encode())
+        self._files.write(_marker_path(run_layout), " ".join(status.writer for status in writers).encode())
         if self._home.location != self._files.location:
             # A copy of a run is not the one that the home store points to.
             self._forget(
                 self._home, run, [status for status in writers if self._is_located_here(run, status)]
             )
         self._forget(self._files, run, writers)
-        # The statuses first, so that nobody sees half of an attempt, and the one that gives the state last.
+        # Statuses go first, so that no reader sees half an attempt. The one that gives the state is last.
         for attempt in run.attempts:
-            self._files.remove_all([place.status(status.writer) for status in run.writers(attempt.id)])
-        self._remove(place, paths)
+            self._files.remove_all([run_layout.status(status.writer) for status in run.writers(attempt.id)])
+        self._remove(run_layout, paths)
 
     def delete_child(self, key: str) -> None:
-        place = layout.RunLayout(key)
-        paths = self._files.sizes(f"{layout.RUNS}/{place.key}")
-        child, _ = read_folder(self._files, place)
+        run_layout = layout.RunLayout(key)
+        paths = self._files.sizes(f"{layout.RUNS}/{run_layout.key}")
+        child, _ = read_folder(self._files, run_layout)
         if child and child.parent is not None:
             self.delete(child, paths)
 
-    def resume(self, place: layout.RunLayout, run: Run | None, paths: Collection[str]) -> bool:
-        """Whether a deletion had been interrupted. One that had not yet taken a status is called off."""
-        if _mark(place) not in paths:
+    def resume(self, run_layout: layout.RunLayout, run: Run | None, paths: Collection[str]) -> bool:
+        """Finishes an interrupted deletion, or cancels it if no status is gone. False if there was none."""
+        if _marker_path(run_layout) not in paths:
             return False
-        with contextlib.suppress(FileNotFoundError):  # another has finished it
-            doomed = set(self._files.read(_mark(place)).decode(errors="replace").split())
+        with contextlib.suppress(FileNotFoundError):  # another process has finished it
+            to_delete = set(self._files.read(_marker_path(run_layout)).decode(errors="replace").split())
             present = {status.writer for status in run.writers()} if run else set()
-            if present and doomed <= present:
+            if present and to_delete <= present:
                 paths = ()
             else:
-                self._files.remove_all([place.status(writer) for writer in doomed & present])
-            if present - doomed:  # a later attempt
-                paths = [path for path in paths if any(writer in path for writer in doomed)]
-            self._remove(place, paths)
+                self._files.remove_all([run_layout.status(writer) for writer in to_delete & present])
+            if present - to_delete:  # a later attempt
+                paths = [path for path in paths if any(writer in path for writer in to_delete)]
+            self._remove(run_layout, paths)
         return True
 
-    def _remove(self, place: layout.RunLayout, paths: Collection[str]) -> None:
-        self._files.remove_all([path for path in paths if path != _mark(place)], prune=True)
-        self._files.remove_all([_mark(place)], prune=True)
+    def _remove(self, run_layout: layout.RunLayout, paths: Collection[str]) -> None:
+        self._files.remove_all([path for path in paths if path != _marker_path(run_layout)], prune=True)
+        self._files.remove_all([_marker_path(run_layout)], prune=True)
 
     def _is_located_here(self, run: Run, status: Status) -> bool:
         try:
@@ -72,15 +72,16 @@ class Deleter:
         return lies_within(named, [run.store]) and lies_within(run.store, [named])
 
     def _forget(self, files: Files, run: Run, writers: list[Status]) -> None:
+        """Deletes these writers' pointers and history entries from one store."""
         if not writers:
             return
-        place, ids = run.source.layout, {status.writer for status in writers}
+        run_layout, ids = run.source.layout, {status.writer for status in writers}
         known = {
             name.removesuffix(".json")
-            for each in (place.locations, place.statuses)
+            for each in (run_layout.locations, run_layout.statuses)
             for name in files.names(each)
         }
-        is_last = known <= ids  # or it has attempts in another store
+        is_last = known <= ids  # otherwise the run has attempts in another store
         if run.parent is None:
             Lineage([files.location], run.task, run.name).forget(run, ids, marks=is_last)
         saved = files.sizes(layout.log_metrics(run.task, "run", run.id)) if is_last else ()
@@ -90,7 +91,7 @@ class Deleter:
         files.remove_all([_location(run, status) for status in writers], prune=True)
 
     def _references(self, files: Files, writers: list[Status]) -> Iterator[str]:
-        """A writer's pointers include those of its child runs."""
+        """Yields the paths of the writers' pointers, including those of their child runs."""
         if writers and files.location not in self._pointers:
             found = defaultdict(list)
             for path in files.sizes(layout.POINTERS):
@@ -102,8 +103,8 @@ class Deleter:
                 yield f"{layout.pipeline_run(status.task)}/{status.writer}.json"
 
 
-def _mark(place: layout.RunLayout) -> str:
-    return f"{layout.RUNS}/{place.key}/deleting"
+def _marker_path(run_layout: layout.RunLayout) -> str:
+    return f"{layout.RUNS}/{run_layout.key}/deleting"
 
 
 def _location(run: Run, status: Status) -> str:

@@ -2,6 +2,6 @@
 
 ``chunks`` fetches and caches a writer's chunks, and ``logs`` reads their lines. For a series, ``sources``
 chooses the stored columns, ``columns`` decodes and corrects them, ``pieces`` and ``arrangement`` decide where
-each point lies and whether it was replaced, and ``series`` joins those steps. ``last`` gives a run's last
-values, and ``follow`` hands points to whoever copies a running job elsewhere.
+each point is drawn and whether it was replaced, and ``series`` joins those steps. ``last`` gives a run's last
+values, and ``follow`` feeds the code that copies a running job's points elsewhere.
 """

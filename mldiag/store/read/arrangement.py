@@ -1,4 +1,4 @@
-"""Decides where each point of a series lies, and which points a retry or a rollback has replaced."""
+"""Assigns each point of a series its position, and finds those that a retry or a rollback has replaced."""
 
 from __future__ import annotations
 
@@ -10,24 +10,27 @@ from typing import NamedTuple
 from mldiag.model import names
 from mldiag.store.read.pieces import Piece, Stretch
 
-RESUMING = (names.DETECTED, names.DETECTED_TIMING)  # here a step back means that a framework has resumed
+RESUMING = (
+    names.DETECTED,
+    names.DETECTED_TIMING,
+)  # in these groups, a lower step means that a framework has resumed
 
 
 @dataclass
-class Passes:
-    """Follows one attempt's steps, and lays each pass (an epoch, say) after the one before."""
+class PassTracker:
+    """Follows one attempt's steps, and positions each pass (such as an epoch) after the one before."""
 
-    offset: int = 0  # from a step to its position
-    highest: int | None = None  # position
-    first: int | None = None  # step
+    offset: int = 0  # added to a step to give its position
+    highest: int | None = None  # the highest position so far
+    first: int | None = None  # the attempt's first step
     previous: int = 0
     stride: int = 0
 
     def begins_pass(self, stretch: Stretch, group: str) -> bool:
-        """Moves on to a stretch. ``offset`` is then the one for its points."""
+        """Advances to a stretch, sets ``offset`` for it, and returns whether it begins a new pass."""
         step = stretch.first_step
         goes_back = self.first is not None and step < self.previous
-        # A system sample is a moment's reading, which no later one can overtake.
+        # A system sample measures one moment, so a later sample never replaces it.
         begins = goes_back and (group == names.SYSTEM or step <= (self.first or 0))
         if begins:
             self.offset = (self.highest or 0) + (0 if group == names.SYSTEM else max(self.stride, 1)) - step
@@ -36,13 +39,13 @@ class Passes:
         self.stride = step - self.previous if is_single and continues else stretch.stride
         self.first, self.previous = step if self.first is None else self.first, stretch.last_step
         reached = stretch.pieces[-1].last_step + self.offset
-        is_anew = self.highest is None or (goes_back and group in RESUMING)
-        self.highest = reached if is_anew else max(reached, self.highest or 0)
+        restarts = self.highest is None or (goes_back and group in RESUMING)
+        self.highest = reached if restarts else max(reached, self.highest or 0)
         return begins
 
 
-class Part(NamedTuple):
-    """One attempt's points."""
+class AttemptPoints(NamedTuple):
+    """One attempt's points of a series."""
 
     attempt: int
     group: str
@@ -53,13 +56,15 @@ class Part(NamedTuple):
 
 @dataclass
 class Arrangement:
+    """A series' points, split into those that count and those that were replaced."""
+
     kept: list[Piece] = field(default_factory=list)  # in the order recorded
     replaced: list[Piece] = field(default_factory=list)
     passes: int = 1
 
 
-def arrange(parts: Iterable[Part]) -> Arrangement:
-    """A later attempt replaces the last pass from its own first step onward. Earlier passes were finished."""
+def arrange(parts: Iterable[AttemptPoints]) -> Arrangement:
+    """Joins attempts. Each replaces the last pass from its own first step on, and no earlier pass."""
     found, offset = Arrangement(), 0
     current: list[Piece] = []  # the last pass
     for part in parts:
@@ -69,7 +74,7 @@ def arrange(parts: Iterable[Part]) -> Arrangement:
         first, *later = part.stretches
         is_unplaced = not (part.made_steps or later or first.first_step or first.last_step)
         if is_unplaced and current and current[-1].last_position:
-            # It died before it could tell where it resumes.
+            # The attempt died before its first step, so its points go at the last known step.
             placed = {"shift": current[-1].last_step, "offset": offset, "attempt": part.attempt}
             current += [piece._replace(**placed) for piece in first.pieces]  # type: ignore[arg-type]
             continue
@@ -79,7 +84,7 @@ def arrange(parts: Iterable[Part]) -> Arrangement:
         halves = [piece.split(resumed_at + offset) for piece in current]
         current = [before for before, _ in halves if before.size]
         found.replaced += [after for _, after in halves if after.size]
-        passes = Passes(offset, max((piece.last_position for piece in current), default=None))
+        passes = PassTracker(offset, max((piece.last_position for piece in current), default=None))
         for stretch in part.stretches:
             goes_back = stretch is not first and stretch.first_step < passes.previous
             if passes.begins_pass(stretch, part.group):
@@ -95,9 +100,9 @@ def arrange(parts: Iterable[Part]) -> Arrangement:
 
 
 def _step_after_baseline(piece: Piece, earlier: Sequence[Piece], offset: int) -> int:
-    """A script may record step 0 on every start, and then jump over the points before its checkpoint.
+    """Returns the step that a retry resumes at after recording a baseline at step 0, or else 0.
 
-    Returns the step that it jumps to, or 0.
+    A script may record step 0 on every start, and then jump over the points before its checkpoint.
     """
     _, second, third = [*piece._replace(stop=min(piece.stop, piece.start + 3)).steps, 0, 0][:3]
     skips_points = any(each.split(offset + 1)[1].split(offset + second)[0].size for each in earlier)
@@ -120,9 +125,9 @@ def _cut(pieces: list[Piece], position: int) -> list[Piece]:
 
 
 def as_drawn(kept: Sequence[Piece]) -> tuple[list[Piece], list[Piece]]:
-    """A line that never goes back, and the points that later ones at the same positions have overtaken.
+    """Splits points into a line that never goes back, and those that later points have overtaken.
 
-    A single late point overtakes nothing: it goes into the line at its place.
+    A single late point overtakes nothing: it goes into the line at its position.
     """
     line: list[Piece] = []
     overtaken: list[Piece] = []

@@ -1,4 +1,4 @@
-"""Fetches a writer's chunks, and keeps them so that the store is asked for each only once."""
+"""Fetches a writer's chunks, and caches them so that each is requested from the store only once."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ from mldiag.model.errors import StoreError
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.chunk import Chunk, StoredChunk, encode_chunk
 from mldiag.store.formats.layout import CHUNKS_IN_A_PACK
-from mldiag.store.formats.packs import ChunkFiles, opened
+from mldiag.store.formats.packs import ChunkFiles, open_chunk
 from mldiag.store.formats.records import Info, Status
 from mldiag.store.read.sized_cache import SizedCache
 
-BATCH = 16  # chunks that are read from an object store side by side
+BATCH = 16  # the number of chunks that are read from an object store in parallel
 PACKED_BYTES = 384 << 20
 _INDEX_BYTES = 128 << 20
 _EMPTY = StoredChunk(encode_chunk(Chunk()))
 
 
 @dataclass
-class Contents:
-    """Which series a writer's chunks hold."""
+class SeriesIndex:
+    """Lists which series a writer's chunks hold, so that a reader can skip the other chunks."""
 
     chunks: list[frozenset[str]] = field(default_factory=list)  # the names in each
     tables: dict[str, set[tuple[str, int | None]]] = field(default_factory=dict)  # a name's groups and ranks
@@ -50,13 +50,13 @@ class Contents:
 
 
 @dataclass
-class _Known:
-    """What has been learned about one writer's chunks."""
+class _WriterState:
+    """What has been learned about one writer's chunks. All its readers share it."""
 
     lock: threading.RLock = field(default_factory=threading.RLock)
     count: int = 0
     counted_at: object = None  # the heartbeat at which the store was last asked for more
-    contents: Contents = field(default_factory=Contents)
+    contents: SeriesIndex = field(default_factory=SeriesIndex)
     tail: StoredChunk | None = None
     tail_at: object = None
     unreadable: dict[int | None, str] = field(default_factory=dict)  # why, by number; None is the log's tail
@@ -64,19 +64,20 @@ class _Known:
 
 
 class ChunkCache:
-    """Holds chunks, still compressed, within a budget in bytes. Safe in threads."""
+    """Caches compressed chunks within a budget in bytes. It is thread-safe."""
 
     def __init__(self, budget: int = PACKED_BYTES) -> None:
         self.packed: SizedCache[bytes] = SizedCache(budget)
-        self._known: SizedCache[_Known] = SizedCache(_INDEX_BYTES)
+        self._states: SizedCache[_WriterState] = SizedCache(_INDEX_BYTES)
         self._lock = threading.Lock()
 
-    def known(self, key: Hashable) -> _Known:
+    def state_of(self, key: Hashable) -> _WriterState:
+        """Returns a writer's shared state, and updates its size in the cache."""
         with self._lock:
-            known = self._known.get(key) or _Known()
-            tail = known.tail.nbytes if known.tail else 0
-            self._known.put(key, known, 2000 + known.contents.nbytes + 1000 * len(known.notes) + tail)
-            return known
+            state = self._states.get(key) or _WriterState()
+            tail = state.tail.nbytes if state.tail else 0
+            self._states.put(key, state, 2000 + state.contents.nbytes + 1000 * len(state.notes) + tail)
+            return state
 
 
 # All runs of one opened store share a cache, unless the caller passes its own.
@@ -92,10 +93,10 @@ class ChunkOwner(Protocol):
 
 
 class WriterChunks:
-    """One writer's chunks as of a status. One that is missing or damaged is reported, and reads as empty.
+    """Reads one writer's chunks as of a status. A missing or damaged one is reported, and reads as empty.
 
-    A child run sees its own blocks' points in its parent's chunks, and the log and system samples of the
-    time in which it ran. The parent sees all but its children's points.
+    A child run sees its own blocks' points in its parent's chunks, and the log and system samples of the time
+    in which it ran. The parent sees all but its children's points.
     """
 
     def __init__(self, run: ChunkOwner, stored: ChunkFiles, status: Status, cache: ChunkCache | None) -> None:
@@ -106,64 +107,64 @@ class WriterChunks:
         self._blocks = frozenset(status.blocks)
         self._period = None if status.parent is None else (status.started_at, status.ended_at or math.inf)
         self.key: Hashable = (self._folder, self._blocks, self._period)
-        self._known = self._cache.known(self.key)
+        self._state = self._cache.state_of(self.key)
         self._heartbeat = (status.heartbeat_at, status.chunk_count, status.outcome)
 
     @functools.cached_property
     def count(self) -> int:
-        """The number of chunks, with those that were written after the status."""
-        known, status = self._known, self.status
+        """The number of chunks, including those that were written after the status."""
+        state, status = self._state, self.status
         if status.outcome:
             return status.chunk_count
-        with known.lock:
-            known.count = max(known.count, status.chunk_count)
-            if known.counted_at != self._heartbeat or self._is_running():
-                # Asking for the next is one request, where a long run's listing is many.
-                while self._fetch(known.count, is_known=False):
-                    known.count += 1
-            known.counted_at = self._heartbeat
-            return known.count
+        with state.lock:
+            state.count = max(state.count, status.chunk_count)
+            if state.counted_at != self._heartbeat or self._is_running():
+                # Probing for the next chunk takes one request, while listing a long run takes many.
+                while self._fetch(state.count, is_known=False):
+                    state.count += 1
+            state.counted_at = self._heartbeat
+            return state.count
 
     @functools.cached_property
-    def contents(self) -> Contents:
-        """Reads the chunks that no one has looked into yet."""
-        with self._known.lock:
-            contents = self._known.contents
+    def contents(self) -> SeriesIndex:
+        """The index of series. Getting it reads the chunks that are not indexed yet."""
+        with self._state.lock:
+            contents = self._state.contents
             contents.chunks += [frozenset()] * (self.first - len(contents.chunks))
             for _, chunk in self.each(range(len(contents.chunks), self.count)):
                 contents.add(chunk)
-        self._cache.known(self.key)  # it has grown
+        self._cache.state_of(self.key)  # updates its size
         self.run.report(self.problems)
         return contents
 
     @functools.cached_property
     def tail(self) -> StoredChunk | None:
-        """The end of a log that is past its limit. Ask before ``count``, which then has all before it."""
-        known = self._known
-        with known.lock:
-            if known.tail_at != self._heartbeat or (self._files.is_local and self._is_running()):
-                known.tail = self._fetch_tail()
-            known.tail_at = self._heartbeat
-            return known.tail and self._view(known.tail)
+        """The end of a log that is over its limit. Get it before ``count``, so that no line is missed."""
+        state = self._state
+        with state.lock:
+            if state.tail_at != self._heartbeat or (self._files.is_local and self._is_running()):
+                state.tail = self._fetch_tail()
+            state.tail_at = self._heartbeat
+            return state.tail and self._view(state.tail)
 
     @property
     def notes(self) -> dict[int, Any]:
-        """Where the log explorer keeps what it has worked out about each chunk."""
-        return self._known.notes
+        """The log explorer's cached results for each chunk."""
+        return self._state.notes
 
     @property
     def problems(self) -> list[str]:
-        return list(self._known.unreadable.values())
+        return list(self._state.unreadable.values())
 
     def __iter__(self) -> Iterator[tuple[int, StoredChunk]]:
-        """All of them with their numbers, for a single pass."""
+        """Yields all chunks with their numbers, without caching them."""
         return self.each(range(self.first, self.count), keep=False)
 
     def chunk(self, number: int) -> StoredChunk:
         return next(self.each([number]))[1]
 
     def each(self, numbers: Sequence[int], keep: bool = True) -> Iterator[tuple[int, StoredChunk]]:
-        """In the order given. A single pass over a long run need not ``keep`` what it reads."""
+        """Yields these chunks in the order given. With ``keep=False`` they are not cached."""
         size = 1 if self._files.is_local else BATCH
         for first in range(0, len(numbers), size):
             batch = numbers[first : first + size]
@@ -184,7 +185,7 @@ class WriterChunks:
         return chunk.of_blocks(lambda block: block not in self._blocks) if self._blocks else chunk
 
     def _is_readable(self, number: int) -> bool:
-        if why := self._known.unreadable.get(number):
+        if why := self._state.unreadable.get(number):
             self.run.report([why])
         return number >= self.first and not why
 
@@ -195,28 +196,28 @@ class WriterChunks:
         return StoredChunk(data) if data else self._fetch(number, keep=keep)
 
     def _fetch_missing(self, numbers: Sequence[int], keep: bool) -> dict[int, StoredChunk | None]:
-        with self._known.lock:
+        with self._state.lock:
             cached = self._cache.packed.get
             missing = [n for n in numbers if self._is_readable(n) and not cached((self._folder, n))]
-            # Where a pack may begin, that chunk goes first: if it is packed, the next need no request.
+            # A chunk that may begin a pack goes first: if it is packed, the rest need no request.
             found = {n: self._fetch(n, keep=keep) for n in missing if n % CHUNKS_IN_A_PACK == 0}
             rest = [number for number in missing if number not in found]
             fetch = functools.partial(self._fetch, keep=keep)
             return found | dict(zip(rest, self._files.each(fetch, rest), strict=True))
 
     def _fetch(self, number: int, is_known: bool = True, keep: bool = True) -> StoredChunk | None:
-        """None if there is no such file."""
+        """Fetches a chunk from the store, or returns None if there is no such file."""
         path = self._layout.chunk(self.status.writer, number)
         try:
             data = self._stored.read(self.status.writer, number, is_known)
         except FileNotFoundError:
             if is_known:
-                self._leave_out(number, path, "It is missing.")
+                self._skip(number, path, "It is missing.")
             return None
         try:
-            chunk = opened(data)
+            chunk = open_chunk(data)
         except StoreError as error:
-            self._leave_out(number, path, str(error))
+            self._skip(number, path, str(error))
             return _EMPTY
         if keep:
             self._cache.packed.put((self._folder, number), data, len(data))
@@ -229,9 +230,9 @@ class WriterChunks:
             try:
                 return StoredChunk(data)
             except StoreError as error:
-                self._leave_out(None, path, str(error))
+                self._skip(None, path, str(error))
         return None
 
-    def _leave_out(self, number: int | None, path: str, why: str) -> None:
-        self._known.unreadable[number] = problem = f"{self._files.address(path)} is left out. {why}"
+    def _skip(self, number: int | None, path: str, why: str) -> None:
+        self._state.unreadable[number] = problem = f"{self._files.address(path)} is left out. {why}"
         self.run.report([problem])

@@ -1,4 +1,4 @@
-"""Decodes stored columns into arrays in the order recorded. New chunks cost only as much as they add."""
+"""Decodes stored columns into arrays in the order recorded. An update decodes only the new chunks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Column:
 
     def __init__(self, name: str, group: str, rank: int | None = None) -> None:
         self.name, self.group, self.rank = name, group, rank
-        self.edits: list[int] = []  # each is a row from which points that were already here have changed
+        self.edits: list[int] = []  # for each change to existing points, the first row affected
         self._clear()
 
     def _clear(self) -> None:
@@ -32,8 +32,8 @@ class Column:
         self.rolled_back: Column | None = None  # the points that a correction has replaced
         self.chunk_ends = array("d")  # for each chunk that held some points, the time of its last
         self._ordered = 0
-        self._breaks, self._gaps = _Rows(), _Rows()
-        self._taken: dict[Hashable, tuple[int, int]] = {}  # a writer's chunks, and those with corrections
+        self._breaks, self._gaps = _RowIndex(), _RowIndex()
+        self._taken: dict[Hashable, tuple[int, int]] = {}  # by writer: the chunks read, and the corrections
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -47,7 +47,7 @@ class Column:
         return Arrays(self.steps, self.times, self.values)
 
     def append(self, points: Arrays, rolled_back: Arrays | None = None) -> None:
-        """Call ``order`` afterwards."""
+        """Adds points at the end. Call ``order`` afterwards."""
         self.steps.extend(points.steps)
         self.times.extend(points.times)
         self.values.extend(points.values)
@@ -56,7 +56,7 @@ class Column:
             self.rolled_back.append(rolled_back)
 
     def order(self) -> None:
-        """Puts the new points in their places by time. Those of one time stay as they were stored."""
+        """Sorts the new points in by time. Points with the same time keep their stored order."""
         old, times = self._ordered, self.times
         if next(_descents(times, max(old - 1, 0)), None):
             first = bisect.bisect_right(times, min(times[old:]), hi=old)
@@ -71,18 +71,18 @@ class Column:
             self.rolled_back.order()
 
     def breaks(self) -> list[int]:
-        """The rows whose step is lower than the one before."""
+        """Returns the rows whose step is lower than the one before."""
         return self._breaks.extended(_descents(self.steps, self._breaks.last_seen), len(self))
 
     def gaps(self) -> list[int]:
-        """The rows whose step is too far after the one before for a device time to cover the distance."""
+        """Returns the rows that are too many steps after the one before for a device time to cover them."""
         first = self._gaps.last_seen
         distances = map(operator.sub, self.steps[first + 1 :], self.steps[first:])
         found = itertools.compress(itertools.count(first + 1), map(LONGEST_COVERED_SPAN.__lt__, distances))
         return self._gaps.extended(found, len(self))
 
     def with_rolled_back(self) -> Arrays:
-        """Every point that was recorded."""
+        """Returns every recorded point, including those that were rolled back."""
         if not self.rolled_back:
             return self.points
         both = Column(self.name, self.group, self.rank)
@@ -92,8 +92,8 @@ class Column:
         return both.points
 
 
-class _Rows:
-    """The rows of a growing column that differ in some way from the row before."""
+class _RowIndex:
+    """The rows found so far in a growing column, so that a search covers only the new rows."""
 
     def __init__(self) -> None:
         self._rows: list[int] = []
@@ -118,9 +118,9 @@ def _descents(numbers: array[Any], first: int) -> Iterator[int]:
 
 
 def fill(wanted: Iterable[tuple[Column, Sequence[WriterChunks]]], room: float = math.inf) -> None:
-    """Brings columns up to date from their writers, in one pass over each writer's new chunks.
+    """Brings columns up to date, in one pass over each writer's new chunks.
 
-    It stops early once they take ``room`` bytes; another call goes on from there.
+    It stops early once the columns take ``room`` bytes. Another call continues from there.
     """
     by_writer: dict[Hashable, tuple[WriterChunks, list[Column]]] = {}
     for column, writers in wanted:
@@ -143,10 +143,11 @@ def fill(wanted: Iterable[tuple[Column, Sequence[WriterChunks]]], room: float = 
 
 
 def _fill_from(writer: WriterChunks, columns: Sequence[Column], room: float) -> bool:
+    """Appends one writer's new points to the columns. Returns False if it ran out of ``room``."""
     key, contents, count = writer.key, writer.contents, len(writer.contents.chunks)
-    takers: dict[tuple[str, int | None, str], list[Column]] = {}
+    by_series: dict[tuple[str, int | None, str], list[Column]] = {}
     for column in columns:
-        takers.setdefault((column.group, column.rank, column.name), []).append(column)
+        by_series.setdefault((column.group, column.rank, column.name), []).append(column)
     names = frozenset(column.name for column in columns)
     corrections = corrections_of(writer, names)
     first = min(column._taken[key][0] for column in columns)
@@ -157,7 +158,7 @@ def _fill_from(writer: WriterChunks, columns: Sequence[Column], room: float) -> 
             ends: dict[Column, float] = {}
             for table in chunk.tables(names):
                 for name in table.columns if table.times else ():
-                    for column in takers.get((table.group, table.rank, name), ()):
+                    for column in by_series.get((table.group, table.rank, name), ()):
                         if number >= column._taken[key][0]:
                             column.append(*corrections.apply(table, name))
                             ends[column] = max(table.times[-1], ends.get(column, -math.inf))

@@ -1,4 +1,4 @@
-"""Applies what a job learned about its points only after they were stored. See ``mldiag.model.names``."""
+"""Applies corrections that a job records about points it has already stored. See ``mldiag.model.names``."""
 
 from __future__ import annotations
 
@@ -13,21 +13,27 @@ from mldiag.model import names
 from mldiag.store.formats.chunk import Table
 from mldiag.store.series import Arrays
 
-_PROBES_OWN = (names.USER, names.DETECTED, *names.TIMING_GROUPS)  # event files have their own numbering
+_PROBE_GROUPS = (
+    names.USER,
+    names.DETECTED,
+    *names.TIMING_GROUPS,
+)  # not event files, which number their own steps
 
 
 class Correction(NamedTuple):
+    """A record that earlier points were moved to other steps, withdrawn or rolled back."""
+
     time: float
     kind: str
     step: int
     value: float
 
     def concerns(self, group: str) -> bool:
-        return self.kind == names.ROLLED_BACK or group in _PROBES_OWN
+        return self.kind == names.ROLLED_BACK or group in _PROBE_GROUPS
 
 
 class Corrections:
-    """Those of one writer."""
+    """The corrections of one writer, by series."""
 
     def __init__(self, state: Iterable[Any] = ()) -> None:
         self._by_series: dict[tuple[int | None, str | None, str], list[Correction]] = {
@@ -36,11 +42,11 @@ class Corrections:
 
     @property
     def state(self) -> list[Any]:
-        """As JSON data."""
+        """JSON data from which another instance can continue."""
         return [[key, list(known)] for key, known in self._by_series.items()]
 
     def add(self, tables: Iterable[Table]) -> list[tuple[int | None, str, Correction]]:
-        """Returns each with its rank and the name that it corrects."""
+        """Adds the tables' corrections, and returns each with its rank and the name that it corrects."""
         added = []
         for table in tables:
             for name, values in table.columns.items():
@@ -53,7 +59,7 @@ class Corrections:
         return added
 
     def apply(self, table: Table, name: str) -> tuple[Arrays, Arrays | None]:
-        """One column's points that stand, and those that were rolled back."""
+        """Corrects one column of a table. Returns the valid points, and those that were rolled back."""
         points = Arrays(table.steps, table.times, table.columns[name])
         known = self._by_series.get((table.rank, table.block, name))
         if not known or not table.times:
@@ -78,8 +84,8 @@ class Corrections:
         points = points._replace(steps=steps)
         if not (withdrawn or rolled_back):
             return points, None
-        standing = itertools.filterfalse((withdrawn | rolled_back).__contains__, range(len(steps)))
-        return rows_of(points, standing), rows_of(points, sorted(rolled_back - withdrawn))
+        valid = itertools.filterfalse((withdrawn | rolled_back).__contains__, range(len(steps)))
+        return rows_of(points, valid), rows_of(points, sorted(rolled_back - withdrawn))
 
 
 def rows_of(points: Arrays, rows: Iterable[int]) -> Arrays:

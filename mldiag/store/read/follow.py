@@ -1,8 +1,8 @@
-"""Gives a writer's points to whoever copies them elsewhere: TensorBoard's files and the publishers.
+"""Feeds a writer's points to the code that copies them elsewhere: TensorBoard's files and the publishers.
 
-While a job runs, a ``Follower`` places each chunk's points in constant memory. What it has handed out may
-turn out to be moved, withdrawn or replaced; it notes those series as ``outdated``, and ``whole`` reads them
-as ``Run.series`` does.
+While a job runs, a ``Follower`` positions each chunk's points in constant memory. Points that it has returned
+may later be moved, withdrawn or replaced. It marks those series as ``outdated``, and ``whole`` reads them
+again as ``Run.series`` does.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from mldiag.model import names
 from mldiag.store.formats.chunk import StoredChunk
-from mldiag.store.read.arrangement import Passes
+from mldiag.store.read.arrangement import PassTracker
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column
 from mldiag.store.read.corrections import Corrections
@@ -25,34 +25,36 @@ from mldiag.store.read.series import SeriesReader, read_each
 from mldiag.store.read.sources import AttemptChunks
 from mldiag.store.series import LONGEST_COVERED_SPAN, Arrays
 
-_ROOM_FOR_A_PASS = 16 << 20  # bytes: this runs in the agent too
+_MEMORY_BUDGET = 16 << 20  # bytes; small, because this runs in the agent too
 
 
 class Key(NamedTuple):
+    """Identifies one of a writer's stored series."""
+
     group: str
     rank: int | None
     name: str
 
 
 class Follower:
-    """Takes a writer's chunks in order. In the points that it gives, ``steps`` holds the positions."""
+    """Takes a writer's chunks in order, and returns their points with positions in place of steps."""
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
-        """``state`` is that of an earlier one, to go on from there."""
+        """Starts from the beginning, or from the ``state`` of an earlier instance."""
         state = state or {}
         self.outdated = {Key(*key) for key in state.get("outdated", ())}
-        self._passes = {Key(*key): Passes(**passes) for key, passes, _ in state.get("series", ())}
+        self._passes = {Key(*key): PassTracker(**passes) for key, passes, _ in state.get("series", ())}
         self._newest: dict[Key, float] = {Key(*key): time for key, _, time in state.get("series", ())}
         self._corrections = Corrections(state.get("corrections", ()))
 
     @property
     def state(self) -> dict[str, Any]:
-        """As JSON data."""
+        """JSON data from which another instance can continue."""
         series = [[key, dataclasses.asdict(each), self._newest[key]] for key, each in self._passes.items()]
         return {"series": series, "outdated": list(self.outdated), "corrections": self._corrections.state}
 
     def correct(self, chunk: StoredChunk) -> None:
-        """Call it before ``take``; for several chunks that are at hand, before taking the first."""
+        """Learns a chunk's corrections. Call it for all available chunks before calling ``take`` for any."""
         for rank, name, correction in self._corrections.add(chunk.corrections()):
             for key in (Key(group, rank, name) for group in names.GROUPS if correction.concerns(group)):
                 since = correction.value if correction.kind == names.WITHDRAWN else -math.inf
@@ -63,7 +65,7 @@ class Follower:
         return {key: self.placed(key, column) for key, column in self.columns(chunk, groups).items()}
 
     def columns(self, chunk: StoredChunk, groups: Sequence[str] = names.GROUPS) -> dict[Key, Column]:
-        """The first half of ``take``: a chunk's points, corrected and in order."""
+        """Returns a chunk's points, corrected and in order. ``placed`` then gives them positions."""
         columns: dict[Key, Column] = {}
         for table in chunk.tables():
             for name in table.columns if table.group in groups else ():
@@ -74,9 +76,9 @@ class Follower:
         for key, column in columns.items():
             column.order()
             is_late = column.times[0] < self._newest.get(key, -math.inf)
-            # A point that came out of turn may have upset its passes, so all later ones count as late too.
+            # A late point may have changed the passes, so all later points count as late too.
             self._newest[key] = math.inf if is_late else column.times[-1]
-            self._passes.setdefault(key, Passes())
+            self._passes.setdefault(key, PassTracker())
             if is_late:
                 self.outdated.add(key)
         return columns
@@ -93,15 +95,15 @@ class Follower:
 
 
 class StepTimes:
-    """Merges a follower's host and device times. It holds back what a device time may yet cover."""
+    """Merges a follower's host and device step times. It holds back what a device time may still cover."""
 
     def __init__(self, group: str) -> None:
         self.is_outdated = False
-        self._group, self._passes = group, Passes()
-        # Each begins with its last point of the previous call, if that was dealt with, to go on from there.
+        self._group, self._passes = group, PassTracker()
+        # Each starts with the last point that the previous call sent, to continue from there.
         self._host, self._device = self._column(names.HOST_STEP_TIME), self._column(names.DEVICE_STEP_TIME)
-        self._given = {self._host: 0, self._device: 0}
-        self._given_until: int | None = None  # a position
+        self._sent = {self._host: 0, self._device: 0}
+        self._sent_until: int | None = None  # a position
 
     def take(self, host: Column | None, device: Column | None, is_last: bool) -> Arrays:
         for column, new in ((self._host, host), (self._device, device)):
@@ -117,7 +119,7 @@ class StepTimes:
                 self._passes.begins_pass(stretch._replace(first_step=self._passes.previous), self._group)
                 self._passes.stride = stride
             elif not self._passes.begins_pass(stretch, self._group) and stretch is not stretches[0]:
-                self.is_outdated, self._given_until = True, None
+                self.is_outdated, self._sent_until = True, None
             pieces += [piece._replace(offset=self._passes.offset) for piece in stretch.pieces]
         last_device = next((p for p in reversed(stretches[-1].pieces) if p.column is self._device), None)
         waiting = None
@@ -125,28 +127,28 @@ class StepTimes:
             is_near = pieces[-1].last_step - last_device.last_step <= LONGEST_COVERED_SPAN
             waiting = pieces.pop() if is_near else None
         points = joined(list(self._new(pieces)), by_position=True)
-        self._given_until = points.steps[-1] if points.steps else self._given_until
+        self._sent_until = points.steps[-1] if points.steps else self._sent_until
         self._carry_over(waiting, last_device)
         return points
 
     def _new(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         for piece in pieces:
-            rest = piece._replace(start=max(piece.start, self._given[piece.column]))
-            if rest.size > 0 and self._given_until is not None:
-                # A device time that comes after the host's times for its steps have gone out.
+            rest = piece._replace(start=max(piece.start, self._sent[piece.column]))
+            if rest.size > 0 and self._sent_until is not None:
+                # Detects a device time that arrives after the host's times for its steps were sent.
                 covers_from = rest.first_position if rest == piece else piece.first_position + 1
-                self.is_outdated |= piece.column is self._device and covers_from <= self._given_until
-                rest = rest.split(self._given_until)[1]
+                self.is_outdated |= piece.column is self._device and covers_from <= self._sent_until
+                rest = rest.split(self._sent_until)[1]
             if rest.size > 0:
                 yield rest
 
     def _carry_over(self, waiting: Piece | None, last_device: Piece | None) -> None:
-        size, given = len(self._host), self._given[self._host]
+        size, sent = len(self._host), self._sent[self._host]
         first = waiting.start if waiting else max(size - 1, 0)
         host, device = self._column(names.HOST_STEP_TIME), self._column(names.DEVICE_STEP_TIME)
         host.append(joined([Piece(self._host, first, size)]))
         device.append(joined([last_device._replace(start=last_device.stop - 1)] if last_device else []))
-        self._given = {host: max(given - first, 0) if waiting else len(host), device: len(device)}
+        self._sent = {host: max(sent - first, 0) if waiting else len(host), device: len(device)}
         self._host, self._device = host, device
 
     def _column(self, name: str) -> Column:
@@ -154,7 +156,7 @@ class StepTimes:
 
 
 def keys_of(writer: WriterChunks) -> list[Key]:
-    """Those of all its stored columns."""
+    """Returns the keys of all series that a writer has stored."""
     tables = writer.contents.tables.items()
     found = (Key(group, rank, name) for name, own in tables for group, rank in own if group in names.GROUPS)
     return sorted(found, key=lambda key: (names.GROUPS.index(key.group), key.rank or 0, key.name))
@@ -163,12 +165,12 @@ def keys_of(writer: WriterChunks) -> list[Key]:
 def whole(
     writer: WriterChunks, keys: Sequence[Key], attempt_number: int = 1
 ) -> Iterator[tuple[Key, list[Arrays]]]:
-    """A writer's series as they stand, with positions for steps, each cut where its chunks end.
+    """Yields a writer's complete series, with positions in place of steps, split where the chunks end.
 
-    In a timing group, ``step_time`` is the measured one.
+    In a timing group, ``step_time`` is the measured step time.
     """
     readers = (SeriesReader(key.name, key.rank, group=key.group) for key in keys)
-    found = read_each(readers, [AttemptChunks(attempt_number, [writer])], _ROOM_FOR_A_PASS)
+    found = read_each(readers, [AttemptChunks(attempt_number, [writer])], _MEMORY_BUDGET)
     for key, (_, arrangement) in zip(keys, found, strict=True):
         yield key, _by_chunk(arrangement.kept)
 
@@ -187,7 +189,7 @@ def _by_chunk(kept: Sequence[Piece]) -> list[Arrays]:
 
 
 def spread(count: int, most: int) -> Sequence[int]:
-    """At most so many rows, evenly apart, with the first and the last."""
+    """Returns at most ``most`` evenly spaced rows out of ``count``, including the first and the last."""
     return range(count) if count <= most else [row * (count - 1) // (most - 1) for row in range(most)]
 
 

@@ -1,4 +1,4 @@
-"""A run's last values, each with its own step. Statuses hold them, so that a list of runs reads no chunk."""
+"""Finds a run's last metric values and their steps. Statuses hold them, so listing runs reads no chunk."""
 
 from __future__ import annotations
 
@@ -18,25 +18,27 @@ from mldiag.store.read.series import SeriesReader
 from mldiag.store.read.sources import AttemptChunks, ColumnSource, groups_of, sources_of
 from mldiag.store.series import LONGEST_COVERED_SPAN, Arrays
 
-_MOST_NAMES = 1000  # as in a status
-_LAST_CHUNKS = 2  # of a series: a device value may be stored one chunk after a later point
+_MAX_NAMES = 1000  # as in a status
+_LAST_CHUNKS = 2  # read of each series: a device value may be stored one chunk after a later point
 
 
 @dataclass
 class LastValues:
+    """The last value and step of each metric."""
+
     values: dict[str, float] = field(default_factory=dict)
     steps: dict[str, int] = field(default_factory=dict)
     step_timing: str | None = None  # "host" or "device", if ``step_time`` is the measured, steady one
 
 
 def leaders(writers: Sequence[Status]) -> list[Status]:
-    """Those of the host with the lowest rank. It has several if its agent was restarted."""
+    """Returns the writers of the host with the lowest rank. It has several if its agent was restarted."""
     host = min(reversed(writers), key=lowest_rank).host
     return [status for status in writers if status.host == host]
 
 
 def from_statuses(attempts: Sequence[Sequence[Status]]) -> LastValues:
-    """Name by name, from the last attempt in which the lowest rank recorded it."""
+    """Takes each metric's last value from the last attempt in which the lowest rank recorded it."""
     last, ranks = LastValues(), dict[str, float]()
     for writers in attempts:
         for status in leaders(writers):
@@ -55,7 +57,7 @@ def from_statuses(attempts: Sequence[Sequence[Status]]) -> LastValues:
 
 
 def needs_series(attempts: Sequence[Sequence[Status]]) -> bool:
-    """A status of format 1 has the values of the highest step, and a lost one lags behind its chunks."""
+    """Returns whether statuses are unreliable: format 1 kept the highest step's values, and lost ones lag."""
     return any(
         _is_lost(status) or (status.last_steps is None and status.last_metrics)
         for writers in attempts
@@ -68,7 +70,7 @@ def _is_lost(status: Status) -> bool:
 
 
 def correct_from_series(last: LastValues, attempts: Sequence[AttemptChunks]) -> None:
-    """If the store cannot be read, the statuses' values stay, and the run reports the problem."""
+    """Replaces the values with those in the chunks. If the store fails, it reports that and keeps them."""
     led = []
     for attempt in attempts:
         leading = leaders([writer.status for writer in attempt.writers])
@@ -84,32 +86,36 @@ def _correct(last: LastValues, attempts: Sequence[AttemptChunks]) -> None:
     if any(_is_lost(writer.status) for attempt in attempts for writer in attempt.writers):
         own = (names.USER, names.DETECTED, names.SUMMARY)
         wanted += [n for n, group in groups_of(attempts).items() if group in own or n == names.STEP_TIME]
-    found = {name: sources_of(attempts, name) for name in list(dict.fromkeys(wanted))[:_MOST_NAMES]}
+    found = {name: sources_of(attempts, name) for name in list(dict.fromkeys(wanted))[:_MAX_NAMES]}
     newest = {name: sources[-1] for name, sources in found.items() if sources}
-    ends = _ends({name: source for name, source in newest.items() if name in source.columns})
+    ends = _last_points({name: source for name, source in newest.items() if name in source.columns})
     for name, source in newest.items():
         if name not in source.columns:
             _steady_step_time(last, source)
             continue
         points = ends.get(name)
-        if points is None or not points.steps or points.steps[-1] == 0:  # then earlier points have a say
+        if (
+            points is None or not points.steps or points.steps[-1] == 0
+        ):  # at step 0, earlier attempts decide its step
             points = SeriesReader(name).arrays(attempts)
         with contextlib.suppress(IndexError):
             last.values[name], last.steps[name] = points.values[-1], points.steps[-1]
             last.step_timing = None if name == names.STEP_TIME else last.step_timing
 
 
-def _ends(sources: dict[str, ColumnSource]) -> dict[str, Arrays]:
-    """The points in each series' last chunks, which are decoded once for all. None of a corrected series."""
+def _last_points(sources: dict[str, ColumnSource]) -> dict[str, Arrays]:
+    """Returns the points in each uncorrected series' last chunks. Each chunk is decoded once for all."""
     columns = {
         name: Column(name, source.group, source.rank)
         for name, source in sources.items()
         if len(source.writers) == 1 and name not in source.writers[0].contents.corrected_in
     }
     for writer in {sources[name].writers[0] for name in columns}:
-        held, wanted = writer.contents.chunks, dict[int, set[str]]()
+        names_by_chunk, wanted = writer.contents.chunks, dict[int, set[str]]()
         for name in (name for name in columns if sources[name].writers[0] is writer):
-            numbers = (number for number in reversed(range(len(held))) if name in held[number])
+            numbers = (
+                number for number in reversed(range(len(names_by_chunk))) if name in names_by_chunk[number]
+            )
             for number in itertools.islice(numbers, _LAST_CHUNKS):
                 wanted.setdefault(number, set()).add(name)
         for number, chunk in writer.each(sorted(wanted)):

@@ -1,4 +1,4 @@
-"""Reads a writer's log: the entries in its chunks, and then its tail, where a very long log goes on."""
+"""Reads a writer's log: the entries in its chunks, and then the tail file, which ends a very long log."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ _CHUNKS_AT_ONCE = 8
 
 
 class LogLine(NamedTuple):
+    """One line of a job's output, without its newline. ``time`` is in Unix seconds."""
+
     time: float
     host: str
-    stream: str
+    stream: str  # "stdout", "stderr", "output" if the two were one stream, or "log"
     text: str
 
 
@@ -28,7 +30,7 @@ def lines_of(entries: Iterable[LogEntry], host: str) -> list[LogLine]:
 
 
 def chunks_with_tail(writer: WriterChunks, skipped: range = range(0)) -> Iterator[StoredChunk]:
-    """All that holds a writer's log, in order, for a single pass in little memory."""
+    """Yields the chunks that hold a writer's log, in order, without caching them."""
     tail = writer.tail
     numbers = [number for number in range(writer.first, writer.count) if number not in skipped]
     yield from (chunk for _, chunk in writer.each(numbers, keep=False))
@@ -42,7 +44,7 @@ def lines(writer: WriterChunks) -> Iterator[LogLine]:
 
 
 def last_lines(writer: WriterChunks, count: int, most_chunks: int | None = None) -> list[LogLine]:
-    """Reads backward, and no further than it needs to, or than ``most_chunks``."""
+    """Returns the last ``count`` lines. It reads backward only as far as needed, or ``most_chunks``."""
     host = writer.status.host
     found = lines_of(writer.tail.log()[-count:], host) if writer.tail else []
     numbers = range(writer.count - 1, writer.first - 1, -1)[:most_chunks]
@@ -56,5 +58,5 @@ def last_lines(writer: WriterChunks, count: int, most_chunks: int | None = None)
 
 
 def merged(logs: Iterable[Iterable[LogLine]]) -> Iterator[LogLine]:
-    """Several hosts' lines by time."""
+    """Merges several hosts' lines by time."""
     return heapq.merge(*logs, key=lambda line: line.time)

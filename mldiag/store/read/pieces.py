@@ -1,4 +1,4 @@
-"""Cuts an attempt's columns into pieces whose steps never go back, and merges host and device step times."""
+"""Cuts an attempt's columns into pieces whose steps never decrease, and merges host and device step times."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from mldiag.store.series import Arrays
 
 
 class Piece(NamedTuple):
-    """Consecutive rows of a column. It is never empty, unless it comes from ``split``."""
+    """A view of consecutive rows of a column. It is never empty, unless it comes from ``split``."""
 
     column: Column
     start: int
     stop: int
     shift: int = 0  # added to the stored steps, for points that belong at a later step
     offset: int = 0  # added to the steps, to give positions
-    attempt: int = 1  # its number
+    attempt: int = 1  # the attempt's number
 
     @property
     def size(self) -> int:
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 
     @property
     def is_whole_column(self) -> bool:
-        """As it is stored, which is so for most series."""
+        """Whether it is the entire column, unshifted, as it is for most series."""
         return self.size == len(self.column) and not (self.shift or self.offset)
 
     @property
@@ -74,14 +74,14 @@ class Piece(NamedTuple):
             return array("q", (within_64_bits(step + added) for step in steps))
 
     def split(self, position: int) -> tuple[Piece, Piece]:
-        """The points before a position, and the others."""
+        """Returns the points before a position, and the rest."""
         step = position - self.offset - self.shift
         row = bisect.bisect_left(self.column.steps, step, self.start, self.stop)
         return self._replace(stop=row), self._replace(start=row)
 
 
 class Stretch(NamedTuple):
-    """Points from one step back to the next. Step time has several pieces, from its two columns."""
+    """The points between two decreases of the step. For step time it has pieces of two columns."""
 
     pieces: list[Piece]
     first_step: int
@@ -101,7 +101,7 @@ def stretch_of(piece: Piece) -> Stretch:
 
 
 def joined(pieces: Sequence[Piece], by_position: bool = False) -> Arrays:
-    """The arrays may be a column's own."""
+    """Concatenates the pieces' points. The result may share its arrays with a column."""
     if len(pieces) == 1 and pieces[0].is_whole_column:
         return pieces[0].column.points
     points = Arrays(array("q"), array("d"), array("d"))
@@ -113,9 +113,9 @@ def joined(pieces: Sequence[Piece], by_position: bool = False) -> Arrays:
 
 
 def step_time_stretches(host: Column, device: Column) -> list[Stretch]:
-    """A device time is the mean since the previous one, and stands for the host's times in between.
+    """Merges step times. A device time is the mean since the previous one, and replaces the host's times.
 
-    Across a long gap the host's times stay: that is a rare evaluation, not the loop's own logging.
+    Across a long gap the host's times stay, because that is a rare evaluation and not the loop's own logging.
     """
     if not (host and device):
         return list(map(stretch_of, pieces_of(host or device)))
@@ -128,7 +128,7 @@ def step_time_stretches(host: Column, device: Column) -> list[Stretch]:
             stop = bisect.bisect_right(rows, number, start, key=lambda row: _nearest(hosts, device, row))
         inner = cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, stop)]
         spans = [Piece(device, *rows) for rows in itertools.pairwise([start, *inner, stop]) if stop > start]
-        # Where only the device's steps go back, the host timed none of those: they are a stretch apart.
+        # If only the device's steps go back, the host timed none of them, so they form their own stretch.
         apart = next((at for at, span in enumerate(spans) if at and span.start in breaks), len(spans))
         stretches.append(stretch_of(piece)._replace(pieces=list(_covered(piece, spans[:apart]))))
         stretches += map(stretch_of, spans[apart:])
@@ -137,7 +137,7 @@ def step_time_stretches(host: Column, device: Column) -> list[Stretch]:
 
 
 def _nearest(hosts: Sequence[Piece], device: Column, row: int) -> int:
-    """The number of the host's piece that did a device time's step closest to its time."""
+    """Returns the index of the host's piece that ran a device time's step closest to that time."""
     step, time = device.steps[row], device.times[row]
     steps, times = hosts[0].column.steps, hosts[0].column.times
     current = bisect.bisect_right(hosts, time, key=lambda piece: times[piece.start]) - 1
@@ -152,6 +152,7 @@ def _nearest(hosts: Sequence[Piece], device: Column, row: int) -> int:
 
 
 def _covered(host: Piece, spans: Iterable[Piece]) -> Iterator[Piece]:
+    """Yields the device's spans, and between them the host's points that they do not cover."""
     for span in spans:
         before, host = host.split(span.first_step)[0], host.split(span.last_step + 1)[1]
         if before.size:

@@ -1,4 +1,4 @@
-"""Reads one series of a run, once or again and again while the run goes on."""
+"""Reads one series of a run, once or repeatedly while the run goes on."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from mldiag.model import names
 from mldiag.store.attempts import made_steps
 from mldiag.store.profiles import profiled
-from mldiag.store.read.arrangement import Arrangement, Part, arrange
+from mldiag.store.read.arrangement import Arrangement, AttemptPoints, arrange
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column, fill
 from mldiag.store.read.pieces import Piece, Stretch, joined, pieces_of, step_time_stretches, stretch_of
 from mldiag.store.read.sources import AttemptChunks, ColumnSource, sources_of
 from mldiag.store.series import SPEEDS, Arrays, Series
 
-_ROOM_FOR_A_PASS = 64 << 20
+_MEMORY_BUDGET = 64 << 20
 
 
 class SeriesReader:
-    """Keeps the columns that it has decoded, so that the next ``read`` takes only the new chunks.
+    """Reads one series, and keeps its columns so that a later ``read`` decodes only new chunks.
 
-    One thread at a time may use it.
+    It is not thread-safe.
     """
 
     def __init__(
@@ -48,13 +48,13 @@ class SeriesReader:
         return all(self.name not in source.columns for source in self.sources.values())
 
     def select(self, attempts: Sequence[AttemptChunks]) -> list[tuple[Column, Sequence[WriterChunks]]]:
-        """Chooses its columns, for ``fill``."""
+        """Chooses the columns of the series, and returns them in the form that ``fill`` takes."""
         found = sources_of(attempts, self.name, self._rank, self._host, self._group)
         self.sources, self._used = {source.attempt.number: source for source in found}, set()
         return [(self._column(each, name), each.writers) for each in found for name in sorted(each.columns)]
 
     def read(self, attempts: Sequence[AttemptChunks]) -> Arrangement:
-        """The result is the same object for as long as nothing changes."""
+        """Returns the series' points. The result is the same object for as long as nothing changes."""
         wanted = self.select(attempts)
         fill(wanted)
         sources = list(self.sources.values())
@@ -64,11 +64,11 @@ class SeriesReader:
         sizes = [(column, len(column), len(column.edits), column.nbytes) for column, _ in wanted]
         state = (list(self.sources), sizes, resumed, stepped)
         if self._arranged is None or self._arranged[0] != state:
-            self._arranged = state, arrange(map(self._part, sources, resumed, stepped))
+            self._arranged = state, arrange(map(self._attempt_points, sources, resumed, stepped))
         return self._arranged[1]
 
     def arrays(self, attempts: Sequence[AttemptChunks]) -> Arrays:
-        """The arrays may be the reader's own, so read no more with it afterwards."""
+        """Returns the points as arrays. They may be the reader's own, so do not use it afterwards."""
         wanted = self.select(attempts)
         if len(wanted) == 1 and list(self.sources) == [1] and wanted[0][0].group == names.USER:
             fill(wanted)  # nothing can have replaced or moved a point, so its steps need no search
@@ -104,7 +104,9 @@ class SeriesReader:
             self._columns[key] = Column(name, source.group, source.rank)
         return self._columns[key]
 
-    def _part(self, source: ColumnSource, resumed_at: tuple[int, int] | None, has_steps: bool) -> Part:
+    def _attempt_points(
+        self, source: ColumnSource, resumed_at: tuple[int, int] | None, has_steps: bool
+    ) -> AttemptPoints:
         columns = [self._column(source, name) for name in sorted(source.columns)]
         if len(columns) > 1:
             device, host = columns
@@ -114,12 +116,12 @@ class SeriesReader:
         if resumed_at:
             stretches[0] = _with_baseline_moved(stretches[0], *resumed_at)
         rolled_back = [piece for each in columns if each.rolled_back for piece in pieces_of(each.rolled_back)]
-        return Part(source.attempt.number, source.group, stretches, rolled_back, has_steps)
+        return AttemptPoints(source.attempt.number, source.group, stretches, rolled_back, has_steps)
 
     def _resumed_at(self, source: ColumnSource, is_first: bool) -> tuple[int, int] | None:
-        """The step at which a retry's loop resumed, and how many points came before it at step 0.
+        """Returns the step at which a retry's loop resumed, and the number of earlier points at step 0.
 
-        Today's probe corrects its own points. This is for system samples and for stores of format 1.
+        The probe corrects its own points. This is for system samples and for stores of format 1.
         """
         is_system = source.group == names.SYSTEM
         if self.name not in source.columns or not (not is_first if is_system else _may_have_baseline(source)):
@@ -143,18 +145,18 @@ class SeriesReader:
 
 
 def read_each(
-    readers: Iterable[SeriesReader], attempts: Sequence[AttemptChunks], room: float = _ROOM_FOR_A_PASS
+    readers: Iterable[SeriesReader], attempts: Sequence[AttemptChunks], room: float = _MEMORY_BUDGET
 ) -> Iterator[tuple[SeriesReader, Arrangement]]:
-    """Many series of a run. One pass over its chunks serves them all, until they fill ``room`` bytes."""
+    """Reads many series of a run. One pass over the chunks serves them all, up to ``room`` bytes."""
     waiting = collections.deque(readers)
     fill([column for reader in waiting for column in reader.select(attempts)], room)
     while waiting:
-        reader = waiting.popleft()  # so that its columns go once the caller is done with them
+        reader = waiting.popleft()  # frees its columns once the caller is done with them
         yield reader, reader.read(attempts)
 
 
 def _may_have_baseline(source: ColumnSource) -> bool:
-    """Whether it is a retry's from before the probe moved early points to the step that a loop resumes at."""
+    """Returns whether it is a retry of format 1, which left points from before the loop at step 0."""
     is_old = all(writer.status.last_steps is None for writer in source.writers)
     return is_old and source.attempt.number > 1 and source.group in (names.USER, *names.TIMING_GROUPS)
 
@@ -182,12 +184,12 @@ def _as_series(
 
 
 def arrange_given(parts: Iterable[tuple[int, Series]]) -> Arrangement:
-    """For points that are not in chunks, such as those from a log: each attempt's number and its points."""
+    """Arranges points that are not in chunks, such as a log-based metric's, given by attempt number."""
     found = []
     for attempt, part in parts:
         column = Column(part.name, names.USER)
         column.append(Arrays(array("q", part.steps), array("d", part.times), array("d", part.values)))
-        found.append(Part(attempt, names.USER, list(map(stretch_of, pieces_of(column)))))
+        found.append(AttemptPoints(attempt, names.USER, list(map(stretch_of, pieces_of(column)))))
     return arrange(found)
 
 

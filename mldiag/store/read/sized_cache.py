@@ -13,7 +13,7 @@ _ENTRY_BYTES = 300
 
 
 class SizedCache(Generic[Value]):
-    """Drops what was used longest ago. The newest entry stays, however large."""
+    """A thread-safe cache that evicts the least recently used. The newest entry stays, however large."""
 
     def __init__(self, budget: int) -> None:
         self.budget, self.nbytes = budget, 0

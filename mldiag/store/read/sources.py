@@ -1,4 +1,4 @@
-"""Chooses the stored columns that a series' name stands for. It needs no points, only their names."""
+"""Chooses the stored columns that make up a series. It needs only their names, and reads no points."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from mldiag.store.series import MEASURED
 
 
 class AttemptChunks(NamedTuple):
+    """The chunk readers of one attempt."""
+
     number: int  # from 1
     writers: Sequence[WriterChunks]
 
 
 @dataclass
 class ColumnSource:
-    """One attempt's part of a series."""
+    """Says where one attempt's points of a series are stored."""
 
     attempt: AttemptChunks
     group: str
@@ -36,14 +38,14 @@ def sources_of(
     host: str | None = None,
     group: str | None = None,
 ) -> list[ColumnSource]:
-    """By default, of the lowest rank that recorded it. Empty if there is no such series."""
+    """Returns a source for each attempt that has the series; by default, of the lowest rank with it."""
     candidates = [_candidates(attempt, name, rank, host) for attempt in attempts]
     if group:
         candidates = [{k: own for k, own in each.items() if own.group == group} for each in candidates]
     _, chosen_rank = min((key for each in candidates for key in each), default=(0, 0))
     chosen = []
     for each in candidates:
-        # Attempt by attempt: one may have died before the script's own first record.
+        # The group is chosen for each attempt: one may have died before the script's first record.
         if keys := [key for key in each if key[1] == chosen_rank]:
             chosen.append(each[min(keys)])
             if name in chosen[-1].columns:
@@ -56,7 +58,7 @@ def shown_name(group: str, column: str) -> str:
 
 
 def groups_of(attempts: Iterable[AttemptChunks]) -> dict[str, str]:
-    """Each series' name, with the group that counts for it."""
+    """Returns each series' name, with the group that takes precedence for it."""
     stored = {
         (names.GROUPS.index(group), shown_name(group, name))
         for attempt in attempts
@@ -74,7 +76,7 @@ def groups_of(attempts: Iterable[AttemptChunks]) -> dict[str, str]:
 def recorders_of(
     attempts: Iterable[AttemptChunks], name: str, rank: int | None = None, host: str | None = None
 ) -> list[tuple[int | None, str | None]]:
-    """The rank and host to ask for, to get every one's points of a series once."""
+    """Returns the (rank, host) pairs that together select every point of a series exactly once."""
     found: dict[int | None, list[set[str]]] = {}
     for attempt in attempts:
         hosts: dict[int | None, set[str]] = {}
@@ -99,7 +101,7 @@ def _candidates(
     for writer, group, own_rank, column in _stored(attempt, name, rank, host):
         key = (names.GROUPS.index(group), own_rank or 0)
         source = found.setdefault(key, ColumnSource(attempt, group, own_rank, writer.status.host))
-        # One host speaks for a system series, and for a rank that several hosts claim.
+        # Only one host is read for a system series, and for a rank that several hosts claim.
         if source.host == writer.status.host:
             source.columns.add(column)
             if writer not in source.writers:

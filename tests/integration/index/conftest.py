@@ -24,5 +24,5 @@ def clock(monkeypatch):
     """With it, each list also waits until its look at the store is through."""
     clock = Clock()
     monkeypatch.setattr(time, "time", clock.read)
-    monkeypatch.setattr(run_index, "PATIENCE", 120)
+    monkeypatch.setattr(run_index, "UPDATE_WAIT", 120)
     return clock

@@ -1,11 +1,11 @@
-"""Reads one run for the index, and judges when to read it again."""
+"""Reads one run for the index, and decides when to read it again."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
 
-from mldiag.index.entries import Entry, entry_of
+from mldiag.index.entries import IndexEntry, entry_of
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import path_key
 from mldiag.model.states import describe_error
@@ -15,12 +15,14 @@ from mldiag.store.catalog import read_folder, stores_of
 from mldiag.store.formats.layout import RUNS, RunLayout
 from mldiag.store.run import Run, attempts_across
 
-_GIVEN_UP_AFTER = 7 * 86400.0  # a writer that speaks up later files a new pointer
+_GIVEN_UP_AFTER = 7 * 86400.0  # a writer that returns after this long writes a new pointer
 
 
 @dataclass
-class RunReader:
-    entry: Entry | None = None
+class RunScan:
+    """The result of reading one run's folder in each of its stores."""
+
+    entry: IndexEntry | None = None
     failed: bool = False  # a store did not answer, so what the index has of the run stays
     stores: dict[str, bool] = field(default_factory=dict)  # where it was looked for, and whether it was there
     writers: set[str] = field(default_factory=set)
@@ -30,7 +32,7 @@ class RunReader:
     silent_since: float | None = None  # of a lost host, which may come back
 
     def due_at(self, now: float, awaited_since: float | None, troubled_since: float | None) -> float | None:
-        """None if never. What stays silent is asked ever more seldom."""
+        """Returns when to read the run again, or None for never. A longer silence means a longer wait."""
         shortest, longest = (10.0, 3600.0) if any("://" in store for store in self.stores) else (1.0, 300.0)
         ages = [now - since for since in (self.silent_since, awaited_since) if since is not None]
         ages = [age for age in ages if age < _GIVEN_UP_AFTER and not self.refusal]
@@ -40,42 +42,40 @@ class RunReader:
         return None if age == math.inf else now + min(max(age / 4, shortest), longest)
 
 
-def read(settings: Settings, key: str) -> RunReader:
-    """Never raises for what the store holds: one bad run must not hide the others."""
-    layout, reading = RunLayout(key), RunReader(stores={settings.store: False})
+def scan_run(settings: Settings, key: str) -> RunScan:
+    """Reads a run. Errors become ``problems``, because one bad run must not hide the others."""
+    layout, scan = RunLayout(key), RunScan(stores={settings.store: False})
     runs: list[Run] = []
     try:
         stores, refused = stores_of(settings.store, settings.allowed_stores, layout)
-        reading.stores = dict.fromkeys(stores, False)
+        scan.stores = dict.fromkeys(stores, False)
         for store in stores:
             run, problems = read_folder(Files(store), layout)
-            reading.stores[store] = bool(run or problems)
-            reading.problems += [] if run else problems
+            scan.stores[store] = bool(run or problems)
+            scan.problems += [] if run else problems
             runs += [run] if run else []
         if refused:
-            reading.refusal = f"Run {key} is stored in {refused}. Add that to allowed_stores to list it."
-        _describe(runs, key, reading)
+            scan.refusal = f"Run {key} is stored in {refused}. Add that to allowed_stores to list it."
+        _describe(runs, key, scan)
     except StoreError as error:
-        reading.failed = True
-        reading.problems.append(f"Run {key} cannot be read. {error}")
+        scan.failed = True
+        scan.problems.append(f"Run {key} cannot be read. {error}")
     except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError) as error:
         address = Files(runs[-1].store if runs else settings.store).address(f"{RUNS}/{key}")
-        reading.problems.append(f"{address} is left out. It is damaged ({describe_error(error)}).")
-    reading.problems += [problem for run in runs for problem in run.problems]
-    return reading
+        scan.problems.append(f"{address} is left out. It is damaged ({describe_error(error)}).")
+    scan.problems += [problem for run in runs for problem in run.problems]
+    return scan
 
 
-def _describe(runs: list[Run], key: str, reading: RunReader) -> None:
+def _describe(runs: list[Run], key: str, scan: RunScan) -> None:
     for run in runs:
         if path_key(run.id) != key:  # no link would open it
             address = run.source.files.address(f"{RUNS}/{key}")
-            reading.problems.append(f"{address} is left out. Its run belongs in {RUNS}/{path_key(run.id)}.")
+            scan.problems.append(f"{address} is left out. Its run belongs in {RUNS}/{path_key(run.id)}.")
             return
     if attempts := attempts_across(runs):
         run, last = attempts[-1]
-        reading.entry, reading.running = entry_of(attempts), last.state == "running"
-        # The pointer that bears a child run's writer is its parent's.
-        reading.writers = {writer.writer for each in runs for writer in each.writers() if not each.parent}
-        reading.silent_since = max(
-            (w.heartbeat_at for w in run.writers(last.id) if not w.outcome), default=None
-        )
+        scan.entry, scan.running = entry_of(attempts), last.state == "running"
+        # A child run shares its writer with its parent, and that writer's pointer is the parent's.
+        scan.writers = {writer.writer for each in runs for writer in each.writers() if not each.parent}
+        scan.silent_since = max((w.heartbeat_at for w in run.writers(last.id) if not w.outcome), default=None)
