@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 
 
 def unicode_encoding(start: bytes) -> str:
@@ -13,7 +12,7 @@ def unicode_encoding(start: bytes) -> str:
     when the text starts with a Latin character.
     """
     # A log that was truncated while its writer had it open starts with a run of NULs, which is not text.
-    return json.detect_encoding(re.sub(rb"\A\0{4,}", b"", start))
+    return "utf-8" if start.startswith(bytes(4)) else json.detect_encoding(start)
 
 
 def decode_text(raw: bytes, errors: str = "replace") -> str:

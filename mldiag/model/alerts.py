@@ -1,4 +1,4 @@
-"""The kinds of event that tell of a running job's health, and which of them may stop it."""
+"""Names the health events of a running job, and says which of them may stop it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NEVER = ("off", "never", "none", "false")
 
 
 def parse_stop_on(value: object) -> str:
-    """The one spelling of a list of kinds, or of its text."""
+    """Return the ``stop_on`` setting in its canonical spelling, given a list or text."""
     names = re.findall(r"[\w-]+", str(value).lower().replace("-", "_"))
     if wrong := [name for name in names if name not in (*_STOPS, *_NEVER)]:
         raise SettingError(f"A job cannot be stopped on {wrong[0][:50]!r}. Write hang, {NON_FINITE} or off.")

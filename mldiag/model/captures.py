@@ -1,4 +1,4 @@
-"""What became of one rank's part of a profile session."""
+"""The record of one rank's part in a profile session."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ UNFINISHED: tuple[CaptureState, ...] = ("capturing", "stalled", "uploading", "re
 
 SCHEDULED, PROGRAMMATIC, ON_DEMAND, TRIGGERED = "scheduled", "programmatic", "on_demand", "triggered"
 STACKS_FILE = "stacks.txt"
-NO_RANK = -1  # the host's own record of a request, until one of its processes answers
+NO_RANK = -1  # marks a host's record of a request that none of its processes has answered yet
 
 
 @dataclass(frozen=True)
 class Capture:
+    """The state of one rank's capture. Its fields are stored in the run's status."""
+
     session: str
     rank: int
     trigger: str
@@ -42,16 +44,16 @@ class Capture:
 
     @property
     def folder(self) -> str:
-        """Where its files wait, inside the spool."""
+        """The folder in the spool where its files wait for upload."""
         return f"captures/{self.session}/rank-{self.rank}"
 
     @property
     def traces(self) -> str:
-        """What the profiler writes there. The folder above outlives it, to show that the session is taken."""
+        """The profiler's output. Its parent folder outlives it, to mark the session as taken."""
         return f"{self.folder}/plugins"
 
     def slowed_steps(self, rank: int) -> tuple[int, float] | None:
-        """The first and last step of ``rank`` whose time says nothing of the job's speed."""
+        """Return the first and last step of ``rank`` that this capture slowed down."""
         first = self.first_step if self.slowed_from is None else self.slowed_from
         last = self.last_step if self.slowed_to is None else self.slowed_to
         if first is None:

@@ -1,4 +1,4 @@
-"""Why attempts fail, and the verdict that names one of these causes."""
+"""The causes of failure, and the verdict that names one of them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ UNKNOWN = "unknown"
 
 
 class Cause(NamedTuple):
+    """A kind of failure, with the summary and advice to show where a rule gives none."""
+
     category: str
     retry: bool  # whether running the same job again can help
     summary: str
@@ -54,13 +56,13 @@ CAUSES = {
     "service_unavailable": Cause(
         "Training service unavailable",
         True,
-        "A service that the job depends on did not answer, or turned it away for now",
+        "A service that the job depends on did not answer, or is refusing requests for now",
         "Retry. If it repeats, check that service's status and address, and send it fewer requests.",
     ),
     "preempted": Cause(
         "Interrupted",
         True,
-        "The machine was taken away from the job",
+        "The job's machine was preempted",
         "Retry, and resume from the last checkpoint. If it is frequent, checkpoint more often, or leave "
         "spot capacity.",
     ),
@@ -80,14 +82,14 @@ CAUSES = {
         "Job stalled",
         True,
         "The job stopped making progress",
-        "Compare the ranks' stacks: the one that is not waiting for the others holds them up. "
+        "Compare the ranks' stacks: the one that is not waiting for the others is blocking them. "
         "Check that every rank runs the same collectives, and that the input has not stalled.",
     ),
     "communication": Cause(
         "Infrastructure fault",
         True,
         "Ranks lost contact with each other",
-        "Look for a rank that died or fell silent first, and read its log. If there is none, check the "
+        "Look for a rank that died or went quiet first, and read its log. If there is none, check the "
         "network between the hosts, and the rendezvous address.",
     ),
     "hardware": Cause(
@@ -99,7 +101,7 @@ CAUSES = {
     "numerical": Cause(
         "Job error",
         False,
-        "The numbers diverged: a loss or gradient is NaN or infinite",
+        "Training diverged: a loss or gradient is NaN or infinite",
         "Resume from an earlier checkpoint with a lower learning rate, gradient clipping, or bfloat16 for "
         "float16. Check that step's batch for bad values.",
     ),
@@ -130,17 +132,19 @@ CAUSES = {
     UNKNOWN: Cause(
         "Unknown error",
         True,
-        "Nothing that was recorded says why the job failed",
+        "No cause was found in the job's log or measurements",
         "Check the pod's or cloud job's status, the kernel's log (dmesg), and the logs of the other ranks.",
     ),
 }
 
-# How much a verdict says. Of several hosts' verdicts, the one that says most is the attempt's.
+# A verdict's weight: how informative it is. The heaviest of the hosts' verdicts becomes the attempt's.
 NOTHING, HINT, EFFECT, ERROR, CAUSE = range(5)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Why an attempt failed, with the evidence and what to do about it."""
+
     cause: str
     category: str
     summary: str
@@ -149,7 +153,7 @@ class Verdict:
     retry: bool
     host: str | None = None
     rank: int | None = None
-    step: int | None = None  # the last one
+    step: int | None = None  # the last step that the job made
     rule: str | None = None
     memory: dict[str, float | str | None] = field(default_factory=dict)
     weight: int = NOTHING
@@ -192,6 +196,7 @@ class Verdict:
 
 
 def verdict_of(cause: str, evidence: list[str], weight: int, summary: str = "", advice: str = "") -> Verdict:
+    """Make a verdict, with the cause's default summary and advice where none is given."""
     usual = CAUSES[cause]
     summary, advice = summary or usual.summary, advice or usual.advice
     return Verdict(cause, usual.category, summary, evidence, advice, usual.retry, weight=weight)

@@ -1,4 +1,4 @@
-"""Threads for work that may hang, as any call to a store can."""
+"""Runs work that may hang, such as any call to a store, on daemon threads."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ AT_ONCE = 16  # requests to an object store
 
 
 def at_most(seconds: float, work: Callable[[], Result]) -> Result:
-    """Raises what ``work`` raises, or TimeoutError. Its thread is then left behind, and delays no exit."""
+    """Return or raise what ``work`` does. On TimeoutError its thread is abandoned, and delays no exit."""
     results: list[Result] = []
     errors: list[Exception] = []
 
@@ -31,7 +31,7 @@ def at_most(seconds: float, work: Callable[[], Result]) -> Result:
 
 
 def each_of(work: Callable[[Item], Result], items: Sequence[Item], at_once: bool = True) -> list[Result]:
-    """Not an executor, whose threads a hung store would keep the process from ending with."""
+    """Map ``work`` over items in parallel. An executor would block the exit if a store hung."""
     if not at_once or len(items) < 2:
         return [work(item) for item in items]
     left, results, errors = iter(list(enumerate(items))), {}, []

@@ -14,7 +14,7 @@ _PADDED = re.compile(r"0\d+|[1-9]\d*\.\d+0")
 
 
 def config_value(text: str) -> Any:
-    """The JSON value that the text spells, or else the text.
+    """Return the JSON value that the text spells, or else the text.
 
     ``32``, ``0.01`` and ``3e-4`` are numbers. ``1.10``, ``007``, ``1e3`` and a 20-digit id stay text, also
     inside a list or an object, because as numbers they would read back as something else.
@@ -26,7 +26,7 @@ def config_value(text: str) -> Any:
 
 
 def is_version_or_id(text: str) -> bool:
-    """Whether its zeros tell it from the number that it looks like: 1.10 is not 1.1, and 007 is not 7."""
+    """Whether its zeros set it apart from a number: 1.10 is not 1.1, and 007 is not 7."""
     return bool(_PADDED.fullmatch(text))
 
 

@@ -1,4 +1,4 @@
-"""Names of the system series that say what the machine did to a job. docs/metrics.md defines each."""
+"""Names of the system series that measure how a busy machine affected a job."""
 
 # A sample covers the time since the one before it.
 DELAY = "machine/delay_percent"

@@ -1,4 +1,4 @@
-"""Which of a host's GPUs a job can use, by the rules that CUDA applies to ``CUDA_VISIBLE_DEVICES``."""
+"""Works out which of a host's GPUs a job can use, as CUDA does from ``CUDA_VISIBLE_DEVICES``."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Mapping, Sequence
 
 
 def choose_visible(text: str, devices: Sequence[Sequence[str]], numbered: int) -> list[int]:
-    """The positions in ``devices`` that ``text`` names. The list ends before its first wrong entry.
+    """Return the positions in ``devices`` that ``text`` names, up to its first invalid entry.
 
     Each device is given as its UUIDs, of which a unique prefix is enough. The first ``numbered`` devices can
     also be named by their positions.
@@ -35,7 +35,7 @@ def job_devices(environment: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     if visible is None or any(device.get("kind") != "gpu" or "uuid" in device for device in devices):
         return devices
     if re.search("gpu-|mig-", visible, re.IGNORECASE) or not all("index" in device for device in devices):
-        # They do not tell which devices these are, only how many.
+        # The record shows only how many devices were visible, not which.
         count = sum(word.strip() not in ("", "-1") for word in visible.split(","))
         return [{key: device[key] for key in device if key != "index"} for device in devices[:count]]
     return [devices[at] for at in choose_visible(visible, [()] * len(devices), len(devices))]

@@ -10,7 +10,7 @@ from mldiag.model.errors import SettingError
 
 
 def home_folder() -> str | None:
-    """None for a user with neither HOME nor an entry in the password database, as in many containers."""
+    """Return the home folder, or None if neither HOME nor the password database gives one."""
     home = os.path.expanduser("~")
     return home if os.path.isabs(home) else None
 
@@ -22,7 +22,7 @@ def expand_home(path: str) -> str:
         return (home_folder() or temporary_home()).rstrip("/") + (slash + rest or "/")
     expanded = os.path.expanduser(path)
     if expanded.startswith("~"):
-        raise SettingError(f"{path} is in the home of {first[1:]}, who is no user here. Give a full path.")
+        raise SettingError(f"{path} is in the home of {first[1:]}, who is not a user here. Give a full path.")
     return expanded
 
 
@@ -67,7 +67,7 @@ def make_private_folder(folder: str | os.PathLike[str]) -> None:
 
 
 def close_to_others(folder: str | os.PathLike[str]) -> None:
-    """Takes all rights from the group and from others, if the folder exists and is this user's."""
+    """Remove the group's and others' permissions, if the folder exists and belongs to this user."""
     with contextlib.suppress(OSError):  # some file systems have no modes
         found = os.stat(folder)
         if found.st_mode & 0o077 and found.st_uid == os.geteuid():

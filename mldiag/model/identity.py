@@ -1,4 +1,4 @@
-"""How runs and attempts get their ids, and how a name becomes part of a path."""
+"""Makes the ids of runs and attempts, and turns names into safe path segments."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _PLAIN_NAME = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
 
 
 class Pipeline(NamedTuple):
+    """Identifies a DAG or a KFP pipeline across all of its runs."""
+
     orchestrator: str
     deployment: str
     name: str
@@ -54,7 +56,7 @@ def new_run_id() -> str:
 
 
 def child_run_id(parent: str, attempt: str, place: Sequence[int], writer: str | None) -> str:
-    """``place`` counts among its siblings. The hosts of one distributed experiment give no ``writer``."""
+    """Derive a child run's id from its ``place`` among its siblings. Hosts that share it omit ``writer``."""
     return _digest(json.dumps([parent, attempt, list(place), writer]), 16)
 
 
@@ -64,7 +66,7 @@ def new_dated_id() -> str:
 
 
 def path_key(name: str) -> str:
-    """One safe path segment for any text. Different texts differ, also where case is ignored."""
+    """Turn any text into one safe path segment, distinct even on a file system that ignores case."""
     if len(name) <= 64 and _PLAIN_NAME.fullmatch(name):
         return name
     readable = re.sub(r"[^a-z0-9]+", "-", name[:40].lower()).strip("-")

@@ -1,4 +1,4 @@
-"""Strict JSON, and configs reduced to what JSON can hold."""
+"""Writes strict JSON, and reduces configs to what JSON can hold."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MAX_TEXT = 100_000
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    """Non-finite numbers become the strings "NaN", "Infinity" and "-Infinity", which ``float`` reads."""
+    """Serialize as JSON, with non-finite numbers as the strings "NaN", "Infinity" and "-Infinity"."""
     return json.dumps(_finite(value), allow_nan=False, indent=indent)
 
 
@@ -40,6 +40,8 @@ def plain_config(config: object) -> dict[str, Any]:
 
 
 class _Reducer:
+    """Converts any object to plain data, within limits on depth and size."""
+
     def __init__(self) -> None:
         self._items = 0
 

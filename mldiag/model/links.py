@@ -1,4 +1,4 @@
-"""Console addresses. They are made from identity alone, so they work before the run exists."""
+"""Builds console addresses from a run's identity alone, so that they work before the run exists."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ DEFAULT_CONSOLE_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 @dataclass(frozen=True)
 class Links:
+    """The addresses of a run's pages in the console."""
+
     diagnostics: str
     tensorboard: str
     profiles: str
 
 
 def run_links(console_url: str | None, run_id: str, try_number: int | None = None) -> Links:
-    """Without a console address, the links lead to where ``mldiag serve`` listens by default."""
+    """Return a run's links. Without ``console_url``, they use ``mldiag serve``'s default address."""
     page = f"{_root(console_url)}/runs/{url_segment(run_id)}"
     query = f"?try={try_number}" if try_number else ""
     return Links(page + query, f"{page}/tensorboard{query}", f"{page}/profiles{query}")
@@ -40,7 +42,7 @@ def _root(console_url: str | None) -> str:
 
 
 def task_url(task: Task | None, airflow_url: str | None, kfp_url: str | None) -> str | None:
-    """The way back: the task in Airflow, or its pipeline run in KFP."""
+    """Return the address of the task in Airflow, or of its pipeline run in KFP."""
     if task is None:
         return None
     pipeline, run, name = (
@@ -55,7 +57,7 @@ def task_url(task: Task | None, airflow_url: str | None, kfp_url: str | None) ->
 
 
 def url_segment(text: str) -> str:
-    """Any text as one URL path segment. Tildes stand for percent signs, which proxies decode."""
+    """Turn any text into one URL path segment. Tildes replace percent signs, which proxies decode."""
     escaped = quote(text, safe="", errors="surrogatepass").replace("~", "%7E").replace(".", "%2E")
     return escaped.replace("%", "~")
 

@@ -1,4 +1,4 @@
-"""By how much a run may be worse than its baseline."""
+"""Parses a gate's margins: by how much a run may be worse than its baseline."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _AMOUNT = re.compile(r"([+-]?)\s*((?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e-?[0-9]{1,
 
 @dataclass(frozen=True)
 class MetricMargin:
+    """How far one metric may move in its worse direction."""
+
     name: str
     amount: float
     is_share: bool  # of the baseline's value
@@ -36,6 +38,8 @@ class MetricMargin:
 
 @dataclass(frozen=True)
 class Margins:
+    """How much slower, larger in memory and worse in its metrics a run may be."""
+
     slower: float | None = None  # a share
     more_memory: float | None = None
     worse: tuple[MetricMargin, ...] = ()
@@ -45,7 +49,7 @@ class Margins:
 
 
 def parse_margins(slower: object = None, more_memory: object = None, worse: object = None) -> Margins:
-    """``worse`` is a mapping, or texts such as ``loss=5%``, in a list or with commas."""
+    """Parse a gate's margins. ``worse`` is a mapping, a list, or text such as ``loss=5%,acc=0.01``."""
     if isinstance(worse, Mapping):
         pairs = [(str(name), str(amount)) for name, amount in worse.items()]
     else:
@@ -63,7 +67,7 @@ def parse_on_regression(value: object) -> str:
 
 
 def baseline_word(reference: str) -> str:
-    """One of the two words, however it is spelled, or else the run that it names."""
+    """Normalize the spelling of "last-good" and "pinned". Anything else names a run, and is kept."""
     word = re.sub(r"[ _]", "-", reference.strip().lower())
     return word if word in (LAST_GOOD, PINNED) else reference
 
@@ -74,14 +78,12 @@ def _share(name: str, value: object) -> float | None:
         return None
     found = _AMOUNT.fullmatch(text)
     if not found or found[1] == "-" or not found[3] or not math.isfinite(float(found[2])):
-        raise SettingError(
-            f"The margin for {name} is a percentage with its sign, such as 10%, not {value!r}."
-        )
+        raise SettingError(f"The margin for {name} is a percentage, such as 10%, not {value!r}.")
     return float(found[2]) / 100
 
 
 def goal_of(name: str) -> str | None:
-    """Whether a metric is best at its "min" or its "max", if its name says so."""
+    """Return whether a metric is best at its "min" or its "max", if its name shows that."""
     words = words_of(name)
     lower, higher = bool(_LOWER_IS_BETTER.search(words)), bool(_HIGHER_IS_BETTER.search(words))
     if lower == higher:

@@ -1,21 +1,18 @@
-"""Which system series make up a run's peak memory."""
+"""Derives a run's peak memory from its system series."""
 
 from __future__ import annotations
 
 import re
 from typing import Iterable, Mapping
 
-_OF_A_DEVICE = re.compile(r"system/(gpu/\d+/memory|tpu/\d+/hbm)_used_bytes")
+_DEVICE_MEMORY = re.compile(r"system/(gpu/\d+/memory|tpu/\d+/hbm)_used_bytes")
 
 
 def memory_kind(name: str) -> str | None:
-    return (
-        "host"
-        if name == "system/process/memory_bytes"
-        else "device"
-        if _OF_A_DEVICE.fullmatch(name)
-        else None
-    )
+    """Return "host" or "device" for a series that counts towards peak memory."""
+    if name == "system/process/memory_bytes":
+        return "host"
+    return "device" if _DEVICE_MEMORY.fullmatch(name) else None
 
 
 def higher_peaks(peaks: Mapping[str, float], samples: Iterable[tuple[str, float]]) -> dict[str, float]:

@@ -1,8 +1,8 @@
-"""Names and groups of the series that mldiag records by itself, and what a user's names tell."""
+"""Names the series and groups that mldiag records, and interprets the names that users choose."""
 
 import re
 
-# Groups keep a user's name from colliding with one of ours.
+# Groups keep a user's name from colliding with one of mldiag's.
 USER = "user"
 TIMING = "timing"
 SYSTEM = "system"
@@ -14,14 +14,14 @@ SUMMARY = "summary"  # from the script's TensorBoard event files
 GROUPS = (USER, TIMING, DETECTED_TIMING, SYSTEM, DETECTED, SUMMARY)
 TIMING_GROUPS = (TIMING, DETECTED_TIMING)
 
-# No series, but spans of a rank's time: each row has its end and its length. They may overlap.
+# This group holds spans of a rank's time, not series: each row is an end and a length. Spans may overlap.
 SPENT = "spent"
 COMPILING, INPUT_WAIT, PROFILER = "compile", "input", "profiler"
 
-# No series, but corrections of a rank's earlier points, for what became known only after they were stored.
+# These groups hold corrections to a rank's earlier points, for what became known after they were stored.
 # A row's columns are named for the series that it corrects, and it applies to points up to its own time.
 MOVED = "moved"  # The value is added to their steps.
-WITHDRAWN = "withdrawn"  # The value is a time. The points since then were no measurements, and are left out.
+WITHDRAWN = "withdrawn"  # The value is a time. The points since then were not real, and are left out.
 ROLLED_BACK = "rolled_back"  # The job went back to the row's step. The points from that step on are replaced.
 CORRECTIONS = (MOVED, WITHDRAWN, ROLLED_BACK)
 NOT_SERIES = (SPENT, *CORRECTIONS)

@@ -1,4 +1,4 @@
-"""A process's rank and its host's name, from what launchers and schedulers put in the environment."""
+"""Derives a process's rank and its host's name from the variables that launchers and schedulers set."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass
 from typing import Mapping
 
-# How much a rank says. A launcher inherits its task's number, and gives each worker a truer one.
+# How reliable a rank is. A launcher inherits its task's number, and gives each worker its real rank.
 ASSUMED, OF_TASK, OF_PROCESS = range(3)
 
 _CLUSTER_VARIABLES = ("TF_CONFIG", "CLUSTER_SPEC")
@@ -23,6 +23,8 @@ _TASK_VARIABLES = (  # the rank, and the number of ranks
 
 @dataclass(frozen=True)
 class Place:
+    """A process's rank in its job, and how reliably it is known."""
+
     rank: int = 0
     world: int | None = 1  # the number of ranks, if it is known
     certainty: int = ASSUMED
@@ -43,7 +45,7 @@ def place_of(variables: Mapping[str, str]) -> Place:
 
 
 def host_of(variables: Mapping[str, str], machine: str) -> str:
-    """Tasks that share a machine get different names: to a run, one name twice is a restart."""
+    """Name the host. Tasks on one machine get different names, since a repeated name means a restart."""
     task = _cluster_task(variables)
     if task and task[1].world != 1:
         return task[0]
@@ -64,7 +66,7 @@ def _cluster_task(variables: Mapping[str, str]) -> tuple[str, Place] | None:
 
 @functools.lru_cache(maxsize=8)
 def _parse_cluster(text: str) -> tuple[str, Place] | None:
-    """Ranks count through the roles: the chief, the workers, and then the others by name."""
+    """Parse a cluster spec. Ranks count through the chief, the workers, and then other roles by name."""
     try:
         spec = json.loads(text)
         role, index = str(spec["task"]["type"]), int(spec["task"].get("index", 0))
@@ -75,6 +77,5 @@ def _parse_cluster(text: str) -> tuple[str, Place] | None:
     # An evaluator is often left out of the cluster. It comes last, so that all tasks count alike.
     before = roles[: roles.index(role)] if role in sizes else roles
     rank = sum(sizes.get(name, 0) for name in before) + index
-    return (
-        (f"{role}-{index}", Place(rank, max(rank + 1, sum(sizes.values())), OF_TASK)) if index >= 0 else None
-    )
+    place = Place(rank, max(rank + 1, sum(sizes.values())), OF_TASK)
+    return (f"{role}-{index}", place) if index >= 0 else None

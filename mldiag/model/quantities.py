@@ -1,4 +1,4 @@
-"""Amounts as people type them: times, sizes, counts and switches."""
+"""Parses and formats amounts as people write them: times, sizes, counts and switches."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def parse_switch(value: object) -> bool:
 
 
 def format_seconds(seconds: float) -> str:
-    """In the largest unit that gives a whole number, as a schedule would have it."""
+    """Format a time exactly, as a schedule would, in the largest unit that gives a whole number."""
     milliseconds = round(seconds * 1000)
     for unit in ("h", "min", "s"):
         count, rest = divmod(milliseconds, round(SECONDS_IN[unit] * 1000))
@@ -76,7 +76,7 @@ def describe_rise(share: float) -> str:
 
 
 def describe_seconds(seconds: float) -> str:
-    """Rounded, for people."""
+    """Format a time for people to read, rounded."""
     for unit, least in (("h", 3), ("min", 3), ("s", 10)):
         if seconds >= least * SECONDS_IN[unit]:
             return f"{seconds / SECONDS_IN[unit]:.0f} {unit}"
@@ -84,7 +84,7 @@ def describe_seconds(seconds: float) -> str:
 
 
 def parse_rise(value: object) -> float:
-    """A percentage or a factor, as a factor."""
+    """Parse an increase, given as a percentage or a factor, into a factor."""
     match = re.fullmatch(r"\+?([0-9]{1,6}(?:\.[0-9]+)?)\s*([%x]?)", str(value).strip().lower())
     ratio = 0.0 if not match else 1 + float(match[1]) / 100 if match[2] == "%" else float(match[1])
     if ratio < 1.05:

@@ -1,6 +1,6 @@
-"""A capture that is not fixed to steps in advance: asked for, due by the clock, or set off by a slowdown.
+"""Requests for captures whose steps are not fixed in advance: on demand, by the clock, or on a slowdown.
 
-Ranks hear of one at different moments. So that they still capture the same steps, one of them leads: it
+Ranks receive a request at different moments. So that they still capture the same steps, one of them leads: it
 chooses a first step far enough ahead, and passes the request on as ``settled``.
 """
 
@@ -17,6 +17,8 @@ _SETTLED_SUFFIX = ".settled.json"
 
 @dataclass(frozen=True)
 class Request:
+    """A request for one profile session. Its fields are stored as JSON."""
+
     session: str
     trigger: str
     requested_at: float
@@ -30,7 +32,7 @@ class Request:
     leader_writer: str | None = None
     settled: bool = False
     first_step: int | None = None
-    why: str | None = None  # what set it off
+    why: str | None = None  # what triggered it
 
     @property
     def file_name(self) -> str:

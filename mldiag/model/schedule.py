@@ -28,7 +28,7 @@ class Length:
 
 @dataclass(frozen=True, order=True)
 class Window:
-    """Steps ``first`` to ``last``, both included."""
+    """A range of steps, from ``first`` to ``last`` inclusive."""
 
     first: int
     last: int
@@ -45,8 +45,8 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Every:
-    """``length`` steps at each multiple of ``period``, from the first multiple on."""
+class EverySteps:
+    """A capture of ``length`` steps at each positive multiple of ``period``."""
 
     period: int
     length: int
@@ -99,13 +99,15 @@ class AtTime:
 
 @dataclass(frozen=True)
 class OnSlowdown:
+    """A capture that starts when the steps slow down."""
+
     length: Length
 
     def __str__(self) -> str:
         return f"{self.length} on a slowdown"
 
 
-Rule = Union[Window, Every, AtStep, AtTime, OnSlowdown]
+ScheduleRule = Union[Window, EverySteps, AtStep, AtTime, OnSlowdown]
 
 
 @dataclass(frozen=True)
@@ -123,9 +125,9 @@ class Appointment:
 
 @dataclass(frozen=True)
 class Schedule:
-    """``str`` of a rule describes it in words."""
+    """A parsed profile schedule, which says when the next capture is due. ``str`` describes each rule."""
 
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[ScheduleRule, ...] = ()
 
     def next_window(self, step: int) -> Window | None:
         """The first window that ends at ``step`` or later, with all that overlap it merged in."""
@@ -141,7 +143,7 @@ class Schedule:
         return Window(window.first, last)
 
     def promised(self) -> list[Window]:
-        """Each rule's first window, merged: the ones whose absence needs an explanation."""
+        """Return each rule's first window, merged. If one is never captured, the user is told why."""
         windows: list[Window] = []
         for start in sorted(self._windows_from(0)):
             if not windows or start.first > windows[-1].last:
@@ -155,7 +157,7 @@ class Schedule:
         return min(found, key=lambda each: (each[0], -(each[1].seconds or 0)), default=None)
 
     def next_appointment(self, after: float = -1.0) -> Appointment | None:
-        """The first one later than ``after``, with those that begin during it merged in."""
+        """Return the first capture by the clock later than ``after``, merged with any that overlap it."""
         merged = self._earliest_after(after)
         if merged is None or merged.length.seconds is None:
             return merged
@@ -169,7 +171,7 @@ class Schedule:
         return Appointment(merged.at, length, merged.repeats)
 
     def promised_appointments(self) -> list[Appointment]:
-        """Each rule's first, merged."""
+        """Return each rule's first capture by the clock, merged."""
         found: list[Appointment] = []
         for at in sorted({rule.seconds for rule in self.rules if isinstance(rule, AtTime)}):
             if not found or at >= found[-1].at + (found[-1].length.seconds or 0):
@@ -186,12 +188,11 @@ class Schedule:
     def _earliest_after(self, after: float) -> Appointment | None:
         starts = [(rule.next_start(after), rule) for rule in self.rules if isinstance(rule, AtTime)]
         found = [Appointment(at, rule.length, rule.repeats) for at, rule in starts if at is not None]
-        return min(
-            found, key=lambda a: (a.at, -(a.length.seconds or 0), -(a.length.steps or 0)), default=None
-        )
+        found.sort(key=lambda each: (each.at, -(each.length.seconds or 0), -(each.length.steps or 0)))
+        return found[0] if found else None
 
     def _windows_from(self, step: int) -> list[Window]:
-        found = (rule.next_window(step) for rule in self.rules if isinstance(rule, (Window, Every)))
+        found = (rule.next_window(step) for rule in self.rules if isinstance(rule, (Window, EverySteps)))
         return [window for window in found if window]
 
 

@@ -1,25 +1,14 @@
-"""Reads schedules, ranks and durations as users write them."""
+"""Parses schedules, ranks and durations as users write them."""
 
 from __future__ import annotations
 
 import re
 from typing import NoReturn
 
+from mldiag.model import schedule
 from mldiag.model.errors import ScheduleError
 from mldiag.model.quantities import SECONDS_IN, format_seconds
-from mldiag.model.schedule import (
-    MAX_CAPTURE_SECONDS,
-    MAX_STEP,
-    AtStep,
-    AtTime,
-    Every,
-    Length,
-    OnSlowdown,
-    Ranks,
-    Rule,
-    Schedule,
-    Window,
-)
+from mldiag.model.schedule import MAX_CAPTURE_SECONDS, Length, Ranks, Schedule, ScheduleRule, Window
 
 _MAX_SECONDS = 366 * 86400.0
 MAX_LENGTH = 2000
@@ -58,7 +47,7 @@ def parse_schedule(value: object) -> Schedule:
     tokens = _Tokens(as_text(value), "profile schedule", _FORMS)
     if not tokens.words or (len(tokens.words) == 1 and tokens.word() in _OFF):
         return Schedule()
-    rules: list[Rule] = []
+    rules: list[ScheduleRule] = []
     while tokens.more_items():
         if tokens.take("every"):
             rules.append(_every(tokens))
@@ -112,36 +101,38 @@ def _window(tokens: _Tokens, noun: str = "step") -> Window:
     return Window(first, last)
 
 
-def _every(tokens: _Tokens) -> Rule:
+def _every(tokens: _Tokens) -> ScheduleRule:
     period = Length(seconds=SECONDS_IN[tokens.next()]) if tokens.word() in SECONDS_IN else _length(tokens)
     length = _for(tokens)
     if period.seconds is not None:
         if (length.seconds or 0) >= period.seconds:
             tokens.fail(f"the captures would never pause; choose less than {period}", back=2)
-        return AtTime(period.seconds, length, repeats=True)
+        return schedule.AtTime(period.seconds, length, repeats=True)
     assert period.steps is not None
     if length.steps is None:
-        return AtStep(period.steps, length, repeats=True)
+        return schedule.AtStep(period.steps, length, repeats=True)
     if length.steps >= period.steps:
         back = 1 + (tokens.word(-1) in ("step", "steps"))
         tokens.fail(f"the captures would never pause; choose fewer than {period}", back=back)
-    return Every(period.steps, length.steps)
+    return schedule.EverySteps(period.steps, length.steps)
 
 
-def _after(tokens: _Tokens) -> Rule:
+def _after(tokens: _Tokens) -> ScheduleRule:
     in_steps = tokens.take("step")
     start = Length(tokens.number("a step number")) if in_steps else _length(tokens, least=0)
     if start.steps is not None and not in_steps and tokens.word(-1) not in ("step", "steps"):
         tokens.fail(f"say {start.steps}s, {start.steps}min or {start.steps} steps", back=1)
     length = _for(tokens)
     if start.seconds is not None:
-        return AtTime(start.seconds, length, repeats=False)
+        return schedule.AtTime(start.seconds, length, repeats=False)
     assert start.steps is not None
     first = start.steps + in_steps  # steps count from 0, so step 100 is the one after 100 steps
-    return Window(first, first + length.steps - 1) if length.steps else AtStep(first, length, repeats=False)
+    if length.steps:
+        return Window(first, first + length.steps - 1)
+    return schedule.AtStep(first, length, repeats=False)
 
 
-def _on_slowdown(tokens: _Tokens, earlier: list[Rule]) -> Rule:
+def _on_slowdown(tokens: _Tokens, earlier: list[ScheduleRule]) -> ScheduleRule:
     if tokens.word(-1) == "on":
         tokens.take("-")
         if tokens.take("slow"):
@@ -151,9 +142,9 @@ def _on_slowdown(tokens: _Tokens, earlier: list[Rule]) -> Rule:
             found = tokens.take("slowdown", "slowdowns")
         if not found:
             tokens.expected("'slowdown'")
-    if any(isinstance(rule, OnSlowdown) for rule in earlier):
+    if any(isinstance(rule, schedule.OnSlowdown) for rule in earlier):
         tokens.fail("a schedule has one rule for slowdowns", back=1)
-    return OnSlowdown(_for(tokens))
+    return schedule.OnSlowdown(_for(tokens))
 
 
 def _for(tokens: _Tokens) -> Length:
@@ -213,7 +204,7 @@ class _Tokens:
         return bool(self.word())
 
     def _begins_an_item(self) -> bool:
-        """Without a comma before it. ``100 110`` could be a range, a list or one number, so it does not."""
+        """Whether a new item begins here without a comma. ``100 110`` is ambiguous, so it does not."""
         gap = self._typed[self._matches[self._at - 1].end() : self._matches[self._at].start()]
         if "\n" in gap or "\r" in gap:
             return True
@@ -238,7 +229,7 @@ class _Tokens:
             self.fail("commas join items, so write numbers without them")
         if number < least:
             self.fail(f"this must be at least {least}")
-        if number > MAX_STEP // 2:
+        if number > schedule.MAX_STEP // 2:
             self.fail("this number is too large")
         self._at += 1
         return int(number)
@@ -254,6 +245,5 @@ class _Tokens:
         at = self._at - back
         start, end = self._matches[at].span() if at < len(self._matches) else (len(self._text),) * 2
         pointer = " " * start + "^" * max(1, end - start)
-        raise ScheduleError(
-            f"Wrong {self._subject}: {problem}\n    {self._text}\n    {pointer}\n{self._forms}"
-        )
+        headline = f"Wrong {self._subject}: {problem}"
+        raise ScheduleError(f"{headline}\n    {self._text}\n    {pointer}\n{self._forms}")

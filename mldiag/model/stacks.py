@@ -1,4 +1,4 @@
-"""What a thread's calls say that it is doing, and the spool's files that carry them."""
+"""Infers what a thread is doing from its calls, and names the spool's files that carry stacks."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ def is_library(file: str) -> bool:
 
 
 def waits_for_others(file: str, function: str) -> bool:
-    """Of a thread's innermost call."""
+    """Whether a thread whose innermost call is this one is waiting for other ranks."""
     return function in _WAITING_CALLS or any(part in file for part in _WAITING_FILES)
 
 
 def long_work_in(calls: Sequence[Call]) -> str | None:
-    """Work between steps that may well take long."""
+    """Name the slow work between steps that these calls show: compiling, evaluating or saving."""
     for file, _, function in calls:
         if _COMPILING.fullmatch(function):
             return "compiling"

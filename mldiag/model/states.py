@@ -1,4 +1,4 @@
-"""How a job ended, and the state of a run that follows from its hosts."""
+"""Describes how a job ended, and derives a run's state from those of its hosts."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ State = Literal["running", "succeeded", "failed", "cancelled", "skipped", "lost"
 
 UNSUCCESSFUL: tuple[State, ...] = ("failed", "cancelled", "lost")
 INCOMPLETE = "incomplete"  # the kind of event in a status that was stored ahead of its data
+# Stored statuses are compared with this text, so it must not change.
 VANISHED = "the process ended inside the block without a word: SIGKILL, a crash, or os._exit"
 
 _STRONGEST_FIRST: tuple[State, ...] = ("running", "failed", "lost", "cancelled", "skipped", "succeeded")
@@ -18,7 +19,7 @@ _STOP_REQUESTS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 @dataclass(frozen=True)
 class Outcome:
-    """The end of a job on one host. Death by a signal has the exit code that a shell shows."""
+    """How a job ended on one host. Death by a signal has the exit code that a shell would show."""
 
     state: State
     exit_code: int | None = None
@@ -29,7 +30,7 @@ class Outcome:
 def outcome_of_process(
     returncode: int, received: Collection[int] = (), skip_codes: Collection[int] = ()
 ) -> Outcome:
-    """``returncode`` is negative for death by a signal; ``received`` are signals sent to the job."""
+    """Interpret a return code, which is negative for a signal. ``received`` are signals sent to it."""
     if returncode < 0:
         state: State = "cancelled" if -returncode in _STOP_REQUESTS else "failed"
         return Outcome(state, 128 - returncode, signal_name(-returncode))
@@ -44,7 +45,7 @@ def outcome_of_process(
 
 
 def outcome_of_block(error: BaseException | None) -> Outcome:
-    """The end of a ``with`` block. The process goes on, so only ``sys.exit`` gives an exit code."""
+    """Interpret the end of a ``with`` block. The process lives on, so only ``sys.exit`` gives a code."""
     if error is None:
         return Outcome("succeeded")
     if isinstance(error, SystemExit):
@@ -58,10 +59,9 @@ def outcome_of_block(error: BaseException | None) -> Outcome:
 
 def describe_outcome(outcome: Outcome) -> str:
     code = f"exit code {outcome.exit_code}" if outcome.exit_code else None
-    particulars = ", ".join(
-        filter(None, [outcome.signal, code, (outcome.error or "").partition("\n")[0][:200]])
-    )
-    return f"{outcome.state} ({particulars})" if particulars else outcome.state
+    error = (outcome.error or "").partition("\n")[0][:200]
+    details = ", ".join(filter(None, [outcome.signal, code, error]))
+    return f"{outcome.state} ({details})" if details else outcome.state
 
 
 def describe_error(error: BaseException) -> str:

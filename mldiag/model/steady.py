@@ -1,30 +1,30 @@
-"""The steady step time: what a step takes once the job has warmed up, without its rare long pauses."""
+"""Computes the steady step time: the mean after warm-up, without rare long pauses."""
 
 from __future__ import annotations
 
 import math
 from typing import Iterable
 
-_WARM_UP_SHARE, _LEAST_WARM_UP, _MOST_WARM_UP = 0.1, 3, 100
+_WARM_UP_SHARE, _MIN_WARM_UP, _MAX_WARM_UP = 0.1, 3, 100
 PAUSE = 3  # times the median step
-_MOST_PAUSED = 0.1  # of the points; beyond that they are the job's own rhythm
+_MAX_PAUSED = 0.1  # of the points; beyond that, pauses are part of the job's normal speed
 _BINS_PER_DOUBLING = 16
 
 
 def warm_up_steps(steps: float) -> float:
-    """How many of a job's first steps do not tell its speed."""
-    return min(_MOST_WARM_UP, max(_LEAST_WARM_UP, _WARM_UP_SHARE * steps))
+    """Return how many of a job's first steps count as warm-up."""
+    return min(_MAX_WARM_UP, max(_MIN_WARM_UP, _WARM_UP_SHARE * steps))
 
 
 def pauses_recur(pauses: int, points: int, paused_share: float, may_be_asynchronous: bool) -> bool:
-    """Whether the long steps belong to the job's speed. ``paused_share`` is theirs of all the time."""
+    """Whether long steps count towards the job's speed. ``paused_share`` is their share of the time."""
     # A host that runs ahead of its device does nearly all of its waiting in a few steps.
     waits_for_device = may_be_asynchronous and paused_share > 0.5
-    return pauses > 2 and (waits_for_device or pauses > _MOST_PAUSED * points)
+    return pauses > 2 and (waits_for_device or pauses > _MAX_PAUSED * points)
 
 
 class SteadyStepTime:
-    """Follows a job of any length in constant memory. A point is the mean time of ``count`` steps."""
+    """Computes the steady step time in constant memory. A point is the mean time of ``count`` steps."""
 
     def __init__(self) -> None:
         self.steps = 0
@@ -33,7 +33,7 @@ class SteadyStepTime:
 
     def add(self, seconds: float, count: int = 1) -> None:
         if 0 <= seconds < math.inf:
-            if self.steps < _MOST_WARM_UP:
+            if self.steps < _MAX_WARM_UP:
                 self._first.append((seconds, count))
             else:
                 _count_in(self._bins, [(seconds, count)])
@@ -44,7 +44,7 @@ class SteadyStepTime:
         left, warm = warm_up_steps(self.steps), 0
         while left > 0 and warm < len(self._first):
             left, warm = left - self._first[warm][1], warm + 1
-        # A job that is all warm-up is best told by its last step.
+        # If the job is all warm-up, its last step is the best estimate.
         _count_in(bins, self._first[warm:] or ([] if bins else self._first[-1:]))
         if not bins:
             return None

@@ -1,4 +1,4 @@
-"""The folder of a script's own TensorBoard summaries."""
+"""Validates the folder in which a script writes its own TensorBoard summaries."""
 
 from mldiag.model.errors import SettingError
 

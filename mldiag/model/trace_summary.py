@@ -1,4 +1,4 @@
-"""What one rank's trace says, in a few figures (docs/summaries.md)."""
+"""A few figures that summarize one rank's trace, and their descriptions."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import Any, Literal
 # "copy" is between host and device, and "python" is a function of a trace that has no operations.
 Kind = Literal["compute", "communication", "input", "copy", "python"]
 
-_LONGEST_NAME_IN_A_LINE = 60
+_MAX_NAME_IN_A_LINE = 60
 
 
 @dataclass(frozen=True)
 class Operation:
+    """The total cost of one operation in a trace."""
+
     name: str
     kind: Kind
     self_time: float
@@ -22,7 +24,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class TraceSummary:
-    """Times are in seconds. None means that the trace does not tell."""
+    """Where the time in one rank's trace went, in seconds. None means that the trace does not show it."""
 
     host: str
     rank: int
@@ -38,7 +40,7 @@ class TraceSummary:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> TraceSummary:
-        """Ignores keys that it does not know. Raises KeyError, TypeError or ValueError."""
+        """Read a stored summary, ignoring unknown keys. Raises KeyError, TypeError or ValueError."""
 
         def seconds(name: str) -> float | None:
             return None if fields[name] is None else float(fields[name])
@@ -62,16 +64,14 @@ class TraceSummary:
 
 
 def shares(summary: TraceSummary) -> dict[str, float]:
-    """The parts of its duration that the trace tells, and the rest as "other"."""
+    """Return the share of the duration that each known part took, and the rest as "other"."""
     parts = {
         "input": summary.input_time,
         "compute": summary.compute_time,
         "communication": summary.communication_time,
     }
-    told = {
-        name: time / summary.duration for name, time in parts.items() if time is not None and summary.duration
-    }
-    return {**told, "other": max(0.0, 1 - sum(told.values()))} if told else {}
+    known = {name: t / summary.duration for name, t in parts.items() if t is not None and summary.duration}
+    return {**known, "other": max(0.0, 1 - sum(known.values()))} if known else {}
 
 
 def describe_time(seconds: float) -> str:
@@ -83,9 +83,8 @@ def describe_time(seconds: float) -> str:
 def describe_steps(summary: TraceSummary) -> str:
     if summary.step_time is None:
         return f"no whole step in {describe_time(summary.duration)}"
-    return (
-        f"step time {describe_time(summary.step_time)} over {summary.steps} step{'s' * (summary.steps != 1)}"
-    )
+    steps = f"{summary.steps} step{'s' * (summary.steps != 1)}"
+    return f"step time {describe_time(summary.step_time)} over {steps}"
 
 
 def describe_shares(summary: TraceSummary) -> str:
@@ -93,10 +92,10 @@ def describe_shares(summary: TraceSummary) -> str:
 
 
 def describe_operations(summary: TraceSummary, most: int) -> str:
-    """Safe to print: an operation's name is the user's text."""
+    """List the costliest operations, escaped for printing since their names come from the user."""
 
     def shown(name: str) -> str:
         name = name if name.isprintable() else ascii(name)
-        return name if len(name) <= _LONGEST_NAME_IN_A_LINE else f"{name[: _LONGEST_NAME_IN_A_LINE - 3]}..."
+        return name if len(name) <= _MAX_NAME_IN_A_LINE else f"{name[: _MAX_NAME_IN_A_LINE - 3]}..."
 
     return ", ".join(f"{shown(each.name)} {each.share:.0%}" for each in summary.operations[:most])

@@ -1,7 +1,7 @@
-"""Pipeline-level plans, resolved to one task's schedule before it starts.
+"""Profile plans for whole pipelines, which are resolved to one task's schedule before it starts.
 
-Where a pipeline is built: ``files`` reads a ``plan``, ``calendars`` checks its zone and cron windows,
-``patterns`` matches its tasks, and ``review`` finds its mistakes. These may need the ``plans`` extra.
-Where a task starts, perhaps with the core alone: ``choice`` decides from its ``task_plan``, by ``runs`` and
-``history``. The package imports only ``model`` and ``settings``; the store is passed in.
+When a pipeline is built, ``files`` reads a ``plan``, ``calendars`` checks its time zone and cron windows,
+``patterns`` matches its tasks, and ``review`` finds its mistakes. These may need the ``plans`` extra. When a
+task starts, perhaps with only the core installed, ``choice`` picks a rule from its ``task_plan``, using
+``runs`` and ``history``. The store is passed in, because this package must not import it.
 """

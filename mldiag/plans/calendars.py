@@ -1,4 +1,4 @@
-"""Reads time zones with pendulum and cron windows with croniter. Each is imported only when it is needed."""
+"""Parses a plan's time zone with pendulum and its cron windows with croniter, importing each on demand."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _MAX_LENGTH = 500
 
 
 def parse_zone(value: object) -> str:
-    """The zone's name in the IANA database."""
+    """Return the zone's name as the IANA database spells it."""
     written = str(getattr(value, "key", value)).strip() if value is not None else ""
     if written.upper() in ("", UTC, "Z"):
         return UTC
@@ -49,7 +49,7 @@ def zone_named(name: str) -> tzinfo:
 
 
 def zone_file(name: str) -> bytes:
-    """From the database that pendulum installs, so the same on every machine that has its version."""
+    """Return the zone's TZif file from the tzdata package, which does not depend on the machine."""
     return resources.files("tzdata").joinpath(f"zoneinfo/{name}").read_bytes()
 
 
@@ -59,6 +59,7 @@ def _zone_names() -> list[str]:
 
 
 def parse_runs(value: object) -> Runs:
+    """Parse a rule's ``runs``: always, first of day, first of week, or a cron window."""
     if isinstance(value, Runs):
         return value
     if isinstance(value, Mapping):
@@ -77,7 +78,7 @@ def parse_runs(value: object) -> Runs:
 
 
 def _without_pitfalls(field: str) -> str:
-    """croniter reads 2-2 and sun-0 as the whole cycle, and overlooks a * in a list."""
+    """Rewrite a field, since croniter reads 2-2 and sun-0 as the whole cycle and misses a * in a list."""
     numbers = {name: str(at + 1 if at < 12 else at - 12) for at, name in enumerate(_NAMES.split("|"))}
 
     def single(span: re.Match[str]) -> str:
@@ -108,9 +109,7 @@ def _cron_window(text: str) -> CronWindow:
         expanded = croniter.expand(expression)[0]
     except ValueError as error:
         reason = str(error).strip().splitlines()[-1]
-        raise SettingError(
-            f"Wrong cron window: {reason}. The order: minute hour day month weekday."
-        ) from None
+        raise SettingError(f"Wrong cron window: {reason}. Write minute hour day month weekday.") from None
     try:
         croniter(expression, datetime(2024, 1, 1)).get_next()
     except ValueError:

@@ -1,4 +1,4 @@
-"""The settings of one attempt: from the trigger, then the task's arguments, then the plan, then the rest."""
+"""Chooses an attempt's profile settings: from the trigger, else the task, else the plan, else defaults."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from mldiag.model.errors import StoreError
 from mldiag.model.options import options_text
 from mldiag.model.states import describe_error
-from mldiag.plans.history import PATIENCE, History
+from mldiag.plans.history import STORE_TIMEOUT, PlanHistory
 from mldiag.plans.runs import CronWindow, FirstOf, wall_clock
 from mldiag.plans.task_plan import Budget, TaskPlan, TaskRule
 from mldiag.settings import Settings
@@ -26,13 +25,6 @@ if TYPE_CHECKING:
 TRIGGER_KEY = "mldiag_profile"
 
 
-@dataclass(frozen=True)
-class Choice:
-    settings: Settings
-    given: tuple[str, ...]  # the settings that a script cannot change
-    line: str  # for the task's log
-
-
 def apply_plan(
     job: Job,
     plan_data: dict[str, Any],
@@ -42,52 +34,43 @@ def apply_plan(
     triggered: bool,
     moment: float | None = None,
 ) -> tuple[Job, str]:
-    """The job with the plan's choice, and a line for its log. No fault in here stops the job."""
+    """Return the job with the plan applied, and a line for its log. No error here stops the job.
+
+    ``triggered`` says that the job's explicit settings came from the trigger. ``moment`` is the pipeline
+    run's time; where that is unknown, the task's first start is used.
+    """
     assert job.task is not None
     seconds_left = math.inf if job.times_out_at is None else job.times_out_at - time.time()
-    patience = min(PATIENCE, max(0.1, round(seconds_left / 10, 1)))  # waiting must not time the task out
-    history = History(job.task, files, read_run, first_try=job.try_number == 1, patience=patience)
+    timeout = min(STORE_TIMEOUT, max(0.1, round(seconds_left / 10, 1)))  # waiting must not time the task out
+    history = PlanHistory(job.task, files, read_run, first_try=job.try_number == 1, timeout=timeout)
     try:
-        plan = TaskPlan.from_data(plan_data)
-        choice = choose(plan, job.settings, job.given, history, triggered=triggered, moment=moment)
+        return _apply(job, TaskPlan.from_data(plan_data), history, triggered, moment)
     except Exception as error:  # such as a plan from a newer mldiag than the image's
         return job, f"warning: the task runs without its plan: {describe_error(error)}"
-    return dataclasses.replace(job, settings=choice.settings, given=choice.given), choice.line
 
 
-def choose(
-    plan: TaskPlan,
-    settings: Settings,
-    given: Collection[str],
-    history: History,
-    *,
-    triggered: bool = False,
-    moment: float | None = None,
-) -> Choice:
-    """``given`` names the settings that are the task's own, or the trigger's if ``triggered``.
-
-    ``moment`` is the pipeline run's time. Where that is unknown, the task's first start stands in for it.
-    """
+def _apply(
+    job: Job, plan: TaskPlan, history: PlanHistory, triggered: bool, moment: float | None
+) -> tuple[Job, str]:
+    settings, given = job.settings, job.given
     if "profile" in given:
         rule = plan.rules[0] if plan.rules else None  # for its ranks and options
-        verdict = f"{TRIGGER_KEY if triggered else 'the task itself'} chose {settings.profile}"
+        reason = f"{TRIGGER_KEY if triggered else 'the task itself'} chose {settings.profile}"
     else:
-        rule, verdict = _first_that_applies(plan, history, moment)
+        rule, reason = _first_that_applies(plan, history, moment)
         if rule is None:
-            rest = (
-                "nothing is scheduled"
-                if settings.profile == "off"
-                else f"the settings give {settings.profile}"
-            )
-            verdict = f"{verdict}, so {rest}"
+            is_off = settings.profile == "off"
+            reason += ", so nothing is scheduled" if is_off else f", so the settings give {settings.profile}"
     chosen = _from_rule(rule, settings, given) if rule else {}
     budget, budget_note = _budget_left(plan.budget, history)
     limits = {"max_captures": budget.captures, "max_capture_bytes": budget.size}
     changes = {name: value for name, value in {**chosen, **limits}.items() if value is not None}
     settings = dataclasses.replace(settings, **changes)  # type: ignore[arg-type]
     notes = [f"ranks {settings.profile_ranks}", settings.profile_options, budget_note]
-    line = "; ".join([verdict, *filter(None, notes if settings.profile != "off" else [])])
-    return Choice(settings, tuple(dict.fromkeys([*given, *changes])), " ".join(f"plan: {line}".split()))
+    line = "; ".join([reason, *filter(None, notes if settings.profile != "off" else [])])
+    # A script cannot override what the plan chose.
+    job = dataclasses.replace(job, settings=settings, given=tuple(dict.fromkeys([*given, *changes])))
+    return job, " ".join(f"plan: {line}".split())
 
 
 def _from_rule(rule: TaskRule, settings: Settings, given: Collection[str]) -> dict[str, str | None]:
@@ -100,9 +83,9 @@ def _from_rule(rule: TaskRule, settings: Settings, given: Collection[str]) -> di
 
 
 def _first_that_applies(
-    plan: TaskPlan, history: History, moment: float | None
+    plan: TaskPlan, history: PlanHistory, moment: float | None
 ) -> tuple[TaskRule | None, str]:
-    passed_over: list[str] = []
+    skipped: list[str] = []
     for index, rule in enumerate(plan.rules):
         applies, why = True, ""
         if isinstance(rule.runs, (CronWindow, FirstOf)):
@@ -112,15 +95,18 @@ def _first_that_applies(
             else:
                 applies, why = _is_first(rule.runs, plan, moment, history)
                 if applies:
-                    _claim_other_periods(plan.rules[index + 1 :], plan, moment, history)
+                    # The first run of a week is also the first of its day, so it claims that too.
+                    for later in plan.rules[index + 1 :]:
+                        if isinstance(later.runs, FirstOf):
+                            _is_first(later.runs, plan, moment, history)
         if applies:
             chose = f"rule {rule.number} chose {rule.profile}" + (f" ({why})" if why else "")
-            return rule, f"{', '.join(passed_over)}, so {chose}" if passed_over else chose
-        passed_over.append(f"rule {rule.number} does not apply ({why})")
-    return None, ", ".join(passed_over) or "no rule names this task"
+            return rule, f"{', '.join(skipped)}, so {chose}" if skipped else chose
+        skipped.append(f"rule {rule.number} does not apply ({why})")
+    return None, ", ".join(skipped) or "no rule names this task"
 
 
-def _first_start(history: History) -> float:
+def _first_start(history: PlanHistory) -> float:
     now = time.time()
     with contextlib.suppress(StoreError):
         return history.started_at() or now
@@ -128,36 +114,26 @@ def _first_start(history: History) -> float:
 
 
 def _in_window(window: CronWindow, plan: TaskPlan, moment: float) -> tuple[bool, str]:
-    inside, clock = window.holds(moment, plan.zone), wall_clock(moment, plan.zone)
+    inside, clock = window.contains(moment, plan.zone), wall_clock(moment, plan.zone)
     return inside, f"{clock:%a %Y-%m-%d %H:%M} {plan.timezone} is {'in' if inside else 'outside'} {window}"
 
 
-def _is_first(runs: FirstOf, plan: TaskPlan, moment: float, history: History) -> tuple[bool, str]:
+def _is_first(runs: FirstOf, plan: TaskPlan, moment: float, history: PlanHistory) -> tuple[bool, str]:
     period = runs.period(moment, plan.zone)
     try:
         holder = history.claim(period)
-    except StoreError as error:  # or else every run would count as the first until the store is back
+    except StoreError as error:  # not first, or every run would be until the store is back
         return False, f"the first run of {period} is unknown. {error}"
-    return (
-        holder is None,
-        f"run {holder} was the first of {period}" if holder else f"the first run of {period}",
-    )
+    if holder is None:
+        return True, f"the first run of {period}"
+    return False, f"run {holder} was the first of {period}"
 
 
-def _claim_other_periods(
-    later: Collection[TaskRule], plan: TaskPlan, moment: float, history: History
-) -> None:
-    """The first run of a week is the first of its day too."""
-    for rule in later:
-        if isinstance(rule.runs, FirstOf):
-            _is_first(rule.runs, plan, moment, history)
-
-
-def _budget_left(budget: Budget, history: History) -> tuple[Budget, str]:
+def _budget_left(budget: Budget, history: PlanHistory) -> tuple[Budget, str]:
     if not budget:
         return budget, ""
     try:
         left = budget.less(*history.spent())
     except StoreError:
-        return budget, f"budget {budget}, since the store does not tell what earlier attempts took"
+        return budget, f"budget {budget}, since what earlier attempts used could not be read from the store"
     return left, f"budget {left}" + (" left by earlier attempts" if left != budget else "")

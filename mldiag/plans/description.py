@@ -1,4 +1,4 @@
-"""A plan, and what it gives each task, as the plain data that ``mldiag plan check`` shows."""
+"""Describes a plan, and what it gives each task, as the plain data that ``mldiag plan check`` shows."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mldiag.plans.task_plan import TaskRule
 
 
 def describe(plan: Plan, tasks: Sequence[PipelineTask] | None) -> dict[str, Any]:
-    """Raises SettingError for a pattern that matches none of ``tasks``."""
+    """Return the description. Raises SettingError for a pattern that matches none of ``tasks``."""
     return {
         "warnings": review(plan, tasks),
         "timezone": plan.timezone,
@@ -41,5 +41,5 @@ def _rule(rule: Rule | TaskRule) -> dict[str, Any]:
 def _schedule(text: str) -> dict[str, Any]:
     try:
         return {"profile": text, "captures": [str(rule) for rule in parse_schedule(text).rules]}
-    except ScheduleError:  # a task's own may be a template
+    except ScheduleError:  # a task's own schedule may be a template
         return {"profile": text, "captures": [text]}

@@ -1,8 +1,7 @@
-"""A plan file as plain data, however it was saved."""
+"""Reads a plan file in YAML, TOML or JSON as plain data."""
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 import sys
@@ -11,6 +10,7 @@ from typing import Any
 
 from mldiag.model.errors import SettingError
 from mldiag.plans.spelling import missing_extra, shown
+from mldiag.text import decode_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -18,10 +18,6 @@ else:
     import tomli as tomllib
 
 MAX_BYTES = 100_000
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 # What word processors, input methods and web pages put in place of plain characters.
 _TYPOGRAPHY = str.maketrans(
     {
@@ -42,7 +38,11 @@ def read_data(path: Path) -> object:
         raise SettingError(f"Cannot read the plan file: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise SettingError(f"A plan file holds {MAX_BYTES:,} bytes at most. Use * for many tasks.")
-    text = re.sub(r"\r+\n|\r", "\n", _decode(raw)).rstrip("\x1a\0").translate(_TYPOGRAPHY)
+    try:
+        text = decode_text(raw, errors="strict")
+    except UnicodeDecodeError:
+        raise SettingError("It is not text in a known encoding. Save it as UTF-8.") from None
+    text = re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a\0").translate(_TYPOGRAPHY)
     text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)  # copied from Markdown with its fence
     suffixes = [suffix.lower() for suffix in reversed(path.suffixes)]  # Notepad saves plan.toml.txt
     parse = next((_PARSERS[suffix] for suffix in suffixes if suffix in _PARSERS), _yaml)
@@ -50,18 +50,6 @@ def read_data(path: Path) -> object:
         return parse(text)
     except RecursionError:
         raise SettingError("It is nested too deeply to be a plan.") from None
-
-
-def _decode(raw: bytes) -> str:
-    encoding = next((name for marks, name in _BYTE_ORDER_MARKS if raw.startswith(marks)), None)
-    if encoding is None and 0 in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
-    for candidate in [encoding] if encoding else ["utf-8", "cp1252"]:
-        try:
-            return raw.decode(candidate)
-        except UnicodeDecodeError:
-            continue
-    raise SettingError("It is not text in a known encoding. Save it as UTF-8.")
 
 
 def _yaml(text: str) -> object:
@@ -92,7 +80,7 @@ def _json(text: str) -> object:
 
 
 def _number(text: str) -> str:
-    """Programs write 100 as 100.0, and two billion as 2e9."""
+    """Return a number as text, with whole ones as integers: programs write 100 as 100.0 or 1e2."""
     number = float(text)
     return str(int(number)) if number.is_integer() else str(number)
 

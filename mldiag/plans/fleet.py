@@ -1,4 +1,4 @@
-"""Which pipelines the setting ``policy`` chooses."""
+"""Decides which pipelines the ``policy`` setting selects."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 
 from mldiag.model.errors import SettingError
 
-_ENTRY = re.compile(r"""(?P<but>!\s*)?(?:(?P<kind>\w+)\s*:\s*)?(?P<pattern>[^\s;]+)""")
+_ENTRY = re.compile(r"""(?P<exclude>!\s*)?(?:(?P<kind>\w+)\s*:\s*)?(?P<pattern>[^\s;]+)""")
 
 
 def chooses(policy: Sequence[str], name: str, tags: Collection[str]) -> bool:
-    """Entries are patterns for the name, or with ``tag:`` for a tag. A ``!`` before one leaves out."""
+    """Whether it selects a pipeline. Entries match its name or, after ``tag:``, a tag; ``!`` excludes."""
     text = " ".join(policy).lower()
     if re.match(r"\[\s*[\"']", text):  # a Python list, in a file that has only text
         text = text.strip("[]")
@@ -25,5 +25,5 @@ def chooses(policy: Sequence[str], name: str, tags: Collection[str]) -> bool:
             raise SettingError(f"policy has the entry {entry[0]!r}. Write train_*, tag:ml or !tag:legacy.")
         names = tags if entry["kind"] else [name]
         if any(fnmatch.fnmatchcase(each.lower(), entry["pattern"]) for each in names):
-            found.add(not entry["but"])
+            found.add(not entry["exclude"])
     return found == {True}

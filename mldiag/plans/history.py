@@ -1,7 +1,7 @@
-"""What a choice needs to know of earlier runs, from a store that the caller passes in.
+"""Looks up what a plan needs to know about earlier runs.
 
-A task that takes a day or a week leaves a claim: an empty file, ``firsts/TASK/PERIOD/TIME-GROUP-RUN``. So the
-question "was another run first?" costs one listing and a few statuses, however many runs the store holds.
+The first run of a day or week leaves a claim: an empty file, ``firsts/TASK/PERIOD/TIME-GROUP-RUN``. So asking
+whether another run was first costs one listing and a few statuses, however many runs there are.
 """
 
 from __future__ import annotations
@@ -22,17 +22,17 @@ if TYPE_CHECKING:
     from mldiag.store.backends.files import Files
     from mldiag.store.run import Run
 
-PATIENCE = 5.0  # seconds, for all questions together
-_START_SECONDS = 300  # how long a claim holds without its run
-_CLAIMS_OF_A_GROUP = 4  # of a task mapped a thousand times, these few speak for the rest
+STORE_TIMEOUT = 5.0  # seconds, for all requests together
+_START_SECONDS = 300  # how long a claim is valid before its run appears in the store
+_CLAIMS_PER_GROUP = 4  # only this many instances of a mapped task write a claim
 _CLAIMS_READ = 8
 _CLAIM = re.compile(r"(?P<milliseconds>[0-9]{13})-(?P<group>[0-9a-f]{16})-(?P<run_id>[0-9a-f]{16})")
 
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
-class History:
-    """Every method may raise StoreError, and none waits past ``patience`` from the first question."""
+class PlanHistory:
+    """Reads a task's earlier runs. Methods raise StoreError, also once ``timeout`` has passed in all."""
 
     def __init__(
         self,
@@ -41,9 +41,9 @@ class History:
         read_run: Callable[[Files, str], Run | None],
         *,
         first_try: bool = False,
-        patience: float = PATIENCE,
+        timeout: float = STORE_TIMEOUT,
     ) -> None:
-        self._files, self._read_run, self._first_try, self._patience = files, read_run, first_try, patience
+        self._files, self._read_run, self._first_try, self._timeout = files, read_run, first_try, timeout
         group = dataclasses.replace(task, index=None, instance=None)  # its instances in one pipeline run
         self._run_id, self._group = task.run_id, group.run_id
         self._folder = f"firsts/{dataclasses.replace(group, pipeline_run='').run_id}"
@@ -59,21 +59,21 @@ class History:
         return len({(attempt, c.session) for attempt, c in taken}), sum(c.size for _, c in taken)
 
     def claim(self, period: str) -> str | None:
-        """Takes the period for this pipeline run, or else returns the id of the run that holds it."""
+        """Claim the period for this pipeline run, or return the id of the run that has claimed it."""
         folder = f"{self._folder}/{period}"
-        names = self._ask(lambda: self._files.names(folder))
+        names = self._with_timeout(lambda: self._files.names(folder))
         claims = [claim for name in names if (claim := _CLAIM.fullmatch(name))]
-        ours = [claim["run_id"] for claim in claims if claim["group"] == self._group]
-        for claim in () if ours else reversed(claims[-_CLAIMS_READ:]):
-            if self._stands(claim["run_id"], int(claim["milliseconds"]) / 1000):
+        in_group = [claim["run_id"] for claim in claims if claim["group"] == self._group]
+        for claim in () if in_group else reversed(claims[-_CLAIMS_READ:]):
+            if self._is_valid(claim["run_id"], int(claim["milliseconds"]) / 1000):
                 return claim["run_id"]
-        if self._run_id not in ours and len(ours) < _CLAIMS_OF_A_GROUP:
+        if self._run_id not in in_group and len(in_group) < _CLAIMS_PER_GROUP:
             name = f"{int(time.time() * 1000):013d}-{self._group}-{self._run_id}"
-            self._ask(lambda: self._files.write(f"{folder}/{name}", b""))
+            self._with_timeout(lambda: self._files.write(f"{folder}/{name}", b""))
         return None
 
-    def _stands(self, run_id: str, claimed_at: float) -> bool:
-        """A run that came to a bad end before it captured leaves the period to the next."""
+    def _is_valid(self, run_id: str, claimed_at: float) -> bool:
+        """Whether a claim counts. A run that failed before it captured leaves the period to the next."""
         run = self._run(run_id)
         if run is None:
             return time.time() - claimed_at < _START_SECONDS
@@ -86,14 +86,14 @@ class History:
         return None if self._first_try else self._run(self._run_id)
 
     def _run(self, run_id: str) -> Run | None:
-        return self._ask(lambda: self._read_run(self._files, run_id))
+        return self._with_timeout(lambda: self._read_run(self._files, run_id))
 
     @functools.cached_property
     def _deadline(self) -> float:
-        return time.monotonic() + self._patience
+        return time.monotonic() + self._timeout
 
-    def _ask(self, question: Callable[[], Answer]) -> Answer:
+    def _with_timeout(self, request: Callable[[], Result]) -> Result:
         with contextlib.suppress(TimeoutError):
             if (left := self._deadline - time.monotonic()) > 0:
-                return at_most(left, question)
-        raise StoreError(f"The store {self._files.location} gave no answer in {self._patience:g} s")
+                return at_most(left, request)
+        raise StoreError(f"The store {self._files.location} gave no answer in {self._timeout:g} s")

@@ -1,4 +1,4 @@
-"""A pipeline's tasks as a plan sees them, and the patterns that name them."""
+"""Matches a rule's patterns against a pipeline's tasks."""
 
 from __future__ import annotations
 
@@ -16,14 +16,16 @@ _MAX_LENGTH = 250  # that of Airflow's longest task id
 
 @dataclass(frozen=True)
 class PipelineTask:
+    """An Airflow task or a KFP step, reduced to what a plan needs."""
+
     name: str
     aliases: tuple[str, ...] = ()  # its other names, and those of the groups around it
     own_profile: str | None = None
-    obstacle: str | None = None  # why it cannot have a run, as the end of "it ..."
+    obstacle: str | None = None  # why it cannot be diagnosed, worded to follow "it ..."
 
     @classmethod
     def named(cls, name: str) -> PipelineTask:
-        """From its name alone, in which dots set off groups."""
+        """Make one from its name alone, in which dots separate groups."""
         parts = name.split(".")
         groups = (".".join(parts[:end]) for end in range(1, len(parts)))
         return cls(name, (*groups, parts[-1]))
@@ -33,7 +35,7 @@ class PipelineTask:
 
     @functools.cached_property
     def _plain_names(self) -> list[str]:
-        """KFP names the task of ``train_Model`` train-model, and one plan should serve both orchestrators."""
+        """Normalized, since KFP renames ``train_Model`` to train-model and one plan serves Airflow too."""
         return [plain(name) for name in (self.name, *self.aliases)]
 
 

@@ -1,4 +1,4 @@
-"""``mldiag.Plan`` and ``mldiag.Rule``. Both check their values when they are made."""
+"""Defines ``mldiag.Plan`` and ``mldiag.Rule``, and loads a plan from a mapping or a file."""
 
 from __future__ import annotations
 
@@ -32,7 +32,16 @@ Parsed = TypeVar("Parsed")
 
 @dataclass(frozen=True, init=False)
 class Rule:
-    """What ``tasks`` capture, on which ``ranks`` and in which pipeline ``runs``."""
+    """One rule of a plan: which tasks are profiled, on what schedule, and in which pipeline runs.
+
+    :param tasks: Patterns for the names of tasks or of their groups, such as ``"train_*"``.
+    :param profile: The schedule, such as ``"100-110"``, or ``"off"``. Required.
+    :param ranks: The ranks to profile, such as ``"0,2"`` or ``"all"``. By default, as the settings say.
+    :param runs: ``"always"``, ``"first of day"``, ``"first of week"``, or a cron window such as ``"* 2-4 * *
+        mon-fri"``.
+    :param options: Profiler options, such as ``"memory"`` or ``{"python": True}``.
+    :raises SettingError: If a value is wrong.
+    """
 
     tasks: tuple[str, ...]
     profile: str
@@ -60,10 +69,12 @@ class Rule:
 
 @dataclass(frozen=True, init=False)
 class Plan:
-    """A pipeline's profile schedule. A task follows the first rule that fits it and the pipeline run.
+    """A whole pipeline's profile schedule. Each task follows the first rule that applies to it.
 
-    ``rules`` are ``Rule`` objects or mappings. ``budget`` is for each run: {"captures": 10, "size": "2GB"}.
-    Raises SettingError for a wrong value.
+    :param rules: ``Rule`` objects, or mappings with the same keys.
+    :param timezone: The IANA zone in which days, weeks and cron windows are counted.
+    :param budget: The most that one run may capture, such as ``{"captures": 10, "size": "2GB"}``.
+    :raises SettingError: If a value is wrong, or there are neither rules nor a budget.
     """
 
     rules: tuple[Rule, ...]
@@ -90,7 +101,7 @@ PlanSource = Plan | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def load_plan(source: PlanSource, beside: str | None = None) -> Plan:
-    """A relative path is looked for next to the file ``beside``, and then in the working directory."""
+    """Load a plan. A relative path is tried next to the file ``beside``, then in the working directory."""
     if isinstance(source, Plan):
         return source
     if isinstance(source, Mapping):
@@ -108,7 +119,7 @@ def load_plan(source: PlanSource, beside: str | None = None) -> Plan:
 
 
 def plan_for(plan: Plan, task: PipelineTask) -> TaskPlan:
-    """Only the rules that the task can reach."""
+    """Return one task's part of a plan: the rules that can apply to it."""
     reachable: list[TaskRule] = []
     for number, rule in enumerate(plan.rules, 1):
         if any(map(task.matches, rule.tasks)) and not any(covers(r.runs, rule.runs) for r in reachable):
@@ -133,9 +144,7 @@ def _rules(value: Any) -> tuple[Rule, ...]:
         raise SettingError(f"The plan has {len(items)} rules; the limit is {MAX_RULES}.")
     rules = tuple(_parsed(f"rule {number}", _rule, item) for number, item in enumerate(items, 1))
     if (count := sum(len(rule.tasks) for rule in rules)) > MAX_PATTERNS:
-        raise SettingError(
-            f"The plan has {count} patterns; the limit is {MAX_PATTERNS}. Use * for many tasks."
-        )
+        raise SettingError(f"The plan has {count} patterns; the limit is {MAX_PATTERNS}. Use * for several.")
     return rules
 
 

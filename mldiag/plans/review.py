@@ -1,4 +1,4 @@
-"""What is wrong with a plan, or doubtful, beyond its single values."""
+"""Finds mistakes in a plan as a whole, such as patterns that match nothing and rules that never apply."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _REPEAT = re.compile(r"(-|__)[0-9]+$")  # as KFP and Airflow number them
 
 
 def review(plan: Plan, tasks: Sequence[PipelineTask] | None = None) -> list[str]:
-    """Returns warnings. Raises SettingError for patterns that match none of ``tasks``."""
+    """Return warnings about a plan. Raises SettingError for patterns that match none of ``tasks``."""
     if tasks is None:
         return list(_shadowed_by_patterns(plan))
     unmatched = [
@@ -43,21 +43,19 @@ def no_match(pattern: str, tasks: Sequence[PipelineTask]) -> str:
     names = {name for task in tasks for name in (task.name, *task.aliases)}
     guess = nearest(pattern.replace("*", ""), names, cutoff=0.4)
     hint = f"Did you mean {guess!r}? " if guess else ""
-    return f"No task matches {pattern!r}. {hint}Its tasks are: {_some(sorted({t.name for t in tasks}))}."
+    return f"No task matches {pattern!r}. {hint}Its tasks are: {_listed(sorted({t.name for t in tasks}))}."
 
 
 def uncovered(tasks: Sequence[PipelineTask]) -> list[str]:
-    return [
-        f"The task {task.name} gets no diagnostics: it {task.obstacle}" for task in tasks if task.obstacle
-    ]
+    return [f"The task {t.name} gets no diagnostics: it {t.obstacle}" for t in tasks if t.obstacle]
 
 
 def _shadowed_for_tasks(plan: Plan, reached: dict[PipelineTask, list[int]]) -> Iterator[str]:
     for number, rule in enumerate(plan.rules, 1):
         if any(number in numbers for numbers in reached.values()):
             continue
-        if rule.tasks == ("*",) and not _first_to_take("*", rule, plan.rules[: number - 1]):
-            continue  # a last resort, for tasks to come
+        if rule.tasks == ("*",) and not _shadowing_rule("*", rule, plan.rules[: number - 1]):
+            continue  # a catch-all for tasks that are added later
         earlier = {
             each
             for task, numbers in reached.items()
@@ -69,7 +67,7 @@ def _shadowed_for_tasks(plan: Plan, reached: dict[PipelineTask, list[int]]) -> I
 
 
 def _repeats_left_out(plan: Plan, reached: dict[PipelineTask, list[int]]) -> Iterator[str]:
-    """Whoever names a function or a component rarely knows that its further calls are numbered."""
+    """Warn where a rule names a task but not its later calls, which the orchestrator numbers."""
     by_name = {task.name: task for task in reached}
     for task in (task for task in reached if not reached[task]):
         first = by_name.get(_REPEAT.sub("", task.name))
@@ -83,15 +81,15 @@ def _repeats_left_out(plan: Plan, reached: dict[PipelineTask, list[int]]) -> Ite
 
 
 def _shadowed_by_patterns(plan: Plan) -> Iterator[str]:
-    """Whatever the tasks are."""
+    """Warn of rules that never apply, whatever the pipeline's tasks are."""
     for number, rule in enumerate(plan.rules, 1):
-        takers = [_first_to_take(pattern, rule, plan.rules[: number - 1]) for pattern in rule.tasks]
-        if all(takers):
-            yield _never_applies(number, set(takers))
+        shadowing = [_shadowing_rule(pattern, rule, plan.rules[: number - 1]) for pattern in rule.tasks]
+        if all(shadowing):
+            yield _never_applies(number, set(shadowing))
 
 
-def _first_to_take(pattern: str, rule: Rule, earlier: Sequence[Rule]) -> int:
-    """The earlier rule's number, or 0."""
+def _shadowing_rule(pattern: str, rule: Rule, earlier: Sequence[Rule]) -> int:
+    """Return the number of the earlier rule that takes all of the pattern's tasks, or 0."""
     for number, other in enumerate(earlier, 1):
         if covers(other.runs, rule.runs) and any(_includes(wider, pattern) for wider in other.tasks):
             return number
@@ -99,10 +97,10 @@ def _first_to_take(pattern: str, rule: Rule, earlier: Sequence[Rule]) -> int:
 
 
 def _includes(wider: str, pattern: str) -> bool:
-    stand_in = re.sub(r"\[.+?\]|[*?]", "\0", pattern)  # a wildcard is certain to fit only into a *
-    if stand_in != pattern and re.search(r"[?\[]", wider):
+    placeholder = re.sub(r"\[.+?\]|[*?]", "\0", pattern)  # a wildcard is certain to fit only into a *
+    if placeholder != pattern and re.search(r"[?\[]", wider):
         return plain(wider) == plain(pattern)
-    return PipelineTask(stand_in).matches(wider)
+    return PipelineTask(placeholder).matches(wider)
 
 
 def _never_applies(number: int, earlier: set[int]) -> str:
@@ -110,5 +108,5 @@ def _never_applies(number: int, earlier: set[int]) -> str:
     return f"Rule {number} never applies: its tasks go to {names}, and the first match wins. Move it up."
 
 
-def _some(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if names[_LISTED:] else "")

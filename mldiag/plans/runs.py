@@ -1,6 +1,7 @@
-"""Which pipeline runs a rule is for. All is judged by what the wall clock read at one instant.
+"""Decides which pipeline runs a rule applies to.
 
-No day's start is ever computed, so it does not matter that midnight may be missing or come twice.
+Everything is derived from the wall clock at one instant. The start of a day is never computed, so it does not
+matter that midnight may be missing or occur twice.
 """
 
 from __future__ import annotations
@@ -14,16 +15,20 @@ _DAY = 86400
 
 @dataclass(frozen=True)
 class Always:
+    """Selects every pipeline run."""
+
     def __str__(self) -> str:
         return "always"
 
 
 @dataclass(frozen=True)
 class FirstOf:
+    """Selects the first pipeline run of each day or week."""
+
     unit: Literal["day", "week"]
 
     def period(self, moment: float, zone: tzinfo) -> str:
-        """2026-03-29, or 2026-w13. Weeks begin on Monday."""
+        """Name the day or week of a moment, as 2026-03-29 or 2026-w13. Weeks begin on Monday."""
         day = wall_clock(moment, zone).date()
         return day.isoformat() if self.unit == "day" else "{}-w{:02d}".format(*day.isocalendar()[:2])
 
@@ -33,7 +38,7 @@ class FirstOf:
 
 @dataclass(frozen=True)
 class CronWindow:
-    """The minutes that a cron expression names. An empty field stands for ``*``; Sunday is 0."""
+    """Selects runs in the minutes that a cron expression matches. An empty field is ``*``; Sunday is 0."""
 
     text: str
     minutes: tuple[int, ...]
@@ -42,10 +47,10 @@ class CronWindow:
     months: tuple[int, ...]
     weekdays: tuple[int, ...]
 
-    def holds(self, moment: float, zone: tzinfo) -> bool:
-        return any(map(self._names, _readings(moment, zone)))
+    def contains(self, moment: float, zone: tzinfo) -> bool:
+        return any(map(self._matches, _wall_times(moment, zone)))
 
-    def _names(self, time: datetime) -> bool:
+    def _matches(self, time: datetime) -> bool:
         fields = ((self.minutes, time.minute), (self.hours, time.hour), (self.months, time.month))
         day_fields = ((self.days, time.day), (self.weekdays, time.isoweekday() % 7))
         day_matches = [value in allowed for allowed, value in day_fields if allowed]
@@ -60,7 +65,7 @@ Runs = Always | FirstOf | CronWindow
 
 
 def covers(earlier: Runs, later: Runs) -> bool:
-    """Whether every run that ``later`` is for is known to be one of ``earlier``'s."""
+    """Whether ``earlier`` is known to select every run that ``later`` selects."""
     return earlier in (Always(), later) or (earlier, later) == (FirstOf("day"), FirstOf("week"))
 
 
@@ -68,8 +73,8 @@ def wall_clock(moment: float, zone: tzinfo) -> datetime:
     return _at_offset(moment, _offset(moment, zone))
 
 
-def _readings(moment: float, zone: tzinfo) -> list[datetime]:
-    """The hour after the clocks go forward also stands for the skipped one, whose runs are moved there."""
+def _wall_times(moment: float, zone: tzinfo) -> list[datetime]:
+    """Return the wall time and, just after clocks go forward, also the time in the skipped hour."""
     before, now = _offset(moment - _DAY, zone), _offset(moment, zone)
     just_jumped = now > before and _offset(moment - (now - before).total_seconds(), zone) == before
     return [_at_offset(moment, offset) for offset in ((now, before) if just_jumped else (now,))]

@@ -1,4 +1,4 @@
-"""Keys and words as people type them, and errors that say where they stand."""
+"""Reads keys and words however people type them, and says where in a plan an error is."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _JOINERS = re.compile(rf"[-_\s{DASHES}]+")
 
 
 def plain(text: str) -> str:
-    """Case is ignored, and spaces, dashes and underscores are all one."""
+    """Normalize a name: ignore case, and treat spaces, dashes and underscores alike."""
     return _JOINERS.sub("-", text.strip().casefold())
 
 
@@ -26,12 +26,13 @@ def nearest(written: str, known: Iterable[str], cutoff: float = 0.5) -> str | No
 
 
 def shown(value: object) -> str:
+    """Return a value's ``repr``, short enough for an error message."""
     text = repr(value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 
 def fields(value: object, keys: Sequence[str], example: str, misplaced: Sequence[str] = ()) -> dict[str, Any]:
-    """A mapping under the proper spelling of ``keys``. ``misplaced`` are the keys of a rule."""
+    """Return a mapping with its keys spelled as in ``keys``. ``misplaced`` keys belong in a rule."""
     if not isinstance(value, Mapping):
         raise SettingError(f"Write keys and values, such as {example}, not {shown(value)}.")
     found: dict[str, Any] = {}
@@ -55,6 +56,7 @@ def fields(value: object, keys: Sequence[str], example: str, misplaced: Sequence
 
 @contextlib.contextmanager
 def within(place: str) -> Iterator[None]:
+    """Prefix ``place`` to the message of any SettingError raised inside."""
     try:
         yield
     except SettingError as error:

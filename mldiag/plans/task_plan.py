@@ -1,4 +1,4 @@
-"""One task's share of a plan. It travels as plain data, to a host that may have only mldiag's core."""
+"""One task's part of a plan, which travels as plain data to hosts that may have only mldiag's core."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mldiag.plans.runs import Always, CronWindow, Runs
 
 @dataclass(frozen=True)
 class Budget:
-    """None is no limit."""
+    """The most that one run may capture. None means no limit."""
 
     captures: int | None = None
     size: int | None = None  # bytes
@@ -40,6 +40,8 @@ class Budget:
 
 @dataclass(frozen=True)
 class TaskRule:
+    """A plan's rule that matches the task."""
+
     number: int  # its place in the plan, from 1
     profile: str
     ranks: str | None
@@ -49,7 +51,7 @@ class TaskRule:
 
 @dataclass(frozen=True)
 class TaskPlan:
-    """Compiled pipelines hold its data, and their images any mldiag: add keys, and never change one."""
+    """The rules for one task. Compiled pipelines store its data, so add keys but never change one."""
 
     rules: tuple[TaskRule, ...]
     budget: Budget
@@ -63,7 +65,7 @@ class TaskPlan:
         return timezone.utc if self.timezone == UTC else zone_named(self.timezone)
 
     def self_contained(self) -> TaskPlan:
-        """With its zone's rules inside, for an image that has neither pendulum nor a zone database."""
+        """Embed the time zone's rules, for an image that has neither pendulum nor a zone database."""
         if self.timezone == UTC or all(rule.runs == Always() for rule in self.rules):
             return dataclasses.replace(self, timezone=UTC)
         return dataclasses.replace(self, zone_data=base64.b64encode(zone_file(self.timezone)).decode())

@@ -1,4 +1,4 @@
-"""YAML with every value kept as the text that was typed.
+"""Parses YAML, keeping every value as the text that was typed.
 
 YAML's own types would make ``off`` False, ``0100`` 64 and ``1:30`` 90, and would drop a repeated key.
 """
@@ -21,6 +21,8 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
 class _Loader(yaml.SafeLoader):
+    """A safe loader that refuses deep nesting early."""
+
     def fetch_flow_collection_start(self, TokenClass: Any) -> None:
         if self.flow_level > MAX_DEPTH:  # the scanner's time grows with the square of the depth
             raise SettingError(f"A plan has {MAX_DEPTH} levels at most.")
@@ -48,12 +50,9 @@ def _compose(text: str) -> list[yaml.Node]:
         number = error.problem_mark.line if error.problem_mark else 0
         line = "".join(text.split("\n")[number : number + 1]).strip()
         starred = re.search(r"(^-|[:\[,])\s*\*", line)
-        fix = (
-            "Put quotes around a value that starts with *" if starred else "Check its indentation and quotes"
-        )
-        raise SettingError(
-            f"line {number + 1} is not valid YAML ({error.problem}). {fix}: {shown(line)}"
-        ) from None
+        fix = "Put quotes around a value that starts with *" if starred else "Check indentation and quotes"
+        problem = f"line {number + 1} is not valid YAML ({error.problem})"
+        raise SettingError(f"{problem}. {fix}: {shown(line)}") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise SettingError(f"It is not valid YAML: {str(error).splitlines()[0]}.") from None
 
@@ -63,7 +62,7 @@ def _line(node: yaml.Node) -> str:
 
 
 class _Expansion:
-    """Counts as it goes, since a few aliases can stand for billions of values."""
+    """Turns nodes into data within size limits, since a few aliases can expand to billions of values."""
 
     def __init__(self) -> None:
         self._values = self._characters = 0

@@ -1,6 +1,6 @@
-"""Why a job failed (docs/failures.md).
+"""Works out why a job failed.
 
-A log goes from ``files`` through ``sieve``, which keeps a bounded part of it, and ``lines``, which takes off
-what loggers added, to ``incidents``, which applies the ``rules`` in ``families/``. ``choice`` picks the first
-cause, and ``verdicts`` weighs it against the other ``facts``. ``stored`` does so for a run.
+``log_filter`` keeps a bounded part of the log, ``lines`` strips what loggers added, and ``incidents`` applies
+the ``rules`` in ``families/`` to find the errors. ``first_cause`` picks one, and ``verdicts`` weighs it
+against the exit code and the measurements in ``facts``. ``stored`` does all this for a run.
 """

@@ -1,4 +1,4 @@
-"""A log's lines as the program wrote them: without colours, prefixes and JSON wrapping."""
+"""Recovers a log's lines as the program wrote them, without colours, prefixes and JSON wrapping."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mldiag.model.terminal_text import ESCAPES
 
-_LONGEST_MESSAGE = 4000
-_MOST_PREFIXES = 12
+_MAX_MESSAGE = 4000
+_MAX_PREFIXES = 12
 _DEEPEST_JSON = 6
-_SPELLED_COLOURS = re.compile(r"(?:#033|\\033|\\x1b|\\u001b|\^\[|␛|\ufffd)?\[[\d;]{1,12}m(?!s\]|\])")
+_ESCAPED_COLOURS = re.compile(r"(?:#033|\\033|\\x1b|\\u001b|\^\[|␛|\ufffd)?\[[\d;]{1,12}m(?!s\]|\])")
 _TIME = (
     r"(?:(?:\d{2,4}[-/.]\d\d(?:[-/.]\d{2,4})?|(?:[A-Z][a-z]{2} ){1,2} ?\d\d?)[T, _-]{1,2})?\d\d:\d\d:\d\d"
     r"(?:[.,:]\d{1,9})?(?: ?(?:Z|[A-Z]{1,3}[ST]T|UTC|GMT|[+-]\d\d:?\d\d))?(?: \d{4}(?=\]))?"
@@ -64,16 +64,18 @@ _RELAYING_LOGGERS = re.compile(r"stdout|stderr|subprocess|pod_?manager|docker", 
 
 @dataclass
 class ParsedLine:
-    text: str  # to quote
+    """One line of a log, split into its message and what its prefixes say about it."""
+
+    text: str  # the whole line, for quoting
     message: str
     source: str = ""  # who wrote it, where the log says
     rank: int | None = None
     host: str | None = None
-    level: str = ""  # its first letter
+    level: str = ""  # the level's first letter
 
 
 def lines_of(blocks: Iterable[bytes | None]) -> Iterator[ParsedLine | None]:
-    """None stands for a part of the log that is left out."""
+    """Parse blocks of a log into lines. In and out, None stands for a gap in the log."""
     section = ""
     for block in blocks:
         if block is None:
@@ -82,7 +84,7 @@ def lines_of(blocks: Iterable[bytes | None]) -> Iterator[ParsedLine | None]:
         for text in _split(block.decode(errors="replace")):
             if heading := _SECTION.match(text):
                 section = heading[1] or heading[2]
-            for line in _parsed(ParsedLine(text, text), 0):
+            for line in _parse_line(ParsedLine(text, text), 0):
                 if line.rank is None and (rank := re.search(r"rank\D?(\d{1,6})", section)):
                     line.rank = int(rank[1])
                 line.source = line.source or section
@@ -92,39 +94,37 @@ def lines_of(blocks: Iterable[bytes | None]) -> Iterator[ParsedLine | None]:
 def _split(text: str) -> list[str]:
     if "\x1b" in text:
         text = ESCAPES.sub("", text)
-    text = _SPELLED_COLOURS.sub("", text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " "))
+    text = _ESCAPED_COLOURS.sub("", text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " "))
     return [line.rstrip() for line in re.split(r"[\r\n]|#015", text) if line.strip()]
 
 
-def _parsed(line: ParsedLine, depth: int) -> Iterator[ParsedLine]:
+def _parse_line(line: ParsedLine, depth: int) -> Iterator[ParsedLine]:
     text, at = line.message, 0
-    for _ in range(_MOST_PREFIXES):
+    for _ in range(_MAX_PREFIXES):
         prefix = _PREFIX.match(text, at)
         if not prefix or prefix.end() == at:
             break
         at = prefix.end()
-        _take(line, prefix)
+        _apply_prefix(line, prefix)
     message = line.message = text[at:]
-    if depth < _DEEPEST_JSON and message.lstrip()[:1] in ("{", '"') and (texts := _unwrapped(line)):
+    if depth < _DEEPEST_JSON and message.lstrip()[:1] in ("{", '"') and (texts := _unwrap_json(line)):
         for inner in texts:
-            yield from _parsed(
-                ParsedLine(inner, inner, line.source, line.rank, line.host, line.level), depth + 1
-            )
-            line.level = ""  # the rest goes on with the same message
+            yield from _parse_line(replace(line, text=inner, message=inner), depth + 1)
+            line.level = ""  # the remaining lines continue the same message
         return
     if depth < _DEEPEST_JSON and "Traceback (most" in message and "\\n" in message:  # a status quotes one
         for inner in _split(message.replace("\\n", "\n").replace('\\"', '"')):
-            yield from _parsed(ParsedLine(inner, inner, line.source, line.rank, line.host), depth + 1)
+            yield from _parse_line(ParsedLine(inner, inner, line.source, line.rank, line.host), depth + 1)
         return
     if level := _LEVEL_WITHIN.search(message, 0, 200):
         name = level[1] or level[2] or "INFO"
         line.level = "W" if name.lower().endswith("warning") else name[0]
-    if len(message) > _LONGEST_MESSAGE:
-        line.message = f"{message[: _LONGEST_MESSAGE // 2]} … {message[-_LONGEST_MESSAGE // 2 :]}"
+    if len(message) > _MAX_MESSAGE:
+        line.message = f"{message[: _MAX_MESSAGE // 2]} … {message[-_MAX_MESSAGE // 2 :]}"
     yield line
 
 
-def _take(line: ParsedLine, prefix: re.Match[str]) -> None:
+def _apply_prefix(line: ParsedLine, prefix: re.Match[str]) -> None:
     kind = prefix.lastgroup or ""
     if kind.startswith("rank"):
         line.rank = int(prefix[kind])
@@ -138,7 +138,7 @@ def _take(line: ParsedLine, prefix: re.Match[str]) -> None:
         line.level = ""
 
 
-def _unwrapped(line: ParsedLine) -> list[str]:
+def _unwrap_json(line: ParsedLine) -> list[str]:
     field = _JSON_FIELD.match(line.message)
     with contextlib.suppress(ValueError, RecursionError):
         record = json.loads(field[1] if field else line.message.rstrip(","))
@@ -148,15 +148,14 @@ def _unwrapped(line: ParsedLine) -> list[str]:
 
 
 def _texts_of(record: dict[str, Any], line: ParsedLine) -> Iterator[str]:
-    """A record with a message gives that. Any other, such as a pod's status, gives a line for each field."""
+    """Yield a JSON record's message, or else (as for a pod's status) a line for each field."""
     if isinstance(record.get("jsonPayload"), dict):
         record = {**record, **record["jsonPayload"]}
     key = next((key for key in _MESSAGE_KEYS if isinstance(record.get(key), str)), None)
     level = next((str(record[name]) for name in _LEVEL_KEYS if name in record), "")
     relayed = _RELAYING_LOGGERS.search(f"{record.get('logger')} {record.get('chan')}")
-    line.level = (
-        "" if relayed or key in ("textPayload", "log") or "jsonPayload" in record else level[:1].upper()
-    )
+    is_stream_level = relayed or key in ("textPayload", "log") or "jsonPayload" in record
+    line.level = "" if is_stream_level else level[:1].upper()
     if type(record.get("rank")) is int:
         line.rank, line.source = record["rank"], f"rank {record['rank']}"
     if key is None:

@@ -1,8 +1,8 @@
-"""Keeps, of a log of any size, the parts that can hold its cause.
+"""Reduces a log of any size to the parts that may show why the job failed.
 
-The log is cut into blocks. Those at its end are kept. So are the first and the last in which each rule's
-phrase, or each kind of exception, appears, and those that follow the last sign of progress. To be quick, a
-block is judged whole, by its letters.
+The log is cut into blocks. The filter keeps the last ones, those after the last sign of progress, and the
+first and last in which each rule's phrase or each kind of exception appears. For speed, a block is searched
+whole, with everything but its letters removed.
 """
 
 from __future__ import annotations
@@ -15,27 +15,29 @@ from typing import Any, NamedTuple
 from mldiag.analysis.diagnosis.phrases import DIGITS, NOT_LETTERS, SPACED
 from mldiag.analysis.diagnosis.rules import HARMLESS, RuleBook
 
-_BLOCK = 32 * 1024
-_LONGEST_LINE = 256 * 1024
-_BYTES_AT_THE_END = 512 * 1024
-_MOST_BYTES = 3_000_000
+_BLOCK_BYTES = 32 * 1024
+_MAX_LINE = 256 * 1024
+_TAIL_BYTES = 512 * 1024
+_MAX_BYTES = 3_000_000
 _BLOCKS_AFTER_PROGRESS = 6
-_MOST_KEYS = 150  # each holds on to six blocks
+_MAX_KEYS = 150  # each keeps up to six blocks in memory
 _PROGRESS_WORDS = ("loss", "step", "epoch", "iter")
 _TRACEBACK = "tracebackmostrecent"
 _LOWERED = bytes(range(256)).lower().replace(b"\r", b"\n")
-# As they read without digits: colours, also where JSON or CloudWatch spells them, and JSON's line breaks.
-_DRESSING = re.compile(rb"\x1b\[[;?]*[a-z]|\\ub\[;*m|#\[;*m|\\[nrt]")
+# Colour codes (also as JSON and CloudWatch escape them) and JSON's line breaks, with their digits removed.
+_DECORATION = re.compile(rb"\x1b\[[;?]*[a-z]|\\ub\[;*m|#\[;*m|\\[nrt]")
 
 
-class Block(NamedTuple):
+class LogBlock(NamedTuple):
+    """Consecutive lines of a log, which are kept or dropped together."""
+
     number: int
     data: bytes
     labels: tuple[tuple[int, int, Any], ...] = ()  # where each labelled piece starts and ends, and its label
 
 
-class Part(NamedTuple):
-    """Some of a piece that was added with ``label``, from its byte ``start`` on."""
+class LabelledSlice(NamedTuple):
+    """A kept slice of the data that was added with ``label``, beginning at that data's byte ``start``."""
 
     label: Any
     start: int
@@ -43,39 +45,39 @@ class Part(NamedTuple):
 
 
 class LogFilter:
-    """``rules`` is called only once the log is too long to keep whole."""
+    """Keeps a bounded excerpt of a log. It calls ``rules`` only once the log is too long to keep whole."""
 
     def __init__(self, rules: Callable[[], RuleBook]) -> None:
         self._load = rules
-        self._needles: Any = None
-        self._rest = bytearray()
-        self._labels: list[tuple[int, int, Any]] = []  # by their places in the rest
-        self._count = self._bytes_at_the_end = 0
-        self._end: collections.deque[Block] = collections.deque()
-        self._previous: list[Block] = []
-        self._first: dict[str, list[Block]] = {}
-        self._last: dict[str, list[Block]] = {}
-        self._from_progress: list[Block] = []
+        self._automaton: Any = None
+        self._pending = bytearray()
+        self._labels: list[tuple[int, int, Any]] = []  # with offsets into _rest
+        self._count = self._tail_bytes = 0
+        self._tail: collections.deque[LogBlock] = collections.deque()
+        self._previous: list[LogBlock] = []
+        self._first: dict[str, list[LogBlock]] = {}
+        self._last: dict[str, list[LogBlock]] = {}
+        self._from_progress: list[LogBlock] = []
 
     def add(self, data: bytes, label: Any = None) -> None:
-        rest, start = self._rest, 0
+        pending, start = self._pending, 0
         if label is not None:
-            self._labels.append((len(rest), len(rest) + len(data), label))
-        rest += data
-        while len(rest) - start > _BLOCK:
-            search = (start + _BLOCK, start + _LONGEST_LINE)
-            end = rest.find(b"\n", *search) + 1 or rest.find(b"\r", *search) + 1
-            if not end and len(rest) < search[1]:
+            self._labels.append((len(pending), len(pending) + len(data), label))
+        pending += data
+        while len(pending) - start > _BLOCK_BYTES:
+            search = (start + _BLOCK_BYTES, start + _MAX_LINE)
+            end = pending.find(b"\n", *search) + 1 or pending.find(b"\r", *search) + 1
+            if not end and len(pending) < search[1]:
                 break
-            end = end or rest.rfind(b" ", *search) + 1 or search[1]
+            end = end or pending.rfind(b" ", *search) + 1 or search[1]
             size, labels = end - start, self._labels
-            self._add_block(Block(self._count, bytes(rest[start:end]), tuple(labels)))
+            self._add_block(LogBlock(self._count, bytes(pending[start:end]), tuple(labels)))
             self._labels = [(first - size, last - size, each) for first, last, each in labels if last > size]
             start = end
-        del rest[:start]
+        del pending[:start]
 
     def excerpt(self) -> Iterator[bytes | None]:
-        """The kept blocks in order, with None where some are left out."""
+        """Yield the kept blocks in order, and None for each gap."""
         expected = 0
         for block in self._kept():
             if block.number != expected:
@@ -83,61 +85,61 @@ class LogFilter:
             yield block.data
             expected = block.number + 1
 
-    def labelled_parts(self) -> Iterator[Part]:
-        """What the excerpt holds of the pieces that were added with a label, in order."""
+    def labelled_parts(self) -> Iterator[LabelledSlice]:
+        """Yield, in order, the kept slices of the data that was added with a label."""
         for block in self._kept():
             for first, last, label in block.labels:
                 if data := block.data[max(0, first) : last]:
-                    yield Part(label, max(0, -first), data)
+                    yield LabelledSlice(label, max(0, -first), data)
 
-    def _kept(self) -> list[Block]:
-        blocks = {block.number: block for block in (*self._from_progress, *self._end)}
+    def _kept(self) -> list[LogBlock]:
+        blocks = {block.number: block for block in (*self._from_progress, *self._tail)}
         size = sum(len(block.data) for block in blocks.values())
-        # A short key may be chance, and reading takes about a second for each megabyte.
+        # Long keys go first: a short one may match by chance, and parsing takes about a second per megabyte.
         for key in sorted({*self._first, *self._last}, key=lambda key: (key != _TRACEBACK, -len(key), key)):
-            if size > _MOST_BYTES:
+            if size > _MAX_BYTES:
                 break
             for block in (*self._last.get(key, ()), *self._first.get(key, ())):
                 size += 0 if block.number in blocks else len(block.data)
                 blocks[block.number] = block
-        blocks[self._count] = Block(self._count, bytes(self._rest), tuple(self._labels))
+        blocks[self._count] = LogBlock(self._count, bytes(self._pending), tuple(self._labels))
         return [blocks[number] for number in sorted(blocks)]
 
-    def _add_block(self, added: Block) -> None:
-        self._end.append(added)
-        self._count, self._bytes_at_the_end = self._count + 1, self._bytes_at_the_end + len(added.data)
-        while self._bytes_at_the_end > _BYTES_AT_THE_END:
-            block = self._end.popleft()
-            self._bytes_at_the_end -= len(block.data)
-            self._sift(block)
+    def _add_block(self, added: LogBlock) -> None:
+        self._tail.append(added)
+        self._count, self._tail_bytes = self._count + 1, self._tail_bytes + len(added.data)
+        while self._tail_bytes > _TAIL_BYTES:
+            block = self._tail.popleft()
+            self._tail_bytes -= len(block.data)
+            self._index(block)
 
-    def _sift(self, block: Block) -> None:
+    def _index(self, block: LogBlock) -> None:
         # Without their digits, most lines of a log are the same.
         text = b"\n".join(set(block.data.translate(_LOWERED, DIGITS).split(b"\n")))
         if b"\x1b" in text or b"\\" in text or b"#[" in text:
-            text = _DRESSING.sub(b"", text)
+            text = _DECORATION.sub(b"", text)
         letters = text.translate(None, NOT_LETTERS).decode()
-        around = [*self._previous, block, self._end[0]]
+        around = [*self._previous, block, self._tail[0]]
         self._previous = [block]
         if any(word in letters for word in _PROGRESS_WORDS):
             self._from_progress = around[:-1]
         elif len(self._from_progress) < _BLOCKS_AFTER_PROGRESS:
             self._from_progress.append(block)
-        self._needles = self._needles or _needles_of(self._load())
-        keys: set[str] = {needle for _, needle in self._needles.iter(letters)}
+        self._automaton = self._automaton or _automaton_for(self._load())
+        keys: set[str] = {needle for _, needle in self._automaton.iter(letters)}
         if _TRACEBACK in keys:
             words = set(text.translate(SPACED).decode().split())
             keys.update(word for word in words if word.endswith(("error", "exception")))
         for key in keys:
-            if len(self._first) < _MOST_KEYS:
+            if len(self._first) < _MAX_KEYS:
                 self._first.setdefault(key, around)
             self._last.pop(key, None)
             self._last[key] = around
-            if len(self._last) > _MOST_KEYS:
+            if len(self._last) > _MAX_KEYS:
                 del self._last[next(iter(self._last))]
 
 
-def _needles_of(rules: RuleBook) -> Any:
+def _automaton_for(rules: RuleBook) -> Any:
     import ahocorasick
 
     automaton = ahocorasick.Automaton()

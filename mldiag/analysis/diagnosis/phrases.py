@@ -1,4 +1,4 @@
-"""The patterns that rules are written in. They are not regular expressions, so matching takes linear time."""
+"""Matches the phrases that rules are written in. Unlike regular expressions, they take linear time."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mldiag.model.errors import SettingError
 
-_MOST_SPELLINGS = 500
+_MAX_SPELLINGS = 500
 _CHOICE = re.compile(r"\{([^{}]*\|[^{}]*)\}")
 _ESCAPED = {r"\*": "\x01", r"\#": "\x02"}
 _LETTERS = bytes(range(ord("a"), ord("z") + 1))
@@ -20,33 +20,35 @@ DIGITS = b"0123456789"
 SPACED = bytes(byte if byte in _LETTERS else ord(" ") for byte in range(256))
 
 
-class Span(NamedTuple):
+class PhraseMatch(NamedTuple):
+    """Where a phrase matched in a line."""
+
     start: int
     end: int
     size: int  # without what wildcards matched
 
 
 def words_in(lowered: str) -> list[bytes]:
-    """Digits are left out, so that lines which differ only in numbers have the same words."""
+    """Split text into words, dropping digits so that lines which differ only in numbers are alike."""
     return lowered.encode(errors="replace").translate(SPACED, DIGITS).split()
 
 
 def spellings(pattern: str) -> Iterator[Phrase]:
-    """One phrase for each way to take the ``{a|b}`` choices."""
+    """Expand a pattern's ``{a|b}`` choices into one phrase for each combination."""
     parts = _CHOICE.split(pattern)
     choices = [part.split("|") if at % 2 else [part] for at, part in enumerate(parts)]
-    if math.prod(map(len, choices)) > _MOST_SPELLINGS:
-        raise SettingError(f"{pattern!r} has more than {_MOST_SPELLINGS} spellings. Split it up.")
+    if math.prod(map(len, choices)) > _MAX_SPELLINGS:
+        raise SettingError(f"{pattern!r} has more than {_MAX_SPELLINGS} spellings. Split it up.")
     return (Phrase("".join(chosen)) for chosen in itertools.product(*choices))
 
 
 class Phrase:
-    """Whole words in any case. ``*`` is any text and ``#`` a number; ``^`` and ``$`` are a message's ends."""
+    """A pattern of whole words: ``*`` is any text, ``#`` a number, and ``^`` and ``$`` the line's ends."""
 
     def __init__(self, text: str) -> None:
         text = " ".join(text.lower().split())
-        for escape, stand_in in _ESCAPED.items():
-            text = text.replace(escape, stand_in)
+        for escape, placeholder in _ESCAPED.items():
+            text = text.replace(escape, placeholder)
         self._pieces = [piece.strip() for piece in text.split("*") if piece.strip()]
         self.words = frozenset(words_in(text.replace("#", "")))
         if not self.words:
@@ -54,14 +56,14 @@ class Phrase:
 
     @functools.cached_property
     def needle(self) -> str:
-        """Letters that any match has in a row."""
+        """The longest run of letters that every match contains."""
         return max((piece.encode().translate(None, NOT_LETTERS) for piece in self._pieces), key=len).decode()
 
     @functools.cached_property
     def _patterns(self) -> list[re.Pattern[str]]:
         return [re.compile(_expression(piece)) for piece in self._pieces]
 
-    def find(self, lowered: str, start: int = 0) -> Span | None:
+    def find(self, lowered: str, start: int = 0) -> PhraseMatch | None:
         found = []
         for pattern in self._patterns:
             match = pattern.search(lowered, start)
@@ -69,7 +71,7 @@ class Phrase:
                 return None
             found.append(match)
             start = match.end()
-        return Span(found[0].start(), start, sum(len(match[0]) for match in found))
+        return PhraseMatch(found[0].start(), start, sum(len(match[0]) for match in found))
 
 
 def _expression(piece: str) -> str:

@@ -1,4 +1,4 @@
-"""Signs in a line that the job went on."""
+"""Recognizes lines which show that a job kept going: step counters, losses, retries and restarts."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _NOT_PROGRESS = re.compile(
     r"\b(?:sav(?:e|ed|ing)|checkpoint\w*|resum\w+|restor\w+|fail\w*|error|abort\w*|cancel\w*|stopp\w+|last"
     r"|exit\w*|kill\w*|terminat\w+|wait\w*|stuck|job step|wandb)\b"
 )
-# The job says that it deals with an error, or that it has stopped trying to.
+# The job says that it is handling an error, or that it has given up.
 RECOVERY = re.compile(
     r"\b(?:retrying|will (?:be )?retr(?:y|ied)|retry (?:in|after) \d|retry \W?\d|trying again|fell back"
     r"|fall(?:ing|s)? ?back|continuing|proceeding|skipping|ignoring|(?<!exception )ignored|from scratch"
@@ -37,18 +37,20 @@ NEW_TRY = re.compile(r"\bstarting attempt \d+ of \d")
 RESTART = re.compile(r"\b(?:resum(?:ed|ing)|restor(?:ed|ing) from|restarted|starting attempt [2-9])\b")
 
 
-class Progress(NamedTuple):
-    mark: tuple[str, ...]  # a bar that is only drawn again has the same
+class ProgressSign(NamedTuple):
+    """What one line shows of a job's progress."""
+
+    mark: tuple[str, ...]  # its counters, which stay the same when a progress bar is merely redrawn
     step: int | None
-    finite: bool | None  # of its loss, if it shows one
-    unfinished_bar: bool  # such a one is drawn once more as the job dies
+    finite: bool | None  # whether its loss is finite, if it shows one
+    unfinished_bar: bool  # an unfinished bar is redrawn once more as the job dies
 
 
-def progress_in(lowered: str) -> Progress | None:
+def progress_in(lowered: str) -> ProgressSign | None:
     counters, bars, losses = _COUNTER.findall(lowered), _BAR.findall(lowered), _LOSS.findall(lowered)
     if not (counters or bars or losses) or _NOT_PROGRESS.search(lowered):
         return None
     steps = [int(number.replace(",", "")) for name, number in counters if name.startswith(("step", "it"))]
     mark = (*(number for _, number in counters), *(done for done, _ in bars)) or tuple(losses)
     finite = losses[-1].lstrip("-")[0].isdigit() if losses else None
-    return Progress(mark, steps[-1] if steps else None, finite, any(done != of for done, of in bars))
+    return ProgressSign(mark, steps[-1] if steps else None, finite, any(done != of for done, of in bars))

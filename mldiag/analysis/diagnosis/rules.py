@@ -1,4 +1,4 @@
-"""Rules: reading them from TOML, and finding the one that speaks for a line."""
+"""Loads failure rules from TOML files, and finds the rule that applies to a line."""
 
 from __future__ import annotations
 
@@ -11,29 +11,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mldiag.analysis.diagnosis.phrases import Phrase, Span, spellings, words_in
+from mldiag.analysis.diagnosis.phrases import Phrase, PhraseMatch, spellings, words_in
 from mldiag.model.causes import CAUSES, UNKNOWN
 from mldiag.model.errors import SettingError
 from mldiag.settings import read_toml
 
-HARMLESS, ENDING, CAUSE, EFFECT, HINT, WRAPPER = ROLES = (
-    "harmless",
-    "ending",
-    "cause",
-    "effect",
-    "hint",
-    "wrapper",
-)
-_KINDS: dict[str, type] = {
+ROLES = ("harmless", "ending", "cause", "effect", "hint", "wrapper")
+HARMLESS, ENDING, CAUSE, EFFECT, HINT, WRAPPER = ROLES
+_KEY_TYPES: dict[str, type] = {
     **dict.fromkeys(("name", "cause", "role", "summary", "advice"), str),
     **dict.fromkeys(("match", "unless", "within"), list),
     **dict.fromkeys(("vague", "retry"), bool),
 }
 _FAMILIES = Path(__file__).parent / "families"
-_MOST_BYTES = 1_000_000
+_MAX_BYTES = 1_000_000
 # A quoted path may hold spaces.
 _PATH = re.compile(r"""(?<!\w)(['"])(?:\.{0,2}/|\w{1,9}://)[^'"]{0,500}\1|[^\s'"(),;=]+""")
-_GUESS = re.compile(
+# Some errors list possible causes, which must not be taken for the real one.
+_SPECULATION = re.compile(
     r"\b(?:this (?:error )?(?:can|could|may|might) (?:also )?(?:happen|occur|be due|mean|indicate)"
     r"|(?:possible|common) (?:causes|reasons))\b.{0,400}?(?:\. |$)"
 )
@@ -41,8 +36,8 @@ _FILE_NAME = re.compile(r"/|\.(?:py|log|txt|json|ya?ml|csv|sh|pt|ckpt|out|err)\b
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
-    """docs/failures.md describes each field."""
+class FailureRule:
+    """Maps phrases in a log line to a cause. Its fields are the keys of a ``[[rule]]`` table."""
 
     name: str
     cause: str
@@ -54,12 +49,12 @@ class Rule:
     summary: str = ""
     advice: str = ""
     retry: bool | None = None
-    is_own: bool = False  # the user's
+    is_custom: bool = False  # from the user's files, and not built in
 
     @functools.cached_property
-    def standing(self) -> int:
-        """Where several rules match, the lowest speaks."""
-        if self.is_own:
+    def precedence(self) -> int:
+        """Where several rules match a line, the one with the lowest number wins."""
+        if self.is_custom:
             return 0
         if self.role in (HARMLESS, HINT, WRAPPER):
             return {HARMLESS: 1, HINT: 6, WRAPPER: 7}[self.role]
@@ -67,34 +62,36 @@ class Rule:
 
 
 class RuleBook:
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    """A set of rules, indexed by each phrase's rarest word so that a line is tried against few."""
+
+    def __init__(self, rules: Sequence[FailureRule]) -> None:
         self.rules = rules
         pairs = [(phrase, rule) for rule in rules for phrase in rule.match]
         counts = collections.Counter(word for phrase, _ in pairs for word in phrase.words)
-        self._by_word: dict[bytes, list[tuple[Phrase, Rule]]] = {}
+        self._by_word: dict[bytes, list[tuple[Phrase, FailureRule]]] = {}
         for phrase, rule in pairs:
             rarest = max(phrase.words, key=lambda word: (len(word) ** 2 / counts[word] ** 0.5, word))
             self._by_word.setdefault(rarest, []).append((phrase, rule))
         self._keys = frozenset(self._by_word)
 
-    def _candidates(self, words: frozenset[bytes]) -> list[tuple[Phrase, Rule]]:
-        """The phrases that have all of their words among these."""
-        return [pair for word in self._keys & words for pair in self._by_word[word] if pair[0].words <= words]
-
-    def match(self, message: str, context: str = "") -> Rule | None:
-        """``context`` is the traceback that led to the message."""
-        lowered = _GUESS.sub("", message.strip().lower())
+    def match(self, message: str, context: str = "") -> FailureRule | None:
+        """Return the best rule for a message, if any. ``context`` is the traceback that led to it."""
+        lowered = _SPECULATION.sub("", message.strip().lower())
+        words = frozenset(words_in(lowered))
         found = [
-            ((rule.standing, not rule.within, span.start, -span.size, rule.name), rule)
-            for phrase, rule in self._candidates(frozenset(words_in(lowered)))
-            if (span := _outside_paths(phrase, lowered))
+            ((rule.precedence, not rule.within, span.start, -span.size, rule.name), rule)
+            for word in self._keys & words
+            for phrase, rule in self._by_word[word]
+            if phrase.words <= words
+            and (span := _outside_paths(phrase, lowered))
             and not any(exception.find(lowered) for exception in rule.unless)
             and (not rule.within or any(text in lowered or text in context for text in rule.within))
         ]
         return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _outside_paths(phrase: Phrase, lowered: str) -> Span | None:
+def _outside_paths(phrase: Phrase, lowered: str) -> PhraseMatch | None:
+    """Find a phrase, skipping matches inside file paths."""
     span = phrase.find(lowered)
     for path in _PATH.finditer(lowered) if span else ():
         if span is None or path.start() > span.start:
@@ -105,18 +102,18 @@ def _outside_paths(phrase: Phrase, lowered: str) -> Span | None:
 
 
 def load_rules(paths: Iterable[str] = ()) -> RuleBook:
-    """The built-in rules, and the user's from these files and folders. Raises SettingError."""
-    own = own_rules(paths)
-    return RuleBook([*own, *_built_in().rules]) if own else _built_in()
+    """Return the built-in rules, plus the user's from these files and folders. Raises SettingError."""
+    custom = own_rules(paths)
+    return RuleBook([*custom, *_built_in().rules]) if custom else _built_in()
 
 
-def own_rules(paths: Iterable[str]) -> list[Rule]:
-    return [rule for path in paths for file in _files(Path(path)) for rule in _read(file, is_own=True)]
+def own_rules(paths: Iterable[str]) -> list[FailureRule]:
+    return [rule for path in paths for file in _files(Path(path)) for rule in _read(file, is_custom=True)]
 
 
 @functools.cache
 def _built_in() -> RuleBook:
-    return RuleBook([rule for file in _files(_FAMILIES) for rule in _read(file, is_own=False)])
+    return RuleBook([rule for file in _files(_FAMILIES) for rule in _read(file, is_custom=False)])
 
 
 def _files(path: Path) -> list[Path]:
@@ -125,35 +122,35 @@ def _files(path: Path) -> list[Path]:
     return sorted(file for file in path.iterdir() if file.suffix.lower() == ".toml" and file.name[0] != ".")
 
 
-def _read(file: Path, is_own: bool) -> Iterator[Rule]:
+def _read(file: Path, is_custom: bool) -> Iterator[FailureRule]:
     try:
         with file.open("rb") as opened:
-            raw = opened.read(_MOST_BYTES + 1)
+            raw = opened.read(_MAX_BYTES + 1)
     except OSError as error:
         raise SettingError(f"Cannot read the rules in {file}: {error.strerror}. Correct the path.") from None
-    if len(raw) > _MOST_BYTES:
-        raise SettingError(f"{file} has more than {_MOST_BYTES:,} bytes of rules. Split it up.")
-    content = _plain_keys(read_toml(raw, file, 'match = ["license server is down"]'))
+    if len(raw) > _MAX_BYTES:
+        raise SettingError(f"{file} has more than {_MAX_BYTES:,} bytes of rules. Split it up.")
+    content = _lowercase_keys(read_toml(raw, file, 'match = ["license server is down"]'))
     tables = content.pop("rule", [])
     if content or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise SettingError(f"{file} holds more than rules. Start each rule with a line [[rule]].")
     for number, table in enumerate(tables, 1):
         try:
-            yield _rule(_plain_keys(table), file.stem, number, is_own)
+            yield _rule(_lowercase_keys(table), file.stem, number, is_custom)
         except SettingError as error:
             raise SettingError(f"Rule {number} in {file}: {error}") from None
 
 
-def _plain_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+def _lowercase_keys(table: Mapping[str, Any]) -> dict[str, Any]:
     plain = {key.strip().lower(): value for key, value in table.items()}
     if len(plain) < len(table):
-        raise SettingError("A key stands twice, in different case. Keep one.")
+        raise SettingError("A key appears twice, in different case. Keep one.")
     return plain
 
 
-def _rule(fields: dict[str, Any], family: str, number: int, is_own: bool) -> Rule:
+def _rule(fields: dict[str, Any], family: str, number: int, is_custom: bool) -> FailureRule:
     for key, value in fields.items():
-        kind = _KINDS[_one_of(key, _KINDS, "key")]
+        kind = _KEY_TYPES[_one_of(key, _KEY_TYPES, "key")]
         value = fields[key] = [value] if kind is list and isinstance(value, str) else value
         items = value if isinstance(value, list) else []
         if not isinstance(value, kind) or not all(isinstance(each, str) for each in items):
@@ -166,7 +163,7 @@ def _rule(fields: dict[str, Any], family: str, number: int, is_own: bool) -> Rul
     match, unless = _phrases(fields.pop("match")), _phrases(fields.pop("unless", ()))
     within = tuple(text.lower() for text in fields.pop("within", ()))
     name = f"{family}/{fields.pop('name', number)}"
-    return Rule(name, cause, role, match, unless, within, is_own=is_own, **fields)
+    return FailureRule(name, cause, role, match, unless, within, is_custom=is_custom, **fields)
 
 
 def _phrases(patterns: Iterable[str]) -> tuple[Phrase, ...]:

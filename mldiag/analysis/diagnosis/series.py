@@ -1,4 +1,4 @@
-"""What a verdict needs of a host's series, in bounded memory."""
+"""Collects the measurements that a verdict needs from a host's series, in bounded memory."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ def is_evidence(group: str, name: str) -> bool:
 
 
 class Series:
+    """One host's system samples, latest step times and losses."""
+
     def __init__(self) -> None:
         self.history, self.steps, self.losses = History(), StepTimes(), Losses()
 
     def add(self, table: Table) -> list[Event]:
-        """Returns the alerts on its losses."""
+        """Take in a table, and return any alerts that its losses raise."""
         if table.group == names.SYSTEM:
             self.history.add_table(table)
         elif table.group in names.TIMING_GROUPS:

@@ -1,4 +1,4 @@
-"""One host's verdict, from its log, its exit and its measurements."""
+"""Gives one host's verdict from its log, its exit code and its measurements."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 
 from mldiag.analysis.diagnosis.allocations import device_advice, requested_bytes
 from mldiag.analysis.diagnosis.facts import Facts, measured_verdict
-from mldiag.analysis.diagnosis.first_cause import Suspect, first_cause, suspects_in
-from mldiag.analysis.diagnosis.incidents import IncidentReader, read_log
+from mldiag.analysis.diagnosis.first_cause import CandidateCause, candidates_in, first_cause
+from mldiag.analysis.diagnosis.incidents import LogIncidents, read_log
 from mldiag.analysis.diagnosis.lines import lines_of
 from mldiag.analysis.diagnosis.measurements import History
 from mldiag.analysis.diagnosis.rules import ENDING, RuleBook
@@ -18,14 +18,13 @@ from mldiag.model import causes
 from mldiag.model.causes import UNKNOWN, Verdict, verdict_of
 from mldiag.model.quantities import describe_bytes
 from mldiag.model.secrets import Masker
+from mldiag.model.terminal_text import shorten
 
-_LONGEST_QUOTE = 600
-_MOST_QUOTES = 5
+_MAX_QUOTE = 600
+_MAX_QUOTES = 5
 _RANK = re.compile(r"\b(?:rank[ :=_]{0,2}|task:)(\d{1,6})\b", re.IGNORECASE)
 _HOST = re.compile(r"^([\w.-]+):\d+:\d+ \[\d+\]| ON ([\w.-]+) CANCELLED|\bnode: ([\w.-]+)")
-_A_LIBRARYS_ERROR = (
-    "Start where the traceback points. No rule knows this library's error, so it may also pass."
-)
+_LIBRARY_ADVICE = "Start where the traceback points. No rule covers this error, so it may be temporary."
 _CRASH = (
     "The job crashed in native code, with {}",
     "The stack, if there is one, names the call. Check that the native packages it reaches were built for "
@@ -33,12 +32,12 @@ _CRASH = (
 )
 _SIGNALS = {
     "SIGKILL": (
-        "The job was killed, and nothing says by whom",
+        "The job was killed, and there is no record of who killed it",
         "SIGKILL comes from the kernel when memory runs out, from a scheduler after a grace period, or "
         "from a person. Check the pod's status for OOMKilled or Evicted, `dmesg`, or `sacct`.",
     ),
     "SIGTERM": (
-        "The job was told to stop, and nothing says by whom",
+        "The job was told to stop, and there is no record of who stopped it",
         "SIGTERM comes with preemption, a time limit or a cancellation. Check the scheduler's events.",
     ),
     **dict.fromkeys(("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE"), _CRASH),
@@ -52,30 +51,31 @@ _CAUSE_OF_SIGNAL = {
 
 
 def diagnose(blocks: Iterable[bytes | None], facts: Facts, rules: RuleBook, masker: Masker) -> Verdict:
-    reading = read_log(lines_of(_masked(blocks, masker)), rules, facts.series.steps.all_went_on_after)
-    suspects = suspects_in(reading)
+    """Return why a job failed on one host, with secrets masked. None in ``blocks`` is a gap in the log."""
+    log = read_log(lines_of(_masked(blocks, masker)), rules, facts.series.steps.all_stepped_after)
+    candidates = candidates_in(log)
     killed = facts.signal in ("SIGKILL", "SIGTERM") or facts.vanished or bool(facts.stopped_by)
-    chosen = first_cause(suspects, killed)
-    verdict = _of_log(chosen, suspects, reading) if chosen else verdict_of(UNKNOWN, [], causes.NOTHING)
-    measured = measured_verdict(facts, verdict, reading)
+    chosen = first_cause(candidates, killed)
+    verdict = _log_verdict(chosen, candidates, log) if chosen else verdict_of(UNKNOWN, [], causes.NOTHING)
+    measured = measured_verdict(facts, verdict, log)
     if measured:
         evidence = measured.evidence + verdict.evidence[:2] if measured.cause != verdict.cause else []
-        rank = verdict.rank if verdict.weight < causes.EFFECT else reading.failed_rank
+        rank = verdict.rank if verdict.weight < causes.EFFECT else log.failed_rank
         verdict = dataclasses.replace(
             measured,
             evidence=evidence or verdict.evidence + measured.evidence,
             rank=rank if measured.rank is None else measured.rank,
         )
     elif verdict.cause == UNKNOWN:
-        verdict = _of_exit(facts, verdict, reading)
+        verdict = _exit_verdict(facts, verdict, log)
     verdict = _with_sizes(verdict, facts.series.history)
-    step = next((s for s in (facts.step, verdict.step, reading.step) if s is not None), None)
-    is_own = len(facts.ranks) == 1 and verdict.rank is None and verdict.cause != "hang"
-    rank = facts.ranks[0] if is_own else verdict.rank
-    quotes = [_shortened(masker.text(line).strip()) for line in verdict.evidence]
+    step = next((s for s in (facts.step, verdict.step, log.step) if s is not None), None)
+    is_only_rank = len(facts.ranks) == 1 and verdict.rank is None and verdict.cause != "hang"
+    rank = facts.ranks[0] if is_only_rank else verdict.rank
+    quotes = [shorten(masker.text(line).strip(), _MAX_QUOTE) for line in verdict.evidence]
     return dataclasses.replace(
         verdict,
-        summary=_shortened(masker.text(verdict.summary), 240),
+        summary=shorten(masker.text(verdict.summary), 240),
         evidence=list(dict.fromkeys(quotes)),
         host=verdict.host and masker.text(verdict.host),
         step=step,
@@ -84,35 +84,35 @@ def diagnose(blocks: Iterable[bytes | None], facts: Facts, rules: RuleBook, mask
 
 
 def _masked(blocks: Iterable[bytes | None], masker: Masker) -> Iterator[bytes | None]:
-    """Before lines are taken apart: a private key spans several, and a JSON value would lose its quotes."""
+    """Mask secrets before lines are parsed: a private key spans lines, and JSON would lose its quotes."""
     for is_gap, stretch in itertools.groupby(blocks, lambda block: block is None):
         text = b"".join(block if block.endswith(b"\n") else block + b"\n" for block in stretch if block)
         yield None if is_gap else masker.text(text.decode(errors="replace")).encode()
 
 
-def _of_log(chosen: Suspect, suspects: list[Suspect], reading: IncidentReader) -> Verdict:
-    finding, rule = chosen.finding, chosen.finding.rule
-    line, summary = finding.line, rule.summary if rule else ""
-    if chosen.cause == "user_code" and finding.exception and not summary:
+def _log_verdict(chosen: CandidateCause, candidates: list[CandidateCause], log: LogIncidents) -> Verdict:
+    error_line, rule = chosen.error_line, chosen.error_line.rule
+    line, summary = error_line.line, rule.summary if rule else ""
+    if chosen.cause == "user_code" and error_line.exception and not summary:
         summary = f"The job raised {line.message.strip()}"
-    frame = finding.frame or next((each.frame for each in chosen.incident.findings if each.frame), None)
+    frame = error_line.frame or next((each.frame for each in chosen.incident.error_lines if each.frame), None)
     agreeing = [
-        each.finding.line.text
-        for each in suspects
+        each.error_line.line.text
+        for each in candidates
         if each.cause == chosen.cause != "user_code"
-        and each.finding.rule is not rule
+        and each.error_line.rule is not rule
         and (each.role == ENDING or not (each.incident.survived or each.incident.recovering))
     ]
-    rest = finding.following[:2] if line.message.endswith(":") else []
-    quotes = [line.text, *rest, *finding.calls, *filter(None, [frame]), *agreeing][:_MOST_QUOTES]
+    rest = error_line.following[:2] if line.message.endswith(":") else []
+    quotes = [line.text, *rest, *error_line.calls, *filter(None, [frame]), *agreeing][:_MAX_QUOTES]
     verdict = verdict_of(chosen.cause, quotes, chosen.weight, summary, rule.advice if rule else "")
     named = _RANK.search(line.message) if chosen.cause != "communication" else None
-    ranks = [line.rank, int(named[1]) if named else None, reading.failed_rank]
-    if chosen.cause == "communication":  # whoever reports it is the one that was left waiting
+    ranks = [line.rank, int(named[1]) if named else None, log.failed_rank]
+    if chosen.cause == "communication":  # the rank that reports it was only left waiting
         ranks.reverse()
     host = _HOST.search(line.message)
     if rule is None and "." in line.message.partition(":")[0]:
-        verdict = dataclasses.replace(verdict, advice=_A_LIBRARYS_ERROR, retry=True)
+        verdict = dataclasses.replace(verdict, advice=_LIBRARY_ADVICE, retry=True)
     return dataclasses.replace(
         verdict,
         retry=verdict.retry if rule is None or rule.retry is None else rule.retry,
@@ -123,30 +123,29 @@ def _of_log(chosen: Suspect, suspects: list[Suspect], reading: IncidentReader) -
     )
 
 
-def _of_exit(facts: Facts, of_log: Verdict, reading: IncidentReader) -> Verdict:
+def _exit_verdict(facts: Facts, from_log: Verdict, log: LogIncidents) -> Verdict:
     name = facts.stopped_by or facts.signal
     ended = [f"It exited with code {facts.exit_code}" + (f" ({facts.signal})." if facts.signal else ".")]
     evidence = [
-        *(of_log.evidence or [f"At the log's end: {line.text.strip()}" for line in reading.last_lines]),
+        *(from_log.evidence or [f"At the log's end: {line.text.strip()}" for line in log.last_lines]),
         *ended[: bool(facts.exit_code)],
     ]
     cause = "cancelled" if facts.stopped_by else _CAUSE_OF_SIGNAL.get(name or "")
-    if cause or facts.exit_code in (124, 127):  # as timeout and shells have them
+    if cause or facts.exit_code in (124, 127):  # from timeout(1), and a shell's "not found"
         cause = cause or ("timeout" if facts.exit_code == 124 else "environment")
         evidence = [f"It received {name}."] if facts.stopped_by else evidence
         verdict = verdict_of(cause, evidence, causes.HINT)
         if facts.stopped_by in ("SIGTERM", "SIGHUP"):
             return dataclasses.replace(verdict, advice=_SIGNALS["SIGTERM"][1], retry=True)
         return verdict
-    summary, advice = _SIGNALS.get(name or "", (of_log.summary, of_log.advice))
-    if facts.vanished and of_log.rule is None:
-        summary, advice = "The job ended without a word, or its machine did", _SIGNALS["SIGKILL"][1]
-    return dataclasses.replace(
-        of_log,
-        summary=summary.format(name) if name in _SIGNALS else summary,
-        advice=advice,
-        evidence=evidence,
-    )
+    summary, advice = _SIGNALS.get(name or "", (from_log.summary, from_log.advice))
+    if facts.vanished and from_log.rule is None:
+        summary, advice = (
+            "The job or its machine disappeared without reporting an error",
+            _SIGNALS["SIGKILL"][1],
+        )
+    summary = summary.format(name) if name in _SIGNALS else summary
+    return dataclasses.replace(from_log, summary=summary, advice=advice, evidence=evidence)
 
 
 def _with_sizes(verdict: Verdict, history: History) -> Verdict:
@@ -159,13 +158,13 @@ def _with_sizes(verdict: Verdict, history: History) -> Verdict:
     requested = requested_bytes(quoted)
     memory = history.memory(requested)
     if memory is None:
-        failed = f"The allocation that failed was of {describe_bytes(requested)}. " if requested else ""
+        failed = f"The allocation that failed was {describe_bytes(requested)}. " if requested else ""
         return dataclasses.replace(verdict, advice=failed + verdict.advice)
     figures: dict[str, float | str | None] = {
         "job_peak_bytes": memory.job,
         "others_bytes": memory.others,
         "limit_bytes": memory.limit,
-        "limit_of": memory.of,
+        "limit_of": memory.scope,
         "growth": memory.growth,
         "requested_bytes": requested or None,
     }
@@ -184,8 +183,3 @@ def _gpus(history: History) -> list[str]:
     if others > total / 20:
         lines.append(f"Processes outside the job held up to {describe_bytes(others)} more of it.")
     return lines
-
-
-def _shortened(text: str, most: int = _LONGEST_QUOTE) -> str:
-    printable = "".join(each if each.isprintable() else " " for each in text[: most + 1])
-    return printable if len(printable) <= most else f"{printable[: most - 1]}…"

@@ -1,1 +1,1 @@
-"""Judgements on a running job (docs/alerts.md). They are given the time, and do no input or output."""
+"""Health checks for a running job. They are given the current time, and do no input or output."""

@@ -1,4 +1,4 @@
-"""What the stacks of silent ranks say: whether they have a reason, and which holds the others up."""
+"""Reads the stacks of ranks that make no steps: whether they are busy, and which blocks the others."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _GROUPS_SHOWN = 6
 
 @dataclass(frozen=True)
 class Stack:
-    """One process's."""
+    """A snapshot of where one process is in its code."""
 
     pid: int
     rank: int
@@ -27,44 +27,44 @@ class Stack:
 
     @property
     def waits(self) -> bool:
+        """Whether it is waiting for other ranks."""
         return bool(self.calls) and waits_for_others(self.calls[-1][0], self.calls[-1][2])
 
     @property
     def place(self) -> str:
-        own = [call for call in self.calls if not is_library(call[0])]
+        """The innermost call in the user's code, as a phrase for an alert."""
+        in_user_code = [call for call in self.calls if not is_library(call[0])]
         if not self.calls:
-            return "and gives no stack"
-        file, line, function = (own or self.calls)[-1]
+            return "at an unknown line, as it did not answer a request for its stack"
+        file, line, function = (in_user_code or self.calls)[-1]
         native = ", in native code that holds the GIL" if self.holds_lock else ""
         return f"in {function} ({os.path.basename(file)}:{line}){native}"
 
 
-def has_a_reason(looks: Sequence[Sequence[Stack]]) -> bool:
-    stacks = (stack for look in looks for stack in look)
-    return any(stack.occupied or long_work_in(stack.calls) for stack in stacks) or moves(looks)
+def has_a_reason(snapshots: Sequence[Sequence[Stack]]) -> bool:
+    """Whether a pause is explained: a rank is in a phase, is doing known slow work, or is moving."""
+    stacks = (stack for snapshot in snapshots for stack in snapshot)
+    return any(stack.occupied or long_work_in(stack.calls) for stack in stacks) or moves(snapshots)
 
 
-def moves(looks: Sequence[Sequence[Stack]]) -> bool:
-    """``looks`` are a moment apart. A rank whose calls change between them is at work."""
-    stacks = [stack for look in looks for stack in look]
+def moves(snapshots: Sequence[Sequence[Stack]]) -> bool:
+    """Whether any process's calls differ between ``snapshots``, which were taken a moment apart."""
+    stacks = [stack for snapshot in snapshots for stack in snapshot]
     shapes = {(s.pid, tuple((file, function) for file, _, function in s.calls)) for s in stacks if s.calls}
     return len(shapes) > len({pid for pid, _ in shapes})
 
 
 def behind(steps: Mapping[int, int], stacks: Sequence[Stack]) -> int | None:
-    """``steps`` are the last of each rank, also on other hosts. None if nothing sets one rank apart."""
+    """Return the rank that blocks the others, if one stands out. ``steps`` has every rank's last step."""
     waiting = {stack.rank for stack in stacks if stack.waits}
     busy = {stack.rank for stack in stacks} - waiting
     others = sorted((step, rank not in busy, rank) for rank, step in steps.items() if rank not in waiting)
-    if not others or (
-        len(others) > 1 and others[0][:2] == others[1][:2] and others[0][0] == max(steps.values())
-    ):
-        return None
-    return others[0][2]
+    is_tie = len(others) > 1 and others[0][:2] == others[1][:2] and others[0][0] == max(steps.values())
+    return None if not others or is_tie else others[0][2]
 
 
 def outline(stacks: Sequence[Stack]) -> list[str]:
-    """For the task's log. Ranks that stand at the same place share their lines."""
+    """Format stacks for the task's log, with ranks that are at the same place grouped together."""
     ranks: dict[tuple[Call, ...], list[int]] = {}
     for stack in stacks:
         ranks.setdefault(tuple(stack.calls[-_CALLS_SHOWN:]), []).append(stack.rank)

@@ -1,4 +1,4 @@
-"""Whether a job's losses are still numbers."""
+"""Detects losses that become NaN or infinite."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from mldiag.model.names import is_held_out, is_loss
 from mldiag.store.formats.chunk import Table
 from mldiag.store.formats.records import Event
 
-_IN_A_ROW = 3  # a loss scaler gets over one or two by itself
-_MOST_ALERTS = 3  # for training, and as many for evaluation
+_IN_A_ROW = 3  # a loss scaler recovers from one or two by itself
+_MAX_ALERTS = 3  # for training, and as many for evaluation
 
 
 class Losses:
-    """Only a training loss can make a job count as diverged."""
+    """Raises alerts for non-finite losses. Only a training loss can make a job count as diverged."""
 
     def __init__(self) -> None:
-        # By whether they are held out: the series that are not finite now, and for how many records.
+        # The series that are not finite now, and for how many records, keyed by whether they are held out.
         self._in_a_row: dict[bool, dict[tuple[int | None, str], int]] = {False: {}, True: {}}
         self._begun: set[tuple[int | None, str]] = set()
         self._alerts: collections.Counter[bool] = collections.Counter()
@@ -33,8 +33,8 @@ class Losses:
         return any(not is_held_out(name) for _, name in list(self._begun))
 
     @property
-    def standing(self) -> Event | None:
-        """When a training loss stopped being finite, if it still is not."""
+    def ongoing(self) -> Event | None:
+        """The alert for a training loss that is still not finite, if there is one."""
         return self._first if self._in_a_row[False] else None
 
     def add(self, table: Table) -> list[Event]:
@@ -46,21 +46,19 @@ class Losses:
         finite = bytes(map(math.isfinite, column))
         start = 0
         if key not in self._begun:  # until it has a value, it may hold a placeholder
-            real = (
-                row for row, value in enumerate(column) if finite[row] or (value != value and not held_out)
-            )
+            real = (at for at, value in enumerate(column) if finite[at] or (value != value and not held_out))
             start = next(real, len(column))
             self._begun.update([key] if start < len(column) else [])
         events, row = [], finite.find(0, start)
         if row >= 0 and not in_a_row:
             self._alerts[held_out] += 1
-            told = f"{name} is {column[row]} at step {table.steps[row]} on rank {table.rank}"
-            events.append(Event(alerts.NON_FINITE, table.times[row], told, table.rank))
+            message = f"{name} is {column[row]} at step {table.steps[row]} on rank {table.rank}"
+            events.append(Event(alerts.NON_FINITE, table.times[row], message, table.rank))
             self._first = self._first if held_out else events[0]
         trailing, earlier = len(finite) - max(start, finite.rfind(1) + 1), in_a_row.pop(key, 0)
         if trailing:
             in_a_row[key] = trailing + (earlier if trailing == len(finite) else 0)
         elif not in_a_row and (earlier or events):
-            told = f"{name} is finite again at step {table.steps[-1]}"
-            events.append(Event(alerts.FINITE, table.times[-1], told, table.rank))
-        return events if self._alerts[held_out] <= _MOST_ALERTS else []
+            message = f"{name} is finite again at step {table.steps[-1]}"
+            events.append(Event(alerts.FINITE, table.times[-1], message, table.rank))
+        return events if self._alerts[held_out] <= _MAX_ALERTS else []

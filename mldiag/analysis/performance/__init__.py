@@ -1,4 +1,5 @@
-"""How fast a run was, where its time went, and how it differs from another (docs/comparing.md).
+"""Works out how fast a run was, where its time went, and how it differs from another run.
 
-``recorded`` and ``figures`` read the store, and ``baselines`` finds what to compare with. The rest is pure.
+``recorded`` and ``figures`` read the store, and ``baselines`` finds the run to compare with. ``comparison``
+is the entry point for comparing, ``gates`` for regression gates, and ``accounts`` for goodput.
 """

@@ -1,4 +1,4 @@
-"""Which part of a step, and which operations, account for a change in its time. Times are for one step."""
+"""Attributes a change in step time to the parts of a step and to operations. Times are per step."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _BUSY = ("compute", "communication")
 
 @dataclass(frozen=True)
 class Difference:
+    """A named figure in the baseline and in the run."""
+
     name: str
     base: float | None
     run: float | None
@@ -27,11 +29,13 @@ class Difference:
 
 @dataclass(frozen=True)
 class OperationDifference(Difference):
+    """An operation's time per step in the baseline and in the run."""
+
     kind: str
 
 
 @dataclass(frozen=True)
-class Step:
+class MeanStep:
     """A run's mean steady step."""
 
     time: float
@@ -40,8 +44,8 @@ class Step:
     traces: Sequence[TraceSummary]  # of one session, the lowest rank first, each with whole steps
 
 
-def step_parts(base: Step, run: Step) -> list[Difference]:
-    """They add up to each run's step time. What neither a clock nor both traces tell is "other"."""
+def step_parts(base: MeanStep, run: MeanStep) -> list[Difference]:
+    """Split each run's step time into parts. What no clock or trace accounts for is "other"."""
     pair, traced = (base, run), bool(base.traces and run.traces)
     inputs = [step.input_wait for step in pair]
     if traced:  # such as a wait inside a TensorFlow graph
@@ -60,8 +64,8 @@ def step_parts(base: Step, run: Step) -> list[Difference]:
     return [Difference(name, *times) for name, times in {**parts, "other": rests}.items() if any(times)]
 
 
-def _in_operations(pair: tuple[Step, Step], rests: Sequence[float]) -> list[float]:
-    """How much of each unprofiled ``rest`` of a step goes to operations, given the profiled steps."""
+def _in_operations(pair: tuple[MeanStep, MeanStep], rests: Sequence[float]) -> list[float]:
+    """Estimate from the profiled steps how much of each unprofiled step's ``rests`` is in operations."""
     busy = list(map(_busy, pair))
     as_traced = list(map(min, busy, rests))
     if not all(busy) or any(step.traces[0].device != "cpu" for step in pair):
@@ -76,18 +80,20 @@ def _in_operations(pair: tuple[Step, Step], rests: Sequence[float]) -> list[floa
     return [max(0.0, rest - each) for rest, each in zip(rests, (other, other + other_change), strict=True)]
 
 
-def _busy(step: Step) -> float:
+def _busy(step: MeanStep) -> float:
     return sum(_per_step(step.traces[0], kind) for kind in _BUSY)
 
 
-def _gaps(step: Step) -> float:
+def _gaps(step: MeanStep) -> float:
     trace = step.traces[0]
-    told = _busy(step) + step.compiling + max(step.input_wait, _per_step(trace, "input"))
-    return max(0.0, (trace.step_time or 0.0) - told)
+    explained = _busy(step) + step.compiling + max(step.input_wait, _per_step(trace, "input"))
+    return max(0.0, (trace.step_time or 0.0) - explained)
 
 
-def operation_differences(base: Step, run: Step, parts: Sequence[Difference]) -> list[OperationDifference]:
-    """The greatest change first. A kind's operations add up to its part."""
+def operation_differences(
+    base: MeanStep, run: MeanStep, parts: Sequence[Difference]
+) -> list[OperationDifference]:
+    """Return the operations, largest change first. Those of one kind add up to that kind's part."""
     if not (base.traces and run.traces):
         return []
     before = _operations(base.traces[0], {part.name: part.base or 0.0 for part in parts})
@@ -98,8 +104,10 @@ def operation_differences(base: Step, run: Step, parts: Sequence[Difference]) ->
     return sorted(found, key=lambda each: (-abs(each.change), each.name))[:_OPERATIONS_SHOWN]
 
 
-def singled_out(operations: Sequence[OperationDifference], compute: Difference) -> list[OperationDifference]:
-    """Those that changed more than the rest. On a slower machine, the costliest is not to blame."""
+def standout_operations(
+    operations: Sequence[OperationDifference], compute: Difference
+) -> list[OperationDifference]:
+    """Return operations that changed more than the rest: a slower machine slows them all alike."""
 
     def stands_out(operation: OperationDifference) -> bool:
         own, others = operation.base or 0.0, (compute.base or 0.0) - (operation.base or 0.0)
@@ -112,14 +120,12 @@ def singled_out(operations: Sequence[OperationDifference], compute: Difference) 
     return list(filter(stands_out, major))
 
 
-def straggler(base: Step, run: Step) -> tuple[int, float] | None:
-    """The rank that the others wait for, and how much longer than in the base they do."""
+def straggler(base: MeanStep, run: MeanStep) -> tuple[int, float] | None:
+    """Return the rank that the others wait for, and how much longer they wait than in the baseline."""
     if len(run.traces) < 2:
         return None
     rank, lag = _lag(run.traces)
-    if len(base.traces) > 1:
-        return rank, lag - _lag(base.traces)[1]
-    return rank, lag
+    return rank, lag - (_lag(base.traces)[1] if len(base.traces) > 1 else 0.0)
 
 
 def _lag(traces: Sequence[TraceSummary]) -> tuple[int, float]:
@@ -132,11 +138,11 @@ def _per_step(trace: TraceSummary, kind: str) -> float:
 
 
 def _operations(trace: TraceSummary, parts: dict[str, float]) -> dict[tuple[str, str], float]:
-    """Self time is summed over threads and devices, and so is not yet wall time."""
+    """Scale operations to their part of a step, since self time is summed over threads and devices."""
     totals: dict[str, float] = defaultdict(float)
     for each in trace.operations:
         totals[each.kind] += each.self_time
-    if trace.operations and trace.operations[0].share:  # those that the summary has no room for
+    if trace.operations and trace.operations[0].share:  # add those that the summary left out
         first = trace.operations[0]
         totals["compute"] += max(0.0, first.self_time / first.share - sum(totals.values()))
     return {

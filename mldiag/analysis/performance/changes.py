@@ -1,4 +1,4 @@
-"""What differs between two runs, besides their figures."""
+"""Lists what changed between two runs: hardware, packages, code, flags, config and command."""
 
 from __future__ import annotations
 
@@ -11,28 +11,24 @@ from typing import Any
 
 from mldiag.analysis.performance.rates import accelerators
 from mldiag.model import jsontext
+from mldiag.model.terminal_text import shorten
 from mldiag.store.formats.records import Info
 
 # Those that most often decide speed come first.
 _FRAMEWORKS = ("jax", "torch", "tensorflow", "libtpu", "keras", "flax", "transformers", "lightning", "triton")
 _OPTION = re.compile(r"--[\w.-]+ [^-\s]\S*|\S+")
-_LONGEST_VALUE = 80
-_DAY_TO_DAY_KEY = re.compile(
+_MAX_VALUE = 80
+_VARYING_KEY = re.compile(
     r"(^|[._/-])((out|output|log|logging|save|work|run|root|ckpt|checkpoint)s?[._-]?(dir|path|folder)"
     r"|out|output|port|date|timestamp|run[._-]?(id|name))$",
     re.IGNORECASE,
 )
-_DAY_TO_DAY_FLAGS = (
-    "CUDA_VISIBLE_DEVICES",
-    "NVIDIA_VISIBLE_DEVICES",
-    "TPU_WORKER_HOSTNAMES",
-    "TPU_WORKER_ID",
-)
+_VARYING_FLAGS = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID")
 
 
 @dataclass(frozen=True)
-class Change:
-    """None stands for a thing that the run did not have."""
+class SetupChange:
+    """One difference between two runs' set-ups. None means that the run did not have it."""
 
     kind: str  # "hardware", "package", "commit", "image", "flag", "config" or "command"
     name: str
@@ -41,39 +37,39 @@ class Change:
 
     def __str__(self) -> str:
         label = f"{self.kind} {self.name}" if self.kind in ("config", "flag") else self.name
-        before, after = (_shortened(value) for value in (self.base, self.run))
+        before, after = (shorten(value or "", _MAX_VALUE) for value in (self.base, self.run))
         if self.base is None or self.run is None:
             return f"{label} added ({after})" if self.base is None else f"{label} removed ({before})"
         return f"{label} {before} → {after}"
 
 
-def changes_between(base: Info, run: Info) -> list[Change]:
-    """What one of the two did not live to record is no change."""
-    before, after = _facts(base), _facts(run)
+def changes_between(base: Info, run: Info) -> list[SetupChange]:
+    """Return the differences, ignoring any kind that one run ended too early to record."""
+    before, after = _setup(base), _setup(run)
     changes = [
-        Change(kind, name, before[kind].get(name), after[kind].get(name))
+        SetupChange(kind, name, before[kind].get(name), after[kind].get(name))
         for kind in before
         if kind in after
         for name in sorted({*before[kind], *after[kind]}, key=lambda n: (not n.startswith(_FRAMEWORKS), n))
         if before[kind].get(name) != after[kind].get(name)
     ]
     changes = [c for c in changes if c.kind != "hardware" or None not in (c.base, c.run)]
-    return changes + _of_command(base.environment.get("command"), run.environment.get("command"))
+    return changes + _command_changes(base.environment.get("command"), run.environment.get("command"))
 
 
-def in_brief(changes: Sequence[Change], most: int) -> list[str]:
-    """Each kind has its turn, so that forty packages do not hide the commit."""
+def summarize_changes(changes: Sequence[SetupChange], most: int) -> list[str]:
+    """Describe up to ``most`` changes, taking the kinds in turn so that packages do not hide a commit."""
     kinds = [list(group) for _, group in itertools.groupby(changes, lambda change: change.kind)]
     turns = [change for turn in itertools.zip_longest(*kinds) for change in turn if change]
     return [*map(str, turns[:most]), *[f"{len(turns) - most} more"][: len(turns) > most]]
 
 
 def experiment_settings(config: Mapping[str, Any]) -> dict[str, str]:
-    """A config without what differs from one night to the next although the experiment is the same."""
-    return {name: value for name, value in _flat(config, "") if not _DAY_TO_DAY_KEY.search(name)}
+    """Return a flat config without keys that vary between runs of one experiment, such as dates."""
+    return {name: value for name, value in _flat(config, "") if not _VARYING_KEY.search(name)}
 
 
-def _facts(info: Info) -> dict[str, dict[str, str]]:
+def _setup(info: Info) -> dict[str, dict[str, str]]:
     found = info.environment
     host, git, python = (found.get(key) or {} for key in ("host", "git", "python"))
     devices, memory = Counter(accelerators(found)), host.get("memory_bytes")
@@ -86,9 +82,7 @@ def _facts(info: Info) -> dict[str, dict[str, str]]:
         "memory": memory and f"{float(format(memory / 2**30, '.2g')):g} GiB",
     }
     drivers = [("GPU driver", each["driver"]) for each in found.get("devices") or () if "driver" in each]
-    flags = {
-        name: value for name, value in (found.get("flags") or {}).items() if name not in _DAY_TO_DAY_FLAGS
-    }
+    flags = {key: value for key, value in (found.get("flags") or {}).items() if key not in _VARYING_FLAGS}
     facts: dict[str, Any] = {
         "hardware": host and {name: value for name, value in hardware.items() if value},
         "package": found.get("packages")
@@ -108,20 +102,15 @@ def _flat(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
             yield f"{prefix}{key}", value if isinstance(value, str) else jsontext.dumps(value)
 
 
-def _of_command(base: Sequence[str] | None, run: Sequence[str] | None) -> list[Change]:
+def _command_changes(base: Sequence[str] | None, run: Sequence[str] | None) -> list[SetupChange]:
     before, after = _options(base), _options(run)
     if not before or not after or before == after:
         return []
     own = (" ".join((one - other).elements()) or None for one, other in ((before, after), (after, before)))
-    return [Change("command", "command", *own)]
+    return [SetupChange("command", "command", *own)]
 
 
 def _options(command: Sequence[str] | None) -> Counter[str]:
-    """Its words, and each flag with its value. KFP's arguments also hold a script, and JSON with ids."""
+    """Count a command's words and flag-value pairs, without the script and the JSON that KFP adds."""
     plain = (argument for argument in command or () if "\n" not in argument and argument[:1] != "{")
     return Counter(_OPTION.findall(" ".join(plain)))
-
-
-def _shortened(value: str | None) -> str:
-    text = "".join(each if each.isprintable() else " " for each in (value or "")[: _LONGEST_VALUE + 1])
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 1]}…"

@@ -1,4 +1,4 @@
-"""Compares two runs."""
+"""Compares two runs: their speed, the causes of a change, their metrics and their set-ups."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from typing import Any
 
 from mldiag.analysis.health.stragglers import straggler_among
 from mldiag.analysis.performance import attribution, causes
-from mldiag.analysis.performance.attribution import Difference, OperationDifference, Step
-from mldiag.analysis.performance.causes import Cause
-from mldiag.analysis.performance.changes import Change, changes_between, in_brief
+from mldiag.analysis.performance.attribution import Difference, MeanStep, OperationDifference
+from mldiag.analysis.performance.causes import SpeedCause
+from mldiag.analysis.performance.changes import SetupChange, changes_between, summarize_changes
 from mldiag.analysis.performance.figures import Figures
 from mldiag.analysis.performance.goodput import Goodput
-from mldiag.analysis.performance.machine import Conditions
+from mldiag.analysis.performance.machine import MachineLoad
 from mldiag.analysis.performance.rates import Rates
 from mldiag.analysis.performance.ratio import BLOCKS, SpeedVerdict
-from mldiag.analysis.performance.speed import Speed, duration_speed, step_speed
-from mldiag.analysis.performance.step_size import changes_of_size, sizes_a_step
-from mldiag.analysis.performance.steps import Steps
+from mldiag.analysis.performance.speed import SpeedResult, duration_speed, step_speed
+from mldiag.analysis.performance.step_size import changes_of_size, is_step_size
+from mldiag.analysis.performance.steps import StepTable
 from mldiag.analysis.traces.stored import profile_summaries
 from mldiag.model import names
 from mldiag.model.captures import PROGRAMMATIC
@@ -34,8 +34,8 @@ _NOTABLE_PAUSES = 0.05  # of a step
 
 
 @dataclass(frozen=True)
-class Side:
-    """One of the two runs. Times are in seconds."""
+class ComparedRun:
+    """The figures of one of the two compared runs. Times are in seconds."""
 
     id: str
     name: str
@@ -48,30 +48,32 @@ class Side:
     peak_memory: dict[str, float]  # bytes
     goodput: Goodput
     profile: str | None = None  # the session that was compared
-    machine: dict[str, float] | None = None  # what it did meanwhile, as in ``Conditions``
+    machine: dict[str, float] | None = None  # the load on its machine, with the fields of ``MachineLoad``
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing a run with a baseline. Ratios are the run's time over the baseline's."""
+
     summary: str
     verdict: SpeedVerdict
-    run: Side
-    base: Side | None = None
+    run: ComparedRun
+    base: ComparedRun | None = None
     step_time_ratio: float | None = None  # without the machine's share
     interval: tuple[float, float] | None = None  # 95%
     duration_ratio: float | None = None  # likewise, where a run has too few steps
     duration_interval: tuple[float, float] | None = None
-    measured_ratio: float | None = None  # the one of these two that is given, with the machine's share
+    measured_ratio: float | None = None  # whichever of the two ratios is given, with the machine's share
     machine: str | None = None  # what the machine did to the runs, if that matters
     is_machine_measured: bool = False  # whether its share is known from samples, and not only bounded
     comparable: bool = True
     step_sizes: list[str] = field(default_factory=list)  # settings by which a step is not the same work
-    notes: list[str] = field(default_factory=list)  # why not, and what else limits it
-    causes: list[Cause] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # why they are not comparable, and other limits
+    causes: list[SpeedCause] = field(default_factory=list)
     step_parts: list[Difference] = field(default_factory=list)
     operations: list[OperationDifference] = field(default_factory=list)
     metrics: list[Difference] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
+    changes: list[SetupChange] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -90,7 +92,7 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
     speed = by_steps if by_steps.ratio else duration_speed(base, run)
     ratio, duration = by_steps.ratio, None if by_steps.ratio else speed.ratio
     # Where only one run has steps, the other may have had nothing to train.
-    verdict = by_steps.verdict if base.tells_speed or run.tells_speed else speed.verdict
+    verdict = by_steps.verdict if base.has_enough_steps or run.has_enough_steps else speed.verdict
     before, after = map(_side, pair, rows, sessions, speed.conditions)
     parts, operations, found = [], [], []
     if ratio:
@@ -102,12 +104,10 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
         if verdict in ("slower", "faster"):
             straggler = attribution.straggler(*steps) or _sampled_straggler(base, run, parts)
             found = causes.of_steps(parts, operations, straggler, all(traces))
-    outside = (
-        causes.of_wall_time(before.goodput, after.goodput, found, _stretch(speed)) if not duration else []
-    )
+    outside = [] if duration else causes.of_wall_time(before.goodput, after.goodput, found, _stretch(speed))
     changes = [*_changes_of_size(base, run), *changes_between(base.info, run.info)]
     sizes = _step_sizes(base, run, changes)
-    obstacles = list(_obstacles(base, run, changes, sizes))
+    mismatches = list(_why_not_comparable(base, run, changes, sizes))
     old, new = base.final_metrics, run.final_metrics
     comparison = Comparison(
         summary="",
@@ -121,9 +121,9 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
         measured_ratio=speed.measured,
         machine=speed.evidence,
         is_machine_measured=speed.is_machine_measured,
-        comparable=not obstacles,
+        comparable=not mismatches,
         step_sizes=sizes,
-        notes=[*obstacles, *_machine_notes(speed), *_limits(base, run, rows, all(traces) or not ratio)],
+        notes=[*mismatches, *_machine_notes(speed), *_caveats(base, run, rows, all(traces) or not ratio)],
         causes=causes.in_order(found, outside, after.goodput.steps),
         step_parts=parts,
         operations=operations,
@@ -133,45 +133,47 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
     return dataclasses.replace(comparison, summary=_summary(comparison))
 
 
-def _pauses_count(base: Steps, run: Steps) -> bool:
+def _pauses_count(base: StepTable, run: StepTable) -> bool:
     differ = abs(run.paused - base.paused) > _NOTABLE_PAUSES * base.usual
     return base.pauses_recur or run.pauses_recur or differ
 
 
-def _side(figures: Figures, rows: Sequence[int], session: str | None, machine: Conditions | None) -> Side:
+def _side(
+    figures: Figures, rows: Sequence[int], session: str | None, machine: MachineLoad | None
+) -> ComparedRun:
     run, count = figures.run, sum(figures.steps.counts[row] for row in rows)
     speed = (figures.steps.timing, count, figures.work.examples_per_step, figures.rates(rows))
-    memory = dict(sorted(figures.recorded.peak_memory.items()))  # not that of an attempt which ran out of it
+    memory = dict(sorted(figures.recorded.peak_memory.items()))  # of this attempt: another may have run out
     found = (memory, figures.goodput, session, machine._asdict() if machine else None)
-    return Side(run.id, run.name, run.state, run.started_at, *speed, *found)
+    return ComparedRun(run.id, run.name, run.state, run.started_at, *speed, *found)
 
 
-def _scaled(step: Step, time: float) -> Step:
+def _scaled(step: MeanStep, time: float) -> MeanStep:
     factor = time / step.time
-    return Step(time, step.compiling * factor, step.input_wait * factor, step.traces)
+    return MeanStep(time, step.compiling * factor, step.input_wait * factor, step.traces)
 
 
-def _stretch(speed: Speed) -> float:
-    """By how much more than the base the machine has slowed the run."""
+def _stretch(speed: SpeedResult) -> float:
+    """Return the factor by which the machine slowed the run more than the baseline."""
     return speed.measured / speed.ratio.value if speed.measured and speed.ratio else 1.0
 
 
-def _machine_notes(speed: Speed) -> Iterator[str]:
+def _machine_notes(speed: SpeedResult) -> Iterator[str]:
     if speed.verdict == "inconclusive":
-        yield f"The machine makes a judgement impossible: {speed.evidence}."
+        yield f"The machine makes the comparison inconclusive: {speed.evidence}."
     elif speed.evidence:
         yield f"The machine's share is left out: {speed.evidence}."
 
 
-def _mean_step(figures: Figures, rows: Sequence[int], traces: Sequence[TraceSummary]) -> Step:
+def _mean_step(figures: Figures, rows: Sequence[int], traces: Sequence[TraceSummary]) -> MeanStep:
     steps, count = figures.steps, sum(figures.steps.counts[row] for row in rows)
     columns = (steps.seconds, steps.compiling, steps.waiting)
     time, compiling, waiting = (sum(column[row] for row in rows) / count for column in columns)
-    return Step(time, compiling + steps.first_runs(rows) / count, waiting, traces)
+    return MeanStep(time, compiling + steps.first_runs(rows) / count, waiting, traces)
 
 
 def _traces(base: Figures, run: Figures) -> tuple[list[str | None], list[list[TraceSummary]]]:
-    """Of the two sessions whose steps lie nearest each other; of several such pairs, the latest."""
+    """Load the two profile sessions whose steps are closest together, preferring later ones."""
 
     def sessions(figures: Figures) -> list[Profile]:
         stored = [each for each in figures.run.profiles if each.path and each.first_step is not None]
@@ -193,7 +195,7 @@ def _traces(base: Figures, run: Figures) -> tuple[list[str | None], list[list[Tr
 
 
 def _sampled_straggler(base: Figures, run: Figures, parts: Sequence[Difference]) -> tuple[int, float] | None:
-    """Without every rank's trace, the agents' samples of who waits may still name it."""
+    """Name a new straggler from the agents' samples of waiting, for when traces are missing."""
     before, after = (
         straggler_among([pace for status in each.run.writers(each.attempt.id) for pace in status.paces])
         for each in (base, run)
@@ -201,23 +203,23 @@ def _sampled_straggler(base: Figures, run: Figures, parts: Sequence[Difference])
     return (after[0], sum(part.change for part in parts)) if after and not before else None
 
 
-def _changes_of_size(base: Figures, run: Figures) -> Iterator[Change]:
-    for name, before, after in (
-        ("hosts", len(base.attempt.hosts), len(run.attempt.hosts)),
-        ("ranks", base.ranks, run.ranks),
-    ):
+def _changes_of_size(base: Figures, run: Figures) -> Iterator[SetupChange]:
+    sizes = {"hosts": (len(base.attempt.hosts), len(run.attempt.hosts)), "ranks": (base.ranks, run.ranks)}
+    for name, (before, after) in sizes.items():
         if before and after and before != after:
-            yield Change("hardware", name, str(before), str(after))
+            yield SetupChange("hardware", name, str(before), str(after))
 
 
-def _step_sizes(base: Figures, run: Figures, changes: Sequence[Change]) -> list[str]:
+def _step_sizes(base: Figures, run: Figures, changes: Sequence[SetupChange]) -> list[str]:
     commands = [each.info.environment.get("command") or () for each in (base, run)]
     # A key that only one config has was most likely not recorded for the other run.
-    in_config = [str(c) for c in changes if c.kind == "config" and c.base and c.run and sizes_a_step(c.name)]
+    in_config = [str(c) for c in changes if c.kind == "config" and c.base and c.run and is_step_size(c.name)]
     return [*in_config, *(changes_of_size(*commands) if all(commands) else ())]
 
 
-def _obstacles(base: Figures, run: Figures, changes: Sequence[Change], sizes: Sequence[str]) -> Iterator[str]:
+def _why_not_comparable(
+    base: Figures, run: Figures, changes: Sequence[SetupChange], sizes: Sequence[str]
+) -> Iterator[str]:
     places = [each.info.environment for each in (base, run)]
     if not (base.run.task or run.run.task or same_project(run.run.name, *places)):
         folders = (code_folder(each.get("command") or (), each.get("directory")) for each in places)
@@ -238,45 +240,40 @@ def _timed(timing: str | None) -> str:
     return "recorded by the script" if timing == "recorded" else f"{timing}-timed"
 
 
-def _limits(base: Figures, run: Figures, rows: Sequence[Sequence[int]], traced: bool) -> Iterator[str]:
+def _caveats(base: Figures, run: Figures, rows: Sequence[Sequence[int]], traced: bool) -> Iterator[str]:
     for role, figures, steady in zip(("base", "run"), (base, run), rows, strict=True):
         if figures.run.state != "succeeded":
             yield f"The {role} has not succeeded: its state is {figures.run.state}."
         if len(steady) < BLOCKS:
-            yield f"The {role} has {len(steady)} step times outside warm-up and profiles; it takes {BLOCKS}."
+            yield f"The {role} has {len(steady)} steps outside warm-up and profiles, but needs {BLOCKS}."
     if base.run.id == run.run.id:
         yield "The run is compared with itself."
     if not traced:
-        yield 'To name operations, both runs need a profile of whole steps, such as profile="100-110".'
+        yield 'Profile whole steps in both runs, as with profile="100-110", to see which operations changed.'
 
 
 def _summary(comparison: Comparison) -> str:
-    told = [_describe_speed(comparison)]
+    phrases = [_describe_speed(comparison)]
     if top := next((cause for cause in comparison.causes if cause.per == "step"), None):
         share = top.seconds / sum(part.change for part in comparison.step_parts)
-        told = [f"{told[0]}, {'mostly' if share > 0.5 else 'most of all'} in {top.text}"]
+        phrases = [f"{phrases[0]}, {'mostly' if share > 0.5 else 'most of all'} in {top.text}"]
     if outside := next((cause for cause in comparison.causes if cause.per == "run"), None):
-        told.append(f"{describe_seconds(outside.seconds)} more in {outside.text}")
-    told += ["not comparable"] if not comparison.comparable else []
-    told += in_brief(comparison.changes, 3)
+        phrases.append(f"{describe_seconds(outside.seconds)} more in {outside.text}")
+    phrases += ["not comparable"] if not comparison.comparable else []
+    phrases += summarize_changes(comparison.changes, 3)
     own, measured = comparison.step_time_ratio or comparison.duration_ratio, comparison.measured_ratio
-    if (
-        own
-        and measured
-        and abs(measured / own - 1) > _NOTABLE_MACHINE
-        and comparison.verdict != "inconclusive"
-    ):
-        told.append(f"{measured - 1:+.0%} as measured, with the machine's share")
-    return "; ".join(told)
+    is_machine_notable = own and measured and abs(measured / own - 1) > _NOTABLE_MACHINE
+    if measured and is_machine_notable and comparison.verdict != "inconclusive":
+        phrases.append(f"{measured - 1:+.0%} as measured, with the machine's share")
+    return "; ".join(phrases)
 
 
 def _describe_speed(comparison: Comparison) -> str:
     what = "duration" if comparison.duration_ratio else "step time"
     ratio, measured = comparison.step_time_ratio or comparison.duration_ratio, comparison.measured_ratio
     if ratio is None or measured is None or comparison.verdict == "too_little_data":
-        return "too little data to compare step time" + (
-            f"; duration {ratio - 1:+.0%}" if ratio and what == "duration" else ""
-        )
+        duration = f"; duration {ratio - 1:+.0%}" if ratio and what == "duration" else ""
+        return f"too little data to compare step time{duration}"
     if comparison.verdict == "inconclusive":
         return f"cannot judge the {what} ({measured - 1:+.0%} as measured) because of the machine"
     if comparison.verdict == "same":

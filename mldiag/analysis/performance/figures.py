@@ -1,10 +1,9 @@
-"""All that a comparison, a goodput report or a history needs of one run."""
+"""Gathers the figures that comparisons, goodput reports and histories need from one run."""
 
 from __future__ import annotations
 
 import bisect
 import contextlib
-import dataclasses
 import functools
 import math
 import re
@@ -12,13 +11,13 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from mldiag.analysis.performance.goodput import Goodput, Stretch, goodput_of
+from mldiag.analysis.performance.goodput import AttemptTimeline, Goodput, goodput_of
 from mldiag.analysis.performance.machine import MachineRecord, read_machine
-from mldiag.analysis.performance.rates import Rates, Work, accelerators, peak_of, rates_of
+from mldiag.analysis.performance.rates import Rates, StepWork, accelerators, peak_of, rates_of
 from mldiag.analysis.performance.ratio import BLOCKS, Points, mean_of
-from mldiag.analysis.performance.recorded import THROUGHPUT, Recorded, read_attempt
-from mldiag.analysis.performance.resumption import Losses, place_attempts
-from mldiag.analysis.performance.steps import Steps, measured_steps, steps_to_compare
+from mldiag.analysis.performance.recorded import THROUGHPUT, AttemptTimings, read_attempt
+from mldiag.analysis.performance.resumption import LossCurve, place_attempts
+from mldiag.analysis.performance.steps import StepTable, measured_steps, steps_to_compare
 from mldiag.model.alerts import HANG
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.quantities import parse_number
@@ -31,10 +30,10 @@ _HELD_OUT = re.compile("val|test", re.IGNORECASE)
 
 
 class Figures:
-    """Reads the run, and may raise StoreError. ``given`` wins over what the run says of its work."""
+    """One run's step times, rates and goodput. ``given`` overrides its config. Raises StoreError."""
 
-    def __init__(self, run: Run, given: Work | None = None, peak_tflops: float | None = None) -> None:
-        self.run, self._given, self._usual_peak = run, given or Work(), peak_tflops
+    def __init__(self, run: Run, given: StepWork | None = None, peak_tflops: float | None = None) -> None:
+        self.run, self._given, self._default_peak = run, given or StepWork(), peak_tflops
         self._infos = [run.info(attempt.id) for attempt in run.attempts]
         self._recorded = [read_attempt(run, attempt) for attempt in run.attempts]
         self._measured = [
@@ -42,12 +41,12 @@ class Figures:
             for recorded, info in zip(self._recorded, self._infos, strict=True)
         ]
         timed = list(map(steps_to_compare, self._recorded, self._measured))
-        # The last attempt, unless it had too few steps left to tell its speed.
+        # Use the last attempt that has enough steps to measure its speed.
         steady = [min(BLOCKS, len(steps.steady(steps.pauses_recur))) for steps in timed]
         chosen = max(range(len(timed)), key=lambda at: (steady[at], at))
-        self.tells_speed = steady[chosen] == BLOCKS
-        self.steps: Steps = timed[chosen]
-        self.recorded: Recorded = self._recorded[chosen]
+        self.has_enough_steps = steady[chosen] == BLOCKS
+        self.steps: StepTable = timed[chosen]
+        self.recorded: AttemptTimings = self._recorded[chosen]
         self.info: Info = self._infos[chosen]
         self.attempt = run.attempts[chosen]
 
@@ -64,7 +63,7 @@ class Figures:
 
     @property
     def final_metrics(self) -> dict[str, float]:
-        """A retry that finds the training done records few of them."""
+        """Each metric's last value over all attempts, since a retry with nothing left to do records few."""
         found = [*(attempt.last_metrics for attempt in self.run.attempts), self.run.last_metrics]
         return {name: value for metrics in found for name, value in metrics.items()}
 
@@ -74,17 +73,12 @@ class Figures:
         return dict(peaks)
 
     @functools.cached_property
-    def work(self) -> Work:
+    def work(self) -> StepWork:
         devices = accelerators(self.info.environment)
-        found = Work(
-            peak_tflops=self.info.peak_tflops
-            or self._usual_peak
-            or (peak_of(devices[0]) if devices else None),
-            device_count=len(devices) * len(self.attempt.hosts),
-        )
-        names = [each.name for each in dataclasses.fields(Work)]
-        return Work(
-            *(getattr(self._given, name) or self._stated(name) or getattr(found, name) for name in names)
+        peak = self.info.peak_tflops or self._default_peak or (peak_of(devices[0]) if devices else None)
+        found = StepWork(peak_tflops=peak, device_count=len(devices) * len(self.attempt.hosts))
+        return StepWork(
+            *(getattr(self._given, n) or self._stated(n) or each for n, each in vars(found).items())
         )
 
     @property
@@ -93,18 +87,18 @@ class Figures:
 
     @functools.cached_property
     def goodput(self) -> Goodput:
-        stretches, placements = [], place_attempts(self._measured, functools.cache(self._losses))
-        for recorded, steps, placement in zip(self._recorded, self._measured, placements, strict=True):
+        stretches, offsets = [], place_attempts(self._measured, functools.cache(self._losses))
+        for recorded, steps, offset in zip(self._recorded, self._measured, offsets, strict=True):
             attempt, last_step_at = recorded.attempt, steps.ends[-1] if steps else 0.0
             hangs = [e["time"] for e in self.run.events if (e["kind"], e["attempt"]) == (HANG, attempt.id)]
             hung, ended_at = any(at > last_step_at for at in hangs), attempt.ended_at or time.time()
             started_at = recorded.agent_started_at
-            stretches.append(Stretch(self.queued_at, started_at, ended_at, steps, hung, placement))
+            stretches.append(AttemptTimeline(self.queued_at, started_at, ended_at, steps, hung, offset))
         return goodput_of(stretches)
 
     @functools.cached_property
     def machine(self) -> MachineRecord | None:
-        """The agent samples it for a whole task, so a child run has its parent's."""
+        """The load on the machine. It is sampled for a whole task, so a child run has its parent's."""
         run = (self.run.parent and read_run(self.run.source.files, self.run.parent)) or self.run
         attempt = next((each for each in run.attempts if each.id == self.attempt.id), None)
         return read_machine(run, attempt, self.has_accelerators) if attempt else None
@@ -118,7 +112,7 @@ class Figures:
         limit = (self.info.environment.get("host") or {}).get("cpu_limit")
         return limit if isinstance(limit, int | float) else None
 
-    def _losses(self, index: int) -> Losses:
+    def _losses(self, index: int) -> LossCurve:
         """An attempt's training loss, if there is one."""
         known = {name for attempt in self.run.attempts for name in attempt.last_metrics if _LOSS.search(name)}
         for name in sorted(known, key=lambda name: (bool(_HELD_OUT.search(name)), len(name), name))[:1]:
@@ -135,7 +129,7 @@ class Figures:
         if name in self.info.config:
             with contextlib.suppress(SettingError):
                 return parse_number(self.info.config[name])
-            self.run.problems.append(f"The config's {name} is left out, because it is no number above zero.")
+            self.run.problems.append(f"The config's {name} is ignored: it is not a number above zero.")
         return None
 
     def _recorded_throughput(self, rows: Sequence[int]) -> float | None:

@@ -1,4 +1,4 @@
-"""A regression gate, as both orchestrators run it."""
+"""Runs a regression gate, for both Airflow and KFP."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from mldiag.model.margins import Margins
 from mldiag.settings import Settings
 from mldiag.store.run import Run
 
-_FAILURES_TOLD = 3
+_FAILURES_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class GateResult:
+    """A gate's outcome for every instance of a task, against every baseline."""
+
     judgements: Sequence[Judgement]  # those that failed come first
     console_url: str | None
 
@@ -32,7 +34,7 @@ class GateResult:
 
     @property
     def warnings(self) -> list[str]:
-        """What the gate was asked to judge and could not, with the reason."""
+        """What the gate could not check, and why."""
         return list(dict.fromkeys(printable(text) for each in self.judgements for text in each.unjudged))
 
     @property
@@ -42,7 +44,7 @@ class GateResult:
             but = f", without judging {', '.join(dict.fromkeys(unjudged))}" if unjudged else ""
             but += ", so it judged nothing" * bool(but and self.judged_nothing)
             return printable(f"the gate passed{but}: {self.judgements[0].comparison.summary}")
-        failed = [each for each in self.judgements if not each.passed][:_FAILURES_TOLD]
+        failed = [each for each in self.judgements if not each.passed][:_FAILURES_SHOWN]
         return printable(f"regression: {' '.join(map(_describe_failure, failed))}")
 
     def link(self, judgement: Judgement) -> str:
@@ -55,24 +57,20 @@ class GateResult:
 
     def as_json(self) -> dict[str, Any]:
         comparisons = [{**each.as_json(), "url": self.link(each)} for each in self.judgements]
-        return {
-            "passed": self.passed,
-            "summary": self.headline,
-            "warnings": self.warnings,
-            "comparisons": comparisons,
-        }
+        head = {"passed": self.passed, "summary": self.headline, "warnings": self.warnings}
+        return {**head, "comparisons": comparisons}
 
 
 def run_gate(
     runs: Sequence[Run], settings: Settings, margins: Margins, baseline: str | None, rejects_as: str | None
 ) -> GateResult:
-    """``runs`` are the instances of one task. Raises StoreError and NotFoundError."""
+    """Check the instances of one task against their baselines. Raises StoreError and NotFoundError."""
     found = [each for run in runs for each in Baselines(run, settings).gate(baseline, margins, rejects_as)]
     return GateResult(sorted(found, key=lambda each: each.passed), settings.console_url)
 
 
 def instances_for(gate: Task, runs: Sequence[Run]) -> Sequence[Run]:
-    """A gate inside a mapped group or a loop has one of its own, while the others may still be running."""
+    """Choose the runs to check. In a mapped group or loop, a gate checks only its own index's run."""
     own = [run for run in runs if gate.index is not None and run.task and run.task.index == gate.index]
     return own or [run for run in runs if run.state != "running"] or runs
 

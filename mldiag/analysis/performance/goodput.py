@@ -1,13 +1,14 @@
-"""Splits wall time into parts that add up to it. docs/goodput.md defines each."""
+"""Splits a run's wall time into productive steps and the kinds of overhead."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from mldiag.analysis.performance.resumption import Placement
-from mldiag.analysis.performance.steps import ACTIVITIES, CHECKPOINTS, EVALUATION, OTHER, Steps
+from mldiag.analysis.performance.resumption import StepOffset
+from mldiag.analysis.performance.steps import ACTIVITIES, CHECKPOINTS, EVALUATION, OTHER, StepTable
 from mldiag.model import names
 
 PARTS = {
@@ -34,7 +35,7 @@ _PART_OF = {
 
 @dataclass(frozen=True)
 class Goodput:
-    """Times are in seconds."""
+    """Where wall time went, in seconds."""
 
     wall_time: float
     parts: dict[str, float]  # they add up to the wall time
@@ -44,22 +45,25 @@ class Goodput:
     restarts: int
     restart_time: float  # of the parts: what was redone, and the later attempts' queueing and start-up
     steps_unsure: int  # of ``steps``: those that a retry may have done again
-    notes: list[str]  # why
+    notes: list[str]  # why those are unsure
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """One attempt."""
+class AttemptTimeline:
+    """The times and steps of one attempt."""
 
     queued_at: float
     started_at: float
     ended_at: float
-    steps: Steps
+    steps: StepTable
     hung: bool  # at its end
-    placement: Placement
+    offset: StepOffset
 
 
-def goodput_of(attempts: Sequence[Stretch]) -> Goodput:
+def goodput_of(attempts: Sequence[AttemptTimeline]) -> Goodput:
     parts, kept, redone, restart_time = dict.fromkeys(PARTS, 0.0), 0, 0, 0.0
     reached = began = attempts[0].queued_at
     for number, (attempt, lost) in enumerate(zip(attempts, _superseded(attempts), strict=True)):
@@ -75,16 +79,14 @@ def goodput_of(attempts: Sequence[Stretch]) -> Goodput:
         redone += sum(count for count, is_lost in zip(attempt.steps.counts, lost, strict=True) if is_lost)
         kept, reached = kept + sum(attempt.steps.counts), end
     restarts = len(attempts) - 1 + sum(len(attempt.steps.restarts) for attempt in attempts)
-    unsure = min(kept - redone, sum(attempt.placement.unsure for attempt in attempts))
-    notes = [attempt.placement.note for attempt in attempts if attempt.placement.note]
-    share = _share(parts, reached - began)
-    return Goodput(
-        reached - began, parts, share, kept - redone, redone, restarts, restart_time, unsure, notes
-    )
+    unsure = min(kept - redone, sum(attempt.offset.unsure for attempt in attempts))
+    notes = [attempt.offset.note for attempt in attempts if attempt.offset.note]
+    wall_time, share = reached - began, _share(parts, reached - began)
+    return Goodput(wall_time, parts, share, kept - redone, redone, restarts, restart_time, unsure, notes)
 
 
 def goodput_of_many(runs: Sequence[tuple[float, Goodput]]) -> Goodput:
-    """``runs`` have their starts. Their times are summed, and a gap in which none ran is queueing."""
+    """Sum the goodput of runs, each given with its start. A gap in which none ran counts as queueing."""
     gaps, reached = 0.0, min((start for start, _ in runs), default=0.0)
     for start, goodput in sorted(runs, key=lambda run: run[0]):
         gaps, reached = gaps + max(0.0, start - reached), max(reached, start + goodput.wall_time)
@@ -92,27 +94,20 @@ def goodput_of_many(runs: Sequence[tuple[float, Goodput]]) -> Goodput:
     parts = {name: sum(each.parts[name] for each in found) for name in PARTS}
     parts["queueing"] += gaps
     wall_time = gaps + sum(each.wall_time for each in found)
-    return Goodput(
-        wall_time,
-        parts,
-        _share(parts, wall_time),
-        sum(each.steps for each in found),
-        sum(each.steps_redone for each in found),
-        sum(each.restarts for each in found),
-        sum(each.restart_time for each in found),
-        sum(each.steps_unsure for each in found),
-        [note for each in found for note in each.notes],
-    )
+    summed = ("steps", "steps_redone", "restarts", "restart_time", "steps_unsure")
+    totals = {name: sum(getattr(each, name) for each in found) for name in summed}
+    notes = [note for each in found for note in each.notes]
+    return Goodput(wall_time, parts, _share(parts, wall_time), notes=notes, **totals)
 
 
 def _share(parts: dict[str, float], wall_time: float) -> float:
     return parts["productive"] / wall_time if wall_time else 0.0
 
 
-def _superseded(attempts: Sequence[Stretch]) -> list[list[bool]]:
-    """Each point that a later restart went back behind."""
+def _superseded(attempts: Sequence[AttemptTimeline]) -> list[list[bool]]:
+    """Flag each attempt's points whose work a later restart discarded."""
     marks, resumed_at = [], math.inf
-    for steps, shift in ((attempt.steps, attempt.placement.shift) for attempt in reversed(attempts)):
+    for steps, shift in ((attempt.steps, attempt.offset.shift) for attempt in reversed(attempts)):
         lost, beginnings = [False] * len(steps), {0, *steps.restarts}
         for row in reversed(range(len(steps))):
             lost[row] = steps.numbers[row] + shift >= resumed_at
@@ -122,7 +117,7 @@ def _superseded(attempts: Sequence[Stretch]) -> list[list[bool]]:
     return marks[::-1]
 
 
-def _split(attempt: Stretch, lost: Sequence[bool], start: float, end: float) -> dict[str, float]:
+def _split(attempt: AttemptTimeline, lost: Sequence[bool], start: float, end: float) -> dict[str, float]:
     parts, steps = dict.fromkeys(PARTS, 0.0), attempt.steps
 
     def fill(slot: float, claims: Iterable[tuple[str, float]], rest: str) -> None:
@@ -149,7 +144,7 @@ def _split(attempt: Stretch, lost: Sequence[bool], start: float, end: float) -> 
     return parts
 
 
-def _excess_goes_to(steps: Steps, row: int) -> str | None:
+def _excess_goes_to(steps: StepTable, row: int) -> str | None:
     if steps.warming[row]:
         return "startup"
     if steps.profiled[row]:

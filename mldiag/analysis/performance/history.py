@@ -1,4 +1,4 @@
-"""A task's runs over time."""
+"""Summarizes a run for the history of its task."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mldiag.store.run import Run
 
 @dataclass(frozen=True)
 class HistoryRun:
-    """Times are in seconds, and memory in bytes."""
+    """One run's figures in its task's history. Times are in seconds, and memory in bytes."""
 
     id: str
     pipeline_run: str | None

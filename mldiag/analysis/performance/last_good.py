@@ -1,25 +1,27 @@
-"""What has changed since a task last succeeded, for a verdict."""
+"""Finds what has changed since a task last succeeded, for a failure's verdict."""
 
 from __future__ import annotations
 
 import dataclasses
 from typing import NamedTuple
 
-from mldiag.analysis.performance.changes import changes_between, in_brief
+from mldiag.analysis.performance.changes import changes_between, summarize_changes
 from mldiag.model.causes import Verdict
 from mldiag.store.formats.records import Info, Status
 from mldiag.store.lineage import Lineage
 
-_MOST_CHANGES = 10
+_MAX_CHANGES = 10
 
 
 class LastGood(NamedTuple):
+    """The id and the recorded set-up of a task's last good run."""
+
     id: str
     info: Info
 
 
 def find_last_good(store: str, status: Status, info: Info) -> LastGood | None:
-    """Raises StoreError."""
+    """Return the last good run before this one. A child run has none. Raises StoreError."""
     if status.parent:
         return None
     lineage = Lineage([store], status.task, status.name, environment=info.environment)
@@ -28,8 +30,8 @@ def find_last_good(store: str, status: Status, info: Info) -> LastGood | None:
 
 
 def with_changes(verdict: Verdict, last_good: LastGood | None, info: Info) -> Verdict:
-    """``info`` is already masked."""
+    """Add the changes since the last good run to a verdict. ``info`` must be masked already."""
     if last_good is None:
         return verdict
-    changes = in_brief(changes_between(last_good.info, info), _MOST_CHANGES)
+    changes = summarize_changes(changes_between(last_good.info, info), _MAX_CHANGES)
     return dataclasses.replace(verdict, last_good=last_good.id, changes=changes)

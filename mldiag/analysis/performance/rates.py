@@ -1,4 +1,4 @@
-"""Throughput, TFLOPS and MFU, from the step time and the work in a step."""
+"""Computes throughput, TFLOPS and MFU from the step time and the work in a step."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from mldiag.model.devices import job_devices
 
-# Dense bfloat16 TFLOPS of one device, or float16 where it has none. docs/goodput.md gives the sources.
+# Dense bfloat16 TFLOPS of one device, or float16 where it has none. The docs on goodput give the sources.
 PEAK_TFLOPS = {
     r"GB200": 2500.0,
     r"B200": 2250.0,
@@ -28,8 +28,8 @@ PEAK_TFLOPS = {
 
 
 @dataclass(frozen=True)
-class Work:
-    """Of the whole job, over all ranks, but for the peak."""
+class StepWork:
+    """The work in one step and the devices that do it, over all ranks."""
 
     examples_per_step: float | None = None
     flops_per_step: float | None = None
@@ -39,7 +39,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Rates:
-    """Of the steady steps. None means that it is not known."""
+    """How fast a run's steady steps were. None means unknown."""
 
     step_time: float | None
     throughput: float | None
@@ -50,7 +50,7 @@ class Rates:
     device_count: float
 
 
-def rates_of(step_time: float | None, work: Work, recorded_throughput: float | None) -> Rates:
+def rates_of(step_time: float | None, work: StepWork, recorded_throughput: float | None) -> Rates:
     per_second, count = 1 / step_time if step_time else None, work.device_count or 1
     throughput, unit = per_second, "steps/s"
     if recorded_throughput is not None:
@@ -63,11 +63,12 @@ def rates_of(step_time: float | None, work: Work, recorded_throughput: float | N
 
 
 def accelerators(environment: Mapping[str, Any]) -> list[str]:
-    """The names of those that one host's job could use."""
+    """Return the names of the accelerators that the job could use on one host."""
     return [str(device.get("name") or device.get("kind")) for device in job_devices(environment)]
 
 
 def peak_of(device: str) -> float | None:
+    """Return a device's peak TFLOPS by its name, if it is known."""
     peak = next((peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"\b{name}\b", device)), None)
     sevenths = re.search(r"\bMIG (\d)[cg]\b", device)  # of a GPU's multiprocessors, in that slice
     return peak * int(sevenths[1]) / 7 if peak and sevenths else peak

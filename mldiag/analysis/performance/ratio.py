@@ -1,4 +1,4 @@
-"""The ratio of two runs' mean step times, with an interval."""
+"""Computes the ratio of two runs' mean step times, with a 95% confidence interval."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ Points = Sequence[tuple[float, int]]  # seconds, and the steps that took them
 
 BLOCKS = 10
 _T = 2.262  # Student's, for 95% and BLOCKS - 1 degrees of freedom
-NORMAL = 1.96  # standard errors, for 95%
-_MOST_CORRELATION = 0.8
-_MOST_BEYOND_JUMPS = 2  # times the error that the differences between neighbouring blocks give
-_LEAST_CHANGE = 1.03  # two runs of one job differ by about this much, which neither can show by itself
+Z_95 = 1.96  # standard errors, for 95%
+_MAX_CORRELATION = 0.8
+_MAX_BEYOND_JUMPS = 2  # times the error that the differences between neighbouring blocks give
+_MIN_CHANGE = 1.03  # two runs of one job differ by about this much, which neither can show by itself
 _WIDEST = 1.5
 
 
 class Ratio(NamedTuple):
+    """The run's time over the baseline's, with the bounds of its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -31,32 +33,35 @@ def mean_of(points: Points) -> float | None:
 
 
 def ratio_of(base: Points, run: Points, other_error: float = 0.0) -> Ratio | None:
-    """Neighbouring steps are alike, so the noise is that between blocks of them.
+    """Return the ratio of the mean step times, or None with too few points.
 
-    Blocks are paired by their place in the run, which cancels a course that both runs share.
-    ``other_error`` is a further standard error of the ratio's logarithm.
+    Neighbouring steps are correlated, so the noise is estimated between blocks of them. Blocks are paired by
+    their position in the run, which cancels a trend that both runs share. ``other_error`` is a further
+    standard error of the ratio's logarithm.
     """
     before, after = mean_of(base), mean_of(run)
     if min(len(base), len(run)) < BLOCKS or not before or not after:
         return None
     offsets = [late / after - early / before for early, late in zip(_blocks(base), _blocks(run), strict=True)]
     squares = sum(offset**2 for offset in offsets)
-    alike = sum(one * other for one, other in itertools.pairwise(offsets)) / squares if squares else 0.0
-    alike = min(_MOST_CORRELATION, max(0.0, alike + 1 / BLOCKS))  # so few blocks understate it by that much
-    error = statistics.stdev(offsets) / math.sqrt(BLOCKS) * math.sqrt((1 + alike) / (1 - alike))
+    correlation = sum(one * other for one, other in itertools.pairwise(offsets)) / squares if squares else 0.0
+    correlation = min(
+        _MAX_CORRELATION, max(0.0, correlation + 1 / BLOCKS)
+    )  # so few blocks understate it by that much
+    error = statistics.stdev(offsets) / math.sqrt(BLOCKS) * math.sqrt((1 + correlation) / (1 - correlation))
     # A slowdown that sets in halfway is no noise, and shows in just one difference between neighbours.
     jumps = statistics.fmean((other - one) ** 2 for one, other in itertools.pairwise(offsets))
-    error = min(error, _MOST_BEYOND_JUMPS * math.sqrt(jumps / 2 / BLOCKS))
-    spread = math.exp(math.hypot(_T * error, NORMAL * other_error))
+    error = min(error, _MAX_BEYOND_JUMPS * math.sqrt(jumps / 2 / BLOCKS))
+    spread = math.exp(math.hypot(_T * error, Z_95 * other_error))
     return Ratio(after / before, after / before / spread, after / before * spread)
 
 
 def verdict_of(ratio: Ratio | None) -> SpeedVerdict:
     if ratio is None:
         return "too_little_data"
-    if ratio.low > 1 and ratio.value > _LEAST_CHANGE:
+    if ratio.low > 1 and ratio.value > _MIN_CHANGE:
         return "slower"
-    if ratio.high < 1 and ratio.value < 1 / _LEAST_CHANGE:
+    if ratio.high < 1 and ratio.value < 1 / _MIN_CHANGE:
         return "faster"
     return "same" if ratio.high < _WIDEST * ratio.value else "too_little_data"
 

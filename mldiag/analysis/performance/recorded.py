@@ -1,4 +1,4 @@
-"""What an attempt's lowest rank has stored about its time."""
+"""Reads the timings that an attempt's lowest rank stored."""
 
 from __future__ import annotations
 
@@ -22,41 +22,41 @@ EXAMPLES, FLOPS, THROUGHPUT = "examples_per_step", "flops_per_step", "throughput
 _SERIES = MEASURED | {names.STEP_TIME, EXAMPLES, FLOPS, THROUGHPUT}
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
+    """A named period, such as a phase."""
+
     start: float
     end: float
     name: str
 
 
 @dataclass
-class Recorded:
-    """An attempt's own points in the order recorded, with those that were replaced later."""
+class AttemptTimings:
+    """An attempt's points in the order recorded, including those that a rollback later replaced."""
 
     attempt: Attempt
     agent_started_at: float
     rank: int
     captures: list[Capture]
     series: dict[tuple[str, str], Series] = field(default_factory=dict)  # by group and name
-    phases: list[Span] = field(default_factory=list)
+    phases: list[TimeSpan] = field(default_factory=list)
     # Starts and ends by name. There may be one for every step.
     spent: dict[str, tuple[array[float], array[float]]] = field(default_factory=dict)
     peak_memory: dict[str, float] = field(default_factory=dict)
 
     def named(self, name: str) -> Series | None:
-        """From the group that counts."""
-        return next(
-            (self.series[group, name] for group in names.GROUPS if (group, name) in self.series), None
-        )
+        """Return the series of that name from the first group that has one."""
+        return next((self.series[g, name] for g in names.GROUPS if (g, name) in self.series), None)
 
 
-def read_attempt(run: Run, attempt: Attempt) -> Recorded:
+def read_attempt(run: Run, attempt: Attempt) -> AttemptTimings:
     writers = run.writers(attempt.id)
     leader = min(writers, key=lowest_rank)
     agents = [w.started_at for w in writers if any(event.kind == "started" for event in w.events)]
-    waited_in_vain = any(event.kind == "submitted" for w in writers for event in w.events)
-    began = min(agents, default=attempt.ended_at or float("inf") if waited_in_vain else attempt.started_at)
+    was_submitted = any(event.kind == "submitted" for w in writers for event in w.events)
+    began = min(agents, default=attempt.ended_at or float("inf") if was_submitted else attempt.started_at)
     captures = [capture for status in writers for capture in status.captures]
-    recorded = Recorded(attempt, began, min(leader.ranks, default=0), captures)
+    recorded = AttemptTimings(attempt, began, min(leader.ranks, default=0), captures)
     others = tuple(f"system/gpu/{index}/" for index in other_gpus(run.info(attempt.id).environment))
     for status in writers:
         for kind, peak in status.peak_memory.items():
@@ -84,19 +84,18 @@ def _columns(writers: Sequence[WriterChunks], own_rank: int) -> list[Column]:
     return [Column(name, group, rank) for group, rank, name in keys]
 
 
-def _add_column(recorded: Recorded, column: Column) -> None:
+def _add_column(recorded: AttemptTimings, column: Column) -> None:
     name, (steps, times, values) = column.name, column.with_rolled_back()
     if column.group == names.SYSTEM:
         recorded.peak_memory = higher_peaks(recorded.peak_memory, [(name, max(values, default=0.0))])
     elif name.startswith(names.PHASE_PREFIX):
-        recorded.phases.extend(
-            Span(*span, name.removeprefix(names.PHASE_PREFIX)) for span in _spans(times, values)
-        )
+        phase = name.removeprefix(names.PHASE_PREFIX)
+        recorded.phases += [TimeSpan(start, end, phase) for start, end in _spans(times, values)]
     elif steps:
         recorded.series[column.group, name] = Series(name, steps.tolist(), times.tolist(), values.tolist())
 
 
-def _add_spent(recorded: Recorded, chunks: WriterChunks) -> None:
+def _add_spent(recorded: AttemptTimings, chunks: WriterChunks) -> None:
     for table in (table for _, chunk in chunks for table in chunk.spans() if table.rank == recorded.rank):
         for name, column in table.columns.items():
             starts, ends = recorded.spent.setdefault(name, (array("d"), array("d")))

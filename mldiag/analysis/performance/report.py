@@ -1,4 +1,4 @@
-"""Comparisons and goodput as sections of plain text, for terminals, logs, Markdown and pages."""
+"""Lays out comparisons and goodput as tables of text, for terminals, logs, Markdown and web pages."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from mldiag.analysis.performance.accounts import RunGoodput
 from mldiag.analysis.performance.attribution import Difference
 from mldiag.analysis.performance.baselines import Judgement
 from mldiag.analysis.performance.causes import describe_change
-from mldiag.analysis.performance.comparison import Comparison, Side
+from mldiag.analysis.performance.comparison import ComparedRun, Comparison
 from mldiag.analysis.performance.goodput import PARTS, Goodput
 from mldiag.analysis.performance.rates import Rates
 from mldiag.model.margins import LAST_GOOD, PINNED
 from mldiag.model.quantities import describe_bytes, describe_rise, describe_seconds
 
-_MOST_ROWS = 50
+_MAX_ROWS = 50
 _BASELINES = {LAST_GOOD: "the last good run", PINNED: "the pinned baseline"}
 _COLUMNS = ("base", "run", "change")
 _MACHINE: dict[str, tuple[str, Callable[[float], str]]] = {
-    "delay": ("held up by others", "{:.1%}".format),
+    "delay": ("delayed by other work", "{:.1%}".format),
     "others_cpus": ("CPUs used by others", "{:.2f}".format),
     "steal": ("steal", "{:.1%}".format),
     "throttled": ("cgroup throttling", "{:.1%}".format),
@@ -30,9 +30,11 @@ _MACHINE: dict[str, tuple[str, Callable[[float], str]]] = {
 
 @dataclass(frozen=True)
 class Section:
+    """One table of a report."""
+
     headings: Sequence[str]  # the first is its title
     rows: Sequence[Sequence[str]]
-    figures: int = 0  # so many of the last columns hold numbers
+    figures: int = 0  # how many of the last columns hold numbers
 
 
 def title_of(judgement: Judgement) -> str:
@@ -46,6 +48,7 @@ def comparison_sections(judgement: Judgement) -> list[Section]:
     checks = [(each.name, each.state.replace("_", " "), each.text) for each in judgement.checks]
     causes = [(each.text, f"{describe_change(each.seconds)} a {each.per}") for each in found.causes]
     changes = [(each.name, each.kind, each.base or "", each.run or "") for each in found.changes]
+    metrics = [_row(each.name, each.base, each.run, _number) for each in found.metrics]
     sections = [
         Section(("check", "result", ""), checks),
         Section(("cause", "change"), causes, 1),
@@ -53,9 +56,7 @@ def comparison_sections(judgement: Judgement) -> list[Section]:
         Section(("part of a step", *_COLUMNS), list(map(_times, _step_parts(found))), 3),
         Section(("machine", "base", "run"), list(_machine(found)), 2),
         Section(("operation", *_COLUMNS), list(map(_times, found.operations)), 3),
-        Section(
-            ("final metric", *_COLUMNS), [_row(m.name, m.base, m.run, _number) for m in found.metrics], 3
-        ),
+        Section(("final metric", *_COLUMNS), metrics, 3),
         Section(("wall time", *_COLUMNS), _wall_times(found.base, found.run) if found.base else [], 3),
         Section(("changed", "kind", "base", "run"), changes),
     ]
@@ -76,11 +77,10 @@ def runs_section(runs: Sequence[RunGoodput]) -> Section:
 
 
 def describe_goodput(goodput: Goodput) -> str:
-    told = (
-        f"{goodput.productive_share:.0%} of {describe_seconds(goodput.wall_time)} went into productive steps"
-    )
-    told += f"; {goodput.steps_redone:,} steps were done again" if goodput.steps_redone else ""
-    return told + "; it is not known how much work a retry repeated" * bool(goodput.steps_unsure)
+    wall_time = describe_seconds(goodput.wall_time)
+    text = f"{goodput.productive_share:.0%} of {wall_time} went into productive steps"
+    text += f"; {goodput.steps_redone:,} steps were done again" if goodput.steps_redone else ""
+    return text + "; it is not known how much work a retry repeated" * bool(goodput.steps_unsure)
 
 
 def rates_section(rates: Rates) -> Section:
@@ -91,27 +91,23 @@ def rates_section(rates: Rates) -> Section:
 
 
 def missing_for(rates: Rates) -> str | None:
+    """Say what the user must provide for the rates that are unknown, if any are."""
     if rates.step_time is None:
         return "No steady step was timed, so the run's time is not split further."
     if rates.tflops is None:
-        return (
-            "For TFLOPS and MFU, put flops_per_step in the run's config; for examples/s, examples_per_step."
-        )
+        return "For TFLOPS and MFU, put flops_per_step in the config; for examples/s, examples_per_step."
     return None if rates.mfu is not None else "For MFU, set peak_tflops: this device's peak is not known."
 
 
 def lines_of(sections: Sequence[Section]) -> Iterator[str]:
-    """Aligned, and safe to print."""
+    """Yield the tables as aligned lines that are safe to print."""
     for section in (each for each in sections if each.rows):
         rows = [[printable(cell) for cell in row] for row in (section.headings, *section.rows)]
         widths = [min(60, max(map(len, column))) for column in zip(*rows, strict=True)]
         texts = len(widths) - section.figures
         yield ""
         for row in rows:
-            cells = (
-                cell.ljust(widths[at]) if at < texts else cell.rjust(widths[at])
-                for at, cell in enumerate(row)
-            )
+            cells = ((cell.ljust if at < texts else cell.rjust)(widths[at]) for at, cell in enumerate(row))
             yield "  ".join(cells).rstrip()
 
 
@@ -148,7 +144,7 @@ def _figures(found: Comparison) -> Iterator[tuple[str, ...]]:
 
 
 def _step_parts(found: Comparison) -> list[Difference]:
-    """The job's own, and what the machine has added to them."""
+    """Return the parts of a step, plus the machine's share if there is one."""
     if not (found.base and found.step_parts):
         return []
     before = (found.base.rates.step_time or 0.0) - sum(part.base or 0.0 for part in found.step_parts)
@@ -175,10 +171,8 @@ def _machine(found: Comparison) -> Iterator[tuple[str, ...]]:
             yield name, *("" if value is None else show(value) for value in values)
 
 
-def _wall_times(base: Side, run: Side) -> list[tuple[str, ...]]:
-    parts = [
-        Difference(text, base.goodput.parts[name], run.goodput.parts[name]) for name, text in PARTS.items()
-    ]
+def _wall_times(base: ComparedRun, run: ComparedRun) -> list[tuple[str, ...]]:
+    parts = [Difference(text, base.goodput.parts[key], run.goodput.parts[key]) for key, text in PARTS.items()]
     whole = Difference("all", base.goodput.wall_time, run.goodput.wall_time)
     return [_times(part) for part in [*parts, whole] if part.base or part.run]
 
@@ -207,7 +201,7 @@ def _number(value: float) -> str:
 
 
 def _shortened(section: Section) -> Section:
-    if len(section.rows) <= _MOST_ROWS:
+    if len(section.rows) <= _MAX_ROWS:
         return section
-    more = (f"{len(section.rows) - _MOST_ROWS:,} more, in the JSON", *[""] * (len(section.headings) - 1))
-    return Section(section.headings, [*section.rows[:_MOST_ROWS], more], section.figures)
+    more = (f"{len(section.rows) - _MAX_ROWS:,} more, in the JSON", *[""] * (len(section.headings) - 1))
+    return Section(section.headings, [*section.rows[:_MAX_ROWS], more], section.figures)

@@ -19,7 +19,7 @@ _SIZES = re.compile(
     r"|\bmax ?(len|length|tokens|seq)$|\b(image|img?|input|crop) ?size"
     r"|\b(imgsz|resolution|n ctx)\b|^(img|crop)$"
 )
-# They count batches, name them, or size those of an evaluation.
+# These look similar, but count batches, name them, or size those of an evaluation.
 _OTHERS = re.compile(
     r"(?<!grad )batches|\b(eval|evaluation|val|valid|validation|test|(?<!per )dev|predict|infer|inference"
     r"|log|logging|print|save|checkpoint|warmup|id|date|name|dir|path|queue)\b"
@@ -28,13 +28,14 @@ _OTHERS = re.compile(
 _SHORT_FOR_BATCH_SIZE = ("b", "bs", "bsz", "batch", "batchsize")
 
 
-def sizes_a_step(name: str) -> bool:
+def is_step_size(name: str) -> bool:
+    """Whether a setting of this name decides how much data a training step takes."""
     words = _words(name)
     return bool(_SIZES.search(words)) and not _OTHERS.search(words)
 
 
 def changes_of_size(base: Sequence[str], run: Sequence[str]) -> Iterator[str]:
-    """Each such setting in which two commands differ, as text."""
+    """Describe each such setting in which two commands differ."""
     before, after = _sizes_in(base), _sizes_in(run)
     for key in {**before, **after}:
         (name, old), (new_name, new) = (each.get(key, ("", "not given")) for each in (before, after))
@@ -43,11 +44,11 @@ def changes_of_size(base: Sequence[str], run: Sequence[str]) -> Iterator[str]:
 
 
 def _sizes_in(command: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Each one's name as typed and its value, by a key that does not depend on the spelling."""
+    """Return each such setting's name as typed and its value, keyed by a normalized name."""
     found = {}
     for match in _SETTING.finditer(" ".join(command)):
         name, value = match["name"] or match["letter"], match["value"] or match["digits"]
-        if name in ("-b", "-B", "--b") or sizes_a_step(name):
+        if name in ("-b", "-B", "--b") or is_step_size(name):
             words = _words(name)
             found["batch size" if words in _SHORT_FOR_BATCH_SIZE else words] = (name, value)
     return found

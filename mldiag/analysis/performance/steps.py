@@ -1,4 +1,4 @@
-"""An attempt's timed steps in the order in which they ran, and what else went on before each one's end."""
+"""Lays out an attempt's timed steps in order, with the other activities that went on between them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from mldiag.analysis.performance.recorded import Recorded, Span
+from mldiag.analysis.performance.recorded import AttemptTimings, TimeSpan
 from mldiag.model import names
 from mldiag.model.steady import PAUSE, pauses_recur, warm_up_steps
 from mldiag.store.profiles import profiled
 from mldiag.store.series import LONGEST_COVERED_SPAN, Series
 
 EVALUATION, CHECKPOINTS, OTHER = "evaluation", "checkpoints", "other"
-# A moment counts for the first of these that goes on in it.
+# Where activities overlap, the time counts for the first in this list.
 ACTIVITIES = (names.PROFILER, CHECKPOINTS, EVALUATION, names.COMPILING, names.INPUT_WAIT, OTHER)
 _PHASES = {
     CHECKPOINTS: re.compile("checkpoint|ckpt|sav(e|ing)|export", re.IGNORECASE),
@@ -29,15 +29,16 @@ _PHASES = {
     names.COMPILING: re.compile("compil", re.IGNORECASE),
     names.INPUT_WAIT: re.compile("input|data|(next|get|fetch|load).?batch", re.IGNORECASE),
 }
-_LEAST_PAUSES = 5
+_MIN_PAUSES = 5
 _NOTABLE_COMPILING = 0.1  # of the rest of its step
 
 
 @dataclass(frozen=True)
-class Steps:
-    """A point stands for ``counts`` steps. Its slot runs from the previous point's end to its own.
+class StepTable:
+    """An attempt's step times, as parallel columns with one row for each recorded point.
 
-    ``during`` has each activity's seconds in each slot, and in one more after the last point.
+    A point covers ``counts`` steps. Its slot runs from the previous point's end to its own. ``during`` has
+    each activity's seconds in each slot, and in one more after the last point.
     """
 
     timing: str | None  # "host", "device", or "recorded" by the script
@@ -46,10 +47,10 @@ class Steps:
     counts: Sequence[int]
     seconds: Sequence[float]  # of all the point's steps
     during: dict[str, array[float]]
-    compiling: Sequence[float]  # of those seconds
-    waiting: Sequence[float]  # for input, likewise
+    compiling: Sequence[float]  # the part of those seconds spent compiling
+    waiting: Sequence[float]  # the part spent waiting for input
     own: Sequence[float]  # the rest of them
-    usual: float  # of those, for one step
+    usual: float  # the mean of ``own`` for one step
     warming: list[bool]
     profiled: list[bool]
     is_training: list[bool]  # not inside an evaluation or a checkpoint
@@ -62,20 +63,20 @@ class Steps:
 
     @property
     def paused(self) -> float:
-        """What pauses add to the mean step, if they are too many to be chance."""
-        if len(self.pauses) < _LEAST_PAUSES:
+        """The time that pauses add to the mean step, if there are too many of them to be chance."""
+        if len(self.pauses) < _MIN_PAUSES:
             return 0.0
         return sum(self.own[row] - self.usual * self.counts[row] for row in self.pauses) / sum(self.counts)
 
     def first_runs(self, rows: Sequence[int]) -> float:
-        """What the points that compiled took beyond the others: a program's first run loads it."""
+        """Return the extra time of the points that compiled, since a program's first run loads it."""
         compiled = {row for row in rows if self.compiling[row] > _NOTABLE_COMPILING * self.own[row]}
         others = [self.own[row] / self.counts[row] for row in rows if row not in compiled]
         usual = statistics.fmean(others) if others else math.inf
         return max(0.0, sum(self.own[row] - usual * self.counts[row] for row in compiled))
 
     def steady(self, with_pauses: bool) -> list[int]:
-        """The points that tell the job's speed."""
+        """Return the rows that show the job's speed: no warm-up, profiling, evaluation or checkpoint."""
         rows = [
             row
             for row in range(len(self))
@@ -88,10 +89,10 @@ class Steps:
         return clear if 2 * len(clear) >= len(rows) else rows  # a phase is no part of a step's time anyway
 
 
-def measured_steps(recorded: Recorded, may_be_asynchronous: bool) -> Steps:
-    group = next(
-        (g for g in names.TIMING_GROUPS if (g, names.HOST_STEP_TIME) in recorded.series), names.TIMING
-    )
+def measured_steps(recorded: AttemptTimings, may_be_asynchronous: bool) -> StepTable:
+    """Return the steps as mldiag timed them: on the device if that covers half, else on the host."""
+    groups = (group for group in names.TIMING_GROUPS if (group, names.HOST_STEP_TIME) in recorded.series)
+    group = next(groups, names.TIMING)
     host, device = (
         recorded.series.get((group, name), Series(name))
         for name in (names.HOST_STEP_TIME, names.DEVICE_STEP_TIME)
@@ -103,14 +104,16 @@ def measured_steps(recorded: Recorded, may_be_asynchronous: bool) -> Steps:
     return _steps(recorded, host, "host" if host else None, may_be_asynchronous)
 
 
-def steps_to_compare(recorded: Recorded, measured: Steps) -> Steps:
-    """As in a chart, a step time that the script records wins."""
+def steps_to_compare(recorded: AttemptTimings, measured: StepTable) -> StepTable:
+    """Prefer a step time that the script records itself, as the charts do."""
     own = recorded.series.get((names.USER, names.STEP_TIME))
     own = own or (None if measured else recorded.named(names.STEP_TIME))
     return _steps(recorded, own, "recorded", False) if own else measured
 
 
-def _steps(recorded: Recorded, series: Series, timing: str | None, may_be_asynchronous: bool) -> Steps:
+def _steps(
+    recorded: AttemptTimings, series: Series, timing: str | None, may_be_asynchronous: bool
+) -> StepTable:
     rows = [row for row, value in enumerate(series.values) if 0 <= value < math.inf]
     rows.sort(key=series.times.__getitem__)
     numbers = array("q", map(series.steps.__getitem__, rows))
@@ -130,8 +133,8 @@ def _steps(recorded: Recorded, series: Series, timing: str | None, may_be_asynch
     slowed = profiled(numbers, recorded.rank, recorded.captures)
     slowed = [
         # A point of several steps may hold a capture's end.
-        is_slowed or (count > 1 and before) or bool(held_up)
-        for is_slowed, before, count, held_up in zip(
+        is_slowed or (count > 1 and before) or bool(in_profiler)
+        for is_slowed, before, count, in_profiler in zip(
             slowed, [False, *slowed], counts, during[names.PROFILER], strict=False
         )
     ]
@@ -144,7 +147,7 @@ def _steps(recorded: Recorded, series: Series, timing: str | None, may_be_asynch
     usual_rows = [row for row in typical if recur or row not in pauses]
     usual = sum(own[row] for row in usual_rows) / max(1, sum(counts[row] for row in usual_rows))
     times, flags = (seconds, during, compiling, waiting, own, usual), (warming, slowed, is_training)
-    return Steps(timing, numbers, ends, counts, *times, *flags, pauses, recur, restarts)
+    return StepTable(timing, numbers, ends, counts, *times, *flags, pauses, recur, restarts)
 
 
 def _within_steps(
@@ -154,7 +157,7 @@ def _within_steps(
     seconds: Sequence[float],
     is_sampled: bool,
 ) -> tuple[array[float], array[float]]:
-    """Each point's compiling and input, without what fits into its slot beside its steps.
+    """Return each point's compile and input time, less what fits in its slot outside its steps.
 
     ``is_sampled`` says that a point is one step, however many its slot holds.
     """
@@ -172,26 +175,26 @@ def _within_steps(
 
 
 def _counts(numbers: Sequence[int], ends: Sequence[float], values: Sequence[float]) -> Iterator[int]:
-    """A value is the mean of the steps since the last one, unless the counter has jumped."""
+    """Yield how many steps each value averages: those since the last, unless the counter jumped."""
     for row, value in enumerate(values):
         gap = numbers[row] - numbers[row - 1] if row else 1
         yield gap if gap > 1 and value * gap <= 1.01 * (ends[row] - ends[row - 1]) + 1e-3 else 1
 
 
-def _phases(phases: Iterable[Span], ends: Sequence[float], seconds: Sequence[float]) -> Iterator[Span]:
-    """By activity. One around whole steps counts only if its name says that they are no training."""
+def _phases(
+    phases: Iterable[TimeSpan], ends: Sequence[float], seconds: Sequence[float]
+) -> Iterator[TimeSpan]:
+    """Name phases by activity. One that spans whole steps counts only as evaluation or checkpoint."""
     for phase in phases:
         activity = next((name for name, words in _PHASES.items() if words.search(phase.name)), OTHER)
         first = bisect.bisect_right(ends, phase.start)
         rows = range(first, min(len(ends), first + 2))
-        holds_steps = any(
-            phase.start <= ends[row] - seconds[row] / 2 and ends[row] <= phase.end for row in rows
-        )
+        holds_steps = any(phase.start <= ends[r] - seconds[r] / 2 and ends[r] <= phase.end for r in rows)
         if not holds_steps or (activity in (EVALUATION, CHECKPOINTS) and "train" not in phase.name.lower()):
             yield phase._replace(name=activity)
 
 
-def _outside(phases: Iterable[Span], ends: Sequence[float], seconds: Sequence[float]) -> list[bool]:
+def _outside(phases: Iterable[TimeSpan], ends: Sequence[float], seconds: Sequence[float]) -> list[bool]:
     outside = [True] * len(ends)
     for phase in phases:
         for row in range(bisect.bisect_right(ends, phase.start), bisect.bisect_right(ends, phase.end)):
@@ -200,9 +203,9 @@ def _outside(phases: Iterable[Span], ends: Sequence[float], seconds: Sequence[fl
 
 
 def _exclusive(
-    phases: Sequence[Span], spent: Mapping[str, tuple[array[float], array[float]]]
-) -> Iterator[Span]:
-    """In order and apart."""
+    phases: Sequence[TimeSpan], spent: Mapping[str, tuple[array[float], array[float]]]
+) -> Iterator[TimeSpan]:
+    """Yield the activities as sorted spans that do not overlap."""
     of_phases = sorted([*((p.start, 1, p.name) for p in phases), *((p.end, -1, p.name) for p in phases)])
     of_spent = [
         zip(array("d", sorted(moments)), itertools.repeat(change), itertools.repeat(name))
@@ -214,10 +217,10 @@ def _exclusive(
     for (at, change, name), (until, _, _) in itertools.pairwise(edges):
         under_way[name] += change
         if until > at and (activity := next((each for each in ACTIVITIES if under_way[each]), None)):
-            yield Span(at, until, activity)
+            yield TimeSpan(at, until, activity)
 
 
-def _by_slot(spans: Iterable[Span], ends: Sequence[float]) -> dict[str, array[float]]:
+def _by_slot(spans: Iterable[TimeSpan], ends: Sequence[float]) -> dict[str, array[float]]:
     during = {name: array("d", [0.0]) * (len(ends) + 1) for name in ACTIVITIES}
     for start, end, name in spans:
         row = bisect.bisect_right(ends, start)
@@ -229,7 +232,7 @@ def _by_slot(spans: Iterable[Span], ends: Sequence[float]) -> dict[str, array[fl
 
 
 def _restarts(numbers: Sequence[int]) -> list[int]:
-    """Going back to the first step is a new epoch or model, and doing so often is two loops at once."""
+    """Find rollbacks. A return to the first step is a new epoch, and frequent ones are two loops."""
     rows = [row for row in range(1, len(numbers)) if numbers[0] < numbers[row] < numbers[row - 1]]
     return rows if 10 * len(rows) <= len(numbers) else []
 

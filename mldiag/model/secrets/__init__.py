@@ -1,4 +1,4 @@
-"""Masking of secrets: by known value, by the name beside them, and by their shape."""
+"""Masks secrets: by known value, by the name beside them, and by their shape."""
 
 from mldiag.model.secrets.known import MASK
 from mldiag.model.secrets.masker import Masker, StreamMasker

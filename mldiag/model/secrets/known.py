@@ -11,13 +11,13 @@ from mldiag.model.secrets.values import is_word
 from mldiag.model.secrets.vocabulary import COMMON_WORDS
 
 MASK = "***"
-_SHORTEST_DISTINCT = 6
-_SHORTEST_LINE = 8
-_SHORTEST_IN_BINARY = 8  # a shorter one may be in an image by chance
+_MIN_DISTINCT = 6
+_MIN_LINE = 8
+_MIN_IN_BINARY = 8  # a shorter one may be in an image by chance
 
 
 class KnownValues:
-    """One thread may add while others mask."""
+    """Secret values in each spelling that a log may show. One thread may add while others mask."""
 
     def __init__(self) -> None:
         self._forms: set[str] = set()
@@ -29,9 +29,9 @@ class KnownValues:
 
     @property
     def distinct_bytes(self) -> list[bytes]:
-        """Those that nothing else in a binary file would spell."""
+        """The values that are distinctive enough to overwrite in a binary file."""
         forms = (form for form, alone in self._longest_first() if not alone)
-        return [form.encode(errors="replace") for form in forms if len(form) >= _SHORTEST_IN_BINARY]
+        return [form.encode(errors="replace") for form in forms if len(form) >= _MIN_IN_BINARY]
 
     def add(self, secrets: Iterable[str]) -> None:
         for secret in secrets:
@@ -42,7 +42,7 @@ class KnownValues:
             forms.add(repr(secret.encode(errors="replace"))[2:-1])
             if "\n" in secret.strip():  # a log is masked in pieces, which may end between its lines
                 lines = (line.strip() for line in secret.splitlines())
-                forms |= {line for line in lines if len(line) >= _SHORTEST_LINE and line[:5] != "-----"}
+                forms |= {line for line in lines if len(line) >= _MIN_LINE and line[:5] != "-----"}
             self._forms.update(form for form in forms if form.strip(" \t\r\n*"))
 
     def mask(self, text: str) -> str:
@@ -52,7 +52,7 @@ class KnownValues:
         return text
 
     def _longest_first(self) -> tuple[tuple[str, re.Pattern[str] | None], ...]:
-        """So that a secret inside another leaves nothing of the longer one."""
+        """Sort the values, so that masking a secret inside another does not leave the rest visible."""
         found = self._sorted
         if len(found) != len(self._forms):
             forms = sorted(self._forms.copy(), key=len, reverse=True)
@@ -61,8 +61,8 @@ class KnownValues:
 
 
 def _standing_alone(form: str) -> re.Pattern[str] | None:
-    """A word or a short value is also part of paths, names and numbers, where it is no secret."""
-    if len(form) >= _SHORTEST_DISTINCT and not is_word(form) and not (form.isdigit() and len(form) < 12):
+    """Return a whole-word pattern for a word or short value, which may also occur harmlessly in paths."""
+    if len(form) >= _MIN_DISTINCT and not is_word(form) and not (form.isdigit() and len(form) < 12):
         return None
     word = re.escape(form)
     return re.compile(rf"{word}(?<![\w/-]{word})(?<!\w\.{word})(?![\w/]|[.-]\w)")

@@ -8,13 +8,13 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 from mldiag.model.secrets.known import MASK, KnownValues
-from mldiag.model.secrets.names import Kind, describes_a_secret, kind_of, kind_of_key, words_of
-from mldiag.model.secrets.patterns import Span, pattern, word_set
+from mldiag.model.secrets.names import Secrecy, describes_a_secret, secrecy_of, secrecy_of_key, words_of
+from mldiag.model.secrets.patterns import TextSpan, pattern, word_set
 from mldiag.model.secrets.scanner import Scanner, merged
 from mldiag.model.secrets.shapes import URL_PASSWORD, secret_arguments
 from mldiag.model.secrets.values import is_ordinary_name, is_secret, is_special_token
 
-_SHORTEST_LEARNED = 6  # shorter values would mask ordinary words and numbers everywhere
+_MIN_LEARNED = 6  # shorter values would mask ordinary words and numbers everywhere
 _FLAG = pattern(r"--?[A-Za-z][\w.-]*")
 _ASSIGNED_NAME = pattern(r"[+\w./-]+")
 _MAY_NAME_A_SECRET = pattern(r"(?i)(?:pass|pwd|secret|token|key|sig|auth)\w{0,20}\\?[\"']? ?[=:]|:/.{0,600}@")
@@ -27,12 +27,12 @@ _ENTRY_NAMES = ("name", "key", "parameterkey")
 class Masker:
     """Masks secrets by name and by shape. It also learns their values, and then masks those anywhere.
 
-    ``refresh`` is for the masker's owner to set. Who masks what a running job has just written calls it
-    first, so that the masker knows the values that the job has told of.
+    The masker's owner may set ``refresh``. Call it before masking a running job's new output, so that the
+    masker learns the secrets that the job has reported since.
     """
 
     def __init__(self) -> None:
-        self.refresh: Callable[[], None] = _nothing_new
+        self.refresh: Callable[[], None] = lambda: None
         self._known = KnownValues()
         self._public_names: set[str] = set()
 
@@ -57,7 +57,9 @@ class Masker:
                 self._note_public_names(_NAME_PARTS.split(value))
         for _, value in variables:
             self._learn_text(value)
-        self._learn(value for name, value in variables if name != "PWD" and is_secret(kind_of(name), value))
+        self._learn(
+            value for name, value in variables if name != "PWD" and is_secret(secrecy_of(name), value)
+        )
 
     def learn_command(self, command: Sequence[str]) -> None:
         for argument, spans in zip(command, _secrets_of_command(command)):
@@ -65,11 +67,11 @@ class Masker:
             self._learn(argument[start:end] for start, end in spans)
 
     def learn_config(self, value: Any, secret: bool = False) -> None:
-        """``secret`` says that all of ``value`` is under a secret's name."""
+        """Learn a config's secrets. ``secret`` says that all of ``value`` is under a secret's name."""
         if isinstance(value, dict):
-            for key, item, kind in _entries(value):
+            for key, item, secrecy in _entries(value):
                 is_inherited = secret and not describes_a_secret(str(key))
-                self.learn_config(item, is_inherited or _holds_secret(kind, key, item))
+                self.learn_config(item, is_inherited or _holds_secret(secrecy, key, item))
         elif isinstance(value, (list, tuple)):
             if all(isinstance(item, str) for item in value):
                 self.learn_command(value)
@@ -77,11 +79,11 @@ class Masker:
                 self.learn_config(item, secret)
         elif isinstance(value, str):
             self._learn_text(value)
-            if secret and is_secret(Kind.SECRET, value):
+            if secret and is_secret(Secrecy.SECRET, value):
                 self._learn([value])
 
     def _learn_text(self, text: str) -> None:
-        """From a value that holds secrets among other things, as a URL or a connection's JSON does."""
+        """Learn the secrets embedded in a longer value, such as a URL or a connection's JSON."""
         if _MAY_NAME_A_SECRET.search(text):
             for url in URL_PASSWORD.finditer(text):
                 self._note_public_names([url["user"]])
@@ -92,7 +94,7 @@ class Masker:
         self._public_names.update(name for name in names if name and is_ordinary_name(name))
 
     def _learn(self, values: Iterable[str]) -> None:
-        self.add(value for value in values if len(value) >= _SHORTEST_LEARNED)
+        self.add(value for value in values if len(value) >= _MIN_LEARNED)
 
     def known(self, text: str) -> str:
         """Masks only the values that it has learned."""
@@ -103,7 +105,7 @@ class Masker:
         return self.stream().text(text)
 
     def stream(self) -> StreamMasker:
-        """For text that arrives in pieces."""
+        """Return a masker for text that arrives in pieces."""
         return StreamMasker(self)
 
     def command(self, command: Sequence[str]) -> list[str]:
@@ -114,13 +116,13 @@ class Masker:
         """A masked copy of JSON-like data. All that is under a secret's name is masked, at any depth."""
         if isinstance(value, dict):
             return {
-                self._key(key): MASK if _holds_secret(kind, key, item) else self.data(item)
-                for key, item, kind in _entries(value)
+                self._key(key): MASK if _holds_secret(secrecy, key, item) else self.data(item)
+                for key, item, secrecy in _entries(value)
             }
         if isinstance(value, (list, tuple)):
             if all(isinstance(item, str) for item in value):
                 return self.command(value)
-            if len(value) == 2 and isinstance(value[0], str) and kind_of(value[0]) >= Kind.SECRET:
+            if len(value) == 2 and isinstance(value[0], str) and secrecy_of(value[0]) >= Secrecy.SECRET:
                 return [value[0], self.data({value[0]: value[1]}).popitem()[1]]
             return [self.data(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
@@ -144,11 +146,7 @@ class StreamMasker:
         self._scanner.skip()
 
 
-def _nothing_new() -> None:
-    pass
-
-
-def _replaced(text: str, spans: list[Span]) -> str:
+def _replaced(text: str, spans: list[TextSpan]) -> str:
     kept, position = [], 0
     for start, end in spans:
         kept.append(text[position:start])
@@ -156,39 +154,36 @@ def _replaced(text: str, spans: list[Span]) -> str:
     return MASK.join([*kept, text[position:]])
 
 
-def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any, Kind]]:
+def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any, Secrecy]]:
     """Each key and value, with what its name says. In ``{name: X, value: Y}``, the name of Y is X."""
     named = next((item for key, item in mapping.items() if str(key).lower() in _ENTRY_NAMES), None)
     for key, item in mapping.items():
         is_named = isinstance(named, str) and str(key).lower() in ("value", "parametervalue")
-        yield key, item, kind_of_key(str(named if is_named else key))
+        yield key, item, secrecy_of_key(str(named if is_named else key))
 
 
-def _holds_secret(kind: Kind, name: Any, value: Any) -> bool:
-    if not kind or value is None or isinstance(value, bool):
+def _holds_secret(secrecy: Secrecy, name: Any, value: Any) -> bool:
+    if not secrecy or value is None or isinstance(value, bool):
         return False
     if isinstance(value, dict):
-        return kind >= Kind.SECRET and bool(value)
+        return secrecy >= Secrecy.SECRET and bool(value)
     if isinstance(value, (list, tuple)):
-        weaker = Kind.POSSIBLE if kind == Kind.TOKEN else kind
+        weaker = Secrecy.POSSIBLE if secrecy == Secrecy.TOKEN else secrecy
         return any(_holds_secret(weaker, name, item) for item in value)
     # A tokenizer's output is not in a config, so here a token that reads as a word is a secret too.
-    if kind == Kind.TOKEN and isinstance(value, str) and words_of(str(name)) == ["token"]:
-        kind = Kind.TOKEN if is_special_token(value) else Kind.SECRET
-    return is_secret(kind, str(value))
+    if secrecy == Secrecy.TOKEN and isinstance(value, str) and words_of(str(name)) == ["token"]:
+        secrecy = Secrecy.TOKEN if is_special_token(value) else Secrecy.SECRET
+    return is_secret(secrecy, str(value))
 
 
-def _secrets_of_command(command: Sequence[str]) -> list[list[Span]]:
+def _secrets_of_command(command: Sequence[str]) -> list[list[TextSpan]]:
     """For each argument, the secrets that only its role in the command shows."""
-    found: list[list[Span]] = [[] for _ in command]
+    found: list[list[TextSpan]] = [[] for _ in command]
     for at, argument in enumerate(command):
         name, _, value = argument.partition("=")
         is_shell_line = name.isupper() and " " in value
-        if (
-            _ASSIGNED_NAME.fullmatch(name)
-            and not is_shell_line
-            and _holds_secret(kind_of_key(name), name, value)
-        ):
+        is_assignment = _ASSIGNED_NAME.fullmatch(name) and not is_shell_line
+        if is_assignment and _holds_secret(secrecy_of_key(name), name, value):
             found[at].append((len(name) + 1, len(argument)))
         if at and _is_value_of(command[at - 1], argument):
             found[at].append((0, len(argument)))
@@ -204,13 +199,14 @@ def _secrets_of_command(command: Sequence[str]) -> list[list[Span]]:
 def _is_value_of(name: str, value: str) -> bool:
     if value.startswith("--") or not _ASSIGNED_NAME.fullmatch(name):
         return False
-    kind = kind_of(name)
+    secrecy = secrecy_of(name)
     if _FLAG.fullmatch(name) and words_of(name)[0] not in ("no", "use"):
-        return is_secret(kind, value)
+        return is_secret(secrecy, value)
     # As in "aws configure set aws_secret_access_key VALUE". It may also be a list of column names.
+    is_assignment = "=" in value.rstrip("=")
     return (
-        kind >= Kind.TOKEN
-        and "=" not in value.rstrip("=")
-        and is_secret(Kind.LIKELY, value)
-        and not kind_of(value)
+        secrecy >= Secrecy.TOKEN
+        and not is_assignment
+        and is_secret(Secrecy.LIKELY, value)
+        and not secrecy_of(value)
     )

@@ -1,9 +1,9 @@
-"""Follows values that go on over several lines. Each keeps its state, so the lines may arrive one by one."""
+"""Follows secret values over several lines. Each class keeps its state, so lines may arrive singly."""
 
 from __future__ import annotations
 
-from mldiag.model.secrets.names import Kind, kind_of
-from mldiag.model.secrets.patterns import Span, pattern
+from mldiag.model.secrets.names import Secrecy, secrecy_of
+from mldiag.model.secrets.patterns import TextSpan, pattern
 from mldiag.model.secrets.values import is_secret, is_word
 
 _DIGITS = str.maketrans("123456789", "000000000")
@@ -25,25 +25,24 @@ _CELLS = {"|": pattern(r"[^|│┃]+"), ",": pattern(r"(?:^|(?<=,))[^,]*"), " ":
 
 
 class Continuation:
-    """``head`` is what stood before the name on its line. A launcher may repeat it on every line."""
+    """Reads the later lines of a value. ``head`` preceded its name, and may prefix every line."""
 
     most_lines = 2000
 
-    def __init__(self, kind: Kind = Kind.SECRET, head: str = "") -> None:
-        self.kind, self._lines = kind, 0
+    def __init__(self, secrecy: Secrecy = Secrecy.SECRET, head: str = "") -> None:
+        self.secrecy, self._lines = secrecy, 0
         self._column = len(head.rstrip("\"'"))
         prefix = head.rstrip(" \t\"'{[(│├└─").translate(_DIGITS)
         # A dash may end a log's prefix, or start a list's item.
-        self._prefixes = (
-            (prefix, prefix.rstrip("-").rstrip(), prefix.rstrip(" -")) if prefix.strip(" -") else ("",)
-        )
+        variants = (prefix, prefix.rstrip("-").rstrip(), prefix.rstrip(" -"))
+        self._prefixes = variants if prefix.strip(" -") else ("",)
 
-    def take(self, line: str, spans: list[Span]) -> bool:
+    def take(self, line: str, spans: list[TextSpan]) -> bool:
         """Adds the places of the line's secrets to ``spans``. Returns whether the value may go on."""
         self._lines += 1
         return self._lines <= self.most_lines and self._take(line, spans)
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         raise NotImplementedError
 
     def _content(self, line: str) -> tuple[int, int]:
@@ -56,19 +55,19 @@ class Continuation:
     def _prefix_of(self, line: str) -> str | None:
         return next((each for each in self._prefixes if line[: len(each)].translate(_DIGITS) == each), None)
 
-    def _add(self, line: str, start: int, end: int, spans: list[Span]) -> None:
-        if is_secret(self.kind, line[start:end]):
+    def _add(self, line: str, start: int, end: int, spans: list[TextSpan]) -> None:
+        if is_secret(self.secrecy, line[start:end]):
             spans.append((start, end))
 
 
 class Brackets(Continuation):
     """A list, a dictionary or a call. Its values are masked, and its keys stay."""
 
-    def __init__(self, kind: Kind, head: str) -> None:
-        super().__init__(kind, head)
+    def __init__(self, secrecy: Secrecy, head: str) -> None:
+        super().__init__(secrecy, head)
         self._depth = 0
 
-    def scan(self, text: str, start: int, end: int, spans: list[Span]) -> int | None:
+    def scan(self, text: str, start: int, end: int, spans: list[TextSpan]) -> int | None:
         """Returns where the outermost bracket closes, if it does."""
         for item in _ITEM.finditer(text, start, end):
             if item["open"] or item["is_name"] == "(":
@@ -81,7 +80,7 @@ class Brackets(Continuation):
                 self._add(text, *item.span("quoted" if item["quoted"] else "bare"), spans)
         return None
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         start, _ = self._content(line)
         # A bracket that is never closed must not hide the rest of the log.
         is_inside = line[start : start + 1] in "\"'[]{}()" or line[start - 1 : start] in (" ", "\t")
@@ -94,50 +93,55 @@ class Brackets(Continuation):
         return bool(prefix and start == len(prefix) + 1)
 
 
-class Block(Continuation):
+class IndentedBlock(Continuation):
     """What is indented below ``name:``, as in YAML. With ``is_text``, its lines hold no keys."""
 
-    def __init__(self, kind: Kind, head: str, is_text: bool = False) -> None:
-        super().__init__(kind, head)
+    def __init__(self, secrecy: Secrecy, head: str, is_text: bool = False) -> None:
+        super().__init__(secrecy, head)
         self._is_text = is_text
 
     def _is_inside(self, content: str, deeper: int) -> bool:
         is_item = deeper == 0 and content.startswith("- ") and not self._is_text
         return (deeper > 0 or is_item) and not content.startswith('File "')
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         start, deeper = self._content(line)
         end = len(line.rstrip())
         if start >= end:
             return True
         if not self._is_inside(line[start:end], deeper):
             # A prompt's answer is not indented.
-            if self._lines == 1 and is_secret(Kind.POSSIBLE, line[start:end]) and ":" not in line[start:]:
+            if self._lines == 1 and is_secret(Secrecy.POSSIBLE, line[start:end]) and ":" not in line[start:]:
                 spans.append((start, end))
             return False
         entry = None if self._is_text else _YAML_ENTRY.match(line, start)
         start = entry.end() if entry else start
-        if entry and entry["name"] and kind_of(entry["name"]) == Kind.PLAIN and _is_setting(entry["name"]):
+        if (
+            entry
+            and entry["name"]
+            and secrecy_of(entry["name"]) == Secrecy.PLAIN
+            and _is_setting(entry["name"])
+        ):
             return True
         value = line[start:end].rstrip(",")
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
         is_a_variables_name = value.isupper() and "_" in value and is_word(value.rpartition("_")[2])
-        if not (value.startswith("#") or (is_a_variables_name and kind_of(value))):
+        if not (value.startswith("#") or (is_a_variables_name and secrecy_of(value))):
             self._add(line, start + is_quoted, start + len(value) - is_quoted, spans)
         return True
 
 
-class Section(Block):
+class IniSection(IndentedBlock):
     """The entries below ``[secrets]``, as in TOML and INI files."""
 
     def _is_inside(self, content: str, deeper: int) -> bool:
         return bool(_SECTION_ENTRY.match(content))
 
 
-class Element(Continuation):
+class XmlElement(Continuation):
     """What is indented inside an XML element."""
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         start, deeper = self._content(line)
         text = _ELEMENT_TEXT.match(line, start)
         if text and deeper > 0:
@@ -155,11 +159,11 @@ class OpenQuote(Continuation):
 
     most_lines = 100
 
-    def __init__(self, kind: Kind, head: str, quote: str) -> None:
-        super().__init__(kind, head)
+    def __init__(self, secrecy: Secrecy, head: str, quote: str) -> None:
+        super().__init__(secrecy, head)
         self._quote = quote
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         start, deeper = self._content(line)
         close = line.find(self._quote, start)
         text = line[start:] if close < 0 else line[start:close]
@@ -174,7 +178,7 @@ class OpenQuote(Continuation):
 class StringParts(Continuation):
     """Adjacent string literals, into which ``pprint`` breaks a long string."""
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         part = _STRING_PART.match(line, self._content(line)[0])
         if part and part["text"]:
             spans.append(part.span("text"))
@@ -184,7 +188,7 @@ class StringParts(Continuation):
 class ValueEntry(Continuation):
     """The ``value:`` line that follows ``name: DB_PASSWORD``."""
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         entry = _VALUE_ENTRY.match(line, self._content(line)[0])
         if entry:
             self._add(line, *entry.span("text"), spans)
@@ -194,7 +198,7 @@ class ValueEntry(Continuation):
 class NextArgument(Continuation):
     """The value of a flag that ends its line, in a shell's command or in a printed list."""
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         start = self._content(line)[0]
         value = line[start:].rstrip(" \\,]")
         is_quoted = value[:1] in ("'", '"')
@@ -203,17 +207,17 @@ class NextArgument(Continuation):
         return False
 
 
-class Column(Continuation):
+class TableColumn(Continuation):
     """The cells below a table's heading. They are counted from the right, as an index has no heading."""
 
     def __init__(self, heading: str, at: int, delimiter: str) -> None:
-        super().__init__(Kind.LIKELY)
+        super().__init__(Secrecy.LIKELY)
         self._cells = _CELLS[delimiter]
         cells = list(self._cells.finditer(heading))
         self._count, self._from_right = len(cells), sum(cell.end() > at for cell in cells)
         self._has_index = delimiter == " "
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         if line and _RULE.fullmatch(line[-8:]) and line[-8:].strip(" |│┃"):
             return True
         cells = list(self._cells.finditer(line.rstrip()))
@@ -229,18 +233,18 @@ class PrivateKey(Continuation):
     """The body of a PEM key. Lines of other threads and ranks may come between its own."""
 
     most_lines = 400
-    _MOST_STRAY_LINES = 20
+    _MAX_STRAY_LINES = 20
 
     def __init__(self, is_certain: bool = True) -> None:
         """Without ``is_certain``, output is missing before the next line, and a key may have begun there."""
         super().__init__()
         self._is_certain, self._stray = is_certain, 0
 
-    def _take(self, line: str, spans: list[Span]) -> bool:
+    def _take(self, line: str, spans: list[TextSpan]) -> bool:
         end = line.find("-----END ")
         body = _KEY_LINE.search(line if end < 0 else line[:end])
         if not self._is_certain:
-            if body and len(body["text"]) in (64, 70, 76) and is_secret(Kind.POSSIBLE, body["text"]):
+            if body and len(body["text"]) in (64, 70, 76) and is_secret(Secrecy.POSSIBLE, body["text"]):
                 self._is_certain = True
             else:
                 return False
@@ -248,7 +252,7 @@ class PrivateKey(Continuation):
             spans.append(body.span("text"))
         elif line.strip() and not _KEY_HEADER.search(line):
             self._stray += 1
-        return end < 0 and self._stray <= self._MOST_STRAY_LINES
+        return end < 0 and self._stray <= self._MAX_STRAY_LINES
 
 
 def _is_body(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Judges what a name, such as a key, a flag or a variable, says about the value beside it."""
+"""Rates how strongly a name, such as a key, a flag or a variable, suggests that its value is secret."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import functools
 from mldiag.model.secrets.patterns import pattern, word_set
 
 
-class Kind(enum.IntEnum):
-    """From the weakest evidence to the strongest. ``values.is_secret`` says which values each one masks."""
+class Secrecy(enum.IntEnum):
+    """How strongly a name suggests a secret. ``values.is_secret`` says which values each level masks."""
 
     PLAIN = 0
     POSSIBLE = 1  # key, signature: only a value that looks generated
@@ -70,7 +70,7 @@ def words_of(name: str) -> list[str]:
 
 def is_secret_name(name: str) -> bool:
     """Whether a value under this name is usually a secret."""
-    return kind_of(name) >= Kind.LIKELY
+    return secrecy_of(name) >= Secrecy.LIKELY
 
 
 def describes_a_secret(name: str) -> bool:
@@ -79,55 +79,55 @@ def describes_a_secret(name: str) -> bool:
     return bool(last) and last[0] in _DESCRIPTIONS - {"user", "username"} and not is_secret_name(name)
 
 
-def kind_of_key(name: str) -> Kind:
-    """For structured data, whose keys may be flattened paths such as ``secrets/db``."""
-    kind = kind_of(name)
-    in_group = kind < Kind.SECRET and _GROUP.search(name[-200:]) and not describes_a_secret(name)
-    return Kind.SECRET if in_group else kind
+def secrecy_of_key(name: str) -> Secrecy:
+    """Rate a key of structured data, which may be a flattened path such as ``secrets/db``."""
+    secrecy = secrecy_of(name)
+    in_group = secrecy < Secrecy.SECRET and _GROUP.search(name[-200:]) and not describes_a_secret(name)
+    return Secrecy.SECRET if in_group else secrecy
 
 
 @functools.lru_cache(maxsize=8192)
-def kind_of(name: str) -> Kind:
+def secrecy_of(name: str) -> Secrecy:
     words = words_of(name)
     if tuple(words[-2:]) in _PAIRS:
-        return Kind.SECRET
+        return Secrecy.SECRET
     if words[-3:] == ["image", "pull", "secrets"]:  # Kubernetes lists only their names
-        return Kind.PLAIN
+        return Secrecy.PLAIN
     if not words or (words[-1] in _DESCRIPTIONS and words[-3:] != ["access", "key", "id"]):
-        return Kind.PLAIN
+        return Secrecy.PLAIN
     if words[-1] == "id" or (len(words) > 1 and words[-1] in _FORMS):
         words.pop()
-    kind = _kind_of_ending(name, *(["", *words])[-2:])
-    if kind:
-        return kind
+    secrecy = _secrecy_of_ending(name, *(["", *words])[-2:])
+    if secrecy:
+        return secrecy
     # As in PASSWORD_PROD and api_key_openai. What follows may as well describe the secret.
-    inner = (_kind_of_ending("", before, word) for before, word in zip(["", *words], words[:-1]))
-    if any(each >= Kind.SECRET for each in inner):
-        return Kind.LIKELY
-    return Kind.POSSIBLE if words[0] in ("token", "key") and words[-1] in _SERVICES else Kind.PLAIN
+    inner = (_secrecy_of_ending("", before, word) for before, word in zip(["", *words], words[:-1]))
+    if any(each >= Secrecy.SECRET for each in inner):
+        return Secrecy.LIKELY
+    return Secrecy.POSSIBLE if words[0] in ("token", "key") and words[-1] in _SERVICES else Secrecy.PLAIN
 
 
-def _kind_of_ending(name: str, before: str, last: str) -> Kind:
+def _secrecy_of_ending(name: str, before: str, last: str) -> Secrecy:
     if _PASSWORD.fullmatch(last):
-        return Kind.PASSWORD
+        return Secrecy.PASSWORD
     if _SECRET.fullmatch(last):
-        return Kind.SECRET
+        return Secrecy.SECRET
     if last.endswith("token"):
         before = last[: -len("token")] or before
         if before in _MODEL_TOKENS:
-            return Kind.PLAIN
+            return Secrecy.PLAIN
         is_certain = before in _SERVICES or name in ("TOKEN", "--token")
-        return Kind.SECRET if is_certain else Kind.TOKEN
+        return Secrecy.SECRET if is_certain else Secrecy.TOKEN
     if last in ("key", "keys", "tokens") and before in _SERVICES:
-        return Kind.SECRET
+        return Secrecy.SECRET
     if last == "key" and before not in _PLAIN_KEYS:
-        return Kind.LIKELY if name.isupper() and before else Kind.POSSIBLE
+        return Secrecy.LIKELY if name.isupper() and before else Secrecy.POSSIBLE
     if last in ("pwd", "pass", "pw") and before not in _PLAIN_PASSES:
         if before in _ACCOUNTS:
-            return Kind.PASSWORD
+            return Secrecy.PASSWORD
         if last == "pwd" and not before:  # or the working directory
-            return Kind.SECRET
-        return Kind.POSSIBLE if name == "PASS" else Kind.LIKELY
+            return Secrecy.SECRET
+        return Secrecy.POSSIBLE if name == "PASS" else Secrecy.LIKELY
     if last in ("auth", "cookie", "cookies", "pat", "jwt", "bearer", "sessionid"):
-        return Kind.LIKELY
-    return Kind.POSSIBLE if last in ("sig", "signature", "tokens") and not before else Kind.PLAIN
+        return Secrecy.LIKELY
+    return Secrecy.POSSIBLE if last in ("sig", "signature", "tokens") and not before else Secrecy.PLAIN

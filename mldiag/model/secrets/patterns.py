@@ -8,10 +8,12 @@ from __future__ import annotations
 import re
 from typing import Any, Tuple, cast
 
-Span = Tuple[int, int]
+TextSpan = Tuple[int, int]
 
 
 class _LazyPattern:
+    """Stands in for a compiled pattern, and compiles it on first use."""
+
     def __init__(self, source: str) -> None:
         self._source = source
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from mldiag.model.secrets import multiline, notation
 from mldiag.model.secrets.multiline import Continuation
-from mldiag.model.secrets.names import Kind, kind_of, words_of
-from mldiag.model.secrets.patterns import Span
+from mldiag.model.secrets.names import Secrecy, secrecy_of, words_of
+from mldiag.model.secrets.patterns import TextSpan
 from mldiag.model.secrets.shapes import shaped_secrets
-from mldiag.model.secrets.values import LONGEST_JUDGED, is_secret, is_word, looks_generated
+from mldiag.model.secrets.values import MAX_EXAMINED, is_secret, is_word, looks_generated
 from mldiag.model.secrets.vocabulary import COMMON_WORDS, MESSAGE_WORDS
 
-_LONGEST_HEAD = 300
+_MAX_HEAD = 300
 _FOLDED_AFTER = 60
 
 
@@ -25,11 +25,11 @@ class Scanner:
         self._open: dict[type, Continuation] = {}
 
     def skip(self) -> None:
-        """Some of the stream is missing before the next piece."""
+        """Record that some of the stream is missing before the next piece."""
         self._open = {multiline.PrivateKey: multiline.PrivateKey(is_certain=False)}
 
-    def secrets_in(self, text: str) -> list[Span]:
-        """Where the secrets are, in order. No place holds a line break, so masking keeps the lines."""
+    def secrets_in(self, text: str) -> list[TextSpan]:
+        """Return the secrets' spans in order. None includes a line break, so masking keeps the lines."""
         scan = _Scan(text)
         for continuation in self._open.values():
             scan.follow(continuation, 0)
@@ -39,8 +39,8 @@ class Scanner:
         return merged([*scan.spans, *shaped_secrets(text)])
 
 
-def merged(spans: list[Span]) -> list[Span]:
-    result: list[Span] = []
+def merged(spans: list[TextSpan]) -> list[TextSpan]:
+    result: list[TextSpan] = []
     for start, end in sorted(spans):
         if result and start <= result[-1][1]:
             result[-1] = (result[-1][0], max(end, result[-1][1]))
@@ -50,9 +50,11 @@ def merged(spans: list[Span]) -> list[Span]:
 
 
 class _Scan:
+    """The state of scanning one piece of text."""
+
     def __init__(self, text: str) -> None:
         self.text = text
-        self.spans: list[Span] = []
+        self.spans: list[TextSpan] = []
         self.still_open: dict[type, Continuation] = {}
         self._followed_to: dict[type, int] = {}
         self._read_to = 0
@@ -60,17 +62,17 @@ class _Scan:
         self._weak_brackets_end = 0
 
     def follow(self, continuation: Continuation, at: int) -> None:
-        """Gives it the lines from ``at`` on, unless one of its kind has already read them."""
+        """Feed it the lines from ``at`` on, unless another of its class has already read them."""
         text, kind = self.text, type(continuation)
         if kind in self.still_open or at < self._followed_to.get(kind, 0):
             return
         while at < len(text):
             end = _end_of_line(text, at)
-            found: list[Span] = []
-            goes_on = continuation.take(text[at:end].rstrip("\r"), found)
+            found: list[TextSpan] = []
+            continues = continuation.take(text[at:end].rstrip("\r"), found)
             self.spans += [(at + first, at + last) for first, last in found]
             at = self._followed_to[kind] = end + 1
-            if not goes_on:
+            if not continues:
                 return
         self.still_open[kind] = continuation
 
@@ -96,7 +98,7 @@ class _Scan:
             if at >= self._read_to:
                 before = notation.NAME_BACKWARDS.match(text[max(0, at - 80) : at][::-1])
                 start = at - (before.end() if before else 0)
-                self._judge_name(start, start + len(text[start:end].rstrip(".")))
+                self._read_name(start, start + len(text[start:end].rstrip(".")))
 
     def _go_to(self, at: int) -> None:
         if at > self._line_end:
@@ -104,68 +106,74 @@ class _Scan:
             self._line_end = _end_of_line(self.text, at)
 
     def _head(self, start: int) -> str:
-        return self.text[self._line_start : min(start, self._line_start + _LONGEST_HEAD)]
+        return self.text[self._line_start : min(start, self._line_start + _MAX_HEAD)]
 
     def _follow_next_lines(self, continuation: Continuation) -> None:
         self.follow(continuation, self._line_end + 1)
 
-    def _judge_name(self, start: int, end: int) -> None:
+    def _read_name(self, start: int, end: int) -> None:
         text = self.text
         name, before = text[start:end], text[max(0, start - 20) : start]
-        kind = kind_of(name)
-        if kind and name.isalpha() and (word := notation.WORD_BEFORE.search(before)):  # "API key", "ms/token"
-            kind = kind_of(f"{word[1]} {name}".lower()) if kind <= Kind.TOKEN and name != "PASS" else kind
-        if not kind:
+        secrecy = secrecy_of(name)
+        if (
+            secrecy and name.isalpha() and (word := notation.WORD_BEFORE.search(before))
+        ):  # "API key", "ms/token"
+            secrecy = (
+                secrecy_of(f"{word[1]} {name}".lower())
+                if secrecy <= Secrecy.TOKEN and name != "PASS"
+                else secrecy
+            )
+        if not secrecy:
             return
         self._go_to(start)
         in_query = before[-1:] in ("?", "&") and text.startswith("=", end)
         if in_query:
             value = notation.QUERY_VALUE.match(text, end + 1)
             signs_the_url = name.lower() in ("key", "sig", "signature")
-            self._mask_if(Kind.TOKEN if signs_the_url else kind, end + 1, value.end() if value else end)
-        elif (notation.IS_A_NAME.search(before) and self._read_named_entry(kind, start, end)) or (
-            kind >= Kind.SECRET and self._read_group(kind, name, start, end)
+            self._mask_if(Secrecy.TOKEN if signs_the_url else secrecy, end + 1, value.end() if value else end)
+        elif (notation.IS_A_NAME.search(before) and self._read_named_entry(secrecy, start, end)) or (
+            secrecy >= Secrecy.SECRET and self._read_group(secrecy, name, start, end)
         ):
             return
         elif separator := notation.SEPARATOR.match(text, end, self._line_end):
-            self._read_after(kind, start, name, separator.lastgroup or "", separator.end())
-        if kind >= Kind.SECRET and not in_query:
+            self._read_after(secrecy, start, name, separator.lastgroup or "", separator.end())
+        if secrecy >= Secrecy.SECRET and not in_query:
             self._follow_column(start, end)
 
-    def _read_group(self, kind: Kind, name: str, start: int, end: int) -> bool:
+    def _read_group(self, secrecy: Secrecy, name: str, start: int, end: int) -> bool:
         """A name that heads other entries: ``[secrets]``, a branch of a printed tree, or ``secrets/db``."""
         text, before = self.text, self.text[max(0, start - 2) : start]
         if before[-1:] == "[" and text.startswith("]", end) and self._ends_line(end + 1):
-            self._follow_next_lines(multiline.Section(kind, self._head(start)))
+            self._follow_next_lines(multiline.IniSection(secrecy, self._head(start)))
         elif before == "─ " and self._ends_line(end):
-            self._follow_next_lines(multiline.Block(kind, self._head(start)))
+            self._follow_next_lines(multiline.IndentedBlock(secrecy, self._head(start)))
         elif name.endswith("s") and before[-1:] != "/" and (member := notation.MEMBER.match(text, end)):
             if separator := notation.SEPARATOR.match(text, member.end(), self._line_end):
-                self._read_after(Kind.LIKELY, start, name, separator.lastgroup or "", separator.end())
+                self._read_after(Secrecy.LIKELY, start, name, separator.lastgroup or "", separator.end())
         else:
             return False
         return True
 
-    def _read_escaped_block(self, kind: Kind, start: int, at: int) -> None:
+    def _read_escaped_block(self, secrecy: Secrecy, start: int, at: int) -> None:
         """YAML inside a quoted string, whose line breaks are spelled ``\\n``."""
         text = self.text
         head = text[max(self._line_start, start - 80) : start]
-        block = multiline.Block(_inside(kind), " " * (len(head) - len(head.rstrip(" "))))
+        block = multiline.IndentedBlock(_inside(secrecy), " " * (len(head) - len(head.rstrip(" "))))
         while text.startswith("\\n", at) and (line := notation.ESCAPED_LINE.match(text, at + 2)):
-            found: list[Span] = []
-            goes_on = block.take(line[0], found)
+            found: list[TextSpan] = []
+            continues = block.take(line[0], found)
             self.spans += [(line.start() + first, line.start() + last) for first, last in found]
-            if not goes_on:
+            if not continues:
                 break
             at = self._read_to = line.end()
 
-    def _read_named_entry(self, kind: Kind, start: int, end: int) -> bool:
+    def _read_named_entry(self, secrecy: Secrecy, start: int, end: int) -> bool:
         """``name: DB_PASSWORD``, with the value in the next entry."""
         if follows := notation.VALUE_FOLLOWS.match(self.text, end, self._line_end):
-            self._read_value(kind, start, follows.end(), "equals")
+            self._read_value(secrecy, start, follows.end(), "equals")
         elif self._ends_line(end, "\"', \r"):
             head = self._head(start).rstrip("\"' :=").rstrip("\"'")
-            self._follow_next_lines(multiline.ValueEntry(kind, head.rpartition(" ")[0] + " "))
+            self._follow_next_lines(multiline.ValueEntry(secrecy, head.rpartition(" ")[0] + " "))
         else:
             return False
         return True
@@ -173,44 +181,46 @@ class _Scan:
     def _ends_line(self, at: int, ignored: str = " \r") -> bool:
         return self._line_end - at < 200 and not self.text[at : self._line_end].strip(ignored)
 
-    def _read_after(self, kind: Kind, start: int, name: str, separator: str, at: int) -> None:
+    def _read_after(self, secrecy: Secrecy, start: int, name: str, separator: str, at: int) -> None:
         text = self.text
         is_flag = name.startswith("-") and (name.startswith("--") or text[start - 1 : start] in " \n\"'")
         if is_flag and separator in ("space", "padding", "comma"):
             if self._ends_line(at, " \\\r"):
                 if separator == "comma" or text.startswith("\\", at):
-                    self._follow_next_lines(multiline.NextArgument(kind, self._head(start)))
+                    self._follow_next_lines(multiline.NextArgument(secrecy, self._head(start)))
             elif not text[at : at + 3].lstrip("\"'").startswith("-"):
-                self._read_value(kind, start, at, "space" if _is_switch(name) else "flag")
+                self._read_value(secrecy, start, at, "space" if _is_switch(name) else "flag")
         elif separator == "comma":
-            self._read_pair(kind, start, at)
+            self._read_pair(secrecy, start, at)
         elif separator == "tag":
             close = text.find("</", at, min(self._line_end, at + 8192))
             if text[start - 1 : start] in ("<", ":"):
                 if close > 0:
-                    self._mask_if(kind, at, close)
+                    self._mask_if(secrecy, at, close)
                 elif self._ends_line(at):
-                    self._follow_next_lines(multiline.Element(_inside(kind), self._head(start - 1)))
+                    self._follow_next_lines(multiline.XmlElement(_inside(secrecy), self._head(start - 1)))
         elif separator == "html_cell":
             close = text.find("</t", at, min(self._line_end, at + 8192))
             if close > 0 and text[at:close].lower() not in COMMON_WORDS:
-                self._mask_if(kind, at, close)
+                self._mask_if(secrecy, at, close)
         elif separator == "cell":
             cell = notation.CELL.match(text, at, min(self._line_end, at + 8192))
             value = cell[0].rstrip() if cell else ""
             # After a later cell that holds only a name, a plain word is the next column's heading.
             is_first = not self._head(start).strip(" |│┃*`")
-            is_heading = value.lower() in COMMON_WORDS or (not is_first and not is_secret(Kind.LIKELY, value))
+            is_heading = value.lower() in COMMON_WORDS or (
+                not is_first and not is_secret(Secrecy.LIKELY, value)
+            )
             if self._opens_cell(start) and not is_heading:
-                self._mask_if(kind, at, at + len(value))
-        elif separator == "colon" and kind >= Kind.SECRET and text.startswith("\\n", at):
-            self._read_escaped_block(kind, start, at)
+                self._mask_if(secrecy, at, at + len(value))
+        elif separator == "colon" and secrecy >= Secrecy.SECRET and text.startswith("\\n", at):
+            self._read_escaped_block(secrecy, start, at)
         elif self._ends_line(at) or notation.BLOCK_TEXT.match(text, at, self._line_end):
             if separator == "colon" and self._is_a_key(start):
                 is_text = not self._ends_line(at)
-                self._follow_next_lines(multiline.Block(_inside(kind), self._head(start), is_text))
+                self._follow_next_lines(multiline.IndentedBlock(_inside(secrecy), self._head(start), is_text))
         else:
-            self._read_value(kind, start, at, separator)
+            self._read_value(secrecy, start, at, separator)
 
     def _opens_cell(self, start: int) -> bool:
         before = self.text[max(self._line_start, start - 200) : start]
@@ -222,90 +232,91 @@ class _Scan:
         word = notation.WORD_BEFORE.search(before)
         return not word or word[1].isupper()
 
-    def _read_pair(self, kind: Kind, start: int, at: int) -> None:
+    def _read_pair(self, secrecy: Secrecy, start: int, at: int) -> None:
         """``("password", "value")``. A longer list, or one in square brackets, may be a list of names."""
         opening = self.text[max(0, start - 10) : start].rstrip("\\\"'b")
         if opening[-1:] in ("(", "[") and self.text[start - 1] in "\"'":
             is_tuple = opening[-1] == "(" and not opening[-2:-1].isalnum()
-            self._read_value(kind if is_tuple else min(kind, Kind.LIKELY), start, at, "comma")
+            self._read_value(secrecy if is_tuple else min(secrecy, Secrecy.LIKELY), start, at, "comma")
 
-    def _read_value(self, kind: Kind, start: int, at: int, separator: str) -> None:
+    def _read_value(self, secrecy: Secrecy, start: int, at: int, separator: str) -> None:
         text = self.text
         if separator == "space":  # a sentence, in which only the value can show that it is a secret
-            kind = Kind.POSSIBLE if kind > Kind.POSSIBLE else Kind.PLAIN
+            secrecy = Secrecy.POSSIBLE if secrecy > Secrecy.POSSIBLE else Secrecy.PLAIN
         if quote := notation.OPENING_QUOTE.match(text, at, self._line_end):
-            self._read_string(kind, start, quote.end(), quote[1])
-        elif notation.REFERENCE.match(text, at, self._line_end) or not kind:
+            self._read_string(secrecy, start, quote.end(), quote[1])
+        elif notation.REFERENCE.match(text, at, self._line_end) or not secrecy:
             return
         elif (bracket := notation.OPENING_BRACKET.match(text, at, self._line_end)) and separator != "space":
-            self._read_brackets(kind, start, at, bracket[0][:-1])
+            self._read_brackets(secrecy, start, at, bracket[0][:-1])
         elif separator != "comma":
-            self._read_bare(kind, start, at, separator)
+            self._read_bare(secrecy, start, at, separator)
 
-    def _read_string(self, kind: Kind, start: int, at: int, quote: str) -> None:
+    def _read_string(self, secrecy: Secrecy, start: int, at: int, quote: str) -> None:
         text = self.text
-        limit = self._line_end if kind >= Kind.SECRET else min(self._line_end, at + 32 * LONGEST_JUDGED)
+        limit = self._line_end if secrecy >= Secrecy.SECRET else min(self._line_end, at + 32 * MAX_EXAMINED)
         body = notation.STRING_BODY[quote].match(text, at, limit) if quote in notation.STRING_BODY else None
         close = body.end() if body else text.find(quote, at, limit)
         close = limit if close < 0 else close
         if scheme := notation.SCHEME.match(text, at, close):
-            at, kind = scheme.end(), max(kind, Kind.TOKEN)
-        is_masked = self._mask_if(kind, at, close)
-        if kind >= Kind.SECRET:
+            at, secrecy = scheme.end(), max(secrecy, Secrecy.TOKEN)
+        is_masked = self._mask_if(secrecy, at, close)
+        if secrecy >= Secrecy.SECRET:
             self._read_to = max(self._read_to, close * is_masked, close * (close == limit))
-        if close == self._line_end and kind >= Kind.SECRET and (is_masked or len(quote) == 3):
-            self._follow_next_lines(multiline.OpenQuote(kind, self._head(start), quote))
+        if close == self._line_end and secrecy >= Secrecy.SECRET and (is_masked or len(quote) == 3):
+            self._follow_next_lines(multiline.OpenQuote(secrecy, self._head(start), quote))
         elif is_masked and self._ends_line(close + len(quote)):
-            self._follow_next_lines(multiline.StringParts(kind, self._head(start)))
+            self._follow_next_lines(multiline.StringParts(secrecy, self._head(start)))
 
-    def _read_brackets(self, kind: Kind, start: int, at: int, called: str) -> None:
-        if looks_generated(called) or (
-            called[-1:].isdigit() and called[:1].isupper()
-        ):  # a password with a bracket in it
-            return self._read_bare(kind, start, at, "equals")
+    def _read_brackets(self, secrecy: Secrecy, start: int, at: int, called: str) -> None:
+        is_password_with_bracket = looks_generated(called) or (called[-1:].isdigit() and called[:1].isupper())
+        if is_password_with_bracket:
+            return self._read_bare(secrecy, start, at, "equals")
         is_code = called and (notation.LOOK_UP.search(called) or not called.rpartition(".")[2][:1].isupper())
-        kind = min(kind, Kind.POSSIBLE) if is_code else _inside(kind)
-        if kind < Kind.SECRET and (at < self._weak_brackets_end or self.text[at + 1 : at + 2].isdigit()):
+        secrecy = min(secrecy, Secrecy.POSSIBLE) if is_code else _inside(secrecy)
+        if secrecy < Secrecy.SECRET and (
+            at < self._weak_brackets_end or self.text[at + 1 : at + 2].isdigit()
+        ):
             return None
-        brackets = multiline.Brackets(kind, self._head(start))
+        brackets = multiline.Brackets(secrecy, self._head(start))
         close = brackets.scan(self.text, at + len(called), self._line_end, self.spans)
-        if kind >= Kind.SECRET:
+        if secrecy >= Secrecy.SECRET:
             self._read_to = close or self._line_end
         else:  # a stronger name inside it must still be read
             self._weak_brackets_end = close or self._line_end
-        if close is None and kind > Kind.POSSIBLE:
+        if close is None and secrecy > Secrecy.POSSIBLE:
             self._follow_next_lines(brackets)
         return None
 
-    def _read_bare(self, kind: Kind, start: int, at: int, separator: str) -> None:
+    def _read_bare(self, secrecy: Secrecy, start: int, at: int, separator: str) -> None:
         text = self.text
         scheme = notation.SCHEME.match(text, at, self._line_end)
         if scheme and separator != "space":
-            at, kind = scheme.end(), Kind.TOKEN
-        end = self._end_of_word(at, at + LONGEST_JUDGED)
+            at, secrecy = scheme.end(), Secrecy.TOKEN
+        end = self._end_of_word(at, at + MAX_EXAMINED)
         word, words = text[at:end], words_of(text[start:at])
         if words[-1:] in (["cookie"], ["cookies"]) and "=" in word:
             cookies = notation.COOKIES.match(text, at, self._line_end)
-            self._mask_if(Kind.SECRET, at, cookies.end() if cookies else end)
+            self._mask_if(Secrecy.SECRET, at, cookies.end() if cookies else end)
             return
         is_spaced = separator != "flag" and text[at - 1] in " \t"
         if separator in ("padding", "leader") and not self._ends_line(end):
-            kind = min(kind, Kind.LIKELY)
+            secrecy = min(secrecy, Secrecy.LIKELY)
         if words == ["token"] and separator == "equals" and self._ends_line(end) and _is_rare_word(word):
-            kind = Kind.SECRET  # a tokenizer's output goes on with an id, a tag or a probability
-        if not is_secret(kind, word) or self._is_variable(word, words, end):
+            secrecy = Secrecy.SECRET  # a tokenizer's output goes on with an id, a tag or a probability
+        if not is_secret(secrecy, word) or self._is_variable(word, words, end):
             return
         if separator == "flag" and word.lower() in MESSAGE_WORDS:  # an error about the flag
             return
         if separator not in ("equals", "flag") and self._is_message(start, at, end):
             return
-        if len(word) > LONGEST_JUDGED - 8:
+        if len(word) > MAX_EXAMINED - 8:
             end = self._end_of_word(at, self._line_end)
-        if kind >= Kind.SECRET and is_spaced:
+        if secrecy >= Secrecy.SECRET and is_spaced:
             end = self._end_of_phrase(end, is_word(word))
             if separator == "colon" and self._ends_line(end) and end - start > _FOLDED_AFTER:
                 # YAML folds a long value onto indented lines.
-                self._follow_next_lines(multiline.Block(kind, self._head(start), is_text=True))
+                self._follow_next_lines(multiline.IndentedBlock(secrecy, self._head(start), is_text=True))
         self.spans.append((at, end))
         self._read_to = end
 
@@ -314,7 +325,7 @@ class _Scan:
         return at + len(found[0].rstrip(",;)}]`")) if found else at
 
     def _end_of_phrase(self, end: int, is_all_words: bool) -> int:
-        """A passphrase has spaces. After a value that is no word, "for" or "and" goes on with a sentence."""
+        """Extend a value over a passphrase's spaces, but not into a sentence that follows it."""
         while more := notation.MORE_WORDS.match(self.text, end, self._line_end):
             if not is_all_words and more[1].lower() in MESSAGE_WORDS:
                 break
@@ -322,8 +333,8 @@ class _Scan:
         return end
 
     def _is_variable(self, word: str, name: list[str], end: int) -> bool:
-        """A traceback quotes source such as ``login(token=hf_token)``."""
-        if not word.replace("_", "").replace(".", "").isalpha() or not kind_of(word):
+        """Whether the value is a variable in quoted source code, as in ``login(token=hf_token)``."""
+        if not word.replace("_", "").replace(".", "").isalpha() or not secrecy_of(word):
             return False
         is_argument = self.text[end : end + 1] in (",", ")") and word.islower()
         return words_of(word) == name or is_argument or (word.isupper() and "_" in word)
@@ -343,8 +354,8 @@ class _Scan:
         has_message_word = any(word.strip(".,:") in MESSAGE_WORDS for word in rest)
         return has_message_word or is_error_class
 
-    def _mask_if(self, kind: Kind, start: int, end: int) -> bool:
-        if not is_secret(kind, self.text[start : min(end, start + LONGEST_JUDGED)]):
+    def _mask_if(self, secrecy: Secrecy, start: int, end: int) -> bool:
+        if not is_secret(secrecy, self.text[start : min(end, start + MAX_EXAMINED)]):
             return False
         self.spans.append((start, end))
         self._read_to = end
@@ -352,7 +363,7 @@ class _Scan:
 
     def _follow_column(self, start: int, end: int) -> None:
         """If the line is a table's heading, the secrets are below the name."""
-        if self._line_end - self._line_start > _LONGEST_HEAD:
+        if self._line_end - self._line_start > _MAX_HEAD:
             return
         line = self.text[self._line_start : self._line_end].rstrip()
         plain = line.replace("│", "|").replace("┃", "|")
@@ -361,18 +372,15 @@ class _Scan:
             cells = [cell.strip() for cell in heading.split(between) if cell.strip()]
             if between == "|" and plain.endswith("|") and not plain.lstrip().startswith("|"):
                 del cells[0]  # a log's prefix
-            if (
-                len(cells) > 1
-                and self.text[start:end] in cells
-                and all(map(notation.HEADING.fullmatch, cells))
-            ):
-                self._follow_next_lines(multiline.Column(line, start - self._line_start, delimiter))
+            has_the_name = len(cells) > 1 and self.text[start:end] in cells
+            if has_the_name and all(map(notation.HEADING.fullmatch, cells)):
+                self._follow_next_lines(multiline.TableColumn(line, start - self._line_start, delimiter))
                 return
 
 
-def _inside(kind: Kind) -> Kind:
+def _inside(secrecy: Secrecy) -> Secrecy:
     """What a name says about the values in its list or dictionary."""
-    return Kind.POSSIBLE if kind == Kind.TOKEN else kind
+    return Secrecy.POSSIBLE if secrecy == Secrecy.TOKEN else secrecy
 
 
 def _is_rare_word(word: str) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from mldiag.model.secrets.names import Kind
-from mldiag.model.secrets.patterns import Span, pattern
+from mldiag.model.secrets.names import Secrecy
+from mldiag.model.secrets.patterns import TextSpan, pattern
 from mldiag.model.secrets.values import is_secret, looks_generated
 
 _AFTER_SCHEME = r":/(?:/|(?=\w))"  # a URL that has been through pathlib has one slash left
@@ -51,45 +51,45 @@ _TOKENS = [
     )
 ]
 _ARGUMENTS = [
-    (literal, pattern(source), kind)
-    for literal, source, kind in (
+    (literal, pattern(source), secrecy)
+    for literal, source, secrecy in (
         (
             "curl",
             rf"curl{_OTHER_ARGUMENTS}(?:-[a-zA-Z]{{0,4}}[uU]|--(?:proxy-)?user)(?:=|{_GAP})?"
             r"""[^\s:"']{0,100}:(?P<secret>[^\s"']+)""",
-            Kind.PASSWORD,
+            Secrecy.PASSWORD,
         ),
         (
             "login",
             rf"login(?:(?<=wandb login)|(?<=wandb', 'login)|(?<=wandb\", \"login))"
             rf"(?:{_GAP}--(?:host{_GAP}\S{{1,200}}?|[\w=:/.-]{{1,200}})){{0,4}}{_GAP}{_ARGUMENT}",
-            Kind.TOKEN,
+            Secrecy.TOKEN,
         ),
-        ("login", rf"login{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Kind.PASSWORD),
+        ("login", rf"login{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
         (
             "login(",
             r"""login\(["'](?:[^"'\n]{1,100}["'], ?["'])?(?P<secret>[^"'\n]{1,256})["'](?!, ?["'])""",
-            Kind.LIKELY,
+            Secrecy.LIKELY,
         ),
-        ("Auth(", r"""Auth\(["'][^"'\n]{0,100}["'], ?["'](?P<secret>[^"'\n]{1,256})""", Kind.PASSWORD),
-        ("twine", rf"twine{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Kind.PASSWORD),
-        ("alias", rf"alias{_GAP}set{_OTHER_ARGUMENTS}https?://{_ANY}{_ANY}{_ARGUMENT}", Kind.PASSWORD),
-        ("sshpass", rf"sshpass{_GAP}-p(?:{_GAP})?{_ARGUMENT}", Kind.PASSWORD),
-        ("mysql", rf"""mysql(?:dump|admin)?{_OTHER_ARGUMENTS}-p["']?{_ARGUMENT}""", Kind.PASSWORD),
-        ("mongo", rf"mongo(?:sh|dump|restore)?{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Kind.PASSWORD),
-        ("redis-cli", rf"redis-cli{_OTHER_ARGUMENTS}-a{_GAP}{_ARGUMENT}", Kind.PASSWORD),
-        ("-stdin", rf"echo{_GAP}{_ARGUMENT}[\"']? ?\|[^\n|]{{0,300}}-stdin", Kind.PASSWORD),
-        ("IDENTIFIED BY", rf"IDENTIFIED BY{_GAP}{_ARGUMENT}", Kind.PASSWORD),
-        ("@tcp(", r":(?P<secret>[^\s:@]{1,100})@tcp\(", Kind.PASSWORD),
-        ("Bearer ", r"Bearer (?P<secret>[\w.~+/=-]{12,})", Kind.TOKEN),
+        ("Auth(", r"""Auth\(["'][^"'\n]{0,100}["'], ?["'](?P<secret>[^"'\n]{1,256})""", Secrecy.PASSWORD),
+        ("twine", rf"twine{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
+        ("alias", rf"alias{_GAP}set{_OTHER_ARGUMENTS}https?://{_ANY}{_ANY}{_ARGUMENT}", Secrecy.PASSWORD),
+        ("sshpass", rf"sshpass{_GAP}-p(?:{_GAP})?{_ARGUMENT}", Secrecy.PASSWORD),
+        ("mysql", rf"""mysql(?:dump|admin)?{_OTHER_ARGUMENTS}-p["']?{_ARGUMENT}""", Secrecy.PASSWORD),
+        ("mongo", rf"mongo(?:sh|dump|restore)?{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
+        ("redis-cli", rf"redis-cli{_OTHER_ARGUMENTS}-a{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
+        ("-stdin", rf"echo{_GAP}{_ARGUMENT}[\"']? ?\|[^\n|]{{0,300}}-stdin", Secrecy.PASSWORD),
+        ("IDENTIFIED BY", rf"IDENTIFIED BY{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
+        ("@tcp(", r":(?P<secret>[^\s:@]{1,100})@tcp\(", Secrecy.PASSWORD),
+        ("Bearer ", r"Bearer (?P<secret>[\w.~+/=-]{12,})", Secrecy.TOKEN),
     )
 ]
 
 
-def shaped_secrets(text: str) -> Iterator[Span]:
+def shaped_secrets(text: str) -> Iterator[TextSpan]:
     if "@" in text:
         for found in URL_PASSWORD.finditer(text):
-            if is_secret(Kind.PASSWORD, found["secret"]):
+            if is_secret(Secrecy.PASSWORD, found["secret"]):
                 yield found.span("secret")
         yield from (found.span(1) for found in _URL_TOKEN.finditer(text) if looks_generated(found[1]))
     for literal, shape in _TOKENS:
@@ -98,10 +98,10 @@ def shaped_secrets(text: str) -> Iterator[Span]:
     yield from secret_arguments(text)
 
 
-def secret_arguments(text: str) -> Iterator[Span]:
+def secret_arguments(text: str) -> Iterator[TextSpan]:
     """What tools take by position or behind a short flag, as in ``curl -u user:password``."""
-    for literal, shape, kind in _ARGUMENTS:
+    for literal, shape, secrecy in _ARGUMENTS:
         if literal in text:
             for found in shape.finditer(text):
-                if is_secret(kind, found["secret"]):
+                if is_secret(secrecy, found["secret"]):
                     yield found.span("secret")

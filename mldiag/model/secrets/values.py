@@ -1,13 +1,13 @@
-"""Judges values: which look generated, which are ordinary words, and which only stand for a secret."""
+"""Classifies values: which look generated, which are ordinary words, and which are placeholders."""
 
 from __future__ import annotations
 
-from mldiag.model.secrets.names import Kind
+from mldiag.model.secrets.names import Secrecy
 from mldiag.model.secrets.patterns import pattern
 
-LONGEST_JUDGED = 256  # of a longer value, the start decides
+MAX_EXAMINED = 256  # of a longer value, the start decides
 
-_NOTHING = pattern(
+_PLACEHOLDER = pattern(
     r"(?i:none|null|nil|true|false|undefined|n/a|redacted|\[(?:redacted|masked|hidden|filtered)\])|\W{0,3}|(\W)\1*"
     r"|<[\w |/.:'-]*>|\$[A-Z_][A-Z_\d]*|\$\{.*\}|\$\(.*\)|\{\{.*\}\}"
     r"|\{[\w.]*\}|%(?:\(\w+\))?[sr]|(?:\w+ )?\*{3,}"
@@ -22,29 +22,29 @@ _CASE_CHANGES = pattern(r"[a-z][A-Z]")
 _DIGIT_THEN_LETTERS = pattern(r"\d[A-Za-z]")
 _UUID = pattern(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 _NAME = pattern(r"[\w\s./:,@~-]*")
-_TELLING = pattern(r"(?i)secret|passw|\d{6}|[a-z]{24}")
+_SUSPICIOUS = pattern(r"(?i)secret|passw|\d{6}|[a-z]{24}")
 _PATH = pattern(r"(?:[~.]{0,2}/|\w+://|[A-Z]:\\)[\w./\\@ -]*")
 _USUAL_ROOT = pattern(r"/(?:[a-z]{3,12}\d?|Users)/|[~.]/")
 _BETWEEN_WORDS = pattern(r"[\s.,!?']+")
 _FILE = pattern(r"[\w./\\:@~-]+\.(?:json|ya?ml|pem|key|crt|p12|txt|env|cfg|ini|toml|csv|py|pt|ckpt|parquet)")
 
 
-def is_secret(kind: Kind, value: str) -> bool:
+def is_secret(secrecy: Secrecy, value: str) -> bool:
     """Whether ``value`` is a secret, given the kind of name that it stands beside."""
-    value = value[:LONGEST_JUDGED].strip()
-    if not kind or _NOTHING.fullmatch(value):
+    value = value[:MAX_EXAMINED].strip()
+    if not secrecy or _PLACEHOLDER.fullmatch(value):
         return False
-    if kind == Kind.PASSWORD:
+    if secrecy == Secrecy.PASSWORD:
         return True
     if is_path(value) or _MEASUREMENT.fullmatch(value):
         return False
-    if kind == Kind.SECRET:
+    if secrecy == Secrecy.SECRET:
         return True
     if _NUMBER.fullmatch(value) or is_special_token(value):
         return False
-    if kind == Kind.TOKEN:
+    if secrecy == Secrecy.TOKEN:
         return len(value) > 5 and value.isascii() and not _is_ordinary_text(value)
-    if kind == Kind.LIKELY:
+    if secrecy == Secrecy.LIKELY:
         return len(value) > 5 and not is_ordinary_name(value)
     return looks_generated(value)
 
@@ -74,7 +74,7 @@ def is_word(value: str) -> bool:
 
 def is_ordinary_name(value: str) -> bool:
     """Whether it reads as a column, a metric, a path or a phrase does: ``val/top1_acc``."""
-    if not _NAME.fullmatch(value) or _TELLING.search(value) or looks_generated(value):
+    if not _NAME.fullmatch(value) or _SUSPICIOUS.search(value) or looks_generated(value):
         return False
     return not any(len(piece) >= 8 and _mixes_cases_and_digits(piece) for piece in _PIECES.split(value))
 
