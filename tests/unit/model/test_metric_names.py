@@ -34,7 +34,7 @@ def test_a_gate_knows_that_lower_is_better(name):
     assert goal_of(name) == "min"
 
 
-def test_a_sweep_takes_the_best_end():
+def test_a_sweep_knows_whether_higher_or_lower_is_better():
     highest = ["top1", "mAP50", "F1Score", "jaccard", "pass@1", "hit_rate", "neg_log_loss"]
     lowest = ["top5_err", "dice_loss", "dice_score_loss", "cost"]
     assert [name for name in highest + lowest if _goal(name, {"goals": {}}) == "max"] == highest

@@ -94,7 +94,7 @@ def test_times_and_slowdowns_read_as_people_type_them(text, meaning):
     assert [str(rule) for rule in parse_schedule(text).rules] == [meaning]
 
 
-def test_appointments_that_overlap_merge():
+def test_captures_by_the_clock_that_overlap_merge():
     schedule = parse_schedule("after 50s for 20s, every 1min for 30s, after 5s for 3")
     found, appointment = [], schedule.next_appointment()
     for _ in range(4):

@@ -28,7 +28,7 @@ SECRET = "s3cr3tValue99"
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     ],
 )
-def test_a_secret_is_masked_by_what_stands_beside_it(template):
+def test_a_secret_is_masked_by_the_name_beside_it(template):
     masked = Masker().text(template.format(SECRET, SECRET))
     assert SECRET not in masked
     assert masked.replace("\n", "") == template.format("***", "***").replace("\n", "")

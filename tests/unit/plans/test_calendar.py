@@ -76,7 +76,9 @@ def test_a_week_begins_on_the_zones_monday_and_goes_on_through_new_year(zone):
 )
 def test_a_cron_window_is_open_for_just_these_minutes(zone, name, window, opens, minutes):
     runs, local = parse_runs(window), zone(name)
-    assert [m for m in range(-600, 600) if runs.holds(at(opens) + 60 * m + 59, local)] == list(range(minutes))
+    assert [m for m in range(-600, 600) if runs.contains(at(opens) + 60 * m + 59, local)] == list(
+        range(minutes)
+    )
 
 
 @given(
@@ -89,7 +91,7 @@ def test_a_cron_window_is_open_for_just_these_minutes(zone, name, window, opens,
 )
 def test_windows_agree_with_croniter(minute, hour, day, month, weekday, time):
     text, moment = f"{minute} {hour} {day} {month} {weekday}", pendulum.instance(time).timestamp()
-    assert parse_runs(text).holds(moment, pendulum.UTC) == croniter.match(text, time)
+    assert parse_runs(text).contains(moment, pendulum.UTC) == croniter.match(text, time)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from mldiag import Plan, Rule, SettingError
 from mldiag.plans.patterns import PipelineTask
 from mldiag.plans.plan import plan_for
 from mldiag.plans.review import review
+from tests.support.in_process_cli import user as user
 from tests.support.user import ROOT
 
 TASKS = [

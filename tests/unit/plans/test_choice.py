@@ -52,7 +52,7 @@ def capture(session="a", rank=0, trigger="scheduled", state="done", size=0):
     return Capture(session, rank, trigger, state, 0, size=size)
 
 
-def test_the_trigger_or_the_task_then_the_plan_then_the_settings(monkeypatch):
+def test_the_trigger_or_the_task_overrides_the_plan_which_overrides_the_settings(monkeypatch):
     monkeypatch.setenv("MLDIAG_PROFILE", "9")
     monkeypatch.setenv("MLDIAG_PROFILE_RANKS", "3")
     plan = Plan([Rule("train", 5, ranks="all", options="memory, shapes"), Rule("quiet", "off")])
@@ -99,7 +99,7 @@ def test_a_first_run_that_died_before_it_captured_leaves_the_day_to_the_next(sta
     assert [Attempt(DAILY, name).profile for name in "bca"] == [next_gets, "off", "5"]
 
 
-def test_a_claim_whose_run_never_appears_runs_out(monkeypatch):
+def test_a_claim_whose_run_never_appears_expires(monkeypatch):
     Attempt(DAILY, "a")
     assert Attempt(DAILY, "b").profile == "off"
     later = time.time() + 301

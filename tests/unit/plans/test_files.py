@@ -166,7 +166,7 @@ def test_a_file_past_a_limit_is_refused(read, name, text, message):
         read(text, name)
 
 
-def test_what_is_no_plan_file_is_refused(tmp_path):
+def test_a_source_that_is_not_a_plan_file_is_refused(tmp_path):
     for source, message in (
         (tmp_path, "Is a directory"),
         ("s3://b/p.yaml", "on this machine"),

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from mldiag.viewers.ports import free_port
+from tests.support.in_process_cli import user as user
 from tests.support.limits import CGROUP_LIMIT, in_cgroup, on_small_disk
 from tests.support.user import two_ranks, wait_for
 
@@ -31,7 +32,7 @@ TWO_RANKS = """
 
 
 def verdict_of(user, done):
-    """It ends the job's log too."""
+    """Return the latest run's verdict, and check that the job's log ends with the same one."""
     verdict = user.json("diagnose", "latest")
     said = done.stderr[done.stderr.index("mldiag: verdict: ") :]
     assert all(text in said for text in (verdict["cause"], verdict["advice"], *verdict["evidence"]))
@@ -96,7 +97,7 @@ def test_when_the_agent_dies_too_the_history_gives_the_cause(small_cgroup, user)
     path.write_text(json.dumps({**json.loads(path.read_text()), "stale_after": 0}))  # spares the wait
     shown = user.json("show", "latest")
     assert (shown["state"], shown["verdict"]["cause"]) == ("lost", "host_oom")
-    assert "when the job fell silent" in shown["verdict"]["evidence"][0]
+    assert "when the job stopped reporting" in shown["verdict"]["evidence"][0]
 
 
 def test_a_kill_alone_is_unknown_until_the_pods_status_is_given(user):
@@ -208,7 +209,7 @@ def test_a_dead_gloo_peer_on_another_host_is_named(user, death, cause):
 
 
 HANDLED = "try: open('absent')\nexcept OSError: __import__('logging').exception('no cache')"
-GOING_ON = {
+AFTER_AN_ERROR = {
     "steps that it never prints": (
         [HANDLED, "for _ in mldiag.steps(range(30)): time.sleep(0.01)", KILLED],
         "unknown",
@@ -232,8 +233,8 @@ GOING_ON = {
 }
 
 
-@pytest.mark.parametrize(("parts", "cause"), GOING_ON.values(), ids=GOING_ON)
-def test_time_tells_whether_a_job_got_past_an_error(user, parts, cause):
+@pytest.mark.parametrize(("parts", "cause"), AFTER_AN_ERROR.values(), ids=AFTER_AN_ERROR)
+def test_timestamps_show_whether_a_job_survived_an_error(user, parts, cause):
     user.run(user.script(*parts), check=False, stderr=subprocess.STDOUT)
     assert user.json("diagnose", "latest")["cause"] == cause
 
@@ -251,7 +252,7 @@ def test_a_cause_in_the_part_of_a_long_log_that_is_left_out_decides_and_is_kept(
     assert verdict_of(user, done)["cause"] == "disk_full"
 
 
-def test_each_attempt_has_its_own_and_a_success_has_none(user):
+def test_each_attempt_has_its_own_verdict_and_a_success_has_none(user):
     user.run(user.script("import absent_package"), "--run-id", "r", check=False)
     assert "verdict" not in user.run(["true"], "--run-id", "r").stderr
     last, first = user.json("diagnose", "r"), user.json("diagnose", "r", "--attempt", "1")

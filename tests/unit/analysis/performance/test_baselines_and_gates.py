@@ -4,26 +4,15 @@ import shutil
 import pytest
 
 import mldiag
-from mldiag.analysis.performance.gates import instances_for, run_gate
+from mldiag.analysis.performance.gates import instances_for
 from mldiag.model.identity import Task
 from mldiag.model.margins import parse_margins
-from mldiag.settings import load_settings
 from mldiag.store.formats.records import Info
+from tests.support.baselines import base_of, gate
 from tests.support.console import Bucket
+from tests.support.in_process_cli import user as user
 from tests.support.stored import Writer, task
 from tests.support.timelines import EPOCH, NIGHT, Timeline, nightly
-
-
-def gate(run_id, rejects_as="gate", baseline=None, **margins):
-    run = mldiag.open_store().run(run_id)
-    return run_gate(
-        [run], load_settings(), parse_margins(**margins or {"slower": "10%"}), baseline, rejects_as
-    )
-
-
-def base_of(run_id, word="last-good", store=None):
-    base = mldiag.compare(word, run_id, store).base
-    return base and base.id
 
 
 def test_the_last_good_run_is_the_same_tasks_newest_earlier_success(user):
@@ -55,7 +44,7 @@ def test_iterations_without_numbers_are_told_apart_by_their_config(user):
     assert [base_of(iteration(3, rate)) for rate in (1, 7)] == [before[1], None]
 
 
-def test_a_night_with_nothing_to_train_is_passed_over(user):
+def test_a_run_with_nothing_to_train_is_skipped_as_a_baseline(user):
     trained = nightly(user.store, 1)
     Timeline(user.store, task=task("vision", pipeline_run="night-2"), at=EPOCH + 2 * NIGHT).end()
     assert base_of(nightly(user.store, 3)) == trained
@@ -97,7 +86,7 @@ def test_a_slow_drift_is_caught_against_the_pinned_baseline(user):
     assert user.json("baseline", "unpin", ids[3])["pinned"] is None and base_of(ids[3], "pinned") is None
 
 
-def test_only_a_successful_run_can_be_pinned_and_a_lost_pin_is_not_passed_over(user):
+def test_only_a_successful_run_can_be_pinned_and_a_missing_pinned_run_is_an_error(user):
     good, failed = nightly(user.store, 1), nightly(user.store, 2, state="failed")
     assert "Pin one that has succeeded" in user.mldiag("baseline", "pin", failed, check=False).stderr
     user.mldiag("baseline", "pin", good)
@@ -119,7 +108,7 @@ def test_only_a_successful_run_can_be_pinned_and_a_lost_pin_is_not_passed_over(u
         ({"more_memory": " 25 % "}, 1, "passed"),
     ],
 )
-def test_metrics_and_memory_are_held_to_their_margins(user, margins, loss, state):
+def test_metrics_and_memory_are_checked_against_their_margins(user, margins, loss, state):
     nightly(user.store, 1, peak_memory={"device": 100})
     (judgement,) = gate(nightly(user.store, 2, loss=loss, peak_memory={"device": 120}), **margins).judgements
     assert [check.state for check in judgement.checks] == [state]
@@ -134,7 +123,7 @@ def test_noise_alone_does_not_fail_a_gate_and_a_larger_batch_is_judged_by_the_ex
 
 
 @pytest.mark.parametrize(
-    ("margins", "told"),
+    ("margins", "message"),
     [
         ({"slower": "10"}, "a percentage"),
         ({"slower": 0.1}, "a percentage"),
@@ -144,8 +133,8 @@ def test_noise_alone_does_not_fail_a_gate_and_a_larger_batch_is_judged_by_the_ex
         ({"worse": "reward_loss=5%"}, "which way is worse"),
     ],
 )
-def test_a_wrong_margin_names_its_fix(margins, told):
-    with pytest.raises(mldiag.SettingError, match=told):
+def test_a_wrong_margin_names_its_fix(margins, message):
+    with pytest.raises(mldiag.SettingError, match=message):
         parse_margins(**margins)
 
 
@@ -164,20 +153,6 @@ def test_the_command_exits_1_when_its_gate_fails_and_2_when_it_is_wrong(user):
         2,
         2,
     ]
-
-
-def test_a_failed_runs_verdict_lists_what_changed_since_the_last_good_one(user):
-    job = user.script("sys.exit(int(sys.argv[1]))")
-    first = user.run([*job, "1"], "--name", "n", check=False)
-    user.run(
-        [*job, "0"], "--name", "n", "--run-id", "good", "--config", "lr=1", "--config", "token=hunter-one"
-    )
-    flags = ("--name", "n", "--config", "lr=2", "--config", "token=hunter-two")
-    failed = user.run([*job, "1"], *flags, env={"XLA_FLAGS": "--x"}, check=False)
-    changes = ["flag XLA_FLAGS added (--x)", "config lr 1 → 2", "command 0 → 1"]
-    assert "changed:" not in first.stderr
-    assert f"mldiag:   changed: {'; '.join(changes)} (since the last good run, good)" in failed.stderr
-    assert user.json("diagnose", "latest")["changes"] == changes and b"hunter" not in user.stored_bytes()
 
 
 def test_a_run_that_left_no_verdict_gets_its_changes_when_it_is_read(user):

@@ -1,4 +1,4 @@
-"""On stored runs whose truth is known. test_real_loops.py trains."""
+"""Comparisons of made-up stored runs, whose true difference is known."""
 
 import math
 import random
@@ -6,9 +6,10 @@ import random
 import pytest
 
 import mldiag
-from mldiag.analysis.performance.changes import changes_between, in_brief
+from mldiag.analysis.performance.changes import changes_between, summarize_changes
 from mldiag.analysis.performance.ratio import ratio_of, verdict_of
 from mldiag.store.formats.records import Info, Pace
+from tests.support.in_process_cli import user as user
 from tests.support.timelines import EPOCH, Timeline, noisy
 
 MACHINE = {"host": {"cpus": 8, "memory_bytes": 2**35}, "flags": {}, "devices": []}
@@ -41,7 +42,7 @@ def test_a_change_that_rounds_to_nothing_has_no_minus(user):
 def test_few_steps_are_too_little_data(user, count):
     found = compared(user, lambda t: t.steps(noisy(0.1)), lambda t: t.steps([0.5] * count))
     assert (found.verdict, found.step_time_ratio) == ("too_little_data", None)
-    assert any("it takes 10" in note for note in found.notes)
+    assert any("but needs 10" in note for note in found.notes)
 
 
 def test_warm_up_profiles_evaluations_and_checkpoints_are_left_out(user):
@@ -74,17 +75,7 @@ def test_a_point_of_many_steps_counts_for_all_of_them(user):
     assert not found.comparable and "host-timed, and the run's device-timed" in found.notes[0]
 
 
-def test_a_step_time_that_the_script_records_wins(user):
-    for name, seconds in (("base", 0.5), ("run", 0.6)):
-        values = {"step_time": seconds, "throughput": 64 / seconds}
-        loop = f"for n in range(50): metrics.record({values}, step=n)"
-        user.run(user.script(loop), "--name", name)
-    found = user.json("compare", "base", "run")
-    assert (found["verdict"], found["step_time_ratio"]) == ("slower", pytest.approx(1.2))
-    assert found["base"]["rates"]["throughput"] == pytest.approx(128)
-
-
-def test_the_interval_holds_the_truth_although_neighbouring_steps_are_alike():
+def test_the_interval_covers_the_true_ratio_although_steps_are_correlated():
     def run(chance):
         level, points = 0.0, []
         for _ in range(1000):
@@ -97,14 +88,14 @@ def test_the_interval_holds_the_truth_although_neighbouring_steps_are_alike():
     assert sum(ratio.low < 1 < ratio.high for ratio in ratios) >= 186
 
 
-def test_a_course_that_both_runs_share_is_no_noise_and_wild_noise_is_too_little_data():
+def test_a_trend_that_both_runs_share_is_not_noise_and_wild_noise_is_too_little_data():
     base, run = ([(factor * (1 + step / 20), 1) for step in range(200)] for factor in (1, 1.05))
     assert verdict_of(ratio_of(base, run)) == "slower"
     assert verdict_of(ratio_of([(1, 1)] * 10, [(0.1, 1), (2.2, 1)] * 5)) == "too_little_data"
 
 
 @pytest.mark.parametrize("course", [lambda step: 1 + (step > 100), lambda step: 1 + step / 100])
-def test_a_slowdown_that_sets_in_or_grows_during_the_run_is_no_noise(course):
+def test_a_slowdown_that_sets_in_or_grows_during_the_run_is_not_noise(course):
     base, run = noisy(0.1), [seconds * course(step) for step, seconds in enumerate(noisy(0.1, seed=1))]
     assert ratio_of([(each, 1) for each in base], [(each, 1) for each in run]).low > 1.15
 
@@ -224,7 +215,7 @@ def test_a_disturbed_capture_in_the_base_does_not_shrink_the_runs_operations(use
         ("gpu", (0.1, 0.15, 0.095), (0.13, 0.2, 0.095), 0.03),
     ],
 )
-def test_how_a_capture_went_does_not_move_time_in_or_out_of_operations(user, device, base, run, other):
+def test_noise_in_a_capture_does_not_move_time_in_or_out_of_operations(user, device, base, run, other):
     loops = (loop(step, {"mm": busy}, profiled=traced, device=device) for step, traced, busy in (base, run))
     changes = {part.name: part.change for part in compared(user, *loops).step_parts}
     assert changes == pytest.approx({"other": other, "compute": run[0] - base[0] - other}, abs=1e-6)
@@ -248,7 +239,7 @@ def test_the_summary_names_the_operation_and_the_package(user):
 
 
 @pytest.mark.parametrize(
-    ("config", "environment", "told"),
+    ("config", "environment", "reason"),
     [
         ({"batch_size": 64}, {}, "a step is not the same work (config batch_size 32 → 64)"),
         (
@@ -259,13 +250,13 @@ def test_the_summary_names_the_operation_and_the_package(user):
         ({"lr": 1}, {"host": {"cpus": 8, "memory_bytes": 2**35 - 4096}}, None),
     ],
 )
-def test_it_says_when_two_runs_are_not_comparable(user, config, environment, told):
+def test_it_says_when_two_runs_are_not_comparable(user, config, environment, reason):
     infos = Info({"batch_size": 32}, MACHINE), Info({"batch_size": 32, **config}, {**MACHINE, **environment})
     found = mldiag.compare(*(Timeline(user.store, f"r{n}", info=i).end() for n, i in enumerate(infos)))
-    assert (found.comparable, found.notes[0] == f"Not comparable: {told}.") == (not told, bool(told))
+    assert (found.comparable, found.notes[0] == f"Not comparable: {reason}.") == (not reason, bool(reason))
 
 
-def test_each_kind_of_change_is_found_and_has_its_turn():
+def test_each_kind_of_change_is_found_and_the_summary_takes_the_kinds_in_turn():
     def info(number, command):
         found = {"packages": dict.fromkeys("abc", number), "image": f"i:{number}", "command": command}
         found |= {"git": {"commit": number * 40, "dirty": False}, "flags": {"XLA_FLAGS": number}}
@@ -273,7 +264,7 @@ def test_each_kind_of_change_is_found_and_has_its_turn():
 
     base = info("1", ["bash", "-c", "t.py --lr 1 --fast --n 5", '{"uri": 1}'])
     run = info("2", ["bash", "-c", "t.py --lr 2 --n 5", '{"uri": 2}'])
-    assert in_brief(changes_between(base, run), 6) == [
+    assert summarize_changes(changes_between(base, run), 6) == [
         "a 1 → 2",
         f"commit {'1' * 12} → {'2' * 12}",
         "image i:1 → i:2",

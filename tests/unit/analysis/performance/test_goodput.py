@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import mldiag
 from mldiag.analysis.performance.rates import peak_of
 from mldiag.store.formats.records import Event, Info
+from tests.support.in_process_cli import user as user
 from tests.support.stored import Writer, task
 from tests.support.timelines import EPOCH, Timeline
 
@@ -17,7 +18,7 @@ def parts_of(goodput):
     return {name: round(seconds, 3) for name, seconds in goodput.parts.items() if seconds > 1e-4}
 
 
-def test_each_second_of_two_attempts_has_its_part(user):
+def test_every_second_of_two_attempts_is_assigned_to_a_part(user):
     first = Timeline(user.store, "r", info=Info(queued_at=EPOCH - 7)).wait(10).steps([3], compiling=20)
     first.steps([1] * 99).phase("save_checkpoint", 6).steps([1] * 40, waiting=0.5).wait(2).end("failed")
     second = Timeline(user.store, "r", at=first.now + 60, attempt="a2").wait(10).steps([1] * 50, first=100)
@@ -128,8 +129,8 @@ def curve(first, last, seed=0):
 @pytest.mark.parametrize(
     ("first", "second", "redone", "note"),
     [
-        (curve(0, 80), curve(80, 100, seed=1), 0, "Its loss goes on from where that ended"),
-        ([10 - step // 10 for step in range(80)], [2] * 10 + [1] * 10, 0, "Its loss goes on"),
+        (curve(0, 80), curve(80, 100, seed=1), 0, "Its loss continues from there"),
+        ([10 - step // 10 for step in range(80)], [2] * 10 + [1] * 10, 0, "Its loss continues"),
         (curve(0, 80), curve(0, 100, seed=1), 80, None),
         (curve(0, 80), curve(0, 100)[60:], 20, None),  # the very same losses, from step 60 on
         ([1] * 80, [1] * 20, 0, "No loss shows whether it resumed"),

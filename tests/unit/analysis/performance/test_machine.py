@@ -1,4 +1,4 @@
-"""The machine's share, on stored runs whose truth is known. benchmarks/gate.py measures it on real ones."""
+"""Removing the machine's share from made-up runs. benchmarks/gate.py measures it on real ones."""
 
 import random
 
@@ -9,6 +9,7 @@ from mldiag.analysis.performance.baselines import Baselines
 from mldiag.model.margins import parse_margins
 from mldiag.settings import load_settings
 from mldiag.store.formats.records import Info
+from tests.support.in_process_cli import user as user
 from tests.support.timelines import Timeline, noisy
 
 GPU = Info(environment={"devices": [{"kind": "gpu", "name": "L4"}]})
@@ -34,7 +35,7 @@ def load(delay, **more):
 
 @pytest.mark.parametrize(("before", "after"), [(0, 0.6), (0.6, 0), (0.3, 0.6)])
 @pytest.mark.parametrize(("work", "verdict", "state"), [(1, "same", "passed"), (1.2, "slower", "failed")])
-def test_a_competing_load_neither_feigns_a_slowdown_nor_hides_one(user, before, after, work, verdict, state):
+def test_a_competing_load_neither_fakes_a_slowdown_nor_hides_one(user, before, after, work, verdict, state):
     store(user, "base", lambda now: 0.1 / (1 - now["delay"]), load(before))
     store(user, "run", lambda now: 0.1 * work / (1 - now["delay"]), load(after))
     found, check = judged()
@@ -70,7 +71,7 @@ def test_how_much_a_slower_cpu_slows_the_job_is_learnt_from_its_steps(user, resp
     [({"on_cpu": 0.02}, None), ({"gpu/0/utilization_percent": 99.0, "delay": 0.4}, GPU)],
     ids=["sleeps", "spins for its device"],
 )
-def test_a_slower_cpu_excuses_no_job_that_waits(user, conditions, info):
+def test_a_slower_cpu_is_not_blamed_for_a_job_that_mostly_waits(user, conditions, info):
     store(user, "base", lambda _: 0.1, lambda _: {**conditions, "delay": 0}, info)
     store(user, "run", lambda _: 0.12, lambda _: {**conditions, "slowness": 1.5}, info)
     found, check = judged()
@@ -84,7 +85,7 @@ def test_a_delay_that_the_steps_do_not_follow_is_not_taken_off_them(user):
     assert judged()[0].step_time_ratio == pytest.approx(1, abs=0.03)
 
 
-def test_where_the_machine_leaves_no_judgement_it_says_so_with_the_evidence(user):
+def test_a_comparison_that_the_machine_makes_inconclusive_gives_the_evidence(user):
     store(user, "base", lambda _: 0.1, lambda _: {"threads": 4})
     store(user, "run", lambda _: 1.1, lambda _: {"threads": 4, "delay": 0.9, "machine/steal_percent": 30.0})
     done = user.mldiag("compare", "base", "run", "--fail-if-slower", "10%")

@@ -22,7 +22,7 @@ def stack(rank, *functions, call=None):
     )
 
 
-def test_the_limit_of_silence_follows_the_runs_own_pace():
+def test_the_hang_limit_follows_the_runs_own_step_time():
     silence = Silence(60, 0)
     silence.heard([1, 2], 2)
     assert silence.limit() == 1800  # it may still be compiling
@@ -45,11 +45,11 @@ def test_the_limit_of_silence_follows_the_runs_own_pace():
         ([["train_and_evaluate", "next_batch"]] * 3, False),
     ],
 )
-def test_known_work_and_a_changing_stack_are_no_hang(looks, excused):
+def test_known_work_and_a_changing_stack_are_not_a_hang(looks, excused):
     assert has_a_reason([[stack(0, *functions)] for functions in looks]) == excused
 
 
-def test_the_rank_that_is_behind():
+def test_the_rank_that_blocks_the_others_is_found():
     waiting = [stack(0, call=COLLECTIVE), stack(1, call=COLLECTIVE)]
     assert behind({0: 9, 1: 9, 2: 9}, [*waiting, stack(2, "read")]) == 2
     assert behind({0: 9, 1: 9, 2: 9, 3: 8}, waiting) == 3  # on another host
@@ -75,7 +75,7 @@ def test_a_slowdown_is_lasting_and_over_the_threshold(slow, factor, profiled, al
     assert [round(each.current / each.usual, 2) for each in found if each] == [factor] * alerts
 
 
-def test_coming_back_from_a_quicker_loop_is_no_slowdown():
+def test_coming_back_from_a_quicker_loop_is_not_a_slowdown():
     speed, paces = Speed(1.15), [0.01] * 1500 + [0.005] * 3000 + [0.01] * 2000
     assert not any(speed.add([n], [pace], lambda _: False) for n, pace in enumerate(paces))
 
@@ -88,7 +88,7 @@ def test_a_straggler_is_slower_or_never_waits_and_is_named_once(odd, named):
 
 
 @pytest.mark.parametrize(
-    ("use", "habit", "seconds_left"),
+    ("use", "criteria", "seconds_left"),
     [
         (lambda at: 50 + at / 20, MEMORY, 400),
         (lambda at: 50 + at / 1000, MEMORY, None),
@@ -98,8 +98,8 @@ def test_a_straggler_is_slower_or_never_waits_and_is_named_once(odd, named):
         (lambda at: 90 + 5 * (at > 500), DISK, None),
     ],
 )
-def test_only_growth_that_goes_on_is_on_course_to_run_out(use, habit, seconds_left):
-    course = course_of([SystemSample(at, use(at), 100) for at in range(0, 601, 5)], 0, habit)
+def test_only_continuing_growth_is_forecast_to_run_out(use, criteria, seconds_left):
+    course = course_of([SystemSample(at, use(at), 100) for at in range(0, 601, 5)], 0, criteria)
     assert (course and course.seconds_left) == (seconds_left and pytest.approx(seconds_left, rel=0.3))
 
 
@@ -116,7 +116,7 @@ def test_a_loss_that_recovers_has_not_diverged():
     losses = Losses()
     assert add("best_loss", math.inf) + add("loss_scale", math.inf) + add("accuracy", math.nan) == []
     assert add("val_loss", math.inf, math.inf, math.inf) == []  # a placeholder
-    assert (add("val_loss", 1, math.nan, math.nan, math.nan), losses.standing) == (["non_finite_loss"], None)
+    assert (add("val_loss", 1, math.nan, math.nan, math.nan), losses.ongoing) == (["non_finite_loss"], None)
     assert (add("loss", 1, math.nan, 1), losses.diverged) == (["non_finite_loss", "finite_loss"], False)
     assert (add("loss", math.inf, math.nan), losses.diverged) == (["non_finite_loss"], False)
     assert (add("loss", math.nan), losses.diverged) == ([], True)

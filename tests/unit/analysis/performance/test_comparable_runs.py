@@ -1,8 +1,6 @@
 """Which runs are compared with which, and what a gate may conclude from them."""
 
 import math
-import shutil
-import sys
 
 import pytest
 
@@ -11,14 +9,13 @@ from mldiag.analysis.performance.step_size import changes_of_size
 from mldiag.model.steady import SteadyStepTime
 from mldiag.store.formats.records import Info
 from mldiag.store.projects import same_project
+from tests.support.baselines import base_of, gate
+from tests.support.in_process_cli import user as user
 from tests.support.stored import task
 from tests.support.timelines import EPOCH, NIGHT, Timeline, nightly, noisy
-from tests.unit.analysis.performance.test_baselines_and_gates import base_of, gate
-
-GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
 
 
-def old(directory, script="train.py", commit=None):
+def format_1(directory, script="train.py", commit=None):
     """An environment as format 1 has it."""
     return {"command": ["python", script], "directory": directory, "git": commit and {"commit": commit}}
 
@@ -26,29 +23,29 @@ def old(directory, script="train.py", commit=None):
 @pytest.mark.parametrize(
     ("one", "other", "is_same"),
     [
-        (old("/w/vision"), old("/w/speech"), False),
-        (old("/w/vision/src"), old("/w/speech/src"), False),
-        (old("/w", "vision/train.py", "abc"), old("/w", "speech/train.py", "abc"), False),
-        (old("/tmp/tmpk2_x81ab/vision"), old("/tmp/tmpk2_x81ab/speech"), False),
-        (old("/w/vision"), old("/", "/w/vision/train.py"), True),
-        (old("/ci/17/vision", commit="abc"), old("/ci/18/vision", commit="def"), True),
-        (old("/w/checkout1", commit="abc"), old("/w/checkout2", commit="abc"), True),
-        (old("/tmp/airflowtmpk2_x81ab"), old("/tmp/airflowtmpzzqwerty"), True),
-        (old("/w/vision/releases/2026-01-01"), old("/w/vision/releases/2026-01-02"), True),
-        (old("/w/vision"), {}, True),
+        (format_1("/w/vision"), format_1("/w/speech"), False),
+        (format_1("/w/vision/src"), format_1("/w/speech/src"), False),
+        (format_1("/w", "vision/train.py", "abc"), format_1("/w", "speech/train.py", "abc"), False),
+        (format_1("/tmp/tmpk2_x81ab/vision"), format_1("/tmp/tmpk2_x81ab/speech"), False),
+        (format_1("/w/vision"), format_1("/", "/w/vision/train.py"), True),
+        (format_1("/ci/17/vision", commit="abc"), format_1("/ci/18/vision", commit="def"), True),
+        (format_1("/w/checkout1", commit="abc"), format_1("/w/checkout2", commit="abc"), True),
+        (format_1("/tmp/airflowtmpk2_x81ab"), format_1("/tmp/airflowtmpzzqwerty"), True),
+        (format_1("/w/vision/releases/2026-01-01"), format_1("/w/vision/releases/2026-01-02"), True),
+        (format_1("/w/vision"), {}, True),
     ],
 )
 def test_projects_are_told_apart_by_what_format_1_has(one, other, is_same):
     assert same_project("train.py", one, other) == same_project("train.py", other, one) == is_same
 
 
-def test_a_name_that_the_user_chose_holds_in_any_folder():
-    assert same_project("resnet-nightly", old("/w/a"), old("/w/b"))
+def test_a_name_that_the_user_chose_is_one_project_in_any_folder():
+    assert same_project("resnet-nightly", format_1("/w/a"), format_1("/w/b"))
 
 
 def test_each_project_has_its_own_baseline_pin_and_history(user):
     for night, project in enumerate(["vision", "speech"] * 2):
-        info = Info(environment=old(f"/w/{project}"))
+        info = Info(environment=format_1(f"/w/{project}"))
         Timeline(user.store, f"{project}-{night}", EPOCH + night * NIGHT, info, name="train.py").end()
     assert [base_of(run) for run in ("speech-1", "vision-2", "speech-3")] == [None, "vision-0", "speech-1"]
     for run in ("vision-0", "speech-1"):
@@ -56,24 +53,6 @@ def test_each_project_has_its_own_baseline_pin_and_history(user):
     assert [base_of(run, "pinned") for run in ("vision-2", "speech-3")] == ["vision-0", "speech-1"]
     named = mldiag.compare("vision-2", "speech-3")
     assert not named.comparable and "different projects, in /w/vision and /w/speech" in named.notes[0]
-
-
-def test_a_fresh_checkout_or_a_copy_keeps_its_baseline_and_another_project_has_none(user):
-    def train(folder, text=None):
-        (user.folder / folder).mkdir(parents=True, exist_ok=True)
-        if text:
-            (user.folder / folder / "train.py").write_text(text)
-        user.run([sys.executable, "-S", "train.py"], "--run-id", folder, cwd=user.folder / folder)
-        return base_of(folder)
-
-    (user.folder / "repo/vision").mkdir(parents=True)
-    (user.folder / "repo/vision/train.py").write_text("size = 1")
-    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"], ["clone", "-q", ".", "../fresh"]):
-        user.call([*GIT, *step], cwd=user.folder / "repo")
-    shutil.copytree(user.folder / "repo/vision", user.folder / "copied")
-    assert [train("repo/vision"), train("repo/speech", "size = 2")] == [None, None]
-    assert train("copied") == "repo/vision"
-    assert train("fresh/vision", "size = 3") == "repo/vision"
 
 
 @pytest.mark.parametrize(
@@ -114,7 +93,7 @@ def test_a_steps_size_is_found_in_any_spelling(form):
         *("hydra.run.dir=/tmp/batch/{}", "--max-steps {}", "--name batch-{}"),
     ],
 )
-def test_other_flags_are_no_reason(form):
+def test_other_flags_do_not_count_as_a_steps_size(form):
     assert not list(changes_of_size(*(f"t.py -b 8 {form.format(size)}".split() for size in (32, 64))))
 
 
@@ -132,29 +111,7 @@ def test_another_batch_size_is_not_comparable_and_the_gate_says_why(user):
     assert mldiag.compare("a", "c").comparable and not gate("c", baseline="a").passed
 
 
-def test_a_job_that_only_prints_fails_a_speed_gate_by_its_duration(user):
-    job = user.script("import sys, time; time.sleep(float(sys.argv[1])); print('loss 0.1')", prelude="")
-    user.run([*job, "0"])
-    first = user.mldiag("compare", "latest", "--fail-if-slower", "10%")
-    assert "warning: nothing was judged: no baseline" in first.stderr
-    user.run([*job, str(2 + 2 * (user.latest().ended_at - user.latest().started_at))])
-    done = user.mldiag("compare", "latest", "--fail-if-slower", "10%", check=False)
-    assert done.returncode == 1 and "failed: duration +" in done.stderr
-
-
-def test_a_loss_gate_judges_the_last_recorded_value_whatever_its_step(user):
-    job = user.script("""
-        for losses in ([3] * 20, [2] * 20, [float(sys.argv[1])] * 5):
-            for batch, loss in enumerate(losses):
-                metrics.record("loss", loss, step=batch)
-    """)
-    for last in ("1", "50"):
-        user.run([*job, last])
-    done = user.mldiag("compare", "latest", "--fail-if-worse", "loss=5%", check=False)
-    assert done.returncode == 1 and "failed: loss 1 → 50" in done.stderr
-
-
-def test_a_diverged_run_fails_without_a_baseline_and_is_none_for_the_next(user):
+def test_a_diverged_run_fails_without_a_baseline_and_is_not_the_next_ones_baseline(user):
     assert not gate(nightly(user.store, 1, loss=math.nan), None, worse="loss=5%").passed
     nightly(user.store, 2)
     nightly(user.store, 3, loss=math.inf)
@@ -175,7 +132,7 @@ def sweep(user, night, losses):
     return Timeline(user.store, task=of, at=at, children=list(children.values())).wait(20).end(), children
 
 
-def test_a_child_run_is_held_to_the_child_with_its_config(user):
+def test_a_child_run_is_checked_against_the_child_with_its_config(user):
     before, old_children = sweep(user, 1, {1: 0.1, 2: 5.0})
     after, children = sweep(user, 2, {2: 5.0, 1: 0.2, 3: 9.0})
     assert [base_of(run) for run in (after, *children.values())] == [

@@ -1,12 +1,8 @@
-"""Which of a log's errors is the cause. The logs are model-written."""
+"""Model-written logs of failed jobs, with the cause that each should get."""
 
 import json
 
-import pytest
-
-from mldiag.model.causes import CAUSES
-from tests.support.user import ROOT
-from tests.support.verdicts import steps, traceback, verdict_on
+from tests.support.verdicts import steps, traceback
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 WATCHDOG = "[rank0]:[E101 00:10:00.1 ProcessGroupNCCL.cpp:1] Watchdog caught collective operation timeout\n"
@@ -16,7 +12,6 @@ LAUNCHER = traceback(
 MISSING = "FileNotFoundError: [Errno 2] No such file or directory: 'best.pt'"
 HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
 SLURM = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-01-01T00:00:00{} ***\n"
-
 ONE_OF_EACH = {
     "host_oom": "Memory cgroup out of memory: Killed process 12 (python)",
     "device_oom": "JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes.",
@@ -36,25 +31,6 @@ ONE_OF_EACH = {
     "environment": "ImportError: libcudnn.so.9: cannot open shared object file: No such file or directory",
     "user_code": "RuntimeError: mat1 and mat2 shapes cannot be multiplied (1x2 and 3x4)",
     "unknown": "The replica workerpool0-0 exited with a non-zero status of 1.",
-}
-
-
-@pytest.mark.parametrize("cause", CAUSES)
-def test_each_cause_is_named_with_its_line(cause):
-    verdict = verdict_on(steps(1, 3) + ONE_OF_EACH[cause])
-    assert (verdict.cause, verdict.evidence[0], verdict.step) == (cause, ONE_OF_EACH[cause], 3)
-    assert f"### `{cause}`" in (ROOT / "docs/troubleshooting.md").read_text()
-
-
-def test_the_categories_of_hosted_trainers_are_kept():
-    having = {name: [c for c, each in CAUSES.items() if each.category == name] for name in CAUSES_BY_CATEGORY}
-    assert having == CAUSES_BY_CATEGORY
-
-
-CAUSES_BY_CATEGORY = {
-    "Resources exhausted": ["host_oom", "device_oom", "shared_memory", "disk_full", "capacity"],
-    "Training service unavailable": ["service_unavailable"],
-    "Unknown error": ["unknown"],
 }
 SITUATIONS = {
     "effects come first in the file": (
@@ -113,63 +89,23 @@ SITUATIONS = {
     "exit 137 alone": ("", 137, "unknown"),
     "exit 127 alone": ("", 127, "environment"),
 }
-
-
-@pytest.mark.parametrize(("log", "exit_code", "cause"), SITUATIONS.values(), ids=SITUATIONS)
-def test_the_first_cause_wins(log, exit_code, cause):
-    assert verdict_on(log, exit_code).cause == cause
-
-
-def test_the_rank_is_that_of_the_cause_and_not_the_launchers_guess():
-    log = (
-        steps(7, 8)
-        + traceback(OOM, prefix="[rank5]: ")
-        + WATCHDOG
-        + LAUNCHER
-        + "  rank : 0 (local_rank: 0)\n"
-    )
-    verdict = verdict_on(log)
-    assert (verdict.rank, verdict.step, verdict.retry) == (5, 8, False)
-    assert verdict.evidence == [f"[rank5]: {OOM}", 'File "/app/train.py", line 7, in run']
-
-
-def test_a_gpus_figures_become_advice():
-    figures = (
-        " GPU 0 has a total capacity of 80.00 GiB of which 512.00 MiB is free. Including non-PyTorch memory, "
-        "this process has 50.00 GiB memory in use. Of the allocated memory 40.00 GiB is allocated by "
-        "PyTorch, and 9.00 GiB is reserved by PyTorch but unallocated."
-    )
-    advice = verdict_on(OOM + figures).advice
-    assert "at least 1.5 GiB more than was free of its 80.0 GiB" in advice
-    assert "Other processes held 29.5 GiB" in advice
-    assert "9.0 GiB lay reserved but unused" in advice
-
-
-@pytest.mark.parametrize(
-    "log",
-    [
-        "-----BEGIN RSA PRIVATE KEY-----\nAAAA\nplantedAAAA\n-----END RSA PRIVATE KEY-----\n",
-        '{"password": "correct planted horse", "user": "x"}\n',
-    ],
-)
-def test_a_secret_is_masked_before_its_lines_are_taken_apart(log):
-    evidence = " ".join(verdict_on(log).evidence)
-    assert "***" in evidence and "planted" not in evidence
-
-
-@pytest.mark.parametrize(
-    ("error", "retry"),
-    [
-        ("ValueError: x", False),
-        ("vendor.db.OperationalError: x", True),
-        ("TimeoutError", True),
-        ("OSError: [Errno 98] Address already in use", True),
-    ],
-)
-def test_an_error_that_may_pass_keeps_its_retry(error, retry):
-    assert verdict_on(traceback(error)).retry == retry
-
-
-def test_a_secret_is_masked_before_its_line_is_cut():
-    verdict = verdict_on(traceback(f"Oops: {'x' * 560} hf_{'a' * 40} and password=hunter2hunter2"))
-    assert "hf_a" not in json.dumps(verdict.as_json()) and "hunter2" not in json.dumps(verdict.as_json())
+# What terminals, launchers and log collectors do to a line.
+DECORATIONS = {
+    "colours": lambda line: "\x1b[31m" + line.replace(" ", "\x1b[0m \x1b[1;31m") + "\x1b[0m",
+    "CloudWatch's colours": lambda line: f"#033[34m{line}#033[0m",
+    "CRLF": lambda line: f"{line}\r",
+    "a bar before it": lambda line: f"loading: 40%|████      | 4.0M/10M\r{line}",
+    "a timestamp": lambda line: f"2026-01-01T00:00:00.123456789Z {line}",
+    "a bracketed time": lambda line: f"[2026-01-01 00:00:00,123] {line}",
+    "a container runtime": lambda line: f"2026-01-01T00:00:00.1Z stderr F {line}",
+    "Airflow 2": lambda line: f"[2026-01-01, 00:00:00 UTC] {{pod_manager.py:1}} INFO - [base] {line}",
+    "Airflow 3": lambda line: json.dumps({"level": "info", "event": line, "logger": "hooks.subprocess"}),
+    "Docker": lambda line: json.dumps({"log": f"{line}\n", "stream": "stderr"}),
+    "Cloud Logging": lambda line: json.dumps({"severity": "ERROR", "jsonPayload": {"message": line}}),
+    "plain JSON": lambda line: json.dumps({"timestamp": 1, "level": "INFO", "message": line}),
+    "a rank": lambda line: f"[rank3]: {line}",
+    "srun": lambda line: f" 3: {line}",
+    "MPI": lambda line: f"[1,3]<stderr>:{line}",
+    "Ray": lambda line: f"(RayTrainWorker pid=7, ip=10.0.0.1) {line}",
+    "Vertex AI": lambda line: f"ERROR 2026-01-01 00:00:00 +0000 workerpool0-0 {line}",
+}
