@@ -33,11 +33,15 @@ MFU = "mfu"
 
 
 def record(values: Mapping[str, Any] | str, value: Any = None, step: int | None = None) -> None:
-    """Records ``{name: number}``, or one name and its number, at ``step`` or the current step.
+    """Records one or more metrics. It never raises, and does nothing outside a run.
 
-    A host number survives SIGKILL once this returns. An accelerator's value is copied on the device and
-    kept once it is computed. This never raises, and does nothing outside a run. It waits for the device
-    only if ``step`` itself is a device value.
+    A host number survives SIGKILL once this returns. An accelerator's value is copied on the device and kept
+    once it is computed. The call waits for the device only if ``step`` itself is a device value.
+
+    :param values: A mapping of names to numbers, or one name. Nested mappings give names such as
+        ``val/dice``. A value that is not a single number is dropped with one warning.
+    :param value: The number, if ``values`` is a name. After a dict, it is taken as the step.
+    :param step: The step that the values belong to. The default is the current step.
     """
     recorder = _current.recorder
     if recorder is None:
@@ -46,4 +50,4 @@ def record(values: Mapping[str, Any] | str, value: Any = None, step: int | None 
         step = value if step is None else step  # record(values, step), as other trackers take it
     elif type(values) is not dict and isinstance(values, str):
         values = {values: value}
-    recorder.record(values, step)
+    recorder.metrics.record(values, step)

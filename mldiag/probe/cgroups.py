@@ -7,7 +7,10 @@ import re
 
 
 def group_folders(proc: str, controller: str) -> tuple[list[str], bool]:
-    """The folders of the group and its ancestors, and whether they are of v1. ``proc`` is /proc/PID."""
+    """Returns the folders of a process's group and its ancestors, and whether they are v1.
+
+    ``proc`` is the process's folder, /proc/PID.
+    """
     try:
         groups = [line.split(":", 2) for line in _lines(f"{proc}/cgroup")]
         mounts = [line.split() for line in _lines(f"{proc}/mountinfo")]

@@ -1,34 +1,38 @@
-"""The run that this process records to, if any."""
+"""Holds the recorder of the run that this process belongs to, and attaches the process to that run."""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
 from typing import TYPE_CHECKING, Callable
 
-from mldiag.probe.recording.spool import SPOOL_VARIABLE, inherited_block
+from mldiag.probe.recording.spool import SPOOL_VARIABLE, inherited_block, share_secrets
 from mldiag.probe.safety import say
 
 if TYPE_CHECKING:
     from mldiag.probe.recording.recorder import Recorder
 
-_EXPERIMENTS = "mldiag.probe.recording.experiments"
+_PRELOADED = ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.capture.profile_block")
 
 recorder: Recorder | None = None
+# Each of these may change the recorder, before it is closed or continued in a fork.
+before_detach: list[Callable[[], None]] = []
+after_fork: list[Callable[[], None]] = []
 
 
 def use(chosen: Recorder | None) -> None:
-    """Makes it the recorder of every thread."""
+    """Makes ``chosen`` the recorder of every thread."""
     global recorder
     recorder = chosen
 
 
 def use_per_thread(choose: Callable[[], Recorder]) -> None:
-    """Makes each reading of ``recorder`` call ``choose``, until ``use`` is called.
+    """Makes each read of ``recorder`` call ``choose``, until ``use`` is called.
 
-    Python asks a module's ``__getattr__`` only for names that the module lacks. So jobs without experiments
-    in threads go on reading a plain variable, which is what keeps ``record`` fast.
+    Python calls a module's ``__getattr__`` only for names that the module lacks. So jobs without experiments
+    in threads go on reading a plain variable, which keeps ``record`` fast.
     """
 
     def find(name: str) -> Recorder:
@@ -41,14 +45,14 @@ def use_per_thread(choose: Callable[[], Recorder]) -> None:
 
 
 def attach(spool: str) -> None:
-    # A process outside any run never pays for these.
+    """Makes this process record to the run whose spool folder is ``spool``."""
+    # Imported here, so that a process outside any run starts quickly.
     from mldiag.probe import hooks
     from mldiag.probe.recording.recorder import Recorder
-    from mldiag.probe.recording.spool import SpoolWriter
     from mldiag.probe.startup.environment_watch import watch_environment
 
     # Now, and not on first use: Python drops an exception that a signal handler raises as an import ends.
-    for name in ("mldiag.metrics", "mldiag.probe.loop", "mldiag.probe.capture.profile_block", _EXPERIMENTS):
+    for name in (*_PRELOADED, "mldiag.probe.recording.experiments"):
         if name not in sys.modules:
             importlib.import_module(name)
     global recorder
@@ -59,25 +63,25 @@ def attach(spool: str) -> None:
     except (OSError, ValueError, KeyError) as error:
         say(f"warning: nothing is recorded, because the run's spool {spool} cannot be read: {error}")
     if recorder is not None:
-        watch_environment(SpoolWriter(spool, int).share_secrets)
-    if recorder is not None and recorder.detection.on:
-        hooks.install()
-    if recorder is not None and "MLDIAG_CLOUD_PROFILER" in os.environ:
-        importlib.import_module("mldiag.probe.hooks.cloud_profiler").install()
+        watch_environment(functools.partial(share_secrets, spool))
+        if recorder.detection.on:
+            hooks.install()
+        if "MLDIAG_CLOUD_PROFILER" in os.environ:
+            importlib.import_module("mldiag.probe.hooks.cloud_profiler").install()
 
 
 def detach() -> None:
     global recorder
-    if _EXPERIMENTS in sys.modules:
-        sys.modules[_EXPERIMENTS].close()
+    for action in before_detach:
+        action()
     leaving, recorder = recorder, None
     if leaving is not None:
         leaving.close()
 
 
 def _continue_in_child() -> None:
-    if _EXPERIMENTS in sys.modules:
-        sys.modules[_EXPERIMENTS].continue_in_fork()
+    for action in after_fork:
+        action()
     if recorder is not None:
         recorder.continue_in_child()
 

@@ -6,7 +6,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from typing import Any, Callable
 
-from mldiag.probe.tracebacks import hide_frame
+from mldiag.probe.safety import hide_frame
 
 _waiting: dict[str, list[Callable[[Any], object]]] = {}
 
@@ -22,31 +22,33 @@ def when_imported(name: str, action: Callable[[Any], object]) -> None:
 
 
 def imported(name: str) -> Any:
-    """The module if its import has finished, else None."""
+    """Returns the module if its import has finished, and None otherwise."""
     module = sys.modules.get(name)
     return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
 
 
-class _Finder:
+class _WatchingFinder:
+    """An import hook that finds a watched module through the other finders, and wraps its loader."""
+
     def __init__(self) -> None:
-        self._asking: set[str] = set()  # other finders of this kind ask all of us in turn
+        self._searching: set[str] = set()  # another wrapping finder would call this one again
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _waiting or name in self._asking:
+        if name not in _waiting or name in self._searching:
             return None
-        self._asking.add(name)
+        self._searching.add(name)
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         finally:
-            self._asking.discard(name)
+            self._searching.discard(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
+            spec.loader = _WatchingLoader(name, spec.loader)  # type: ignore[assignment]
         return spec
 
 
-class _Loader:
-    """Stands in until the module runs, which then sees its real loader."""
+class _WatchingLoader:
+    """Runs the waiting actions after a module's code. The module itself sees only its real loader."""
 
     def __init__(self, name: str, real: Any) -> None:
         self._name, self._real = name, real
@@ -65,4 +67,4 @@ class _Loader:
             action(sys.modules.get(self._name, module))
 
 
-_FINDER = _Finder()
+_FINDER = _WatchingFinder()

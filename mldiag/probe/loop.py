@@ -1,4 +1,4 @@
-"""What a training loop calls besides ``record``. Outside a run, all of it does nothing."""
+"""The calls that mark steps and phases in a training loop. Outside a run, they do nothing."""
 
 from __future__ import annotations
 
@@ -14,44 +14,47 @@ Item = TypeVar("Item")
 
 
 def steps(items: Iterable[Item], start: int | None = None) -> Iterator[Item]:
-    """Yields the items, one training step each. The step counter carries on from loop to loop.
+    """Yields the items, and counts each as one training step. The count continues from loop to loop.
 
-    ``start``, or a range that begins ahead of the counter, moves it.
+    :param items: What the loop iterates over, such as a range or a data loader. A range that begins ahead of
+        the step counter moves the counter there.
+    :param start: The number of the first step, as when training resumes from a checkpoint.
+    :return: An iterator over the same items.
     """
     recorder = current.recorder
     if recorder is None:
         yield from items
         return
+    tracker, clock, announced, asked_at = recorder.steps, recorder.clock, None, 0.0
     recorder.script_loop.enter(
-        None if start is None else recorder.whole_step(start),
-        least=(recorder.whole_step(items.start) or 0) if isinstance(items, range) else 0,
+        None if start is None else tracker.whole_step(start),
+        least=(tracker.whole_step(items.start) or 0) if isinstance(items, range) else 0,
     )
-    clock, announced, asked_at = recorder.clock, None, 0.0
     may_wait = not isinstance(items, (range, list, tuple))
     try:
         for done, item in enumerate(items, 1):
             if asked_at:
-                recorder.waited_for_input(asked_at)
+                tracker.waited_for_input(asked_at)
             if announced == clock.next:
                 clock.begin(clock.next)
             else:
-                recorder.begin_step(clock.next)
+                tracker.begin_step(clock.next)
             yield item
-            recorder.end_step()
-            # A capture of the next step should hold the wait for its item too.
-            if clock.next >= recorder.captures.due and recorder.guarded(_has_more, items, done):
+            tracker.end_step()
+            # A capture of the next step should include the wait for its item too.
+            if clock.next >= tracker.captures.due and recorder.guarded(_has_more, items, done):
                 announced = clock.next
-                recorder.guarded(recorder.captures.step_begins, announced)
+                recorder.guarded(tracker.captures.step_begins, announced)
             asked_at = now() if may_wait else 0.0
     finally:
         # A step that a break or an exception cut short may have done none of its work.
-        recorder.end_step(timed=False)
+        tracker.end_step(timed=False)
         clock.leave_loop()
 
 
 def _has_more(items: Any, done: int) -> bool:
     if isinstance(items, (range, list, tuple)) or hasattr(items, "__next__"):
-        return False  # there is no wait, or the length is that of the rest
+        return False  # there is no wait, or the length counts only the remaining items
     try:
         return done < len(items)
     except (TypeError, NotImplementedError) as error:
@@ -61,20 +64,26 @@ def _has_more(items: Any, done: int) -> bool:
 
 
 def step(number: int | None = None) -> None:
-    """Call at the top of a step: ends the previous one, and begins ``number`` or the next."""
+    """Ends the previous training step and begins another. Call it at the top of each step.
+
+    :param number: The number of the step that begins. The default is the next one.
+    """
     recorder = current.recorder
     if recorder is not None:
-        recorder.script_loop.step(None if number is None else recorder.whole_step(number))
+        recorder.script_loop.step(None if number is None else recorder.steps.whole_step(number))
 
 
 @contextlib.contextmanager
 def phase(name: str) -> Iterator[None]:
-    """Marks work that is not training. Its time goes to ``phase/<name>``, and not into the step time."""
+    """Marks a ``with`` block as work that is not training, and keeps its time out of the step time.
+
+    :param name: What the work is, such as ``"checkpoint"``. Its time is recorded as ``phase/<name>``.
+    """
     recorder = current.recorder
     if recorder is None:
         yield
         return
-    end = recorder.begin_phase(str(name), TIMING)
+    end = recorder.steps.begin_phase(str(name), TIMING)
     try:
         yield
     finally:

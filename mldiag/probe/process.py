@@ -1,4 +1,4 @@
-"""Facts that only the training process knows."""
+"""Facts about this process that the agent cannot see from outside: its rank, framework and flags."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import os
 import sys
 from typing import Any, Mapping
 
-from mldiag.probe.frameworks import running_jax
-from mldiag.probe.ranks import current_rank as current_rank
+from mldiag.model.placement import OF_PROCESS, Place, place_of
 
 _FLAG_PREFIXES = (
     *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TORCH_", "PYTORCH_", "OMP_"),
@@ -25,6 +24,9 @@ _FLAG_PREFIXES = (
     *("CUDA_", "CUDNN_", "CUBLAS_", "NCCL_", "NVIDIA_VISIBLE_"),
 )
 
+seen_training: str | None = None
+_from_framework: Place | None = None  # kept, because a script may leave its group before it ends
+
 
 def accelerator_flags(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in sorted(environment.items()) if name.startswith(_FLAG_PREFIXES)}
@@ -38,3 +40,43 @@ def describe_process() -> dict[str, Any]:
         "flags": accelerator_flags(os.environ),
         "devices": [{"kind": d.platform, "name": d.device_kind} for d in jax.local_devices()] if jax else [],
     }
+
+
+def current_place() -> Place:
+    """Returns the rank and world size, from the environment or else from the framework's process group."""
+    global _from_framework
+    place = place_of(os.environ)
+    if place.certainty == OF_PROCESS:
+        return place
+    _from_framework = _from_torch() or _from_jax() or _from_framework
+    return _from_framework or place
+
+
+def current_rank() -> int:
+    return current_place().rank
+
+
+def _from_torch() -> Place | None:
+    world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
+    group = getattr(world, "default_pg", None)
+    # A group of one says nothing: each task of a sweep may have made its own.
+    return Place(group.rank(), group.size(), OF_PROCESS) if group is not None and group.size() > 1 else None
+
+
+def _from_jax() -> Place | None:
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    if state is None or getattr(state, "client", None) is None or (state.num_processes or 1) == 1:
+        return None
+    return Place(state.process_id, state.num_processes, OF_PROCESS)
+
+
+def seen_training_with(name: str) -> None:
+    """Notes which framework does the training. ``name`` is a key of ``profilers.PROFILERS``."""
+    global seen_training
+    seen_training = name
+
+
+def running_jax() -> Any:
+    """Returns the jax module if its back end has started. Starting it would take the job's GPU memory."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    return sys.modules.get("jax") if getattr(bridge, "_backends", None) else None

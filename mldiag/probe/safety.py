@@ -1,4 +1,4 @@
-"""What keeps mldiag's own trouble away from the job, and the job's away from mldiag."""
+"""Keeps the probe from changing the job's output, exceptions, signals and exit."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _SIGNALS = tuple(_signal.valid_signals())
 
 
 def say(*lines: str, on_new_line: bool = False) -> None:
-    """Writes to the descriptor: ``sys.stderr`` is not reentrant, and may have been replaced."""
+    """Prints lines to standard error's descriptor. ``sys.stderr`` is not reentrant, and may be replaced."""
     text = "\n" * on_new_line + "".join(f"mldiag: {line}\n" for line in lines)
     if sys.__stderr__ is not None:  # if it was closed, its number may be some file's by now
         with contextlib.suppress(OSError):
@@ -24,7 +24,7 @@ def say(*lines: str, on_new_line: bool = False) -> None:
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:
-    """A handler of the job's can raise in the middle of our code. That exception is not ours to catch."""
+    """Whether one of the job's signal handlers raised ``error``, which the probe must then not swallow."""
     entry, frames = error.__traceback__, []
     while entry is not None:
         frames.append(entry.tb_frame)
@@ -33,19 +33,19 @@ def raised_by_signal_handler(error: BaseException) -> bool:
         return False
     handlers = [getattr(getattr(h, "func", h), "__code__", None) for h in map(_signal.getsignal, _SIGNALS)]
     return any(
-        called.f_code in handlers or _was_handed(called, interrupted)
+        called.f_code in handlers or _has_argument(called, interrupted)
         for interrupted, called in zip(frames, frames[1:])
     )
 
 
-def _was_handed(called: FrameType, frame: FrameType) -> bool:
-    """A handler that has replaced itself is still known by its argument: the frame that it interrupted."""
+def _has_argument(called: FrameType, frame: FrameType) -> bool:
+    """Recognizes a handler that has uninstalled itself by its argument, the frame that it interrupted."""
     held = called.f_locals.values()
     return any(item is frame for value in held for item in (value[:3] if type(value) is tuple else (value,)))
 
 
 def at_exit(action: Callable[[], None]) -> None:
-    """Runs before the hooks registered so far, such as a framework's. ``action`` may be called twice."""
+    """Runs ``action`` before the exit hooks registered so far, such as a framework's. It may run twice."""
     atexit.unregister(action)
     atexit.register(action)
     # A forked multiprocessing worker leaves through os._exit, and runs only these.
@@ -56,10 +56,16 @@ def at_exit(action: Callable[[], None]) -> None:
 
 @contextlib.contextmanager
 def signals_deferred() -> Iterator[None]:
-    """For work of a millisecond that a handler which records would start again, without end."""
+    """Blocks signals during brief work that a handler which records would otherwise restart without end."""
     before = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
     try:
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _SIGNALS)
         yield
     finally:
         _signal.pthread_sigmask(_signal.SIG_SETMASK, before)
+
+
+def hide_frame(error: BaseException) -> None:
+    """Drops the calling wrapper from the traceback. Call it before a bare ``raise``; it works from 3.11."""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next

@@ -1,4 +1,4 @@
-"""mldiag's own threads, which the job should not notice."""
+"""Starts the probe's background threads in such a way that the job does not notice them."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from typing import Callable
 
 from mldiag.probe.safety import signals_deferred
 
-own: set[int] = set()
-_unfinished: set[object] = set()  # also those that have yet to run
+probe_threads: set[int] = set()
+_unfinished: set[object] = set()  # also those that have not started yet
 
 
 def start_thread(work: Callable[[], object]) -> None:
-    """Unknown to ``threading``, so nothing counts or joins it. ``work`` must not raise."""
+    """Runs ``work``, which must not raise, on a thread that ``threading`` neither counts nor joins."""
 
     def run() -> None:
         ident = _thread.get_ident()
-        own.add(ident)
+        probe_threads.add(ident)
         try:
             work()
         finally:
-            own.discard(ident)
+            probe_threads.discard(ident)
             _unfinished.discard(run)
 
     with signals_deferred():  # it keeps this mask, and so never takes a signal that the job waits for
@@ -31,8 +31,8 @@ def start_thread(work: Callable[[], object]) -> None:
         _start_new_thread(run, ())
 
 
-def _excuse_fork() -> None:
-    """Python warns of a fork beside other threads. Ours are made for it, so they are no reason to."""
+def _silence_fork_warning() -> None:
+    """Hides Python's warning about a fork beside other threads, if all of them are the probe's."""
     try:
         count = len(os.listdir("/proc/self/task"))
     except OSError:
@@ -41,8 +41,9 @@ def _excuse_fork() -> None:
         warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
 
 
-_start_new_thread = _thread.start_new_thread  # before gevent or eventlet replace it
-os.register_at_fork(after_in_child=own.clear)
+# Saved before gevent or eventlet replace them.
+_start_new_thread, allocate_lock = _thread.start_new_thread, _thread.allocate_lock
+os.register_at_fork(after_in_child=probe_threads.clear)
 os.register_at_fork(after_in_child=_unfinished.clear)
 if sys.version_info >= (3, 12):
-    os.register_at_fork(before=_excuse_fork)
+    os.register_at_fork(before=_silence_fork_warning)

@@ -1,4 +1,4 @@
-"""How much memory this process holds, and how much more it could take before it is killed."""
+"""Measures how much memory this process holds, and how much more it could take before it is killed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _V2 = ("memory.max", "memory.current", "active_file", "inactive_file")
 
 
 class FreeMemory:
-    """What is left under the limits of the process's cgroup, of its ancestors and of the host."""
+    """Measures what is left under the limits of the process's cgroup, its ancestors and the host."""
 
     def __init__(self, proc: str = "/proc") -> None:
         self._proc = proc
@@ -30,7 +30,7 @@ class FreeMemory:
                     self._limits[folder] = limit
 
     def measure(self) -> float:
-        """In bytes, and infinite if unknown. Cached files count as free: the kernel drops them first."""
+        """Returns the free bytes, or infinity. Cached files count as free, since the kernel drops them."""
         free = [math.inf]
         with contextlib.suppress(OSError, KeyError, ValueError):
             free.append(1024 * _counters(f"{self._proc}/meminfo")["MemAvailable:"])
@@ -43,7 +43,7 @@ class FreeMemory:
 
 
 def resident_bytes() -> int:
-    """Without mapped files, such as a data set's. Zero where the system does not tell."""
+    """Returns the resident size without mapped files, such as a data set's, or zero if it is unknown."""
     try:
         _, resident, shared, *_ = map(int, _read("/proc/self/statm").split())
     except (OSError, ValueError):
@@ -52,7 +52,7 @@ def resident_bytes() -> int:
 
 
 def allocated_bytes() -> int:
-    """What glibc's malloc has handed out. Unlike the resident size, it grows as freed memory is reused."""
+    """Returns what malloc has handed out. Unlike the resident size, this grows as freed memory is reused."""
     mallinfo = _mallinfo()
     if mallinfo is None:
         return 0
@@ -61,7 +61,7 @@ def allocated_bytes() -> int:
 
 
 def return_freed_memory() -> None:
-    """glibc keeps it otherwise, and it counts against the job's limit."""
+    """Makes glibc return freed memory to the system. Until then it counts against the job's limit."""
     with contextlib.suppress(KeyError, AttributeError):
         sys.modules["ctypes"].CDLL(None).malloc_trim(0)
 

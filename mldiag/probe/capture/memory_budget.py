@@ -24,7 +24,7 @@ _RANKS_ON_HOST = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASK
 
 
 class MemoryBudget:
-    """The budget ends a capture between two steps. A lack of free memory ends it at any moment.
+    """Ends a capture between two steps at its budget, and at any moment if free memory runs short.
 
     Each check returns why the capture has to end, or None.
     """
@@ -47,14 +47,14 @@ class MemoryBudget:
         return f"only {describe_bytes(self._least_free)} of memory was free, too little for a profiler"
 
     def measure_from_now(self) -> None:
-        """What a profiler takes as it starts is not unpacked later."""
+        """Sets the baseline. What a profiler allocates as it starts is not unpacked later."""
         self._before, self._measured_at = (memory.resident_bytes(), memory.allocated_bytes()), monotonic()
 
     def step_began(self) -> None:
         self._in_steps = True
 
     def check_after_step(self) -> str | None:
-        """Whether another step like those so far would be too much."""
+        """Checks whether another step like those so far would need too much."""
         if not self._in_steps:
             return None
         self._steps += 1
@@ -63,7 +63,7 @@ class MemoryBudget:
             return self._too_little_free()
         return self._check_budget(ahead, _SHORTEST_WAIT)
 
-    def check_meanwhile(self) -> str | None:
+    def check_while_recording(self) -> str | None:
         self._least_free = min(self._least_free, self._free_now())
         if self._estimate_peak() > self._least_free * _SHARE_OF_FREE:
             return self._too_little_free()
@@ -74,7 +74,7 @@ class MemoryBudget:
         return min(_LONGEST_WAIT, max(_SHORTEST_WAIT, room / _FASTEST_GROWTH))
 
     def check_before_stop(self) -> str | None:
-        """Why the trace has to be dropped unread."""
+        """Checks whether the trace is too large to unpack, and has to be dropped unread."""
         peak, free = self._estimate_peak(), self._free_now()
         if peak <= free:
             return None
@@ -99,7 +99,7 @@ class MemoryBudget:
         return f"the capture reached its memory budget of {size}, which the profiler option max_memory sets"
 
     def _estimate_peak(self) -> float:
-        """At worst: all that the process has gained may be the profiler's."""
+        """Estimates the worst case, in which all that the process has gained is the profiler's."""
         self._peak = self._estimate(self._growth() if self._profiler.uncounted_limit() else 0)
         return self._peak
 

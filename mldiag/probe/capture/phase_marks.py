@@ -1,27 +1,18 @@
-"""Tells a running capture where a phase begins and ends, so that its summary can leave the phase out.
+"""Marks the start and end of a phase in a running capture, so that its summary can leave the phase out.
 
-As two moments, not as a span: PyTorch's span must not outlive the capture, which may stop at any time.
+They are two instants and not a span, since PyTorch's spans must not outlive a capture that may stop any time.
 """
 
 from __future__ import annotations
 
-import operator
-import sys
-
-from mldiag.probe.capture.tracing import Tracing
+from mldiag.probe.capture.profiler_session import ProfilerSession
 
 PHASE_BEGINS, PHASE_ENDS = "mldiag phase begins", "mldiag phase ends"
-_ANNOTATIONS = {
-    "jax": operator.attrgetter("profiler.TraceAnnotation"),
-    "tensorflow": operator.attrgetter("profiler.experimental.Trace"),
-    "torch": operator.attrgetter("autograd.profiler.record_function"),
-}
 
 
-def mark(moment: str) -> None:
-    tracing = Tracing.active
-    if tracing is not None and not tracing.halted.is_set():
-        framework = tracing.profiler.name
-        tracing.profiler.wait_for_device()  # or queued work would fall on the wrong side
-        with _ANNOTATIONS[framework](sys.modules[framework])(moment):
+def mark(name: str) -> None:
+    session = ProfilerSession.active
+    if session is not None and not session.halted.is_set():
+        session.profiler.wait_for_device()  # or queued work would fall on the wrong side
+        with session.profiler.annotation(name):
             pass

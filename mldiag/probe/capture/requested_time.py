@@ -1,67 +1,144 @@
-"""Starts the requests for a duration, in the one process that should take each for its rank."""
+"""Starts the requests for a duration, in the one process that should take each for its rank.
+
+That is the process that makes steps, if any does. But a job's launcher, helpers and data loaders are Python
+processes too. So each writes an offer to the spool, and after a moment they all pick the same winner.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import glob
+import json
+import os
+import sys
 from time import monotonic, time
-from typing import Callable
+from typing import Any
 
 from mldiag.model.captures import ON_DEMAND
-from mldiag.probe import frameworks
-from mldiag.probe.capture import election, tracing
 from mldiag.probe.capture.capture_context import CaptureContext
-from mldiag.probe.capture.inbox import Inbox, Waiting
+from mldiag.probe.capture.inbox import Inbox, PendingRequest
+from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING, why_blocked
 from mldiag.probe.capture.timed_capture import TimedCapture
-from mldiag.probe.profilers import find_profiler
-from mldiag.probe.ranks import current_rank
+from mldiag.probe.process import current_place, current_rank
+from mldiag.probe.profilers import any_framework_loaded, find_profiler, framework_in_use
+from mldiag.probe.recording.spool import write_json
+from mldiag.probe.stacks.thread_stacks import describe_stacks
 
-_FRAMEWORK_SECONDS = 60.0  # into a process's life, a capture by the clock waits for its framework to start
+_FRAMEWORK_SECONDS = 60.0  # in a process younger than this, a scheduled capture waits for the framework
+_OFFER_SECONDS = 0.5  # for every process to have noticed the request
+_LAUNCHERS = {
+    "torchrun",
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "accelerate",
+    "deepspeed",
+    "mldiag",
+}
 
 
-def start_due(inbox: Inbox, desk: CaptureContext, starting: Callable[[], None]) -> None:
-    """Call on the inbox's thread. ``starting`` is called before each capture."""
+def start_timed_requests(inbox: Inbox, context: CaptureContext) -> None:
+    """Starts the captures that are due. Call it on the inbox's thread."""
     for waiting in list(inbox.waiting.values()):
-        vote = election.Election(desk.spool, waiting.request.session)
-        if waiting.request.seconds is not None and _is_chosen(inbox, desk, waiting, vote):
-            _try_to_start(inbox, desk, waiting, vote, starting)
+        election = CaptureElection(context.spool, waiting.request.session)
+        if waiting.request.seconds is not None and _is_chosen(inbox, context, waiting, election):
+            _start(inbox, context, waiting, election)
 
 
-def _is_chosen(inbox: Inbox, desk: CaptureContext, waiting: Waiting, vote: election.Election) -> bool:
+def _is_chosen(
+    inbox: Inbox, context: CaptureContext, waiting: PendingRequest, election: CaptureElection
+) -> bool:
     if waiting.offered_at is None:
-        # Also from a rank that is not asked: that shows a wrapper without a rank not to be rank 0.
+        # Ranks that are not asked make an offer too. It shows that a wrapper without a rank is not rank 0.
         waiting.offered_at = monotonic()
-        vote.offer(desk.makes_steps, inbox.born_at)
+        election.offer(context.makes_steps, inbox.started_at)
     if current_rank() not in waiting.ranks or inbox.awaits_leader(waiting):
         return False
-    if desk.is_claimed(waiting.record()):
+    if context.is_claimed(waiting.record()):
         inbox.take(waiting)
         return False
-    voted = monotonic() > waiting.offered_at + election.SECONDS
-    return desk.makes_steps or (voted and vote.is_won(current_rank()))
+    all_offered = monotonic() > waiting.offered_at + _OFFER_SECONDS
+    return context.makes_steps or (all_offered and election.is_won(current_rank()))
 
 
-def _try_to_start(
-    inbox: Inbox,
-    desk: CaptureContext,
-    waiting: Waiting,
-    vote: election.Election,
-    starting: Callable[[], None],
-) -> None:
+def _start(inbox: Inbox, context: CaptureContext, waiting: PendingRequest, election: CaptureElection) -> None:
     request, record, profiler = waiting.request, waiting.record(), find_profiler(waiting.options.framework)
     assert request.seconds is not None
-    young = time() < inbox.born_at + _FRAMEWORK_SECONDS and not desk.makes_steps
-    if request.trigger != ON_DEMAND and young and not profiler and frameworks.any_loaded():
+    young = time() < inbox.started_at + _FRAMEWORK_SECONDS and not context.makes_steps
+    if request.trigger != ON_DEMAND and young and not profiler and any_framework_loaded():
         return
-    if desk.current is not None:
+    if context.current is not None:
         waiting.why = "another capture did not finish"
-    elif tracing.obstacle() == tracing.THEIRS_RUNNING:
-        inbox.wait_for_theirs(waiting)
-    elif desk.is_over_budget(record, explain=inbox.is_promised(request)):
+    elif why_blocked() == SCRIPT_PROFILER_RUNNING:
+        inbox.wait_for_script_profiler(waiting)
+    elif context.is_over_budget(record, explain=inbox.is_promised(request)):
         inbox.take(waiting)
-    elif desk.take_turn(capture := TimedCapture(desk, record, request.seconds, profiler, waiting.options)):
-        if inbox.closed or not inbox.take(waiting) or not desk.claim(record):
-            capture.end_turn()
+    elif context.acquire(
+        capture := TimedCapture(context, record, request.seconds, profiler, waiting.options)
+    ):
+        if inbox.closed or not inbox.take(waiting) or not context.claim(record):
+            capture.release()
             return
-        starting()
-        capture.start(lambda: vote.other_stacks(record.rank))
+        capture.start(lambda: election.other_stacks(record.rank))
         if inbox.needs_leader(waiting):
-            inbox.settle(waiting, None)
+            inbox.publish_choice(waiting, None)
+
+
+def _is_launcher() -> bool:
+    module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
+    script = os.path.basename(next(iter(getattr(sys, "argv", ())), ""))
+    return bool(_LAUNCHERS & {script, module, module.replace(".__main__", "")})
+
+
+def note_trainer(spool: str, rank: int) -> None:
+    with contextlib.suppress(OSError), open(os.path.join(spool, f"trainer-{rank}.pid"), "w") as file:
+        file.write(str(os.getpid()))
+
+
+def _has_live_trainer(spool: str, rank: int) -> bool:
+    try:
+        with open(os.path.join(spool, f"trainer-{rank}.pid")) as file:
+            pid = int(file.read())
+        os.getpgid(pid)
+    except (OSError, ValueError):
+        return False
+    return pid != os.getpid()
+
+
+class CaptureElection:
+    """The choice of a process for one capture session."""
+
+    def __init__(self, spool: str, session: str) -> None:
+        self._spool, self._folder = spool, os.path.join(spool, "captures", session, "offers")
+
+    def offer(self, makes_steps: bool, started_at: float) -> None:
+        """Writes this process's offer, with the facts that make it likely to be the one that trains."""
+        place, workers = current_place(), sys.modules.get("multiprocessing.process")
+        loader = getattr(sys.modules.get("torch.utils.data._utils.worker"), "_worker_info", None)
+        command = " ".join(getattr(sys, "orig_argv", ()))
+        helper = loader is not None or "multiprocessing.resource_tracker" in command
+        pooled = bool(workers and "PoolWorker" in workers.current_process().name)
+        # Among equals the youngest: a wrapper starts the trainer, and not the other way round.
+        merit = [makes_steps, framework_in_use() is not None, any_framework_loaded(), not pooled, started_at]
+        offer = {"pid": os.getpid(), "rank": place.rank, "certainty": place.certainty, "merit": merit}
+        offer.update(stands=not (_is_launcher() or helper), stacks=describe_stacks("when it was asked"))
+        os.makedirs(self._folder, exist_ok=True)
+        write_json(os.path.join(self._folder, f"{os.getpid()}.json"), offer)
+
+    def is_won(self, rank: int) -> bool:
+        if _has_live_trainer(self._spool, rank):  # even if that one does not answer
+            return False
+        offers = [offer for offer in self._offers() if offer["stands"]]
+        certainty = max((offer["certainty"] for offer in offers), default=0)
+        rivals = [offer for offer in offers if (offer["rank"], offer["certainty"]) == (rank, certainty)]
+        return bool(rivals) and max(rivals, key=lambda offer: offer["merit"])["pid"] == os.getpid()
+
+    def other_stacks(self, rank: int) -> str:
+        """Returns the stacks of the rank's other processes, since a hang may be a data loader's."""
+        return "".join(o["stacks"] for o in self._offers() if o["rank"] == rank and o["pid"] != os.getpid())
+
+    def _offers(self) -> list[dict[str, Any]]:
+        offers = []
+        for path in sorted(glob.glob(f"{glob.escape(self._folder)}/*.json")):
+            with contextlib.suppress(OSError, ValueError), open(path) as file:
+                offers.append(json.load(file))
+        return offers

@@ -6,108 +6,99 @@ import atexit
 import contextlib
 import math
 import threading
-from typing import Any, Callable, Iterator
+from typing import Iterator
 
 from mldiag.model.captures import PROGRAMMATIC, SCHEDULED, TRIGGERED, Capture
 from mldiag.model.identity import path_key
-from mldiag.model.options import ProfileOptions, parse_options
+from mldiag.model.options import parse_options
 from mldiag.model.schedule import AtStep, Length, Window
 from mldiag.model.schedule_text import parse_ranks, parse_schedule
 from mldiag.model.slowdown import BLOCK_SECONDS
 from mldiag.probe import pending_calls
-from mldiag.probe.capture import election, tracing
-from mldiag.probe.capture.capture_context import CaptureContext, new_record
+from mldiag.probe.capture import profiler_session
+from mldiag.probe.capture.capture_context import CaptureContext, new_capture_record
 from mldiag.probe.capture.inbox import Inbox
-from mldiag.probe.capture.requested_steps import next_requested
-from mldiag.probe.capture.requested_time import start_due
-from mldiag.probe.capture.running_capture import RunningCapture
-from mldiag.probe.capture.speed import SpeedWatch
+from mldiag.probe.capture.requested_steps import start_step_request
+from mldiag.probe.capture.requested_time import note_trainer, start_timed_requests
+from mldiag.probe.capture.speed import SpeedMonitor
+from mldiag.probe.capture.step_capture import StepCapture
 from mldiag.probe.devices.cuda import is_capturing_graph
 from mldiag.probe.devices.visible import VisibleDevices
-from mldiag.probe.profilers import find_profiler
-from mldiag.probe.ranks import current_rank
-from mldiag.probe.recording.clock import StepClock, now
-from mldiag.probe.recording.spool import SpoolWriter
-from mldiag.probe.safety import at_exit
-from mldiag.probe.stacks.dumps import Dumps
+from mldiag.probe.process import current_rank
+from mldiag.probe.profilers import PROFILERS, find_profiler
+from mldiag.probe.recording.clock import now
+from mldiag.probe.recording.context import RecordingContext
+from mldiag.probe.stacks.dumps import StackDumps
 from mldiag.probe.stacks.stack_reporter import StackReporter
 
 _EXPORT_SECONDS_AT_EXIT = 10.0
 
 
 class CaptureScheduler:
-    """The loop compares its step with ``due``, and its time with ``judge_at``, and calls in from there on."""
+    """Starts and stops captures for the schedule, for requests and for ``mldiag.profile``.
 
-    def __init__(
-        self,
-        spool: str,
-        job: dict[str, Any],
-        clock: StepClock,
-        writer: SpoolWriter,
-        guarded: Callable[..., Any],
-        dumps: Dumps | None,
-        spent: Callable[[str, float], None],
-    ) -> None:
+    To keep steps cheap, the loop calls in only from step ``due``, and checks speed from ``speed_check_at``.
+    """
+
+    def __init__(self, recording: RecordingContext, dumps: StackDumps | None) -> None:
         self.due: float = math.inf
-        self.judge_at = math.inf
-        self.paused = False  # while another experiment's scheduler answers for this process
-        self._clock, self._writer, self._guarded = clock, writer, guarded
-        self._desk = CaptureContext(spool, job, clock, writer.note, spent)
-        self._witness = StackReporter(self._desk, writer.note, dumps)
-        self._inbox = Inbox(self._desk, lambda: guarded(self._tick))
-        self._visible = VisibleDevices(spool)
+        self.speed_check_at = math.inf
+        self.paused = False  # while another experiment's scheduler handles this process's requests
+        self._clock, self._writer, self._guarded = recording.clock, recording.writer, recording.guarded
+        self._context = CaptureContext(recording, self._at_exit)
+        self._stack_reporter = StackReporter(self._context, dumps)
+        self._inbox = Inbox(self._context, lambda: recording.guarded(self._tick))
+        self._visible = VisibleDevices(recording.spool)
         self._window: Window | None = None
-        self._obstacle: str | None = None  # why the window's capture has not started
+        self._blocker: str | None = None  # why the window's capture has not started
         self._timed_step: tuple[int, Length] | None = None
-        self._speed: SpeedWatch | None = None
-        self._turn = threading.Lock()
+        self._speed: SpeedMonitor | None = None
+        self._lock = threading.Lock()
         self._counts: dict[str, int] = {}
         self._explained: set[tuple[str, str]] = set()
-        self._following = False
-        tracing.set_tripwires()  # PyTorch's has to see the script's profiler from its warm-up on
-        atexit.register(self.leave)
+        self._has_settings = False
+        profiler_session.watch_script_profilers()  # now, to see PyTorch's from its warm-up on
+        atexit.register(self._at_exit)
         self._inbox.open()
 
     @property
     def training_thread(self) -> int | None:
-        return self._desk.training_thread
+        return self._context.training_thread
 
     @property
     def is_capturing(self) -> bool:
-        return self._desk.current is not None
+        return self._context.current is not None
 
-    def follow(self) -> None:
-        """Takes up the job's settings, which ``mldiag.run`` may change."""
-        desk, settings = self._desk, self._desk.job["settings"]
-        desk.schedule, desk.ranks = (
-            parse_schedule(settings["profile"]),
-            parse_ranks(settings["profile_ranks"]),
-        )
-        desk.options = parse_options(settings.get("profile_options"))
-        self._speed = SpeedWatch(self._clock, desk.options) if desk.schedule.on_slowdown else None
-        self.judge_at = 0.0 if self._speed else math.inf
-        self._inbox.appointment = desk.schedule.next_appointment()
-        self._following = True
+    def apply_settings(self) -> None:
+        """Plans the captures from the job's settings, which ``mldiag.run`` may change."""
+        context, settings = self._context, self._context.job["settings"]
+        context.schedule = parse_schedule(settings["profile"])
+        context.ranks = parse_ranks(settings["profile_ranks"])
+        context.options = parse_options(settings.get("profile_options"))
+        self._speed = SpeedMonitor(self._clock, context.options) if context.schedule.on_slowdown else None
+        self.speed_check_at = 0.0 if self._speed else math.inf
+        self._inbox.appointment = context.schedule.next_appointment()
+        self._has_settings = True
         self._plan_from(self._clock.next)
         self._set_due()
 
     def close(self) -> None:
         self._inbox.close()
-        atexit.unregister(self.leave)
+        atexit.unregister(self._at_exit)
 
     def continue_in_child(self, parent: CaptureScheduler) -> None:
-        if parent._following and self._clock.timed and parent._desk.current is None:
-            self.follow()
-        atexit.unregister(parent.leave)
+        if parent._has_settings and self._clock.timed and parent._context.current is None:
+            self.apply_settings()
+        atexit.unregister(parent._at_exit)
 
-    def take_back(self) -> None:
-        """The step counter has gone back, so what followed from its old value is undone."""
+    def rewind(self) -> None:
+        """Plans anew after the step counter has gone back, and undoes what followed from its old value."""
         with self._exclusively() as allowed:
             if allowed:
-                current = self._desk.current
-                if isinstance(current, RunningCapture) and current.window:
-                    current.give_way("the loop had not started")
-                self._desk.allow_claims_again()
+                current = self._context.current
+                if isinstance(current, StepCapture) and current.window:
+                    current.stop("the loop had not started")
+                self._context.allow_claims_again()
                 self._plan_from(self._clock.next)
 
     def step_begins(self, step: int) -> None:
@@ -116,45 +107,41 @@ class CaptureScheduler:
         with self._exclusively() as allowed:
             if not allowed:
                 return
-            desk = self._desk
+            context = self._context
             pending_calls.run_here(trains=True)
-            if isinstance(desk.current, RunningCapture):
-                desk.current.stop_before(step)
-            self._pass_windows_before(step)
+            if isinstance(context.current, StepCapture):
+                context.current.stop_before(step)
+            self._skip_windows_before(step)
             if self._window and step >= self._window.first:
                 self._start_window(self._window)
             if self._timed_step and step >= self._timed_step[0]:
-                (first, length), self._timed_step = self._timed_step, desk.schedule.next_timed_step(step + 1)
-                self._inbox.ask(AtStep.session_id(first), SCHEDULED, length, led=False)
+                first, length = self._timed_step
+                self._timed_step = context.schedule.next_timed_step(step + 1)
+                self._inbox.add_scheduled(AtStep.session_id(first), SCHEDULED, length, led=False)
             if self._inbox.waiting and self._clock.timed:
-                requested = next_requested(self._inbox, desk, step)
-                if requested:
-                    self._start(*requested)
-            current = desk.current
-            if current:
+                start_step_request(self._inbox, context, step)
+            if current := context.current:
                 current.step_began(step)
 
     def step_ended(self, step: int) -> None:
         if is_capturing_graph():
             return
         with self._exclusively() as allowed:
-            if not allowed:
-                return
-            self._note_trainer()
-            current = self._desk.current
-            if current:
-                current.step_ended(step)
+            if allowed:
+                self._note_trainer()
+                if current := self._context.current:
+                    current.step_ended(step)
 
-    def judge_speed(self, step: int) -> None:
-        desk, speed, length = self._desk, self._speed, self._desk.schedule.on_slowdown
+    def check_speed(self, step: int) -> None:
+        """Requests a capture if the schedule asks for one on a slowdown, and the steps have slowed."""
+        context, speed, length = self._context, self._speed, self._context.schedule.on_slowdown
         if speed and length:
-            self.judge_at = now() + BLOCK_SECONDS
-            slowdown = speed.step_done(
-                step, desk.turns, desk.current is not None, self._inbox.disturbed_until
-            )
+            self.speed_check_at = now() + BLOCK_SECONDS
+            disturbed = self.is_capturing or now() < self._inbox.disturbed_until
+            slowdown = speed.step_done(step, context.finished_count, disturbed)
             # Ranks wait for each other, so one that is slow slows the leader too.
-            if slowdown and current_rank() == desk.ranks.lowest:
-                self._inbox.ask(f"slowdown-at-{step}", TRIGGERED, length, True, str(slowdown))
+            if slowdown and current_rank() == context.ranks.lowest:
+                self._inbox.add_scheduled(f"slowdown-at-{step}", TRIGGERED, length, True, str(slowdown))
                 self.due = -math.inf
 
     def phase_held_steps(self, name: str) -> None:
@@ -162,96 +149,102 @@ class CaptureScheduler:
             self._speed.phase_held_steps(name)
 
     def _note_trainer(self) -> None:
-        desk = self._desk
-        first, desk.training_thread = desk.training_thread is None, threading.get_ident()
+        context = self._context
+        first, context.training_thread = context.training_thread is None, threading.get_ident()
         if first and self._clock.timed:
-            election.note_trainer(desk.spool, current_rank())
+            note_trainer(context.spool, current_rank())
 
     def step_renumbered(self, step: int) -> None:
-        current = self._desk.current
-        if isinstance(current, RunningCapture):
+        current = self._context.current
+        if isinstance(current, StepCapture):
             current.step_renumbered(step)
 
-    def start_named(self, name: str) -> RunningCapture | None:
-        desk = self._desk
+    def start_named(self, name: str) -> StepCapture | None:
+        """Starts the capture of an ``mldiag.profile`` block, or reports once why it cannot."""
+        context = self._context
         with self._exclusively() as allowed:
-            if not allowed or current_rank() not in desk.ranks or (name, "budget") in self._explained:
+            if not allowed or current_rank() not in context.ranks or (name, "budget") in self._explained:
                 return None
             self._interrupt_requested("a block of the script's began its capture")
-            obstacle = self._obstacle_now()
-            if obstacle and (name, obstacle) in self._explained:
+            blocker = self._why_blocked()
+            if blocker and (name, blocker) in self._explained:
                 return None  # a decorated function may be called a million times
             record = self._next_named(name)
-            if obstacle:
-                self._explained.add((name, obstacle))
-                desk.refuse(record, "skipped", obstacle)
-            elif desk.is_over_budget(record, explain=True):
+            if blocker:
+                self._explained.add((name, blocker))
+                context.refuse(record, "skipped", blocker)
+            elif context.is_over_budget(record, explain=True):
                 self._explained.add((name, "budget"))
-            elif desk.claim(record) and (capture := self._new_capture(record, None, None)):
-                self._start(capture, desk.options)
+            elif capture := self._start(record, None, None):
                 if self._clock.next:
-                    capture.step_began(self._clock.step if self._clock.open else self._clock.next)
+                    capture.step_began(self._clock.current)
                 return capture
         return None
 
-    def stop_named(self, capture: RunningCapture) -> None:
-        if self._desk.current is not capture:
+    def stop_named(self, capture: StepCapture) -> None:
+        if self._context.current is not capture:
             return
         if capture.is_recording:
-            capture.end_with_the_step(None)
+            capture.stop_with_step(None)
         else:
             capture.finish_here()
 
-    def settle(self) -> None:
-        current = self._desk.current
-        if isinstance(current, RunningCapture):
-            current.end_with_the_step("the job ended")
+    def flush(self) -> None:
+        """Stops the running capture as the job ends, and waits a limited time for its export."""
+        current = self._context.current
+        if isinstance(current, StepCapture):
+            current.stop_with_step("the job ended")
         elif current:
-            current.give_way("the job ended")
+            current.stop("the job ended")
         pending_calls.run_here()
-        if self._window and self._obstacle:
-            self._skip(self._window, self._obstacle)
+        if self._window and self._blocker:
+            self._skip(self._window, self._blocker)
             self._advance(self._window.last + 1)
         if current:
             current.finished.wait(_EXPORT_SECONDS_AT_EXIT)
 
-    def leave(self) -> None:
-        """At exit: a capture that began now would be cut down inside the profiler."""
+    def _at_exit(self) -> None:
+        """Closes the inbox first, since a capture that began now would be killed inside the profiler."""
         self._inbox.close()
-        self._guarded(self.settle)
+        self._guarded(self.flush)
         self._guarded(self._inbox.expire_all)
         self._guarded(self._report_devices)
 
     def _report_devices(self) -> None:
-        self._visible.report(trains=self._desk.makes_steps)
+        self._visible.report(trains=self._context.makes_steps)
 
     def _tick(self) -> None:
-        """On the inbox's thread."""
-        self._writer.follow_rank()
+        """Does the periodic work, on the inbox's thread."""
+        self._writer.update_rank()
         self._report_devices()
-        if self.paused and not self._desk.current:
+        if self.paused and not self._context.current:
             return
-        self._witness.look()
-        self._inbox.look()
-        start_due(self._inbox, self._desk, lambda: at_exit(self.leave))
-        pending_calls.knock()
-        if self._desk.current or self._inbox.waiting or pending_calls.any_waiting():
+        self._stack_reporter.poll()
+        self._inbox.poll()
+        start_timed_requests(self._inbox, self._context)
+        pending_calls.interrupt_main_thread()
+        if self._context.current or self._inbox.waiting or pending_calls.any_queued():
             self.due = -math.inf
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[bool]:
         # Never waits: the holder may be the very frame that a signal handler interrupted.
-        allowed = self._turn.acquire(blocking=False)
+        allowed = self._lock.acquire(blocking=False)
         try:
             yield allowed
         finally:
             if allowed:
                 self._set_due()
-                self._turn.release()
+                self._lock.release()
 
     def _set_due(self) -> None:
-        desk = self._desk
-        if desk.current or self._inbox.waiting or pending_calls.any_waiting() or not desk.training_thread:
+        context = self._context
+        if (
+            context.current
+            or self._inbox.waiting
+            or pending_calls.any_queued()
+            or not context.training_thread
+        ):
             self.due = -math.inf
         else:
             starts = (self._window and self._window.first, self._timed_step and self._timed_step[0])
@@ -259,66 +252,68 @@ class CaptureScheduler:
 
     def _plan_from(self, step: int) -> None:
         self._advance(step)
-        self._timed_step = self._desk.schedule.next_timed_step(step)
+        self._timed_step = self._context.schedule.next_timed_step(step)
 
     def _advance(self, step: int) -> None:
-        self._window, self._obstacle = self._desk.schedule.next_window(step), None
+        self._window, self._blocker = self._context.schedule.next_window(step), None
 
-    def _pass_windows_before(self, step: int) -> None:
+    def _skip_windows_before(self, step: int) -> None:
         window = self._window
         if window is None or step <= window.last:
             return
         missed = f"the window was never reached: the loop went past it to step {step}"
-        self._skip(window, self._obstacle or missed)
-        for other in self._desk.schedule.promised():
+        self._skip(window, self._blocker or missed)
+        for other in self._context.schedule.promised():
             if window.last < other.first and other.last < step:
                 self._skip(other, missed)
         self._advance(step)
 
     def _skip(self, window: Window, reason: str) -> None:
-        record = new_record(window.session_id, SCHEDULED)
-        if record.rank in self._desk.ranks:
-            self._desk.refuse(record, "skipped", reason)
+        record = new_capture_record(window.session_id, SCHEDULED)
+        if record.rank in self._context.ranks:
+            self._context.refuse(record, "skipped", reason)
 
     def _start_window(self, window: Window) -> None:
-        desk, record, late_because = self._desk, new_record(window.session_id, SCHEDULED), self._obstacle
-        if record.rank not in desk.ranks:
-            self._advance(window.last + 1)
-            return
-        if desk.is_over_budget(record, explain=window in desk.schedule.promised()):
+        context, record, late_because = (
+            self._context,
+            new_capture_record(window.session_id, SCHEDULED),
+            self._blocker,
+        )
+        is_chosen = record.rank in context.ranks
+        if not is_chosen or context.is_over_budget(record, explain=window in context.schedule.promised()):
             self._advance(window.last + 1)
             return
         self._interrupt_requested(f"the scheduled capture of {window} began")
-        self._obstacle = self._obstacle_now()
-        if not self._obstacle:  # otherwise the window's next step tries again
+        self._blocker = self._why_blocked()
+        if not self._blocker:  # otherwise the window's next step tries again
             self._advance(window.last + 1)
-            if desk.claim(record) and (capture := self._new_capture(record, window, late_because)):
-                self._start(capture, desk.options)
+            self._start(record, window, late_because)
 
     def _interrupt_requested(self, reason: str) -> None:
-        """A request can be made again. A window or a block has only its own moment."""
-        current = self._desk.current
-        if current and current.is_requested and find_profiler(self._desk.options.framework):
-            current.give_way(reason)
+        """Stops a requested capture, which can be repeated, for a window or a block, which cannot."""
+        current = self._context.current
+        if current and current.is_requested and find_profiler(self._context.options.framework):
+            current.stop(reason)
 
-    def _obstacle_now(self) -> str | None:
-        framework = self._desk.options.framework
+    def _why_blocked(self) -> str | None:
+        framework = self._context.options.framework
         if find_profiler(framework) is None:
-            wanted = "JAX, PyTorch or TensorFlow" if framework == "auto" else framework
+            *others, last = (driver.label for driver in PROFILERS.values())
+            wanted = f"{', '.join(others)} or {last}" if framework == "auto" else framework
             return f"the process is not using {wanted}"
-        return tracing.OURS_RUNNING if self._desk.current else tracing.obstacle()
+        return profiler_session.CAPTURE_RUNNING if self._context.current else profiler_session.why_blocked()
 
     def _next_named(self, name: str) -> Capture:
         while True:
             count = self._counts[name] = self._counts.get(name, 0) + 1
-            record = new_record(f"{path_key(name)}-{count}", PROGRAMMATIC)
-            if not self._desk.is_claimed(record):
+            record = new_capture_record(f"{path_key(name)}-{count}", PROGRAMMATIC)
+            if not self._context.is_claimed(record):
                 return record
 
-    def _new_capture(self, record: Capture, window: Window | None, late: str | None) -> RunningCapture | None:
-        profiler = find_profiler(self._desk.options.framework)
-        return RunningCapture(self._desk, record, profiler, window, late) if profiler else None
-
-    def _start(self, capture: RunningCapture, options: ProfileOptions) -> None:
-        at_exit(self.leave)
-        capture.start(options)
+    def _start(self, record: Capture, window: Window | None, late_because: str | None) -> StepCapture | None:
+        context = self._context
+        if not (context.claim(record) and (profiler := find_profiler(context.options.framework))):
+            return None
+        capture = StepCapture(context, record, profiler, window, late_because)
+        capture.start(context.options)
+        return capture

@@ -1,21 +1,21 @@
-"""Feeds the slowdown detector those steps that say something of the job's speed."""
+"""Feeds the slowdown detector, and keeps it from judging steps that compiling or profiling slowed."""
 
 from __future__ import annotations
 
-import re
 import sys
 from typing import Any
 
 from mldiag.model.options import ProfileOptions
 from mldiag.model.slowdown import Slowdown, SlowdownDetector
 from mldiag.probe.imports import when_imported
-from mldiag.probe.recording.clock import StepClock, now
+from mldiag.probe.recording.clock import TRAINING_PHASE, StepClock, now
 
-_TRAINING = re.compile("train|epoch|fit", re.IGNORECASE)  # a phase around the loop itself
-_jax_compilations: list[int] = []  # the count, once someone listens
+_jax_compilations: list[int] = []  # the count, once a listener is installed
 
 
-class SpeedWatch:
+class SpeedMonitor:
+    """Watches one process's step rate for a slowdown."""
+
     def __init__(self, clock: StepClock, options: ProfileOptions) -> None:
         self._clock, self._detector = clock, SlowdownDetector(options.slowdown, options.cooldown)
         self._counts = (0, 0)
@@ -23,10 +23,10 @@ class SpeedWatch:
             _jax_compilations.append(0)
             when_imported("jax._src.monitoring", _listen_to_jax)
 
-    def step_done(self, step: int, captures: int, capturing: bool, disturbed_until: float) -> Slowdown | None:
-        """Not for every step, but for the first that ends a block's time after the last call."""
+    def step_done(self, step: int, captures: int, disturbed: bool) -> Slowdown | None:
+        """Returns the slowdown, if there is one. It is called every ``BLOCK_SECONDS``, not every step."""
         at, counts = now(), (captures, _compilations())
-        if capturing or counts != self._counts or at < disturbed_until:
+        if disturbed or counts != self._counts:
             self._counts = counts
             self._detector.disturb()
         for name in self._clock.phases:
@@ -34,12 +34,8 @@ class SpeedWatch:
         return self._detector.step_done(step, at - self._clock.paused)
 
     def phase_held_steps(self, name: str) -> None:
-        if not is_training_phase(name):
+        if not TRAINING_PHASE.search(name):
             self._detector.disturb()
-
-
-def is_training_phase(name: str) -> bool:
-    return bool(_TRAINING.search(name))
 
 
 def _listen_to_jax(monitoring: Any) -> None:
@@ -51,7 +47,7 @@ def _listen_to_jax(monitoring: Any) -> None:
 
 
 def _compilations() -> int:
-    """A number that changes when a framework traces or compiles."""
+    """Returns a number that changes when a framework traces or compiles."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     tracing = sys.modules.get("tensorflow.python.eager.polymorphic_function.tracing_compilation")
     tensorflow = getattr(tracing, "_graph_building_time_counter", None)

@@ -26,7 +26,7 @@ def _note_start() -> None:
     started = True
 
 
-def _await_start(cuda: Any) -> None:
+def _watch_for_start(cuda: Any) -> None:
     with contextlib.suppress(AttributeError):
         cuda._lazy_call(_note_start)
 
@@ -63,7 +63,7 @@ def snapshot(values: list[Any]) -> Fetch:
 
 
 def mark_progress() -> Fetch | None:
-    """Returns what waits for the work queued so far, or None if the process has queued none on a GPU."""
+    """Returns a function that waits for the GPU work queued so far, or None if there is no such work."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda is None or not cuda.is_initialized():
         return None
@@ -88,12 +88,12 @@ def mark_progress() -> Fetch | None:
 
 def _wait_for(event: Any, device: Any) -> None:
     with sys.modules["torch"].cuda.device(device):  # a new thread would otherwise open a context on GPU 0
-        leave_graph_captures_alone()
+        allow_waits_during_graph_capture()
         event.synchronize()
 
 
-def leave_graph_captures_alone() -> None:
-    """For mldiag's own threads. By default, a wait on any thread aborts another's capture of a CUDA graph."""
+def allow_waits_during_graph_capture() -> None:
+    """Lets a probe thread wait for the GPU. By default, that aborts any thread's capture of a CUDA graph."""
     ctypes = sys.modules.get("ctypes")  # PyTorch has imported it
     if ctypes is None or hasattr(_this_thread, "is_relaxed"):
         return
@@ -105,4 +105,4 @@ def leave_graph_captures_alone() -> None:
             _this_thread.is_relaxed = True
 
 
-when_imported("torch.cuda", _await_start)
+when_imported("torch.cuda", _watch_for_start)

@@ -11,7 +11,7 @@ from mldiag.probe.devices import Fetch, cuda
 
 
 def snapshot(values: list[Any]) -> Fetch:
-    """For arrays of one device and dtype."""
+    """Queues a copy of arrays that have one device and dtype."""
     jax = sys.modules["jax"]
     # The values are on one device, which a mesh that the script has set would not accept.
     meshed = hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty
@@ -20,14 +20,14 @@ def snapshot(values: list[Any]) -> Fetch:
         copy = _stack()(*values)
 
     def fetch() -> list[float]:
-        cuda.leave_graph_captures_alone()
+        cuda.allow_waits_during_graph_capture()
         return [float(number) for number in jax.device_get(copy).tolist()]
 
     return fetch
 
 
 def hold(values: list[Any]) -> Fetch:
-    """For arrays that are never donated."""
+    """Keeps arrays that are never donated, without a copy."""
     return lambda: [float(value.item()) for value in values]
 
 

@@ -1,4 +1,4 @@
-"""Tells the agent which GPUs a process may use. It cannot see what a script puts into ``os.environ``."""
+"""Reports which GPUs a process may use, since the agent cannot see what a script puts in ``os.environ``."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import json
 import os
 from typing import Mapping, NamedTuple
 
-from mldiag.probe.frameworks import running_jax
 from mldiag.probe.imports import imported
+from mldiag.probe.process import running_jax
+from mldiag.probe.recording.spool import write_json
 
 _FOLDER = "devices"
 
@@ -24,21 +25,25 @@ class Choice(NamedTuple):
         return cls(variables.get("CUDA_VISIBLE_DEVICES"), variables.get("CUDA_DEVICE_ORDER"))
 
 
-class Report(NamedTuple):
+class GpuReport(NamedTuple):
+    """One process's choice of GPUs, and whether it makes training steps."""
+
     choice: Choice
     trains: bool
 
 
 class VisibleDevices:
+    """Keeps this process's report in the spool up to date."""
+
     def __init__(self, spool: str) -> None:
         self._folder = os.path.join(spool, _FOLDER)
-        self._reported = Report(Choice.of(os.environ), False)
+        self._reported = GpuReport(Choice.of(os.environ), False)
         self._is_fixed = False
 
     def report(self, trains: bool) -> None:
-        """Writes only when something has changed."""
+        """Writes the report if it has changed."""
         # CUDA reads the variables once. A later change is meant for child processes.
-        report = Report(self._reported.choice if self._is_fixed else Choice.of(os.environ), trains)
+        report = GpuReport(self._reported.choice if self._is_fixed else Choice.of(os.environ), trains)
         cuda = imported("torch.cuda")
         self._is_fixed = bool(running_jax() or (cuda and cuda.is_initialized()))
         if report != self._reported:
@@ -46,17 +51,15 @@ class VisibleDevices:
             with contextlib.suppress(OSError):
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(self._folder)
-                with open(f"{path}.draft", "w") as file:
-                    json.dump(report, file)
-                os.rename(f"{path}.draft", path)
+                write_json(path, report)
 
 
-def read_reports(spool: str) -> dict[int, Report]:
-    """By process id, also of processes that have ended."""
+def read_reports(spool: str) -> dict[int, GpuReport]:
+    """Returns the reports by process id, including those of processes that have ended."""
     folder, reports = os.path.join(spool, _FOLDER), {}
     with contextlib.suppress(OSError):
         for name in filter(str.isdigit, os.listdir(folder)):
             with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, name)) as file:
                 choice, trains = json.load(file)
-                reports[int(name)] = Report(Choice(*choice), trains)
+                reports[int(name)] = GpuReport(Choice(*choice), trains)
     return reports

@@ -15,6 +15,7 @@ _unsynced: set[threading.Event] = set()
 
 
 def snapshot(values: list[Any]) -> Fetch:
+    """Keeps the tensors' present values until the script's next ``sync`` has computed them."""
     held = [_hold(value) for value in values]
     synced = threading.Event()
     if any(map(_is_lazy, held)):
@@ -34,19 +35,19 @@ def snapshot(values: list[Any]) -> Fetch:
 
 
 def stop_waiting() -> None:
-    """For the end of the run, when no further ``sync`` will come."""
+    """Ends all waits when the run ends, since no further ``sync`` will come."""
     for synced in list(_unsynced):
         synced.set()
 
 
 def _hold(value: Any) -> Any:
-    """A tensor that keeps the present value. A copy is the last choice, since it changes the step's graph."""
+    """Returns a tensor that keeps the present value. A copy is the last resort: it changes the graph."""
     torch = sys.modules["torch"]
     if torch._is_functional_tensor(value) and (value.is_inference() or not value._version):
         torch._sync(value)
         return torch._from_functional_tensor(value)  # a change in place replaces it, and leaves it as it is
     # The script changes it in place, so a later step overwrites its buffer. Copying a computed value on the
-    # device would make an execution of a ``sync`` that has nothing else to do.
+    # device would add an execution to a ``sync`` that has nothing else to do.
     return value.detach().clone() if _is_lazy(value) else value.detach().cpu()
 
 

@@ -1,7 +1,8 @@
-"""Sees the steps and metrics of a script that does not report them. A library is one file and one line.
+"""Detects the steps and metrics of a script that does not report them. A library is a file and a line.
 
-Each file has ``PATCHES``: the library's modules, and what to do once the job has imported each. Patches
-stay for the life of the process, and do nothing outside a run.
+Each file has ``PATCHES``, which maps the library's modules to what patches each once the job has imported it.
+Patches stay for the life of the process, and do nothing outside a run. See
+docs/development/add-a-framework.md.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import importlib
 from mldiag.probe.imports import when_imported
 
 # A module whose import shows that the job uses a library, and a file for that library.
-_FILES = (
+_HOOK_FILES = (
     ("torch", "torch_optimizers"),
     ("keras.src.models.model", "keras_fit"),
     ("transformers.trainer", "transformers_trainer"),
@@ -36,7 +37,7 @@ _loaded: set[str] = set()
 
 @functools.lru_cache(maxsize=None)
 def install() -> None:
-    for module, file in _FILES:
+    for module, file in _HOOK_FILES:
         when_imported(module, functools.partial(_load, file))
 
 

@@ -1,4 +1,4 @@
-"""Starts Vertex AI's Cloud Profiler in a job that has imported TensorFlow. It serves no other."""
+"""Starts Vertex AI's Cloud Profiler once the job has imported TensorFlow, the only framework it supports."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mldiag.probe.imports import when_imported
 from mldiag.probe.safety import raised_by_signal_handler, say
 
 VARIABLE = "MLDIAG_CLOUD_PROFILER"
-# Without one of them it declines, and tells its caller nothing.
+# If one of these is missing, Cloud Profiler silently does nothing.
 _NEEDED = (
     "AIP_TF_PROFILER_PORT",
     "AIP_HTTP_HANDLER_PORT",
@@ -36,27 +36,26 @@ def _start() -> None:
         if missing := [name for name in _NEEDED if not os.environ.get(name)]:
             raise LookupError(f"Vertex AI has not set {missing[0]}")
         with contextlib.suppress(ImportError):
-            _keep_the_old_name()
+            _alias_old_plugin_name()
         profiler = importlib.import_module("google.cloud.aiplatform.training_utils.cloud_profiler")
     except Exception as error:
         if raised_by_signal_handler(error):
             raise
-        _give_up(error.__cause__ or error)
+        _warn(error.__cause__ or error)
         return
 
     def init() -> None:
         try:
             profiler.init()
         except Exception as error:
-            _give_up(error)
+            _warn(error)
 
-    threading.Thread(
-        target=init, name="mldiag-cloud-profiler", daemon=True
-    ).start()  # it waits for Google's API
+    # On a thread, because it waits for Google's API.
+    threading.Thread(target=init, name="mldiag-cloud-profiler", daemon=True).start()
 
 
-def _keep_the_old_name() -> None:
-    """The plugin has become XProf, and Cloud Profiler still imports it from where it was."""
+def _alias_old_plugin_name() -> None:
+    """Makes XProf importable under its former name, which Cloud Profiler still uses."""
     try:
         importlib.import_module(_OLD_NAME)
     except ImportError:
@@ -65,6 +64,6 @@ def _keep_the_old_name() -> None:
         vars(package)["profile_plugin"] = plugin
 
 
-def _give_up(error: BaseException) -> None:
+def _warn(error: BaseException) -> None:
     why = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
     say(f"warning: the job runs without Cloud Profiler ({why}). mldiag's captures still reach its dashboard.")

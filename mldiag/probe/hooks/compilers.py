@@ -1,4 +1,4 @@
-"""The time that JAX, ``torch.compile`` and ``tf.function`` take to trace and compile."""
+"""Measures the time that JAX, ``torch.compile`` and ``tf.function`` take to trace and compile."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import functools
 from typing import Any, Callable
 
 from mldiag.model.names import COMPILING
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
 from mldiag.probe.recording.clock import now
 from mldiag.probe.recording.detection import Detection
 
-LIBRARY = Library("the compiler")
+LIBRARY = LibraryPatcher("the compiler")
 
 
 def _compiled(detection: Detection, since: float) -> None:
@@ -18,11 +18,11 @@ def _compiled(detection: Detection, since: float) -> None:
 
 
 def _listen_to_jax(monitoring: Any) -> None:
-    def heard(event: str, seconds: float, **_: object) -> None:
+    def on_event(event: str, seconds: float, **_: object) -> None:
         if "/compile/" in event:
             LIBRARY.call(_compiled, now() - seconds)
 
-    monitoring.register_event_duration_secs_listener(heard)
+    monitoring.register_event_duration_secs_listener(on_event)
 
 
 def _listen_to_torch(module: Any) -> None:
@@ -35,7 +35,7 @@ def _listen_to_torch(module: Any) -> None:
     module.callback_handler.register_end_callback(lambda *_: LIBRARY.call(_compiled, began_at[0]))
 
 
-def _traces(_detection: Detection, *_: object) -> Callable[[], None]:
+def _enter_tracing(_detection: Detection, *_: object) -> Callable[[], None]:
     return functools.partial(LIBRARY.call, _compiled, now())
 
 
@@ -43,6 +43,6 @@ PATCHES = {
     "jax._src.monitoring": _listen_to_jax,
     "torch._dynamo.callback": _listen_to_torch,
     "tensorflow.python.eager.polymorphic_function.tracing_compilation": lambda module: LIBRARY.around(
-        module, "_create_concrete_function", _traces
+        module, "_create_concrete_function", _enter_tracing
     ),
 }

@@ -8,13 +8,13 @@ import sys
 from typing import Any, Callable
 
 from mldiag.model.jsontext import plain_config
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
 from mldiag.probe.recording import experiments
 from mldiag.probe.recording.detection import Detection
 from mldiag.probe.recording.experiments import Block
-from mldiag.probe.tracebacks import hide_frame
+from mldiag.probe.safety import hide_frame
 
-LIBRARY = Library("Hydra")
+LIBRARY = LibraryPatcher("Hydra")
 VALUE = "value"
 
 

@@ -1,6 +1,6 @@
-"""Steps, logs and phases from Keras 3's ``fit``, on any back end.
+"""Detects steps, logs and phases in Keras 3's ``fit``, on any back end.
 
-No callback is added: it would make Keras wait for each step's logs, or reach us late and on another thread.
+No callback is added: it would make Keras wait for each step's logs, or be called late on another thread.
 """
 
 from __future__ import annotations
@@ -9,15 +9,16 @@ import sys
 from typing import Any, Callable, Iterator, Mapping
 
 from mldiag.model.names import CHECKPOINT, EVALUATION, VALIDATION
-from mldiag.probe.frameworks import NAMES, seen_training_with
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
+from mldiag.probe.process import seen_training_with
+from mldiag.probe.profilers import PROFILERS
 from mldiag.probe.recording.detection import Detection, StepSource
 
-LIBRARY = Library("Keras")
+LIBRARY = LibraryPatcher("Keras")
 
 
-class _Fit:
-    """Keras numbers batches within an epoch. This numbers them across epochs."""
+class _KerasFit:
+    """One call of ``fit``. It numbers batches across epochs, where Keras numbers them within one."""
 
     def __init__(self, model: Any) -> None:
         self.model_id = id(model)
@@ -27,22 +28,22 @@ class _Fit:
         self.fetches_between_batches = sys.modules["keras.src.backend"].backend() == "torch"
 
     def last_of(self, batch: int) -> int:
-        """Keras overstates the last batch of an execution that the epoch's end cuts short."""
+        """Returns a batch's step number. Keras overstates the batch if the epoch ends within an execution."""
         assert self.epoch_start is not None
         return self.epoch_start + min(batch, (self.batches_per_epoch or batch + 1) - 1)
 
 
-def _fit_of(detection: Detection, callbacks: Any) -> _Fit | None:
+def _fit_of(detection: Detection, callbacks: Any) -> _KerasFit | None:
     # Not ``model``: on JAX, that property copies the training state back into the variables.
     fit = detection.loop
-    return fit if isinstance(fit, _Fit) and fit.model_id == id(callbacks._model) else None
+    return fit if isinstance(fit, _KerasFit) and fit.model_id == id(callbacks._model) else None
 
 
 def _enter_fit(detection: Detection, model: Any) -> Callable[[], None] | None:
     backend = sys.modules["keras.src.backend"].backend()
-    if detection.loop is None and backend in NAMES:
+    if detection.loop is None and backend in PROFILERS:
         seen_training_with(backend)
-    return detection.enter_loop(_Fit(model))
+    return detection.enter_loop(_KerasFit(model))
 
 
 def _epoch_begins(detection: Detection, callbacks: Any, epoch: int, *_: Any, **__: Any) -> None:
@@ -90,7 +91,7 @@ def _epoch_ends(detection: Detection, callbacks: Any, epoch: int, logs: Any = No
 
 
 def _enter_evaluate(detection: Detection, model: Any) -> Callable[[], None] | None:
-    in_fit = isinstance(detection.loop, _Fit)
+    in_fit = isinstance(detection.loop, _KerasFit)
     # TensorFlow finds the end of data of unknown length inside a batch, which then never ends.
     if in_fit:
         detection.abandon_step()

@@ -1,4 +1,4 @@
-"""Steps, logged values and phases from Lightning's ``Trainer``, under both of its import names.
+"""Detects steps, logged values and phases in Lightning's ``Trainer``, under both of its import names.
 
 Values are taken from Lightning's own cache, where they are with or without a logger. Nothing is computed
 here, since that could be a collective which the other ranks do not join.
@@ -12,11 +12,11 @@ import weakref
 from typing import Any, Callable
 
 from mldiag.model.names import CHECKPOINT, EVALUATION, VALIDATION
-from mldiag.probe.frameworks import seen_training_with
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
+from mldiag.probe.process import seen_training_with
 from mldiag.probe.recording.detection import Detection, StepSource
 
-LIBRARY = Library("Lightning")
+LIBRARY = LibraryPatcher("Lightning")
 _READ_WITHOUT_WAITING = ("cpu", "cuda")  # on XLA, reading a value would even cut the graph short
 _SEARCHES = (
     ("LearningRateFinder", "lr_find", "learning_rate_search"),
@@ -27,24 +27,26 @@ _SEARCHES = (
 _recorded: dict[str, weakref.ref[Any]] = {}
 
 
-class _Fit:
+class _LightningFit:
+    """One training run of a ``Trainer``."""
+
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
         self.started = False
         self.number: int | None = None  # of the step under way, which may span several batches
 
 
-def _fit_of(detection: Detection, trainer: Any) -> _Fit | None:
+def _fit_of(detection: Detection, trainer: Any) -> _LightningFit | None:
     fit = detection.loop
-    return fit if isinstance(fit, _Fit) and fit.trainer is trainer and trainer.training else None
+    return fit if isinstance(fit, _LightningFit) and fit.trainer is trainer and trainer.training else None
 
 
 def _enter_stage(detection: Detection, trainer: Any) -> Callable[[], None] | None:
     seen_training_with("torch")
-    return detection.enter_loop(_Fit(trainer)) if trainer.training else None
+    return detection.enter_loop(_LightningFit(trainer)) if trainer.training else None
 
 
-def _coming_number(detection: Detection, fit: _Fit) -> int:
+def _next_number(detection: Detection, fit: _LightningFit) -> int:
     trainer = fit.trainer
     # With several optimizers, ``global_step`` counts each of them. The loggers' step does not.
     automatic = trainer.lightning_module.automatic_optimization
@@ -58,12 +60,12 @@ def _coming_number(detection: Detection, fit: _Fit) -> int:
 def _fetches(detection: Detection, loop: Any, *_: Any, **__: Any) -> None:
     fit = _fit_of(detection, loop.trainer)
     if fit is not None and fit.number is None and not loop.restarting:  # it may only finish a validation
-        detection.fetches_for(_coming_number(detection, fit))
+        detection.fetches_for(_next_number(detection, fit))
 
 
 def _batch_begins(detection: Detection, connector: Any, *_: Any, **__: Any) -> None:
     fit = _fit_of(detection, connector.trainer)
-    if fit is not None and (number := _coming_number(detection, fit)) != fit.number:
+    if fit is not None and (number := _next_number(detection, fit)) != fit.number:
         fit.number = number
         detection.begin_step(number)
 

@@ -1,4 +1,4 @@
-"""The time that the training thread waits for a batch of a ``DataLoader`` or of ``tf.data``."""
+"""Measures the time that the training thread waits for a batch of a ``DataLoader`` or of ``tf.data``."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import functools
 import threading
 from typing import Any, Callable
 
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
 from mldiag.probe.hooks.torch_wrapper import watched
 from mldiag.probe.recording.clock import now
 from mldiag.probe.recording.detection import Detection
 
-LIBRARY = Library("the data loader")
+LIBRARY = LibraryPatcher("the data loader")
 
 
 def _fetches(_detection: Detection, *_: object) -> Callable[[], None]:

@@ -15,24 +15,26 @@ from typing import Any
 
 from mldiag.model.jsontext import plain_config
 from mldiag.model.states import Outcome
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
 from mldiag.probe.recording import experiments
 from mldiag.probe.recording.detection import Detection
 from mldiag.probe.recording.experiments import Block
-from mldiag.probe.tracebacks import hide_frame
+from mldiag.probe.safety import hide_frame
 
-LIBRARY = Library("Optuna")
+LIBRARY = LibraryPatcher("Optuna")
 VALUE, INTERMEDIATE_VALUE = "value", "intermediate_value"
 
 
-class _Thread(threading.local):
+class _ThreadTrials(threading.local):
+    """The trials that one thread is working on."""
+
     def __init__(self) -> None:
-        self.asked: list[Block] = []  # by the script itself, and not yet told
+        self.asked: list[Block] = []  # from the script's own ``ask``, and without a ``tell`` so far
         self.error: BaseException | None = None  # that the objective has raised
 
 
 _blocks: dict[tuple[int, int], Block] = {}
-_thread = _Thread()
+_thread = _ThreadTrials()
 
 
 def _key(study: Any, trial_id: int) -> tuple[int, int]:
@@ -45,12 +47,12 @@ def _value_names(study: Any) -> list[str]:
     return list(getattr(study, "metric_names", None) or numbered)
 
 
-def _asked(_: Detection, study: Any, trial: Any, caller: str) -> None:
+def _after_ask(_: Detection, study: Any, trial: Any, caller: str) -> None:
     if caller.startswith("hydra_plugins."):  # Hydra's sweeper runs it as a job, which is the experiment
         return
     by_script = not caller.startswith("optuna.")
-    untold = [block for block in _thread.asked if block.outcome is None] if by_script else []
-    for earlier in untold:  # trials that are asked for in a batch do not say which one is training
+    unfinished = [block for block in _thread.asked if block.outcome is None] if by_script else []
+    for earlier in unfinished:  # trials that are asked for in a batch do not say which one is training
         earlier.leave()
     named = "" if study.study_name.startswith("no-name-") else f"{study.study_name}-"
     goals = ["max" if direction.name == "MAXIMIZE" else "min" for direction in study.directions]
@@ -59,8 +61,8 @@ def _asked(_: Detection, study: Any, trial: Any, caller: str) -> None:
     if block:
         _blocks[_key(study, trial._trial_id)] = block
         if by_script:
-            _thread.asked = [*untold, block]
-        if untold:
+            _thread.asked = [*unfinished, block]
+        if unfinished:
             block.leave()
 
 
@@ -68,19 +70,19 @@ def _block_of(trial: Any) -> Block | None:
     return _blocks.get(_key(trial.study, trial._trial_id))
 
 
-def _suggested(_: Detection, trial: Any, name: str, *__: Any, **___: Any) -> None:
+def _after_suggest(_: Detection, trial: Any, name: str, *__: Any, **___: Any) -> None:
     block = _block_of(trial)
     if block:
         block.add_config(plain_config({name: trial._cached_frozen_trial.params[name]}))
 
 
-def _reported(_: Detection, trial: Any, value: Any, step: Any) -> None:
+def _after_report(_: Detection, trial: Any, value: Any, step: Any) -> None:
     block = _block_of(trial)
     if block and int(step) < 2**62:
         block.record({INTERMEDIATE_VALUE: float(value)}, int(step))
 
 
-def _told(_: Detection, study: Any, trial: Any) -> None:
+def _after_tell(_: Detection, study: Any, trial: Any) -> None:
     error, _thread.error = _thread.error, None
     storage = study._storage
     if isinstance(trial, int):
@@ -109,7 +111,7 @@ def _watch_ask(real: Any) -> Any:
         except BaseException as error:
             hide_frame(error)
             raise
-        LIBRARY.call(_asked, study, trial, sys._getframe(1).f_globals.get("__name__", ""))
+        LIBRARY.call(_after_ask, study, trial, sys._getframe(1).f_globals.get("__name__", ""))
         return trial
 
     return ask
@@ -118,7 +120,7 @@ def _watch_ask(real: Any) -> Any:
 def _watch_tell(real: Any) -> Any:
     @functools.wraps(real)
     def tell(study: Any, trial: Any, *arguments: Any, **keywords: Any) -> Any:
-        # Optuna tells the study only that the trial failed. Why is in its caller's hands.
+        # Optuna tells the study only that the trial failed. The error is in the caller's frame.
         _thread.error = sys._getframe(1).f_locals.get("func_err")
         try:
             return real(study, trial, *arguments, **keywords)
@@ -126,14 +128,14 @@ def _watch_tell(real: Any) -> Any:
             hide_frame(error)
             raise
         finally:
-            LIBRARY.call(_told, study, trial)
+            LIBRARY.call(_after_tell, study, trial)
             _thread.error = None
 
     return tell
 
 
 def _keep_warnings_at_the_script(helpers: Any) -> None:
-    """Optuna files its warnings under the first caller outside itself, which would now be a hook."""
+    """Keeps Optuna's warnings pointing at the script. They name the first outside caller, now a hook."""
 
     def warn(*arguments: Any, skip_file_prefixes: tuple[str, ...], **keywords: Any) -> None:
         keywords["skip_file_prefixes"] = (*skip_file_prefixes, os.path.dirname(__file__) + os.sep)
@@ -150,8 +152,8 @@ def _patch(module: Any) -> None:
     for user in (module, optimize):
         user._tell_with_warning = _watch_tell(user._tell_with_warning)
     module.Study.ask = _watch_ask(module.Study.ask)
-    LIBRARY.after(trial, "_suggest", _suggested)
-    LIBRARY.after(trial, "report", _reported)
+    LIBRARY.after(trial, "_suggest", _after_suggest)
+    LIBRARY.after(trial, "report", _after_report)
 
 
 PATCHES = {"optuna": lambda _: _patch(sys.modules["optuna.study.study"])}

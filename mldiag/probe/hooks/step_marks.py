@@ -1,4 +1,4 @@
-"""Steps from a script's marks for the profiler: JAX's ``StepTraceAnnotation``, TensorFlow's ``Trace``.
+"""Detects steps from a script's profiler marks: JAX's ``StepTraceAnnotation``, TensorFlow's ``Trace``.
 
 A mark's span starts when it is constructed, so a capture has to start before that.
 """
@@ -13,17 +13,17 @@ import threading
 import weakref
 from typing import Any, Callable
 
-from mldiag.probe.frameworks import seen_training_with
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
+from mldiag.probe.process import seen_training_with
 from mldiag.probe.recording.detection import Detection, StepSource
 
-LIBRARY = Library("the profiler's step annotations")
+LIBRARY = LibraryPatcher("the profiler's step annotations")
 _END = "_mldiag_end"
 _NOT_TRAINING = re.compile(r"(?<![a-z])(eval|val(?!ue)|test|predict)", re.IGNORECASE)
 
 
-class _Marks:
-    """The marks of one name count as steps. Those of other names, such as ``eval``, are phases."""
+class _StepMarks:
+    """Counts the marks of one name as steps, and those of other names, such as ``eval``, as phases."""
 
     def __init__(self) -> None:
         self._name: str | None = None
@@ -34,7 +34,7 @@ class _Marks:
         self._seen, self._expected, self._ended = 0, 1, True
 
     def begin(self, detection: Detection, mark: Any, name: str, given: Any) -> Callable[[bool], None] | None:
-        """Returns what ends the mark, which takes whether its block raised."""
+        """Begins a mark. Returns the function that ends it, which takes whether the block raised."""
         if detection.loop is not None or (self._open and self._open()):
             return None
         first = self._takes_over(name)
@@ -57,7 +57,7 @@ class _Marks:
     def _begin_step(self, detection: Detection, number: int, first: bool) -> None:
         self._end_step(detection)
         if first or number < detection.last_number:  # it may count each epoch from 0
-            mistaken = first and bool(_NOT_TRAINING.search(self._name or ""))  # those were no steps
+            mistaken = first and bool(_NOT_TRAINING.search(self._name or ""))  # those were not steps
             detection.start_at(StepSource.ANNOTATION, number, resumed=mistaken)
         # The most so far, because an epoch's last step may be short. A short one ends with the next mark.
         self._expected = 1 if first else max(self._seen, self._expected)
@@ -65,7 +65,9 @@ class _Marks:
         detection.begin_step(number)
 
     def _takes_over(self, name: str) -> bool:
-        return name != self._name and _claim(name) > (0 if self._name is None else _claim(self._name))
+        return name != self._name and _likelihood(name) > (
+            0 if self._name is None else _likelihood(self._name)
+        )
 
     def _end(self, detection: Detection, raised: bool) -> None:
         self._open = None
@@ -81,21 +83,21 @@ class _Marks:
             detection.end_step(self._number)
 
 
-def _claim(name: str) -> int:
-    """How surely such marks are the steps: ``train``, then ``step``, then ``eval_on_train``."""
+def _likelihood(name: str) -> int:
+    """Ranks how likely such marks are the steps: ``train``, then ``step``, then ``eval_on_train``."""
     trains, evaluates = "train" in name.lower(), bool(_NOT_TRAINING.search(name))
     return 3 if trains and not evaluates else 2 if not evaluates else int(trains)
 
 
-_marks: weakref.WeakKeyDictionary[Detection, _Marks] = weakref.WeakKeyDictionary()
+_marks: weakref.WeakKeyDictionary[Detection, _StepMarks] = weakref.WeakKeyDictionary()
 
 
 def _number(given: Any, may_wait: bool) -> int | None:
-    """A number on a device is read once, and counted on from there."""
+    """Returns a mark's step number, or None. One on a device is read only if ``may_wait``."""
     try:
         if may_wait or not (hasattr(given, "block_until_ready") or hasattr(given, "_handle_data")):
             return operator.index(given.numpy() if hasattr(given, "numpy") else given)
-    except TypeError:  # missing, symbolic or no whole number
+    except TypeError:  # missing, symbolic or not a whole number
         pass
     return None
 
@@ -105,7 +107,9 @@ def _begin(detection: Detection, framework: str, mark: Any, name: Any, given: An
     if detection.loop is None:
         seen_training_with(framework)
     if detection.counts:
-        setattr(mark, _END, _marks.setdefault(detection, _Marks()).begin(detection, mark, str(name), given))
+        setattr(
+            mark, _END, _marks.setdefault(detection, _StepMarks()).begin(detection, mark, str(name), given)
+        )
 
 
 def _patch(kind: Any, framework: str, always: bool) -> None:

@@ -11,11 +11,11 @@ import os
 import weakref
 from typing import Any, Callable
 
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
 from mldiag.probe.recording.detection import Detection
-from mldiag.probe.tracebacks import hide_frame
+from mldiag.probe.safety import hide_frame
 
-LIBRARY = Library("the TensorBoard writer")
+LIBRARY = LibraryPatcher("the TensorBoard writer")
 FLUSH_SECONDS = 1  # writers hold events back for two minutes, which a kill would lose
 
 _known: weakref.WeakKeyDictionary[Any, Detection] = weakref.WeakKeyDictionary()
@@ -26,7 +26,7 @@ def _is_local(folder: Any) -> bool:
 
 
 def _writes(detection: Detection, writer: Any, *_: Any, **__: Any) -> None:
-    """On each event and not only on opening, because a writer may be older than the run."""
+    """Reports a writer's file. This runs on each event too, because a writer may be older than the run."""
     if _known.get(writer) is not detection:
         _known[writer] = detection
         path = getattr(writer, "_ev_writer", writer)._file_name  # tensorboardX has one more layer
@@ -48,13 +48,14 @@ def _tensorflow_opens(detection: Detection, arguments: dict[str, Any]) -> None:
 
 
 def _adjust(owner: Any, name: str, hook: Callable[[Detection, dict[str, Any]], None]) -> None:
+    """Lets ``hook`` change the arguments of each call of ``owner.name``."""
     real = getattr(owner, name)
     signature = inspect.signature(real)
 
     def adjusted(detection: Detection, arguments: Any, keywords: Any) -> Any:
         try:
             bound = signature.bind(*arguments, **keywords)
-        except TypeError:  # the library says it better
+        except TypeError:  # let the library raise its own error
             return None
         bound.apply_defaults()
         hook(detection, bound.arguments)

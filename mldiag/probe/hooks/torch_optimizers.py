@@ -1,6 +1,6 @@
-"""Steps from PyTorch's optimizers.
+"""Detects steps from PyTorch's optimizers.
 
-Not through torch's step hooks: they run inside its profiler range, where a capture cannot start or stop.
+PyTorch's step hooks are not used: they run inside its profiler range, where a capture cannot start or stop.
 """
 
 from __future__ import annotations
@@ -13,38 +13,42 @@ import types
 import weakref
 from typing import Any
 
-from mldiag.probe.frameworks import seen_training_with
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
 from mldiag.probe.hooks.torch_wrapper import is_watched, watched
-from mldiag.probe.hooks.updates import ParameterGroups, Updates
+from mldiag.probe.hooks.updates import ParameterGroups, UpdateCounter
+from mldiag.probe.process import seen_training_with
 from mldiag.probe.recording.detection import Detection
 
-LIBRARY = Library("PyTorch")
+LIBRARY = LibraryPatcher("PyTorch")
 _STATES_READ = 16  # a parameter without a gradient falls behind in its count
 
 
-class _Nesting(threading.local):
+class _StepNesting(threading.local):
+    """How many ``step`` calls a thread is inside."""
+
     depth = 0
 
 
-class _Count:
+class _ExperimentUpdates:
     """The updates of one experiment. Trials in threads step their optimizers in any order."""
 
     def __init__(self) -> None:
-        self.updates = Updates()
+        self.updates = UpdateCounter()
         self.inner: set[int] = set()  # optimizers that stepped beneath the one that is stepping
         self.unreported = 0
 
 
-class _Watch:
+class _OptimizerWatcher:
+    """Turns the ``step`` calls of all optimizers into updates of the model."""
+
     def __init__(self) -> None:
-        self.nesting = _Nesting()  # a subclass, a wrapper or a GradScaler calls the step beneath it
-        self._counts: weakref.WeakKeyDictionary[Detection, _Count] = weakref.WeakKeyDictionary()
+        self.nesting = _StepNesting()  # a subclass, a wrapper or a GradScaler calls the step beneath it
+        self._counts: weakref.WeakKeyDictionary[Detection, _ExperimentUpdates] = weakref.WeakKeyDictionary()
         self._groups: weakref.WeakKeyDictionary[Any, ParameterGroups] = weakref.WeakKeyDictionary()
         self._watches_backward = False
 
-    def _count(self, detection: Detection) -> _Count:
-        return self._counts.get(detection) or self._counts.setdefault(detection, _Count())
+    def _count(self, detection: Detection) -> _ExperimentUpdates:
+        return self._counts.get(detection) or self._counts.setdefault(detection, _ExperimentUpdates())
 
     def expect(self, detection: Detection, optimizer: Any) -> None:
         key, updates = id(optimizer), self._count(detection).updates
@@ -80,7 +84,7 @@ class _Watch:
         if not _in_backward():
             self.report(detection)
         elif not self._watches_backward:
-            # The engine calls us inside its own ranges, and for a GPU on another thread.
+            # The autograd engine calls this inside its own ranges, and for a GPU on another thread.
             self._watches_backward = True
             autograd = sys.modules["torch.autograd"]
             autograd.backward = watched(autograd.backward, _enter_backward, _leave_backward)  # type: ignore[attr-defined]
@@ -92,7 +96,7 @@ class _Watch:
             detection.updates_done(done)
 
 
-_watch = _Watch()
+_watcher = _OptimizerWatcher()
 
 
 def _groups_of(optimizer: Any) -> list[int]:
@@ -100,7 +104,7 @@ def _groups_of(optimizer: Any) -> list[int]:
 
 
 def _updates_made(optimizer: Any) -> int:
-    """Adam and its kin count their steps. This is read as the optimizer is restored, outside the loop."""
+    """Reads the step count that optimizers such as Adam keep. This runs on restoring, outside the loop."""
     states = itertools.islice(getattr(optimizer, "state", {}).values(), _STATES_READ)
     counts = [state.get("step", 0) for state in states if isinstance(state, dict)]
     tensor = sys.modules["torch"].Tensor
@@ -120,37 +124,37 @@ def _in_backward() -> bool:
 
 
 def _enter_step() -> None:
-    _watch.nesting.depth += 1
+    _watcher.nesting.depth += 1
 
 
 def _leave_step(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
-    _watch.nesting.depth -= 1
+    _watcher.nesting.depth -= 1
     if returned:
-        LIBRARY.call(_watch.stepped, *arguments[:1])
+        LIBRARY.call(_watcher.stepped, *arguments[:1])
 
 
 def _leave_scaled_step(returned: bool, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    """Counts also when the scaler skips the step, which it may do on some ranks only."""
+    """Counts a step even if the scaler skips it, which it may do on some ranks only."""
     _leave_step(returned, arguments[1:] or (keywords.get("optimizer"),), keywords)
 
 
 def _enter_backward() -> None:
-    LIBRARY.call(_watch.report)
+    LIBRARY.call(_watcher.report)
 
 
 def _leave_backward(*_: object) -> None:
-    LIBRARY.call(_watch.report)
+    LIBRARY.call(_watcher.report)
 
 
 def _leave_creation(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
     if returned:
         LIBRARY.patch(_watch_class, type(arguments[0]))
-        LIBRARY.call(_watch.created, arguments[0])
+        LIBRARY.call(_watcher.created, arguments[0])
 
 
 def _leave_adding_group(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
     if returned:
-        LIBRARY.call(_watch.groups_changed, arguments[0])
+        LIBRARY.call(_watcher.groups_changed, arguments[0])
 
 
 def _watch_class(kind: Any) -> None:
@@ -159,7 +163,7 @@ def _watch_class(kind: Any) -> None:
 
 
 def _watch_classes_in_use(base: Any) -> None:
-    """For a run that starts after the script has made its optimizers."""
+    """Wraps the optimizers that the script made before the run started."""
     for kind in base.__subclasses__():
         real = vars(kind).get("step")
         if getattr(real, "hooked", False) and not is_watched(real):
@@ -168,7 +172,7 @@ def _watch_classes_in_use(base: Any) -> None:
             _watch_class(kind)
             for holder in holders:
                 if type(holder) is kind:
-                    LIBRARY.call(_watch.expect, holder)
+                    LIBRARY.call(_watcher.expect, holder)
                 elif type(holder) is types.CellType and holder.cell_contents is real:
                     holder.cell_contents = kind.step
         _watch_classes_in_use(kind)

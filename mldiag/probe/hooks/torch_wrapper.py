@@ -1,4 +1,4 @@
-"""Wraps a function of PyTorch's, so that its compiler does not notice."""
+"""Wraps a function of PyTorch's in such a way that its compiler and pickles do not notice."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ import sys
 import types
 from typing import Any, Callable
 
-from mldiag.probe.tracebacks import hide_frame
+from mldiag.probe.safety import hide_frame
 
 _HOOKS = "_step_hooks"
 
 
-class _Hooks:
+class _WrapperHooks:
     """All that a wrapper needs of mldiag. In a pickle it is None, and the wrapper only passes calls on.
 
     cloudpickle and dill save a script's own optimizer class with its functions, closures and globals.
@@ -33,10 +33,10 @@ def is_watched(function: Any) -> bool:
 
 
 def watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., None]) -> Any:
-    """Under ``torch.compile``, the wrapper either adds nothing to the graph, or runs as plain Python."""
+    """Wraps ``real``. Under ``torch.compile`` the wrapper adds nothing to the graph, or runs as Python."""
     torch = sys.modules["torch"]
     is_traced = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling  # from 2.3
-    hooks: _Hooks | None = _Hooks(enter, leave)
+    hooks: _WrapperHooks | None = _WrapperHooks(enter, leave)
 
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         if is_traced() or hooks is None:
@@ -66,7 +66,7 @@ def watched(real: Any, enter: Callable[[], None] | None, leave: Callable[..., No
     names = {"__name__": __name__, "__builtins__": builtins}
     made: Any = types.FunctionType(wrapper.__code__, names, closure=wrapper.__closure__)
     functools.update_wrapper(made, real)
-    # Whoever takes PyTorch's own wrapper off, as its older compiler does, still gets the bare step.
+    # Code that takes PyTorch's own wrapper off, as its older compiler does, still gets the bare step.
     made.__wrapped__ = getattr(real, "__wrapped__", real)
     setattr(made, _HOOKS, hooks)
     return made

@@ -1,6 +1,6 @@
-"""Steps, logs and phases from Hugging Face's ``Trainer``.
+"""Detects steps, logs and phases in Hugging Face's ``Trainer``.
 
-A step bears the ``global_step`` that it leads to, so from 1, as the Trainer's logs and checkpoints do.
+A step is numbered by the ``global_step`` that it leads to, so from 1, like the Trainer's logs.
 No callback is added: the Trainer lists its callbacks in warnings and checkpoints.
 """
 
@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from mldiag.model.names import CHECKPOINT, EVALUATION
-from mldiag.probe.frameworks import seen_training_with
-from mldiag.probe.hooks.library import Library
+from mldiag.probe.hooks.library import LibraryPatcher
+from mldiag.probe.process import seen_training_with
 from mldiag.probe.recording.detection import Detection, StepSource
 
-LIBRARY = Library("transformers")
+LIBRARY = LibraryPatcher("transformers")
 
 
 def _enter_train(detection: Detection, trainer: Any) -> Callable[[], None] | None:

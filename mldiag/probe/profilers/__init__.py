@@ -1,19 +1,31 @@
-"""Drivers for the frameworks' profilers. A new one is a file here and a line in ``FRAMEWORKS``."""
+"""Drivers for the frameworks' profilers. A new one is a file here and an entry in ``PROFILERS``."""
 
 from __future__ import annotations
 
-from mldiag.probe.frameworks import framework_in_use
-from mldiag.probe.profilers.base import Profiler
-from mldiag.probe.profilers.jax import JaxProfiler
-from mldiag.probe.profilers.tensorflow import TensorFlowProfiler
-from mldiag.probe.profilers.torch import TorchProfiler
+import sys
 
-FRAMEWORKS: dict[str, type[Profiler]] = {
-    driver.name: driver for driver in (JaxProfiler, TorchProfiler, TensorFlowProfiler)
+from mldiag.probe import process
+from mldiag.probe.profilers import base, jax, tensorflow, torch
+
+# In order of preference, for a process that has started several frameworks.
+PROFILERS: dict[str, type[base.Profiler]] = {
+    driver.name: driver for driver in (jax.JaxProfiler, torch.TorchProfiler, tensorflow.TensorFlowProfiler)
 }
 
 
-def find_profiler(framework: str = "auto") -> Profiler | None:
-    """None unless the process is already using that framework."""
-    driver = FRAMEWORKS.get((framework_in_use() or "") if framework == "auto" else framework)
+def framework_in_use() -> str | None:
+    """Returns the framework that the process trains with. Scripts often import others for data or logs."""
+    started = (name for name, driver in PROFILERS.items() if driver.has_started())
+    loaded = (name for name, driver in PROFILERS.items() if driver.assumed_if_imported and driver.is_usable())
+    return process.seen_training or next(started, None) or next(loaded, None)
+
+
+def any_framework_loaded() -> bool:
+    """Whether the import of any framework has at least begun."""
+    return any(name in sys.modules for name in PROFILERS)
+
+
+def find_profiler(framework: str) -> base.Profiler | None:
+    """Returns a driver for the named framework or for "auto", or None if the process is not using it."""
+    driver = PROFILERS.get((framework_in_use() or "") if framework == "auto" else framework)
     return driver() if driver and driver.is_usable() else None

@@ -1,18 +1,22 @@
-"""What a profiler's driver does."""
+"""The interface of a profiler's driver."""
 
 from __future__ import annotations
 
 import abc
+import contextlib
 import math
 from typing import Any, ClassVar
 
 from mldiag.model.options import ProfileOptions
+from mldiag.probe.imports import imported
 
 
 class Profiler(abc.ABC):
-    """One use of a profiler: ``start``, ``halt``, ``export``."""
+    """Drives one use of a profiler: ``start``, then ``halt``, then ``export``."""
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # the framework's top-level module
+    label: ClassVar[str]  # its name in messages
+    assumed_if_imported: ClassVar[bool] = False  # whether it may be training though ``has_started`` is false
     # Whether ``start`` and ``halt`` must be called on one thread, the only one that it then records.
     bound_to_thread: ClassVar[bool] = False
 
@@ -20,7 +24,13 @@ class Profiler(abc.ABC):
 
     @classmethod
     def is_usable(cls) -> bool:
-        return True
+        """Whether the profiler can be started without importing or initializing anything for the job."""
+        return imported(cls.name) is not None
+
+    @classmethod
+    def has_started(cls) -> bool:
+        """Whether the framework has set up its devices, which suggests that the job trains with it."""
+        return cls.is_usable()
 
     @classmethod
     def is_running(cls) -> bool:
@@ -28,48 +38,48 @@ class Profiler(abc.ABC):
         return False
 
     @classmethod
-    def set_tripwire(cls) -> None:
-        """From now on, ``tripwire.trip`` is called before the script starts the framework's profiler."""
+    def watch_script_profiler(cls) -> None:
+        """Arranges for ``script_profiler.script_is_starting`` to be called before the script profiles."""
         return
 
     def wait_for_device(self) -> None:
-        """Without this before both start and stop, a trace holds other steps than those dispatched."""
+        """Waits for queued work. Without this before start and stop, a trace holds the wrong steps."""
         return
 
     @abc.abstractmethod
     def start(self, folder: str, options: ProfileOptions) -> None:
-        """The trace will lie somewhere below ``folder``/plugins."""
+        """Starts recording a trace that will be written somewhere below ``folder``/plugins."""
 
     def halt(self) -> bool:
-        """Ends the recording, where that is apart from exporting it. False: ask again later."""
+        """Ends the recording, if that is separate from exporting it. Returns False to be called again."""
         return True
 
     @abc.abstractmethod
     def export(self) -> None:
-        """Slow, so it is called on a thread of its own."""
+        """Writes the trace. This is slow, so it is called on a background thread."""
 
     def discard(self) -> bool:
-        """Ends the recording without unpacking it, in place of ``halt`` and ``export``. False if unable."""
+        """Ends the recording without unpacking it, in place of ``halt`` and ``export``, if it can."""
         return False
 
     def least_memory(self) -> int:
-        """The free bytes that it takes to start."""
+        """Returns the free bytes that it takes to start."""
         return 32 * 2**20
 
     def counted_memory(self) -> float:
-        """The bytes that stopping will take for those events so far that the driver can count."""
+        """Returns the bytes that stopping will take for the events that the driver can count."""
         return 0
 
     def uncounted_limit(self) -> float:
-        """The most bytes that other events can fill while recording. Only the process's growth shows them."""
+        """Returns the most bytes that other events can fill. Only the process's growth shows those."""
         return math.inf
 
     def buffer_bytes(self) -> int:
-        """How much it allocates at a time for those other events, if that is enough to last several steps."""
+        """Returns the size of each allocation for those other events, if one lasts several steps."""
         return 0
 
     def leave_in_child(self) -> None:
-        """In a process that was forked during the recording."""
+        """Stops recording in a process that was forked meanwhile."""
         return
 
     def is_safe_point(self, frame: Any) -> bool:
@@ -87,6 +97,10 @@ class Profiler(abc.ABC):
         if mark is not None:
             mark.__exit__(None, None, None)
 
+    def annotation(self, name: str) -> Any:
+        """Returns a context manager that shows in the trace as a span called ``name``."""
+        return contextlib.nullcontext()
+
     @abc.abstractmethod
     def _step_mark(self, step: int) -> Any:
-        """A context manager whose span viewers take for that step."""
+        """Returns a context manager whose span the viewers show as that step."""

@@ -6,19 +6,21 @@ import sys
 from typing import Any
 
 from mldiag.model.options import ProfileOptions
-from mldiag.probe.frameworks import running_jax
+from mldiag.probe.process import running_jax
 from mldiag.probe.profilers import script_profiler
 from mldiag.probe.profilers.base import Profiler
 from mldiag.probe.safety import raised_by_signal_handler
 
 
 def _state() -> Any:
-    """JAX has no public way to see or to reset its one session. Without this object we do without."""
+    """Returns JAX's private session object, if it has one. There is no public way to see or reset it."""
     return getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
 
 
 class JaxProfiler(Profiler):
-    name = "jax"
+    """Records with ``jax.profiler``, which may be started and stopped on any thread."""
+
+    name, label = "jax", "JAX"
 
     def __init__(self) -> None:
         self._jax = running_jax()
@@ -33,8 +35,8 @@ class JaxProfiler(Profiler):
         return any(getattr(_state(), name, None) is not None for name in names)
 
     @classmethod
-    def set_tripwire(cls) -> None:
-        script_profiler.put_on_lock(_state(), "lock")
+    def watch_script_profiler(cls) -> None:
+        script_profiler.watch_lock(_state(), "lock")
 
     def wait_for_device(self) -> None:
         for array in self._jax.live_arrays():
@@ -67,6 +69,9 @@ class JaxProfiler(Profiler):
             return False
         _state().reset()  # a session that is freed stops without collecting
         return True
+
+    def annotation(self, name: str) -> Any:
+        return self._jax.profiler.TraceAnnotation(name)
 
     def _step_mark(self, step: int) -> Any:
         return self._jax.profiler.TraceAnnotation("train", _r=1, step_num=step)

@@ -1,4 +1,4 @@
-"""Samples Python's stacks: the trace of a job whose framework cannot give one, or that has none."""
+"""Samples Python's stacks, to give a trace of a job that has no usable framework profiler."""
 
 from __future__ import annotations
 
@@ -20,14 +20,16 @@ _MAX_DEPTH = 100
 
 
 class PythonProfiler(Profiler):
-    name = "python"
+    """Samples on a background thread, and writes the calls as spans of a Chrome trace."""
+
+    name, label = "python", "Python"
 
     def __init__(self) -> None:
         self._path = ""
         self._spans: list[tuple[str, str, int, float, float]] = []  # category, name, thread, start, end
         self._open: dict[int, list[tuple[Any, float]]] = {}  # each thread's code objects, outermost first
         self._names: dict[int, str] = {}
-        self._halted, self._over = threading.Event(), threading.Event()
+        self._halted, self._sampled_last = threading.Event(), threading.Event()
 
     def start(self, folder: str, options: ProfileOptions) -> None:
         self._path = os.path.join(folder, "plugins", "python.pt.trace.json")
@@ -44,7 +46,7 @@ class PythonProfiler(Profiler):
         return 0  # it samples less often as it grows
 
     def export(self) -> None:
-        self._over.wait()
+        self._sampled_last.wait()
         pid, numbers = os.getpid(), {thread: number for number, thread in enumerate(self._names, 1)}
         events: list[dict[str, Any]] = [
             {"ph": "M", "name": "thread_name", "pid": pid, "tid": numbers[thread], "args": {"name": name}}
@@ -64,9 +66,8 @@ class PythonProfiler(Profiler):
     def _step_mark(self, step: int) -> Iterator[None]:
         began_at = now()
         yield
-        self._spans.append(
-            ("user_annotation", f"ProfilerStep#{step}", threading.get_ident(), began_at, now())
-        )
+        name = f"ProfilerStep#{step}"
+        self._spans.append(("user_annotation", name, threading.get_ident(), began_at, now()))
 
     def _sample_until_halted(self) -> None:
         try:
@@ -75,9 +76,9 @@ class PythonProfiler(Profiler):
                 self._sample()
             at = now()
             for thread in self._open:
-                self._move_to(thread, [], at)
+                self._update_calls(thread, [], at)
         finally:
-            self._over.set()
+            self._sampled_last.set()
 
     def _sample(self) -> None:
         at, stacks = now(), {}
@@ -87,9 +88,10 @@ class PythonProfiler(Profiler):
             self._names.setdefault(thread.ident, "main thread" if main else f"thread {len(self._names)}")
             stacks[thread.ident] = [code for code, _ in thread.calls[-_MAX_DEPTH:]]
         for ident in {*stacks, *self._open}:
-            self._move_to(ident, stacks.get(ident, []), at)
+            self._update_calls(ident, stacks.get(ident, []), at)
 
-    def _move_to(self, thread: int, stack: list[Any], at: float) -> None:
+    def _update_calls(self, thread: int, stack: list[Any], at: float) -> None:
+        """Ends the spans of the calls that have returned, and opens those of the new ones."""
         calls, kept = self._open.setdefault(thread, []), 0
         while kept < min(len(calls), len(stack)) and calls[kept][0] is stack[kept]:
             kept += 1

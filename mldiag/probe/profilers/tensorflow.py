@@ -16,22 +16,25 @@ def _state() -> Any:
 
 
 class TensorFlowProfiler(Profiler):
-    name = "tensorflow"
+    """Records with ``tf.profiler.experimental``, which may be started and stopped on any thread."""
+
+    name, label = "tensorflow", "TensorFlow"
 
     def __init__(self) -> None:
         self._tf = imported("tensorflow")
 
     @classmethod
-    def is_usable(cls) -> bool:
-        return imported("tensorflow") is not None
+    def has_started(cls) -> bool:
+        context = getattr(sys.modules.get("tensorflow.python.eager.context"), "_context", None)
+        return cls.is_usable() and getattr(context, "_initialized", False)
 
     @classmethod
     def is_running(cls) -> bool:
         return getattr(_state(), "_profiler", None) is not None
 
     @classmethod
-    def set_tripwire(cls) -> None:
-        script_profiler.put_on_lock(_state(), "_profiler_lock")
+    def watch_script_profiler(cls) -> None:
+        script_profiler.watch_lock(_state(), "_profiler_lock")
 
     def wait_for_device(self) -> None:
         tf = self._tf
@@ -39,7 +42,7 @@ class TensorFlowProfiler(Profiler):
         context = sys.modules["tensorflow.python.eager.context"].context()
         if context._initialized and tf.executing_eagerly() and hasattr(tf.raw_ops, "SyncDevice"):
             for device in tf.config.list_logical_devices("GPU"):
-                if "/job:" not in device.name:  # those of other tasks are theirs to wait for
+                if "/job:" not in device.name:  # other tasks wait for their own devices
                     with tf.device(device.name):
                         tf.raw_ops.SyncDevice()
 
@@ -64,6 +67,9 @@ class TensorFlowProfiler(Profiler):
     def discard(self) -> bool:
         _state()._profiler = None  # a session that is freed stops without collecting
         return True
+
+    def annotation(self, name: str) -> Any:
+        return self._tf.profiler.experimental.Trace(name)
 
     def _step_mark(self, step: int) -> Any:
         return self._tf.profiler.experimental.Trace("train", step_num=step, _r=1)

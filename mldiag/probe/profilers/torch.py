@@ -41,7 +41,7 @@ _CUPTI_START = 256 * 2**20
 
 @functools.lru_cache(maxsize=None)
 def _block_counter() -> Any:
-    """None in a build that does not export it."""
+    """Returns PyTorch's count of blocks of operators, or None in a build that does not export it."""
     ctypes, folder = sys.modules["ctypes"], os.path.dirname(sys.modules["torch"].__file__ or "")
     with contextlib.suppress(OSError, ValueError):
         library = ctypes.CDLL(os.path.join(folder, "lib", "libtorch_cpu.so"), os.RTLD_NOLOAD)
@@ -50,12 +50,14 @@ def _block_counter() -> Any:
 
 
 class TorchProfiler(Profiler):
-    name = "torch"
-    bound_to_thread = True
+    """Records with PyTorch's Kineto profiler, and counts its operators to estimate its memory."""
+
+    name, label = "torch", "PyTorch"
+    bound_to_thread = assumed_if_imported = True
 
     _watching: ClassVar[bool] = False
-    _theirs_running: ClassVar[bool] = False  # unlike PyTorch's own flag, also while it only warms up
-    _their_starts: ClassVar[int] = 0
+    _script_running: ClassVar[bool] = False  # unlike PyTorch's own flag, also while it only warms up
+    _script_starts: ClassVar[int] = 0
 
     def __init__(self) -> None:
         self._torch = imported("torch")
@@ -65,16 +67,16 @@ class TorchProfiler(Profiler):
         self._options = ProfileOptions()
 
     @classmethod
-    def is_usable(cls) -> bool:
-        return imported("torch") is not None
+    def has_started(cls) -> bool:
+        return cls.is_usable() and imported("torch").cuda.is_initialized()
 
     @classmethod
     def is_running(cls) -> bool:
         flag = getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False)
-        return cls._theirs_running or bool(flag)
+        return cls._script_running or bool(flag)
 
     @classmethod
-    def set_tripwire(cls) -> None:
+    def watch_script_profiler(cls) -> None:
         if not cls._watching:
             cls._watching = True
             for module in ("torch.autograd.profiler", "torch.autograd.profiler_legacy"):
@@ -82,42 +84,42 @@ class TorchProfiler(Profiler):
 
     @classmethod
     def _watch(cls, module: Any) -> None:
-        """All of PyTorch's profilers, NVTX's too, go through these."""
+        """Wraps the functions that all of PyTorch's profilers, even NVTX's, start and stop through."""
         for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
             if hasattr(module, name):
-                setattr(module, name, cls._starting(getattr(module, name), module))
+                setattr(module, name, cls._wrap_start(getattr(module, name), module))
         for name in ("_disable_profiler", "_disable_profiler_legacy"):
             if hasattr(module, name):
-                setattr(module, name, cls._stopping(getattr(module, name)))
+                setattr(module, name, cls._wrap_stop(getattr(module, name)))
 
     @classmethod
-    def _starting(cls, real: Callable[..., Any], module: Any) -> Callable[..., Any]:
+    def _wrap_start(cls, real: Callable[..., Any], module: Any) -> Callable[..., Any]:
         @functools.wraps(real)
         def start(*arguments: Any, **options: Any) -> Any:
-            if script_profiler.is_ours():
+            if script_profiler.is_mldiag_call():
                 return real(*arguments, **options)
-            was_running, cls._theirs_running = cls._theirs_running, True
-            script_profiler.trip()
-            cls._their_starts += 1
+            was_running, cls._script_running = cls._script_running, True
+            script_profiler.script_is_starting()
+            cls._script_starts += 1
             if real.__name__ == "_enable_profiler" and hasattr(module, "_is_profiler_enabled"):
                 module._is_profiler_enabled = True  # its caller has set it, and our stop has cleared it
             try:
                 return real(*arguments, **options)
             except BaseException:
-                cls._theirs_running = was_running
+                cls._script_running = was_running
                 raise
 
         return start
 
     @classmethod
-    def _stopping(cls, real: Callable[..., Any]) -> Callable[..., Any]:
+    def _wrap_stop(cls, real: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(real)
         def stop(*arguments: Any, **options: Any) -> Any:
             try:
                 return real(*arguments, **options)
             finally:
-                if not script_profiler.is_ours():
-                    cls._theirs_running = False
+                if not script_profiler.is_mldiag_call():
+                    cls._script_running = False
 
         return stop
 
@@ -127,9 +129,9 @@ class TorchProfiler(Profiler):
 
     def start(self, folder: str, options: ProfileOptions) -> None:
         self._path = os.path.join(folder, "plugins", "torch.pt.trace.json")
-        self._starts_before, self._options = self._their_starts, options
+        self._starts_before, self._options = self._script_starts, options
         self._blocks_before = getattr(_block_counter(), "value", 0)
-        if self._their_starts:
+        if self._script_starts:
             self._end_open_ranges()
         self._begin_session(options)
 
@@ -165,11 +167,11 @@ class TorchProfiler(Profiler):
 
     def halt(self) -> bool:
         inner = getattr(self._session, "profiler", self._session)
-        overtaken = self._their_starts != self._starts_before
+        overtaken = self._script_starts != self._starts_before
         if overtaken:
-            if self._theirs_running:
+            if self._script_running:
                 return False
-            inner._prepare_trace()  # theirs has used up the trace, and stopping without one crashes
+            inner._prepare_trace()  # the script's has used up the trace, and stopping without one crashes
         self.end_step()
         self._end_open_ranges()
         inner.use_device = None  # or it waits for the device, which may be the very thing that hangs
@@ -182,7 +184,7 @@ class TorchProfiler(Profiler):
         torch = self._torch
         states = torch._C._profiler.ProfilerState
         marker = states.NVTX if torch.version.cuda else torch.profiler.itt.is_available() and states.ITT
-        if self._their_starts != self._starts_before or (not marker and torch.__version__ < "2.13"):
+        if self._script_starts != self._starts_before or (not marker and torch.__version__ < "2.13"):
             return False
         autograd = torch._C._autograd
         self.end_step()
@@ -216,7 +218,7 @@ class TorchProfiler(Profiler):
         return _CUPTI_BUFFER if self._torch.cuda.is_initialized() else 0
 
     def _end_open_ranges(self) -> None:
-        """A ``record_function`` that outlives its profiler writes to freed memory if it ends under another.
+        """Ends each open ``record_function``, which would write to freed memory under a later profiler.
 
         Ending one twice does nothing. They are searched for, since TorchScript compiles the class's own code.
         """
@@ -246,5 +248,8 @@ class TorchProfiler(Profiler):
             frame = frame.f_back
         return not is_capturing_graph()
 
+    def annotation(self, name: str) -> Any:
+        return self._torch.autograd.profiler.record_function(name)
+
     def _step_mark(self, step: int) -> Any:
-        return self._torch.autograd.profiler.record_function(f"ProfilerStep#{step}")
+        return self.annotation(f"ProfilerStep#{step}")

@@ -1,4 +1,4 @@
-"""How a recorded series has moved along its own axis, which may count steps, epochs, samples or tokens."""
+"""Follows a recorded series along its own axis, which may count steps, epochs, samples or tokens."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ import re
 from typing import Iterable
 
 from mldiag.model.names import is_held_out, is_loss
-from mldiag.probe.capture.speed import is_training_phase
 from mldiag.probe.recording.clock import StepClock
 
 _PER_EPOCH = re.compile("epoch", re.IGNORECASE)
 
 
-class Kind(enum.IntEnum):
+class SeriesKind(enum.IntEnum):
     """How likely a series is to be recorded by the training steps themselves."""
 
     EVALUATION = 0
@@ -21,33 +20,33 @@ class Kind(enum.IntEnum):
     TRAINING_LOSS = 2
 
 
-def kind_of(names: Iterable[object], clock: StepClock) -> Kind:
-    """Of the names in one ``record`` call."""
+def kind_of(names: Iterable[object], clock: StepClock) -> SeriesKind:
+    """Classifies the series of one ``record`` call by its names."""
     training = [name for name in map(str, names) if not is_held_out(name)]
-    if not training or not all(map(is_training_phase, clock.phases)):
-        return Kind.EVALUATION
+    if not training or clock.in_other_phase:
+        return SeriesKind.EVALUATION
     has_loss = any(is_loss(name) and not _PER_EPOCH.search(name) for name in training)
-    return Kind.TRAINING_LOSS if has_loss else Kind.OTHER
+    return SeriesKind.TRAINING_LOSS if has_loss else SeriesKind.OTHER
 
 
-class Axis:
-    """A series that is recorded without steps has no numbers of its own, and advances with each record."""
+class SeriesAxis:
+    """How one series has advanced. One without steps of its own advances with each record."""
 
     def __init__(
-        self, kind: Kind, step: int | None, at: float, clock: StepClock, is_ahead: bool = False
+        self, kind: SeriesKind, step: int | None, at: float, clock: StepClock, is_ahead: bool = False
     ) -> None:
         self.kind, self.has_steps = kind, step is not None
         self.first = self.last = clock.step if step is None else step
         self.stride = 1  # of its last advance
         self.advances = 0
         self.counter = clock.next  # the step counter at its last record
-        self.at = at - clock.paused  # the time of that record, on a clock that stands still in phases
+        self.at = at - clock.paused  # the time of that record, on a clock that stops during phases
         self.unmatched = 0  # its advances in a row that the step counter did not share
         self.most_unmatched = 0  # before the counter moved again, as with gradient accumulation
         self.agreements = 0  # advances by which the counter moved too, or -1 once they have differed
         self.is_ahead = is_ahead  # it is recorded before its step's update
 
-    def note(self, step: int, at: float, clock: StepClock) -> None:
+    def advance(self, step: int, at: float, clock: StepClock) -> None:
         if clock.next == self.counter:
             self.unmatched += 1
         else:
@@ -58,5 +57,5 @@ class Axis:
         self.at, self.advances = at - clock.paused, self.advances + 1
 
     def starts_again_at(self, step: int) -> bool:
-        """Going back to the first step is a new epoch. Going back to a later one is a rollback."""
+        """Whether ``step`` begins a new epoch. Going back to a step after the first is a rollback instead."""
         return step < self.last and step <= self.first

@@ -2,46 +2,40 @@
 
 from __future__ import annotations
 
+import re
 import time
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
 
+from mldiag.probe.recording.loop_position import CallStack, current_place
 from mldiag.probe.recording.spool import NO_STEP_TIME
-
-if TYPE_CHECKING:
-    from mldiag.probe.recording.loop_position import Place
 
 # One monotonic reading gives both a point's date and a duration that a clock change cannot spoil.
 EPOCH = time.time() - monotonic()
+TRAINING_PHASE = re.compile("train|epoch|fit", re.IGNORECASE)  # the name of a phase around the loop itself
+_STACK_SECONDS = 1.0  # how often the training loop's stack is saved
 
 
 def now() -> float:
     return monotonic() + EPOCH
 
 
-class Moment(NamedTuple):
-    """The clock as it stood when a device value was recorded."""
-
-    step: int
-    origin: tuple[int, float] | None
-    paused: float
-    resumed_at: float
-
-
 class StepClock:
+    """Counts steps and times them on the host, without the time spent in phases and profilers."""
+
     def __init__(self) -> None:
         self.step = 0  # the step that a value without one belongs to
         self.next = 0  # the first step that has not begun
         self.open = False  # inside a step that ``steps`` or ``step`` began
-        self.timed = True
+        self.timed = True  # false in a fork of the process that trains
         self.origin: tuple[int, float] | None = None  # the step before the first timed one, and its end
-        self.paused = 0.0
+        self.paused = self.resumed_at = 0.0  # the seconds of all pauses, and when the last one ended
         self.phases: list[str] = []  # those under way
         self.annotated = False  # whether the script marks its steps in traces by itself
         self.has_stepped = False  # whether an update or a loop has made a step
         self.has_looped = False  # whether a loop has, the script's or a framework's
-        self.place: Place = ()  # the calls that led to a recent step
-        self._resumed_at = 0.0
+        self.has_own_loop = False  # whether the script has called ``mldiag.steps`` or ``mldiag.step``
+        self.stack: CallStack = ()  # the calls that led to a recent step
+        self.stack_due_at = 0.0
         self._looped = False
         self._since: float | None = None  # when the current step began
         self._left_loop_at: float | None = None
@@ -50,8 +44,21 @@ class StepClock:
     def left_loop(self) -> bool:
         return self._left_loop_at is not None
 
+    @property
+    def current(self) -> int:
+        """The step that is under way, or else the one that is about to begin."""
+        return self.step if self.open else self.next
+
+    @property
+    def in_other_phase(self) -> bool:
+        """Whether a phase other than training is under way."""
+        return not all(map(TRAINING_PHASE.search, self.phases))
+
+    def save_stack(self, at: float) -> None:
+        self.stack_due_at, self.stack = at + _STACK_SECONDS, current_place()
+
     def enter_loop(self, start: int | None, least: int) -> bool:
-        """True if the step last reported as done is the loop's first: that value was only a baseline."""
+        """Begins a loop. Returns True if its first step was reported as done, which was then a baseline."""
         baseline = not self._looped and self.next == (least if start is None else start) + 1
         if baseline:
             self.next, self.origin = self.next - 1, None
@@ -66,18 +73,18 @@ class StepClock:
         self._left_loop_at, self._since = now(), None
 
     def restart(self, first: int, step: int) -> None:
-        """Another source of steps takes over, and will begin with ``first``."""
+        """Hands the counter to another source of steps, which will begin with ``first``."""
         self.step, self.next, self.open = step, first, False
         self.origin = self._since = None
         self._looped, self._left_loop_at = False, None
 
     def reopen(self, seconds: float) -> None:
-        """The step that ended last, after ``seconds``, goes on."""
+        """Continues the step that ended last, which had taken ``seconds`` so far."""
         if self._since is not None and seconds > 0:
             self._since -= seconds
 
     def continue_from(self, step: int, at: float | None) -> None:
-        """``step`` is done. It ended at ``at``, if that is known."""
+        """Sets the counter to just after ``step``, which ended at ``at`` if that is known."""
         self.step, self.next, self._since, self._left_loop_at = step, step + 1, at, None
         self.origin = None if at is None else (step, at)
 
@@ -101,7 +108,7 @@ class StepClock:
         return at - since if since is not None and self.timed else NO_STEP_TIME
 
     def done(self, step: int, at: float) -> float:
-        """Steps up to ``step`` are done. Returns their mean time."""
+        """Marks the steps up to ``step`` as done, and returns their mean time."""
         since, count = self._since, step + 1 - self.next
         if since is None:
             self.origin = (step, at)
@@ -110,37 +117,8 @@ class StepClock:
 
     def pause(self, began_at: float, already_paused: float = 0.0) -> None:
         """Keeps the time since ``began_at`` out of the step time."""
-        self._resumed_at = now()
-        seconds = max(0.0, self._resumed_at - began_at - already_paused)
+        self.resumed_at = now()
+        seconds = max(0.0, self.resumed_at - began_at - already_paused)
         self.paused += seconds
         if self._since is not None:
-            self._since = min(self._since + seconds, self._resumed_at)
-
-    def moment(self) -> Moment:
-        return Moment(self.step, self.origin, self.paused, self._resumed_at)
-
-
-class DeviceTimer:
-    """True step time: the time from one step's value being computed to the next one's."""
-
-    def __init__(self) -> None:
-        self._last: tuple[Moment, float] | None = None
-
-    @property
-    def computed_at(self) -> float:
-        return self._last[1] if self._last else 0.0
-
-    def computed(self, moment: Moment, at: float) -> float | None:
-        if moment.origin is None:
-            return None
-        if self._last is not None and self._last[0].origin == moment.origin:
-            before, since = self._last
-            step, paused = before.step, moment.paused - before.paused
-            if moment.step <= step:
-                return None
-        else:
-            (step, since), paused = moment.origin, moment.paused
-        self._last = (moment, at)
-        # A pause of the host costs the device nothing while it still has earlier steps to run.
-        seconds = at - since - max(0.0, min(paused, moment.resumed_at - since))
-        return seconds / (moment.step - step) if moment.step > step and seconds > 0 else None
+            self._since = min(self._since + seconds, self.resumed_at)

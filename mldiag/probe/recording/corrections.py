@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, Sequence
+from typing import Iterable, Sequence
 
 from mldiag.model.names import DEVICE_STEP_TIME, HOST_STEP_TIME, MOVED, ROLLED_BACK, WITHDRAWN
 from mldiag.probe.recording.clock import now
+from mldiag.probe.recording.context import RecordingContext
 from mldiag.probe.recording.spool import NO_STEP_TIME
 
 STEP_TIMES = (HOST_STEP_TIME, DEVICE_STEP_TIME)
 
 
 class Corrections:
-    """``write`` takes a row's group, names and fields."""
+    """Writes the rows that tell readers to move, withdraw or roll back earlier points."""
 
-    def __init__(self, write: Callable[[str, tuple[str, ...], Sequence[float]], object]) -> None:
-        self._write, self._began_at = write, now()
-        self.follows_counter: dict[str, bool] = {}  # whether a series' steps are the counter's
+    def __init__(self, context: RecordingContext) -> None:
+        self._context, self._began_at = context, now()
+        self._follows_counter: dict[str, bool] = {}  # whether a series' steps are the counter's
         self._followed_until: dict[str, float] = {}  # of those that were given steps of their own later
         self.is_movable = True  # until the counter's numbers are certain
         self.is_unmoved = True
         self._first_step: int | None = None
 
-    def saw(self, names: Iterable[str], follow_counter: bool) -> None:
+    def add_series(self, names: Iterable[str], follow_counter: bool) -> None:
         if self.is_movable:
             for name in names:
-                self.follows_counter.setdefault(name, follow_counter)
+                self._follows_counter.setdefault(name, follow_counter)
 
-    def saw_own_steps(self, names: Iterable[object], after: float) -> None:
-        """A baseline without a step may be moved, but not the points with one that follow it."""
+    def series_gave_steps(self, names: Iterable[object], after: float) -> None:
+        """Notes that later points have steps of their own, so that only an earlier baseline may be moved."""
         if self.is_movable:
-            for name in filter(self.follows_counter.get, map(str, names)):
+            for name in filter(self._follows_counter.get, map(str, names)):
                 self._followed_until.setdefault(name, after)
 
     def training_begins_at(self, step: int, until: float | None = None) -> None:
-        """What was recorded before the first step belongs to it, and not to step 0."""
+        """Moves what was recorded before the first step to that step, from step 0."""
         if self._first_step is None:
             self._first_step = step
             self._move(step, (), until)
 
     def renumber(self, by: int, is_final: bool) -> None:
-        """The script's own numbers have shown that the counter was off from the start."""
+        """Moves the points so far, after the script's own numbers showed that the counter was off."""
         if self.is_movable:
             self._move(by, STEP_TIMES)
             self.is_movable, self.is_unmoved = not is_final, False
@@ -56,7 +57,7 @@ class Corrections:
             return
         until = until or now()
         by_end: dict[float, list[str]] = {}
-        for name in (*(name for name, follows in list(self.follows_counter.items()) if follows), *others):
+        for name in (*(name for name, follows in list(self._follows_counter.items()) if follows), *others):
             by_end.setdefault(min(until, self._followed_until.get(name, until)), []).append(name)
         for end, names in by_end.items():
             # A correction reaches all earlier points of the rank, so the first row exempts other processes'.
@@ -64,5 +65,8 @@ class Corrections:
             self._row(MOVED, names, 0, end, by)
 
     def _row(self, group: str, names: Sequence[str], step: int, at: float, value: float) -> None:
-        unique = tuple(dict.fromkeys(names))
-        self._write(group, unique, (step, at, NO_STEP_TIME, *[value] * len(unique)))
+        context, unique = self._context, tuple(dict.fromkeys(names))
+        if context.clock.timed:
+            context.guarded(
+                context.writer.row, group, unique, (step, at, NO_STEP_TIME, *[value] * len(unique))
+            )

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import enum
 import os
-from typing import TYPE_CHECKING, Any, Callable, Mapping
+from typing import Any, Callable, Mapping
 
 from mldiag.model.names import DETECTED, DETECTED_TIMING
 from mldiag.model.quantities import NO
 from mldiag.probe.recording.clock import now
+from mldiag.probe.recording.context import RecordingContext
+from mldiag.probe.recording.metric_writer import MetricWriter
 from mldiag.probe.recording.spool import NO_STEP_TIME
-
-if TYPE_CHECKING:
-    from mldiag.probe.recording.recorder import Recorder
-
-DETECT_VARIABLE = "MLDIAG_DETECT"
-
-
-def detection_wanted() -> bool:
-    return os.environ.get(DETECT_VARIABLE, "").strip().lower() not in NO
+from mldiag.probe.recording.step_tracker import StepTracker
 
 
 class StepSource(enum.IntEnum):
@@ -30,19 +24,23 @@ class StepSource(enum.IntEnum):
 
 
 class Detection:
-    """A ``number`` is the source's own. A ``step`` is the counter's: the same, unless a loop came before."""
+    """What a framework's hooks report to. Each hook gets it as its first argument.
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.on = detection_wanted()
+    A ``number`` is the framework's own step number, and a ``step`` is the counter's. They are the same unless
+    an earlier loop has already moved the counter.
+    """
+
+    def __init__(self, context: RecordingContext, steps: StepTracker, metrics: MetricWriter) -> None:
+        self.on = os.environ.get("MLDIAG_DETECT", "").strip().lower() not in NO
         self.counts = self.on  # whether detected steps move the counter
         self.loop: object = None  # the framework's training loop that is running
         self.last_number = 0  # of the step that ended last
-        self._recorder, self._clock = recorder, recorder.clock
+        self._context, self._clock, self._steps, self._metrics = context, context.clock, steps, metrics
         self._source = StepSource.OPTIMIZER
         self._annotated = False
         self._offset = 0
         self.next_step = 0  # goes on after the script has taken the counter over, for detected metrics
-        self._begun: int | None = None  # the step that the captures take to be under way
+        self._begun: int | None = None  # the step that the scheduler believes to be under way
         self._announced: int | None = None  # the same, while its batch is being fetched
         self._moved = False
         self._done_at = self._done_seconds = 0.0  # of the step that ended last
@@ -63,11 +61,11 @@ class Detection:
         return self.counts_updates and not self._clock.has_stepped
 
     def optimizer_created(self, updates: int) -> None:
-        """The only moment that is known to come before the first step's forward pass.
+        """Notes a new optimizer, the only event that is known to come before the first forward pass.
 
         An optimizer that is restored from a checkpoint may know how many ``updates`` it has made.
         """
-        clock, recorded_steps = self._clock, self._recorder.recorded_steps
+        clock, recorded_steps = self._clock, self._steps.recorded_steps
         if not self.awaits_first_update:
             return
         recorded_steps.expect_updates()
@@ -75,27 +73,28 @@ class Detection:
             recorded_steps.counter_moved(updates - clock.next)
             self._resumed_at = self.next_step = updates
             self._restart(updates, step=updates)
-            self._recorder.corrections.training_begins_at(updates)
+            self._steps.corrections.training_begins_at(updates)
         elif self._moved:
             return
         self._moved = True
-        self._tell_begun(clock.next)
+        self._notify_scheduler(clock.next)
 
     def updates_done(self, count: int) -> None:
+        """Counts ``count`` optimizer updates as steps, unless a better source of steps is known."""
         if self.counts_updates:
-            clock, recorded_steps = self._clock, self._recorder.recorded_steps
+            clock, recorded_steps = self._clock, self._steps.recorded_steps
             if recorded_steps.counts:
                 recorded_steps.expect_updates()  # the optimizer may be older than the run
-                recorded_steps.give_way(to_loop=False)
+                recorded_steps.stop_counting(for_loop=False)
             at, step = now(), clock.next + count - 1
             self._moved, self.next_step, self.last_number = True, step + 1, step - self._offset
             clock.has_stepped = True
             self._report_done(step, at, clock.done(step, at))
-            self._tell_begun(step + 1)
+            self._notify_scheduler(step + 1)
 
     def begin_search(self, name: str) -> Callable[[], None]:
-        """Makes a phase of trial steps, as in a search for the learning rate. Returns what ends it."""
-        end_phase, self.on = self._recorder.begin_phase(name, DETECTED_TIMING), False
+        """Begins a phase whose steps are ignored, such as a learning rate search. Returns what ends it."""
+        end_phase, self.on = self._steps.begin_phase(name, DETECTED_TIMING), False
 
         def end() -> None:
             self.on = True
@@ -104,7 +103,7 @@ class Detection:
         return end
 
     def enter_loop(self, loop: object) -> Callable[[], None] | None:
-        """Returns what leaves it. A loop inside another, as in a callback, is part of the outer's step."""
+        """Begins a framework's loop, and returns the function that ends it. A nested loop is ignored."""
         if self.loop is not None:
             return None
         self.loop = loop
@@ -117,8 +116,8 @@ class Detection:
             self._clock.restart(self._clock.next, step=self._clock.step)
 
     def start_at(self, source: StepSource, number: int, resumed: bool = False) -> None:
-        """A source that starts afresh carries the counter on, so that it hides no earlier steps."""
-        recorder, reached = self._recorder, self.next_step
+        """Sets a source's first step number. Unless it has ``resumed``, it follows the earlier steps."""
+        steps, reached = self._steps, self.next_step
         self._logged.clear()
         if source > self._source or (resumed and number + self._offset != reached):
             self._offset = 0
@@ -128,42 +127,42 @@ class Detection:
         self._annotated = self._annotated or source == StepSource.ANNOTATION
         self.next_step, self.last_number = number + self._offset, max(0, number - 1)
         if self.counts:
-            recorder.recorded_steps.give_way(to_loop=True)
-            recorder.recorded_steps.may_renumber = False
+            steps.recorded_steps.stop_counting(for_loop=True)
+            steps.recorded_steps.may_renumber = False
             if self._clock.has_stepped and self.next_step < reached:
-                recorder.corrections.roll_back(self._names, self.next_step)
+                steps.corrections.roll_back(self._names, self.next_step)
             # A Trainer counts from 1, and has its own evaluation before the first step at 0.
-            recorder.corrections.training_begins_at(self.next_step if resumed or number > 1 else 0)
+            steps.corrections.training_begins_at(self.next_step if resumed or number > 1 else 0)
             self._restart(self.next_step, step=max(0, self.next_step - 1))
 
     def fetches_for(self, number: int) -> None:
-        """A capture of the step should hold the wait for its batch, which comes before the step begins."""
+        """Notes that a step's batch is being fetched, so that a capture of the step includes the wait."""
         step = number + self._offset
-        if self.counts and step != self._announced and step >= self._recorder.captures.due:
+        if self.counts and step != self._announced and step >= self._steps.captures.due:
             self._moved, self._announced = True, step
-            self._tell_begun(step)
+            self._notify_scheduler(step)
 
     def begin_step(self, number: int, last_number: int | None = None) -> None:
-        """``last_number`` is for steps that the framework runs in one go."""
+        """Begins a step, or the steps up to ``last_number`` if the framework runs several in one go."""
         if self.counts:
             step = number + self._offset
-            if self._recorder.recorded_steps.counts:
-                self._recorder.recorded_steps.give_way(to_loop=True)
+            if self._steps.recorded_steps.counts:
+                self._steps.recorded_steps.stop_counting(for_loop=True)
             self._moved = True
             self._clock.begin(step)
             announced, self._announced = self._announced, None
             if step != announced:
-                self._tell_begun(step)
+                self._notify_scheduler(step)
             # Steps that run in one go are captured together, if any of them is wanted.
-            captures = self._recorder.captures
+            captures = self._steps.captures
             if last_number is not None and step < captures.due <= last_number + self._offset:
-                self._tell_begun(int(captures.due))
+                self._notify_scheduler(int(captures.due))
                 captures.step_renumbered(step)
 
     def reopen_step(self, number: int) -> None:
-        """The step that seemed to be over goes on, so the time that it was given is only a part."""
+        """Continues a step that seemed to be over, and withdraws the time that was recorded for it."""
         if self.counts:
-            self._recorder.corrections.withdraw_step_times(since=self._done_at)
+            self._steps.corrections.withdraw_step_times(since=self._done_at)
             self._clock.reopen(self._done_seconds)
         self.begin_step(number)
 
@@ -177,22 +176,24 @@ class Detection:
             self._report_done(step, at, seconds if seconds == NO_STEP_TIME else seconds / count)
 
     def abandon_step(self) -> None:
-        """The step that began did not run: its data had ended, or it raised."""
+        """Takes back a step that began but did not run, because its data had ended or it raised."""
         clock = self._clock
         if self.counts and clock.open:
             clock.open, clock.next, clock.step = False, clock.step, max(0, clock.step - 1)
 
     def begin_phase(self, name: str) -> Callable[[], None] | None:
-        """Returns what ends it."""
-        return None if name in self._clock.phases else self._recorder.begin_phase(name, DETECTED_TIMING)
+        """Begins a phase and returns the function that ends it, or None if it is already under way."""
+        return None if name in self._clock.phases else self._steps.begin_phase(name, DETECTED_TIMING)
 
     def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
-        """``lasting`` says that the framework neither donates nor changes these values."""
+        """Records a step's logs. ``lasting`` says that the framework never donates or changes them."""
         self._names.update(name for name in values if type(name) is str)
-        self._recorder.record_detected(values, number + self._offset, lasting)
+        self._context.guarded(
+            self._metrics.record_detected, values, number + self._offset, lasting, self.counts
+        )
 
     def record_changed(self, values: Mapping[str, Any], number: int) -> None:
-        """For logs that repeat themselves within a step."""
+        """Like ``record``, but skips the numbers that were already logged at this step."""
         changed = {}
         for name, value in values.items():
             if type(value) in (int, float):
@@ -203,21 +204,21 @@ class Detection:
         self.record(changed, number)
 
     def spent(self, name: str, since: float) -> None:
-        self._recorder.spent(name, since)
+        self._context.spent(name, since)
 
     def waited_for_input(self, since: float) -> None:
-        self._recorder.waited_for_input(since)
+        self._steps.waited_for_input(since)
 
     def script_marks_steps(self) -> None:
         self._clock.annotated = True
 
     def found_summaries(self, folder: str, mark: str) -> None:
-        """The script writes the event files in ``folder`` whose names hold ``mark``."""
+        """Tells the agent that the script writes the event files in ``folder`` named with ``mark``."""
         place = {"folder": os.path.realpath(folder), "mark": mark, "directory": os.path.realpath(os.curdir)}
-        self._recorder.note({"kind": "summaries", **place})
+        self._context.writer.note({"kind": "summaries", **place})
 
-    def give_way_to_loop(self, first: int, is_given: bool) -> None:
-        """The script begins a step by itself: ``first``, unless it gave no number and has resumed."""
+    def hand_over_to_script(self, first: int, is_given: bool) -> None:
+        """Stops counting, because the script begins step ``first`` itself, or resumes without a number."""
         self.counts = False
         if self._moved:
             first = first if is_given or first else self._resumed_at
@@ -228,14 +229,14 @@ class Detection:
         self._clock.restart(first, step)
         self._begun = self._announced = None
         if went_back:
-            self._recorder.counter_went_back()
+            self._steps.counter_went_back()
 
-    def _tell_begun(self, step: int) -> None:
-        captures = self._recorder.captures
+    def _notify_scheduler(self, step: int) -> None:
+        captures = self._steps.captures
         if step >= captures.due:
             self._begun = step
-            self._recorder.guarded(captures.step_begins, step)
+            self._context.guarded(captures.step_begins, step)
 
     def _report_done(self, step: int, at: float, seconds: float) -> None:
         self._begun, self._done_at, self._done_seconds = None, at, seconds
-        self._recorder.step_done(DETECTED, step, at, seconds)
+        self._steps.step_done(DETECTED, step, at, seconds)

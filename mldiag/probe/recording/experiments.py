@@ -1,7 +1,7 @@
-"""Keeps apart the experiments of one process: ``mldiag.run()`` blocks, and the trials that hooks see.
+"""Keeps the experiments of one process apart: ``mldiag.run()`` blocks, and the trials that hooks see.
 
-Each is a block with a random id, which its rows bear, and with a recorder of its own, so that it counts and
-times its own steps. A process cannot know whether a block is the task's only one. The agent decides that.
+Each is a block with a random id that labels its rows, and with its own recorder, so that it counts and times
+its own steps. A process cannot know whether a block is the task's only one; the agent decides that.
 """
 
 from __future__ import annotations
@@ -13,26 +13,24 @@ import functools
 import os
 import sys
 import threading
-from typing import TYPE_CHECKING, Any, Mapping
+from typing import Any, Mapping
 
 from mldiag.model.names import DETECTED
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, outcome_of_block
 from mldiag.probe import current
-from mldiag.probe.ranks import current_rank
+from mldiag.probe.process import current_rank
 from mldiag.probe.recording.clock import now
+from mldiag.probe.recording.recorder import Recorder
 from mldiag.probe.recording.spool import BLOCK_VARIABLE, NO_STEP_TIME, SPOOL_VARIABLE, SpoolWriter
-from mldiag.probe.tracebacks import hide_frame
-
-if TYPE_CHECKING:
-    from mldiag.probe.recording.recorder import Recorder
+from mldiag.probe.safety import hide_frame
 
 PRUNED = Outcome("cancelled", error="pruned by Optuna")
 _MAIN_THREAD = None
 
 
 class Block:
-    """One block. The outermost one stands for the process itself, and never ends."""
+    """One experiment, from its beginning to its end. The outermost block is the process, and never ends."""
 
     def __init__(self, block_id: str | None, outer: Block | None, recorder: Recorder) -> None:
         self.id, self.outer, self.recorder = block_id, outer, recorder
@@ -48,78 +46,78 @@ class Block:
     def add_config(self, config: dict[str, Any]) -> None:
         # Searching the environment for secrets takes longer than a cheap trial, and a number holds none.
         are_numbers = all(isinstance(value, (int, float)) for value in config.values())
-        masker = Masker() if are_numbers else self.recorder._masker(config)
+        masker = Masker() if are_numbers else self.recorder.context.masker(config)
         self.note("block_config", config=masker.data(config))
 
     def record(self, values: Mapping[str, float], step: int | None = None) -> None:
-        """For what a library says of its trial. It moves neither the step nor the clock."""
-        writer = self.recorder._writer
+        """Records values that a library reports for its trial, without moving the step counter."""
+        writer = self.recorder.context.writer
         if writer.block != self.id or self.has_left:
-            writer = SpoolWriter(self.recorder.spool, current_rank, self.id)
+            writer = SpoolWriter(self.recorder.context.spool, current_rank, self.id)
         fields = (self.recorder.clock.step if step is None else step, now(), NO_STEP_TIME, *values.values())
         writer.row(DETECTED, tuple(values), fields)
 
     def leave(self) -> None:
-        """What is recorded from now on belongs to the block around it."""
+        """Sends what is recorded from now on to the enclosing block."""
         if not self.has_left and self._pid == os.getpid() and _state:
             self.recorder.settle()
             _state.remove(self)
 
     def end(self, outcome: Outcome) -> None:
-        """A fork that leaves the block does not end it."""
+        """Reports the block's outcome, unless the caller is a fork that only inherited the block."""
         if self._pid != os.getpid():
             self.recorder.settle()
         elif self.outcome is None and _state:
             self.outcome, recorder = outcome, self.recorder
             if not self.has_left:
                 recorder.settle()
-                recorder._writer.follow_rank()
-            error = outcome.error and recorder._masker({}).text(outcome.error)
+                recorder.context.writer.update_rank()
+            error = outcome.error and recorder.context.masker({}).text(outcome.error)
             self.note("block_end", outcome=dataclasses.asdict(dataclasses.replace(outcome, error=error)))
             _state.unended.discard(self)
             _state.remove(self)
 
     def note(self, kind: str, **fields: Any) -> None:
         recorder = _state.outermost.recorder if self.has_left and _state else self.recorder
-        recorder.note({"kind": kind, "block": self.id, "time": now(), **fields})
+        recorder.context.writer.note({"kind": kind, "block": self.id, "time": now(), **fields})
 
 
-class _State:
-    """The blocks that are open in this process."""
+class _OpenBlocks:
+    """Tracks the open blocks of this process, and chooses the recorder of each thread."""
 
     def __init__(self, recorder: Recorder) -> None:
-        self.outermost = Block(recorder._writer.block, None, recorder)
+        self.outermost = Block(recorder.context.writer.block, None, recorder)
         self.open: tuple[Block, ...] = ()  # replaced, never changed, since other threads read it
         self.unended: set[Block] = set()
         self.entered: contextvars.ContextVar[Block | None] = contextvars.ContextVar("block", default=None)
         self._recorders = {recorder}
         self._lock = threading.RLock()
 
-    def around_caller(self) -> Block:
-        """The innermost block of the calling thread or task. A thread that has none is in the main one's."""
+    def block_of_caller(self) -> Block:
+        """Returns the innermost block of the calling thread or task, or else that of the main thread."""
         block = self.entered.get()
         while block and block.has_left:
             block = block.outer
         return block or self._of_main_thread()
 
-    def recording(self) -> Block:
-        """As ``around_caller``, but a helper thread works for the only experiment that is under way."""
+    def recording_block(self) -> Block:
+        """Like ``block_of_caller``, but a helper thread records to the only experiment under way."""
         if self.entered.get() is None and _this_thread() is not _MAIN_THREAD:
             innermost = self._innermost()
             if len(innermost) == 1:
                 return innermost[0]
-        return self.around_caller()
+        return self.block_of_caller()
 
     def add(self, arguments: object, is_trial: bool) -> Block:
         with self._lock:
-            outer, block_id = self.around_caller(), os.urandom(5).hex()
+            outer, block_id = self.block_of_caller(), os.urandom(5).hex()
             first = outer.first_inner
             restarts = bool(first and first.outcome and first.outcome.state == "failed")
             restarts = restarts and outer.inner_count == 1 and arguments == (first and first.arguments)
             outer.inner_count += not restarts
             # A block that may be the only one goes on with the steps of the run that it would join.
-            goes_on = outer.inner_count == 1 and not is_trial and outer.thread == _this_thread()
-            if goes_on and outer.recorder.clock.timed:
+            continues_outer = outer.inner_count == 1 and not is_trial and outer.thread == _this_thread()
+            if continues_outer and outer.recorder.clock.timed:
                 block = Block(block_id, outer, outer.recorder)
             else:
                 block = Block(block_id, outer, self._new_recorder(block_id))
@@ -141,18 +139,18 @@ class _State:
 
     def forget_in_fork(self, kept: Recorder) -> None:
         for recorder in self._recorders - {kept}:
-            recorder._writer.close()
-            recorder.captures.close()
+            recorder.context.writer.close()
+            recorder.steps.captures.close()
             atexit.unregister(recorder.settle)
 
     def _new_recorder(self, block_id: str | None) -> Recorder:
         first = self.outermost.recorder
-        recorder = type(first)(first.spool, block_id, beside=first)
+        recorder = Recorder(first.context.spool, block_id, sibling=first)
         self._recorders.add(recorder)
         return recorder
 
     def _replace_recorder(self, outer: Block, first: Block) -> None:
-        """The steps that it has counted turn out to be those of one experiment among several."""
+        """Gives ``outer`` a new recorder, since the steps so far were those of one experiment of several."""
         used, fresh = outer.recorder, self._new_recorder(outer.id)
         fresh.clock.restart(*first.steps_before)
         block: Block | None = outer
@@ -168,13 +166,13 @@ class _State:
         # The agent's requests for stacks and profiles are for the recorders that count steps now.
         active = {block.recorder for block in self._innermost()}
         for recorder, block in users.items():
-            recorder._writer.switch_to(block.id)
-            recorder.captures.paused = recorder not in active
+            recorder.context.writer.switch_to(block.id)
+            recorder.steps.captures.paused = recorder not in active
         if all(b.outer is a and b.thread is _MAIN_THREAD for a, b in zip(blocks, self.open)):
             current.use(blocks[-1].recorder)
         else:
             _pass_blocks_to_subprocesses()
-            current.use_per_thread(lambda: self.recording().recorder)
+            current.use_per_thread(lambda: self.recording_block().recorder)
         _set_variable(os.environ, self._of_main_thread())
 
     def _innermost(self) -> list[Block]:
@@ -186,7 +184,7 @@ class _State:
         return next((block for block in reversed(self.open) if block.thread is _MAIN_THREAD), self.outermost)
 
 
-_state: _State | None = None
+_state: _OpenBlocks | None = None
 _starting = threading.RLock()
 
 
@@ -196,29 +194,29 @@ def begin(
     settings: Mapping[str, str],
     trial: Mapping[str, Any] | None = None,
 ) -> Block | None:
-    """Opens a block in the calling thread. None outside a run.
+    """Opens a block in the calling thread, or returns None outside a run.
 
-    ``trial`` is for a hook. Its ``label`` names a child run but never the task's, ``goals`` says of metrics
-    whether "min" or "max" is best, and ``alone`` that no other rank of a launcher's runs the same trial.
+    Hooks pass ``trial``. Its ``label`` names a child run but never the task's own, ``goals`` maps metrics to
+    "min" or "max", and ``alone`` says that no other rank of the launcher runs the same trial.
     """
     global _state
     with _starting:
         if _state is None:
             if current.recorder is None:
                 return None
-            _state = _State(current.recorder)
+            _state = _OpenBlocks(current.recorder)
             atexit.register(_end_at_exit)
         state = _state
     block = state.add((name, config), trial is not None)
     recorder, outer = block.recorder, block.outer
-    masker = recorder._masker(config)
+    masker = recorder.context.masker(config)
     block.note(
         "block_begin",
         outer=outer and outer.id,
         pid=os.getpid(),
         name=name and masker.text(name),
         config=masker.data(config),
-        settings=recorder.take_settings(settings),
+        settings=recorder.apply_settings(settings),
         trial=trial and {**trial, "label": masker.text(trial["label"])},
         first_step=recorder.clock.next,
     )
@@ -226,7 +224,7 @@ def begin(
 
 
 def outcome_of(error: BaseException | None) -> Outcome:
-    """Optuna stops a trial with an exception, which is no failure."""
+    """Returns the outcome of a block that raised ``error``. A trial that Optuna pruned has not failed."""
     pruned = getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", ())
     return PRUNED if isinstance(error, pruned) else outcome_of_block(error)
 
@@ -237,8 +235,8 @@ def close() -> None:
     if _state:
         error = getattr(sys, "last_value", None)
         for block in {*_state.unended}:
-            untold = block.arguments is None
-            block.end(Outcome("cancelled", error="it was never finished") if untold else outcome_of(error))
+            is_trial = block.arguments is None
+            block.end(Outcome("cancelled", error="it was never finished") if is_trial else outcome_of(error))
         _state = None
         atexit.unregister(_end_at_exit)
 
@@ -249,11 +247,11 @@ def _end_at_exit() -> None:
 
 
 def continue_in_fork() -> None:
-    """A fork is inside the block of the thread that made it, and knows of no other."""
+    """Keeps only the block of the thread that forked."""
     global _state, _starting
     state, _state, _starting = _state, None, threading.RLock()
     if state:
-        block = state.recording()
+        block = state.recording_block()
         state.forget_in_fork(block.recorder)
         current.use(block.recorder)
         _set_variable(os.environ, block)
@@ -266,7 +264,7 @@ def _this_thread() -> int | None:
 
 def _set_variable(variables: Any, block: Block) -> None:
     """Tells the processes that a block starts which block they record to."""
-    value = block.id and f"{os.path.basename(block.recorder.spool)}/{block.id}"
+    value = block.id and f"{os.path.basename(block.recorder.context.spool)}/{block.id}"
     if value is None:
         variables.pop(BLOCK_VARIABLE, None)
     elif variables.get(BLOCK_VARIABLE) != value:
@@ -275,7 +273,7 @@ def _set_variable(variables: Any, block: Block) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _pass_blocks_to_subprocesses() -> None:
-    """Threads share one environment, so a trial in a thread has to give each subprocess its own."""
+    """Gives each subprocess the block of the thread that starts it, since threads share one environment."""
     import subprocess
 
     real = subprocess.Popen.__init__
@@ -286,7 +284,7 @@ def _pass_blocks_to_subprocesses() -> None:
         variables = os.environ if given is None else given
         env_is_positional = len(arguments) > 11
         if state and not env_is_positional and isinstance(variables, Mapping) and SPOOL_VARIABLE in variables:
-            block = state.recording()
+            block = state.recording_block()
             if block.thread is not _MAIN_THREAD or len(state.open) > 1:
                 keywords["env"] = dict(variables)
                 _set_variable(keywords["env"], block)
@@ -297,3 +295,7 @@ def _pass_blocks_to_subprocesses() -> None:
             raise
 
     subprocess.Popen.__init__ = start  # type: ignore[method-assign]
+
+
+current.before_detach.append(close)
+current.after_fork.append(continue_in_fork)

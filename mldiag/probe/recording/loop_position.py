@@ -11,12 +11,12 @@ from typing import Sequence, Tuple
 
 from mldiag.model.stacks import is_library
 
-Place = Sequence[Tuple[CodeType, int]]  # each call's code and line, outermost first
+CallStack = Sequence[Tuple[CodeType, int]]  # each call's code and line, outermost first
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def current_place() -> Place:
+def current_place() -> CallStack:
     calls = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -25,8 +25,8 @@ def current_place() -> Place:
     return calls[::-1]
 
 
-def has_left_loops(step: Place, now: Place) -> bool:
-    """False where that cannot be told, as for code without a source file."""
+def has_left_loops(step: CallStack, now: CallStack) -> bool:
+    """Whether the stack ``now`` is outside all loops around ``step``. False without the source files."""
     # A library's loop counts if the script called it, as a trainer's, and not if it called the script.
     own = [depth for depth, (code, _) in enumerate(step) if not is_library(code.co_filename)]
     loops = [

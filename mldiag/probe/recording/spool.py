@@ -19,11 +19,12 @@ import mmap
 import os
 import struct
 import time
+from _thread import get_ident
 from typing import Any, Callable, Sequence
 from zlib import crc32
 
 from mldiag.model.names import USER
-from mldiag.probe.ranks import current_place
+from mldiag.probe.process import current_place
 from mldiag.probe.safety import raised_by_signal_handler, say, signals_deferred
 from mldiag.probe.startup.environment_watch import masker
 
@@ -38,9 +39,10 @@ NOTE = 0
 NO_STEP_TIME = -1.0
 FRAME_HEAD = struct.Struct("<II")
 CHECKSUM = struct.Struct("<I")
+pack_checksum = CHECKSUM.pack
 
 _FIRST_SEGMENT_SIZE = 64 * 1024  # most forked workers write little
-_FIRST_BLOCK_SEGMENT_SIZE = 8 * 1024  # a sweep may run a thousand trials between two readings
+_FIRST_BLOCK_SEGMENT_SIZE = 8 * 1024  # a sweep may run a thousand trials between two of the agent's reads
 _SEGMENT_SIZE = 1024 * 1024
 _RETRY_SECONDS = 2.0
 _WHOLE_PIPE_WRITE = 4096  # a longer one could interleave with another process's
@@ -48,7 +50,9 @@ _WHOLE_PIPE_WRITE = 4096  # a longer one could interleave with another process's
 _shared_secrets: set[tuple[str, str]] = set()  # each block would send them again, and fill the pipe
 
 
-class Segment:
+class MappedSegment:
+    """One memory-mapped file of the spool. ``packers`` holds a function for each layout of row in it."""
+
     def __init__(self, write: Callable[[bytes], object]) -> None:
         self.write = write  # raises ValueError, and writes nothing, when the frame does not fit
         self.packers: dict[tuple[Any, ...], Callable[..., bytes]] = {}
@@ -76,18 +80,17 @@ def _no_room(_frame: bytes) -> None:
 
 
 def inherited_block(spool: str) -> str | None:
-    """The block of this run that started the process, if any."""
+    """Returns the id of the experiment block that started this process, if it is one of this run's."""
     name, _, block = os.environ.get(BLOCK_VARIABLE, "").partition("/")
     return block if name == os.path.basename(spool) else None
 
 
 class SpoolWriter:
-    """One recorder's segments. The first is made by the first write. Each holds the rows of one block."""
+    """Appends one recorder's rows and notes, and opens segments as needed. Each holds one block's rows."""
 
     def __init__(self, spool: str, rank: Callable[[], int], block: str | None = None) -> None:
-        self.segment = Segment(_no_room)
-        self._spool, self._folder = spool, os.path.join(spool, ROWS_FOLDER)
-        self._rank = rank
+        self.segment = MappedSegment(_no_room)
+        self._folder, self._rank = os.path.join(spool, ROWS_FOLDER), rank
         self._segment_source: dict[str, Any] | None = None
         self._retry_at = 0.0
         self._begin(block)
@@ -103,8 +106,8 @@ class SpoolWriter:
             self._begin(block)
             self.close()
 
-    def follow_rank(self) -> None:
-        """A segment is one rank's, and a process may learn its rank only when it joins a group."""
+    def update_rank(self) -> None:
+        """Closes the segment if the rank has changed, as it may when the process joins a group."""
         if self._segment_source is not None and self._segment_source != self._source():
             self.close()
 
@@ -117,29 +120,21 @@ class SpoolWriter:
 
     def row(self, group: str, names: tuple[str, ...], fields: Sequence[float]) -> None:
         if not self.segment.packers:
-            self.follow_rank()
+            self.update_rank()
         self._append(lambda segment: segment.row(group, names, fields))
 
     def note(self, note: dict[str, Any]) -> None:
         self._append(lambda segment: segment.note(note))
 
-    def share_secrets(self, secrets: Sequence[str]) -> None:
-        """Tells the agent of values to mask, through a named pipe, so that they never touch the disk."""
-        with contextlib.suppress(OSError):
-            pipe = os.open(os.path.join(self._spool, SECRETS_PIPE), os.O_RDWR | os.O_NONBLOCK)
-            try:
-                for secret in secrets:
-                    line = json.dumps({"secrets": [secret]}).encode() + b"\n"
-                    if len(line) <= _WHOLE_PIPE_WRITE and (self._spool, secret) not in _shared_secrets:
-                        os.write(pipe, line)
-                        _shared_secrets.add((self._spool, secret))
-            finally:
-                os.close(pipe)
+    def continue_in_child(self) -> None:
+        self.close()
+        self._begin(self.block)
+        self._retry_at = 0.0
 
     def close(self) -> None:
-        self.segment, self._segment_source = Segment(_no_room), None
+        self.segment, self._segment_source = MappedSegment(_no_room), None
 
-    def _append(self, write: Callable[[Segment], None]) -> None:
+    def _append(self, write: Callable[[MappedSegment], None]) -> None:
         segment, least_size = self.segment, 0
         while True:
             try:
@@ -156,16 +151,16 @@ class SpoolWriter:
             except OSError as error:
                 if raised_by_signal_handler(error):
                     raise
-                return self._give_up_for_now(error)
+                return self._pause_writing(error)
             least_size = 2 * least_size or _SEGMENT_SIZE
 
-    def _give_up_for_now(self, error: OSError) -> None:
+    def _pause_writing(self, error: OSError) -> None:
         first_time, self._retry_at = not self._retry_at, time.monotonic() + _RETRY_SECONDS
         # A missing spool means that the run has ended and this process outlived it.
         if first_time and not isinstance(error, FileNotFoundError):
             say(f"warning: metrics are dropped while {self._folder} cannot be written: {error.strerror}")
 
-    def _new_segment(self, least_size: int) -> Segment:
+    def _new_segment(self, least_size: int) -> MappedSegment:
         number = next(self._numbers)
         small = [_FIRST_BLOCK_SEGMENT_SIZE] * (self.block is not None) + [_FIRST_SEGMENT_SIZE]
         size = max(least_size, small[number] if number < len(small) else _SEGMENT_SIZE)
@@ -177,7 +172,7 @@ class SpoolWriter:
                 file.flush()
                 with contextlib.suppress(OSError):  # without locks, segments stay until the run ends
                     fcntl.flock(file, fcntl.LOCK_EX)
-                segment = Segment(mmap.mmap(file.fileno(), size).write)
+                segment = MappedSegment(mmap.mmap(file.fileno(), size).write)
             self._segment_source = source = self._source()
             segment.note({"kind": "segment", "format": FORMAT, "pid": os.getpid(), **source})
             os.rename(path, path + SEGMENT_SUFFIX)
@@ -186,3 +181,25 @@ class SpoolWriter:
                 os.unlink(path)
             raise
         return segment
+
+
+def write_json(path: str, content: object) -> None:
+    """Replaces a file of the spool in one move, so that another process never reads half of it."""
+    draft = os.path.join(os.path.dirname(path), f".{os.getpid()}.{get_ident()}.draft")
+    with open(draft, "w") as file:
+        json.dump(content, file)
+    os.rename(draft, path)
+
+
+def share_secrets(spool: str, secrets: Sequence[str]) -> None:
+    """Sends the agent values to mask, through a named pipe, so that they never touch the disk."""
+    with contextlib.suppress(OSError):
+        pipe = os.open(os.path.join(spool, SECRETS_PIPE), os.O_RDWR | os.O_NONBLOCK)
+        try:
+            for secret in secrets:
+                line = json.dumps({"secrets": [secret]}).encode() + b"\n"
+                if len(line) <= _WHOLE_PIPE_WRITE and (spool, secret) not in _shared_secrets:
+                    os.write(pipe, line)
+                    _shared_secrets.add((spool, secret))
+        finally:
+            os.close(pipe)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections.abc
 import math
 import numbers
 import sys
@@ -9,19 +10,19 @@ from typing import Any, Callable, Mapping
 
 from mldiag.model.names import MAX_NAME_LENGTH, MAX_SERIES
 from mldiag.probe.devices import Fetch, cuda, jax, xla
-from mldiag.probe.frameworks import seen_training_with
-from mldiag.probe.recording.nested import flatten, is_nested
+from mldiag.probe.process import seen_training_with
 from mldiag.probe.safety import raised_by_signal_handler
 
 # Types that ``struct`` packs as they are. It would pack a device array too, but by waiting for it.
 HOST_TYPES: set[type] = {float, int, bool}
+_MOST_KNOWN_TYPES = 100
+_no_mappings: set[type] = set()  # a cache, since the abstract class's check takes longer than all the rest
 
 
-class SortedValues:
-    """One call's values: those known now, those still being computed, and those that are no numbers.
+class ClassifiedValues:
+    """Splits one call's values into ``known`` numbers, ``pending`` device values and ``refused`` ones.
 
-    A mapping among the values gives names such as ``val/dice``. ``names`` gathers all that the process
-    uses. ``lasting`` values are never donated, and so need no copy.
+    ``names`` gathers all names that the process uses. ``lasting`` values are never donated, so need no copy.
     """
 
     def __init__(self, values: Mapping[Any, Any], names: set[str], lasting: bool = False) -> None:
@@ -39,11 +40,15 @@ class SortedValues:
                 self.refused[repr(name)[:40]] = f"a name is text of 1 to {MAX_NAME_LENGTH} characters"
             elif name in names or len(names) < MAX_SERIES:
                 names.add(name)
-                self._attempt(name, self._sort, name, value)
+                self._attempt(name, self._classify, name, value)
             else:
                 self.refused[name] = f"a process has up to {MAX_SERIES:,} names. Keep the step out of them"
         for (snapshot, *_), batch in self._batches.items():
             self._snapshot_all(snapshot, batch)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.known, *(name for names, _ in self.pending for name in names)]
 
     def _attempt(self, name: str, action: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -65,7 +70,7 @@ class SortedValues:
     def _snapshot(self, snapshot: Callable[[list[Any]], Fetch], batch: dict[str, Any]) -> None:
         self.pending.append((tuple(batch), snapshot(list(batch.values()))))
 
-    def _sort(self, name: str, value: Any) -> None:
+    def _classify(self, name: str, value: Any) -> None:
         kind = type(value)
         # First, because it is common and the checks below take longer than reading it.
         if kind is self._tensor and value.is_cpu and value.numel() == 1 and not value.is_complex():
@@ -80,9 +85,9 @@ class SortedValues:
         if math.prod(shape) != 1:
             raise TypeError(f"it has shape {shape}; record one number, such as its mean or norm")
         if isinstance(value, getattr(sys.modules.get("jax"), "Array", ())):
-            self._sort_jax(name, value)
+            self._classify_jax(name, value)
         elif isinstance(value, self._tensor):
-            self._sort_torch(name, value)
+            self._classify_torch(name, value)
         elif kind.__name__ == "EagerTensor" and "CPU" not in value.device:
             self.from_device = True
             self._batches.setdefault((_hold_tensorflow,), {})[name] = value
@@ -92,7 +97,7 @@ class SortedValues:
                 raise TypeError(f"it is a {type(number).__name__}, not a number")
             self.known[name] = _float(number)
 
-    def _sort_jax(self, name: str, value: Any) -> None:
+    def _classify_jax(self, name: str, value: Any) -> None:
         jax.check(value)
         self.from_device = True
         if self._lasting and value.is_fully_replicated:
@@ -110,7 +115,7 @@ class SortedValues:
         else:
             self._batches.setdefault((jax.snapshot, device, value.dtype), {})[name] = value
 
-    def _sort_torch(self, name: str, value: Any) -> None:
+    def _classify_torch(self, name: str, value: Any) -> None:
         if hasattr(value, "placements"):
             value = _whole_of_dtensor(value)
         if value.is_complex():
@@ -129,7 +134,7 @@ class SortedValues:
 
 
 def _whole_of_dtensor(value: Any) -> Any:
-    """This rank's own tensor, if that is the whole value. Gathering the parts would be a collective."""
+    """Returns this rank's tensor if it is the whole value. Gathering the parts would be a collective."""
     mesh, local = value.device_mesh, value._local_tensor
     parted = any(each.is_partial() and mesh.size(axis) > 1 for axis, each in enumerate(value.placements))
     if parted or local.numel() != 1:
@@ -148,10 +153,47 @@ def _float(number: Any) -> float:
 
 
 def _hold_tensorflow(values: list[Any]) -> Fetch:
-    """Its tensors cannot change."""
+    """Keeps TensorFlow's tensors without a copy, since they cannot change."""
     return lambda: [float(value.numpy().item()) for value in values]
 
 
 def _snapshot_torch(values: list[Any]) -> Fetch:
     copy = sys.modules["torch"].stack([value.detach().reshape(()) for value in values])
     return lambda: [float(number) for number in copy.tolist()]
+
+
+def is_nested(values: Mapping[Any, Any]) -> bool:
+    kinds = set(map(type, list(values.values()))) - _no_mappings
+    if any(issubclass(kind, collections.abc.Mapping) for kind in kinds):
+        return True
+    if len(_no_mappings) < _MOST_KNOWN_TYPES:
+        _no_mappings.update(kinds)
+    return False
+
+
+def flatten(values: Mapping[Any, Any]) -> tuple[dict[Any, Any], dict[str, str]]:
+    """Turns ``{"val": {"dice": 0.8}}`` into ``{"val/dice": 0.8}``. Also returns why any name was left out."""
+    flat: dict[Any, Any] = {}
+    refused: dict[str, str] = {}
+    # Each is a name, the mapping and key of its value, and the ids of the mappings around it.
+    waiting: list[tuple[Any, Mapping[Any, Any], Any, tuple[int, ...]]]
+    waiting = [(key, values, key, (id(values),)) for key in reversed(list(values))]
+    while waiting:
+        name, mapping, key, around = waiting.pop()
+        try:
+            value = mapping[key]  # a config's look-up may raise, for one key alone
+            if not isinstance(value, collections.abc.Mapping) or len(str(name)) > MAX_NAME_LENGTH:
+                if name in flat:
+                    raise ValueError("the call gives this name twice, and only the first value is kept")
+                flat[name] = value
+            elif id(value) in around:
+                raise ValueError("it is a mapping that contains itself")
+            else:
+                around = (*around, id(value))
+                # A key may be a number, such as a class's.
+                waiting += [(f"{name}/{each}", value, each, around) for each in reversed(list(value.keys()))]
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
+            refused[str(name)] = str(error).partition("\n")[0]
+    return flat, refused

@@ -1,6 +1,6 @@
-"""Has ``faulthandler`` write stacks into the spool: at a crash, and on a signal from the agent.
+"""Has ``faulthandler`` write stacks into the spool, at a crash and on a signal from the agent.
 
-Into a file, so that the job's output stays as it is. The job's own handlers are left alone.
+They go to a file, so that the job's output stays as it is. The job's own handlers are left alone.
 """
 
 from __future__ import annotations
@@ -19,63 +19,65 @@ from mldiag.probe.imports import when_imported
 
 # A process ignores it by default, so it is harmless even where the handler has gone.
 DUMP_SIGNAL = signal.SIGURG
-# A JVM uses SIGSEGV itself, and taking our handler away after it has started would take its own too.
+# A JVM uses SIGSEGV itself, and removing our handler after it has started would remove the JVM's too.
 _JVM_BRIDGES = ("jpype", "jnius", "javabridge")
 
 
-class _Lent:
-    """``faulthandler`` holds on to its file, so this lives for as long as the handler is ours."""
+class _DumpFile:
+    """The file given to ``faulthandler``, which drops it as soon as the job installs a handler of its own."""
 
     def __init__(self, descriptor: int) -> None:
         self.fileno = lambda: descriptor
 
 
-class Dumps:
-    """A fork goes on writing to its parent's file. Raises OSError."""
+class StackDumps:
+    """Installs the handlers, or raises OSError. A fork goes on writing to its parent's file."""
 
     def __init__(self, spool: str) -> None:
         self._owner = os.getpid()
         self._path = os.path.join(spool, STACKS_FOLDER, f"{self._owner}{DUMP_SUFFIX}")
         self.descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._crashes: Callable[[], object] = lambda: None
-        self._signals: Callable[[], object] = lambda: None
+        self._catches_crashes: Callable[[], object] = lambda: None
+        self._catches_signal: Callable[[], object] = lambda: None
         self._closed = False
         if not (faulthandler.is_enabled() or _is_caught(signal.SIGSEGV)):
-            self._crashes = self._lend(faulthandler.enable)
+            self._catches_crashes = self._install(faulthandler.enable)
         atexit.register(self._at_exit)
         for name in _JVM_BRIDGES:
             when_imported(name, lambda _: self._stop_catching_crashes())
 
     def listen_on_this_thread(self) -> bool:
+        """Lets the agent's signal reach the calling thread, and returns whether it will dump the stacks."""
         if not (self._closed or _is_caught(DUMP_SIGNAL)):
-            self._signals = self._lend(lambda file: faulthandler.register(DUMP_SIGNAL, file))
-        if self._signals():
+            self._catches_signal = self._install(lambda file: faulthandler.register(DUMP_SIGNAL, file))
+        if self._catches_signal():
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
-        return bool(self._signals())
+        return bool(self._catches_signal())
 
     def close(self) -> None:
         self._closed = True
         atexit.unregister(self._at_exit)
         self._stop_catching_crashes()
-        if self._signals():
+        if self._catches_signal():
             faulthandler.unregister(DUMP_SIGNAL)
         with contextlib.suppress(OSError):
             if os.path.samestat(os.fstat(self.descriptor), os.stat(self._path)):  # the job may have closed it
                 os.close(self.descriptor)
 
     def _stop_catching_crashes(self) -> None:
-        if self._crashes():
+        if self._catches_crashes():
             faulthandler.disable()
 
-    def _lend(self, install: Callable[[Any], None]) -> Callable[[], object]:
-        file = _Lent(self.descriptor)
+    def _install(self, install: Callable[[Any], None]) -> Callable[[], object]:
+        """Installs a handler, and returns a function whose result is true while that handler is in place."""
+        file = _DumpFile(self.descriptor)
         install(file)
         return weakref.ref(file)
 
     def _at_exit(self) -> None:
         error = getattr(sys, "last_value", None)
         with contextlib.suppress(OSError):
-            # In a virtualenv task, Airflow's hook sends it down a channel of its own, past the job's output.
+            # In a virtualenv task, Airflow's excepthook reports the error elsewhere than the job's output.
             if error and str(getattr(sys.excepthook, "__module__", "")).startswith("airflow"):
                 lines = sys.modules["traceback"].format_exception(type(error), error, error.__traceback__)
                 with open(self._path, "a", errors="backslashreplace") as file:
@@ -85,7 +87,7 @@ class Dumps:
 
 
 def _is_caught(number: int) -> bool:
-    """Also by native code, of which Python knows nothing."""
+    """Whether a signal has a handler, including one of native code that Python does not know of."""
     with contextlib.suppress(OSError), open("/proc/self/status") as status:
         masks = [line.split()[1] for line in status if line.startswith("SigCgt:")]
         return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)

@@ -1,16 +1,15 @@
 """Tells the agent what this process was doing when it hung, or waited for other ranks.
 
-The training loop takes no part: the probe's own thread answers, and ``dumps`` where that cannot run.
+The training loop takes no part. The probe's thread answers, and ``dumps`` does if that thread cannot run.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import threading
 from time import monotonic
-from typing import Any, Callable
+from typing import Any
 
 from mldiag.model.stacks import (
     ANSWER_SUFFIX,
@@ -20,42 +19,40 @@ from mldiag.model.stacks import (
     waits_for_others,
 )
 from mldiag.probe.capture.capture_context import CaptureContext
-from mldiag.probe.capture.speed import is_training_phase
-from mldiag.probe.ranks import current_place
+from mldiag.probe.process import current_place
 from mldiag.probe.recording.loop_position import has_left_loops
-from mldiag.probe.stacks.dumps import Dumps
+from mldiag.probe.recording.spool import write_json
+from mldiag.probe.stacks.dumps import StackDumps
 from mldiag.probe.stacks.thread_stacks import current_frames, describe_stacks, job_threads
 
-_LOOKS_PER_SHARE = 25
+_SAMPLES_PER_REPORT = 25
 
 
 class StackReporter:
-    """``look`` is called on the probe's thread, several times a second."""
+    """Answers the agent's requests for stacks. The probe's thread calls ``poll`` several times a second."""
 
-    def __init__(
-        self, desk: CaptureContext, note: Callable[[dict[str, Any]], None], dumps: Dumps | None
-    ) -> None:
-        self._desk, self._note, self._dumps = desk, note, dumps
-        self._folder = desk.path(STACKS_FOLDER)
-        self._question = self._read_question()
+    def __init__(self, context: CaptureContext, dumps: StackDumps | None) -> None:
+        self._context, self._dumps = context, dumps
+        self._folder = context.path(STACKS_FOLDER)
+        self._request = self._read_request()
         self._announced_rank: int | None = None
-        self._looks = self._waits = 0
-        self._looked_at = 0.0
+        self._samples = self._waits = 0
+        self._sampled_at = 0.0
 
-    def look(self) -> None:
+    def poll(self) -> None:
         with contextlib.suppress(OSError):
-            if self._desk.makes_steps:
+            if self._context.makes_steps:
                 place = current_place()
                 if place.rank != self._announced_rank:
                     self._announce(place.rank, place.world)
                 if place.world != 1:
                     self._count_waiting()
-            question = self._read_question()
-            if question != self._question:
-                self._question = question
+            question = self._read_request()
+            if question != self._request:
+                self._request = question
                 self._answer(question)
 
-    def _read_question(self) -> str:
+    def _read_request(self) -> str:
         try:
             return os.readlink(os.path.join(self._folder, QUESTION_FILE))  # one system call
         except OSError:
@@ -69,40 +66,36 @@ class StackReporter:
         self._write(TRAINER_SUFFIX, facts)
 
     def _trainer(self) -> int | None:
-        return self._desk.training_thread or threading.main_thread().ident
+        return self._context.training_thread or threading.main_thread().ident
 
     def _count_waiting(self) -> None:
-        """Ranks that train in step all have the same step time. The slow one is the one that never waits."""
-        if monotonic() - self._looked_at < 0.1:
+        """Samples how often this rank waits. All ranks have one step time, but the slow one never waits."""
+        if monotonic() - self._sampled_at < 0.1:
             return
         frame = current_frames().get(self._trainer() or 0)
         if frame is None:
             return
-        self._looked_at = monotonic()
-        self._looks += 1
+        self._sampled_at = monotonic()
+        self._samples += 1
         self._waits += waits_for_others(frame.f_code.co_filename, frame.f_code.co_name)
-        if self._looks >= _LOOKS_PER_SHARE:
-            self._note({"kind": "waiting", "share": self._waits / self._looks})
-            self._looks = self._waits = 0
+        if self._samples >= _SAMPLES_PER_REPORT:
+            self._context.note({"kind": "waiting", "share": self._waits / self._samples})
+            self._samples = self._waits = 0
 
     def _answer(self, question: str) -> None:
-        clock, trainer = self._desk.clock, self._trainer()
+        clock, trainer = self._context.clock, self._trainer()
         calls = next((thread.calls for thread in job_threads() if thread.ident == trainer), [])
-        finished = self._desk.makes_steps and has_left_loops(clock.place, calls)
+        finished = self._context.makes_steps and has_left_loops(clock.stack, calls)
         answer = {
             "question": question,
             "rank": current_place().rank,
-            "trains": self._desk.makes_steps,
+            "trains": self._context.makes_steps,
             "finished": finished,
-            "occupied": finished or clock.left_loop or not all(map(is_training_phase, clock.phases)),
+            "occupied": finished or clock.left_loop or clock.in_other_phase,
             "calls": [(code.co_filename, line, code.co_name) for code, line in calls],
             "text": describe_stacks(f"rank {current_place().rank}"),
         }
         self._write(ANSWER_SUFFIX, answer)
 
     def _write(self, suffix: str, content: dict[str, Any]) -> None:
-        path = os.path.join(self._folder, f"{os.getpid()}{suffix}")
-        draft = f"{path}.{threading.get_ident()}.draft"  # trials in threads each answer
-        with open(draft, "w") as file:
-            json.dump(content, file)
-        os.rename(draft, path)
+        write_json(os.path.join(self._folder, f"{os.getpid()}{suffix}"), content)

@@ -1,4 +1,4 @@
-"""The stacks of the job's Python threads. No profiler can safely show a thread that hangs."""
+"""Reads the stacks of the job's Python threads. No profiler can safely show a thread that hangs."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 
 class ThreadStack(NamedTuple):
+    """The calls that one thread is in."""
+
     ident: int
     name: str
     calls: list[tuple[CodeType, int]]  # with the line, outermost first
 
 
 def current_frames() -> dict[int, FrameType]:
-    """In Python 3.11, a garbage collection inside this call can deadlock the interpreter."""
+    """Returns each thread's frame. On Python 3.11, a garbage collection meanwhile could deadlock."""
     pauses = sys.version_info[:2] == (3, 11) and gc.isenabled()
     if pauses:
         gc.disable()
@@ -35,12 +37,13 @@ def current_frames() -> dict[int, FrameType]:
 
 
 def job_threads() -> list[ThreadStack]:
+    """Returns the stacks of all threads but mldiag's own, with the main thread first."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     found = []
     for ident, innermost in current_frames().items():
         calls = []
         frame: FrameType | None = innermost
-        while frame is not None and ident not in threads.own:
+        while frame is not None and ident not in threads.probe_threads:
             calls.append((frame.f_code, frame.f_lineno))
             frame = frame.f_back
         if calls and not calls[-1][0].co_filename.startswith(_PACKAGE):
@@ -49,7 +52,7 @@ def job_threads() -> list[ThreadStack]:
 
 
 def describe_stacks(when: str) -> str:
-    """Without source lines or values, which could hold secrets."""
+    """Formats the job's stacks as text, without source lines or values, which could hold secrets."""
     script = os.path.basename(next(iter(getattr(sys, "argv", ())), ""))
     lines = [f"Process {os.getpid()} ({script}), {when}, {time.strftime('%H:%M:%S UTC', time.gmtime())}"]
     for thread in job_threads():

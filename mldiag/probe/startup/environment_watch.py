@@ -10,8 +10,7 @@ import os
 from typing import Any, Callable, Mapping, Sequence
 
 from mldiag.model.secrets import Masker
-from mldiag.probe.safety import raised_by_signal_handler
-from mldiag.probe.tracebacks import hide_frame
+from mldiag.probe.safety import hide_frame, raised_by_signal_handler
 
 _PIECE = 300  # characters, each of which JSON may spell with 12 bytes; the pipe takes 4,096 at a time
 
@@ -21,7 +20,7 @@ _shared: set[str] = set()
 
 
 def watch_environment(share: Callable[[Sequence[str]], None]) -> None:
-    """From now on, ``share`` is given each secret once."""
+    """Passes each secret in the environment to ``share`` once, now and whenever one is set."""
     global _share
     if _share is None:
         _wrap_assignment()
@@ -31,7 +30,7 @@ def watch_environment(share: Callable[[Sequence[str]], None]) -> None:
 
 
 def _wrap_assignment() -> None:
-    """``update`` and ``setdefault`` go through it, and so does ``os.environb``."""
+    """Wraps ``os.environ``'s assignment, which ``update``, ``setdefault`` and ``os.environb`` also use."""
     environment: Any = type(os.environ)
     real = environment.__setitem__
     if environment.__module__ != "os":  # the script has put something else there
@@ -62,6 +61,6 @@ def _learn(variables: Mapping[str, str]) -> None:
 
 
 def _pieces(value: str) -> list[str]:
-    """A long secret is sent in equal parts, each of which is then masked by itself."""
+    """Splits a long secret into equal parts, each of which is then masked by itself."""
     count = -(-len(value) // _PIECE)
     return [value[len(value) * at // count : len(value) * (at + 1) // count] for at in range(count)]

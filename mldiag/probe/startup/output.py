@@ -16,7 +16,7 @@ def file_id(status: os.stat_result) -> str:
 
 
 def buffer_by_line(spool: str) -> list[io.TextIOWrapper]:
-    """As on a terminal: one write for each line. Returns the streams that it changed."""
+    """Makes the standard streams write each line at once, as on a terminal. Returns those it changed."""
     changed = []
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         if not isinstance(stream, io.TextIOWrapper) or stream.line_buffering or stream.write_through:
@@ -35,7 +35,7 @@ def buffer_by_block(streams: list[io.TextIOWrapper]) -> None:
 
 
 def _may_reach_the_log(descriptor: int, spool: str) -> bool:
-    """A pipe may lead there through ``tee``. A file that the job has redirected itself to does not."""
+    """Whether output may end up in the log: that of any pipe may, but not of a file that the job chose."""
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode):
         with open(os.path.join(spool, OUTPUT_FILES)) as file:

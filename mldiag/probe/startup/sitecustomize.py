@@ -14,17 +14,17 @@ _LINK_FOLDERS = ".packages"  # holds one folder for each installation of mldiag
 _ALREADY_RUN = "_mldiag_sitecustomize_skips"
 
 
-def _is_ours(folder):
+def _is_mldiag_folder(folder):
     # type: (str) -> bool
     return os.path.basename(os.path.dirname(os.path.abspath(folder))) == _LINK_FOLDERS
 
 
 def _run_hidden():
     # type: () -> None
-    # The hidden one may look for the next in its turn, and find us again.
+    # The hidden module may itself look for the next sitecustomize, and so find this one again.
     skipped = getattr(sys, _ALREADY_RUN, ())
     for folder in sys.path:
-        load = None if _is_ours(folder) or folder in skipped else _loader_in(folder)
+        load = None if _is_mldiag_folder(folder) or folder in skipped else _loader_in(folder)
         if load:
             setattr(sys, _ALREADY_RUN, skipped + (folder,))  # noqa: RUF005
             try:
@@ -70,24 +70,29 @@ def _should_attach():
 
 def _attach():
     # type: () -> None
-    """A module of the job's may bear a standard one's name. Each of us must get the one that we mean."""
+    """Imports the probe with the standard library's modules, though the job may have some of the same names.
+
+    Those are then removed from ``sys.modules``, so that the job still gets its own.
+    """
     added = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     standard = os.path.dirname(os.__file__)
-    theirs = [
-        folder for folder in sys.path if folder in added and folder != standard and not _is_ours(folder)
+    job_folders = [
+        folder
+        for folder in sys.path
+        if folder in added and folder != standard and not _is_mldiag_folder(folder)
     ]
     path, before = sys.path, set(sys.modules)
-    sys.path = [folder for folder in path if folder not in theirs]
+    sys.path = [folder for folder in path if folder not in job_folders]
     try:
         start = __import__("mldiag.probe.startup.process_start", fromlist=["prepare"])
         start.prepare(os.environ["MLDIAG_RUN_SPOOL"])
         __import__("mldiag.probe.current")
     finally:
         sys.path = path
-        folders = theirs + [_script_folder()]  # noqa: RUF005
+        folders = job_folders + [_script_folder()]  # noqa: RUF005
         new = set(sys.modules) - before
         for package in {name.partition(".")[0] for name in new} & new - {"mldiag"}:
-            if package not in sys.builtin_module_names and any(_holds(f, package) for f in folders):
+            if package not in sys.builtin_module_names and any(_has_module(f, package) for f in folders):
                 for name in new:
                     if name.partition(".")[0] == package:
                         del sys.modules[name]
@@ -95,14 +100,14 @@ def _attach():
 
 def _script_folder():
     # type: () -> str
-    """What Python is about to put first on the path."""
+    """Returns the folder that Python is about to put first on the path."""
     script = sys.argv[0]
     if script in ("", "-", "-c", "-m"):
         return os.curdir
     return script if os.path.isdir(script) else os.path.dirname(os.path.realpath(script))
 
 
-def _holds(folder, module):
+def _has_module(folder, module):
     # type: (str, str) -> bool
     stem = os.path.join(folder, module)
     return os.access(stem + ".py", os.F_OK) or os.access(os.path.join(stem, "__init__.py"), os.F_OK)
