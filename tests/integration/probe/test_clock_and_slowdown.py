@@ -41,7 +41,7 @@ def test_the_clock_profiles_a_script_without_steps_and_a_window_says_why_it_did_
     assert "before 1h" in found["after-1h"].reason
 
 
-def test_a_wrapper_on_a_host_without_the_chosen_rank_does_not_pass_for_it(user):
+def test_a_wrapper_on_a_host_without_the_chosen_rank_is_not_taken_for_that_rank(user):
     worker = user.script("time.sleep(7)", name="worker.py")
     wrapper = user.script(f"import subprocess; subprocess.run({worker}, env={{**os.environ, 'RANK': '4'}})")
     user.run(wrapper, "--profile", "after 5s for 100ms")
@@ -90,9 +90,9 @@ def test_the_clock_starts_steps_and_steps_start_a_duration(user):
 
 # A clock that the script moves by itself: the detector sees these step times whatever else the machine does.
 PACED = """
-    from mldiag.probe import clock, recorder
+    from mldiag.probe.recording import clock, metric_writer, step_tracker
     moment = [time.monotonic()]
-    clock.monotonic = recorder.monotonic = lambda: moment[0]
+    clock.monotonic = metric_writer.monotonic = step_tracker.monotonic = lambda: moment[0]
     def take(seconds): moment[0] += seconds
 """
 

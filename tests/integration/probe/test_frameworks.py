@@ -1,8 +1,11 @@
 """Each framework's real profiler: exact steps, options, the script's own profiler, and the ways to crash."""
 
+import functools
+
 import pytest
 
 from tests.support.models import MODELS, chrome_events, products
+from tests.support.scenarios import run_scenarios, scenario, skip_without_cuda
 from tests.support.traces import events
 from tests.support.user import warnings_in
 
@@ -10,6 +13,63 @@ OWN_PROFILER = {
     "torch": "torch.profiler.profile(on_trace_ready=lambda p: p.export_chrome_trace(f'own-{n}.json'))",
     "tensorflow": "tf.profiler.experimental.Profile(f'own-{n}')",
 }
+
+
+WINDOWS = """
+    import contextlib
+    with contextlib.ExitStack() as own:
+        for n in mldiag.steps(range(40)):
+            if n in (10, 22): own.enter_context({})
+            train()
+            if n in (15, 23): own.close()
+    with mldiag.profile("export"): train(), train()
+"""
+HUNDRED = """
+    import psutil
+    def held():
+        process = psutil.Process()
+        print(process.memory_info().rss, process.num_threads(), process.num_fds())
+    for n in mldiag.steps(range(222)):
+        train()
+        if n in (21, 221): time.sleep(0.3), held()
+"""
+THREE_STEPS = "for _ in mldiag.steps(range(3)): train()"
+WITH_TORCH = "import torch\nfor _ in mldiag.steps(range(3)): torch.ones(2, 2) @ torch.ones(2, 2), train()"
+# The script's own profiler comes last, since PyTorch's imports the compiler, which changes later captures.
+SCENARIOS = {
+    "jax": {
+        "beside torch": scenario(WITH_TORCH, profile="1"),
+        "torch chosen": scenario(WITH_TORCH, profile="1", profile_options="framework=PyTorch"),
+    },
+    "torch": {
+        "defaults": scenario(THREE_STEPS, profile="1"),
+        "options": scenario(THREE_STEPS, profile="1", profile_options="Python, memory=yes, shapes"),
+        "windows": scenario(WINDOWS.format(OWN_PROFILER["torch"]), profile="2-6, 7, 12-13, 20-25, 30+3"),
+    },
+    "tensorflow": {
+        "windows": scenario(WINDOWS.format(OWN_PROFILER["tensorflow"]), profile="2-6, 7, 12-13, 20-25, 30+3"),
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def jobs_of(tmp_path_factory):
+    @functools.cache
+    def run(framework):
+        scenarios = {"hundred": scenario(HUNDRED, profile="every 2 for 1"), **SCENARIOS[framework]}
+        return run_scenarios(tmp_path_factory, MODELS[framework], scenarios)
+
+    return run
+
+
+def shares_jobs(framework):
+    return pytest.mark.xdist_group(f"probe-{framework}")
+
+
+def for_each(frameworks):
+    return pytest.mark.parametrize(
+        "framework", [pytest.param(name, marks=shares_jobs(name)) for name in frameworks]
+    )
 
 
 def profiled(user, parts, schedule, *flags):
@@ -21,18 +81,10 @@ def held(framework, profile):
     return profile.state, profile.first_step, profile.last_step, products(framework, profile.path)
 
 
-@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
-def test_windows_and_blocks_are_exact_and_give_way_to_the_scripts_own_profiler(user, framework):
-    loop = f"""
-        import contextlib
-        with contextlib.ExitStack() as own:
-            for n in mldiag.steps(range(40)):
-                if n in (10, 22): own.enter_context({OWN_PROFILER[framework]})
-                train()
-                if n in (15, 23): own.close()
-        with mldiag.profile("export"): train(), train()
-    """
-    done, found = profiled(user, [MODELS[framework], loop], "2-6, 7, 12-13, 20-25, 30+3")
+@for_each(OWN_PROFILER)
+def test_windows_and_blocks_are_exact_and_stop_for_the_scripts_own_profiler(jobs_of, framework):
+    done = jobs_of(framework)["windows"]
+    found = done.profiles
     assert held(framework, found["steps-2-6"]) == ("done", 2, 6, 5)
     assert held(framework, found["step-7"]) == ("done", 7, 7, 1)
     assert (found["steps-12-13"].state, found["steps-12-13"].reason) == (
@@ -43,8 +95,8 @@ def test_windows_and_blocks_are_exact_and_give_way_to_the_scripts_own_profiler(u
     assert held(framework, found["steps-30-32"]) == ("done", 30, 32, 3)
     assert held(framework, found["export-1"]) == ("done", None, None, 2)
     assert {part.profiler for part in found["step-7"].parts} == {framework}
-    assert (len(list(user.folder.glob("own-*"))), warnings_in(done.stderr)) == (2, [])
-    step_time = user.latest().series("step_time")
+    assert (len(list(done.user.folder.glob("own-*"))), warnings_in(done.stderr)) == (2, [])
+    step_time = done.run.series("step_time")
     marked = [step for step, slowed in zip(step_time.steps, step_time.profiled, strict=True) if slowed]
     assert marked == [*range(2, 8), 20, 21, 22, 30, 31, 32]
 
@@ -116,18 +168,18 @@ def test_pytorch_survives_threads_and_forks(user):
     assert products("torch", found["forked-1"].path) == 4
 
 
-def test_pytorch_records_python_memory_and_shapes_only_when_asked(user):
-    def recorded(*flags):
-        loop = "for _ in mldiag.steps(range(3)): train()"
-        found = chrome_events(profiled(user, [MODELS["torch"], loop], "1", *flags)[1]["step-1"].path)
+@shares_jobs("torch")
+def test_pytorch_records_python_memory_and_shapes_only_when_asked(jobs_of):
+    def recorded(name):
+        found = chrome_events(jobs_of("torch")[name].profiles["step-1"].path)
         return (
             any(event.get("cat") == "python_function" for event in found),
             any(event.get("name") == "[memory]" for event in found),
             any(event.get("args", {}).get("Input Dims") == [[64, 64], [64, 64]] for event in found),
         )
 
-    assert recorded() == (False, False, False)
-    assert recorded("--profile-options", "Python, memory=yes, shapes") == (True, True, True)
+    assert recorded("defaults") == (False, False, False)
+    assert recorded("options") == (True, True, True)
 
 
 def test_jax_traces_python_only_when_asked(user):
@@ -143,25 +195,17 @@ def test_jax_traces_python_only_when_asked(user):
     assert (traces_python(), traces_python("--profile-options", "python=off")) == (True, False)
 
 
-def test_the_framework_that_trains_is_profiled_and_not_one_that_only_loads_data(user):
-    loop = "import torch\nfor _ in mldiag.steps(range(3)): torch.ones(2, 2) @ torch.ones(2, 2), train()"
-    for flags, expected in (((), "jax"), (("--profile-options", "framework=PyTorch"), "torch")):
-        profile = profiled(user, [MODELS["jax"], loop], "1", *flags)[1]["step-1"]
+@shares_jobs("jax")
+def test_the_framework_that_trains_is_profiled_and_not_one_that_only_loads_data(jobs_of):
+    for name, expected in (("beside torch", "jax"), ("torch chosen", "torch")):
+        profile = jobs_of("jax")[name].profiles["step-1"]
         assert (profile.parts[0].profiler, products(expected, profile.path)) == (expected, 1)
 
 
-@pytest.mark.parametrize("framework", MODELS)
-def test_a_hundred_captures_in_a_row_neither_crash_nor_leak(user, framework):
-    loop = """
-        import psutil
-        def held():
-            process = psutil.Process()
-            print(process.memory_info().rss, process.num_threads(), process.num_fds())
-        for n in mldiag.steps(range(222)):
-            train()
-            if n in (21, 221): time.sleep(0.3), held()
-    """
-    done, found = profiled(user, [MODELS[framework], loop], "every 2 for 1")
+@for_each(MODELS)
+def test_a_hundred_captures_in_a_row_neither_crash_nor_leak(jobs_of, framework):
+    done = jobs_of(framework)["hundred"]
+    found = done.profiles
     assert [profile.state for profile in found.values()] == ["done"] * 110
     assert products(framework, found["step-220"].path) == 1
     (memory, *before), (memory_after, *after) = (
@@ -172,10 +216,7 @@ def test_a_hundred_captures_in_a_row_neither_crash_nor_leak(user, framework):
 
 
 def test_cuda_kernels_are_in_pytorchs_trace(user):
-    if user.call(
-        user.script("import torch; sys.exit(not torch.cuda.is_available())"), check=False
-    ).returncode:
-        pytest.skip("this machine has no CUDA GPU")
+    skip_without_cuda(user)
     loop = "state = state.cuda()\nfor _ in mldiag.steps(range(6)): train()"
     path = profiled(user, [MODELS["torch"], loop], "2-4")[1]["steps-2-4"].path
     assert sum(event.get("cat") == "kernel" for event in chrome_events(path)) >= 3

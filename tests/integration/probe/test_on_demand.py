@@ -10,7 +10,7 @@ import pytest
 from tests.support.models import MODELS, products
 from tests.support.user import wait_for, warnings_in
 
-UNTIL_TOLD = """
+UNTIL_STOPPED = """
     def going():
         open(f"ready-{os.environ.get('WHO', '')}", "a").close()
         return not os.path.exists("stop")
@@ -26,7 +26,7 @@ HANGS = """
 
 
 def started(user, *parts, flags=(), who="", **options):
-    script = user.script(UNTIL_TOLD, *parts, name=f"train{who}.py")
+    script = user.script(UNTIL_STOPPED, *parts, name=f"train{who}.py")
     job = user.start(user.wrapped(script, *flags), env={"WHO": who, **options.pop("env", {})}, **options)
     wait_for(lambda: (user.folder / f"ready-{who}").exists() and user.runs(), 150, "the loop")
     return job
@@ -146,7 +146,7 @@ def test_a_request_collides_with_neither_a_window_nor_the_scripts_profiler(user)
     assert list((user.folder / "theirs").rglob("*.xplane.pb"))
 
 
-def test_hosts_are_chosen_and_each_says_what_became_of_it(user):
+def test_hosts_are_chosen_and_each_reports_its_outcome(user):
     shared = ["--run-id", "r", "--attempt", "a"]
     jobs = [
         started(user, "train = int", LOOP, flags=[*shared, "--host", who], who=who)
@@ -237,7 +237,7 @@ def test_a_request_never_fires_in_a_later_attempt(user):
 
 def test_the_trainer_is_captured_and_not_its_wrapper_or_helpers(user):
     trainer = user.script(
-        UNTIL_TOLD, MODELS["jax"], "while going(): train(); time.sleep(0.002)", name="trainer.py"
+        UNTIL_STOPPED, MODELS["jax"], "while going(): train(); time.sleep(0.002)", name="trainer.py"
     )
     helper = [sys.executable, "-c", "import os, time\nwhile not os.path.exists('stop'): time.sleep(0.1)"]
     wrapper = f"import subprocess\nfor p in [subprocess.Popen(c) for c in ({trainer}, {helper})]: p.wait()"

@@ -1,14 +1,12 @@
 """What a script records comes back exactly, from real processes."""
 
 import math
-import sys
 from importlib.metadata import version
 
 import pytest
 
+from tests.support.scenarios import skip_without_cuda
 from tests.support.user import warnings_in
-
-GPU_COUNT = "import torch; print(torch.cuda.device_count())"
 
 
 def points(run, name, **choice):
@@ -67,32 +65,6 @@ def test_numbers_of_every_kind_are_kept(user):
     ]
 
 
-def test_a_string_or_a_vector_costs_one_warning_and_spoils_nothing(user):
-    done = user.run(
-        user.script("""
-        import numpy as np
-        for step in range(50):
-            metrics.record({"before": step, "text": "1.5", "vector": np.ones(3), "after": -step}, step=step)
-    """)
-    )
-    warnings = warnings_in(done.stderr)
-    assert len(warnings) == 2
-    assert "'text'" in warnings[0]
-    assert "shape (3,)" in warnings[1]
-    assert points(user.latest(), "after") == [(step, -step) for step in range(50)]
-    assert not {"text", "vector"} & set(user.latest().metric_names())
-
-
-@pytest.mark.parametrize(
-    "call",
-    ["record(5)", "record('a')", "record({1: 2.0})", "record({'a': 1j})", "record({'a': 1}, step='x')"],
-)
-def test_a_wrong_call_costs_one_warning(user, call):
-    done = user.run(user.script(f"metrics.{call}; metrics.{call}; metrics.record('fine', 1)"))
-    assert len(warnings_in(done.stderr)) == 1
-    assert points(user.latest(), "fine") == [(0, 1)]
-
-
 def test_jax_values_are_kept_though_donated_and_record_does_not_wait_for_them(user):
     done = user.run(
         user.script("""
@@ -138,8 +110,8 @@ def test_jax_values_on_several_devices_are_kept_and_a_tracer_is_refused(user):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_torch_values_are_kept_though_changed_and_no_graph_stays_alive(user, device):
-    if device == "cuda" and user.call([sys.executable, "-c", GPU_COUNT]).stdout.strip() == "0":
-        pytest.skip("this machine has no CUDA GPU")
+    if device == "cuda":
+        skip_without_cuda(user)
     done = user.run(
         user.script(f"""
         import gc, weakref, torch
@@ -295,7 +267,7 @@ def test_a_loop_imports_nothing_because_an_import_can_swallow_a_handlers_excepti
     assert (user.run if wrapped else user.call)(script).stdout == "[] True\n"
 
 
-def test_nor_is_one_from_a_handler_that_first_removes_itself(user):
+def test_an_exception_from_a_handler_that_first_removes_itself_is_not_swallowed(user):
     user.run(
         user.script("""
         def interrupt(*_):
@@ -344,15 +316,3 @@ def test_each_rank_has_its_own_series_and_the_lowest_is_the_default(user):
     assert run.hosts[0].ranks == [0, 1, 2, 3]
     assert run.series("loss").values == [10] == [run.last_metrics["loss"]]
     assert [run.series("loss", rank=rank).values for rank in (1, 3)] == [[11], [13]]
-
-
-def test_names_past_the_limit_are_refused_and_the_others_go_on(user):
-    job = """
-        import mldiag.probe.recording.values
-        mldiag.probe.recording.values.MAX_SERIES = 3
-        for step in range(5):
-            metrics.record({"loss": step, f"loss_{step}": 0}, step=step)
-    """
-    assert "up to 3 names" in user.run(user.script(job)).stderr
-    assert user.latest().series("loss").values == list(range(5))
-    assert [name for name in user.latest().metric_names() if "loss_" in name] == ["loss_0", "loss_1"]

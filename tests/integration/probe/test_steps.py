@@ -1,35 +1,11 @@
-"""The step counter, and step time."""
+"""Step time, as real processes measure it."""
 
 import statistics
 
 import pytest
 
 from mldiag import metrics
-
-
-@pytest.mark.parametrize(
-    ("loop", "expected"),
-    [
-        ("for _ in range(2):\n for _ in mldiag.steps('ab'): mark()", [0, 1, 2, 3]),
-        ("for _ in range(2):\n for _ in mldiag.steps(range(2)): mark()", [0, 1, 2, 3]),
-        ("for _ in mldiag.steps(range(50, 52)): mark()", [50, 51]),
-        ("for _ in mldiag.steps('ab', start=7): mark()\nmark()", [7, 8, 8]),
-        (
-            "for n in mldiag.steps(range(2)): mark(step=500 + n)\nfor _ in mldiag.steps('a'): mark()",
-            [500, 501, 502],
-        ),
-        ("mark(step=0)\nfor _ in mldiag.steps('ab'): mark()", [0, 0, 1]),
-        ("mark(step=500)\nfor _ in mldiag.steps(range(500, 502)): mark()", [500, 500, 501]),
-        ("mark(step=9); mark()\nfor _ in mldiag.steps('a'): mark()", [9, 9, 10]),
-        ("for n in (2, 4):\n for _ in mldiag.steps('ab'): pass\n mark(); mark(step=n)", [1, 2, 3, 4]),
-        ("for _ in mldiag.steps('abc'): break\nfor _ in mldiag.steps('a'): mark()", [1]),
-        ("mldiag.step(5); mark(); mldiag.step(); mark()", [5, 6]),
-        ("metrics.record({'x': 1}, 3); metrics.record('x', 1, 4)", [3, 4]),
-    ],
-)
-def test_one_counter_numbers_the_steps(user, loop, expected):
-    user.run(user.script("def mark(**where): metrics.record('x', 1, **where)", loop))
-    assert user.latest().series("x").steps == expected
+from tests.support.scenarios import run_scenarios, scenario
 
 
 # These read the clock inside the job and compare, so a slow machine changes nothing.
@@ -89,17 +65,51 @@ ASYNCHRONOUS = """
 """
 
 
+@pytest.fixture(scope="module")
+def asynchronous(tmp_path_factory):
+    calls = {f"every {every}": f"step % {every} or metrics.record('loss', loss)" for every in (1, 5)}
+    calls["host"] = "metrics.record('lr', 0.1)"
+    loops = {name: scenario(ASYNCHRONOUS.format(call)) for name, call in calls.items()}
+    return run_scenarios(tmp_path_factory, "", loops)
+
+
+@pytest.mark.xdist_group("probe-asynchronous")
 @pytest.mark.parametrize("every", [1, 5])
-def test_an_asynchronous_loop_that_records_a_device_value_gets_the_true_step_time(user, every):
-    done = user.run(user.script(ASYNCHRONOUS.format(f"step % {every} or metrics.record('loss', loss)")))
-    series = user.latest().series(metrics.STEP_TIME)
+def test_an_asynchronous_loop_that_records_a_device_value_gets_the_true_step_time(asynchronous, every):
+    done = asynchronous[f"every {every}"]
+    series = done.run.series(metrics.STEP_TIME)
     assert (series.steps, set(series.timing)) == (list(range(0, 21, every)), {"device"})
     total = series.values[0] + every * sum(series.values[1:])
     assert total == pytest.approx(float(done.stdout), rel=0.15)
-    assert user.json("show", "latest")["step_timing"] == "device"
+    assert done.user.json("show", done.run.id)["step_timing"] == "device"
 
 
-def test_an_asynchronous_loop_without_a_device_value_is_marked_host_timed(user):
-    done = user.run(user.script(ASYNCHRONOUS.format("metrics.record('lr', 0.1)")))
-    assert {point["timing"] for point in user.json("metrics", "latest", metrics.STEP_TIME)} == {"host"}
+@pytest.mark.xdist_group("probe-asynchronous")
+def test_an_asynchronous_loop_without_a_device_value_is_marked_host_timed(asynchronous):
+    done = asynchronous["host"]
+    assert {point["timing"] for point in done.user.json("metrics", done.run.id, metrics.STEP_TIME)} == {
+        "host"
+    }
     assert "(host-timed)" in done.stderr
+
+
+def test_a_second_process_of_a_rank_moves_only_its_own_points(user):
+    script = user.script("""
+        metrics.record("baseline", 1)
+        for _ in mldiag.steps(range(int(sys.argv[1]), int(sys.argv[1]) + 2)): pass
+    """)
+    user.run(["sh", "-c", '"$@" 10; "$@" 50', "sh", *script])
+    assert user.latest().series("baseline").steps == [10, 50]
+
+
+def test_the_headline_step_time_is_the_steady_one(user):
+    done = user.run(
+        user.script("""
+        for step in mldiag.steps(range(30)):
+            began = time.perf_counter()
+            time.sleep(1.0 if step in (0, 29) else 0.02)
+            print(time.perf_counter() - began)
+    """)
+    )
+    usual = sorted(map(float, done.stdout.split()))[:-2]
+    assert 0.02 <= user.latest().last_metrics[metrics.STEP_TIME] <= 1.5 * usual[-1] < 1.0

@@ -1,52 +1,11 @@
-"""Nested, distributed and lazy values: what can be read whole is kept, and nothing else is started."""
+"""Distributed and lazy values: what can be read whole is kept, and nothing else is started."""
 
 import json
 import os
-import types
 
 import pytest
 
-from mldiag.probe.recording.values import SortedValues
 from tests.support.user import two_ranks, warnings_in
-
-
-def test_nested_mappings_give_paths(user):
-    done = user.run(
-        user.script("""
-        import collections, types
-        for step in range(3):
-            classes = collections.OrderedDict({0: 0.5, "tumour": types.MappingProxyType({"core": step})})
-            metrics.record({"loss": 1, "val": {"dice": 0.8, "by_class": classes, "none": {}}}, step=step)
-        metrics.record("test", {"dice": 0.7})
-    """)
-    )
-    expected = {
-        "loss": 1,
-        "val/dice": 0.8,
-        "val/by_class/0": 0.5,
-        "val/by_class/tumour/core": 2,
-        "test/dice": 0.7,
-    }
-    assert {name: user.latest().last_metrics.get(name) for name in expected} == expected
-    assert (user.latest().series("val/by_class/tumour/core").steps, warnings_in(done.stderr)) == (
-        [0, 1, 2],
-        [],
-    )
-
-
-def test_a_wrong_entry_of_a_nested_mapping_costs_only_itself():
-    class Config(dict):
-        def __getitem__(self, key):
-            return super().__getitem__(key) if key != "missing" else 1 / 0
-
-    loop, shared, deep = {"fine": 1}, {"x": 2}, 3
-    loop["again"] = loop
-    for _ in range(400):
-        deep = {"d": deep}
-    values = {"a/x": 4, "a": shared, "b": shared, "loop": loop, "c": Config(missing=0, text="5", fine=6)}
-    found = SortedValues(types.MappingProxyType({**values, **deep}), set())
-    assert found.known == {"a/x": 4, "b/x": 2, "loop/fine": 1, "c/fine": 6, "/".join("d" * 400): 3}
-    assert set(found.refused) == {"a/x", "loop/again", "c/missing", "c/text"}
 
 
 def test_a_dtensor_is_kept_only_where_it_is_whole_and_no_collective_is_started(user):
@@ -126,16 +85,3 @@ def test_torch_xlas_values_add_no_execution(user):
     assert run.series("lazy").values == run.series("computed").values == [256 + n for n in range(8)]
     assert run.series("lazy_total").values == run.series("computed_total").values == [1 + n for n in range(8)]
     assert ["'never'" in warning for warning in warnings_in(done.stderr)] == [True]
-
-
-def test_nested_names_tell_training_from_validation(user):
-    user.run(
-        user.script("""
-        for step in range(6):
-            metrics.record({"loss": {"train": step}}, step=step)
-            if step % 3 == 2:
-                metrics.record({"loss": {"val": step}}, step=step // 3 + 30)
-    """)
-    )
-    run = user.latest()
-    assert (run.step, run.series("loss/val").steps) == (5, [30, 31])

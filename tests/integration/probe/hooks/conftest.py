@@ -1,12 +1,8 @@
 import pytest
 
+from tests.support.scenarios import offline_environment
+
 
 @pytest.fixture(autouse=True)
 def offline(user):
-    user.env |= {
-        "HF_HUB_OFFLINE": "1",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "HF_HOME": str(user.folder / "huggingface"),
-        "KERAS_HOME": str(user.folder / "keras"),
-        "CUDA_VISIBLE_DEVICES": "",
-    }
+    user.env |= offline_environment(user.folder)

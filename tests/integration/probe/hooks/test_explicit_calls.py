@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mldiag import metrics
 from tests.integration.probe.hooks.captures import captured, updates
+from tests.support.event_records import read_events
+from tests.support.scenarios import WITHOUT_TENSORFLOW
 from tests.support.user import User
 
 SETUP = """
@@ -84,6 +85,8 @@ CASES = {
 
 PROFILED = {"no step given": 2, "steps": 4, "steps after a warm-up": 2, "record": 2}  # updates in two steps
 
+shares_runs = pytest.mark.xdist_group("probe-explicit-calls")
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
@@ -98,23 +101,28 @@ def runs(tmp_path_factory):
         yield {run.name: run for run in user.runs()}
 
 
+@shares_runs
 @pytest.mark.parametrize("name", CASES)
 def test_points_keep_their_steps_and_the_real_updates_are_timed(runs, name):
     (_, marks, timed, step), run = CASES[name], runs[name]
     assert (run.series("x").steps, run.series(metrics.STEP_TIME).steps, run.step) == (marks, timed, step)
 
 
+@shares_runs
 @pytest.mark.parametrize(("name", "count"), PROFILED.items())
 def test_a_window_follows_the_counter_that_wins(runs, name, count):
     assert (captured(runs[name]), updates(runs[name].profiles[0])) == ([(1, 2)], count)
 
 
+@shares_runs
 def test_detection_has_an_off_switch(runs):
     assert (runs["off"].series("x").steps, metrics.STEP_TIME in runs["off"].metric_names()) == ([0], False)
 
 
 def test_a_name_that_the_script_records_wins(user):
-    script = user.script("""
+    script = user.script(
+        WITHOUT_TENSORFLOW,
+        """
         import json, keras, numpy as np
         class Own(keras.callbacks.Callback):
             def on_epoch_end(self, epoch, logs): metrics.record("loss", -epoch)
@@ -123,11 +131,12 @@ def test_a_name_that_the_script_records_wins(user):
         x = np.ones((3, 1))
         print(json.dumps(model.fit(x, x, batch_size=1, epochs=2, verbose=0, callbacks=[Own()]).history))
         model.evaluate(x, x, verbose=0)
-    """)
+    """,
+    )
     history = json.loads(user.run(script, env={"KERAS_BACKEND": "jax"}).stdout)
     run = user.latest()
     assert (run.series("loss").steps, run.series("loss").values) == ([2, 5], [0, -1])
     assert (run.last_metrics["loss"], run.last_metrics["mae"]) == (-1, pytest.approx(history["mae"][-1]))
     folder = Path(run.tensorboard_dir, run.attempts[0].id)
-    shown = [EventAccumulator(str(at)).Reload().Scalars("loss") for at in (folder, folder / "detected")]
+    shown = [read_events(at).Scalars("loss") for at in (folder, folder / "detected")]
     assert [[point.step for point in points] for points in shown] == [[2, 5], list(range(6))]

@@ -6,6 +6,7 @@ import pytest
 
 from mldiag import metrics
 from tests.integration.probe.hooks.captures import captured, fetches, marked
+from tests.support.scenarios import WITHOUT_TENSORFLOW
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -46,11 +47,13 @@ SCRIPT = """
 
 @pytest.mark.parametrize("backend", ["jax", "torch", "tensorflow"])
 def test_fit_gives_steps_logs_and_phases(user, backend):
-    done = user.run(user.script(SCRIPT, prelude=""), "--profile", "7-8, 21", env={"KERAS_BACKEND": backend})
+    # With JAX, Keras imports TensorFlow as well, which must not be taken for the framework that trains.
+    script = user.script(SCRIPT, prelude=WITHOUT_TENSORFLOW * (backend == "torch"))
+    done = user.run(script, "--profile", "7-8, 21", env={"KERAS_BACKEND": backend})
     history, batches, on_main_thread, evaluated = json.loads(done.stdout)
     run = user.latest()
     assert warnings_in(done.stderr) == []
-    assert on_main_thread == [backend == "tensorflow"]  # as without us: only that one has no threads
+    assert on_main_thread == [backend == "tensorflow"]  # as without mldiag: only that one has no threads
 
     in_twos = list(range(15, 25)) if backend == "torch" else [16, 18, 19, 21, 23, 24]
     loss = run.series("loss")

@@ -6,6 +6,7 @@ import pytest
 
 from mldiag import metrics
 from tests.integration.probe.hooks.captures import captured, fetches, updates
+from tests.support.scenarios import WITHOUT_TENSORFLOW, run_scenarios, scenario
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -57,11 +58,33 @@ SCRIPT = """
 """
 
 
-@pytest.mark.parametrize("package", ["lightning", "pytorch_lightning"])
-def test_the_trainer_gives_its_own_steps_and_values_with_or_without_a_logger(user, package):
-    done = user.run(user.script(SCRIPT.format(package=package), prelude=""), "--profile", "0-1, 7")
+VALIDATES_MID_STEP = """
+    fit = trainer(1, accumulate_grad_batches=2, val_check_interval=3, logger=False)
+    fit.fit(Model(), loader(6), loader(1))
+"""
+SEARCH = """
+    from lightning.pytorch.tuner import Tuner
+    model, fit = Model(), trainer(1, logger=False, limit_val_batches=0, max_steps=6)
+    Tuner(fit).lr_find(model, loader(40), num_training=30, update_attr=False, early_stop_threshold=None)
+    fit.fit(model, loader(40))
+"""
+PACKAGES = ("lightning", "pytorch_lightning")
+
+pytestmark = pytest.mark.xdist_group("probe-lightning")
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    """Each package is imported inside a run, as it is under ``mldiag run``."""
+    new, old = (scenario(SCRIPT.format(package=package), profile="0-1, 7") for package in PACKAGES)
+    scenarios = {"lightning": new, "mid step": scenario(VALIDATES_MID_STEP), "search": scenario(SEARCH)}
+    return run_scenarios(tmp_path_factory, WITHOUT_TENSORFLOW, {**scenarios, "pytorch_lightning": old})
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_the_trainer_gives_its_own_steps_and_values_with_or_without_a_logger(jobs, package):
+    done, run = jobs[package], jobs[package].run
     losses, spans = json.loads(done.stdout.splitlines()[-1])
-    run = user.latest()
     assert warnings_in(done.stderr) == []
 
     def points(name):
@@ -87,22 +110,11 @@ def test_the_trainer_gives_its_own_steps_and_values_with_or_without_a_logger(use
     assert times.values[3] <= times.times[3] - times.times[2] - validating
 
 
-def test_a_validation_between_accumulated_batches_has_the_loggers_step(user):
-    definitions = SCRIPT.format(package="lightning").partition("    first = trainer")[0]
-    fit = "trainer(1, accumulate_grad_batches=2, val_check_interval=3, logger=False).fit"
-    user.run(user.script(definitions, f"{fit}(Model(), loader(6), loader(1))", prelude=""))
-    assert user.latest().series("score").steps == [1, 2]
+def test_a_validation_between_accumulated_batches_has_the_loggers_step(jobs):
+    assert jobs["mid step"].run.series("score").steps == [1, 2]
 
 
-def test_a_search_for_the_learning_rate_is_a_phase_and_its_trial_steps_are_no_steps(user):
-    search = """
-        from lightning.pytorch.tuner import Tuner
-        model, fit = Model(), trainer(1, logger=False, limit_val_batches=0, max_steps=6)
-        Tuner(fit).lr_find(model, loader(40), num_training=30, update_attr=False, early_stop_threshold=None)
-        fit.fit(model, loader(40))
-    """
-    definitions = SCRIPT.partition("    first = ")[0].format(package="lightning")
-    done = user.run(user.script(definitions, search, prelude=""))
-    run, six = user.latest(), list(range(6))
+def test_a_search_for_the_learning_rate_is_a_phase_and_its_trial_steps_do_not_count(jobs):
+    run, six = jobs["search"].run, list(range(6))
     assert (run.step, run.series(metrics.STEP_TIME).steps, run.series("loss").steps) == (5, six, six)
-    assert (len(run.series("phase/learning_rate_search")), warnings_in(done.stderr)) == (1, [])
+    assert (len(run.series("phase/learning_rate_search")), warnings_in(jobs["search"].stderr)) == (1, [])

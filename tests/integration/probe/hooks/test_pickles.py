@@ -41,7 +41,7 @@ LOAD = """
 """
 
 
-def test_a_scripts_own_optimizer_class_is_saved_without_our_hooks(user):
+def test_a_scripts_own_optimizer_class_is_saved_without_the_hooks(user):
     done = user.run(user.script(SAVE, prelude=""))
     assert (user.latest().step, warnings_in(done.stderr)) == (4, [])
     assert user.call(user.script(LOAD, prelude="")).stdout == "[0.75, 0.75, 0.75]\n" * 2
@@ -51,8 +51,8 @@ def test_a_hooked_method_is_saved_by_its_name_also_where_the_class_inherits_it(u
     (user.folder / "library.py").write_text("class Base:\n def fit(self): return 7\nclass Model(Base): pass")
     save = """
         import cloudpickle, library, pickle
-        from mldiag.probe.hooks.library import Library
-        Library("it").phase(library.Model, "fit", "fitting")
+        from mldiag.probe.hooks.library import LibraryPatcher
+        LibraryPatcher("it").phase(library.Model, "fit", "fitting")
         with open("fit.pkl", "wb") as file:
             pickle.dump(library.Model.fit, file)
             cloudpickle.dump(library.Model().fit, file)

@@ -9,6 +9,7 @@ import pytest
 
 from mldiag import metrics
 from mldiag.viewers.ports import free_port
+from tests.support.scenarios import torch_folder
 from tests.support.user import BIN, MLDIAG, warnings_in
 
 ATTACHED = "import sys; print(getattr(sys.modules.get('mldiag.probe.current'), 'recorder', None) is not None)"
@@ -53,13 +54,13 @@ sys.modules["sitecustomize"], name = own, "first"
     assert user.run(shell).stdout.split() == ["first", "second", "first", "True"]
 
 
-def test_a_failing_sitecustomize_is_reported_as_without_us(user):
+def test_a_failing_sitecustomize_is_reported_as_without_mldiag(user):
     path = site(user, "a", "raise ValueError('theirs')")
     done = user.run(["sh", "-c", f'PYTHONPATH="$PYTHONPATH:{path}" "$@"', "sh", *ASK])
     assert (done.stdout, done.stderr.count("ValueError: theirs")) == ("True\n", 1)
 
 
-def test_the_jobs_modules_may_bear_standard_names(user):
+def test_the_jobs_modules_may_have_standard_names(user):
     (user.folder / "library").mkdir()
     (user.folder / "library/dataclasses.py").write_text("print('their dataclasses')")
     (user.folder / "queue.py").write_text("print('their queue')")
@@ -82,7 +83,7 @@ def test_a_nested_run_has_its_own_processes(user):
 
 
 @pytest.mark.parametrize("left", [None, "file", "link"])
-def test_the_folder_that_an_earlier_version_left_is_mended(user, left):
+def test_the_folder_that_an_earlier_version_left_is_repaired(user, left):
     user.run(["true"])
     (hook,) = user.spools.glob(".packages/*/sitecustomize.py")
     hook.unlink()
@@ -108,11 +109,9 @@ def test_an_old_interpreter_runs_as_it_did(user, name):
 
 
 def test_another_environment_that_lacks_mldiag_gets_steps(user):
-    import torch
-
     user.call([sys.executable, "-m", "venv", "--without-pip", "bare"])
     (packages,) = user.folder.glob("bare/lib/*/site-packages")
-    for entry in os.scandir(os.path.dirname(torch.__path__[0])):
+    for entry in os.scandir(torch_folder().parent):
         if "mldiag" not in entry.name:
             (packages / entry.name).symlink_to(entry.path)
     python = user.folder / "bare/bin/python"

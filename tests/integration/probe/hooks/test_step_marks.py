@@ -4,6 +4,7 @@ import pytest
 
 from mldiag import metrics
 from tests.integration.probe.hooks.captures import captured, marked, phase_edges
+from tests.support.scenarios import run_scenarios, scenario
 from tests.support.user import warnings_in
 
 MARKS = {
@@ -11,7 +12,7 @@ MARKS = {
     "tensorflow": """
         import functools, tensorflow as tf
         mark, array = functools.partial(tf.profiler.experimental.Trace, _r=1), tf.constant
-        tf.function(lambda: tf.ones(1))()  # TensorFlow's own marks are no steps
+        tf.function(lambda: tf.ones(1))()  # TensorFlow's own marks are not steps
     """,
 }
 LOOP = """
@@ -34,6 +35,38 @@ LOOP = """
 """
 
 
+ACCUMULATES = """
+    for step, batches in enumerate([3, 3, 3, 2, 3, 3]):
+        for _ in range(batches):
+            with mark("train", step_num=step):
+                array(1.0) + step, time.sleep(0.02)
+"""
+EVALUATES_FIRST = """
+    for step in range(4):
+        for name in ("eval_on_train", "{}"):
+            with mark(name, step_num=step):
+                pass
+"""
+RAISES = """
+    for step in range(9):
+        with mark("train", step_num=step):
+            1 / (3 - step)
+"""
+TRAINING_NAMES = ("train", "value_update")
+
+shares_jobs = pytest.mark.xdist_group("probe-step-marks")
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    scenarios = {
+        "accumulates": scenario(ACCUMULATES, profile="1-2, 4"),
+        **{name: scenario(EVALUATES_FIRST.format(name)) for name in TRAINING_NAMES},
+        "raises": scenario(RAISES, state="failed"),
+    }
+    return run_scenarios(tmp_path_factory, MARKS["jax"], scenarios)
+
+
 @pytest.mark.parametrize("framework", MARKS)
 def test_the_training_marks_are_steps_and_others_are_phases(user, framework):
     done = user.run(user.script(MARKS[framework], LOOP, prelude=""), "--profile", "101-102")
@@ -45,43 +78,23 @@ def test_the_training_marks_are_steps_and_others_are_phases(user, framework):
     assert phase_edges(run.profiles[0]) == (1, 1)
 
 
-def test_marks_in_a_row_with_one_number_are_one_step(user):
-    loop = """
-        import time
-        for step, batches in enumerate([3, 3, 3, 2, 3, 3]):
-            for _ in range(batches):
-                with mark("train", step_num=step):
-                    array(1.0) + step, time.sleep(0.02)
-    """
-    user.run(user.script(MARKS["jax"], loop, prelude=""), "--profile", "1-2, 4")
-    run = user.latest()
+@shares_jobs
+def test_marks_in_a_row_with_one_number_are_one_step(jobs):
+    run = jobs["accumulates"].run
     times = run.series(metrics.STEP_TIME)
     assert times.steps == list(range(6)) and min(times.values) >= 0.04
-    assert (captured(run), list(map(marked, run.profiles))) == (
-        [(1, 2), (4, 4)],
-        [[1] * 3 + [2] * 3, [4] * 3],
-    )
+    assert captured(run) == [(1, 2), (4, 4)]
+    assert list(map(marked, run.profiles)) == [[1] * 3 + [2] * 3, [4] * 3]
 
 
-@pytest.mark.parametrize("training", ["train", "value_update"])
-def test_an_evaluation_with_train_in_its_name_gives_way_to_training(user, training):
-    loop = f"""
-        for step in range(4):
-            for name in ("eval_on_train", "{training}"):
-                with mark(name, step_num=step):
-                    pass
-    """
-    user.run(user.script(MARKS["jax"], loop, prelude=""))
-    run = user.latest()
+@shares_jobs
+@pytest.mark.parametrize("training", TRAINING_NAMES)
+def test_an_evaluation_with_train_in_its_name_is_not_taken_for_training(jobs, training):
+    run = jobs[training].run
     assert (run.series(metrics.STEP_TIME).steps, run.step) == ([0, 1, 2, 3], 3)
     assert run.series("phase/eval_on_train").steps == [0, 1, 2]
 
 
-def test_a_mark_whose_block_raises_is_not_timed(user):
-    loop = """
-        for step in range(9):
-            with mark("train", step_num=step):
-                1 / (3 - step)
-    """
-    user.run(user.script(MARKS["jax"], loop, prelude=""), check=False)
-    assert user.latest().series(metrics.STEP_TIME).steps == [0, 1, 2]
+@shares_jobs
+def test_a_mark_whose_block_raises_is_not_timed(jobs):
+    assert jobs["raises"].run.series(metrics.STEP_TIME).steps == [0, 1, 2]

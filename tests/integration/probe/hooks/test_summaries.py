@@ -3,18 +3,13 @@
 import importlib.util
 import os
 import signal
-import struct
 from pathlib import Path
 
 import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.compat.proto import event_pb2
 
-from mldiag.store.formats.tfevents import masked_crc
-from mldiag.store.formats.tfscalars import scalars_in
+from tests.support.event_records import read_events, scalar_record
+from tests.support.scenarios import WITHOUT_TENSORFLOW
 from tests.support.user import wait_for, warnings_in
 
 PYTHON_WRITER = """
@@ -42,7 +37,7 @@ def own_names(run):
 
 def tensorboard_runs(run):
     folders = {path.parent for path in Path(run.tensorboard_dir).rglob("*tfevents*")}
-    return {folder.name: EventAccumulator(str(folder)).Reload() for folder in folders}
+    return {folder.name: read_events(folder) for folder in folders}
 
 
 @pytest.mark.parametrize("package", ["torch.utils.tensorboard", "tensorboardX"])
@@ -50,7 +45,7 @@ def test_the_scripts_writers_are_found_and_each_scalar_is_kept_once(user, packag
     if not importlib.util.find_spec(package.partition(".")[0]):
         pytest.skip(f"{package} is not installed")
     neighbour = f"open('runs/today/events.out.tfevents.1.other', 'wb').write({scalar_record('theirs', 1)!r})"
-    done = user.run(user.script(PYTHON_WRITER.format(package=package), neighbour, prelude=""))
+    done = user.run(user.script(PYTHON_WRITER.format(package=package), neighbour, prelude=WITHOUT_TENSORFLOW))
     run = user.latest()
     assert (own_names(run), warnings_in(done.stderr)) == (
         ["again/loss", "loss", "pair/of/a", "pair/of/b"],
@@ -123,7 +118,7 @@ def test_curves_are_live_and_sync_goes_on_where_a_killed_agent_stopped(user):
                 sys.stdin.readline()
         writer.close()
         """,
-        prelude="",
+        prelude=WITHOUT_TENSORFLOW,
     )
     agent = user.start(user.wrapped(script), stdin=-1, env={"MLDIAG_SHIP_INTERVAL": "0.2"})
     job = psutil.Process(int(agent.stdout.readline()))
@@ -147,42 +142,3 @@ def test_a_named_folder_is_read_whatever_wrote_it_past_a_damaged_record(user):
     (user.folder / "logs").mkdir()
     user.run(["cp", "events", "logs/events.out.tfevents.1.host"], "--summary-dir", "logs")
     assert (own_names(user.latest()), points(user.latest(), "loss")) == (["loss"], [(1, 1), (3, 3)])
-
-
-def framed(payload):
-    length = struct.pack("<Q", len(payload))
-    return length + masked_crc(length) + payload + masked_crc(payload)
-
-
-def scalar_record(tag, number):
-    event = event_pb2.Event(
-        step=number, wall_time=1, summary={"value": [{"tag": tag, "simple_value": number}]}
-    )
-    return framed(event.SerializeToString())
-
-
-@given(st.text(min_size=1), st.integers(-(2**63), 2**63 - 1), st.floats(width=32, allow_nan=False))
-def test_every_form_of_a_scalar_reads_as_protobuf_wrote_it(tag, step, number):
-    scalars = {"plugin_data": {"plugin_name": "scalars"}}
-    forms = [
-        {"simple_value": number},
-        {"tensor": {"dtype": "DT_FLOAT", "float_val": [number], "tensor_shape": {}}, "metadata": scalars},
-        {"tensor": {"dtype": "DT_DOUBLE", "double_val": [number]}},
-        {"tensor": {"dtype": "DT_FLOAT", "tensor_content": struct.pack("<f", number)}, "metadata": scalars},
-    ]
-    others = [
-        {"tensor": {"dtype": "DT_FLOAT", "float_val": [1], "tensor_shape": {"dim": [{"size": 1}]}}},
-        {
-            "tensor": {"dtype": "DT_FLOAT", "float_val": [1]},
-            "metadata": {"plugin_data": {"plugin_name": "x"}},
-        },
-        {"histo": {"min": 1}},
-    ]
-    values = [{"tag": tag, **form} for form in forms + others]
-    event = event_pb2.Event(step=step, wall_time=5, summary={"value": values})
-    assert scalars_in(framed(event.SerializeToString())) == [(tag, step, 5, number)] * len(forms)
-
-
-@given(st.binary())
-def test_any_other_bytes_are_passed_over(payload):
-    assert scalars_in(framed(b"\x2a" + bytes([len(payload) % 128]) + payload)) == []

@@ -2,10 +2,7 @@
 
 import json
 
-import pytest
-
 from mldiag import metrics
-from mldiag.probe.hooks.updates import Updates
 from tests.integration.probe.hooks.captures import captured, marked, torch_ranges, updates
 from tests.support.user import warnings_in
 
@@ -204,28 +201,3 @@ def test_a_window_holds_exactly_its_updates(user):
         steps = [profile.first_step, profile.last_step]
         passes = [int(name.split()[1]) for name in torch_ranges(profile) if name.startswith("pass ")]
         assert (sorted(passes), marked(profile), updates(profile)) == (steps, steps, 4)
-
-
-@pytest.mark.parametrize(
-    ("order", "ends"),
-    [
-        ("aaa", "111"),
-        ("ababab", "010101"),
-        ("abcabc", "001001"),
-        ("aabaaab", "0201110"),  # b is waited for once, and then no more
-        ("aaabbb", "021021"),
-        ("aa+bbbb", "11021"),
-        ("aa+babab", "110101"),
-    ],
-)
-def test_an_update_ends_with_the_last_optimizer_that_takes_part(order, ends):
-    updates, over = Updates(), []
-    for key in sorted(set(order) - {"+"} - set(order.partition("+")[2][:1])):
-        updates.created(ord(key))
-    keys = iter(order)
-    for key in keys:
-        if key == "+":
-            updates.created(ord(next(keys)))
-        else:
-            over.append(str(updates.stepped(ord(key))))
-    assert "".join(over) == ends

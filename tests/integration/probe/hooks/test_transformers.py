@@ -4,6 +4,7 @@ import json
 
 from mldiag import metrics
 from tests.integration.probe.hooks.captures import captured, fetches, marked, phase_edges, updates
+from tests.support.scenarios import WITHOUT_TENSORFLOW
 from tests.support.user import warnings_in
 
 SCRIPT = """
@@ -54,7 +55,7 @@ def logged(history, name):
 
 
 def test_the_trainer_gives_its_own_steps_and_logs_also_when_it_resumes(user):
-    script = user.script(SCRIPT, prelude="")
+    script = user.script(SCRIPT, prelude=WITHOUT_TENSORFLOW)
     done = user.run(script, "--run-id", "r", "--profile", "5-6")
     history, spans = json.loads(done.stdout.splitlines()[-1])
     run = user.latest()
@@ -79,7 +80,7 @@ def test_the_trainer_gives_its_own_steps_and_logs_also_when_it_resumes(user):
 
 
 def test_a_test_set_is_kept_beside_the_last_validation_and_a_rollback_replaces_its_steps(user):
-    done = user.run([*user.script(SCRIPT, prelude=""), "again"])
+    done = user.run([*user.script(SCRIPT, prelude=WITHOUT_TENSORFLOW), "again"])
     history, run = json.loads(done.stdout.splitlines()[-1])[0], user.latest()
     for name in ("loss", "eval_loss"):
         assert (run.series(name).steps, run.series(name).values) == logged(history, name)

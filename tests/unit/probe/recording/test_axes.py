@@ -3,14 +3,7 @@
 import pytest
 
 from mldiag import metrics
-from tests.support.user import User, warnings_in
 
-SETUP = """
-    def record(name, value, step=None): metrics.record(name, value, step)
-    def case(name, code):
-        with mldiag.run(name=name):
-            exec(code, dict(globals()))
-"""
 # The loop; the steps of its loss, whose values count up; the steps that have a time; the run's step.
 CASES = {
     "each epoch counts from 0": (
@@ -102,76 +95,54 @@ OTHERS = {
 }
 
 
-@pytest.fixture(scope="module")
-def job(tmp_path_factory):
+@pytest.fixture
+def run_case(record_run):
     codes = {name: code for name, (code, _) in CASES.items()} | OTHERS
     codes |= {name: f"record('baseline', 1)\n{code}" for name, code in RESUMED.items()}
-    with User(tmp_path_factory.mktemp("axes")) as user:
-        done = user.call(user.script(SETUP, *(f"case({n!r}, {c!r})" for n, c in codes.items())), timeout=400)
-        yield {run.name: run for run in user.runs()}, done.stderr
+    return lambda name: record_run(codes[name], record=metrics.record)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_points_read_back_as_recorded_and_only_training_steps_are_timed(job, name):
-    (steps, timed, step), run = CASES[name][1], job[0][name]
+def test_points_read_back_as_recorded_and_only_training_steps_are_timed(run_case, name):
+    job = run_case(name)
+    (steps, timed, step), run = CASES[name][1], job.run
     loss = run.series("loss")
     assert (loss.steps, loss.values, run.step) == (steps, list(range(len(steps))), step)
     assert (run.last_metrics["loss"], run.last_steps["loss"]) == (len(steps) - 1, steps[-1])
     assert timed in (None, run.series(metrics.STEP_TIME).steps)
-    assert warnings_in(job[1]) == []
+    assert job.warnings == []
     if name == "batches without a step, and epochs with one":
-        assert "the time between two of them" in run.step_note and run.step_note in job[1]
+        assert "the time between two of them" in run.step_note and run.step_note in job.output
     else:
         assert run.step_note is None
 
 
 @pytest.mark.parametrize("name", RESUMED)
-def test_a_value_before_the_loop_belongs_to_the_step_that_it_resumes_at(job, name):
-    run = job[0][name]
+def test_a_value_before_the_loop_belongs_to_the_step_that_it_resumes_at(run_case, name):
+    run = run_case(name).run
     assert (run.series("baseline").steps, run.last_steps["baseline"], run.step) == ([800], 800, 802)
 
 
 @pytest.mark.parametrize("name", [name for name in OTHERS if name.startswith("baseline")])
-def test_the_points_that_follow_a_baseline_are_not_moved_with_it(job, name):
-    assert job[0][name].series("val_loss").steps == [800, 800, 801, 802]
+def test_the_points_that_follow_a_baseline_are_not_moved_with_it(run_case, name):
+    assert run_case(name).run.series("val_loss").steps == [800, 800, 801, 802]
 
 
-def test_a_job_that_records_seldom_keeps_its_baseline_at_0_and_says_what_its_step_time_assumes(job):
-    run = job[0]["fresh"]
+def test_a_job_that_records_seldom_keeps_its_baseline_at_0_and_says_what_its_step_time_assumes(run_case):
+    job = run_case("fresh")
+    run = job.run
     assert run.series("baseline").steps == [0]
-    assert "advances by 100 at a time" in run.step_note and run.step_note in job[1]
+    assert "advances by 100 at a time" in run.step_note and run.step_note in job.output
 
 
-def test_the_last_line_gives_each_value_its_own_step_and_step_time_its_unit(job):
-    (line,) = [each for each in job[1].splitlines() if f"{job[0]['early value'].id} succeeded" in each]
+def test_the_last_line_gives_each_value_its_own_step_and_step_time_its_unit(run_case):
+    job = run_case("early value")
+    (line,) = [each for each in job.output if f"{job.run.id} succeeded" in each]
     assert "at step 9" in line and "loss=9," in line and "score=7 (step 4)" in line and " ms (host" in line
 
 
-def test_a_second_process_of_a_rank_moves_only_its_own_points(user):
-    script = user.script("""
-        metrics.record("baseline", 1)
-        for _ in mldiag.steps(range(int(sys.argv[1]), int(sys.argv[1]) + 2)): pass
-    """)
-    user.run(["sh", "-c", '"$@" 10; "$@" 50', "sh", *script])
-    assert user.latest().series("baseline").steps == [10, 50]
-
-
 @pytest.mark.parametrize("first", [0, 1])
-def test_fractions_of_an_epoch_are_a_step_each(user, first):
-    user.run(user.script(f"for n in range(9): metrics.record('loss', n, (n + {first}) / 4)"))
-    run = user.latest()
+def test_fractions_of_an_epoch_are_a_step_each(record_run, first):
+    run = record_run(f"for n in range(9): metrics.record('loss', n, (n + {first}) / 4)").run
     assert (run.series("loss").steps, run.step) == (list(range(9)), 8)
     assert run.series(metrics.STEP_TIME).steps == list(range(1, 9))
-
-
-def test_the_headline_step_time_is_the_steady_one(user):
-    done = user.run(
-        user.script("""
-        for step in mldiag.steps(range(30)):
-            began = time.perf_counter()
-            time.sleep(1.0 if step in (0, 29) else 0.02)
-            print(time.perf_counter() - began)
-    """)
-    )
-    usual = sorted(map(float, done.stdout.split()))[:-2]
-    assert 0.02 <= user.latest().last_metrics[metrics.STEP_TIME] <= 1.5 * usual[-1] < 1.0
