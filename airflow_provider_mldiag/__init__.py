@@ -1,6 +1,6 @@
 """The Airflow provider: operators, a decorator and links that give a task a run, and ``instrument``.
 
-A thin adapter over ``mldiag.agent``. Importing it, or building its operators, reads and writes nothing.
+It is a thin adapter over ``mldiag.agent``. Importing it, or building its operators, reads and writes nothing.
 """
 
 from __future__ import annotations

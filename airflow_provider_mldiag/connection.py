@@ -1,4 +1,4 @@
-"""The store's credentials from an Airflow connection. It needs neither the Amazon nor the Google provider."""
+"""Gets the store's credentials from an Airflow connection, without Amazon's or Google's provider."""
 
 from __future__ import annotations
 
@@ -8,60 +8,72 @@ import time
 from typing import Any
 
 from airflow_provider_mldiag.identity import fleet_settings
-from airflow_provider_mldiag.version_compat import connection
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
 from mldiag.store.backends import credentials
 
-_KEPT_SECONDS = 60
-# Ignoring one of these would reach the store as someone else.
-_NOT_FOLLOWED = ("assume_role_method", "credential_config_file", "impersonation_chain", "key_secret_name")
+_CACHE_SECONDS = 60
+# Ignoring one of these would access the store under another identity.
+_UNSUPPORTED = ("assume_role_method", "credential_config_file", "impersonation_chain", "key_secret_name")
 
 
 def lend_connection(*, in_task: bool) -> None:
-    """A task reads it once, because only its main thread may ask. A server follows changes to it."""
+    """Make the store use the connection that ``store_conn_id`` names, if any.
+
+    A task reads it once, because only its main thread may ask Airflow. A server reads it again each minute.
+    """
     conn_id = fleet_settings().store_conn_id
     if conn_id and in_task:
-        found = _read(conn_id, in_task=True)
-        credentials.lend(lambda: found)
+        logins = _read(conn_id, in_task=True)
+        credentials.lend(lambda: logins)
     elif conn_id:
-        credentials.lend(lambda: _read_lately(conn_id, time.monotonic() // _KEPT_SECONDS))
+        credentials.lend(lambda: _read_cached(conn_id, time.monotonic() // _CACHE_SECONDS))
 
 
 @functools.lru_cache(maxsize=1)
-def _read_lately(conn_id: str, _period: float) -> credentials.Logins:
+def _read_cached(conn_id: str, _period: float) -> credentials.Logins:
     return _read(conn_id, in_task=False)
+
+
+def _connection(conn_id: str, in_task: bool) -> Any:
+    if in_task:  # Airflow 3 gives a task no access to the database
+        from airflow.providers.common.compat.sdk import BaseHook
+
+        return BaseHook.get_connection(conn_id)
+    from airflow.models.connection import Connection
+
+    return Connection.get_connection_from_secrets(conn_id)
 
 
 def _read(conn_id: str, in_task: bool) -> credentials.Logins:
     try:
-        found = connection(conn_id, in_task)
+        conn = _connection(conn_id, in_task)
     except Exception as error:
         raise SettingError(
             f"store_conn_id names the connection {conn_id}, which cannot be read: {describe_error(error)}. "
             f"Where Airflow's database is out of reach, give it as AIRFLOW_CONN_{conn_id.upper()}."
         ) from None
-    extra = {key.removeprefix("extra__google_cloud_platform__"): v for key, v in found.extra_dejson.items()}
-    if field := next((key for key in _NOT_FOLLOWED if extra.get(key) not in (None, "", "assume_role")), None):
+    extra = {key.removeprefix("extra__google_cloud_platform__"): v for key, v in conn.extra_dejson.items()}
+    if field := next((key for key in _UNSUPPORTED if extra.get(key) not in (None, "", "assume_role")), None):
         raise SettingError(
             f"mldiag does not follow {field} in the connection {conn_id}. Name a connection with a key, or "
             "unset store_conn_id and let the machine's own identity reach the store."
         )
-    if found.conn_type in ("aws", "s3"):
-        return {"s3": _amazon(found, extra)}
-    if found.conn_type in ("google_cloud_platform", "gcpplatform"):
+    if conn.conn_type in ("aws", "s3"):
+        return {"s3": _amazon(conn, extra)}
+    if conn.conn_type in ("google_cloud_platform", "gcpplatform"):
         return {"gs": _google(extra, conn_id)}
     if isinstance(protocol := extra.pop("protocol", None), str):
         return {credentials.protocol_of(protocol): extra}
     raise SettingError(
-        f"The connection {conn_id} has the type {found.conn_type}. Use aws or google_cloud_platform, or put "
+        f"The connection {conn_id} has the type {conn.conn_type}. Use aws or google_cloud_platform, or put "
         'the driver\'s options into its extra, with a "protocol" such as "oss".'
     )
 
 
-def _amazon(found: Any, extra: dict[str, Any]) -> credentials.Options:
-    own = {"aws_access_key_id": found.login, "aws_secret_access_key": found.password} if found.login else {}
-    options = credentials.s3_options({**extra, **extra.get("service_config", {}).get("s3", {}), **own})
+def _amazon(conn: Any, extra: dict[str, Any]) -> credentials.Options:
+    keys = {"aws_access_key_id": conn.login, "aws_secret_access_key": conn.password} if conn.login else {}
+    options = credentials.s3_options({**extra, **extra.get("service_config", {}).get("s3", {}), **keys})
     if extra.get("profile_name"):
         options["profile"] = extra["profile_name"]
     if extra.get("verify") is not None:
@@ -70,8 +82,8 @@ def _amazon(found: Any, extra: dict[str, Any]) -> credentials.Options:
         options["config_kwargs"] = extra["config_kwargs"]
     if extra.get("role_arn"):
         options["assume_role"] = {**extra.get("assume_role_kwargs", {}), "RoleArn": extra["role_arn"]}
-        tokens = extra.get("service_config", {}).get("sts", {})
-        options["assume_role"]["endpoint_url"] = tokens.get("endpoint_url") or extra.get("endpoint_url")
+        sts = extra.get("service_config", {}).get("sts", {})
+        options["assume_role"]["endpoint_url"] = sts.get("endpoint_url") or extra.get("endpoint_url")
     return options
 
 

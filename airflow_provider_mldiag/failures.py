@@ -8,59 +8,63 @@ from typing import Any
 
 from mldiag.model.causes import Verdict
 
-ATTRIBUTE = "mldiag_verdict"
+VERDICT_ATTRIBUTE = "mldiag_verdict"
 
 
 def is_stop_request(error: BaseException | None) -> bool:
-    """How Airflow 2 passes on a SIGTERM."""
+    """Return whether this is the exception that Airflow 2 raises on SIGTERM."""
     return type(error).__name__ == "AirflowTaskTerminated"
 
 
 def with_verdict(error: BaseException, verdict: Verdict | None) -> BaseException:
-    """The error itself. Where nothing can change its text, a copy, of a subclass with the same name."""
-    if verdict is None or hasattr(error, ATTRIBUTE):
+    """Attach the verdict to an error and add it to the error's text.
+
+    It returns the same error if it can. If the text cannot be changed, as for ``OSError``, it returns a copy
+    whose class is a subclass of the same name.
+    """
+    if verdict is None or hasattr(error, VERDICT_ATTRIBUTE):
         return error
-    told = "\n".join(["", f"mldiag {verdict.lines()[0]}", *verdict.lines()[1:]])
-    # The error's own text is right above.
-    told = re.sub(r"(?<=The job raised )([\w.]+): .*?(?=( \([^()]*\))?\n)", r"\1", told, count=1)
+    addition = "\n".join(["", f"mldiag {verdict.lines()[0]}", *verdict.lines()[1:]])
+    # Leave out the error's own text, which stands right above.
+    addition = re.sub(r"(?<=The job raised )([\w.]+): .*?(?=( \([^()]*\))?\n)", r"\1", addition, count=1)
     with contextlib.suppress(Exception):  # an exception's class may do anything
-        setattr(error, ATTRIBUTE, verdict)
+        setattr(error, VERDICT_ATTRIBUTE, verdict)
         arguments = error.args
         if arguments == (str(error),) or not (arguments or str(error)):
-            error.args = (f"{error}{told}".lstrip("\n"),)
-            if told.strip() in str(error):
+            error.args = (f"{error}{addition}".lstrip("\n"),)
+            if addition.strip() in str(error):
                 return error
             error.args = arguments
-        return _retold(error, f"{error}{told}")
+        return _with_text(error, f"{error}{addition}")
     return error
 
 
-def _retold(error: BaseException, text: str) -> BaseException:
-    kind, recipe = type(error), error.__reduce__()
+def _with_text(error: BaseException, text: str) -> BaseException:
+    kind, reduced = type(error), error.__reduce__()
     members: dict[str, Any] = {
         "__module__": kind.__module__,
         "__qualname__": kind.__qualname__,
         "__slots__": (),
         "__str__": lambda _: text,
-        "__reduce__": lambda _: recipe,  # pickle would look the class up by its name
+        "__reduce__": lambda _: reduced,  # pickle would look the class up by its name
     }
     subclass = type(kind.__name__, (kind,), members)
     with contextlib.suppress(TypeError):  # built-in classes refuse
         error.__class__ = subclass
         return error
-    copy: BaseException = subclass(*recipe[1])
-    copy.__setstate__({**vars(error), **(recipe[2] if recipe[2:] else {})})  # type: ignore[dict-item]
+    copy: BaseException = subclass(*reduced[1])
+    copy.__setstate__({**vars(error), **(reduced[2] if reduced[2:] else {})})  # type: ignore[dict-item]
     copy.__cause__, copy.__context__ = error.__cause__, error.__context__
     copy.__suppress_context__ = error.__suppress_context__
     return copy.with_traceback(error.__traceback__)
 
 
 def raise_with_verdict(error: BaseException, verdict: Verdict | None) -> None:
-    """From ``finally``. It returns if ``error`` can go on as it is."""
-    told = with_verdict(error, verdict)
-    if told is not error:
-        context = told.__context__
+    """Add the verdict to an error that is propagating. It raises only if that took a copy of the error."""
+    copy = with_verdict(error, verdict)
+    if copy is not error:
+        context = copy.__context__
         try:
-            raise told
+            raise copy
         finally:
-            told.__context__ = context  # and not the original, which would be printed twice
+            copy.__context__ = context  # and not the original, which would be printed twice

@@ -1,4 +1,7 @@
-"""A DAG's tasks as a plan sees them. ``mldiag plan check`` runs this with a DAG file and a file to write."""
+"""Describes a DAG's tasks for matching against a plan.
+
+``mldiag plan check`` runs this module with a DAG file, and a file to write the descriptions to.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +11,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from airflow_provider_mldiag import compat
 from airflow_provider_mldiag.operators.gate import MLDiagGateOperator
-from airflow_provider_mldiag.policy import patch_operator
+from airflow_provider_mldiag.policy.patch_operator import arguments, is_diagnosed, obstacle, operator_class
+from airflow_provider_mldiag.version_compat import dag_bag
 from mldiag.model.schedule_text import as_text
 from mldiag.model.setting_values import is_set
 from mldiag.plans.patterns import PipelineTask
 
 
 def tasks_of(dag: Any) -> list[Any]:
-    """Without gates, which train nothing."""
-    return [task for task in dag.tasks if not issubclass(compat.operator_class(task), MLDiagGateOperator)]
+    """Return the DAG's tasks, except for gates, which train nothing."""
+    return [each for each in dag.tasks if not issubclass(operator_class(each), MLDiagGateOperator)]
 
 
 def pipeline_task(task: Any) -> PipelineTask:
@@ -27,22 +30,28 @@ def pipeline_task(task: Any) -> PipelineTask:
     while group is not None and group.group_id:
         aliases += [group.group_id, group.group_id.rpartition(".")[2]]
         group = group.parent_group
-    own = compat.arguments(task).get("profile") if patch_operator.is_covered(task) else None
+    own = arguments(task).get("profile") if is_diagnosed(task) else None
     return PipelineTask(
         task.task_id,
         tuple(dict.fromkeys(alias for alias in aliases if alias and alias != task.task_id)),
         as_text(own) if is_set(own) else None,
-        patch_operator.obstacle(task),
+        obstacle(task),
     )
 
 
-def main(file: str, answer: str) -> None:
+def load_dags(file: str) -> tuple[list[Any], list[str]]:
+    """Return a file's DAGs and its import errors."""
+    bag = dag_bag(file)
+    return list(bag.dags.values()), list(bag.import_errors.values())
+
+
+def main(file: str, output: str) -> None:
     sys.path.append(str(Path(file).parent))  # as Airflow does with a bundle's folder
-    dags, errors = compat.load_dags(file)
+    dags, errors = load_dags(file)
     if errors:
         sys.exit("\n".join(errors))
     found = {dag.dag_id: [dataclasses.asdict(pipeline_task(task)) for task in tasks_of(dag)] for dag in dags}
-    Path(answer).write_text(json.dumps(found), encoding="utf-8")
+    Path(output).write_text(json.dumps(found), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -15,10 +15,12 @@ from airflow_provider_mldiag.version_compat import AIRFLOW_3
 from mldiag.console.extra import missing_extra
 from mldiag.model.errors import SettingError
 
-_TASK = "task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}"
+_TASK_TAB = "task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}"
 
 
 class MLDiagPlugin(AirflowPlugin):
+    """Adds the task links, the mounted console, its page and its task tab to Airflow."""
+
     name = "mldiag"
     # The API server evaluates a plugin's links live, for each try; an operator's own are stored when it
     # ends. They are global because a link that lists operators does not reach their subclasses.
@@ -49,5 +51,5 @@ class MLDiagPlugin(AirflowPlugin):
                 if airflow_settings().console_url:  # the console is elsewhere, by choice
                     return []
         page = {"name": "Training", "url_route": "mldiag", "href": f"{root}/", "nav_top_level": True}
-        tab = {"name": "Diagnostics", "url_route": "mldiag-run", "href": f"{root}/{_TASK}"}
+        tab = {"name": "Diagnostics", "url_route": "mldiag-run", "href": f"{root}/{_TASK_TAB}"}
         return [{**page, **icon, "destination": "nav"}, {**tab, **icon, "destination": "task_instance"}]

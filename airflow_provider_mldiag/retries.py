@@ -1,11 +1,11 @@
-"""``RetryByCause``."""
+"""``RetryByCause``: a retry policy that decides by the cause of the failure."""
 
 from __future__ import annotations
 
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow_provider_mldiag.failures import ATTRIBUTE
+from airflow_provider_mldiag.failures import VERDICT_ATTRIBUTE
 from airflow_provider_mldiag.version_compat import AIRFLOW_3
 from mldiag.model.causes import UNKNOWN
 
@@ -17,13 +17,17 @@ from airflow.sdk import RetryDecision, RetryPolicy
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-_MOST_DOUBLINGS = 20
+_MAX_DOUBLINGS = 20
 
 
 class RetryByCause(RetryPolicy):
-    """A ``retry_policy`` that follows the verdict. Airflow never retries more often than ``retries`` says.
+    """A ``retry_policy`` that fails a task at once if a retry cannot help, and waits longer for capacity.
 
-    Without capacity, the pause starts at ``capacity_delay`` and doubles up to ``max_capacity_delay``.
+    Airflow never retries more often than the task's ``retries`` says.
+
+    :param capacity_delay: The first wait after a failure for lack of capacity. It doubles at each try.
+    :param max_capacity_delay: The longest such wait.
+    :raises TypeError: If either is not a ``timedelta``.
     """
 
     def __init__(
@@ -39,7 +43,8 @@ class RetryByCause(RetryPolicy):
     def evaluate(
         self, exception: BaseException, try_number: int, max_tries: int, context: Context | None = None
     ) -> RetryDecision:
-        verdict = getattr(exception, ATTRIBUTE, None)
+        """Decide by the verdict on ``exception``. Airflow calls this when a try has failed."""
+        verdict = getattr(exception, VERDICT_ATTRIBUTE, None)
         if verdict is None or verdict.cause == UNKNOWN:
             return RetryDecision.default()
         if not verdict.retry:
@@ -49,6 +54,6 @@ class RetryByCause(RetryPolicy):
         task: Any = (context or {}).get("task")
         # A task that is cleared goes on counting its tries, and gets its retries anew.
         earlier = try_number - 1 - max(0, max_tries - (task.retries or 0) if task else 0)
-        delay = min(self.capacity_delay * 2 ** min(max(0, earlier), _MOST_DOUBLINGS), self.max_capacity_delay)
+        delay = min(self.capacity_delay * 2 ** min(max(0, earlier), _MAX_DOUBLINGS), self.max_capacity_delay)
         delay = max(delay, task.retry_delay) if task else delay
         return RetryDecision.retry(delay, f"mldiag: waiting {delay} for capacity")

@@ -9,9 +9,9 @@ from mldiag.model.config_values import config_value
 
 
 def rendered_config(value: Any, render: Callable[[Any], Any], is_nested: bool = False) -> Any:
-    """``render`` is the operator's own rendering.
+    """Return the config with its templates rendered by ``render``, the operator's own method.
 
-    Applied to all text, it would turn "1.10" into 1.1 in a DAG with ``render_template_as_native_obj``.
+    Applied to all text, that would turn "1.10" into 1.1 in a DAG with ``render_template_as_native_obj``.
     """
     if type(value) is dict:
         return {key: rendered_config(item, render, True) for key, item in value.items()}
@@ -25,6 +25,6 @@ def rendered_config(value: Any, render: Callable[[Any], Any], is_nested: bool = 
         return value
     result = render(value)
     if type(result) in (int, float):
-        # Native rendering has made a number. Behind a letter, the template gives the text that it came from.
+        # Native rendering has made a number. With a letter in front, the template gives the text instead.
         return config_value(render(f"x{value}")[1:].strip())
     return result

@@ -5,24 +5,27 @@ from __future__ import annotations
 import logging
 from typing import Any, ClassVar
 
+from airflow.providers.common.compat.sdk import BaseOperatorLink
+
 from airflow_provider_mldiag.console import address
 from airflow_provider_mldiag.identity import airflow_settings, task_of
-from airflow_provider_mldiag.version_compat import BaseOperatorLink
 from mldiag.model.links import run_links
 
 _log = logging.getLogger(__name__)
 
 
 def has_a_run(operator: Any) -> bool:
-    # The API server has a serialized operator, whose class is gone but whose fields are known.
+    """Return whether a task is mldiag's, by its fields: the API server does not have the operator's class."""
     return {"profile_ranks", "run_config"} <= set(operator.template_fields)
 
 
 class _ConsoleLink(BaseOperatorLink):
+    """Leads to one page of a task's run."""
+
     page: ClassVar[str]
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        """Empty, which hides the button, on other tasks. It never raises: that would hide all links."""
+        """Return the address, or nothing to hide the button. Raising would hide all of the task's links."""
         if not has_a_run(operator):
             return ""
         try:
@@ -36,16 +39,22 @@ class _ConsoleLink(BaseOperatorLink):
 
 
 class DiagnosticsLink(_ConsoleLink):
+    """Leads to the run's overview."""
+
     name = "Diagnostics"
     page = "diagnostics"
 
 
 class TensorBoardLink(_ConsoleLink):
+    """Leads to the run's curves in TensorBoard."""
+
     name = "TensorBoard"
     page = "tensorboard"
 
 
 class ProfilesLink(_ConsoleLink):
+    """Leads to the run's profiles."""
+
     name = "Profiles"
     page = "profiles"
 

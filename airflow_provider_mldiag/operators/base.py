@@ -66,7 +66,7 @@ def is_literal(value: object) -> bool:
     return all(isinstance(i, (str, int, float)) and "{{" not in str(i) and "{%" not in str(i) for i in items)
 
 
-def ready_for_a_task(settings: Settings) -> Settings:
+def prepare_for_task(settings: Settings) -> Settings:
     """Fill in the console's address, and make the store's credentials available to this process."""
     from airflow_provider_mldiag.connection import lend_connection
 
@@ -229,7 +229,7 @@ class DiagnosedOperator(BaseOperator):
         if settings.disable:
             task = task_of(instance, settings)  # a cloud job is found again by these
             return Job(settings, self.task_id, task.run_id, version_compat.attempt_of(instance))
-        settings = ready_for_a_task(settings)
+        settings = prepare_for_task(settings)
         self._mldiag_setup_warning = self._mldiag_check_setup(settings)
         task = task_of(instance, settings)
         return Job(

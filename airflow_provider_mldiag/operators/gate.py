@@ -1,4 +1,4 @@
-"""A task that fails, or warns, when another has got worse than its baseline."""
+"""``MLDiagGateOperator``: a task that fails, or warns, when another has become worse than its baseline."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator
+
+from airflow_provider_mldiag.identity import airflow_settings, task_of
 from airflow_provider_mldiag.links.pushed import ComparisonLink
-from airflow_provider_mldiag.operators.base import is_literal, ready_for_a_task
-from airflow_provider_mldiag.version_compat import AirflowFailException, BaseOperator
+from airflow_provider_mldiag.operators.base import is_literal, prepare_for_task
 from mldiag.model import jsontext
 from mldiag.model.errors import MLDiagError, NotFoundError, SettingError, StoreError
 from mldiag.model.margins import parse_margins, parse_on_regression
@@ -23,7 +25,20 @@ _MARGINS = ("slower", "more_memory", "worse")
 
 
 class MLDiagGateOperator(BaseOperator):
-    """Compares the task ``of`` in this DAG run with its baselines. docs/gates.md has the arguments."""
+    """Compares a task's run with its baselines, and fails or warns if it is slower, larger or worse.
+
+    It pushes the comparison as the XCom ``mldiag_report``. All arguments but ``of`` can be templates.
+
+    :param of: The task to check, or its id. The gate is put downstream of it.
+    :param slower: By how much the step time may rise, such as ``"10%"``, or None for any.
+    :param more_memory: By how much peak host and device memory may rise.
+    :param worse: By how much each final metric may get worse, such as ``{"loss": "5%"}``.
+    :param baseline: ``"last-good"``, ``"pinned"`` or a run. By default, both of the first two.
+    :param on_regression: ``"fail"`` or ``"warn"``.
+    :param store: Where the task's run is, if not in the configured store.
+    :param kwargs: Any argument of ``BaseOperator``.
+    :raises SettingError: For a wrong value that is not a template.
+    """
 
     template_fields: Sequence[str] = (*_MARGINS, "baseline", "on_regression", "store")
     operator_extra_links: Any = (ComparisonLink(),)
@@ -62,7 +77,7 @@ class MLDiagGateOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         fails = parse_on_regression(self.on_regression) == "fail"
         try:
-            result = self._judge(context, fails)
+            result = self._compare(context, fails)
         except MLDiagError as error:
             if fails:  # a store may be back at the next try
                 raise error if isinstance(error, StoreError) else AirflowFailException(str(error)) from None
@@ -77,24 +92,20 @@ class MLDiagGateOperator(BaseOperator):
         context["ti"].xcom_push(key=ComparisonLink().xcom_key, value=result.link(result.judgements[0]))
         for warning in result.warnings:
             self.log.warning("mldiag: warning: %s", warning)
-        (self.log.info if result.passed and not result.warnings else self.log.warning)(
-            "mldiag: %s", result.headline
-        )
+        log = self.log.info if result.passed and not result.warnings else self.log.warning
+        log("mldiag: %s", result.headline)
         if fails and not result.passed:
             raise AirflowFailException(f"mldiag: {result.headline} {result.link(result.judgements[0])}")
 
-    def _judge(self, context: Context, fails: bool) -> GateResult | None:
-        from airflow_provider_mldiag.identity import airflow_settings, task_of
+    def _compare(self, context: Context, fails: bool) -> GateResult | None:
         from mldiag.analysis.performance.gates import instances_for, run_gate
         from mldiag.store.lineage import runs_of_pipeline_run
 
-        margins, settings = (
-            parse_margins(self.slower, self.more_memory, self.worse),
-            airflow_settings({"store": self.store}),
-        )
+        margins = parse_margins(self.slower, self.more_memory, self.worse)
+        settings = airflow_settings({"store": self.store})
         if settings.disable:
             return None
-        settings = ready_for_a_task(settings)
+        settings = prepare_for_task(settings)
         own = task_of(context["ti"], settings)
         recorded = runs_of_pipeline_run(settings.store, own, None)
         runs = instances_for(own, [run for run in recorded if run.task and run.task.task == self.of])

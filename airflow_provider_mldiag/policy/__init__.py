@@ -12,7 +12,7 @@ _log = logging.getLogger(__name__)
 
 @hookimpl
 def dag_policy(dag: Any) -> None:
-    """Nobody who owns the DAG has asked for it, so no fault in here may cost them the DAG."""
+    """Instrument the DAG if the policy names it. Its author has not asked for that, so this never raises."""
     try:
         from airflow_provider_mldiag.identity import fleet_settings
         from mldiag.plans.fleet import chooses

@@ -1,4 +1,4 @@
-"""``instrument``."""
+"""``instrument``: gives runs to the tasks of a whole DAG, at its author's request or the policy's."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from airflow_provider_mldiag import compat
+from airflow.providers.common.compat.sdk import DAG, conf
+
 from airflow_provider_mldiag.identity import airflow_settings
 from airflow_provider_mldiag.listing import pipeline_task, tasks_of
 from airflow_provider_mldiag.operators.base import check_arguments
 from airflow_provider_mldiag.policy import patch_operator
-from airflow_provider_mldiag.version_compat import DAG, conf
 from mldiag.model.errors import SettingError
 from mldiag.plans.patterns import PipelineTask
 from mldiag.plans.plan import Plan, PlanSource, load_plan, plan_for
@@ -63,33 +63,35 @@ def instrument(
     described = [pipeline_task(task) for task in tasks]
     for warning in uncovered(described) if loaded is None else review(loaded, described):
         warnings.warn(f"mldiag, DAG {dag.dag_id}: {warning}", stacklevel=2)
-    _cover(tasks, described, loaded, arguments, by_policy=False)
+    _patch_tasks(tasks, described, loaded, arguments, by_policy=False)
     return dag
 
 
 def instrument_by_policy(dag: DAG, plan_file: str | None) -> list[str]:
-    """Returns a line for each task that it cannot cover. A task that has a plan of its own keeps that.
+    """Instrument a DAG for the cluster policy, and return a message for each task that cannot get a run.
 
-    One plan serves many DAGs, so a pattern that matches nothing here is no mistake.
+    A task with its own plan keeps it. One plan serves many DAGs, so a pattern may match nothing here.
     """
-    airflow_settings()  # with a wrong one, no task is touched
+    airflow_settings()  # raises for a wrong setting, before any task is changed
     beside = os.path.join(conf.get("core", "dags_folder", fallback="") or "", "any")
     plan = load_plan(plan_file, beside=beside) if plan_file else None
-    tasks = [task for task in tasks_of(dag) if compat.arguments(task).get("_mldiag_plan") is None]
+    tasks = [task for task in tasks_of(dag) if patch_operator.arguments(task).get("_mldiag_plan") is None]
     described = [pipeline_task(task) for task in tasks]
-    _cover(tasks, described, plan, {}, by_policy=True)
+    _patch_tasks(tasks, described, plan, {}, by_policy=True)
     return uncovered([each for each in described if plan is None or plan_for(plan, each).rules])
 
 
-def _cover(
+def _patch_tasks(
     tasks: list[Any],
     described: list[PipelineTask],
     plan: Plan | None,
-    shared: Mapping[str, Any],
+    options: Mapping[str, Any],
     by_policy: bool,
 ) -> None:
     for task, description in zip(tasks, described, strict=True):
-        share = None if plan is None else plan_for(plan, description)
-        if not description.obstacle and (share is None or share.rules or patch_operator.is_covered(task)):
+        task_plan = None if plan is None else plan_for(plan, description)
+        if not description.obstacle and (
+            task_plan is None or task_plan.rules or patch_operator.is_diagnosed(task)
+        ):
             with within(f"The task {task.task_id}"):
-                patch_operator.cover(task, shared, share, by_policy)
+                patch_operator.patch(task, options, task_plan, by_policy)

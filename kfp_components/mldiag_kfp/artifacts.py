@@ -32,8 +32,8 @@ _MARKUP = re.compile(rf"(?<=www)\.|(?!,|(?<=[^\W_])[-./][^\W_])[{re.escape(strin
 
 
 @dataclass(frozen=True)
-class Outputs:
-    """Each ``write`` may raise; none depends on another."""
+class StepOutputs:
+    """Writes the outputs that a wrapped step gains. Each method may raise, and none depends on another."""
 
     metrics: Path
     summary: Path
@@ -47,7 +47,7 @@ class Outputs:
         _write(self.summary, markdown(job, summary) if summary else "This step ran without diagnostics.\n")
 
     def write_ui_metadata(self, viewer: dict[str, Any] | None) -> None:
-        """Keeps what the step itself wrote there."""
+        """Add the TensorBoard button to whatever the step itself has written there."""
         content = _read(self.ui_metadata)
         viewers = content.setdefault("outputs", [])
         if viewer and viewer not in viewers:
@@ -55,7 +55,7 @@ class Outputs:
         _write(self.ui_metadata, json.dumps(content))
 
     def write_metadata(self, job: Job, summary: ExitReport, *, reads_parameter_files: bool) -> None:
-        """KFP shows an artifact's metadata, not its file, and takes that from the executor's output."""
+        """Add the artifacts' metadata to the executor's output. KFP shows that, and not their files."""
         planned = self.executor_input["outputs"]
         path = Path(planned["outputFile"])
         if planned.get("parameters") and not reads_parameter_files and not path.exists():
@@ -70,7 +70,7 @@ class Outputs:
 
 
 def kfp_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
-    """Without those that KFP cannot store, which would fail the task. Its database ignores case."""
+    """Return the metrics that KFP can store; any other would fail the task. Its database ignores case."""
     kept, taken = {}, set(_RESERVED_BY_KFP)
     for name, value in metrics.items():
         storable = math.isfinite(value) and name.isprintable() and len(name) <= _LONGEST_NAME
@@ -81,15 +81,16 @@ def kfp_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
 
 
 def tensorboard_viewer(folder: str, image: str | None, *, on_cluster: bool) -> dict[str, Any] | None:
+    """Describe KFP's TensorBoard button for a folder, or return None if KFP could not open it."""
     source = re.sub(r"^minio://", "s3://", re.sub(r"^gcs://", "gs://", folder))
     if on_cluster and not source.startswith(("gs://", "s3://")):
         return None  # KFP's page would drop every visualization of the step over this one
-    template = {"pod_template_spec": _with_kfps_login()} if folder.startswith("minio://") else {}
+    template = {"pod_template_spec": _viewer_pod_template()} if folder.startswith("minio://") else {}
     return {"type": "tensorboard", "source": source, **({"image": image} if image else {}), **template}
 
 
-def _with_kfps_login() -> dict[str, Any]:
-    """KFP gives the viewer's pod no way to its own store. Only the secret's name is written here."""
+def _viewer_pod_template() -> dict[str, Any]:
+    """Return a pod template that lets the viewer read KFP's own store. It holds only the secret's name."""
     address = kubeflow.endpoint()
     values = {"AWS_ENDPOINT_URL": address, "S3_ENDPOINT": address, "AWS_REGION": kubeflow.REGION}
     keys = {"AWS_ACCESS_KEY_ID": "accesskey", "AWS_SECRET_ACCESS_KEY": "secretkey"}
@@ -100,6 +101,7 @@ def _with_kfps_login() -> dict[str, Any]:
 
 
 def markdown(job: Job, summary: ExitReport) -> str:
+    """Return the step's summary: its links, outcome, last metrics and profiles."""
     links = job.links
     targets = {"Diagnostics": links.diagnostics, "TensorBoard": links.tensorboard, "Profiles": links.profiles}
     at_step = "" if summary.step is None else f" at step {summary.step}"
@@ -137,7 +139,7 @@ def link(label: str, url: str) -> str:
 
 
 def plain_text(text: str) -> str:
-    """Markdown that shows as this very text, on one line."""
+    """Escape text so that Markdown shows it literally, on one line."""
     printable = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text.strip(" "))
     return _MARKUP.sub(r"\\\g<0>", printable)
 
@@ -150,5 +152,5 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all: half of the executor's output would fail the task."""
+    """Write a file atomically, because half of the executor's output would fail the task."""
     write_bytes(path, text.encode())

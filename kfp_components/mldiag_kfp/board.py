@@ -1,4 +1,4 @@
-"""The ``tensorboard`` component's program: one log folder for a pipeline run. It never imports kfp."""
+"""Runs the ``tensorboard`` component, which copies a pipeline run's event files into one folder."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from mldiag.store.backends.files import write_bytes
 from mldiag.store.run import Run
 from mldiag_kfp.artifacts import link, tensorboard_viewer
 from mldiag_kfp.launcher import parameters_in, step_settings
-from mldiag_kfp.options import Options
+from mldiag_kfp.ready_made import options_from_inputs
 from mldiag_kfp.report import runs_of_pipeline_run
 from mldiag_kfp.task_folder import TaskFolder
 
@@ -26,7 +26,7 @@ from mldiag_kfp.task_folder import TaskFolder
 def main(
     _private_packages: str, options_text: str, logs_uri: str, executor_input: str, logs: str, *outputs: str
 ) -> None:
-    """Compiled pipelines call this, whichever mldiag their image holds: never change the arguments."""
+    """Run the step. Compiled pipelines call this, so never change the arguments."""
     summary, ui_metadata = map(Path, outputs)
     os.makedirs(logs, exist_ok=True)
     try:
@@ -40,7 +40,8 @@ def main(
 
 
 def _gather(options_text: str, uri: str, given: dict[str, Any], logs: Path) -> tuple[str, list[Any]]:
-    options, folder = Options.decode(options_text).with_inputs(given), TaskFolder.of(uri)
+    """Copy the files, and return the Markdown summary and KFP's viewers."""
+    options, folder = options_from_inputs(given, options_text), TaskFolder.of(uri)
     settings = step_settings(options.settings, options, folder, own_pod=False)
     runs = runs_of_pipeline_run(settings, folder, wait=False)
     if not runs:
@@ -58,6 +59,7 @@ def _gather(options_text: str, uri: str, given: dict[str, Any], logs: Path) -> t
 
 
 def _files(run: Run, logs: Path, runs: list[Run], profiles: bool) -> Iterator[tuple[Run, str, Path]]:
+    """Yield the run, the path in the store and the local path of each file to copy."""
     name = path_key(run.task.task if run.task else run.name)
     if sum((other.task and other.task.task) == (run.task and run.task.task) for other in runs) > 1:
         name += f"/{run.task.index if run.task and run.task.index is not None else path_key(run.id)}"

@@ -1,6 +1,6 @@
-"""Ready-made components. Run as a program with a folder, it compiles them to YAML there.
+"""The ready-made components: ``training``, ``tensorboard`` and ``vertex_job``.
 
-KFP needs their annotations to be evaluated.
+Run as a program with a folder, it compiles them to YAML there. KFP evaluates the annotations.
 """
 
 import sys
@@ -10,9 +10,9 @@ from kfp import compiler, dsl
 from kfp.dsl import Artifact, Markdown, Output
 
 from mldiag.remote import bootstrap
-from mldiag_kfp.command import BOARD
+from mldiag_kfp.compile_time.python_components import vertex_job
+from mldiag_kfp.compile_time.step_command import BOARD
 from mldiag_kfp.options import Options
-from mldiag_kfp.vertex_component import vertex_job
 from mldiag_kfp.wrapping import with_options
 
 __all__ = ["tensorboard", "training", "vertex_job"]
@@ -43,15 +43,16 @@ def mldiag_training(
 
     Args:
         image: The container image.
-        command: A shell command. What it writes to $OUTPUT_DIR becomes the output.
-        profile: The steps to capture, such as 100-110.
-        profile_ranks: 0 (the default), all, or a list.
-        profile_options: Such as memory,shapes.
-        run_config: Stored as the run's config.
-        summary_dir: Where the command writes its own TensorBoard summaries.
-        stop_on: hang, non_finite_loss or both.
-        store: By default, a folder under the pipeline root.
-        console_url: Where the links lead.
+        command: A shell command.
+        output: What the command has written to $OUTPUT_DIR.
+        profile: When to profile, such as 100-110 or 'after 10min for 20s'.
+        profile_ranks: Ranks to profile: one, a list, or all.
+        profile_options: Profiler options, such as memory,shapes.
+        run_config: A mapping or dataclass to store as the config.
+        store: Where runs go: a folder or an fsspec URL.
+        summary_dir: Where the script writes TensorBoard events.
+        stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+        console_url: The address of the console that links lead to.
         install_from: A wheel or git URL of mldiag, if the image lacks it.
     """
     script = 'mkdir -p "$0" && OUTPUT_DIR=$0 exec sh -c "$1"'
@@ -74,11 +75,14 @@ def mldiag_tensorboard(
 
     Args:
         pipeline_run: Pass dsl.PIPELINE_JOB_ID_PLACEHOLDER, so that the step is never served from the cache.
-        image: One that has mldiag, or Python to install it with.
-        profiles: Also copy the profiles, which are large.
+        logs: The event files of all the runs.
+        summary: Links to the runs, and to their TensorBoard in the console.
+        mlpipeline_ui_metadata: KFP's TensorBoard button.
+        image: An image that has mldiag, or Python to install it with.
+        profiles: Whether to copy the profiles too, which are large.
         tensorboard_image: The image that KFP's TensorBoard button starts.
-        store: That of the steps. By default, a folder under the pipeline root.
-        console_url: Where the links lead.
+        store: The store that the steps write to. By default, a folder under the pipeline root.
+        console_url: The address of the console that links lead to.
         install_from: A wheel or git URL of mldiag, if the image lacks it.
     """
     start = ["sh", "-c", bootstrap.script(BOARD, _WITHOUT_MLDIAG), "mldiag-board", bootstrap.installer()]

@@ -1,4 +1,4 @@
-"""The regression gate's program. It never imports kfp."""
+"""Runs the regression gate's step: compares a step's run with its baselines, and writes the report."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ _RUNS_SEARCHED = 20
 
 
 def main(options_text: str, uri: str, report: str, given: dict[str, Any]) -> int:
-    """Compiled pipelines call this, whichever mldiag their image holds: never change the arguments."""
+    """Run the step and return its exit code. Compiled pipelines call this, so never change the arguments."""
     fails = True
     try:
         fails = parse_on_regression(given["on_regression"]) == "fail"
-        result = _judge(options_text, TaskFolder.of(uri), given, fails)
+        result = _compare(options_text, TaskFolder.of(uri), given, fails)
     except Exception as error:
         why = error if isinstance(error, MLDiagError) else describe_error(error)
         passed, lines, blocks = False, [f"nothing was compared. {why}"], None
@@ -41,14 +41,14 @@ def main(options_text: str, uri: str, report: str, given: dict[str, Any]) -> int
         else:
             lines = [*result.lines(), *(f"warning: {text}" for text in result.warnings), result.headline]
             passed, blocks = result.passed, list(_markdown(result))
-    # KFP publishes only the log of a step that fails, so that holds the whole report too.
+    # KFP publishes only the log of a step that fails, so the log holds the whole report too.
     say(*lines[:-1], lines[-1] if passed or fails else f"warning: {lines[-1]}")
     write_bytes(Path(report), "\n\n".join(blocks or map(plain_text, lines)).encode() + b"\n")
     return int(fails and not passed)
 
 
-def _judge(options_text: str, folder: TaskFolder, given: dict[str, Any], fails: bool) -> GateResult | str:
-    """Or why there is nothing to judge."""
+def _compare(options_text: str, folder: TaskFolder, given: dict[str, Any], fails: bool) -> GateResult | str:
+    """Return the comparison's result, or the reason why there is nothing to compare."""
     options, names = Options.decode(options_text), given["names"]
     settings = step_settings(options.settings, options, folder, own_pod=False)
     margins = parse_margins(given.get("slower"), given.get("more_memory"), given.get("worse"))
@@ -56,7 +56,7 @@ def _judge(options_text: str, folder: TaskFolder, given: dict[str, Any], fails: 
         return "diagnostics are off, so nothing is compared"
     own, recorded = folder.task(settings.deployment, None), runs_of_pipeline_run(settings, folder, wait=False)
     step, runs = names[-1], instances_for(own, [r for r in recorded if r.task and r.task.task in names])
-    # Running a pipeline again must not get a result past the gate that it has failed.
+    # Running a pipeline again must not let a cached result through a gate that it has failed.
     if not runs and (runs := _newest_succeeded(settings.store, own, names)):
         say(f"{step} has no run now, as when it comes from the cache, so its newest run is judged")
     if runs:

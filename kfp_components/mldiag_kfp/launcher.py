@@ -1,4 +1,4 @@
-"""Runs a step's own command under the agent, and then writes the added outputs. It never imports kfp."""
+"""Runs an instrumented step's own command under the agent, and then writes the outputs that it gains."""
 
 from __future__ import annotations
 
@@ -22,14 +22,19 @@ from mldiag.probe.safety import say
 from mldiag.settings import Settings, default_store, load_settings
 from mldiag.store.backends.files import Files
 from mldiag.store.catalog import read_run
-from mldiag_kfp.artifacts import Outputs, tensorboard_viewer
+from mldiag_kfp.artifacts import StepOutputs, tensorboard_viewer
 from mldiag_kfp.options import Options
 from mldiag_kfp.task_folder import TaskFolder
 
 
-def main(
+def main(private_packages: str, options_text: str, *arguments: str) -> NoReturn:
+    """Run the step. Compiled pipelines call this, so never change the arguments, here or in ``run_step``."""
+    run_step(Options.decode(options_text), private_packages, *arguments)
+
+
+def run_step(
+    options: Options,
     private_packages: str,
-    options_text: str,
     artifact_uri: str,
     executor_input: str,
     metrics_path: str,
@@ -37,26 +42,27 @@ def main(
     ui_metadata_path: str,
     *command: str,
 ) -> NoReturn:
-    """Compiled pipelines call this, whichever mldiag their image holds: never change the arguments."""
-    options, folder = Options.decode(options_text), TaskFolder.of(artifact_uri)
-    outputs = Outputs(Path(metrics_path), Path(summary_path), Path(ui_metadata_path), _parse(executor_input))
+    """Run the command, and exit as it did. ``private_packages`` is where mldiag was installed, if it was."""
+    folder = TaskFolder.of(artifact_uri)
+    outputs = StepOutputs(
+        Path(metrics_path), Path(summary_path), Path(ui_metadata_path), _parse_executor_input(executor_input)
+    )
     try:
-        options = options.with_inputs(parameters_in(executor_input))
-        job = _announced_job(options, folder, outputs.executor_input.get("inputs"), command)
+        job = _prepare_job(options, folder, outputs.executor_input.get("inputs"), command)
     except SettingError as error:
         say(str(error))
         sys.exit(2)
     except Exception as error:
         say(f"warning: the step runs without diagnostics: {describe_error(error)}")
         job = Job(Settings("", "", disable=True), "", command=command)
-    ending = supervise(job, container_ends=folder.is_remote)
-    _publish(outputs, job, ending, options, folder)
+    job_exit = supervise(job, container_ends=folder.is_remote)
+    _write_outputs(outputs, job, job_exit, options, folder)
     if private_packages:
         shutil.rmtree(Path(private_packages).parent, ignore_errors=True)
-    exit_like(ending.returncode)
+    exit_like(job_exit.returncode)
 
 
-def _parse(executor_input: str) -> dict[str, Any]:
+def _parse_executor_input(executor_input: str) -> dict[str, Any]:
     try:
         return dict(json.loads(executor_input))
     except ValueError:  # KFP fills placeholders into it without escaping them
@@ -64,10 +70,12 @@ def _parse(executor_input: str) -> dict[str, Any]:
 
 
 def parameters_in(executor_input: str) -> dict[str, Any]:
-    return dict(_parse(executor_input).get("inputs", {}).get("parameterValues", {}))
+    """Return the step's input parameters, from the JSON that KFP puts in place of ``{{$}}``."""
+    return dict(_parse_executor_input(executor_input).get("inputs", {}).get("parameterValues", {}))
 
 
-def _announced_job(options: Options, folder: TaskFolder, inputs: object, command: tuple[str, ...]) -> Job:
+def _prepare_job(options: Options, folder: TaskFolder, inputs: object, command: tuple[str, ...]) -> Job:
+    """Describe the step's job, log its link, and apply its plan."""
     own_pod = folder.is_remote or os.getpid() == 1  # process 1: the local runner's Docker container
     triggered = inputs.get("parameterValues", {}).get(TRIGGER_KEY) if isinstance(inputs, dict) else None
     chosen = dict(options.settings)
@@ -97,6 +105,7 @@ def _announced_job(options: Options, folder: TaskFolder, inputs: object, command
 
 
 def step_settings(chosen: dict[str, str], options: Options, folder: TaskFolder, own_pod: bool) -> Settings:
+    """Load a step's settings. With no store configured, it is a folder under the pipeline root."""
     known = {"image": options.image if own_pod else None}  # a subprocess does not run in the image
     settings = load_settings(chosen, known)
     unconfigured = settings.store == default_store()
@@ -105,26 +114,28 @@ def step_settings(chosen: dict[str, str], options: Options, folder: TaskFolder, 
     return settings
 
 
-def _publish(outputs: Outputs, job: Job, ending: JobExit, options: Options, folder: TaskFolder) -> None:
-    summary, viewer = ending.summary, None
-    with _at_most_a_warning("the TensorBoard button"):
+def _write_outputs(
+    outputs: StepOutputs, job: Job, job_exit: JobExit, options: Options, folder: TaskFolder
+) -> None:
+    summary, viewer = job_exit.summary, None
+    with _warn_on_error("the TensorBoard button"):
         if summary:
             image = options.tensorboard_image
             viewer = tensorboard_viewer(summary.tensorboard_dir, image, on_cluster=folder.is_remote)
-    with _at_most_a_warning("the metrics"):
+    with _warn_on_error("the metrics"):
         outputs.write_metrics(summary)
-    with _at_most_a_warning("the summary"):
+    with _warn_on_error("the summary"):
         outputs.write_summary(job, summary)
-    with _at_most_a_warning("the TensorBoard button"):
+    with _warn_on_error("the TensorBoard button"):
         outputs.write_ui_metadata(viewer)
-    if summary and ending.returncode == 0:  # the local runner's next try would inherit a failed one's file
-        with _at_most_a_warning("the metrics"):
+    if summary and job_exit.returncode == 0:  # the local runner's next try would inherit a failed one's file
+        with _warn_on_error("the metrics"):
             is_kfp_itself = not folder.is_remote or "KFP_POD_NAME" in os.environ
             outputs.write_metadata(job, summary, reads_parameter_files=is_kfp_itself)
 
 
 @contextlib.contextmanager
-def _at_most_a_warning(what: str) -> Iterator[None]:
+def _warn_on_error(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""For ``mldiag plan check``, which runs this with a pipeline's file and a file to write its tasks to."""
+"""Lists a pipeline's tasks. ``mldiag plan check`` runs this with a pipeline's file and an output file."""
 
 from __future__ import annotations
 
@@ -11,18 +11,22 @@ from typing import Any
 
 import yaml
 
-from mldiag_kfp.pipeline_ir import pipeline_tasks
+from mldiag_kfp.compile_time.pipeline_ir import pipeline_tasks
 
 
-def _defined(file: Path) -> list[dict[str, Any]]:
-    from mldiag_kfp import compat
+def _from_source(file: Path) -> list[dict[str, Any]]:
+    from mldiag_kfp.compile_time import kfp_internals
 
     sys.path.insert(0, str(file.parent))
     found = runpy.run_path(str(file)).values()
-    return [compat.compiled(each) for each in found if compat.is_component(each) and compat.is_pipeline(each)]
+    return [
+        kfp_internals.compiled(each)
+        for each in found
+        if kfp_internals.is_component(each) and kfp_internals.is_pipeline(each)
+    ]
 
 
-def _compiled(file: Path) -> list[dict[str, Any]]:
+def _from_yaml(file: Path) -> list[dict[str, Any]]:
     try:
         document = next(yaml.safe_load_all(file.read_bytes()), None)
     except yaml.YAMLError as error:
@@ -35,13 +39,13 @@ def _compiled(file: Path) -> list[dict[str, Any]]:
     return [document]
 
 
-def main(file: str, answer: str) -> None:
-    pipelines = _defined(Path(file)) if file.endswith(".py") else _compiled(Path(file))
+def main(file: str, output: str) -> None:
+    pipelines = _from_source(Path(file)) if file.endswith(".py") else _from_yaml(Path(file))
     found = {
         pipeline["pipelineInfo"]["name"]: [dataclasses.asdict(task) for task in pipeline_tasks(pipeline)]
         for pipeline in pipelines
     }
-    Path(answer).write_text(json.dumps(found), encoding="utf-8")
+    Path(output).write_text(json.dumps(found), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What ``instrument`` was told: checked when the pipeline is built, and carried in the step's command."""
+"""The options that a compiled step carries in its command, from ``instrument`` to the step's launcher."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from mldiag.model.jsontext import dumps, plain_config
 from mldiag.model.options import options_text
 from mldiag.model.schedule_text import as_text
 from mldiag.model.secrets import Masker
-from mldiag.model.setting_values import is_set, store_location
+from mldiag.model.setting_values import is_set
 from mldiag.remote.bootstrap import checked_source
 from mldiag.settings import SETTINGS, load_settings
 
@@ -27,7 +27,7 @@ _REWRITTEN = re.compile(r"\$|(?<=\{)\{|(?<=python)3|(?<=/kfp)-")
 
 @dataclass(frozen=True)
 class Options:
-    """An image may hold an older or newer mldiag than the compiler: add fields, and never change one."""
+    """What one step is told. Compiled pipelines hold it as JSON, so add fields, and never change one."""
 
     settings: dict[str, str] = field(default_factory=dict)
     config: dict[str, Any] = field(default_factory=dict)
@@ -47,11 +47,13 @@ class Options:
         return self.settings.get("stop_on", "")
 
     def over(self, weaker: Options) -> Options:
-        """The user's choices of both; the facts about the step are left unset."""
+        """Merge the user's choices, with these winning. ``image`` and ``own_ui_metadata`` are left unset."""
         plans = [plan for plan in (self.plan, weaker.plan) if plan]
         settings = {**weaker.settings, **self.settings}
         if "profile_options" in settings:
-            settings["profile_options"] = options_text([weaker.profile_options, self.profile_options])
+            settings["profile_options"] = options_text(
+                [each.settings.get("profile_options") for each in (weaker, self)]
+            )
         return Options(
             settings,
             {**weaker.config, **self.config},
@@ -77,6 +79,7 @@ class Options:
         )
 
     def encode(self) -> str:
+        """Return JSON that survives as an argument of the step. Raises SettingError if it is too long."""
         text = dumps({name: value for name, value in dataclasses.asdict(self).items() if value})
         text = _REWRITTEN.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
         if len(text) > _MAX_BYTES:
@@ -95,38 +98,44 @@ class Options:
         return cls(**{name: value for name, value in data.items() if name in known})
 
 
+def holds_a_parameter(value: object) -> bool:
+    """Return whether a value holds a pipeline parameter or a task's output, known only when the step runs."""
+    return "{{channel:" in str(value)
+
+
 def checked_options(
-    settings: dict[str, object], run_config: object, install_from: object, tensorboard_image: str | None
+    settings: dict[str, object],
+    run_config: object = None,
+    install_from: object = None,
+    tensorboard_image: str | None = None,
 ) -> Options:
-    """Raises SettingError. The result holds no secret, because anyone who sees the pipeline can read it."""
+    """Check a user's arguments, and mask secrets, since anyone who sees the pipeline can read the result."""
     given = {name: value for name, value in settings.items() if is_set(value)}
     config = plain_config(run_config)
     others = {"run_config": config, "install_from": install_from, "tensorboard_image": tensorboard_image}
     for name, value in {**given, **others}.items():
-        if "{{channel:" in str(value):
+        if holds_a_parameter(value):
             raise SettingError(f"{name} holds a pipeline parameter or a task's output. Give a plain value.")
     load_settings(given)
-    if "store" in given:
-        _check_scheme(store_location(given["store"]))
     masker = Masker()
     masker.learn_environment(os.environ)
     masker.learn_config(config)
+    parsed = {name: SETTINGS[name].metadata["parse"](value) for name, value in given.items()}
+    if "store" in given:  # a path is left for the step to resolve
+        _check_scheme(parsed["store"])
+        parsed["store"] = as_text(given["store"])
     options = Options(
-        # The step resolves a store's path itself.
-        {
-            name: as_text(value if name == "store" else SETTINGS[name].metadata["parse"](value))
-            for name, value in given.items()
-        },
+        parsed,
         masker.data(config),
         checked_source(str(install_from).strip()) if is_set(install_from) else None,
         tensorboard_image,
     )
-    options.encode()
+    options.encode()  # checks the size
     return options
 
 
 def _check_scheme(store: str) -> None:
-    """The driver itself need only be in the image."""
+    """Refuse an unknown scheme. Its driver need not be installed here, only in the image."""
     import fsspec
 
     scheme, is_url, _ = store.partition("://")

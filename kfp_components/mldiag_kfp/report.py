@@ -1,4 +1,4 @@
-"""The exit handler's program: reads a pipeline run's failed steps from the store. It never imports kfp."""
+"""Runs the failure report's step: reads a pipeline run's failed steps from the store, with their causes."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from mldiag_kfp.launcher import step_settings
 from mldiag_kfp.options import Options
 from mldiag_kfp.task_folder import TaskFolder
 
-_LONGEST_WAIT = 150.0
+_MAX_WAIT = 150.0
 
 
 def main(options_text: str, report_uri: str, report_path: str, final_status: Mapping[str, Any]) -> None:
-    """Compiled pipelines call this, whichever mldiag their image holds: never change the arguments."""
+    """Run the step. Compiled pipelines call this, so never change the arguments."""
     options, folder = Options.decode(options_text), TaskFolder.of(report_uri)
     settings = step_settings(options.settings, options, folder, own_pod=False)
     blocks = _report(runs_of_pipeline_run(settings, folder, wait=True), settings, final_status)
@@ -37,13 +37,16 @@ def main(options_text: str, report_uri: str, report_path: str, final_status: Map
 
 
 def runs_of_pipeline_run(settings: Settings, folder: TaskFolder, *, wait: bool) -> list[Run]:
+    """Return the runs of this step's pipeline run in the order they ended, optionally waiting for that."""
     runs = lineage.runs_of_pipeline_run(settings.store, folder.task(settings.deployment, None), None)
-    return sorted(each_of(_ended, runs) if wait else runs, key=lambda run: run.ended_at or run.started_at)
+    return sorted(
+        each_of(_wait_for_end, runs) if wait else runs, key=lambda run: run.ended_at or run.started_at
+    )
 
 
-def _ended(run: Run) -> Run:
-    """A pod that was killed with its agent seems to run until its heartbeat is stale."""
-    deadline = time.monotonic() + _LONGEST_WAIT
+def _wait_for_end(run: Run) -> Run:
+    """Wait for a run's end. One whose pod was killed seems to be running until its heartbeat is stale."""
+    deadline = time.monotonic() + _MAX_WAIT
     while run.state == "running":
         stale_at = max(status.heartbeat_at + status.stale_after for status in run.writers())
         if time.monotonic() + stale_at - time.time() > deadline:
@@ -65,8 +68,8 @@ def _report(runs: list[Run], settings: Settings, final_status: Mapping[str, Any]
         yield f"### {link(run.name, url)}"
         yield from verdict_blocks(verdict)
     if not failed and final_status.get("state") == "FAILED":
-        told = "The pipeline failed in a step that is not instrumented, or whose pod never started."
+        explanation = "The pipeline failed in a step that is not instrumented, or whose pod never started."
         message = str(final_status.get("error_message") or "").encode(errors="replace")
         verdict = diagnose([message], Facts(), load_rules(), Masker())
-        say(told, *verdict.lines())
-        yield from (told, *verdict_blocks(verdict))
+        say(explanation, *verdict.lines())
+        yield from (explanation, *verdict_blocks(verdict))

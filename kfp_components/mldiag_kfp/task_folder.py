@@ -1,4 +1,4 @@
-"""Which task this is, read from the folder that the back end chose for its outputs.
+"""Identifies a step's task from the folder that the back end chose for its outputs.
 
 That folder is the same for each retry and is no part of the cache key. A placeholder for the pipeline run
 would have to be an input, and then no task would ever be served from the cache.
@@ -20,7 +20,7 @@ _LAYOUTS = [
         # The local runner.
         r"(?P<root>.*)/(?P<run>(?P<pipeline>[^/]+)-\d{4}(?:-\d\d){5}-\d{6})"
         r"(?P<loops>(?:/[^/]+-iteration-\d+)*)/(?P<task>[^/]+)",
-        # KFP from 2.4, which draws a folder for each instance of a task.
+        # KFP from 2.4, which makes a random folder for each instance of a task.
         rf"(?P<root>.+)/(?P<pipeline>[^/]+)/(?P<run>{_UUID})/(?P<task>.+)/(?P<instance>{_UUID})",
         # Vertex AI: the project's number, the job's id, the task and its id.
         r"(?P<root>gs://.+)/\d+/(?P<run>(?P<pipeline>[^/]+?)(?:-\d{14})?)/(?P<task>[^/]+)_(?P<instance>-?\d+)",
@@ -34,6 +34,8 @@ _LAYOUTS = [
 
 @dataclass(frozen=True)
 class TaskFolder:
+    """A step's output folder, split into the pipeline root, the pipeline run, the task and so on."""
+
     parts: dict[str, str]
     is_remote: bool
 
@@ -49,6 +51,7 @@ class TaskFolder:
         return f"{root}/mldiag" if root.startswith(("gs://", "s3://", "minio://")) else None
 
     def task(self, deployment: str, inputs: object) -> Task:
+        """Return the task's identity. ``inputs`` tell a loop's iterations apart where the folder does not."""
         parts = self.parts
         loops = [int(index) for index in re.findall(r"-iteration-(\d+)(?=/|$)", parts.get("loops", ""))]
         instance = parts.get("instance") or ".".join(map(str, loops[:-1])) or None

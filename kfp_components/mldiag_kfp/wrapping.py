@@ -1,4 +1,4 @@
-"""``instrument``."""
+"""``instrument``: returns a copy of a component or pipeline whose steps are recorded as runs."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from typing import Any
 from mldiag.model.errors import SettingError
 from mldiag.plans.patterns import PipelineTask
 from mldiag.plans.plan import Plan, PlanSource, load_plan
-from mldiag_kfp import compat
-from mldiag_kfp.command import wrap
+from mldiag_kfp.compile_time import kfp_internals
+from mldiag_kfp.compile_time.pipeline_ir import NO_COMMAND, pipeline_tasks, wrap_pipeline
+from mldiag_kfp.compile_time.plans import review_for_component, review_for_pipeline, with_plan
+from mldiag_kfp.compile_time.step_command import wrap
 from mldiag_kfp.options import STEP_SETTINGS, Options, checked_options
-from mldiag_kfp.pipeline_ir import NO_COMMAND, pipeline_tasks, wrap_pipeline
-from mldiag_kfp.planning import review_for_component, review_for_pipeline, with_plan
 
 
 def instrument(
@@ -69,30 +69,33 @@ def instrument(
 
 
 def with_options(target: Any, options: Options, patterns: list[str] | None, plan: Plan | None) -> Any:
-    if not compat.is_component(target):
+    """Instrument a component or pipeline with arguments that have been checked."""
+    if not kfp_internals.is_component(target):
         raise TypeError(
             f"instrument takes a KFP component or pipeline, not a {type(target).__name__}. Put @instrument "
             "above @dsl.component or @dsl.pipeline, or write instrument(train)(...) inside a pipeline."
         )
-    if compat.is_pipeline(target):
+    if kfp_internals.is_pipeline(target):
         if plan is not None:
-            # Wrapping warns of the steps that have no command.
-            tasks = pipeline_tasks(compat.compiled(target), patterns)
+            # Steps without a command get their warning later, when the pipeline is wrapped.
+            tasks = pipeline_tasks(kfp_internals.compiled(target), patterns)
             _warn(text for text in review_for_pipeline(plan, tasks) if patterns or NO_COMMAND not in text)
         rewrite = functools.partial(
             wrap_pipeline, options=options, patterns=patterns, plan=plan, override=False
         )
-        return compat.rewritten_pipeline(target, rewrite)
+        return kfp_internals.rewritten_pipeline(target, rewrite)
     if patterns is not None:
         raise SettingError(f"tasks chooses among a pipeline's tasks, and {target.name} is one component.")
-    command, image, outputs = compat.container_of(target)
+    command, image, outputs = kfp_internals.container_of(target)
     if not command:
         raise SettingError(f"The component {target.name} {NO_COMMAND}")
     if plan is not None:
         _warn(review_for_component(plan, PipelineTask(target.name)))
     options = with_plan(options, plan, PipelineTask(target.name))
     rewrite = functools.partial(wrap_pipeline, options=options, patterns=None, plan=None, override=True)
-    return compat.rewritten_component(target, wrap(command, image, outputs, options, override=True), rewrite)
+    return kfp_internals.rewritten_component(
+        target, wrap(command, image, outputs, options, override=True), rewrite
+    )
 
 
 def _warn(texts: Iterable[str]) -> None:

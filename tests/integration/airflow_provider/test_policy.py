@@ -22,7 +22,7 @@ for dag_id, tags in TAGS.items():
 """
 PARSE = """
 import json, os, sys
-from airflow_provider_mldiag.compat import load_dags
+from airflow_provider_mldiag.listing import load_dags
 
 for case in json.loads(sys.argv[1]):
     os.environ.update(case)

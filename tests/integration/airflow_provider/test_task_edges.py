@@ -28,7 +28,7 @@ RUN = """
 import json, sys
 from airflow.utils.db import initdb
 initdb()
-from airflow_provider_mldiag.compat import load_dags
+from airflow_provider_mldiag.listing import load_dags
 
 for dag in load_dags("dags/all.py")[0]:
     dag.test(run_conf=json.loads(sys.argv[1]) if dag.dag_id == "fleet" else None)

@@ -10,7 +10,7 @@ from kfp import compiler, components, dsl
 
 import mldiag
 from mldiag_kfp import instrument
-from mldiag_kfp.command import options_in
+from mldiag_kfp.compile_time.step_command import options_in
 from tests.integration.kfp_components.backend import ADDED, compiled, container_running, containers
 from tests.support.user import BIN, ROOT
 

@@ -4,7 +4,7 @@ import pytest
 from kfp import dsl
 
 from mldiag_kfp import failure_report, instrument
-from mldiag_kfp.command import options_in
+from mldiag_kfp.compile_time.step_command import options_in
 from tests.integration.kfp_components.backend import RUN, Pod, compiled, container_running, containers
 
 component = dsl.component(base_image="python:3.11", install_kfp_package=False)

@@ -6,7 +6,7 @@ from kfp import dsl
 import mldiag
 from mldiag.model.identity import Task
 from mldiag_kfp import instrument, regression_gate
-from mldiag_kfp.command import options_in
+from mldiag_kfp.compile_time.step_command import options_in
 from mldiag_kfp.gate import main
 from tests.integration.kfp_components.backend import RUN, compiled, container_running, containers
 from tests.support.timelines import EPOCH, NIGHT, Timeline

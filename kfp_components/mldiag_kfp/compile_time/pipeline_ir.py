@@ -12,10 +12,10 @@ from mldiag.model.errors import SettingError
 from mldiag.plans.patterns import PipelineTask
 from mldiag.plans.plan import Plan
 from mldiag.plans.review import no_match, uncovered
-from mldiag_kfp import trigger
-from mldiag_kfp.command import SCHEMA_VERSION, is_report, options_in, wrap
+from mldiag_kfp.compile_time import profile_input
+from mldiag_kfp.compile_time.plans import with_plan
+from mldiag_kfp.compile_time.step_command import SCHEMA_VERSION, is_mldiag_component, options_in, wrap
 from mldiag_kfp.options import Options
-from mldiag_kfp.planning import with_plan
 
 NO_COMMAND = "runs its image's entry point, which mldiag cannot see. Give its ContainerSpec a command."
 _NO_CONTAINER = "runs no container."
@@ -23,13 +23,15 @@ _LEFT_OUT = "is left out by instrument's tasks argument."
 
 
 @dataclass(frozen=True)
-class _Step:
+class _ExecutorTask:
+    """A task of the pipeline, and the label of the executor that runs it."""
+
     task: PipelineTask
     executor: str
 
 
 def pipeline_tasks(pipeline: dict[str, Any], patterns: Sequence[str] | None = None) -> list[PipelineTask]:
-    """As a plan sees them, once those that ``patterns`` choose are wrapped."""
+    """Describe the tasks for matching against a plan, as they will be once ``patterns`` are applied."""
     containers, tasks = _containers(pipeline), []
     for step in _steps(pipeline, pipeline["root"], ()):
         task = step.task
@@ -48,7 +50,7 @@ def wrap_pipeline(
     *,
     override: bool,
 ) -> dict[str, Any]:
-    """A copy. Without ``patterns``, every step that runs a command is wrapped."""
+    """Return a copy with the steps that match ``patterns`` wrapped, or without any, all that can be."""
     pipeline = copy.deepcopy(pipeline)
     containers = _containers(pipeline)
     steps = [step for step in _steps(pipeline, pipeline["root"], ()) if step.executor in containers]
@@ -70,8 +72,8 @@ def wrap_pipeline(
     for label, own in given.items():
         _wrap_executor(pipeline, label, own, override)
     wrapped = {label for label, each in containers.items() if options_in(each.get("command", []))}
-    trigger.hand_down(pipeline, pipeline["root"], wrapped)
-    trigger.declare(pipeline["root"])
+    profile_input.pass_down(pipeline, pipeline["root"], wrapped)
+    profile_input.declare(pipeline["root"])
     return pipeline
 
 
@@ -95,21 +97,23 @@ def _containers(pipeline: dict[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _steps(pipeline: dict[str, Any], group: dict[str, Any], around: tuple[str, ...]) -> Iterator[_Step]:
+def _steps(
+    pipeline: dict[str, Any], group: dict[str, Any], around: tuple[str, ...]
+) -> Iterator[_ExecutorTask]:
     containers = _containers(pipeline) if "dag" in group else {}
     for name, task in sorted(group.get("dag", {}).get("tasks", {}).items()):
         component = pipeline["components"][task["componentRef"]["name"]]
         aliases = (*around, name, task.get("taskInfo", {}).get("name", name))
         label = component.get("executorLabel")
         command = containers.get(label, {}).get("command", [])
-        if label and not is_report(command):
+        if label and not is_mldiag_component(command):
             obstacle = None if command else NO_COMMAND if label in containers else _NO_CONTAINER
             own_profile = (options_in(command) or Options()).settings.get("profile")
-            yield _Step(PipelineTask(name, aliases, own_profile, obstacle), label)
+            yield _ExecutorTask(PipelineTask(name, aliases, own_profile, obstacle), label)
         yield from _steps(pipeline, component, aliases)
 
 
-def _chosen(steps: list[_Step], patterns: Sequence[str] | None) -> set[_Step]:
+def _chosen(steps: list[_ExecutorTask], patterns: Sequence[str] | None) -> set[_ExecutorTask]:
     if patterns is None:
         return set(steps)
     for pattern in patterns:

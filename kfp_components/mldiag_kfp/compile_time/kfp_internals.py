@@ -15,8 +15,8 @@ from google.protobuf import json_format  # type: ignore[import-untyped,unused-ig
 from kfp.dsl import base_component, graph_component, structures
 
 from mldiag.plans.choice import TRIGGER_KEY
-from mldiag_kfp import trigger
-from mldiag_kfp.command import SCHEMA_VERSION, Wrapped, with_image
+from mldiag_kfp.compile_time import profile_input
+from mldiag_kfp.compile_time.step_command import SCHEMA_VERSION, WrappedCommand, with_image
 
 Rewrite = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -33,7 +33,7 @@ def is_pipeline(component: Any) -> bool:
 
 
 def container_of(component: Any) -> tuple[list[Any], str, dict[str, str]]:
-    """Its command, its image, and its outputs' types by name."""
+    """Return a component's command, its image, and its outputs' types by name."""
     spec = component.component_spec
     types = {name: output.type.partition("@")[0] for name, output in (spec.outputs or {}).items()}
     return list(spec.implementation.container.command or []), spec.implementation.container.image, types
@@ -49,7 +49,8 @@ def compiled(component: Any) -> dict[str, Any]:
 
 
 def rewritten_pipeline(pipeline: Any, rewrite: Rewrite) -> Any:
-    spec = _spec_with_trigger(pipeline)
+    """Return a copy of a pipeline whose compiled form has gone through ``rewrite``."""
+    spec = _spec_with_profile_input(pipeline)
     spec.implementation = structures.Implementation(graph=_rewritten(pipeline, rewrite))
     if not isinstance(pipeline, graph_component.GraphComponent):
         return _LoadedPipeline(pipeline, spec, lambda: spec.implementation.graph, ())
@@ -59,9 +60,9 @@ def rewritten_pipeline(pipeline: Any, rewrite: Rewrite) -> Any:
     return result
 
 
-def rewritten_component(component: Any, wrapped: Wrapped, rewrite: Rewrite) -> Any:
-    """``wrapped`` is for its use as a task, and ``rewrite`` for compiling it by itself."""
-    spec = _spec_with_trigger(component)
+def rewritten_component(component: Any, wrapped: WrappedCommand, rewrite: Rewrite) -> Any:
+    """Return a changed copy of a component: ``wrapped`` serves as a task, ``rewrite`` when compiled alone."""
+    spec = _spec_with_profile_input(component)
     spec.implementation.container.command = wrapped.command
     added = {
         name: structures.OutputSpec(f"{title}@{SCHEMA_VERSION}") for name, title in wrapped.added.items()
@@ -70,12 +71,12 @@ def rewritten_component(component: Any, wrapped: Wrapped, rewrite: Rewrite) -> A
     return _Instrumented(component, spec, lambda: _rewritten(component, rewrite), list(added))
 
 
-def _spec_with_trigger(component: Any) -> Any:
+def _spec_with_profile_input(component: Any) -> Any:
     spec = copy.deepcopy(component.component_spec)
-    ours = structures.InputSpec("String", default="", optional=True, description=trigger.DESCRIPTION)
+    added = structures.InputSpec("String", default="", optional=True, description=profile_input.DESCRIPTION)
     spec.inputs = spec.inputs or {}
-    if spec.inputs.setdefault(TRIGGER_KEY, ours).type != "String":
-        raise trigger.wrong_type()
+    if spec.inputs.setdefault(TRIGGER_KEY, added).type != "String":
+        raise profile_input.wrong_type()
     return spec
 
 
@@ -85,6 +86,8 @@ def _rewritten(component: Any, rewrite: Rewrite) -> Any:
 
 
 class _Instrumented(base_component.BaseComponent):  # type: ignore[misc]
+    """An instrumented copy of a component, which is used just like the original."""
+
     def __init__(
         self, original: Any, spec: Any, compiled: Callable[[], Any], hidden: Collection[str]
     ) -> None:
@@ -110,7 +113,7 @@ class _Instrumented(base_component.BaseComponent):  # type: ignore[misc]
 
 
 def _set_container_image(task: Any, name: Any) -> Any:
-    """The step's command names its image for the run's record, so it changes too."""
+    """Set a task's image, also in its command, from where the run records it."""
     type(task).set_container_image(task, name)
     spec = task.container_spec
     if spec.command:
@@ -118,8 +121,8 @@ def _set_container_image(task: Any, name: Any) -> Any:
     return task
 
 
-class _PassesTrigger:
-    """KFP's back end does not fill in the defaults of a nested pipeline, whose steps would then fail."""
+class _PassesProfileInput:
+    """Passes ``mldiag_profile`` to a nested pipeline, whose defaults KFP's back end does not fill in."""
 
     component_spec: Any
 
@@ -129,16 +132,16 @@ class _PassesTrigger:
         return super().__call__(*positional, **{**defaults, **arguments})  # type: ignore[misc]
 
 
-class _Pipeline(_PassesTrigger, graph_component.GraphComponent):  # type: ignore[misc]
-    pass
+class _Pipeline(_PassesProfileInput, graph_component.GraphComponent):  # type: ignore[misc]
+    """An instrumented pipeline that was defined in Python."""
 
 
-class _LoadedPipeline(_PassesTrigger, _Instrumented):
-    pass
+class _LoadedPipeline(_PassesProfileInput, _Instrumented):
+    """An instrumented pipeline that was loaded from YAML."""
 
 
 class _OwnOutputs(dict[str, Any]):
-    """``task.output`` needs exactly one output, so the added ones answer to their names but do not count."""
+    """A task's outputs. The added ones can be looked up but are not counted: ``task.output`` needs one."""
 
     def __init__(self, outputs: Mapping[str, Any], hidden: Collection[str]) -> None:
         super().__init__({name: value for name, value in outputs.items() if name not in hidden})

@@ -1,4 +1,4 @@
-"""A plan where the pipeline is compiled: its review, and each step's share of it."""
+"""Checks a plan when the pipeline is compiled, and gives each step the rules that name it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def review_for_pipeline(plan: Plan, tasks: Sequence[PipelineTask]) -> list[str]:
 
 
 def review_for_component(plan: Plan, task: PipelineTask) -> list[str]:
-    """The plan's other patterns may be meant for other components."""
+    """Return warnings about a component's plan. Only one rule must match: the rest may be for others."""
     if plan.rules and not plan_for(plan, task).rules:
         raise SettingError(f"Wrong plan: {no_match(plan.rules[0].tasks[0], [task])}")
     return [*review(plan), *_narrow_windows(plan)]

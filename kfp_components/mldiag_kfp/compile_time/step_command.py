@@ -1,6 +1,6 @@
-"""The words put before a step's command, and the outputs that they need.
+"""Builds the prefix that starts a step's command under mldiag, and declares the outputs that it writes.
 
-They are part of the cache key, so nothing in them may differ between pipeline runs. KFP's own back end
+The prefix is part of the cache key, so nothing in it may differ between pipeline runs. KFP's own back end
 resolves no identity placeholder in a command, so only ``{{$}}`` and artifact placeholders appear.
 """
 
@@ -33,15 +33,20 @@ mldiag_exec "$@"
 
 
 @dataclasses.dataclass(frozen=True)
-class Wrapped:
+class WrappedCommand:
+    """A step's command with the prefix, and the outputs that the step gains."""
+
     command: list[Any]
     added: dict[str, str]  # mldiag's outputs: schema titles by name
 
 
 def wrap(
     command: Sequence[Any], image: str, outputs: Mapping[str, str], options: Options, *, override: bool
-) -> Wrapped:
-    """``outputs`` are the step's types by name. ``override``: ``options`` win over an earlier wrapping's."""
+) -> WrappedCommand:
+    """Put the prefix before a command, in place of an earlier one.
+
+    ``outputs`` are the step's output types by name. With ``override``, ``options`` win over earlier ones.
+    """
     if earlier := options_in(command):
         command = command[_PREFIX_LENGTH:]
         options = options.over(earlier) if override else earlier.over(options)
@@ -60,11 +65,11 @@ def wrap(
         "{{$}}",
         *(_placeholder(name, "path") for name in (METRICS, SUMMARY, own or UI_METADATA)),
     ]
-    return Wrapped([*prefix, *command], _added(options))
+    return WrappedCommand([*prefix, *command], _added(options))
 
 
 def with_image(command: Sequence[Any], image: str) -> list[Any]:
-    """The same command, for a step that runs in another image."""
+    """Return the command with another image named in its options."""
     words = list(command)
     if options := options_in(words):
         words[_OPTIONS_AT] = dataclasses.replace(options, image=None if "{{" in image else image).encode()
@@ -72,12 +77,12 @@ def with_image(command: Sequence[Any], image: str) -> list[Any]:
 
 
 def options_in(command: Sequence[Any]) -> Options | None:
-    """None unless the command is wrapped."""
+    """Return the options in a wrapped command, or None for any other."""
     return Options.decode(command[_OPTIONS_AT]) if list(command[_MARK_AT : _MARK_AT + 1]) == [_MARK] else None
 
 
-def is_report(command: Sequence[Any]) -> bool:
-    """Whether it is that of one of our components that train nothing themselves."""
+def is_mldiag_component(command: Sequence[Any]) -> bool:
+    """Return whether a command belongs to one of mldiag's components that must not be wrapped."""
     marks = ("\ndef mldiag_failure_report(", "\ndef mldiag_vertex_job(", "\ndef mldiag_gate(", BOARD)
     return any(mark in str(word) for word in command for mark in marks)
 
