@@ -20,12 +20,12 @@ components:
       parameters:
         console_url:
           defaultValue: ''
-          description: Where the links lead.
+          description: The address of the console that links lead to.
           isOptional: true
           parameterType: STRING
         image:
           defaultValue: python:3.11
-          description: One that has mldiag, or Python to install it with.
+          description: An image that has mldiag, or Python to install it with.
           isOptional: true
           parameterType: STRING
         install_from:
@@ -39,13 +39,13 @@ components:
           parameterType: STRING
         profiles:
           defaultValue: false
-          description: Also copy the profiles, which are large.
+          description: Whether to copy the profiles too, which are large.
           isOptional: true
           parameterType: BOOLEAN
         store:
           defaultValue: ''
-          description: That of the steps. By default, a folder under the pipeline
-            root.
+          description: The store that the steps write to. By default, a folder under
+            the pipeline root.
           isOptional: true
           parameterType: STRING
         tensorboard_image:
@@ -210,12 +210,12 @@ root:
     parameters:
       console_url:
         defaultValue: ''
-        description: Where the links lead.
+        description: The address of the console that links lead to.
         isOptional: true
         parameterType: STRING
       image:
         defaultValue: python:3.11
-        description: One that has mldiag, or Python to install it with.
+        description: An image that has mldiag, or Python to install it with.
         isOptional: true
         parameterType: STRING
       install_from:
@@ -229,12 +229,13 @@ root:
         parameterType: STRING
       profiles:
         defaultValue: false
-        description: Also copy the profiles, which are large.
+        description: Whether to copy the profiles too, which are large.
         isOptional: true
         parameterType: BOOLEAN
       store:
         defaultValue: ''
-        description: That of the steps. By default, a folder under the pipeline root.
+        description: The store that the steps write to. By default, a folder under
+          the pipeline root.
         isOptional: true
         parameterType: STRING
       tensorboard_image:

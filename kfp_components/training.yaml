@@ -22,12 +22,11 @@ components:
     inputDefinitions:
       parameters:
         command:
-          description: A shell command. What it writes to $OUTPUT_DIR becomes the
-            output.
+          description: A shell command.
           parameterType: STRING
         console_url:
           defaultValue: ''
-          description: Where the links lead.
+          description: The address of the console that links lead to.
           isOptional: true
           parameterType: STRING
         image:
@@ -46,36 +45,36 @@ components:
           parameterType: STRING
         profile:
           defaultValue: ''
-          description: The steps to capture, such as 100-110.
+          description: When to profile, such as 100-110 or 'after 10min for 20s'.
           isOptional: true
           parameterType: STRING
         profile_options:
           defaultValue: ''
-          description: Such as memory,shapes.
+          description: Profiler options, such as memory,shapes.
           isOptional: true
           parameterType: STRING
         profile_ranks:
           defaultValue: ''
-          description: 0 (the default), all, or a list.
+          description: 'Ranks to profile: one, a list, or all.'
           isOptional: true
           parameterType: STRING
         run_config:
-          description: Stored as the run's config.
+          description: A mapping or dataclass to store as the config.
           isOptional: true
           parameterType: STRUCT
         stop_on:
           defaultValue: ''
-          description: hang, non_finite_loss or both.
+          description: 'Alerts that stop the job: hang, non_finite_loss or both.'
           isOptional: true
           parameterType: STRING
         store:
           defaultValue: ''
-          description: By default, a folder under the pipeline root.
+          description: 'Where runs go: a folder or an fsspec URL.'
           isOptional: true
           parameterType: STRING
         summary_dir:
           defaultValue: ''
-          description: Where the command writes its own TensorBoard summaries.
+          description: Where the script writes TensorBoard events.
           isOptional: true
           parameterType: STRING
     outputDefinitions:
@@ -247,11 +246,11 @@ root:
   inputDefinitions:
     parameters:
       command:
-        description: A shell command. What it writes to $OUTPUT_DIR becomes the output.
+        description: A shell command.
         parameterType: STRING
       console_url:
         defaultValue: ''
-        description: Where the links lead.
+        description: The address of the console that links lead to.
         isOptional: true
         parameterType: STRING
       image:
@@ -270,36 +269,36 @@ root:
         parameterType: STRING
       profile:
         defaultValue: ''
-        description: The steps to capture, such as 100-110.
+        description: When to profile, such as 100-110 or 'after 10min for 20s'.
         isOptional: true
         parameterType: STRING
       profile_options:
         defaultValue: ''
-        description: Such as memory,shapes.
+        description: Profiler options, such as memory,shapes.
         isOptional: true
         parameterType: STRING
       profile_ranks:
         defaultValue: ''
-        description: 0 (the default), all, or a list.
+        description: 'Ranks to profile: one, a list, or all.'
         isOptional: true
         parameterType: STRING
       run_config:
-        description: Stored as the run's config.
+        description: A mapping or dataclass to store as the config.
         isOptional: true
         parameterType: STRUCT
       stop_on:
         defaultValue: ''
-        description: hang, non_finite_loss or both.
+        description: 'Alerts that stop the job: hang, non_finite_loss or both.'
         isOptional: true
         parameterType: STRING
       store:
         defaultValue: ''
-        description: By default, a folder under the pipeline root.
+        description: 'Where runs go: a folder or an fsspec URL.'
         isOptional: true
         parameterType: STRING
       summary_dir:
         defaultValue: ''
-        description: Where the command writes its own TensorBoard summaries.
+        description: Where the script writes TensorBoard events.
         isOptional: true
         parameterType: STRING
   outputDefinitions:

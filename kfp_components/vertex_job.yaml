@@ -1,6 +1,6 @@
 # PIPELINE DEFINITION
 # Name: mldiag-vertex-job
-# Description: Runs a Vertex AI custom job as a run, and returns its name. See mldiag's docs/vertex.md.
+# Description: Runs a Vertex AI custom job, records it as a run, and returns the job's resource name.
 # Inputs:
 #    accelerator_count: int [Default: 0.0]
 #    accelerator_type: str [Default: '']
@@ -44,33 +44,43 @@ components:
       parameters:
         accelerator_count:
           defaultValue: 0.0
+          description: The number of accelerators on each replica.
           isOptional: true
           parameterType: NUMBER_INTEGER
         accelerator_type:
           defaultValue: ''
+          description: The accelerator, such as NVIDIA_L4.
           isOptional: true
           parameterType: STRING
         args:
+          description: The arguments of the module or command.
           isOptional: true
           parameterType: LIST
         cloud_profiler:
           defaultValue: true
+          description: Whether to start Google's Cloud Profiler in a TensorFlow job.
           isOptional: true
           parameterType: BOOLEAN
         command:
+          description: For your own container, the command, in place of source and
+            module.
           isOptional: true
           parameterType: LIST
         console_url:
           defaultValue: ''
+          description: The address of the console that links lead to.
           isOptional: true
           parameterType: STRING
         env:
+          description: The job's environment variables.
           isOptional: true
           parameterType: STRUCT
         image:
+          description: The job's container image.
           parameterType: STRING
         install_from:
           defaultValue: ''
+          description: A wheel or git URL of mldiag, if this step's image lacks it.
           isOptional: true
           parameterType: STRING
         installer:
@@ -120,80 +130,105 @@ components:
             as error:\n        print(reason(error, source))\n        if folder:\n            shutil.rmtree(folder,
             ignore_errors=True)\n        return 1\n    print(folder / "packages")\n    return
             0\n\n\nif __name__ == "__main__":\n    sys.exit(main(*sys.argv[1:]))\n'')'
+          description: The program that installs it. Leave it as it is.
           isOptional: true
           parameterType: STRING
         job_spec:
+          description: Any other fields of Vertex AI's CustomJobSpec.
           isOptional: true
           parameterType: STRUCT
         labels:
+          description: The job's labels.
           isOptional: true
           parameterType: STRUCT
         location:
+          description: The region, such as us-central1.
           parameterType: STRING
         machine_type:
           defaultValue: n1-standard-4
+          description: Each replica's machine type.
           isOptional: true
           parameterType: STRING
         module:
           defaultValue: ''
+          description: The module in source to run.
           isOptional: true
           parameterType: STRING
         output_dir:
           defaultValue: ''
+          description: The folder for AIP_MODEL_DIR and AIP_CHECKPOINT_DIR.
           isOptional: true
           parameterType: STRING
         pending_timeout:
           defaultValue: 2h
+          description: How long the job may wait for machines before it is cancelled,
+            or off.
           isOptional: true
           parameterType: STRING
         poll_interval:
           defaultValue: 15.0
+          description: The seconds between checks of the job's state.
           isOptional: true
           parameterType: NUMBER_DOUBLE
         profile:
           defaultValue: ''
+          description: When to profile, such as 100-110 or 'after 10min for 20s'.
           isOptional: true
           parameterType: STRING
         profile_options:
           defaultValue: ''
+          description: Profiler options, such as memory,shapes.
           isOptional: true
           parameterType: STRING
         profile_ranks:
           defaultValue: ''
+          description: 'Ranks to profile: one, a list, or all.'
           isOptional: true
           parameterType: STRING
         project:
+          description: The Google Cloud project.
           parameterType: STRING
         replicas:
           defaultValue: 1.0
+          description: The number of machines.
           isOptional: true
           parameterType: NUMBER_INTEGER
         requirements:
+          description: Packages to install with source.
           isOptional: true
           parameterType: LIST
         run_config:
+          description: A mapping or dataclass to store as the config.
           isOptional: true
           parameterType: STRUCT
         service_account:
           defaultValue: ''
+          description: The account that the job runs as.
           isOptional: true
           parameterType: STRING
         source:
           defaultValue: ''
+          description: For a prebuilt container, a folder of code or a gs:// source
+            distribution.
           isOptional: true
           parameterType: STRING
         staging_bucket:
+          description: A gs:// folder for the packed code and mldiag's wheel.
           parameterType: STRING
         stop_on:
           defaultValue: ''
+          description: 'Alerts that stop the job: hang, non_finite_loss or both.'
           isOptional: true
           parameterType: STRING
         store:
           defaultValue: ''
+          description: 'Where runs go: a folder or an fsspec URL.'
           isOptional: true
           parameterType: STRING
         tensorboard:
           defaultValue: ''
+          description: The resource name of a Vertex AI TensorBoard for the metrics
+            and profiles.
           isOptional: true
           parameterType: STRING
     outputDefinitions:
@@ -237,41 +272,68 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef mldiag_vertex_job(\n    project: str,\n    location: str,\n \
-          \   staging_bucket: str,\n    image: str,\n    mldiag_summary: Output[Markdown],\n\
-          \    mldiag_metrics: Output[Metrics],\n    source: str = \"\",\n    module:\
-          \ str = \"\",\n    requirements: Optional[list] = None,  # type: ignore[type-arg]\
-          \  # noqa: UP045\n    command: Optional[list] = None,  # type: ignore[type-arg]\
-          \  # noqa: UP045\n    args: Optional[list] = None,  # type: ignore[type-arg]\
-          \  # noqa: UP045\n    env: Optional[dict] = None,  # type: ignore[type-arg]\
-          \  # noqa: UP045\n    machine_type: str = \"n1-standard-4\",\n    accelerator_type:\
-          \ str = \"\",\n    accelerator_count: int = 0,\n    replicas: int = 1,\n\
-          \    service_account: str = \"\",\n    tensorboard: str = \"\",\n    cloud_profiler:\
-          \ bool = True,\n    output_dir: str = \"\",\n    labels: Optional[dict]\
-          \ = None,  # type: ignore[type-arg]  # noqa: UP045\n    job_spec: Optional[dict]\
-          \ = None,  # type: ignore[type-arg]  # noqa: UP045\n    pending_timeout:\
-          \ str = \"2h\",\n    poll_interval: float = 15.0,\n    profile: str = \"\
-          \",\n    profile_ranks: str = \"\",\n    profile_options: str = \"\",\n\
-          \    run_config: Optional[dict] = None,  # type: ignore[type-arg]  # noqa:\
-          \ UP045\n    stop_on: str = \"\",\n    store: str = \"\",\n    console_url:\
+          \ *\n\ndef _install_mldiag(installer: str, options: str, artifact_uri: str,\
+          \ module: str) -> bool:\n    \"\"\"Install mldiag privately if the image\
+          \ lacks it, and return whether it did.\"\"\"\n    import importlib.util\n\
+          \    import subprocess\n    import sys\n\n    if not installer or importlib.util.find_spec(\"\
+          mldiag_kfp\"):\n        return False\n    command = [sys.executable, \"\
+          -I\", \"-c\", installer, options, artifact_uri, \"{}\", module]\n    done\
+          \ = subprocess.run(command, capture_output=True, text=True)\n    if done.returncode:\n\
+          \        raise ImportError(f\"Installing mldiag failed. {done.stdout}\"\
+          )\n    sys.path.insert(0, done.stdout.strip())\n    return True\n\n\ndef\
+          \ mldiag_vertex_job(\n    project: str,\n    location: str,\n    staging_bucket:\
+          \ str,\n    image: str,\n    mldiag_summary: Output[Markdown],\n    mldiag_metrics:\
+          \ Output[Metrics],\n    source: str = \"\",\n    module: str = \"\",\n \
+          \   requirements: Optional[list] = None,\n    command: Optional[list] =\
+          \ None,\n    args: Optional[list] = None,\n    env: Optional[dict] = None,\n\
+          \    machine_type: str = \"n1-standard-4\",\n    accelerator_type: str =\
+          \ \"\",\n    accelerator_count: int = 0,\n    replicas: int = 1,\n    service_account:\
+          \ str = \"\",\n    tensorboard: str = \"\",\n    cloud_profiler: bool =\
+          \ True,\n    output_dir: str = \"\",\n    labels: Optional[dict] = None,\n\
+          \    job_spec: Optional[dict] = None,\n    pending_timeout: str = \"2h\"\
+          ,\n    poll_interval: float = 15.0,\n    profile: str = \"\",\n    profile_ranks:\
+          \ str = \"\",\n    profile_options: str = \"\",\n    run_config: Optional[dict]\
+          \ = None,\n    stop_on: str = \"\",\n    store: str = \"\",\n    console_url:\
           \ str = \"\",\n    install_from: str = \"\",\n    installer: str = \"\"\
-          ,\n) -> str:\n    \"\"\"Runs a Vertex AI custom job as a run, and returns\
-          \ its name. See mldiag's docs/vertex.md.\"\"\"\n    given = dict(locals())\n\
-          \    import importlib.util\n    import json\n    import subprocess\n   \
-          \ import sys\n\n    if importlib.util.find_spec(\"mldiag_kfp\") is None:\n\
-          \        options = json.dumps({\"install_from\": install_from, \"extras\"\
-          : \"vertex\", \"settings\": {\"store\": store}})\n        words = [\n  \
-          \          sys.executable,\n            \"-I\",\n            \"-c\",\n \
-          \           installer,\n            options,\n            mldiag_summary.uri,\n\
-          \            \"{}\",\n            \"mldiag_kfp.vertex\",\n        ]\n  \
-          \      done = subprocess.run(words, capture_output=True, text=True)\n  \
-          \      if done.returncode:\n            raise RuntimeError(f\"This step\
-          \ needs mldiag. {done.stdout}\")\n        sys.path.insert(0, done.stdout.strip())\n\
-          \        for name in [name for name in sys.modules if name.split(\".\")[0]\
-          \ == \"google\"]:\n            del sys.modules[name]  # kfp has loaded the\
-          \ image's own, which need not fit Google's clients\n    from mldiag_kfp.vertex\
-          \ import main\n\n    return main(given, mldiag_summary, mldiag_metrics)\n\
-          \n"
+          ,\n) -> str:\n    \"\"\"Runs a Vertex AI custom job, records it as a run,\
+          \ and returns the job's resource name.\n\n    Args:\n        project: The\
+          \ Google Cloud project.\n        location: The region, such as us-central1.\n\
+          \        staging_bucket: A gs:// folder for the packed code and mldiag's\
+          \ wheel.\n        image: The job's container image.\n        mldiag_summary:\
+          \ The run's links, and the verdict if the job fails.\n        mldiag_metrics:\
+          \ The last value of each metric.\n        source: For a prebuilt container,\
+          \ a folder of code or a gs:// source distribution.\n        module: The\
+          \ module in source to run.\n        requirements: Packages to install with\
+          \ source.\n        command: For your own container, the command, in place\
+          \ of source and module.\n        args: The arguments of the module or command.\n\
+          \        env: The job's environment variables.\n        machine_type: Each\
+          \ replica's machine type.\n        accelerator_type: The accelerator, such\
+          \ as NVIDIA_L4.\n        accelerator_count: The number of accelerators on\
+          \ each replica.\n        replicas: The number of machines.\n        service_account:\
+          \ The account that the job runs as.\n        tensorboard: The resource name\
+          \ of a Vertex AI TensorBoard for the metrics and profiles.\n        cloud_profiler:\
+          \ Whether to start Google's Cloud Profiler in a TensorFlow job.\n      \
+          \  output_dir: The folder for AIP_MODEL_DIR and AIP_CHECKPOINT_DIR.\n  \
+          \      labels: The job's labels.\n        job_spec: Any other fields of\
+          \ Vertex AI's CustomJobSpec.\n        pending_timeout: How long the job\
+          \ may wait for machines before it is cancelled, or off.\n        poll_interval:\
+          \ The seconds between checks of the job's state.\n        profile: When\
+          \ to profile, such as 100-110 or 'after 10min for 20s'.\n        profile_ranks:\
+          \ Ranks to profile: one, a list, or all.\n        profile_options: Profiler\
+          \ options, such as memory,shapes.\n        run_config: A mapping or dataclass\
+          \ to store as the config.\n        store: Where runs go: a folder or an\
+          \ fsspec URL.\n        stop_on: Alerts that stop the job: hang, non_finite_loss\
+          \ or both.\n        console_url: The address of the console that links lead\
+          \ to.\n        install_from: A wheel or git URL of mldiag, if this step's\
+          \ image lacks it.\n        installer: The program that installs it. Leave\
+          \ it as it is.\n    \"\"\"\n    given = dict(locals())\n    import json\n\
+          \    import sys\n\n    options = json.dumps({\"install_from\": install_from,\
+          \ \"extras\": \"vertex\", \"settings\": {\"store\": store}})\n    if _install_mldiag(installer,\
+          \ options, mldiag_summary.uri, \"mldiag_kfp.vertex\"):\n        for name\
+          \ in [name for name in sys.modules if name.split(\".\")[0] == \"google\"\
+          ]:\n            del sys.modules[name]  # kfp has loaded the image's own,\
+          \ which need not fit Google's clients\n    from mldiag_kfp.vertex import\
+          \ main\n\n    return main(given, mldiag_summary, mldiag_metrics)\n\n"
         image: python:3.11
 pipelineInfo:
   name: mldiag-vertex-job
@@ -368,33 +430,42 @@ root:
     parameters:
       accelerator_count:
         defaultValue: 0.0
+        description: The number of accelerators on each replica.
         isOptional: true
         parameterType: NUMBER_INTEGER
       accelerator_type:
         defaultValue: ''
+        description: The accelerator, such as NVIDIA_L4.
         isOptional: true
         parameterType: STRING
       args:
+        description: The arguments of the module or command.
         isOptional: true
         parameterType: LIST
       cloud_profiler:
         defaultValue: true
+        description: Whether to start Google's Cloud Profiler in a TensorFlow job.
         isOptional: true
         parameterType: BOOLEAN
       command:
+        description: For your own container, the command, in place of source and module.
         isOptional: true
         parameterType: LIST
       console_url:
         defaultValue: ''
+        description: The address of the console that links lead to.
         isOptional: true
         parameterType: STRING
       env:
+        description: The job's environment variables.
         isOptional: true
         parameterType: STRUCT
       image:
+        description: The job's container image.
         parameterType: STRING
       install_from:
         defaultValue: ''
+        description: A wheel or git URL of mldiag, if this step's image lacks it.
         isOptional: true
         parameterType: STRING
       installer:
@@ -441,80 +512,105 @@ root:
           as error:\n        print(reason(error, source))\n        if folder:\n            shutil.rmtree(folder,
           ignore_errors=True)\n        return 1\n    print(folder / "packages")\n    return
           0\n\n\nif __name__ == "__main__":\n    sys.exit(main(*sys.argv[1:]))\n'')'
+        description: The program that installs it. Leave it as it is.
         isOptional: true
         parameterType: STRING
       job_spec:
+        description: Any other fields of Vertex AI's CustomJobSpec.
         isOptional: true
         parameterType: STRUCT
       labels:
+        description: The job's labels.
         isOptional: true
         parameterType: STRUCT
       location:
+        description: The region, such as us-central1.
         parameterType: STRING
       machine_type:
         defaultValue: n1-standard-4
+        description: Each replica's machine type.
         isOptional: true
         parameterType: STRING
       module:
         defaultValue: ''
+        description: The module in source to run.
         isOptional: true
         parameterType: STRING
       output_dir:
         defaultValue: ''
+        description: The folder for AIP_MODEL_DIR and AIP_CHECKPOINT_DIR.
         isOptional: true
         parameterType: STRING
       pending_timeout:
         defaultValue: 2h
+        description: How long the job may wait for machines before it is cancelled,
+          or off.
         isOptional: true
         parameterType: STRING
       poll_interval:
         defaultValue: 15.0
+        description: The seconds between checks of the job's state.
         isOptional: true
         parameterType: NUMBER_DOUBLE
       profile:
         defaultValue: ''
+        description: When to profile, such as 100-110 or 'after 10min for 20s'.
         isOptional: true
         parameterType: STRING
       profile_options:
         defaultValue: ''
+        description: Profiler options, such as memory,shapes.
         isOptional: true
         parameterType: STRING
       profile_ranks:
         defaultValue: ''
+        description: 'Ranks to profile: one, a list, or all.'
         isOptional: true
         parameterType: STRING
       project:
+        description: The Google Cloud project.
         parameterType: STRING
       replicas:
         defaultValue: 1.0
+        description: The number of machines.
         isOptional: true
         parameterType: NUMBER_INTEGER
       requirements:
+        description: Packages to install with source.
         isOptional: true
         parameterType: LIST
       run_config:
+        description: A mapping or dataclass to store as the config.
         isOptional: true
         parameterType: STRUCT
       service_account:
         defaultValue: ''
+        description: The account that the job runs as.
         isOptional: true
         parameterType: STRING
       source:
         defaultValue: ''
+        description: For a prebuilt container, a folder of code or a gs:// source
+          distribution.
         isOptional: true
         parameterType: STRING
       staging_bucket:
+        description: A gs:// folder for the packed code and mldiag's wheel.
         parameterType: STRING
       stop_on:
         defaultValue: ''
+        description: 'Alerts that stop the job: hang, non_finite_loss or both.'
         isOptional: true
         parameterType: STRING
       store:
         defaultValue: ''
+        description: 'Where runs go: a folder or an fsspec URL.'
         isOptional: true
         parameterType: STRING
       tensorboard:
         defaultValue: ''
+        description: The resource name of a Vertex AI TensorBoard for the metrics
+          and profiles.
         isOptional: true
         parameterType: STRING
   outputDefinitions:
