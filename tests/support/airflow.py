@@ -13,7 +13,7 @@ LOGIN_PASSWORD = "for-these-tests"
 
 
 class AirflowApi:
-    """A subclass starts the servers, and sets ``user`` and ``url``."""
+    """A client of a running Airflow. A subclass starts the servers, and sets ``user`` and ``url``."""
 
     def sign_in(self):
         self._client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
@@ -21,7 +21,7 @@ class AirflowApi:
         self._client.headers["Authorization"] = f"Bearer {token}"
 
     def token(self, name, url=None):
-        """None while the server is starting."""
+        """Return a user's token, or None while the server is starting."""
         login = {"username": name, "password": LOGIN_PASSWORD}
         try:
             return self._client.post(f"{url or self.url}/auth/token", json=login).json()["access_token"]
@@ -29,7 +29,7 @@ class AirflowApi:
             return None
 
     def client(self, name, url=None):
-        """For the mounted console, with the cookie that a browser would have. No name is nobody."""
+        """Return a client of the mounted console with a user's cookie, or an anonymous one for no name."""
         cookies = {"_token": self.token(name, url)} if name else {}
         return httpx.Client(
             base_url=f"{url or self.url}/mldiag", cookies=cookies, timeout=120, trust_env=False
@@ -54,14 +54,16 @@ class AirflowApi:
 
 
 class DagRun:
+    """A DAG run that a test has triggered, and the mldiag runs of its tasks."""
+
     def __init__(self, airflow, dag_id, run_id):
         self.dag_id, self.id, self.path = dag_id, run_id, f"dags/{dag_id}/dagRuns/{quote(run_id)}"
         self._api, self._user = airflow.api, airflow.user
 
     def wait(self):
         def ended():
-            time.sleep(1)
-            return self._api(self.path)["state"] in ("success", "failed")
+            # Each request takes CPU time from the tasks.
+            return self._api(self.path)["state"] in ("success", "failed") or time.sleep(0.5)
 
         wait_for(ended, 400, f"the end of {self.dag_id}")
         return self
@@ -75,6 +77,16 @@ class DagRun:
         keys = [entry["key"] for entry in self._api(path, map_index=map_index)["xcom_entries"]]
         return {key: self._api(f"{path}/{key}", map_index=map_index)["value"] for key in keys}
 
+    def results(self):
+        """Return each task instance's state, try number and XComs, without those that mldiag adds."""
+        results = {}
+        for key, instance in self.instances().items():
+            xcoms = {
+                name: value for name, value in self.xcoms(*key).items() if not name.startswith("mldiag_")
+            }
+            results[key] = (instance["state"], instance["try_number"], xcoms)
+        return results
+
     def links(self, task_id, **query):
         found = self._api(f"{self.path}/taskInstances/{task_id}/links", **query)["extra_links"]
         return {name: url for name, url in found.items() if url}
@@ -84,13 +96,12 @@ class DagRun:
         return [line["event"] for line in lines]
 
     def runs(self, task_id):
-        ours = [run for run in self._user.runs() if run.task]
-        found = [run for run in ours if (run.task.pipeline, run.task.task) == (self.dag_id, task_id)]
+        of_tasks = [run for run in self._user.runs() if run.task]
+        found = [run for run in of_tasks if (run.task.pipeline, run.task.task) == (self.dag_id, task_id)]
         return sorted((run for run in found if run.task.pipeline_run == self.id), key=lambda run: run.name)
 
     def run(self, task_id, until=lambda run: run.state != "running"):
         def reached():
-            time.sleep(0.2)
-            return next((run for run in self.runs(task_id) if until(run)), None)
+            return next((run for run in self.runs(task_id) if until(run)), None) or time.sleep(0.3)
 
         return wait_for(reached, 180, f"the run of {task_id}")

@@ -1,4 +1,4 @@
-"""A config value stays as it was typed, from the command, Airflow and KFP, and numbers stay numbers."""
+"""A config value stays as it was typed, from the command and KFP, and numbers stay numbers."""
 
 import json
 
@@ -6,11 +6,10 @@ import pytest
 
 from mldiag.model.config_values import config_value
 from mldiag_kfp.options import Options, checked_options
+from mldiag_kfp.ready_made import options_from_inputs
+from tests.support.config_values import TEXTS, TYPED
 from tests.support.listing import ids, listed
 from tests.support.stored import Writer, console_client
-
-TEXTS = ["1.10", "007", "1e3", "1_000", "True", "12345678901234567890", "1234e56", "2.0.1", "-0", "NaN"]
-TYPED = {f"k{number}": text for number, text in enumerate(TEXTS)}
 
 
 @pytest.mark.parametrize("text", [*TEXTS, "0.1234567890123456789", "1e-999", "1e999", "9" * 5000, "", "[1,"])
@@ -52,30 +51,4 @@ def test_kfp_carries_them_into_the_step():
     config = {**TYPED, "lr": 0.01, "seed": 2**60 + 1}
     assert Options.decode(checked_options({}, config, None, None).encode()).config == config
     given = json.loads(json.dumps({"image": "i", "run_config": config}))
-    assert Options(from_inputs=True).with_inputs(given).config == config
-
-
-RENDER = """
-import json
-from airflow.sdk import DAG
-from airflow_provider_mldiag.operators.bash import MLDiagBashOperator
-
-typed = json.loads(sys.argv[1])
-params = {**typed, "lr": 0.01, "layers": [1, 2]}
-config = {"typed": typed, "templated": {key: "{{ params.%s }}" % key for key in params}}
-config |= {"script": "train.sh", "named": "{{ params.k1 }}.sh"}
-for native in (False, True):
-    with DAG("d", render_template_as_native_obj=native):
-        task = MLDiagBashOperator(task_id="t", bash_command="true", run_config=config)
-    task.render_template_fields({"params": params})
-    print(json.dumps(task.run_config))
-"""
-
-
-def test_airflow_renders_templates_and_changes_nothing_else(user):
-    command = [*user.script(RENDER), json.dumps(TYPED)]
-    printed = user.call(command, env={"AIRFLOW_HOME": str(user.folder / "airflow")}).stdout
-    as_text, native = map(json.loads, printed.splitlines()[-2:])
-    same = {"typed": TYPED, "script": "train.sh", "named": "007.sh"}
-    assert as_text == {**same, "templated": {**TYPED, "lr": "0.01", "layers": "[1, 2]"}}
-    assert native == {**same, "templated": {**TYPED, "k4": True, "lr": 0.01, "layers": [1, 2]}}
+    assert options_from_inputs(given).config == config

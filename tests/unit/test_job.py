@@ -38,14 +38,24 @@ class TestEachOption:
         assert option.name in annotations(constructor)
         assert f":param {option.name}: {option.help}" in ast.get_docstring(constructor)
 
-    @pytest.mark.parametrize("file", [f"{AIRFLOW}/policy/instrument.py", f"{KFP}/wrapping.py"])
+    @pytest.mark.parametrize(
+        "file", [f"{AIRFLOW}/policy/instrument.py", "kfp_components/mldiag_kfp/wrapping.py"]
+    )
     def test_instrument_takes_it(self, option, file):
         function = definition(file, "instrument")
         assert annotations(function)[option.name] == option.type
         assert f":param {option.name}: {option.help}" in ast.get_docstring(function)
 
     def test_the_training_component_takes_it(self, option):
-        assert option.name in annotations(definition(f"{KFP}/components.py", "mldiag_training"))
+        function = definition(f"{KFP}/components.py", "mldiag_training")
+        assert option.name in annotations(function)
+        assert f"{option.name}: {option.help}" in ast.get_docstring(function)
+
+    def test_the_vertex_component_takes_it(self, option):
+        function = definition(f"{KFP}/compile_time/python_components.py", "mldiag_vertex_job")
+        if option.name != "summary_dir":  # the one option that it does not offer
+            assert option.name in annotations(function)
+            assert f"{option.name}: {option.help}" in ast.get_docstring(function)
 
 
 def test_the_command_has_a_flag_for_each_option():

@@ -1,7 +1,10 @@
+"""Where settings come from, and how wrong ones are reported."""
+
 import pytest
 
 from mldiag import SettingError
-from mldiag.settings import load_console_settings, load_settings
+from mldiag.plans.fleet import chooses
+from mldiag.settings import load_console_settings, load_fleet_settings, load_settings
 
 
 @pytest.fixture
@@ -24,7 +27,7 @@ def test_arguments_beat_variables_beat_the_orchestrator_beats_the_file(settings_
     assert found.home_store == "/v"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_the_file_reads_as_people_save_it(settings_file, encoding, newline):
     lines = [
@@ -89,3 +92,20 @@ def test_the_consoles_secrets_are_not_shown(monkeypatch):
         monkeypatch.setenv(f"MLDIAG_{name}", "hunter2-" * 3)
     assert load_console_settings().console_token == "hunter2-" * 3
     assert "hunter2" not in repr([load_settings(), load_console_settings()])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train_*,tag:ml",
+        ' "train_*" , TAG: ml ',
+        '["train_*", "tag:ml"]',
+        "train_*\ntag:ml",
+        "train_* tag:ml",
+        "train_[a-z];tag:ml",
+    ],
+)
+def test_the_policys_list_is_read_as_people_write_it(text):
+    policy = load_fleet_settings({"policy": text}).policy
+    dags = [("train_a", []), ("x", ["ml"]), ("ml", []), ("x", ["train_a"])]
+    assert [chooses(policy, *dag) for dag in dags] == [True, True, False, False]

@@ -39,7 +39,7 @@ def others(airflow):
     Writer(airflow.user.store, "of-no-dag", task=None).end()
 
 
-def patiently(client, method, path, **options):
+def request_until_ready(client, method, path, **options):
     def answer():
         found = client.request(method, path, **options)
         return None if found.status_code == 503 else found
@@ -78,8 +78,8 @@ def test_capturing_and_saving_a_log_based_metric_need_the_right_to_edit(airflow,
     run = f"/api/v1/runs/{vision.run('train').id}"
     for name, expected in (("rita", [403, 403]), ("eve", [409, 201])):  # it has ended, so nobody can capture
         with airflow.client(name) as client:
-            capture = patiently(client, "POST", f"{run}/profiles", json={"steps": 5})
-            saving = patiently(client, "POST", f"{run}/log-metrics", json={"name": "lines"})
+            capture = request_until_ready(client, "POST", f"{run}/profiles", json={"steps": 5})
+            saving = request_until_ready(client, "POST", f"{run}/log-metrics", json={"name": "lines"})
             assert [capture.status_code, saving.status_code] == expected
 
 
@@ -88,15 +88,15 @@ def test_a_console_that_knows_nothing_of_airflow_leads_back_to_the_task(airflow,
     assert details["task_url"] == task_page(airflow.url, "train")
 
 
-def test_no_route_answers_a_stranger_or_tells_of_another_dags_run(airflow):
-    with airflow.client(None) as nobody, airflow.client("eve") as eve:
+def test_no_route_answers_an_anonymous_user_or_reveals_another_dags_run(airflow):
+    with airflow.client(None) as anonymous, airflow.client("eve") as eve:
         for method, path, options in requests_about(SPEECH.run_id):
-            assert nobody.request(method, path, **options).status_code == 401, path
-            answer = patiently(eve, method, path, **options)
+            assert anonymous.request(method, path, **options).status_code == 401, path
+            answer = request_until_ready(eve, method, path, **options)
             assert SECRET not in answer.text and answer.status_code < 500, path
             assert SPEECH.run_id not in path or not answer.is_success, path
         about = {"dag_id": "speech", "run_id": "nightly", "task_id": "train"}
-        assert [each.get("/task", params=about).status_code for each in (nobody, eve)] == [401, 403]
+        assert [each.get("/task", params=about).status_code for each in (anonymous, eve)] == [401, 403]
 
 
 def test_a_program_uses_airflows_token_until_it_signs_out_and_no_other_site_uses_the_cookie(airflow, vision):
@@ -166,9 +166,9 @@ def test_from_a_link_through_the_login_and_from_airflows_pages_to_a_curve(airflo
 
         frame.goto(f"{airflow.url}/mldiag/runs/{run.id}/tensorboard")
         assert [step for step, _ in curve_in(frame).values()] == [199]
-        with airflow.client("sam") as sam, airflow.client(None) as nobody:
+        with airflow.client("sam") as sam, airflow.client(None) as anonymous:
             data = f"{frame.url.partition('?')[0].partition('#')[0]}data/runs"
-            assert [each.get(data).status_code for each in (sam, nobody)] == [403, 401]
+            assert [each.get(data).status_code for each in (sam, anonymous)] == [403, 401]
 
         asked_elsewhere = []
         page.on("requestfailed", lambda request: asked_elsewhere.append((request.url, request.failure)))
@@ -232,9 +232,9 @@ def test_under_a_path_the_links_lead_to_the_console_and_on_to_viewers_on_another
         commands = answers(psutil.Process.cmdline, server.children(True)).values()
         assert not [words for words in commands if "tensorboard" in " ".join(words)]
 
-    with airflow.client("sam", url) as sam, airflow.client(None, url) as nobody:
+    with airflow.client("sam", url) as sam, airflow.client(None, url) as anonymous:
         assert sam.get(link).status_code == 403
-        login = nobody.get(link, headers={"Accept": "text/html"}, follow_redirects=True).url
+        login = anonymous.get(link, headers={"Accept": "text/html"}, follow_redirects=True).url
         assert (login.path, login.params["next"]) == ("/flow/auth/login", httpx.URL(link).raw_path.decode())
     with airflow.client("admin", url) as admin:
         shown = admin.get(f"{url}/api/v2/config", params={"section": "mldiag"}).text

@@ -7,25 +7,18 @@ pytestmark = pytest.mark.xdist_group("airflow")
 
 
 @pytest.fixture(scope="module")
+def plain(airflow):
+    return airflow.trigger("plain")
+
+
+@pytest.fixture(scope="module")
 def wrapped(airflow):
     return airflow.trigger("wrapped").wait()
 
 
-def results(dag_run):
-    return {
-        key: (instance["state"], instance["try_number"], theirs(dag_run.xcoms(*key)))
-        for key, instance in dag_run.instances().items()
-    }
-
-
-def theirs(xcoms):
-    return {key: value for key, value in xcoms.items() if not key.startswith("mldiag_")}
-
-
-def test_states_tries_and_xcoms_are_those_of_the_parent(airflow, wrapped):
-    found = results(wrapped)
-    plain = airflow.trigger("plain").wait()
-    assert found == results(plain)
+def test_states_tries_and_xcoms_are_those_of_the_parent(plain, wrapped):
+    found = wrapped.results()
+    assert found == plain.wait().results()
     assert {
         task_id: found[task_id, -1] for task_id in ("last_line", "script", "own_env", "python_retry")
     } == {

@@ -28,12 +28,3 @@ def test_the_first_run_passes_and_a_slower_one_fails_once_or_warns(airflow):
     assert "step time +25%" in get(second.links("fails")["Comparison"]).text
     whole = mldiag.pipeline_goodput(second.runs("train")[0])
     assert len(whole.runs) == 2 and all(run.parts["queueing"] > 0 for run in whole.runs)
-
-
-def test_a_wrong_margin_fails_when_the_dag_is_parsed(user):
-    job = """
-        from airflow_provider_mldiag.operators.gate import MLDiagGateOperator
-        MLDiagGateOperator(task_id="gate", of="train", slower=10)
-    """
-    done = user.call(user.script(job), env={"AIRFLOW_HOME": str(user.folder)}, check=False)
-    assert "a percentage with its sign, such as 10%" in done.stderr

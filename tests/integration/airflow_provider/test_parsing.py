@@ -63,31 +63,6 @@ def test_parsing_does_no_io_and_loads_no_agent(user):
     assert user.call(script).stdout.splitlines()[-1] == f"{['100-110'] * 3} [] set()"
 
 
-def test_a_wrong_schedule_fails_at_parse_and_a_template_waits(user):
-    script = user.script(
-        """
-        import mldiag
-        ways = [
-            lambda **kw: MLDiagBashOperator(task_id="a", bash_command="true", **kw),
-            lambda **kw: MLDiagPythonOperator(task_id="b", python_callable=print, default_args=kw),
-            lambda **kw: MLDiagBashOperator.partial(task_id="c", **kw).expand(bash_command=["true"]),
-            lambda **kw: task.mldiag(**kw),
-        ]
-        for way in ways:
-            way(profile="{{ params.profile }}", profile_ranks=[0, 1])
-            for wrong in ({"profile": "110-100"}, {"profile_ranks": "some"}):
-                try:
-                    way(**wrong)
-                except mldiag.ScheduleError:
-                    print("refused")
-        print(MLDiagBashOperator(task_id="unit", bash_command="echo works").execute({}))
-    """,
-        prelude=IMPORTS,
-    )
-    lines = user.call(script).stdout.splitlines()
-    assert (lines.count("refused"), lines[-1]) == (8, "works")
-
-
 def test_a_worker_loads_nothing_of_the_console_and_its_log_leads_there(user):
     script = user.script(
         """

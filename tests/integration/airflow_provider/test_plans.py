@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.integration.airflow_provider.test_drop_in import results
-
 pytestmark = pytest.mark.xdist_group("airflow")
 
 
@@ -14,8 +12,8 @@ def plan_line(dag_run, task_id, try_number=1):
 
 def test_plain_tasks_keep_their_results_and_follow_the_plan(airflow):
     plain, planned = airflow.trigger("unplanned"), airflow.trigger("planned")
-    found = results(planned.wait())
-    assert found == results(plain.wait())
+    found = planned.wait().results()
+    assert found == plain.wait().results()
     assert found["fit.team", 1] == ("success", 1, {"return_value": "B"})
     assert found["unnamed", -1][0] == "skipped"
     operators = [

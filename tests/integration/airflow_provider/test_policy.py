@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from mldiag.plans.fleet import chooses
-from mldiag.settings import load_fleet_settings
+from tests.support.user import User
+
+pytestmark = pytest.mark.xdist_group("airflow-policy")
 
 DAGS = """
 from airflow.sdk import DAG, task
@@ -36,59 +37,44 @@ for case in json.loads(sys.argv[1]):
         del os.environ[name]
 """
 OWN = {"train_own.fit": "7"}
+CHOSEN = "train_*, tag:ml, !tag:legacy"
+CASES = {
+    "unset": {},
+    "off": {"policy": f"off, {CHOSEN}"},
+    "everything": {"policy": CHOSEN},
+    "planned": {"policy": CHOSEN, "policy_plan": "fleet.yaml"},
+    "wrong policy": {"policy": "label:ml"},
+    "wrong plan": {"policy": "*", "policy_plan": "none.yaml"},
+    "wrong setting": {"policy": "*", "exit_wait": "soon"},
+}
 
 
-def parse(user, *cases):
-    (user.folder / "dags").mkdir()
-    (user.folder / "dags/all.py").write_text(DAGS)
-    (user.folder / "dags/fleet.yaml").write_text("rules: [{tasks: [fit, 'elsewhere_*'], profile: 5}]")
-    named = [{f"AIRFLOW__MLDIAG__{name.upper()}": value for name, value in case.items()} for case in cases]
-    done = user.call(
-        [*user.script(PARSE, prelude=""), json.dumps(named)], env={"AIRFLOW_HOME": str(user.folder)}
-    )
+@pytest.fixture(scope="module")
+def parsed(tmp_path_factory):
+    """Parse the DAGs under each case's settings, in one interpreter. Returns the results and the output."""
+    with User(tmp_path_factory.mktemp("policy")) as user:
+        (user.folder / "dags").mkdir()
+        (user.folder / "dags/all.py").write_text(DAGS)
+        (user.folder / "dags/fleet.yaml").write_text("rules: [{tasks: [fit, 'elsewhere_*'], profile: 5}]")
+        cases = [
+            {f"AIRFLOW__MLDIAG__{name.upper()}": v for name, v in case.items()} for case in CASES.values()
+        ]
+        command = [*user.script(PARSE, prelude=""), json.dumps(cases)]
+        done = user.call(command, env={"AIRFLOW_HOME": str(user.folder)})
     found = [json.loads(line[6:]) for line in done.stdout.splitlines() if line.startswith("found ")]
-    assert [each[1:] for each in found] == [[5, []]] * len(cases)
-    return [each[0] for each in found], done.stdout + done.stderr
+    assert [each[1:] for each in found] == [[5, []]] * len(CASES)
+    return {name: each[0] for name, each in zip(CASES, found, strict=True)}, done.stdout + done.stderr
 
 
-def test_it_is_off_until_it_is_set_and_a_dags_own_plan_wins(user):
-    chosen = "train_*, tag:ml, !tag:legacy"
-    (unset, off, everything, planned), _ = parse(
-        user,
-        {},
-        {"policy": f"off, {chosen}"},
-        {"policy": chosen},
-        {"policy": chosen, "policy_plan": "fleet.yaml"},
-    )
-    assert unset == off == OWN
+def test_it_is_off_until_it_is_set_and_a_dags_own_plan_wins(parsed):
+    plans, _ = parsed
+    assert plans["unset"] == plans["off"] == OWN
     others = ["train_a.fit", "train_a.report", "tune.fit", "tune.report", "train_own.report"]
-    assert everything == {**OWN, **dict.fromkeys(others)}
-    assert planned == {**OWN, "train_a.fit": "5", "tune.fit": "5"}
+    assert plans["everything"] == {**OWN, **dict.fromkeys(others)}
+    assert plans["planned"] == {**OWN, "train_a.fit": "5", "tune.fit": "5"}
 
 
-def test_no_mistake_in_its_settings_costs_a_dag(user):
-    wrong = [
-        {"policy": "label:ml"},
-        *({"policy": "*", **each} for each in ({"policy_plan": "none.yaml"}, {"exit_wait": "soon"})),
-    ]
-    found, said = parse(user, *wrong)
-    assert found == [OWN] * 3
-    assert [text in said for text in ("Write train_*, tag:ml", "none.yaml", "exit_wait in")] == [True] * 3
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "train_*,tag:ml",
-        ' "train_*" , TAG: ml ',
-        '["train_*", "tag:ml"]',
-        "train_*\ntag:ml",
-        "train_* tag:ml",
-        "train_[a-z];tag:ml",
-    ],
-)
-def test_a_list_is_read_as_people_write_it(text):
-
-    policy = load_fleet_settings({"policy": text}).policy
-    dags = [("train_a", []), ("x", ["ml"]), ("ml", []), ("x", ["train_a"])]
-    assert [chooses(policy, *dag) for dag in dags] == [True, True, False, False]
+def test_no_mistake_in_its_settings_breaks_a_dag(parsed):
+    plans, output = parsed
+    assert [plans[f"wrong {what}"] for what in ("policy", "plan", "setting")] == [OWN] * 3
+    assert [text in output for text in ("Write train_*, tag:ml", "none.yaml", "exit_wait in")] == [True] * 3

@@ -13,17 +13,18 @@ import yaml
 
 RUN = "0b1c2d3e-1111-4222-8333-444455556666"
 ADDED = {"mldiag_metrics", "mldiag_summary", "mlpipeline_ui_metadata"}
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def compiled(target, folder):
-    """The documents of the YAML file that a user would upload."""
+    """Return the documents of the YAML file that a user would upload."""
     if isinstance(target, Path):
-        return list(yaml.safe_load_all(target.read_text()))
+        return list(yaml.load_all(target.read_text(), _LOADER))
     from kfp import compiler
 
     path = folder / f"{uuid.uuid4()}.yaml"
     compiler.Compiler().compile(target, str(path))
-    return list(yaml.safe_load_all(path.read_text()))
+    return list(yaml.load_all(path.read_text(), _LOADER))
 
 
 def containers(pipeline):
@@ -100,7 +101,7 @@ class Pod:
         return (self.folder / name).read_text()
 
     def metadata(self, name):
-        """Through the message's own parser, which is as strict as the launcher's."""
+        """Return an artifact's metadata, read with protobuf's parser, as strict as the launcher's."""
         from google.protobuf import json_format
         from kfp.pipeline_spec import pipeline_spec_pb2
 

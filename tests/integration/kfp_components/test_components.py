@@ -17,12 +17,6 @@ RECORD = 'import mldiag; mldiag.metrics.record("loss", 2)'
 COMMAND = f"""{sys.executable} -c '{RECORD}' && echo "$0 é" >$OUTPUT_DIR/model"""
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_the_yaml_is_up_to_date(name, tmp_path):
-    fresh, kept = (compiled(each, tmp_path)[0] for each in (getattr(components, name), FILES[name]))
-    assert {**fresh, "sdkVersion": ""} == {**kept, "sdkVersion": ""}, "run `make components`"
-
-
 def test_inputs_are_the_runs_settings_and_the_command_has_its_output(user):
     given = {
         "image": "trainer:2",

@@ -1,9 +1,11 @@
+"""The example pipelines, run and compiled as a user would."""
+
 import sys
 
 import pytest
 
 from tests.support.traces import executions
-from tests.support.user import ROOT
+from tests.support.user import BIN, ROOT
 
 
 def trained_and_profiled(user, output):
@@ -60,3 +62,14 @@ def test_the_demo_pipeline_exits_non_zero_when_its_task_fails(user):
     done = user.call([sys.executable, script], env={"PYTHONPATH": str(user.folder)}, check=False)
     assert (done.returncode, user.latest().state) == (1, "failed")
     assert "a broken JAX" in done.stdout
+
+
+def test_the_cache_key_is_the_same_whenever_and_wherever_the_pipeline_is_compiled(user):
+    def compile_example(name, env):
+        source = ROOT / "example_pipelines/sweep_pipeline.py"
+        user.call([BIN / "kfp", "dsl", "compile", "--py", source, "--output", name], env=env)
+        return (user.folder / name).read_text()
+
+    first = compile_example("first.yaml", {})
+    assert "mldiag-step" in first
+    assert first == compile_example("second.yaml", {"MLDIAG_STORE": "/other", "MLDIAG_PROFILE": "5"})

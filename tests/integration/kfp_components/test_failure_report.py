@@ -1,3 +1,5 @@
+"""The exit handler ``failure_report``."""
+
 from pathlib import Path
 
 import pytest
@@ -52,17 +54,6 @@ def test_it_says_so_when_the_failed_step_has_no_run(user, local_runner):
     assert "not instrumented" in report(user)
 
 
-def test_it_is_never_cached_or_wrapped(user):
-    spec = compiled(instrument(pipeline("x"), stop_on="hang"), user.folder)[0]
-    assert not spec["root"]["dag"]["tasks"]["mldiag-failure-report"]["cachingOptions"]
-    wrapped = {name: options_in(each["command"]) for name, each in containers(spec).items()}
-    assert {name: found and found.stop_on for name, found in wrapped.items()} == {
-        "mldiag-failure-report": None,
-        "prepare": "hang",
-        "train": "hang",
-    }
-
-
 def test_on_a_back_ends_folders_it_finds_a_step_that_published_nothing(user, volume, monkeypatch):
     from mldiag_kfp.report import main
 
@@ -72,3 +63,14 @@ def test_on_a_back_ends_folders_it_finds_a_step_that_published_nothing(user, vol
     uri = f"minio://mlpipeline/v2/artifacts/train/{RUN}/mldiag-failure-report/{RUN[:-1]}0/report"
     main("{}", uri, str(user.folder / "report"), {"state": "FAILED"})
     assert "Disk quota exceeded" in Path(user.folder / "report").read_text()
+
+
+def test_it_is_never_cached_or_wrapped(user):
+    spec = compiled(instrument(pipeline("x"), stop_on="hang"), user.folder)[0]
+    assert not spec["root"]["dag"]["tasks"]["mldiag-failure-report"]["cachingOptions"]
+    wrapped = {name: options_in(each["command"]) for name, each in containers(spec).items()}
+    assert {name: found and found.settings["stop_on"] for name, found in wrapped.items()} == {
+        "mldiag-failure-report": None,
+        "prepare": "hang",
+        "train": "hang",
+    }

@@ -23,8 +23,8 @@ from mldiag import metrics
 metrics.record("loss", 0.5, step=1)
 print(json.dumps([name for name in sys.argv[1:] if importlib.util.find_spec(name)]))
 """
-OURS = ("mldiag", "mldiag_kfp", "fsspec", "psutil", "click", "kfp")
-training = container_running("python", "-c", JOB, *OURS)
+PACKAGES = ("mldiag", "mldiag_kfp", "fsspec", "psutil", "click", "kfp")
+training = container_running("python", "-c", JOB, *PACKAGES)
 failing = container_running("sh", "-c", "echo ran; exit 7")
 
 

@@ -8,17 +8,10 @@ import pytest
 from kfp import dsl
 
 from mldiag_kfp import instrument
+from tests.support.kfp_pipelines import train
 
 pytestmark = pytest.mark.usefixtures("local_runner")
 component = dsl.component(base_image="python:3.11", install_kfp_package=False)
-
-
-@component
-def train(rate: float = 0.5) -> float:
-    from mldiag import metrics
-
-    metrics.record({"loss": rate, "exploded": float("inf"), "broken": float("nan")}, step=7)
-    return rate * 2
 
 
 @component

@@ -69,7 +69,7 @@ def test_retries_share_a_run_while_iterations_and_pipeline_runs_do_not(user):
         (["python", "-c", "import os; os.abort()"], -6),
     ],
 )
-def test_a_failing_command_keeps_its_ending_and_its_log_starts_with_the_link(user, command, code):
+def test_a_failing_command_keeps_its_exit_code_and_its_log_starts_with_the_link(user, command, code):
     done = Pod(user, instrument(container_running(*command))).run(check=False)
     (run,) = user.runs()
     assert (done.returncode, run.state) == (code, "failed")

@@ -1,4 +1,4 @@
-"""A mapped task whose step time is what it is told, between gates."""
+"""A mapped task whose step time comes from the DAG run's conf, followed by gates."""
 
 from datetime import timedelta
 

@@ -1,82 +1,27 @@
 """What ``instrument`` makes of the IR, and what it refuses."""
 
 import copy
-import json
 import re
 import sys
 
 import pytest
-from kfp import compiler, components, dsl
+from kfp import dsl
 
 import mldiag
 from mldiag_kfp import instrument
 from mldiag_kfp.compile_time.step_command import options_in
 from tests.integration.kfp_components.backend import ADDED, compiled, container_running, containers
-from tests.support.user import BIN, ROOT
-
-component = dsl.component(base_image="python:3.11")
-
-
-@component
-def train_model(rate: float = 0.5) -> float:
-    """Trains."""
-    return rate
-
-
-@component
-def notify(status: dsl.PipelineTaskFinalStatus):
-    print(status.state)
-
-
-@dsl.container_component
-def evaluate(data: dsl.Input[dsl.Dataset], score: dsl.OutputPath(float), limit: int = 3):
-    flag = dsl.IfPresentPlaceholder(input_name="limit", then=["--limit", limit])
-    return dsl.ContainerSpec(image="judge:1", command=["judge", data.path], args=[score, flag])
-
-
-@dsl.container_component
-def createpvc():
-    return dsl.ContainerSpec(image="argostub/createpvc")
-
-
-@dsl.container_component
-def entry_point_only():
-    return dsl.ContainerSpec(image="tool:1", args=["--fast"])
-
-
-@dsl.pipeline
-def judging():
-    evaluate(data=dsl.importer("gs://bucket/data", dsl.Dataset).output)
-
-
-def everything(train=train_model):
-    config = dsl.PipelineConfig(workspace=dsl.WorkspaceConfig(size="1Gi"), artifact_previews=False)
-
-    @dsl.pipeline(display_name="All of it", pipeline_root="gs://bucket/root", pipeline_config=config)
-    def whole(rate: float = 0.1, memory: str = "2G"):
-        """Uses every kind of task."""
-        with dsl.ExitHandler(notify()):
-            first = train(rate=rate).set_display_name("Warm up").set_retry(2, backoff_duration="5s")
-            first.set_memory_limit(memory).set_accelerator_type("nvidia.com/gpu").set_accelerator_limit(1)
-            first.set_env_variable("SEED", "1").set_caching_options(False).after(createpvc())
-            first.platform_config["kubernetes"] = {"nodeSelector": {"labels": {"pool": "gpu"}}}
-            with dsl.If(first.output > 0.0), dsl.ParallelFor([1.0, 2.0], parallelism=1) as each:
-                train(rate=each)
-            judging().after(first)
-
-    return whole
-
-
-def split(command):
-    """Our words, and the step's own."""
-    return (command[:11], command[11:]) if "mldiag-step" in command else ([], command)
-
-
-def options_by_task(target, folder):
-    commands = {
-        name: each.get("command", []) for name, each in containers(compiled(target, folder)[0]).items()
-    }
-    return {name: json.loads(command[5]) for name, command in commands.items() if split(command)[0]}
+from tests.support.kfp_pipelines import (
+    component,
+    entry_point_only,
+    evaluate,
+    everything,
+    judging,
+    loaded,
+    options_by_task,
+    split,
+    train_model,
+)
 
 
 def without_trigger(holder, key):
@@ -86,11 +31,11 @@ def without_trigger(holder, key):
             del holder[key]
 
 
-def without_ours(documents):
+def without_additions(documents):
     documents = copy.deepcopy(documents)
-    for component in (documents[0]["root"], *documents[0]["components"].values()):
-        without_trigger(component, "inputDefinitions")
-        for task in component.get("dag", {}).get("tasks", {}).values():
+    for holder in (documents[0]["root"], *documents[0]["components"].values()):
+        without_trigger(holder, "inputDefinitions")
+        for task in holder.get("dag", {}).get("tasks", {}).values():
             without_trigger(task, "inputs")
     for name, container in containers(documents[0]).items():
         if split(container.get("command", []))[0]:
@@ -106,11 +51,6 @@ def without_ours(documents):
     return documents
 
 
-def loaded(target, folder):
-    compiler.Compiler().compile(target, str(folder / "saved.yaml"))
-    return components.load_component_from_file(str(folder / "saved.yaml"))
-
-
 @pytest.mark.parametrize(
     "target", [everything(), train_model, evaluate], ids=["pipeline", "python", "container"]
 )
@@ -121,7 +61,7 @@ def test_only_commands_and_added_inputs_and_outputs_change_in_a_copy(tmp_path, t
     wrapped = instrument(target, profile="100-110")
     after = compiled(wrapped, tmp_path)
     assert after != before
-    assert without_ours(after) == before
+    assert without_additions(after) == before
     assert compiled(target, tmp_path) == before
     assert (wrapped.name, wrapped.description) == (target.name, target.description)
 
@@ -143,7 +83,7 @@ def test_a_wrapped_component_takes_every_task_setting_and_matches_wrapping_its_p
         compiled(instrument(everything(instrument(train_model)), tasks="train-model"), tmp_path)
         == by_pipeline
     )
-    assert without_ours(by_component) == compiled(everything(), tmp_path)
+    assert without_additions(by_component) == compiled(everything(), tmp_path)
 
 
 def test_a_wrapped_pipeline_nests_in_another(tmp_path):
@@ -184,27 +124,16 @@ def test_a_components_function_and_passthroughs_are_kept(tmp_path):
     assert "@instrument" not in containers(compiled(outer, tmp_path)[0])["submit"]["command"][-1]
 
 
-def test_our_words_hold_only_what_the_back_end_resolves_and_nothing_that_it_would_rewrite(tmp_path):
+def test_the_prefix_holds_only_what_the_back_end_resolves_and_nothing_that_it_would_rewrite(tmp_path):
     config = {"note": "{{retries}} $$ $(HOME)"}
     wrapped = instrument(train_model, run_config=config, install_from="git+https://me:${TOKEN}@host/x.git")
-    ours = "\n".join(split(containers(compiled(wrapped, tmp_path)[0])["train-model"]["command"])[0])
-    assert set(re.findall(r"\{\{(?:.*?\}\})?", ours)) == {
+    prefix = "\n".join(split(containers(compiled(wrapped, tmp_path)[0])["train-model"]["command"])[0])
+    assert set(re.findall(r"\{\{(?:.*?\}\})?", prefix)) == {
         "{{$}}",
         "{{$.outputs.artifacts['mldiag_summary'].uri}}",
         *(f"{{{{$.outputs.artifacts['{name}'].path}}}}" for name in ADDED),
     }
-    assert not re.search(r"\$\$|\$\(\w+\)", ours)
-
-
-def test_the_cache_key_is_the_same_whenever_and_wherever_the_pipeline_is_compiled(user):
-    def compile_example(name, env):
-        source = ROOT / "example_pipelines/sweep_pipeline.py"
-        user.call([BIN / "kfp", "dsl", "compile", "--py", source, "--output", name], env=env)
-        return (user.folder / name).read_text()
-
-    first = compile_example("first.yaml", {})
-    assert "mldiag-step" in first
-    assert first == compile_example("second.yaml", {"MLDIAG_STORE": "/other", "MLDIAG_PROFILE": "5"})
+    assert not re.search(r"\$\$|\$\(\w+\)", prefix)
 
 
 def test_wrapping_twice_changes_nothing(tmp_path):
@@ -330,11 +259,12 @@ def test_the_compiled_pipeline_holds_no_secret_of_the_config(tmp_path, monkeypat
 
 
 def test_what_runs_in_the_step_does_not_load_kfp(user):
-    code = "import sys, mldiag_kfp.launcher; print(sorted({'kfp', 'google.protobuf'} & set(sys.modules)))"
+    code = "import sys; from mldiag_kfp import board, gate, launcher, ready_made, report\n"
+    code += "print(sorted({'kfp', 'google.protobuf'} & set(sys.modules)))"
     assert user.call([sys.executable, "-c", code]).stdout == "[]\n"
 
 
-def test_a_run_is_told_the_image_that_its_task_was_given(tmp_path):
+def test_a_run_records_the_image_that_its_task_was_given(tmp_path):
     wrapped = instrument(train_model)
 
     @dsl.pipeline
@@ -343,8 +273,8 @@ def test_a_run_is_told_the_image_that_its_task_was_given(tmp_path):
         wrapped().set_container_image(chosen)
         wrapped()
 
-    told = [
+    images_recorded = [
         options_in(each["command"]).image
         for _, each in sorted(containers(compiled(images, tmp_path)[0]).items())
     ]
-    assert told == ["other:2", None, "python:3.11"]
+    assert images_recorded == ["other:2", None, "python:3.11"]

@@ -1,0 +1,117 @@
+"""Which tasks ``instrument`` patches, and what patching changes."""
+
+import copy
+import pickle
+
+import pytest
+
+import mldiag
+
+
+def patched(dag):
+    return [task.task_id for task in dag.tasks if "run_config" in task.template_fields]
+
+
+def test_mistakes_fail_the_parse_and_tasks_that_cannot_be_patched_are_named():
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.sdk import DAG, dag, task
+
+    from airflow_provider_mldiag import instrument
+
+    class Dbt(BashOperator):
+        def __init__(self, *, profile, **kwargs):
+            super().__init__(bash_command=f"dbt --profile {profile}", **kwargs)
+
+    @dag
+    def pipeline():
+        EmptyOperator(task_id="train_empty")
+        Dbt.partial(task_id="train_dbt").expand(profile=["a"])
+        task.virtualenv(task_id="train_apart")(pipeline.__wrapped__)()
+        BashOperator(task_id="train_model", bash_command="true")
+        BashOperator(task_id="report", bash_command="true")
+
+    for target, given, message in [
+        (
+            pipeline(),
+            {"plan": {"rules": [{"tasks": "trian_model", "profile": 1}]}},
+            "Did you mean 'train_model'?",
+        ),
+        (pipeline(), {"plan": {"rules": [{"task": "report", "profile": 1}]}}, "Did you mean tasks?"),
+        (pipeline(), {"plan": "missing.yaml"}, "missing.yaml: Cannot read"),
+        (pipeline(), {"profile_options": {"memroy": True}}, "Did you mean memory?"),
+        (DAG("empty"), {}, "has no tasks yet"),
+        (pipeline, {}, "Call a @dag function first"),
+    ]:
+        with pytest.raises((mldiag.SettingError, TypeError)) as raised:
+            instrument(target, **given)
+        assert message in str(raised.value)
+
+    with pytest.warns(UserWarning) as caught:
+        made = instrument(
+            pipeline(), plan=mldiag.Plan([mldiag.Rule("train_*", 1), mldiag.Rule("train_model", 2)])
+        )
+    warned = [str(each.message) for each in caught if each.filename == __file__]
+    wanted = ["Rule 2 never applies", "train_empty gets no diagnostics: it is not a Bash, Python or pod"]
+    wanted += ["train_dbt gets no diagnostics: it has a profile"]
+    assert [text in warning for text, warning in zip(wanted, warned, strict=True)] == [True] * 3
+    assert patched(made) == ["train_apart", "train_model"]
+
+
+def test_a_patched_task_is_stored_as_before_and_can_be_copied():
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.providers.standard.operators.python import PythonOperator
+    from airflow.sdk import DAG, TaskGroup, task, task_group
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    from airflow_provider_mldiag import instrument
+    from airflow_provider_mldiag.operators.bash import MLDiagBashOperator
+
+    with DAG("d") as dag:
+        plain = BashOperator(task_id="plain", bash_command="true", retries=3)
+        MLDiagBashOperator(task_id="own", bash_command="true", store="/own")
+        with TaskGroup("group", default_args={"store": "/group"}):
+            plain >> PythonOperator(task_id="inside", python_callable=print)
+        echo = task(task_id="echo")(lambda word: word)
+        task_group(group_id="mapped")(lambda word: echo(word)).expand(word=["a"])
+
+    def stored():
+        return [each["__var"] for each in DagSerialization.to_dict(dag)["dag"]["tasks"]]
+
+    before = stored()
+    instrument(instrument(dag, store="/shared"), plan={"rules": [{"profile": 1}]})
+    pairs = zip(before, stored(), strict=True)
+    changed = {key for a, b in pairs for key in {*a, *b} if a.get(key) != b.get(key)}
+    assert changed == {"store", "template_fields", "template_fields_renderers"}
+    assert [each.store for each in dag.tasks] == ["/shared", "/own", "/group", "/shared"]
+
+    alone = BashOperator(task_id="t", bash_command="true", output_processor=str, dag=DAG("e"))
+    instrument(alone.dag, store="/shared")
+    copies = [copy.deepcopy(dag).get_task("plain"), copy.copy(plain), pickle.loads(pickle.dumps(alone))]
+    assert [isinstance(each, MLDiagBashOperator) and each.store for each in copies] == ["/shared"] * 3
+
+
+def test_a_subclass_that_uses_one_of_mldiags_names_in_any_way_is_left_alone():
+    from airflow.providers.standard.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    from airflow_provider_mldiag import instrument
+
+    class Assigns(BashOperator):
+        def __init__(self, target, **kwargs):
+            self.profile = f"dbt_{target}"
+            super().__init__(bash_command="true", **kwargs)
+
+    class Defines(BashOperator):
+        def _push(self, path): ...
+
+    class OnlyCalls(BashOperator):
+        def post_execute(self, context, result):
+            self._job = context.store(result)
+
+    with DAG("d") as dag:
+        Assigns.partial(task_id="assigns").expand(target=["prod"])
+        Defines(task_id="defines", bash_command="true")
+        OnlyCalls(task_id="calls", bash_command="true")
+    with pytest.warns(UserWarning, match="gets no diagnostics"):
+        assert patched(instrument(dag)) == ["calls"]
