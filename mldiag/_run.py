@@ -61,11 +61,11 @@ class run(contextlib.ContextDecorator):
     Inside the block, ``id`` is the run's id (the task's, in a child run), or None if diagnostics are off.
 
     :param name: The run's name. By default, the script's.
-    :param profile: When to profile, such as 100-110 or 'after 10min for 20s'.
-    :param profile_ranks: Ranks to profile: one, a list, or all.
+    :param profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+    :param profile_ranks: Ranks to profile: a list or all.
     :param profile_options: Profiler options, such as memory,shapes.
     :param config: A mapping or dataclass to store as the config.
-    :param store: Where runs go: a folder or an fsspec URL.
+    :param store: Where runs go: a folder or a bucket URL.
     :param summary_dir: Where the script writes TensorBoard events.
     :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
     :raises SettingError: For a wrong schedule or setting, before the block starts.

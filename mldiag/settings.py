@@ -45,30 +45,20 @@ def _setting(default: object, parse: Callable[[Any], object], help: str, secret:
 class Settings:
     """The settings that a job and its agent read."""
 
-    store: str = field(
-        metadata={"parse": store_location, "help": "Where runs go: a folder or an fsspec URL."}
-    )
+    store: str = field(metadata={"parse": store_location, "help": "Where runs go: a folder or a bucket URL."})
     home_store: str  # the configured store, which an argument for one job does not change
     spool_dir: str | None = _setting(None, local_path, "Where data waits for the store.")
     console_url: str | None = _setting(None, web_address, "The address of the console that links lead to.")
-    allowed_stores: tuple[str, ...] = _setting(
-        (), list_of(store_location), "Other stores the console may read."
-    )
+    allowed_stores: tuple[str, ...] = _setting((), list_of(store_location), "The console's other stores.")
     deployment: str = _setting("default", trimmed, "Tells apart installations that share a store.")
     disable: bool = _setting(False, parse_switch, "Whether jobs run without diagnostics.")
     profile: str = _setting(
-        "off",
-        parsers.checked_by(parse_schedule),
-        "When to profile, such as 100-110 or 'after 10min for 20s'.",
+        "off", parsers.checked_by(parse_schedule), "When to profile, such as 100-110 or 'after 1h for 20s'."
     )
-    profile_ranks: str = _setting(
-        "0", parsers.checked_by(parse_ranks), "Ranks to profile: one, a list, or all."
-    )
+    profile_ranks: str = _setting("0", parsers.checked_by(parse_ranks), "Ranks to profile: a list or all.")
     profile_options: str = _setting("", options_text, "Profiler options, such as memory,shapes.")
     max_captures: int | None = _setting(None, parse_count, "The most captures that one attempt may make.")
-    max_capture_bytes: int | None = _setting(
-        None, parsers.size_or_zero, "An attempt's size limit for captures."
-    )
+    max_capture_bytes: int | None = _setting(None, parsers.size_or_zero, "An attempt's trace size limit.")
     summary_dir: str | None = _setting(None, parse_summary_dir, "Where the script writes TensorBoard events.")
     image: str | None = _setting(None, trimmed, "The container image to record with the run.")
     peak_tflops: float | None = _setting(None, parse_number, "One device's peak TFLOPS, for computing MFU.")
@@ -88,9 +78,7 @@ class Settings:
     google_project: str | None = _setting(None, parsers.project_id, "The Google Cloud project to publish to.")
     google_location: str | None = _setting(None, parsers.region, "The Google Cloud region to publish to.")
     google_endpoint: str | None = _setting(None, parsers.endpoint, "An address that replaces Google's APIs'.")
-    vertex_tensorboard: str | None = _setting(
-        None, parsers.tensorboard_name, "A Vertex AI TensorBoard's name."
-    )
+    vertex_tensorboard: str | None = _setting(None, parsers.tensorboard_name, "A Vertex AI TensorBoard.")
     # Users cannot set these two. Inside a Vertex AI job, they come from the job.
     vertex_experiment: str | None = None
     vertex_log_dir: str | None = None
@@ -114,13 +102,9 @@ class ConsoleSettings:
 
     index_url: str | None = _setting(None, trimmed, "The database URL of the index of runs.", secret=True)
     console_token: str | None = _setting(None, parsers.secret, "A standalone console's token.", secret=True)
-    console_user_header: str | None = _setting(
-        None, parsers.header_name, "A proxy's header for the user name."
-    )
+    console_user_header: str | None = _setting(None, parsers.header_name, "The header that names the user.")
     trusted_proxies: tuple[str, ...] = _setting(
-        ("127.0.0.0/8", "::1/128"),
-        list_of(parsers.network),
-        "The networks that may send console_user_header.",
+        ("127.0.0.0/8", "::1/128"), list_of(parsers.network), "Where console_user_header may come from."
     )
     console_admins: tuple[str, ...] = _setting((), list_of(trimmed), "Users who may manage others' viewers.")
     viewer_url: str | None = _setting(None, web_address, "The address of a separate server for viewers.")

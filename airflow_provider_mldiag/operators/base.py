@@ -145,11 +145,11 @@ class DiagnosedOperator(BaseOperator):
     ) -> None:
         """Take the run options. Each can be a template, or come from ``default_args``.
 
-        :param profile: When to profile, such as 100-110 or 'after 10min for 20s'.
-        :param profile_ranks: Ranks to profile: one, a list, or all.
+        :param profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+        :param profile_ranks: Ranks to profile: a list or all.
         :param profile_options: Profiler options, such as memory,shapes.
         :param run_config: A mapping or dataclass to store as the config.
-        :param store: Where runs go: a folder or an fsspec URL.
+        :param store: Where runs go: a folder or a bucket URL.
         :param summary_dir: Where the script writes TensorBoard events.
         :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
         :param kwargs: The arguments of the Airflow operator that this one replaces.

@@ -45,11 +45,11 @@ def mldiag_training(
         image: The container image.
         command: A shell command.
         output: What the command has written to $OUTPUT_DIR.
-        profile: When to profile, such as 100-110 or 'after 10min for 20s'.
-        profile_ranks: Ranks to profile: one, a list, or all.
+        profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+        profile_ranks: Ranks to profile: a list or all.
         profile_options: Profiler options, such as memory,shapes.
         run_config: A mapping or dataclass to store as the config.
-        store: Where runs go: a folder or an fsspec URL.
+        store: Where runs go: a folder or a bucket URL.
         summary_dir: Where the script writes TensorBoard events.
         stop_on: Alerts that stop the job: hang, non_finite_loss or both.
         console_url: The address of the console that links lead to.

@@ -43,11 +43,11 @@ def instrument(
 
     :param component_or_pipeline: What to instrument. Leave it out to get a decorator.
     :param plan: A ``mldiag.Plan``, a mapping or a file. A relative path starts at the calling file.
-    :param profile: When to profile, such as 100-110 or 'after 10min for 20s'.
-    :param profile_ranks: Ranks to profile: one, a list, or all.
+    :param profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+    :param profile_ranks: Ranks to profile: a list or all.
     :param profile_options: Profiler options, such as memory,shapes.
     :param run_config: A mapping or dataclass to store as the config.
-    :param store: Where runs go: a folder or an fsspec URL.
+    :param store: Where runs go: a folder or a bucket URL.
     :param summary_dir: Where the script writes TensorBoard events.
     :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
     :param console_url: The address of the console that links lead to.

@@ -63,7 +63,7 @@ class DagRun:
     def wait(self):
         def ended():
             # Each request takes CPU time from the tasks.
-            return self._api(self.path)["state"] in ("success", "failed") or time.sleep(0.5)
+            return self._api(self.path)["state"] in ("success", "failed") or time.sleep(1)
 
         wait_for(ended, 400, f"the end of {self.dag_id}")
         return self
@@ -72,20 +72,21 @@ class DagRun:
         found = self._api(f"{self.path}/taskInstances", limit=100)["task_instances"]
         return {(instance["task_id"], instance["map_index"]): instance for instance in found}
 
-    def xcoms(self, task_id, map_index=-1):
+    def xcoms(self, task_id, map_index=-1, wanted=lambda key: True):
         path = f"{self.path}/taskInstances/{task_id}/xcomEntries"
         keys = [entry["key"] for entry in self._api(path, map_index=map_index)["xcom_entries"]]
-        return {key: self._api(f"{path}/{key}", map_index=map_index)["value"] for key in keys}
+        return {key: self._api(f"{path}/{key}", map_index=map_index)["value"] for key in keys if wanted(key)}
 
     def results(self):
         """Return each task instance's state, try number and XComs, without those that mldiag adds."""
-        results = {}
-        for key, instance in self.instances().items():
-            xcoms = {
-                name: value for name, value in self.xcoms(*key).items() if not name.startswith("mldiag_")
-            }
-            results[key] = (instance["state"], instance["try_number"], xcoms)
-        return results
+
+        def is_own(name):
+            return not name.startswith("mldiag_")
+
+        return {
+            key: (instance["state"], instance["try_number"], self.xcoms(*key, is_own))
+            for key, instance in self.instances().items()
+        }
 
     def links(self, task_id, **query):
         found = self._api(f"{self.path}/taskInstances/{task_id}/links", **query)["extra_links"]

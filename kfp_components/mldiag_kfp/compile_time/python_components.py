@@ -236,11 +236,11 @@ def mldiag_vertex_job(
         job_spec: Any other fields of Vertex AI's CustomJobSpec.
         pending_timeout: How long the job may wait for machines before it is cancelled, or off.
         poll_interval: The seconds between checks of the job's state.
-        profile: When to profile, such as 100-110 or 'after 10min for 20s'.
-        profile_ranks: Ranks to profile: one, a list, or all.
+        profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+        profile_ranks: Ranks to profile: a list or all.
         profile_options: Profiler options, such as memory,shapes.
         run_config: A mapping or dataclass to store as the config.
-        store: Where runs go: a folder or an fsspec URL.
+        store: Where runs go: a folder or a bucket URL.
         stop_on: Alerts that stop the job: hang, non_finite_loss or both.
         console_url: The address of the console that links lead to.
         install_from: A wheel or git URL of mldiag, if this step's image lacks it.

@@ -39,6 +39,7 @@ class Airflow(AirflowApi):
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, ROLES.items())),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(user.folder / "passwords.json"),
             "AIRFLOW__SCHEDULER__ALLOWED_RUN_ID_PATTERN": "^[^/]+$",
+            "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "false",  # the tests trigger every DAG run
             "AIRFLOW__API__BASE_URL": self.url,
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "2",
             "AIRFLOW__MLDIAG__CONSOLE_URL": self.console_url,

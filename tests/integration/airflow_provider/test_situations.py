@@ -46,10 +46,17 @@ FURTHER_CHECKS = {
 EXAMPLES = sorted(path for path in (ROOT / "dags").glob("*.py") if path.name != "failure_dag.py")
 
 
+@pytest.fixture(scope="module")
+def examples(airflow):
+    """Start all the examples at once, so that one's tasks run while the scheduler gets to another's."""
+    dag_ids = {dag["relative_fileloc"]: dag["dag_id"] for dag in airflow.api("dags")["dags"]}
+    started = {path: airflow.trigger(dag_ids[path.name]) for path in EXAMPLES}
+    return {path: dag_run.wait() for path, dag_run in started.items()}
+
+
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
-def test_every_example_dag_trains_and_is_profiled(airflow, path):
-    (dag_id,) = [dag["dag_id"] for dag in airflow.api("dags")["dags"] if dag["relative_fileloc"] == path.name]
-    dag_run = airflow.trigger(dag_id).wait()
+def test_every_example_dag_trains_and_is_profiled(examples, path):
+    dag_run = examples[path]
     assert {instance["state"] for instance in dag_run.instances().values()} == {"success"}
     runs = [run for task_id, _ in dag_run.instances() for run in dag_run.runs(task_id)]
     assert runs
