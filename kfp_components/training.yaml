@@ -45,7 +45,7 @@ components:
           parameterType: STRING
         profile:
           defaultValue: ''
-          description: When to profile, such as 100-110 or 'after 10min for 20s'.
+          description: When to profile, such as 100-110 or 'after 1h for 20s'.
           isOptional: true
           parameterType: STRING
         profile_options:
@@ -55,7 +55,7 @@ components:
           parameterType: STRING
         profile_ranks:
           defaultValue: ''
-          description: 'Ranks to profile: one, a list, or all.'
+          description: 'Ranks to profile: a list or all.'
           isOptional: true
           parameterType: STRING
         run_config:
@@ -69,7 +69,7 @@ components:
           parameterType: STRING
         store:
           defaultValue: ''
-          description: 'Where runs go: a folder or an fsspec URL.'
+          description: 'Where runs go: a folder or a bucket URL.'
           isOptional: true
           parameterType: STRING
         summary_dir:
@@ -269,7 +269,7 @@ root:
         parameterType: STRING
       profile:
         defaultValue: ''
-        description: When to profile, such as 100-110 or 'after 10min for 20s'.
+        description: When to profile, such as 100-110 or 'after 1h for 20s'.
         isOptional: true
         parameterType: STRING
       profile_options:
@@ -279,7 +279,7 @@ root:
         parameterType: STRING
       profile_ranks:
         defaultValue: ''
-        description: 'Ranks to profile: one, a list, or all.'
+        description: 'Ranks to profile: a list or all.'
         isOptional: true
         parameterType: STRING
       run_config:
@@ -293,7 +293,7 @@ root:
         parameterType: STRING
       store:
         defaultValue: ''
-        description: 'Where runs go: a folder or an fsspec URL.'
+        description: 'Where runs go: a folder or a bucket URL.'
         isOptional: true
         parameterType: STRING
       summary_dir:

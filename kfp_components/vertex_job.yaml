@@ -172,7 +172,7 @@ components:
           parameterType: NUMBER_DOUBLE
         profile:
           defaultValue: ''
-          description: When to profile, such as 100-110 or 'after 10min for 20s'.
+          description: When to profile, such as 100-110 or 'after 1h for 20s'.
           isOptional: true
           parameterType: STRING
         profile_options:
@@ -182,7 +182,7 @@ components:
           parameterType: STRING
         profile_ranks:
           defaultValue: ''
-          description: 'Ranks to profile: one, a list, or all.'
+          description: 'Ranks to profile: a list or all.'
           isOptional: true
           parameterType: STRING
         project:
@@ -222,7 +222,7 @@ components:
           parameterType: STRING
         store:
           defaultValue: ''
-          description: 'Where runs go: a folder or an fsspec URL.'
+          description: 'Where runs go: a folder or a bucket URL.'
           isOptional: true
           parameterType: STRING
         tensorboard:
@@ -318,11 +318,11 @@ deploymentSpec:
           \ Vertex AI's CustomJobSpec.\n        pending_timeout: How long the job\
           \ may wait for machines before it is cancelled, or off.\n        poll_interval:\
           \ The seconds between checks of the job's state.\n        profile: When\
-          \ to profile, such as 100-110 or 'after 10min for 20s'.\n        profile_ranks:\
-          \ Ranks to profile: one, a list, or all.\n        profile_options: Profiler\
-          \ options, such as memory,shapes.\n        run_config: A mapping or dataclass\
-          \ to store as the config.\n        store: Where runs go: a folder or an\
-          \ fsspec URL.\n        stop_on: Alerts that stop the job: hang, non_finite_loss\
+          \ to profile, such as 100-110 or 'after 1h for 20s'.\n        profile_ranks:\
+          \ Ranks to profile: a list or all.\n        profile_options: Profiler options,\
+          \ such as memory,shapes.\n        run_config: A mapping or dataclass to\
+          \ store as the config.\n        store: Where runs go: a folder or a bucket\
+          \ URL.\n        stop_on: Alerts that stop the job: hang, non_finite_loss\
           \ or both.\n        console_url: The address of the console that links lead\
           \ to.\n        install_from: A wheel or git URL of mldiag, if this step's\
           \ image lacks it.\n        installer: The program that installs it. Leave\
@@ -554,7 +554,7 @@ root:
         parameterType: NUMBER_DOUBLE
       profile:
         defaultValue: ''
-        description: When to profile, such as 100-110 or 'after 10min for 20s'.
+        description: When to profile, such as 100-110 or 'after 1h for 20s'.
         isOptional: true
         parameterType: STRING
       profile_options:
@@ -564,7 +564,7 @@ root:
         parameterType: STRING
       profile_ranks:
         defaultValue: ''
-        description: 'Ranks to profile: one, a list, or all.'
+        description: 'Ranks to profile: a list or all.'
         isOptional: true
         parameterType: STRING
       project:
@@ -604,7 +604,7 @@ root:
         parameterType: STRING
       store:
         defaultValue: ''
-        description: 'Where runs go: a folder or an fsspec URL.'
+        description: 'Where runs go: a folder or a bucket URL.'
         isOptional: true
         parameterType: STRING
       tensorboard:
