@@ -1,1 +1,1 @@
-"""The console inside Airflow's API server. Other processes may import only ``address``."""
+"""Mounts the console in Airflow's API server. Other Airflow processes may import only ``address``."""

@@ -13,16 +13,17 @@ PREFIX = "/mldiag"
 
 
 def airflow_url() -> str:
-    """Without a closing slash. It may be only a path, or empty."""
+    """Returns Airflow's base URL without a trailing slash. It may be only a path, or empty."""
     return (conf.get("api" if AIRFLOW_3 else "webserver", "base_url", fallback="") or "").rstrip("/")
 
 
 def known_url() -> str | None:
-    """Only if it also holds outside Airflow's own pages."""
+    """Returns Airflow's base URL if it is absolute, and so usable outside Airflow's own pages."""
     return airflow_url() if urlsplit(airflow_url()).netloc else None
 
 
 def of_task(task: Task) -> str | None:
+    """Returns the URL of a task instance's page in Airflow, if Airflow's address is known."""
     url = known_url()
     if AIRFLOW_3 or url is None:
         return task_url(task, url, None)
@@ -36,15 +37,15 @@ def path() -> str:
 
 
 def for_links() -> str | None:
-    """In the API server, which knows whether it has the console."""
+    """Returns the console's URL for task links, in the API server, which knows whether it has the console."""
     return airflow_url() + PREFIX if AIRFLOW_3 and not missing_extra() else None
 
 
 def for_logs() -> str | None:
-    """On a worker, which does not. Without the extra, the address says what to install."""
-    if not AIRFLOW_3:  # it cannot serve the console
+    """Returns the console's URL for a task's log, on a worker, which cannot know whether it is installed."""
+    if not AIRFLOW_3:  # Airflow 2 cannot serve the console
         return None
     if url := known_url():
         return url + PREFIX
-    # As Airflow guesses its own address. A worker with the extra is likely all of Airflow on one machine.
+    # The same guess as Airflow's own. A worker with the extra probably runs all of Airflow on one machine.
     return None if missing_extra() else f"http://localhost:{conf.get('api', 'port', fallback='8080')}{path()}"

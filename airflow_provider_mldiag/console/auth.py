@@ -1,4 +1,4 @@
-"""Every question to Airflow's auth manager and database. All but ``user_of`` block."""
+"""All queries to Airflow's auth manager and database. Every function but ``user_of`` blocks."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from sqlalchemy import select
 
 _log = logging.getLogger(__name__)
 
-_UNNAMED = "mldiag.any-other"  # as a DAG or a team, it stands for those that no role names
+_UNNAMED = "mldiag.any-other"  # as a DAG or a team, it represents any that no role names
 _IDS_IN_A_QUERY = 500
 
 
 async def user_of(request: Request) -> Any | None:
-    """By the bearer token or the cookie, as in Airflow's own API."""
+    """Returns the user named by the bearer token or the cookie, as Airflow's own API does."""
     try:
         return await security.get_user(request, None, await security.bearer_scheme(request))
     except HTTPException:
@@ -28,17 +28,17 @@ async def user_of(request: Request) -> Any | None:
 
 
 def may_read(user: Any, dag_id: str) -> bool:
-    """A run holds the task's output, and all else in it is as telling."""
+    """Requires the right to read the DAG's task logs, because a run holds the task's output."""
     return _may(user, "GET", DagAccessEntity.TASK_LOGS, dag_id, DagModel.get_team_name(dag_id))
 
 
 def may_edit(user: Any, dag_id: str) -> bool:
-    """The right that clearing or marking a task needs."""
+    """Requires the right that clearing or marking a task needs."""
     return _may(user, "PUT", DagAccessEntity.TASK_INSTANCE, dag_id, DagModel.get_team_name(dag_id))
 
 
 def readable_dag_ids(user: Any) -> set[str]:
-    """Airflow's own list asks about the DAG alone, and one may see a DAG without its logs."""
+    """Returns the DAGs whose logs the user may read. Airflow's own list does not check the logs."""
     listed = sorted(get_auth_manager().get_authorized_dag_ids(user=user, method="GET"))
     teams: dict[str, str | None] = {}
     for start in range(0, len(listed), _IDS_IN_A_QUERY):
@@ -52,14 +52,14 @@ def all_dag_ids() -> set[str]:
 
 
 def is_admin(user: Any) -> bool:
-    """Auth managers have no such question. It is whoever may change connections, and any team's any DAG."""
+    """Returns whether the user may change connections and every DAG. Auth managers have no admin flag."""
     try:
         return (
             get_auth_manager().is_authorized_connection(method="PUT", user=user)
             and _may(user, "PUT", DagAccessEntity.TASK_INSTANCE, _UNNAMED, _UNNAMED)
             and _may(user, "GET", DagAccessEntity.TASK_LOGS, _UNNAMED, _UNNAMED)
         )
-    except Exception as error:  # one that keeps its rules elsewhere may refuse a name that it does not know
+    except Exception as error:  # an auth manager with external rules may reject an unknown name
         _log.debug("mldiag: not an administrator: %s", error)
         return False
 

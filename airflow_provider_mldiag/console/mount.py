@@ -1,4 +1,4 @@
-"""Builds the app that Airflow mounts. Whatever is wrong with the console, the API server starts."""
+"""Builds the app that Airflow mounts. The API server starts whatever is wrong with the console."""
 
 from __future__ import annotations
 
@@ -23,39 +23,41 @@ _PAGE = """<!doctype html>
 
 
 def mounted_app() -> FastAPI:
+    """Returns the console, or an app that explains why it could not be loaded."""
     if problem := missing_extra():
         problem += " Do so on the API server, or set console_url to the address of an `mldiag serve`."
-        _log.info("mldiag: %s", problem)  # going without is a fair choice
-        return _stand_in(problem)
+        _log.info("mldiag: %s", problem)  # not an error: the console is optional
+        return _error_app(problem)
     try:
         return _console()
     except MLDiagError as error:
         _log.error("mldiag: the console is off: %s", error)
-        return _stand_in(str(error))
+        return _error_app(str(error))
     except Exception:
         _log.exception("mldiag: the console is off")
-        return _stand_in("It could not be loaded. The API server's log has the cause, near its start.")
+        return _error_app("It could not be loaded. The API server's log has the cause, near its start.")
 
 
 def _console() -> FastAPI:
     from airflow_provider_mldiag.connection import lend_connection
-    from airflow_provider_mldiag.console import admission, task_tab
+    from airflow_provider_mldiag.console import principals, task_tab
     from mldiag.console.app import create_app
-    from mldiag.console.auth import handover
-    from mldiag.console.auth.principals import once
+    from mldiag.console.auth import viewer_redirect
     from mldiag.store.backends.drivers import check_installed
 
     settings, options = airflow_settings(), airflow_console_settings()
     options = dataclasses.replace(options, airflow_url=options.airflow_url or address.airflow_url())
     lend_connection(in_task=False)
-    check_installed(settings.store)  # not its login: the connection may be added while this runs
-    handover.check_settings(options)
-    app = create_app(settings, options, once(admission.Users(settings, options).admit), embedded=True)
+    check_installed(settings.store)  # not its credentials: the connection may be added later
+    viewer_redirect.check_settings(options)
+    app = create_app(
+        settings, options, principals.AirflowAuthenticator(settings, options).authenticate, embedded=True
+    )
     app.include_router(task_tab.router, include_in_schema=False)
     return app
 
 
-def _stand_in(problem: str) -> FastAPI:
+def _error_app(problem: str) -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.api_route("/{path:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])

@@ -1,4 +1,4 @@
-"""The tab on a task instance. Airflow names the task, and this leads to its run."""
+"""The tab on an Airflow task instance, which redirects to the task's run."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from fastapi import APIRouter, Response
 from sqlalchemy import select
 
 from airflow_provider_mldiag.links.console import has_a_run
-from mldiag.console.auth.answers import redirect
-from mldiag.console.rendering import Notice
-from mldiag.console.request_context import Visiting
+from mldiag.console.rendering import Notice, redirect
+from mldiag.console.request_context import Context
 from mldiag.model.identity import Task
 from mldiag.model.links import url_segment
 
@@ -22,21 +21,24 @@ router = APIRouter()
 
 
 @router.get("/task")
-async def open_task(visit: Visiting, dag_id: str, run_id: str, task_id: str, map_index: str = "") -> Response:
+async def open_task(
+    context: Context, dag_id: str, run_id: str, task_id: str, map_index: str = ""
+) -> Response:
     # For a task that is not mapped, Airflow sends -1, or leaves "{MAP_INDEX}" as it is.
     index = int(map_index) if re.fullmatch(r"[0-9]{1,9}", map_index) else None
-    task = Task("airflow", visit.settings.deployment, dag_id, run_id, task_id, index)
+    task = Task("airflow", context.settings.deployment, dag_id, run_id, task_id, index)
 
     def check() -> None:
-        visit.require([task.of_pipeline])
-        if not visit.locate(task.run_id).attempts:
-            _require_one_to_come(task)
+        context.require_access([task.of_pipeline])
+        if not context.resolve_run(task.run_id).attempts:
+            _require_future_run(task)
 
-    await visit.patiently(check)
+    await context.in_thread(check)
     return redirect(f"./runs/{url_segment(task.run_id)}")
 
 
-def _require_one_to_come(task: Task) -> None:
+def _require_future_run(task: Task) -> None:
+    """Raises a Notice unless the task will record a run when it starts."""
     operator = _operator_of(task)
     if operator is None:
         text = f"{task.pipeline} has no task {task.task} in a DAG run {task.pipeline_run}."
@@ -55,7 +57,7 @@ def _require_one_to_come(task: Task) -> None:
 
 
 def _operator_of(task: Task) -> Any | None:
-    """As it was in that DAG run."""
+    """Returns the task's operator as it was in that DAG run."""
     with create_session() as session:
         wanted = select(DagRun).where(DagRun.dag_id == task.pipeline, DagRun.run_id == task.pipeline_run)
         dag_run = session.scalar(wanted)

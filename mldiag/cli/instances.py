@@ -1,4 +1,4 @@
-"""``mldiag tensorboard``."""
+"""``mldiag tensorboard``: starts and manages TensorBoard instances."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from mldiag.settings import Settings, load_console_settings, load_settings, loca
 if TYPE_CHECKING:
     from mldiag.viewers.errors import LimitError
     from mldiag.viewers.instance import Instance
-    from mldiag.viewers.instances import Instances
     from mldiag.viewers.located import LocatedRun
+    from mldiag.viewers.manager import InstanceManager
 
 _instance_id = click.argument("instance_id", metavar="ID")
 
@@ -62,8 +62,8 @@ def start(
     from mldiag.store.backends.drivers import check_driver
     from mldiag.viewers import subjects
     from mldiag.viewers.errors import LimitError, ViewerError
-    from mldiag.viewers.instances import Instances
     from mldiag.viewers.located import locate
+    from mldiag.viewers.manager import InstanceManager
     from mldiag.viewers.tensorboard import TENSORBOARD
 
     settings, limits = load_settings({"store": store}), load_console_settings()
@@ -71,13 +71,15 @@ def start(
     runs = {run.id: run for run in (_find_run(settings, each) for each in references)}
     if pipeline_run:
         (run,) = runs.values()
-        showing = subjects.of_pipeline_run(run, lambda each: locate(settings, each), settings, limits)
+        view = subjects.of_pipeline_run(run, lambda each: locate(settings, each), settings, limits)
     else:
-        showing = subjects.of_runs(runs, runs.__getitem__)
-    instances, asked_at = Instances(settings, limits), time.time()
+        view = subjects.of_runs(runs, runs.__getitem__)
+    instances, asked_at = InstanceManager(settings, limits), time.time()
     while True:
         try:
-            opened = instances.open(TENSORBOARD, showing, local_user(), seconds, door="mldiag.console.door")
+            opened = instances.open(
+                TENSORBOARD, view, local_user(), seconds, server="mldiag.console.instance_server"
+            )
             break
         except LimitError as error:
             instances.delete(_find(instances, replace) if replace else _choose(error))
@@ -100,7 +102,7 @@ def start(
 def list_instances(store: str | None, as_json: bool) -> None:
     """List the instances; with --store, only those on that store."""
     home = load_settings({"store": store}).store
-    found = [each for each in _instances().everything() if store is None or each.home == home]
+    found = [each for each in _instances().list_all() if store is None or each.home == home]
     if as_json:
         print(jsontext.dumps([_as_data(each) for each in found], indent=2))
     elif found:
@@ -113,7 +115,7 @@ def list_instances(store: str | None, as_json: bool) -> None:
 @_instance_id
 @options.as_json
 def stop(instance_id: str, as_json: bool) -> None:
-    """Stop an instance. It stays in the list, and starts again at the next click."""
+    """Stop an instance. It stays in the list, and starts again when its link is next opened."""
     instances = _instances()
     _print(instances.stop(_find(instances, instance_id)), as_json)
 
@@ -143,10 +145,10 @@ def set_duration(instance_id: str, duration: str, as_json: bool) -> None:
     _print(instances.set_duration(_find(instances, instance_id), seconds), as_json)
 
 
-def _instances() -> Instances:
-    from mldiag.viewers.instances import Instances
+def _instances() -> InstanceManager:
+    from mldiag.viewers.manager import InstanceManager
 
-    return Instances(load_settings(), load_console_settings())
+    return InstanceManager(load_settings(), load_console_settings())
 
 
 def _find_run(settings: Settings, reference: str) -> LocatedRun:
@@ -157,8 +159,8 @@ def _find_run(settings: Settings, reference: str) -> LocatedRun:
     return run if run.attempts else locate(settings, Store(settings.store).run(reference).id)
 
 
-def _find(instances: Instances, prefix: str) -> Instance:
-    found = [each for each in instances.everything() if prefix and each.id.startswith(prefix)]
+def _find(instances: InstanceManager, prefix: str) -> Instance:
+    found = [each for each in instances.list_all() if prefix and each.id.startswith(prefix)]
     if len(found) != 1:
         problem = f"{prefix!r} starts {len(found)} ids" if found else f"There is no instance {prefix!r}"
         raise NotFoundError(f"{problem}. `mldiag tensorboard list` lists them.")
@@ -166,13 +168,14 @@ def _find(instances: Instances, prefix: str) -> Instance:
 
 
 def _choose(error: LimitError) -> Instance:
+    """Asks the user which instance to delete at their limit. Without a terminal, it raises an error."""
     offered = {each.id: each for each in error.instances}
     if not offered:
         raise error
     lines = [f"  {each.id}  {each.state:<8}  {visible(each.subject.title)}" for each in error.instances]
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        way = f"Add `--replace {error.instances[0].id}`, or use `mldiag tensorboard delete ID`."
-        raise MLDiagError("\n".join([str(error), *lines, way]))
+        hint = f"Add `--replace {error.instances[0].id}`, or use `mldiag tensorboard delete ID`."
+        raise MLDiagError("\n".join([str(error), *lines, hint]))
     click.echo("\n".join([f"mldiag: {error}", *lines]), err=True)
     choice = click.Choice(list(offered))
     return offered[
@@ -181,15 +184,15 @@ def _choose(error: LimitError) -> Instance:
 
 
 def _as_data(instance: Instance) -> dict[str, Any]:
-    """Without an address of its own, it has that of the console's link, which also starts it."""
-    from mldiag.viewers.detached import proven
-    from mldiag.viewers.instance import overview
+    """Returns the instance as JSON data. If it has no server of its own, ``url`` is the console's link."""
+    from mldiag.viewers.detached import find_process
+    from mldiag.viewers.instance import instance_json
 
-    if instance.active and instance.door and proven(instance.door):
-        url = f"http://127.0.0.1:{instance.door.port}/{instance.address}"
+    if instance.active and instance.server and find_process(instance.server):
+        url = f"http://127.0.0.1:{instance.server.port}/{instance.address}"
     else:
         url = f"{load_settings().console_url or DEFAULT_CONSOLE_URL}/{instance.link}"
-    return {**overview(instance), "url": url}
+    return {**instance_json(instance), "url": url}
 
 
 def _print(instance: Instance, as_json: bool) -> None:

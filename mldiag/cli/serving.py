@@ -1,4 +1,4 @@
-"""``mldiag serve``."""
+"""``mldiag serve``: runs the console on its own."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def serve(host: str, port: int, store: str | None) -> None:
         address = server.url_of(listener)
         say(f"the console is at {address}/ and shows {settings.store}. Ctrl-C stops it.")
         if console.viewer_secret and not (console.console_token or console.console_user_header):
-            say("viewer_secret is set, so it admits only those whom Airflow sends with a signed link.")
+            say("viewer_secret is set, so it accepts only users whom Airflow redirects with a signed link.")
         elif settings.console_url not in (None, address):
             say(f"tasks link to it as {settings.console_url}/")
         server.serve(settings, console, listener)

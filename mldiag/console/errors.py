@@ -1,4 +1,4 @@
-"""Errors as a page, or as JSON for the API."""
+"""Turns exceptions into error pages, or into JSON for the API."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from mldiag.viewers.errors import ViewerError
 
 
 class Problem(BaseModel):
+    """The body of every error response."""
+
     title: str
     message: str = Field(description="The cause, and what to do about it.")
     details: list[str]
@@ -23,22 +25,22 @@ class Problem(BaseModel):
 API_RESPONSES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Problem, "description": "The request is wrong, not allowed, or cannot be done now."},
     "502": {"model": Problem, "description": "The store cannot be read, or a viewer did not start."},
-    "503": {"model": Problem, "description": "Still at work. Send the same request again."},
+    "503": {"model": Problem, "description": "The work is still in progress. Send the same request again."},
 }
 
 
-def explain_in(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     for kind in (Notice, MLDiagError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _handle_error)
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _handle_error(request: Request, error: Exception) -> Response:
     notice = _notice_of(error)
     if path_of(request).startswith("/api/"):
         details = [*notice.details, *filter(None, [notice.output])]
         problem = {"title": notice.title, "message": notice.text, "details": details}
         response = as_json(problem, notice.status)
-        if notice.status == 503:  # for a link to a download
+        if notice.status == 503:  # makes a browser retry a download link
             response.headers["Refresh"] = "1"
     else:
         response = respond(request, "notice.html", {"notice": notice}, notice.status, notice.refresh)

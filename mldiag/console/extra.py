@@ -1,17 +1,17 @@
-"""Whether the console can run in this environment. Asking imports none of it."""
+"""Checks whether the console's dependencies are installed, without importing them."""
 
 from __future__ import annotations
 
 import importlib.util
 
 _MODULES = (
-    *("fastapi", "httpx", "itsdangerous", "jinja2", "numpy", "pyarrow", "sqlalchemy", "uvicorn"),
-    *("tensorboard", "xprof"),
+    *("cachetools", "fastapi", "httpx", "itsdangerous", "jinja2", "numpy", "pyarrow", "sqlalchemy"),
+    *("uvicorn", "tensorboard", "xprof"),
 )
 
 
 def missing_extra() -> str | None:
-    """What is missing, and what to do about it."""
+    """Returns a message that says what is missing and how to install it, or None."""
     if missing := [name for name in _MODULES if importlib.util.find_spec(name) is None]:
         return (
             f"The console needs the 'console' extra ({', '.join(missing)} not found). Install it with "

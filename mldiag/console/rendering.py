@@ -1,4 +1,4 @@
-"""Templates and JSON as responses. All that a template is given is escaped."""
+"""Builds responses: pages from templates, JSON and redirects. Templates escape every value."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import quote
 
 import jinja2
 from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
 
 from mldiag import __version__
+from mldiag.console.auth.principals import PRINCIPAL_KEY
 from mldiag.model import jsontext
 from mldiag.model.links import url_segment
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt, Host
 
+Number = float | Literal["NaN", "Infinity", "-Infinity"]  # a float as ``as_json`` writes it
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
@@ -27,42 +31,69 @@ HEADERS = {
 
 @dataclass(eq=False)
 class Notice(Exception):
-    """Raised to answer with a message in place of what was asked for."""
+    """Raised to respond with a message page, or a JSON error, in place of the requested resource."""
 
     title: str
     text: str
     status: int = 200
-    refresh: float | None = None  # seconds until the page asks again
+    refresh: float | None = None  # seconds until the page refreshes
     output: str = ""
     details: tuple[str, ...] = ()
     run_page: str | None = None  # relative to the console's root
 
 
 def path_of(request: Request) -> str:
-    """Below the console's root."""
+    """Returns the request's path below the console's root."""
     return str(request.scope["path"].removeprefix(request.scope.get("root_path", "")))
 
 
 def root_of(request: Request) -> str:
-    """The console's root, relative to the request's address."""
+    """Returns the console's root as a URL relative to the request."""
     return "../" * (path_of(request).count("/") - 1) or "./"
 
 
+class EarlyResponse(Exception):
+    """Raised during authentication to send a prepared response, such as a redirect to a login."""
+
+    def __init__(self, response: Response) -> None:
+        self.response = response
+
+
+def redirect(address: str, status: int = 302) -> Response:
+    return RedirectResponse(address, status, {"Cache-Control": "no-store"})
+
+
+def accepts_html(request: Request) -> bool:
+    """Returns whether a browser is loading a page. Over plain HTTP it sends no Sec-Fetch-Dest."""
+    return (
+        request.method == "GET"
+        and "text/html" in request.headers.get("accept", "")
+        and not path_of(request).startswith("/api/")
+    )
+
+
+def relative_url(request: Request) -> str:
+    """Returns the request's path and query, relative to the console's root."""
+    query = quote(request.scope["query_string"], safe="%&=+,:/")
+    return quote(path_of(request)[1:], errors="replace") + (f"?{query}" if query else "")
+
+
 def as_json(data: Any, status: int = 200) -> Response:
-    """Strict, and right for NaN and lone surrogates, which FastAPI's own encoding is not."""
+    """Returns strict JSON. FastAPI's own encoder mishandles NaN and lone surrogates."""
     return Response(jsontext.dumps(data), status, HEADERS, "application/json")
 
 
 def respond(
     request: Request, name: str, values: Mapping[str, Any], status: int = 200, refresh: float | None = None
 ) -> Response:
+    """Renders a template as a page. With ``refresh``, the page updates itself after that many seconds."""
     page = _TEMPLATES.get_template(name).render(
         values,
         root=root_of(request),
         path=path_of(request),
         refresh=refresh,
         embedded=request.app.state.console.embedded,
-        visitor=getattr(request.state, "visitor", None),
+        principal=request.scope.get(PRINCIPAL_KEY),
     )
     # Names and logs may hold lone surrogates.
     return Response(page.encode(errors="backslashreplace"), status, HEADERS, "text/html")
@@ -77,7 +108,7 @@ def _duration(seconds: float) -> str:
 
 
 def _ending(of: Attempt | Host) -> str:
-    """What there is to say beyond the state."""
+    """Returns the exit code or signal as text, without the state."""
     described = describe_outcome(Outcome(of.state, of.exit_code, of.signal))
     return described.removeprefix(of.state).strip(" ()")
 

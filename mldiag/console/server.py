@@ -1,4 +1,4 @@
-"""The console on its own: on loopback for its owner, or on any address behind a login."""
+"""Runs the console outside Airflow: on loopback for its owner, or on any address behind a login."""
 
 from __future__ import annotations
 
@@ -7,23 +7,24 @@ import errno
 import ipaddress
 import os
 import socket
+from typing import Literal
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from mldiag.console.app import create_app
-from mldiag.console.auth.guard import Guard
-from mldiag.console.auth.passes import Passes
-from mldiag.console.auth.peers import Owner
-from mldiag.console.auth.principals import once
-from mldiag.console.auth.sign_in import SignIn, has_a_login
+from mldiag.console.auth.origins import HostCheckMiddleware
+from mldiag.console.auth.peers import OwnerCheck
+from mldiag.console.auth.sign_in import SignIn, has_login
+from mldiag.console.auth.viewer_sessions import ViewerSessionMiddleware
 from mldiag.model.errors import MLDiagError, SettingError
 from mldiag.settings import ConsoleSettings, Settings
 
 
 def listen(host: str, port: int, options: ConsoleSettings) -> socket.socket:
+    """Opens the listening socket. Raises SettingError for an address beyond loopback if no login is set."""
     family, address = _resolve(host)
-    if not _is_loopback(address) and not has_a_login(options):
+    if not _is_loopback(address) and not has_login(options):
         raise SettingError(
             f"On {host} anyone who reaches this machine could read the runs, so the console needs a login. "
             "Set MLDIAG_CONSOLE_TOKEN (`openssl rand -hex 24` makes one), or MLDIAG_CONSOLE_USER_HEADER "
@@ -52,27 +53,33 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
-def guarded_app(
-    settings: Settings, options: ConsoleSettings, address: str = "127.0.0.1", owner: Owner | None = None
+def standalone_app(
+    settings: Settings, options: ConsoleSettings, address: str = "127.0.0.1", owner: OwnerCheck | None = None
 ) -> ASGIApp:
-    """The console as it is served on ``address``. Where no login is set, it admits only ``owner``."""
-    app = create_app(settings, options, once(SignIn(options, owner).admit))
+    """Builds the console to serve on ``address``. If no login is set, only ``owner`` may use it."""
+    app = create_app(settings, options, SignIn(options, owner).authenticate)
     if options.viewer_secret:
-        app.add_middleware(Passes, secret=options.viewer_secret, seconds=options.viewer_access)
-    # Any page can send a header, so one that is believed keeps the check of the name.
-    any_name = not _is_loopback(address) and has_a_login(options) and not options.console_user_header
-    return Guard(app, settings.console_url, options.viewer_url, any_name=any_name)
+        app.add_middleware(
+            ViewerSessionMiddleware, secret=options.viewer_secret, seconds=options.viewer_access
+        )
+    # Any page can send a header, so the host name must be checked where a user header is trusted.
+    any_name = not _is_loopback(address) and has_login(options) and not options.console_user_header
+    return HostCheckMiddleware(app, settings.console_url, options.viewer_url, any_name=any_name)
 
 
 def serve(settings: Settings, options: ConsoleSettings, listener: socket.socket) -> None:
-    """Until a signal ends it."""
+    """Serves the console on the socket until a signal ends the process."""
+    run_app(standalone_app(settings, options, listener.getsockname()[0], OwnerCheck()), listener)
+
+
+def run_app(app: ASGIApp, listener: socket.socket, lifespan: Literal["on", "off"] = "on") -> None:
     config = uvicorn.Config(
-        guarded_app(settings, options, listener.getsockname()[0], Owner()),
+        app,
         log_level="warning",
-        access_log=False,  # a pass is part of the address
-        lifespan="on",
+        access_log=False,  # a viewer session's token is part of the URL
+        lifespan=lifespan,
         ws="none",
-        proxy_headers=False,  # trusted_proxies is about the real peer
+        proxy_headers=False,  # trusted_proxies applies to the real peer
         timeout_graceful_shutdown=2,
     )
     with contextlib.suppress(KeyboardInterrupt):

@@ -1,58 +1,61 @@
-"""Slow work behind a request: a store may hang, and a trace may take minutes to arrive."""
+"""Runs a request's blocking work on a thread. A store may hang, and a trace may take minutes to arrive."""
 
 from __future__ import annotations
 
 import asyncio
+import math
 import threading
-import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+from cachetools import TTLCache
 
 from mldiag.console.rendering import Notice
 
 Result = TypeVar("Result")
 
-_KEPT_SECONDS = 30.0
-
-
-@dataclass
-class _Work:
-    outcome: Future[Any] = field(default_factory=Future)
-    ended_at: float = float("inf")
-
-    def do(self, work: Callable[[], object]) -> None:
-        try:
-            self.outcome.set_result(work())
-        except Exception as error:
-            self.outcome.set_exception(error)
-        self.ended_at = time.monotonic()
+_SECONDS_TO_COLLECT = 30.0
 
 
 class SingleFlight:
-    """Requests with the same key share one thread. For use on the event loop only."""
+    """Lets requests with the same key share one thread and its result."""
 
     def __init__(self, seconds: float = 20.0) -> None:
         self._seconds = seconds  # well below the minute after which reverse proxies give up
-        self._pending: dict[Hashable, _Work] = {}
+        self._running: dict[Hashable, Future[Any]] = {}
+        self._uncollected: TTLCache[Hashable, Future[Any]] = TTLCache(math.inf, _SECONDS_TO_COLLECT)
+        self._lock = threading.Lock()
 
-    async def wait(self, key: Hashable, doing: str, work: Callable[[], Result]) -> Result:
-        """Raises a Notice if it takes long. The work goes on, and the notice's refresh collects it."""
-        oldest = time.monotonic() - _KEPT_SECONDS
-        self._pending = {key: each for key, each in self._pending.items() if each.ended_at > oldest}
-        if key not in self._pending:
-            self._pending[key] = _Work()
-            # Not an executor's thread, which a hung store would keep the process from ending with.
-            threading.Thread(target=self._pending[key].do, args=(work,), daemon=True).start()
-        pending = self._pending[key]
-        outcome = asyncio.wrap_future(pending.outcome)
-        outcome.add_done_callback(lambda done: done.exception())  # or asyncio logs it as never seen
+    async def wait(self, key: Hashable, activity: str, work: Callable[[], Result]) -> Result:
+        """Returns the result of ``work``, or raises a 503 Notice titled ``activity`` if it takes too long.
+
+        The work then continues, and a later request with the same key collects the result.
+        """
+        with self._lock:
+            if (future := self._running.get(key) or self._uncollected.get(key)) is None:
+                future = self._running[key] = Future()
+                # A daemon, since an executor's thread in a hung store would keep the process from exiting.
+                threading.Thread(target=self._run, args=(key, work, future), daemon=True).start()
+        outcome = asyncio.wrap_future(future)
+        outcome.add_done_callback(lambda done: done.exception())  # or asyncio logs it as never retrieved
         await asyncio.wait([outcome], timeout=self._seconds)
         if not outcome.done():
-            text = "This is taking a while. The page goes on by itself when it is done."
-            raise Notice(doing, text, status=503, refresh=1)
-        if self._pending.get(key) is pending:
-            del self._pending[key]
-        result: Result = outcome.result()
-        return result
+            text = "This is taking a while. The page will continue automatically when it is done."
+            raise Notice(activity, text, status=503, refresh=1)
+        with self._lock:
+            if self._uncollected.get(key) is future:
+                self._uncollected.pop(key, None)
+        return cast(Result, outcome.result())
+
+    def _run(self, key: Hashable, work: Callable[[], object], future: Future[Any]) -> None:
+        try:
+            result, error = work(), None
+        except Exception as raised:
+            result, error = None, raised
+        with self._lock:
+            self._uncollected[key] = self._running.pop(key)
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)

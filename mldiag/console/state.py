@@ -1,4 +1,4 @@
-"""What one console shares between its requests."""
+"""The state that one console shares among its requests."""
 
 from __future__ import annotations
 
@@ -7,31 +7,44 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from mldiag.console.auth.principals import Admission
+from mldiag.console.auth.principals import Authenticator
 from mldiag.console.single_flight import SingleFlight
+from mldiag.logs import LogMetrics
 from mldiag.settings import ConsoleSettings, Settings
+from mldiag.store.read.chunks import ChunkCache
 
-Part = TypeVar("Part")
+Service = TypeVar("Service")
 
 
 class Console:
+    """A console's settings and authenticator, and the services that it creates on demand."""
+
     def __init__(
-        self, settings: Settings, options: ConsoleSettings, admit: Admission, embedded: bool
+        self, settings: Settings, options: ConsoleSettings, authenticate: Authenticator, embedded: bool
     ) -> None:
-        self.settings, self.options, self.admit = settings, options, admit
+        self.settings, self.options, self.authenticate = settings, options, authenticate
         self.embedded = embedded  # on an orchestrator's own origin
-        self.patience = SingleFlight()
-        self._parts: dict[Callable[[Console], Any], Any] = {}
+        self.single_flight = SingleFlight()
+        self._services: dict[Callable[[Console], Any], Any] = {}
         self._lock = threading.RLock()
 
-    def part(self, make: Callable[[Console], Part]) -> Part:
-        """Made at its first use, so that an unused console costs nothing. ``make`` must be quick."""
+    def service(self, factory: Callable[[Console], Service]) -> Service:
+        """Returns the one result of ``factory``, which is called at first use and must be quick."""
         with self._lock:
-            if make not in self._parts:
-                self._parts[make] = make(self)
-            return cast(Part, self._parts[make])
+            if factory not in self._services:
+                self._services[factory] = factory(self)
+            return cast(Service, self._services[factory])
 
     async def close(self) -> None:
-        for part in reversed(list(self._parts.values())):
-            if hasattr(part, "close") and inspect.isawaitable(closing := part.close()):
+        for service in reversed(list(self._services.values())):
+            if hasattr(service, "close") and inspect.isawaitable(closing := service.close()):
                 await closing
+
+
+def chunk_cache_of(_: Console) -> ChunkCache:
+    """Creates the chunk cache that charts, logs and exports share."""
+    return ChunkCache()
+
+
+def log_metrics_of(console: Console) -> LogMetrics:
+    return LogMetrics(console.settings.store, console.service(chunk_cache_of))

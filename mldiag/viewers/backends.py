@@ -1,4 +1,4 @@
-"""The kinds of viewer, by their name in addresses."""
+"""The kinds of viewer, by their name in URLs."""
 
 from mldiag.viewers.tensorboard import TENSORBOARD
 from mldiag.viewers.xprof import XPROF

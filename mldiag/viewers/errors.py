@@ -1,13 +1,9 @@
-"""What can go wrong with a viewer."""
+"""The errors that starting a viewer can raise."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from mldiag.model.errors import MLDiagError
-
-if TYPE_CHECKING:
-    from mldiag.viewers.instance import Instance
+from mldiag.viewers.instance import Instance
 
 
 class ViewerError(MLDiagError):
@@ -19,7 +15,7 @@ class ViewerError(MLDiagError):
 
 
 class LimitError(MLDiagError):
-    """A user has no room for another instance. ``instances`` are theirs, the best one to delete first."""
+    """A user is at their limit of instances. ``instances`` are theirs, the best one to delete first."""
 
     def __init__(self, limit: int, instances: list[Instance]) -> None:
         if limit:

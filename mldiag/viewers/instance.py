@@ -1,4 +1,4 @@
-"""What is on record about an instance."""
+"""The record of an instance, and its encoding in the state folder."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from urllib.parse import urlencode
 from mldiag.model.identity import Pipeline, Task
 from mldiag.model.links import url_segment
 
-State = Literal["starting", "running", "stopped", "failed"]
-Reason = Literal["asked", "idle", "expired", "empty", "crashed", "did_not_start"]
-Kind = Literal["run", "runs", "pipeline_run"]
+InstanceState = Literal["starting", "running", "stopped", "failed"]
+StopReason = Literal["asked", "idle", "expired", "empty", "crashed", "did_not_start"]
+SubjectKind = Literal["run", "runs", "pipeline_run"]
 Record = TypeVar("Record")
 
-_ENDINGS: dict[Reason | None, str] = {
+_STORED_AS = {"supervisor": "keeper", "server": "door"}  # fields that have another key in the record file
+_STOP_MESSAGES: dict[StopReason | None, str] = {
     "asked": "It was stopped.",
     "idle": "It stopped because nobody used it.",
     "expired": "It stopped because its time was up.",
@@ -27,18 +28,18 @@ _ENDINGS: dict[Reason | None, str] = {
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What an instance shows. A back end has at most one instance for a subject."""
+class InstanceSubject:
+    """What an instance shows. A kind of viewer has at most one instance for each subject."""
 
-    kind: Kind
-    name: str  # in addresses. One of several runs holds a dot, which a run's segment never does.
+    kind: SubjectKind
+    name: str  # in URLs. It contains a dot for several runs, which a single run's URL segment never does.
     title: str
-    task: Task | None = None  # any one of a pipeline run's
+    task: Task | None = None  # for a pipeline run, any one of its tasks
 
 
 @dataclass(frozen=True)
-class Shown:
-    """One run in an instance, as of its newest attempt at the last click."""
+class ShownRun:
+    """One run in an instance, as of its newest attempt when the instance was last opened."""
 
     name: str
     directory: str
@@ -50,7 +51,9 @@ class Shown:
 
 
 @dataclass(frozen=True)
-class Process:
+class DetachedProcess:
+    """How to find and call one of an instance's background processes."""
+
     pid: int
     mark: str  # on its command line, which proves that the pid is still its own
     port: int
@@ -59,9 +62,11 @@ class Process:
 
 @dataclass
 class Instance:
+    """The record of one TensorBoard or XProf instance, running or not."""
+
     id: str
     backend: str
-    subject: Subject
+    subject: InstanceSubject
     home: str  # the store that its runs are looked up in
     owner: str
     folder: str  # its mirrors, and the viewer's own files
@@ -69,17 +74,17 @@ class Instance:
     created_at: float
     started_at: float
     used_at: float
-    runs: dict[str, Shown] = field(default_factory=dict)
-    # These guard it. They only grow, and do so before the mirrors do.
+    runs: dict[str, ShownRun] = field(default_factory=dict)
+    # Access is checked against these. They only grow, and always before the mirrors do.
     pipelines: set[Pipeline | None] = field(default_factory=set)
     stores: set[str] = field(default_factory=set)
-    state: State = "starting"
-    reason: Reason | None = None
+    state: InstanceState = "starting"
+    reason: StopReason | None = None
     error: str = ""
     output: str = ""
     useful: bool = False  # it has had something to show
-    keeper: Process | None = None
-    door: Process | None = None  # serves it without a console
+    supervisor: DetachedProcess | None = None
+    server: DetachedProcess | None = None  # serves it without a console
 
     @property
     def active(self) -> bool:
@@ -90,8 +95,8 @@ class Instance:
         return self.started_at + self.duration
 
     @property
-    def resumes(self) -> bool:
-        """Whether a tab that was left open may start it again, for the time that it had left."""
+    def can_resume(self) -> bool:
+        """Whether a tab that was left open may restart it, for the time that it had left."""
         return self.reason in ("idle", "crashed") and time.time() < self.stops_at
 
     @property
@@ -100,7 +105,7 @@ class Instance:
 
     @property
     def ending(self) -> str | None:
-        return None if self.active else self.error or _ENDINGS.get(self.reason, "It did not start.")
+        return None if self.active else self.error or _STOP_MESSAGES.get(self.reason, "It did not start.")
 
     @property
     def directories(self) -> list[str]:
@@ -108,12 +113,12 @@ class Instance:
 
     @property
     def address(self) -> str:
-        """Where it is served, relative to a console's root."""
+        """The URL that serves it, relative to a console's root."""
         return f"viewers/{self.backend}/{self.subject.name}/"
 
     @property
     def link(self) -> str:
-        """What starts and opens it, relative to a console's root."""
+        """The URL that starts and opens it, relative to a console's root."""
         segments = [url_segment(run_id) for run_id in self.runs]
         if self.subject.kind == "run":
             return run_link(self.backend, segments[0])
@@ -121,7 +126,7 @@ class Instance:
             return f"tensorboard?pipeline_run_of={segments[0]}"
         return f"tensorboard?{urlencode({'run': segments}, doseq=True)}"
 
-    def end(self, reason: Reason, error: str = "", output: str = "") -> None:
+    def end(self, reason: StopReason, error: str = "", output: str = "") -> None:
         self.state = "failed" if reason in ("crashed", "did_not_start") else "stopped"
         self.reason, self.error, self.output = reason, error, output
 
@@ -130,8 +135,8 @@ def run_link(backend: str, segment: str) -> str:
     return f"runs/{segment}/{'profiles' if backend == 'xprof' else 'tensorboard'}"
 
 
-def overview(instance: Instance) -> dict[str, Any]:
-    """As JSON data, for the API and the command line."""
+def instance_json(instance: Instance) -> dict[str, Any]:
+    """Returns the instance as JSON data, for the API and the command line."""
     same = ("id", "owner", "state", "reason", "ending", "started_at", "used_at", "duration")
     return {
         **{key: getattr(instance, key) for key in same},
@@ -147,26 +152,30 @@ def overview(instance: Instance) -> dict[str, Any]:
 
 
 def encode(instance: Instance) -> bytes:
-    return json.dumps(dataclasses.asdict(instance), default=list).encode()
+    fields = {_STORED_AS.get(name, name): value for name, value in dataclasses.asdict(instance).items()}
+    return json.dumps(fields, default=list).encode()
 
 
 def decode(data: bytes) -> Instance | None:
-    """None if it is damaged. Keys of a later release are left out."""
+    """Returns None for a damaged record. Unknown keys, as from a later release, are ignored."""
     try:
         fields = json.loads(data)
         subject = fields["subject"]
-        fields["subject"] = build(
-            Subject, {**subject, "task": subject["task"] and build(Task, subject["task"])}
+        fields["subject"] = from_known_fields(
+            InstanceSubject, {**subject, "task": subject["task"] and from_known_fields(Task, subject["task"])}
         )
-        fields["runs"] = {run_id: build(Shown, shown) for run_id, shown in fields["runs"].items()}
+        fields["runs"] = {
+            run_id: from_known_fields(ShownRun, shown) for run_id, shown in fields["runs"].items()
+        }
         fields["pipelines"] = {each and Pipeline(*each) for each in fields["pipelines"]}
         fields["stores"] = set(fields["stores"])
-        fields |= {key: fields[key] and build(Process, fields[key]) for key in ("keeper", "door")}
-        return build(Instance, fields)
+        for name, key in _STORED_AS.items():
+            fields[name] = fields[key] and from_known_fields(DetachedProcess, fields[key])
+        return from_known_fields(Instance, fields)
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
 
 
-def build(kind: type[Record], fields: dict[str, Any]) -> Record:
+def from_known_fields(kind: type[Record], fields: dict[str, Any]) -> Record:
     known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: value for name, value in fields.items() if name in known})

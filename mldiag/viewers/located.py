@@ -1,4 +1,4 @@
-"""A run as a link finds it: its attempts, from every store that holds some."""
+"""Resolves a run's id to its attempts, across every store that holds some of them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mldiag.store.profiles import Profile
 from mldiag.store.run import Run, attempts_across
 
 
-class Trace(NamedTuple):
+class RankTrace(NamedTuple):
     """One rank's stored part of a profile session."""
 
     writer: Status
@@ -25,7 +25,9 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class LocatedAttempt:
-    run: Run  # as the store of this attempt has it
+    """One attempt of a run, together with the store that holds it."""
+
+    run: Run  # as read from this attempt's store
     attempt: Attempt
     number: int  # from 1, across all stores
 
@@ -35,13 +37,13 @@ class LocatedAttempt:
 
     @property
     def alias(self) -> str:
-        """Stands for its id in a mirror, so that a legend shows the try. It never changes."""
+        """The attempt's stable name in a mirror, which includes the try so that a legend shows it."""
         prefix = f"try-{self.attempt.try_number}-" if self.attempt.try_number else ""
         return prefix + self.attempt.id.removeprefix(prefix)  # Airflow's ids have it already
 
     @property
     def label(self) -> str:
-        """Its folder in a mirror, which is what the viewers call it."""
+        """The attempt's folder in a mirror, which is also its name in the viewers."""
         return path_key(self.alias)
 
     @property
@@ -56,16 +58,16 @@ class LocatedAttempt:
     def events(self) -> list[dict[str, Any]]:
         return [event for event in self.run.events if event["attempt"] == self.attempt.id]
 
-    def traces(self, session: str | None = None) -> list[Trace]:
+    def traces(self, session: str | None = None) -> list[RankTrace]:
         return [
-            Trace(writer, capture)
+            RankTrace(writer, capture)
             for writer in self.writers
             for capture in writer.captures
             if capture.state == "done" and session in (None, capture.session)
         ]
 
     def newest_good_session(self) -> str | None:
-        """One that only some ranks have stored is the second choice."""
+        """Returns the newest finished session, preferring one that all ranks have stored."""
         whole = {profile.id for profile in self.profiles if profile.state == "done"}
         captures = [trace.capture for trace in self.traces()]
         best = max(captures, key=lambda c: (c.session in whole, c.updated_at), default=None)
@@ -74,9 +76,11 @@ class LocatedAttempt:
 
 @dataclass(frozen=True)
 class LocatedRun:
+    """A snapshot of a run's attempts from all allowed stores."""
+
     id: str
     attempts: list[LocatedAttempt]  # by start; none before the task has started
-    refusal: str | None = None  # set if other attempts lie where the settings do not allow
+    refusal: str | None = None  # set if other attempts are in stores that the settings do not allow
 
     @property
     def running(self) -> bool:
@@ -89,11 +93,11 @@ class LocatedRun:
 
     @property
     def pipelines(self) -> set[Pipeline | None]:
-        """Whose rights guard it. Anyone can add an attempt under a run's id, so each writer counts."""
+        """The pipelines to check rights on. Any job can add an attempt, so every writer counts."""
         return {w.task.of_pipeline if w.task else None for each in self.attempts for w in each.writers}
 
     def choose(self, try_number: int | None = None, attempt_id: str | None = None) -> LocatedAttempt | None:
-        """The newest that matches: a cleared task can use a try number again."""
+        """Returns the newest attempt that matches. A cleared task can reuse a try number."""
         matches = [
             each
             for each in self.attempts
@@ -103,7 +107,7 @@ class LocatedRun:
 
 
 def locate(settings: Settings, run_id: str) -> LocatedRun:
-    """Raises StoreError if a store cannot be read, or the run lies only where the settings do not allow."""
+    """Reads a run. Raises StoreError if a store is unreadable, or the run is only in disallowed stores."""
     runs, refusal = locate_run(settings.store, settings.allowed_stores, run_id)
     if refusal and not runs:
         raise StoreError(refusal)
@@ -111,7 +115,7 @@ def locate(settings: Settings, run_id: str) -> LocatedRun:
 
 
 def assemble(run_id: str, runs: list[Run], refusal: str | None = None) -> LocatedRun:
-    """From the run as each store has it."""
+    """Combines the parts of a run that different stores hold."""
     ordered = attempts_across(runs)
     return LocatedRun(
         run_id, [LocatedAttempt(*pair, number) for number, pair in enumerate(ordered, 1)], refusal
@@ -119,5 +123,5 @@ def assemble(run_id: str, runs: list[Run], refusal: str | None = None) -> Locate
 
 
 def polling_interval(run: LocatedRun) -> float:
-    """Seconds between looks at a running run. Requests to an object store cost money."""
+    """Returns the seconds between polls of a running run. Object store requests cost money."""
     return 2.0 if all(each.run.source.files.is_local for each in run.attempts) else 10.0

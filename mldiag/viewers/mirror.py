@@ -18,9 +18,8 @@ from mldiag.store.formats.event_masking import masked_events
 from mldiag.store.formats.layout import event_file, session_folder, summary_folder
 from mldiag.store.formats.records import Status
 from mldiag.store.formats.trace_summaries import XPLANE, TraceFiles
-from mldiag.viewers.child_writers import ChildWriters
-from mldiag.viewers.located import LocatedAttempt, LocatedRun, Trace, polling_interval
-from mldiag.viewers.mirrored_scalars import copy_scalars
+from mldiag.viewers.located import LocatedAttempt, LocatedRun, RankTrace, polling_interval
+from mldiag.viewers.mirrored_scalars import ChildWriters, copy_scalars
 
 Content = Literal["scalars", "traces"]
 
@@ -28,18 +27,19 @@ _TRACES_AT_ONCE = threading.Semaphore(2)  # across mirrors: converting one takes
 
 
 @dataclasses.dataclass
-class _Part:
-    """Scalars or traces. Each has its own thread, so that a large trace does not hold up the curves."""
+class _CopyTask:
+    """Copies scalars or traces on its own thread, so that a large trace does not delay the curves."""
 
     copy: Callable[[], None]
     thread: threading.Thread | None = None
-    copied: LocatedRun | None = None  # the reading of the run that it has all of
+    copied: LocatedRun | None = None  # the last snapshot of the run that was fully copied
     problem: str | None = None
     tried_at: float = -math.inf
 
 
 class Mirror:
-    """Reads each chunk and trace once, and lists nothing else that lies in the run's folder.
+    """Keeps a local folder up to date with one run. It reads each chunk and trace once, and lists nothing
+    else.
 
     The ``copy`` methods raise StoreError, and may then be called again.
     """
@@ -48,11 +48,11 @@ class Mirror:
         self,
         folder: Path,
         run: LocatedRun,
-        locate: Callable[[], LocatedRun],
+        resolve: Callable[[], LocatedRun],
         progress: dict[str, Any] | None = None,
     ) -> None:
         """``progress`` is what ``freeze`` returned for the last mirror in this folder."""
-        self.folder, self.run, self._locate = folder, run, locate
+        self.folder, self.run, self._resolve = folder, run, resolve
         progress = progress or {}
         self.scalar_folders: frozenset[str] = frozenset(progress.get("scalar_folders", ()))
         self._read_at = time.monotonic()
@@ -62,18 +62,18 @@ class Mirror:
         self._children = ChildWriters()
         self._unconvertible: dict[Path, str] = {}  # with the reason
         self._locks: dict[object, threading.Lock] = {}
-        self._parts: dict[Content, _Part] = {
-            "scalars": _Part(self.copy_scalars),
-            "traces": _Part(self._copy_traces),
+        self._tasks: dict[Content, _CopyTask] = {
+            "scalars": _CopyTask(self.copy_scalars),
+            "traces": _CopyTask(self._copy_traces),
         }
 
     @property
     def attempts_shown(self) -> set[str]:
-        """The labels of those with scalars or summaries."""
+        """The labels of the attempts that have scalars or summaries."""
         return {name.partition("/")[0] for name in (*self.scalar_folders, *self._next_piece.copy())}
 
     def freeze(self) -> dict[str, Any]:
-        """Ends the copying of scalars for good. Raises TimeoutError in the middle of a copy."""
+        """Stops copying scalars for good, and returns the progress. Raises TimeoutError during a copy."""
         if not self._lock("scalars").acquire(timeout=0.5):
             raise TimeoutError
         return {
@@ -84,16 +84,16 @@ class Mirror:
         }
 
     def complete(self, contents: Iterable[Content]) -> bool:
-        """Whether the run has ended, and these parts of it are here."""
+        """Returns whether the run has ended and these contents are fully copied."""
         run = self.run
-        return not run.running and all(self._parts[content].copied is run for content in contents)
+        return not run.running and all(self._tasks[content].copied is run for content in contents)
 
     def problem(self, contents: Iterable[Content]) -> str | None:
-        """Why the last refresh failed."""
-        return next(filter(None, (self._parts[content].problem for content in contents)), None)
+        """Returns why the last refresh failed, if it did."""
+        return next(filter(None, (self._tasks[content].problem for content in contents)), None)
 
     def follow(self, run: LocatedRun) -> None:
-        """Takes a newer reading of the run."""
+        """Switches to a newer snapshot of the run."""
         self.run, self._read_at = run, time.monotonic()
 
     def copy_scalars(self) -> None:
@@ -117,50 +117,50 @@ class Mirror:
                 raise StoreError(str(error)) from None
 
     def refresh(self, contents: Iterable[Content], wait: float = 0.0) -> None:
-        """Catches up in the background. Only a viewer's use calls this, so one left alone costs nothing."""
-        parts, now = [self._parts[content] for content in contents], time.monotonic()
+        """Catches up in the background. Only requests to the viewer call this, so idling costs nothing."""
+        tasks, now = [self._tasks[content] for content in contents], time.monotonic()
         with self._lock("threads"):
-            for part in filter(self._is_due, parts):
-                part.thread = threading.Thread(target=self._catch_up, args=(part,), daemon=True)
-                part.thread.start()
-        for part in parts:
-            if part.thread and wait:
-                part.thread.join(max(0.0, now + wait - time.monotonic()))
+            for task in filter(self._is_due, tasks):
+                task.thread = threading.Thread(target=self._catch_up, args=(task,), daemon=True)
+                task.thread.start()
+        for task in tasks:
+            if task.thread and wait:
+                task.thread.join(max(0.0, now + wait - time.monotonic()))
 
-    def _is_due(self, part: _Part) -> bool:
-        if part.thread and part.thread.is_alive():
+    def _is_due(self, task: _CopyTask) -> bool:
+        if task.thread and task.thread.is_alive():
             return False
-        if part.problem:
-            return time.monotonic() - part.tried_at >= polling_interval(self.run)
-        return part.copied is not self.run or self._is_stale()
+        if task.problem:
+            return time.monotonic() - task.tried_at >= polling_interval(self.run)
+        return task.copied is not self.run or self._is_stale()
 
     def _is_stale(self) -> bool:
         return self.run.running and time.monotonic() - self._read_at >= polling_interval(self.run)
 
-    def _catch_up(self, part: _Part) -> None:
+    def _catch_up(self, task: _CopyTask) -> None:
         try:
             with self._lock("statuses"):
                 if self._is_stale():
-                    known, found = self.run, self._locate()
+                    known, found = self.run, self._resolve()
                     if not found.attempts:
                         raise StoreError(f"Run {found.id} is no longer in the store.")
-                    if self.run is known:  # or a click has brought a newer one meanwhile
+                    if self.run is known:  # unless a newer snapshot has arrived meanwhile
                         self.follow(found)
             run = self.run
-            part.copy()
-            part.copied, part.problem = run, None
+            task.copy()
+            task.copied, task.problem = run, None
         except StoreError as error:
-            part.problem = str(error)
-        part.tried_at = time.monotonic()
+            task.problem = str(error)
+        task.tried_at = time.monotonic()
 
     def _copy_traces(self) -> None:
         for attempt in self.run.attempts:
             for trace in attempt.traces():
-                with _TRACES_AT_ONCE, contextlib.suppress(TraceError):  # its own link says so
+                with _TRACES_AT_ONCE, contextlib.suppress(TraceError):  # the profile's own link reports it
                     self._copy_trace(attempt, trace)
 
     def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
-        """``writer`` is the run's own, or that of a child run, whose curves get a folder with its name."""
+        """Copies one writer's scalars. A child run's curves go into a folder with its name."""
 
         def add(name: str, data: bytes) -> None:
             self._add(name, data)
@@ -201,7 +201,7 @@ class Mirror:
             _append(_draft_of(path), data)
             self._drafts.add(name)
 
-    def _copy_trace(self, attempt: LocatedAttempt, trace: Trace) -> None:
+    def _copy_trace(self, attempt: LocatedAttempt, trace: RankTrace) -> None:
         """Raises TraceError, each time, for one that is missing or cannot be converted."""
         capture, host = trace.capture, trace.writer.host
         files = TraceFiles(
@@ -244,7 +244,7 @@ def _draft_of(path: Path) -> Path:
 
 
 def _append(path: Path, data: bytes) -> None:
-    """All or nothing: half a record would hide all that follows it."""
+    """Appends all of the data or none: half a record would hide all that follows it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
         size, rest = file.tell(), memoryview(data)

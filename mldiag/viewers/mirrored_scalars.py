@@ -1,19 +1,22 @@
-"""One writer's scalars in a mirror: a growing event file in each folder, where new ones would pile up."""
+"""Copies a writer's scalars into a mirror, as one growing event file in each folder."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from mldiag.store.formats.layout import event_file
-from mldiag.store.formats.records import Status
+from mldiag.model.errors import StoreError
+from mldiag.store.formats.layout import RunLayout, event_file
+from mldiag.store.formats.records import Status, decode
 from mldiag.store.formats.tfevents import EventFiles, folder_in_parent
 from mldiag.store.read.follow import in_batches
 from mldiag.viewers.located import LocatedAttempt
 
 _CHUNKS_PER_WRITE = 100
 _GROWTH_BETWEEN_REVISIONS = 1.1  # so that writing a live run anew takes time in proportion to its length
+MOST_CHILDREN = 200  # of a writer, the newest; TensorBoard slows down with each run
 
 
 def copy_scalars(
@@ -48,10 +51,10 @@ def copy_scalars(
                 remove(name)
                 progress["files"].remove(name)
 
-    changed_hands = set(progress["blocks"]).symmetric_difference(writer.blocks)
+    moved_blocks = set(progress["blocks"]).symmetric_difference(writer.blocks)
     if writer.parent is None:  # a parent only loses blocks, and a child may gain one that is under way
-        changed_hands.intersection_update(progress["shown"])
-    progress["is_stale"] |= bool(changed_hands) and progress["next"] > chunks.first
+        moved_blocks.intersection_update(progress["shown"])
+    progress["is_stale"] |= bool(moved_blocks) and progress["next"] > chunks.first
     progress["blocks"] = list(writer.blocks)
     for batch in in_batches(chunks.each(range(progress["next"], chunks.count)), _CHUNKS_PER_WRITE):
         for folder, data in events.following(status, [chunk for _, chunk in batch]).items():
@@ -62,10 +65,42 @@ def copy_scalars(
         attempt.attempt.state != "running" or chunks.count >= _GROWTH_BETWEEN_REVISIONS * progress["file"]
     )
     if (progress["is_stale"] or events.is_outdated) and is_due:
-        remove_files(are_current=False)  # what a failed try has left
-        # Under another name, since a running TensorBoard reads on in a file from where it was.
+        remove_files(are_current=False)  # left by an interrupted rewrite
+        # Under another name, since a running TensorBoard continues a file from its last offset.
         number = max(progress["file"] + 1, chunks.count)
         for folder, data in events.anew(chunks, attempt.number, goes_on=writer.outcome is None):
             append(folder, number, data)
         remove_files(are_current=True)
         progress.update(events=events.state, file=number, is_stale=False)
+
+
+class ChildWriters:
+    """Reads the statuses of a task's child runs: one request for each, and none once it has succeeded."""
+
+    def __init__(self) -> None:
+        self._final: dict[str, Status] = {}
+
+    def of(self, attempt: LocatedAttempt) -> list[Status]:
+        """Returns the statuses of an attempt's children. Raises StoreError."""
+        files = attempt.run.source.files
+
+        def read(path: str) -> Status | None:
+            if path in self._final:
+                return self._final[path]
+            try:
+                data = files.read(path)
+            except FileNotFoundError:
+                return None
+            with contextlib.suppress(StoreError):  # the child's own page says what is wrong with it
+                status = decode(Status, data)
+                if status.outcome and status.outcome.state != "failed":  # a failed one may be restarted
+                    self._final[path] = status
+                return status
+            return None
+
+        paths = [
+            RunLayout.of(child).status(writer.writer)
+            for writer in attempt.writers
+            for child in writer.children[-MOST_CHILDREN:]
+        ]
+        return [status for status in files.each(read, paths) if status and status.parent == attempt.run.id]

@@ -1,4 +1,4 @@
-"""All the mirrors of one instance, in its keeper."""
+"""Manages all the mirrors of one instance, inside its supervisor."""
 
 from __future__ import annotations
 
@@ -24,23 +24,25 @@ from mldiag.viewers.located import LocatedRun, locate
 from mldiag.viewers.mirror import Mirror
 
 _SECONDS_FOR_A_RELOAD = 3.0
-# Only the orchestrator knows when a pipeline run is over. A reload or a click looks for tasks after this too.
+# Only the orchestrator knows when a pipeline run is over. After this, only a reload looks for new tasks.
 _SECONDS_BETWEEN_TASKS = 600.0
 _SEARCHES_BETWEEN_RETRIES = 4
 
 
-class Mirrors:
+class MirrorSet:
+    """Keeps a mirror for each of an instance's runs, and adds a pipeline run's tasks as they start."""
+
     def __init__(
         self,
         instance: Instance,
         settings: Settings,
         options: ConsoleSettings,
-        changing: Callable[[], contextlib.AbstractContextManager[Instance]],
+        updating: Callable[[], contextlib.AbstractContextManager[Instance]],
         progress: Path,
     ) -> None:
         self._subject, self._backend = instance.subject, BACKENDS[instance.backend]
         self._root = Path(instance.folder, "mirror")
-        self._settings, self._options, self._changing = settings, options, changing
+        self._settings, self._options, self._updating = settings, options, updating
         self._by_run: dict[str, Mirror] = {}
         self._lock = threading.Lock()
         self._search: threading.Thread | None = None
@@ -68,7 +70,7 @@ class Mirrors:
         self.refresh(reload=False)
 
     def refresh(self, reload: bool) -> None:
-        """``reload`` waits a little for what is new."""
+        """Starts catching up with the runs. For a page ``reload``, it waits briefly for new data."""
         deadline = time.monotonic() + reload * _SECONDS_FOR_A_RELOAD
         if (search := self._search_for_tasks(reload)) and reload:
             search.join(_SECONDS_FOR_A_RELOAD)
@@ -77,15 +79,15 @@ class Mirrors:
         for mirror in self._all if reload else ():
             mirror.refresh(self._backend.shows[:1], max(0.0, deadline - time.monotonic()))
 
-    def are_loaded(self, ask: Callable[[str], Any]) -> bool:
+    def are_loaded(self, get_json: Callable[[str], Any]) -> bool:
         folders = {
             str((mirror.folder / folder).relative_to(self._root))
             for mirror in self._all
             for folder in mirror.scalar_folders
         }
-        return self._backend.has_loaded(folders, ask)
+        return self._backend.has_loaded(folders, get_json)
 
-    def hold_something(self) -> bool:
+    def has_content(self) -> bool:
         return any(
             mirror.attempts_shown or any(a.traces() for a in mirror.run.attempts) for mirror in self._all
         )
@@ -96,7 +98,7 @@ class Mirrors:
         return {"attempts_shown": shown, "problems": problems}
 
     def state(self) -> str:
-        """For the script in the viewer's page."""
+        """Returns "live", "complete", or "failing" and the reason, for the script in the viewer's page."""
         shows = self._backend.shows
         problems = [self._search_problem, *(mirror.problem(shows) for mirror in self._all)]
         if problem := next(filter(None, problems), None):
@@ -105,7 +107,7 @@ class Mirrors:
         return "complete" if complete and not self._expects_tasks() else "live"
 
     def save_progress(self) -> None:
-        """So that the next keeper reads nothing twice. Nothing is copied after this."""
+        """Stops copying, and saves the progress so that the next supervisor reads nothing twice."""
         self._lock.acquire()
         with contextlib.suppress(OSError):
             progress = self._progress | {run_id: mirror.freeze() for run_id, mirror in self._by_run.items()}
@@ -116,25 +118,27 @@ class Mirrors:
         with self._lock:
             if run.id not in self._by_run:
                 folder = self._root if self._subject.kind == "run" else self._root / subjects.label(run)
-                find = functools.partial(self._locate, run.id)
+                find = functools.partial(self._resolve, run.id)
                 self._by_run[run.id] = Mirror(folder, run, find, self._progress.get(run.id))
             self._by_run[run.id].follow(run)
             return self._by_run[run.id]
 
-    def _locate(self, run_id: str) -> LocatedRun:
-        """The record learns whose rights a reading needs before any of it is copied."""
+    def _resolve(self, run_id: str) -> LocatedRun:
+        """Rereads a run, and records the rights that it requires before any of it is copied."""
         run, known = locate(self._settings, run_id), self._by_run.get(run_id)
         if run.attempts and (known is None or _writers(run) - _writers(known.run)):
-            with self._changing() as instance:
+            with self._updating() as instance:
                 instance.runs.setdefault(run_id, subjects.describe(run, alone=False))
-                subjects.guard(instance, run)
+                subjects.record_requirements(instance, run)
         return run
 
     def _expects_tasks(self) -> bool:
         if self._subject.task is None:
             return False
-        heard = [w.heartbeat_at for mirror in self._all for each in mirror.run.attempts for w in each.writers]
-        return time.time() - max(heard, default=0) < _SECONDS_BETWEEN_TASKS
+        heartbeats = [
+            w.heartbeat_at for mirror in self._all for each in mirror.run.attempts for w in each.writers
+        ]
+        return time.time() - max(heartbeats, default=0) < _SECONDS_BETWEEN_TASKS
 
     def _search_for_tasks(self, at_once: bool) -> threading.Thread | None:
         interval = 2.0 if self._settings.store_is_local else 10.0
@@ -149,20 +153,20 @@ class Mirrors:
         assert self._subject.task is not None
         self._searches += 1
         try:
-            for run_id in subjects.members(self._settings, self._options, self._subject.task):
-                if self._is_worth_a_look(run_id) and (run := self._locate(run_id)).attempts:
+            for run_id in subjects.pipeline_run_ids(self._settings, self._options, self._subject.task):
+                if self._needs_check(run_id) and (run := self._resolve(run_id)).attempts:
                     self._follow(run).refresh(self._backend.shows)
             self._search_problem = ""
         except MLDiagError as error:
             self._search_problem = str(error)
         self._searched_at = time.monotonic()
 
-    def _is_worth_a_look(self, run_id: str) -> bool:
+    def _needs_check(self, run_id: str) -> bool:
         if known := self._by_run.get(run_id):
             may_be_retried = known.run.attempts[-1].attempt.state in ("failed", "lost")
             return may_be_retried and self._searches % _SEARCHES_BETWEEN_RETRIES == 0
-        if len(self._by_run) >= subjects.MOST_RUNS:
-            raise MLDiagError(f"A TensorBoard shows at most {subjects.MOST_RUNS} runs.")
+        if len(self._by_run) >= subjects.MAX_RUNS:
+            raise MLDiagError(f"A TensorBoard shows at most {subjects.MAX_RUNS} runs.")
         return True
 
 

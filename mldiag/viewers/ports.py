@@ -1,4 +1,4 @@
-"""A port for a server that must be told one, and binds it seconds later."""
+"""Picks a port for a server that must be given one, and binds it only seconds later."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import socket
 
 
 def free_port() -> int:
-    """For a minute, Linux gives it to nobody who asks for just any port.
+    """Returns a free port that Linux will not assign to another program for a minute.
 
     The side that closes a connection first keeps its port in TIME_WAIT. A server that names the port and
     sets SO_REUSEADDR, as TensorBoard and XProf do, may still listen there.

@@ -22,14 +22,14 @@ from mldiag.viewers.servers import SECRET_FILE, SECRET_HEADER
 _START_SECONDS = 120.0
 _LOAD_SECONDS = 15.0
 _OUTPUT_BYTES = 4000
-# A watcher in the viewer's process group reads a pipe that only we hold open. However we end, the pipe
-# closes, and it kills the group, with whatever the viewer has started.
-_TETHER = 'exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
+# A watchdog in the viewer's process group reads a pipe that only this process holds open. However this
+# process ends, the pipe closes and the watchdog kills the group, with whatever the viewer has started.
+_WATCHDOG = 'exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
 # A viewer reads local files only, so it gets no credentials, no proxy and none of its own settings.
 _INHERITED = ("PATH", "HOME", "LANG", "LC_", "TZ", "PYTHON", "LD_LIBRARY_PATH", "DYLD_", "__PYVENV")
 
 
-def end_of(log: Path) -> str:
+def log_tail(log: Path) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
@@ -38,7 +38,9 @@ def end_of(log: Path) -> str:
         return ""
 
 
-class Viewer:
+class ViewerProcess:
+    """Runs TensorBoard or XProf as a child process, with a private folder and a secret."""
+
     def __init__(self, home: Path, title: str, arguments: list[str], port: int) -> None:
         """Starts Python with ``arguments``, which make it serve on ``port``. Raises OSError."""
         self.port, self._home, self._title, self._listened = port, home, title, False
@@ -49,7 +51,7 @@ class Viewer:
         inherited = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)}
         with (home / "output").open("wb") as output:
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, "sh", sys.executable, *arguments],
+                ["/bin/sh", "-c", _WATCHDOG, "sh", sys.executable, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -63,7 +65,7 @@ class Viewer:
         return self._process.poll() is None
 
     def wait_until_ready(self, has_loaded: Callable[[Callable[[str], Any]], bool]) -> None:
-        """Raises ViewerError if it ends or does not serve. One that is slow to load is shown as it is."""
+        """Waits until it serves, and briefly for it to load. Raises ViewerError if it fails."""
         deadline = time.monotonic() + _START_SECONDS
         while not (self._listened or self._listens()):
             if not self.alive or time.monotonic() > deadline:
@@ -74,7 +76,7 @@ class Viewer:
             if not self.alive:
                 raise self.failure()
             with contextlib.suppress(OSError, ValueError):
-                if has_loaded(self._ask):
+                if has_loaded(self._get_json):
                     return
             time.sleep(0.025)
 
@@ -90,10 +92,10 @@ class Viewer:
             ending = f"did not serve within {_START_SECONDS:.0f} seconds"
         else:
             ending = f"was ended by {signal_name(-code)}" if code < 0 else f"exited with code {code}"
-        return ViewerError(f"{self._title} {ending}.", end_of(self._home / "output"))
+        return ViewerError(f"{self._title} {ending}.", log_tail(self._home / "output"))
 
     def _listens(self) -> bool:
-        """Asks the system: another program may have taken the port since it was chosen."""
+        """Checks the process's own sockets, since another program may have taken the port."""
         try:
             process = psutil.Process(self._process.pid)
             sockets = (getattr(process, "net_connections", None) or process.connections)("tcp4")
@@ -101,7 +103,7 @@ class Viewer:
             return False
         return any(each.status == psutil.CONN_LISTEN and each.laddr.port == self.port for each in sockets)
 
-    def _ask(self, path: str) -> Any:
+    def _get_json(self, path: str) -> Any:
         import http.client  # slow, and the viewer's start should not wait for it
 
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)) as connection:

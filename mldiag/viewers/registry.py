@@ -1,4 +1,4 @@
-"""The instances' records, in the user's state folder. Reading takes no lock; every change does."""
+"""Stores the instances' records in the user's state folder."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ from mldiag.viewers.instance import Instance, decode, encode
 _LOCK_SECONDS = 30.0
 
 
-class Registry:
+class InstanceRegistry:
+    """One JSON file for each instance. Reading takes no lock, and every change does."""
+
     def __init__(self, folder: Path | None = None) -> None:
         # Machines may share a home folder, but not processes.
         machine = path_key(socket.gethostname())
@@ -31,24 +33,24 @@ class Registry:
         return self._read(self._path(home, backend, name))
 
     def current(self, instance: Instance) -> Instance | None:
-        """None once it is deleted, even if another has taken its address."""
+        """Rereads a record. Returns None once it is deleted, even if another has taken its URL."""
         found = self.find(*instance.key)
         return found if found and found.id == instance.id else None
 
-    def everything(self) -> list[Instance]:
-        """The newest first."""
+    def list_all(self) -> list[Instance]:
+        """Returns all records, the newest first."""
         found = filter(None, map(self._read, self.folder.glob("*.json")))
         return sorted(found, key=lambda instance: instance.created_at, reverse=True)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold it for a moment only, and never across a request to a store."""
+        """Takes the registry's lock. Hold it briefly, and never across a request to a store."""
         with contextlib.ExitStack() as stack:
             try:
                 make_private_folder(self.folder)
                 lock = stack.enter_context((self.folder / "lock").open("ab"))
                 deadline = time.monotonic() + _LOCK_SECONDS
-                while not _take(lock.fileno(), fcntl.LOCK_EX):
+                while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
                     if time.monotonic() > deadline:
                         raise ViewerError(f"Another mldiag process hangs while it holds {lock.name}. End it.")
                     time.sleep(0.005)
@@ -61,8 +63,8 @@ class Registry:
                 ) from error
 
     @contextlib.contextmanager
-    def changing(self, instance: Instance) -> Iterator[Instance | None]:
-        """Yields its current record, and saves that afterwards."""
+    def updating(self, instance: Instance) -> Iterator[Instance | None]:
+        """Yields the current record under the lock, and saves it afterwards."""
         with self.locked():
             current = self.current(instance)
             yield current
@@ -70,33 +72,33 @@ class Registry:
                 self.save(current)
 
     def save(self, instance: Instance) -> None:
-        """Needs the lock."""
+        """Writes a record. The caller must hold the lock."""
         path = self._path(*instance.key)
         path.with_suffix(".draft").write_bytes(encode(instance))
         path.with_suffix(".draft").replace(path)
 
     def remove(self, instance: Instance) -> None:
-        """Needs the lock."""
+        """Deletes a record. The caller must hold the lock."""
         self._path(*instance.key).unlink(missing_ok=True)
 
-    def claim(self, instance: Instance) -> int | None:
-        """A descriptor for its keeper to hold for life. None while another keeper lives."""
-        descriptor = os.open(self.lifeline(instance), os.O_RDWR | os.O_CREAT, 0o600)
-        if _take(descriptor, fcntl.LOCK_EX):
+    def acquire_supervisor_lock(self, instance: Instance) -> int | None:
+        """Returns a locked descriptor for a supervisor to hold, or None if another holds it."""
+        descriptor = os.open(self.lock_file(instance), os.O_RDWR | os.O_CREAT, 0o600)
+        if _try_lock(descriptor, fcntl.LOCK_EX):
             return descriptor
         os.close(descriptor)
         return None
 
-    def is_kept(self, instance: Instance) -> bool:
-        """The system releases a keeper's lock however it ends."""
+    def has_supervisor(self, instance: Instance) -> bool:
+        """Tests the supervisor's lock, which the system releases however it ends."""
         try:
-            with self.lifeline(instance).open("rb") as file:
-                return not _take(file.fileno(), fcntl.LOCK_SH)
+            with self.lock_file(instance).open("rb") as file:
+                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
         except OSError:
             return False
 
-    def lifeline(self, instance: Instance) -> Path:
-        return self.folder / f"{instance.id}.keeper"
+    def lock_file(self, instance: Instance) -> Path:
+        return self.folder / f"{instance.id}.keeper"  # running supervisors hold their lock under this name
 
     def _path(self, *key: str) -> Path:
         return self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}.json"
@@ -104,9 +106,9 @@ class Registry:
     def _read(self, path: Path) -> Instance | None:
         try:
             while (instance := decode(data := path.read_bytes())) and instance.active:
-                if self.is_kept(instance):
+                if self.has_supervisor(instance):
                     break
-                if path.read_bytes() == data:  # or its keeper has just said why it ended
+                if path.read_bytes() == data:  # otherwise its supervisor has just recorded why it ended
                     instance.end("crashed")
                     break
         except OSError:
@@ -114,7 +116,7 @@ class Registry:
         return instance
 
 
-def _take(descriptor: int, how: int) -> bool:
+def _try_lock(descriptor: int, how: int) -> bool:
     try:
         fcntl.flock(descriptor, how | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""What an instance is asked to show: a run, chosen runs or a pipeline run."""
+"""Works out what an instance is to show: one run, several runs, or a pipeline run."""
 
 from __future__ import annotations
 
@@ -19,78 +19,84 @@ from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import Status, decode, encode
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
-from mldiag.viewers.instance import Instance, Shown, Subject
+from mldiag.viewers.instance import Instance, InstanceSubject, ShownRun
 from mldiag.viewers.located import LocatedRun, assemble
 
-MOST_RUNS = 200
+MAX_RUNS = 200
 
-Locate = Callable[[str], LocatedRun]
+RunResolver = Callable[[str], LocatedRun]
 
 
 @dataclass(frozen=True)
-class Showing:
-    """A subject, with its runs as they are now. Each of them has an attempt."""
+class ViewRequest:
+    """A subject with current snapshots of its runs. Each of them has an attempt."""
 
-    subject: Subject
+    subject: InstanceSubject
     runs: list[LocatedRun]
 
 
-def of_run(run: LocatedRun) -> Showing:
-    return Showing(Subject("run", url_segment(run.id), run.attempts[-1].run.name), [run])
+def of_run(run: LocatedRun) -> ViewRequest:
+    return ViewRequest(InstanceSubject("run", url_segment(run.id), run.attempts[-1].run.name), [run])
 
 
-def of_runs(run_ids: Iterable[str], locate: Locate) -> Showing:
-    runs = _locate_all(list(dict.fromkeys(run_ids)), locate)
+def of_runs(run_ids: Iterable[str], resolve: RunResolver) -> ViewRequest:
+    runs = _resolve_all(list(dict.fromkeys(run_ids)), resolve)
     if missing := [run.id for run in runs if not run.attempts]:
         raise NotFoundError(f"There is no run {missing[0]!r}.")
     if len(runs) == 1:
         return of_run(runs[0])
     names = [run.attempts[-1].run.name for run in runs]
     title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-    return Showing(Subject("runs", f"runs.{_digest(sorted(run.id for run in runs))}", title), runs)
+    return ViewRequest(
+        InstanceSubject("runs", f"runs.{_digest(sorted(run.id for run in runs))}", title), runs
+    )
 
 
-def of_pipeline_run(run: LocatedRun, locate: Locate, settings: Settings, options: ConsoleSettings) -> Showing:
-    """The pipeline run that ``run`` is a task of."""
+def of_pipeline_run(
+    run: LocatedRun, resolve: RunResolver, settings: Settings, options: ConsoleSettings
+) -> ViewRequest:
+    """Returns a request for the whole pipeline run that ``run`` is a task of."""
     task = run.attempts[-1].run.task
     if task is None:
         raise SettingError(f"Run {run.id} is no task of a pipeline, so it has no pipeline run to show.")
-    subject = Subject(
+    subject = InstanceSubject(
         "pipeline_run",
         f"pipeline.{_digest([*task.of_pipeline, task.pipeline_run])}",
         f"{task.pipeline} / {task.pipeline_run}",
         task,
     )
     own = run.attempts[-1].run.parent or run.id  # a task's mirror holds its child runs' curves
-    run_ids = list(dict.fromkeys([own, *members(settings, options, task)]))
-    runs = _locate_all(run_ids, lambda run_id: run if run_id == run.id else locate(run_id))
-    return Showing(subject, [each for each in runs if each.attempts])
+    run_ids = list(dict.fromkeys([own, *pipeline_run_ids(settings, options, task)]))
+    runs = _resolve_all(run_ids, lambda run_id: run if run_id == run.id else resolve(run_id))
+    return ViewRequest(subject, [each for each in runs if each.attempts])
 
 
-def of_instance(instance: Instance, locate: Locate, settings: Settings, options: ConsoleSettings) -> Showing:
+def of_instance(
+    instance: Instance, resolve: RunResolver, settings: Settings, options: ConsoleSettings
+) -> ViewRequest:
     if instance.subject.kind != "pipeline_run":
-        return of_runs(instance.runs, locate)
-    first = of_runs([next(iter(instance.runs))], locate).runs[0]
-    return of_pipeline_run(first, locate, settings, options)
+        return of_runs(instance.runs, resolve)
+    first = of_runs([next(iter(instance.runs))], resolve).runs[0]
+    return of_pipeline_run(first, resolve, settings, options)
 
 
-def members(settings: Settings, options: ConsoleSettings, task: Task) -> list[str]:
+def pipeline_run_ids(settings: Settings, options: ConsoleSettings, task: Task) -> list[str]:
     from mldiag.index import runs_of_pipeline_run  # slow to import, and most instances show one run
 
     return runs_of_pipeline_run(settings, options, task)
 
 
-def _locate_all(run_ids: Sequence[str], locate: Locate) -> list[LocatedRun]:
-    if not 0 < len(run_ids) <= MOST_RUNS:
-        raise SettingError(f"A TensorBoard shows 1 to {MOST_RUNS} runs, not {len(run_ids)}. Choose some.")
-    return each_of(locate, run_ids)
+def _resolve_all(run_ids: Sequence[str], resolve: RunResolver) -> list[LocatedRun]:
+    if not 0 < len(run_ids) <= MAX_RUNS:
+        raise SettingError(f"A TensorBoard shows 1 to {MAX_RUNS} runs, not {len(run_ids)}. Choose some.")
+    return each_of(resolve, run_ids)
 
 
-def describe(run: LocatedRun, alone: bool) -> Shown:
-    """``alone`` also asks the store for the script's summary folder."""
+def describe(run: LocatedRun, alone: bool) -> ShownRun:
+    """Summarizes a run for the record. With ``alone``, it also reads the script's summary folder."""
     newest = run.attempts[-1]
     stored, attempt, task = newest.run, newest.attempt, newest.run.task
-    return Shown(
+    return ShownRun(
         stored.name,
         stored.tensorboard_dir,
         _digest(
@@ -105,14 +111,14 @@ def describe(run: LocatedRun, alone: bool) -> Shown:
     )
 
 
-def guard(instance: Instance, run: LocatedRun) -> None:
-    """Notes whose rights the run needs, and where it lies."""
+def record_requirements(instance: Instance, run: LocatedRun) -> None:
+    """Adds the run's pipelines and stores to those that access to the instance requires."""
     instance.pipelines |= run.pipelines
     instance.stores |= {each.run.store for each in run.attempts}
 
 
 def label(run: LocatedRun) -> str:
-    """Its folder among other runs, which is what TensorBoard calls it."""
+    """Returns the run's folder among other runs, which is also its name in TensorBoard."""
     name = run.attempts[0].run.name
     if name == run.id:
         return path_key(name)
@@ -121,7 +127,7 @@ def label(run: LocatedRun) -> str:
 
 
 def pack(run: LocatedRun) -> dict[str, Any]:
-    """A reading as JSON data, so that a keeper need not ask the store again."""
+    """Returns a snapshot of a run as JSON data, so that a supervisor need not read the store again."""
     statuses = {part.store: [encode(each).decode() for each in part.writers()] for part in run.stored}
     return {"id": run.id, "statuses": statuses}
 

@@ -1,4 +1,4 @@
-"""A call to a keeper: a line of JSON each way, on loopback, after the secret from its record."""
+"""The protocol for calling a supervisor: its secret, then one line of JSON each way, over loopback."""
 
 from __future__ import annotations
 
@@ -11,40 +11,42 @@ from typing import Any, NamedTuple
 
 from mldiag.model.errors import MLDiagError, StoreError
 from mldiag.viewers.errors import ViewerError
-from mldiag.viewers.instance import Instance, Process
+from mldiag.viewers.instance import DetachedProcess, Instance
 
 
-class Gone(Exception):
-    """The keeper has ended, or is ending. Its record says why."""
+class SupervisorGone(Exception):
+    """The supervisor has ended, or is ending. The instance's record says why."""
 
 
-class Serving(NamedTuple):
+class ViewerEndpoint(NamedTuple):
+    """Where to send a request for a viewer, and the state of its mirrors."""
+
     port: int
     mirror: str  # "live", "complete", or "failing" and the reason, percent-encoded
     secret: str = ""  # for the viewer's ``SECRET_HEADER``
 
 
-def use(instance: Instance, reload: bool) -> Serving | None:
-    """Before each request to its viewer: it counts as use. None unless it serves. Raises ViewerError."""
-    with contextlib.suppress(Gone):
-        if instance.active and (serving := call(instance.keeper, "use", 60, reload=reload)):
-            return Serving(*serving)
+def endpoint_of(instance: Instance, reload: bool) -> ViewerEndpoint | None:
+    """Returns the endpoint if the viewer is serving, and resets its idle timer. Raises ViewerError."""
+    with contextlib.suppress(SupervisorGone):
+        if instance.active and (endpoint := call(instance.supervisor, "use", 60, reload=reload)):
+            return ViewerEndpoint(*endpoint)
     return None
 
 
-def call(keeper: Process | None, verb: str, seconds: float, **arguments: Any) -> Any:
-    """Raises Gone, or the StoreError or ViewerError that the keeper met."""
-    if keeper is None:
-        raise Gone
+def call(supervisor: DetachedProcess | None, method: str, seconds: float, **arguments: Any) -> Any:
+    """Calls a supervisor. Raises SupervisorGone, or the StoreError or ViewerError raised there."""
+    if supervisor is None:
+        raise SupervisorGone
     try:
-        with socket.create_connection(("127.0.0.1", keeper.port), seconds) as connection:
-            connection.sendall(f"{keeper.secret}\n{json.dumps([verb, arguments])}\n".encode())
+        with socket.create_connection(("127.0.0.1", supervisor.port), seconds) as connection:
+            connection.sendall(f"{supervisor.secret}\n{json.dumps([method, arguments])}\n".encode())
             with connection.makefile("rb") as lines:
                 reply = json.loads(lines.readline())
     except TimeoutError:
         raise ViewerError("The instance does not answer. Stop it, and start it again.") from None
     except (OSError, ValueError):
-        raise Gone from None
+        raise SupervisorGone from None
     if "error" in reply:
         raise (
             StoreError(reply["error"]) if reply["of_store"] else ViewerError(reply["error"], reply["output"])
@@ -52,14 +54,14 @@ def call(keeper: Process | None, verb: str, seconds: float, **arguments: Any) ->
     return reply["result"]
 
 
-def answer(connection: socket.socket, secret: str, verbs: dict[str, Callable[..., Any]]) -> None:
-    with contextlib.suppress(OSError, Gone), connection, connection.makefile("rb") as lines:
+def handle_call(connection: socket.socket, secret: str, handlers: dict[str, Callable[..., Any]]) -> None:
+    with contextlib.suppress(OSError, SupervisorGone), connection, connection.makefile("rb") as lines:
         connection.settimeout(30)
         if not hmac.compare_digest(lines.readline(100).strip(), secret.encode()):
             return
-        verb, arguments = json.loads(lines.readline())
+        method, arguments = json.loads(lines.readline())
         try:
-            reply = {"result": verbs[verb](**arguments)}
+            reply = {"result": handlers[method](**arguments)}
         except MLDiagError as error:
             output = error.output if isinstance(error, ViewerError) else ""
             reply = {"error": str(error), "of_store": isinstance(error, StoreError), "output": output}

@@ -1,4 +1,4 @@
-"""TensorBoard."""
+"""The TensorBoard backend: how to start it, where to open it, and its allowlist."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from mldiag.viewers import xprof
-from mldiag.viewers.backend import Backend, run_privately
+from mldiag.viewers.allowlist import AllowedRoute, any_text, asset, data, one_of, page, relative_path
+from mldiag.viewers.backend import ViewerBackend, run_privately
 from mldiag.viewers.located import LocatedAttempt
-from mldiag.viewers.routes import Route, any_text, asset, data, one_of, page, relative_path
 
 _PINNED = 4
 _DATA = "(?:experiment/defaultExperimentId/)?data"  # its newer dashboards name the one experiment
@@ -22,13 +22,13 @@ def _arguments(folder: Path, port: int) -> list[str]:
     return [*run_privately("tensorboard.main"), f"--logdir={folder}", f"--port={port}", "--reload_interval=1"]
 
 
-def _has_loaded(folders: set[str], ask: Callable[[str], Any]) -> bool:
-    """It serves before it has read anything, and would greet the user with "No dashboards are active"."""
-    return folders <= set(ask("/data/plugin/scalars/tags"))
+def _has_loaded(folders: set[str], get_json: Callable[[str], Any]) -> bool:
+    """Checks for the scalars. TensorBoard serves before it has read any, and would show an empty page."""
+    return folders <= set(get_json("/data/plugin/scalars/tags"))
 
 
-def landing(attempt: LocatedAttempt, alone: bool = False) -> str:
-    """The address of an attempt's scalars, relative to the viewer. ``alone`` hides the other attempts."""
+def landing_url(attempt: LocatedAttempt, alone: bool = False) -> str:
+    """Returns the URL of an attempt's scalars, relative to the viewer. ``alone`` hides other attempts."""
     # It unfolds only the first names of the alphabet, so the loss would be out of sight.
     names = [name for name in attempt.attempt.last_metrics if name.isprintable()] or ["loss"]
     names.sort(key=lambda name: (name != "loss", "loss" not in name.lower()))
@@ -41,8 +41,8 @@ def landing(attempt: LocatedAttempt, alone: bool = False) -> str:
     return f"?{urlencode(query, quote_via=quote)}#timeseries"
 
 
-def _plugin(paths: str, *names: str, post: bool = False) -> Route:
-    """These look ``names`` up in what TensorBoard has loaded. None of them opens a file."""
+def _plugin(paths: str, *names: str, post: bool = False) -> AllowedRoute:
+    """Allows plugin routes that look ``names`` up in what TensorBoard has loaded, and open no file."""
     return data(f"{_DATA}/plugin/(?:{paths})", post, run=relative_path, **dict.fromkeys(names, any_text))
 
 
@@ -70,13 +70,13 @@ _ROUTES = (
     *xprof.ROUTES,
 )
 
-TENSORBOARD = Backend(
+TENSORBOARD = ViewerBackend(
     "tensorboard",
     "TensorBoard",
     ("scalars", "traces"),
     _arguments,
     _ROUTES,
-    asks_at_the_limit=True,
+    asks_at_limit=True,
     has_loaded=_has_loaded,
     page_script="follow-tensorboard.js",
 )

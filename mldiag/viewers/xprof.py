@@ -1,4 +1,4 @@
-"""XProf, which is also TensorBoard's Profile tab."""
+"""The XProf backend, whose routes also serve TensorBoard's Profile tab."""
 
 from __future__ import annotations
 
@@ -6,24 +6,24 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from mldiag.store.formats.layout import profile_host
-from mldiag.viewers.backend import Backend, run_privately
+from mldiag.viewers.allowlist import any_text, asset, data, file_name, one_of, page, relative_path, word
+from mldiag.viewers.backend import ViewerBackend, run_privately
 from mldiag.viewers.located import LocatedAttempt
-from mldiag.viewers.routes import any_text, asset, data, file_name, one_of, page, relative_path, word
 
 
 def _arguments(folder: Path, port: int) -> list[str]:
     return [*run_privately("xprof.server"), f"--logdir={folder}", f"--port={port}"]
 
 
-def landing(attempt: LocatedAttempt, session: str) -> str:
-    """The address of a session's trace viewer, relative to the viewer."""
+def landing_url(attempt: LocatedAttempt, session: str) -> str:
+    """Returns the URL of a session's trace viewer, relative to the viewer."""
     first = min(attempt.traces(session), key=lambda trace: trace.capture.rank)
     host = profile_host(first.writer.host, first.capture.rank)
     query = {"run": f"{attempt.label}/{session}", "tag": "trace_viewer@", "host": host}
     return f"data/plugin/profile/?{urlencode(query)}"
 
 
-_CHOICE = {
+_SELECTORS = {
     "run": relative_path,
     **dict.fromkeys(("tag", "host", "hosts", "module_name", "hlo_module", "program_id"), file_name),
     "device_type": word,
@@ -57,8 +57,8 @@ ROUTES = (
     page(rf"{_PLUGIN}(?:index\.html|trace_viewer_index\.html|(?:{_TOOLS})[@^]?(?:/[\w-]+)*)?"),
     asset(rf"{_PLUGIN}(?:(?:bundle|index|runtime|trace_viewer_index|trace_viewer_v2|zone)\.js|styles\.css)"),
     asset(rf"{_PLUGIN}(?:(?:materialicons|material_symbols_outlined)\.woff2|trace_viewer_v2\.wasm)"),
-    data(f"{_PLUGIN}(?:config|hosts|module_list|run_tools|runs|version)", False, **_CHOICE),
-    data(f"{_PLUGIN}(?:data|data_csv)", False, **_CHOICE, **_OPTIONS),
+    data(f"{_PLUGIN}(?:config|hosts|module_list|run_tools|runs|version)", False, **_SELECTORS),
+    data(f"{_PLUGIN}(?:data|data_csv)", False, **_SELECTORS, **_OPTIONS),
 )
 
-XPROF = Backend("xprof", "XProf", ("traces",), _arguments, ROUTES, asks_at_the_limit=False)
+XPROF = ViewerBackend("xprof", "XProf", ("traces",), _arguments, ROUTES, asks_at_limit=False)

@@ -6,8 +6,8 @@ import sys
 
 import psutil
 
-from mldiag.viewers.detached import proven
-from mldiag.viewers.registry import Registry
+from mldiag.viewers.detached import find_process
+from mldiag.viewers.registry import InstanceRegistry
 from tests.support.console import gone
 from tests.support.stored import Writer
 from tests.support.user import wait_for
@@ -16,12 +16,12 @@ from tests.support.user import wait_for
 def records(folder):
     """Of the user whose folder this is."""
     machines = (folder / "xdg/state/mldiag/instances").glob("*")
-    return [instance for machine in machines for instance in Registry(machine).everything()]
+    return [instance for machine in machines for instance in InstanceRegistry(machine).list_all()]
 
 
 def end_instances(folder):
     for instance in records(folder):
-        for process in filter(None, map(proven, (instance.keeper, instance.door))):
+        for process in filter(None, map(find_process, (instance.supervisor, instance.server))):
             with contextlib.suppress(psutil.Error):
                 process.kill()
 
@@ -39,8 +39,8 @@ def viewers_in(folder):
 
 
 def processes_of(instance):
-    keeper = proven(instance.keeper)
-    return [keeper, *keeper.children(recursive=True)]
+    supervisor = find_process(instance.supervisor)
+    return [supervisor, *supervisor.children(recursive=True)]
 
 
 def wait_until_gone(processes):

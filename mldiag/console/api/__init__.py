@@ -1,11 +1,11 @@
-"""The JSON API, a file for each subject. Within a version, routes and fields are only ever added."""
+"""The JSON API, with a file for each subject. Within a version, routes and fields are only ever added."""
 
 from mldiag.console.api import (
-    description,
     export,
     failures,
     instances,
     logs,
+    openapi,
     performance,
     profiles,
     runs,
@@ -16,5 +16,5 @@ from mldiag.console.api import (
 PREFIX = "/api/v1"
 ROUTERS = [
     each.router
-    for each in (search, runs, series, logs, profiles, instances, export, failures, performance, description)
+    for each in (search, runs, series, logs, profiles, instances, export, failures, performance, openapi)
 ]

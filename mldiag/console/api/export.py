@@ -1,4 +1,4 @@
-"""A run's metrics as a file."""
+"""The route that exports a run's metrics as a file."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
-from mldiag.console.api.logs import chunk_cache_of, log_metrics_of
 from mldiag.console.rendering import HEADERS
-from mldiag.console.request_context import AttemptId, RunId, Visiting, attempt_of
+from mldiag.console.request_context import AttemptId, Context, RunId, attempt_of
+from mldiag.console.state import chunk_cache_of, log_metrics_of
 from mldiag.export.formats import FORMATS, check_available
 from mldiag.export.tables import Selection, points_table
 from mldiag.model.identity import path_key
@@ -22,27 +22,27 @@ _FILES = {"description": "The file.", "content": {each.media_type: {} for each i
 
 @router.get("/runs/{run}/export", response_class=Response, responses={200: _FILES})
 async def export_metrics(
-    visit: Visiting,
+    context: Context,
     run: RunId,
     form: Annotated[
-        Literal["csv", "jsonl", "parquet"], Query(alias="format", description="Of the file.")
+        Literal["csv", "jsonl", "parquet"], Query(alias="format", description="The file's format.")
     ] = "csv",
     attempt: AttemptId = None,
 ) -> Response:
-    """Every point of every metric, rank and attempt, as `mldiag export` writes them.
+    """Downloads every point of every metric, rank and attempt, as `mldiag export` writes them.
 
     The header `X-Files-Left-Out` counts the run's files that could not be read.
     """
 
     def read() -> Run:
-        located = visit.open(run)
-        attempt_of(located, attempt)
+        resolved = context.require_run(run)
+        attempt_of(resolved, attempt)
         check_available(form)
-        return snapshot(located.stored, visit.console.part(chunk_cache_of))
+        return snapshot(resolved.stored, context.service(chunk_cache_of))
 
-    whole = await visit.patiently(read)
+    whole = await context.in_thread(read)
     table = points_table(
-        [whole], Selection(attempt=attempt or None), lambda _: visit.console.part(log_metrics_of)
+        [whole], Selection(attempt=attempt or None), lambda _: context.service(log_metrics_of)
     )
     headers = {
         **HEADERS,

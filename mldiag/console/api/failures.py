@@ -1,23 +1,31 @@
-"""Why a run failed, and its support bundle."""
+"""Routes for a failed run's verdict and its support bundle."""
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Callable, Hashable
 from typing import Annotated
 
+from cachetools import LRUCache, cached
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from mldiag.console.rendering import HEADERS, as_json
-from mldiag.console.request_context import AttemptId, RequestContext, RunId, Visiting, attempt_of
-from mldiag.console.verdicts import Verdicts
+from mldiag.analysis.diagnosis.stored import attempt_verdict
+from mldiag.console.rendering import HEADERS
+from mldiag.console.request_context import AttemptId, Context, RequestContext, RunId, attempt_of, json_route
+from mldiag.console.state import Console
 from mldiag.export.bundle import Bundle
+from mldiag.model.causes import Verdict
+from mldiag.viewers.located import LocatedAttempt
 
 router = APIRouter(tags=["Runs"])
 _ZIP = {"description": "The file.", "content": {"application/zip": {}}}
 
 
 class RunVerdict(BaseModel):
+    """Why an attempt failed, with the evidence and what to do about it."""
+
     cause: str
     category: str
     summary: str
@@ -33,30 +41,39 @@ class RunVerdict(BaseModel):
     changes: list[str] = Field(description="What has changed since then.")
 
 
-def bundle_of(visit: RequestContext, run_id: str, traces: bool) -> Bundle:
-    """Blocks."""
-    address = visit.settings.console_url or str(
-        visit.request.url.replace(path=visit.request.scope["root_path"], query="")
+def verdicts_of(_: Console) -> Callable[[LocatedAttempt], Verdict | None]:
+    """Creates a cached reader of verdicts, since that of a lost host has to be computed from its log."""
+
+    def key(chosen: LocatedAttempt) -> Hashable:
+        stopped = [(h.name, h.state, h.heartbeat_at) for h in chosen.attempt.hosts if h.state != "running"]
+        return chosen.run.store, chosen.run.id, chosen.attempt.id, *stopped
+
+    return cached(LRUCache(256), key, threading.Lock())(lambda each: attempt_verdict(each.run, each.attempt))
+
+
+def bundle_of(context: RequestContext, run_id: str, traces: bool) -> Bundle:
+    """Collects a run's support bundle. Blocks."""
+    address = context.settings.console_url or str(
+        context.request.url.replace(path=context.request.scope["root_path"], query="")
     )
-    return Bundle(visit.open(run_id).stored, address, traces)
+    return Bundle(context.require_run(run_id).stored, address, traces)
 
 
 @router.get("/runs/{run}/verdict", response_model=RunVerdict | None)
-async def get_verdict(visit: Visiting, run: RunId, attempt: AttemptId = None) -> Response:
+@json_route()
+def get_verdict(context: Context, run: RunId, attempt: AttemptId = None) -> object:
     """Why an attempt failed, by default the newest; `null` if it has not."""
-    verdict = await visit.patiently(
-        lambda: visit.console.part(Verdicts).of(attempt_of(visit.open(run), attempt))
-    )
-    return as_json(verdict and verdict.as_json())
+    verdict = context.service(verdicts_of)(attempt_of(context.require_run(run), attempt))
+    return verdict and verdict.as_json()
 
 
 @router.get("/runs/{run}/bundle", response_class=Response, responses={200: _ZIP})
 async def get_bundle(
-    visit: Visiting,
+    context: Context,
     run: RunId,
     traces: Annotated[bool, Query(description="Add the profilers' traces, which are large.")] = False,
 ) -> Response:
     """The support bundle, as `mldiag bundle` writes it."""
-    bundle = await visit.patiently(lambda: bundle_of(visit, run, traces))
+    bundle = await context.in_thread(lambda: bundle_of(context, run, traces))
     headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{bundle.file_name}"'}
     return StreamingResponse(filter(None, bundle.zipped()), 200, headers, "application/zip")

@@ -1,4 +1,4 @@
-"""What the log routes take and give."""
+"""Request and response schemas of the log routes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from mldiag.console.api.shapes import Number
+from mldiag.console.rendering import Number
 from mldiag.logs.definitions import MAX_NAME, Definition, Scope, full_name, plain_word
 from mldiag.logs.entries import MAX_TEXT, Filter, Kind, Severity
 from mldiag.logs.tally import StepSource
@@ -16,14 +16,14 @@ _ATTEMPT = "An attempt's id. By default, the newest."
 
 
 class LogFilter(BaseModel):
-    """All that is set must hold."""
+    """Selects log entries. An entry must match every field that is set."""
 
     model_config = ConfigDict(extra="forbid")
 
     kind: list[Kind] = Field(
         default=[], max_length=3, description="By default `output`, or with `name`, `metric` and `event`."
     )
-    text: str = Field(default="", max_length=MAX_TEXT, description="Plain text that it holds, in any case.")
+    text: str = Field(default="", max_length=MAX_TEXT, description="Text to find, ignoring case.")
     name: str = Field(
         default="",
         max_length=MAX_TEXT,
@@ -33,7 +33,7 @@ class LogFilter(BaseModel):
     max_step: _Step | None = Field(default=None, description="This step or earlier.")
     host: str | None = Field(default=None, max_length=MAX_TEXT, description="Only this host.")
     rank: int | None = Field(
-        default=None, ge=0, lt=2**31, description="This rank, and what its host has of no single rank."
+        default=None, ge=0, lt=2**31, description="This rank, and its host's entries that have no rank."
     )
     severity: Severity | None = Field(default=None, description="This or worse.")
     since: float | None = Field(default=None, description="At or after this time, in Unix seconds.")
@@ -45,35 +45,43 @@ class LogFilter(BaseModel):
 
 
 class LogQuery(LogFilter):
+    """A filter on one attempt's log."""
+
     attempt: str | None = Field(default=None, description=_ATTEMPT)
 
 
 class LogPageQuery(LogQuery):
+    """A request for one page of a filtered log."""
+
     cursor: str | None = Field(
         default=None,
         max_length=60_000,
         description="`start`, `end`, an entry's `id` (just before it), or a page's `before` or `after` "
-        "under the same filter. By default the end that `direction` leads away from.",
+        "under the same filter. By default `start`, or `end` when reading backward.",
     )
     direction: Literal["forward", "backward"] = Field(default="forward", description="From the cursor.")
-    limit: int = Field(default=500, ge=1, le=5000, description="The most entries.")
+    limit: int = Field(default=500, ge=1, le=5000, description="The maximum number of entries.")
 
 
 class LogEntry(BaseModel):
+    """A line of output, a metric value or an event."""
+
     id: str
     time: float
     kind: Kind
     host: str
     rank: int | None
-    step: int | None = Field(description="Of output and events: the step that the host had reached.")
+    step: int | None = Field(description="For output and events: the step that the host had reached.")
     severity: Severity
     text: str
-    stream: str | None = Field(description="Of output: `stdout`, `stderr`, `output` for both, or `log`.")
+    stream: str | None = Field(description="For output: `stdout`, `stderr`, `output` for both, or `log`.")
     name: str | None = Field(description="A metric's name, or an event's kind.")
     value: Number | None
 
 
 class LogPage(BaseModel):
+    """One page of a log, with the cursors to continue from."""
+
     attempt: str
     entries: list[LogEntry] = Field(description="The oldest first, in either direction.")
     before: str = Field(description="The cursor to read backward from.")
@@ -83,7 +91,9 @@ class LogPage(BaseModel):
     problems: list[str] = Field(description="Files that could not be read.")
 
 
-class _Taking(BaseModel):
+class _Extraction(BaseModel):
+    """How a log-based metric finds its value and step in a line."""
+
     number_after: str | None = Field(
         default=None,
         max_length=MAX_NAME,
@@ -96,11 +106,15 @@ class _Taking(BaseModel):
         return {"number_after": number, "step_after": plain_word(self.step_after)}
 
 
-class LogPreviewQuery(LogQuery, _Taking):
-    limit: int = Field(default=200, ge=1, le=1000, description="The most points.")
+class LogPreviewQuery(LogQuery, _Extraction):
+    """A request to try out a log-based metric without saving it."""
+
+    limit: int = Field(default=200, ge=1, le=1000, description="The maximum number of points.")
 
 
-class NewLogMetric(_Taking):
+class NewLogMetric(_Extraction):
+    """The definition of a log-based metric to save."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: str = Field(description=f"At most {MAX_NAME} characters. It gets `log/` in front.")
@@ -115,17 +129,23 @@ class NewLogMetric(_Taking):
 
 
 class LogMetric(NewLogMetric):
-    name: str = Field(description="As the charts know it, with `log/`.")
+    """A saved log-based metric."""
+
+    name: str = Field(description="Its name in the charts, with `log/`.")
     created_by: str
     created_at: float
 
 
 class LogMetricList(BaseModel):
+    """The log-based metrics that apply to a run."""
+
     metrics: list[LogMetric]
     problems: list[str] = Field(description="Files that could not be read.")
 
 
 class LogSample(BaseModel):
+    """A point of a log-based metric, with the line that it came from."""
+
     text: str
     step: int
     step_from: StepSource = Field(description="The line itself, the job's step, or the order of the matches.")
@@ -133,5 +153,7 @@ class LogSample(BaseModel):
 
 
 class LogPreview(BaseModel):
+    """The points that a log-based metric would produce."""
+
     points: list[LogSample] = Field(description="The first, in the order of time.")
     complete: bool = Field(description="These are all that the attempt has so far.")

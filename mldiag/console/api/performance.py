@@ -1,84 +1,152 @@
-"""Comparisons, baselines, goodput and a task's history."""
+"""Routes for comparisons, baselines, goodput and a task's history."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Annotated
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Query, Response
+from cachetools import LRUCache, cached
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from mldiag.analysis.performance.accounts import PipelineRunGoodput, RunGoodput
+from mldiag.analysis.performance.accounts import (
+    PipelineRunGoodput,
+    RunGoodput,
+    pipeline_run_goodput,
+    run_goodput,
+)
+from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.comparison import Comparison
-from mldiag.analysis.performance.history import HistoryRun
-from mldiag.console.performance import MOST_RUNS, Performance
-from mldiag.console.rendering import as_json
-from mldiag.console.request_context import RunId, Visiting
+from mldiag.analysis.performance.history import HistoryRun, history_run
+from mldiag.console.request_context import Context, RequestContext, RunId, json_route
+from mldiag.console.state import Console
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
+from mldiag.store.lineage import pipeline_run_around
+from mldiag.store.run import Run
 
 router = APIRouter(tags=["Performance"])
 
+MAX_HISTORY_RUNS = 500
 Base = Annotated[str, Query(max_length=3000, description="`last-good`, `pinned`, or a run as in the path.")]
-Limit = Annotated[int, Query(ge=1, le=MOST_RUNS, description="How many runs to give.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_HISTORY_RUNS, description="How many runs to give.")]
+Result = TypeVar("Result")
+
+_AT_ONCE = 4
+_CACHED_RESULTS = 17_000  # about 40 MB
 
 
 class TaskHistory(BaseModel):
+    """The recent runs of one task."""
+
     runs: list[HistoryRun] = Field(description="The newest first.")
 
 
 class Pin(BaseModel):
+    """Whether a run is its task's pinned baseline."""
+
     pinned: bool
 
 
+class PerformanceReader:
+    """Computes one run's comparison, goodput and history for a request. Its methods block.
+
+    Baselines and histories cover only the run's own task, so the rights on the run apply to them too.
+    """
+
+    def __init__(self, context: RequestContext, run: Run) -> None:
+        self._context, self._run = context, run
+        self.baselines = Baselines(
+            run, context.settings, lambda run_id: context.require_run(run_id).attempts[-1].run
+        )
+
+    @classmethod
+    def of(cls, context: RequestContext, run_id: str, edit: bool = False) -> PerformanceReader:
+        return cls(context, context.require_run(run_id, edit).attempts[-1].run)
+
+    def goodput(self) -> RunGoodput:
+        return self._each(self._goodput, "goodput", [self._run])[0]
+
+    def pipeline_goodput(self) -> PipelineRunGoodput:
+        settings = self._context.settings
+        runs = pipeline_run_around(self._run, settings.store, settings.allowed_stores)
+        return pipeline_run_goodput(self._each(self._goodput, "goodput", runs))
+
+    def history(self, most: int) -> list[HistoryRun]:
+        """Returns the runs of the same task, the newest first."""
+        lineage = self.baselines.lineage
+        runs = lineage.runs(most)
+        return [
+            dataclasses.replace(row, pinned=lineage.is_pinned(run), failed_gate=lineage.is_rejected(run))
+            for run, row in zip(runs, self._each(history_run, "history", runs), strict=True)
+        ]
+
+    def _goodput(self, run: Run) -> RunGoodput:
+        return run_goodput(run, None, self._context.settings.peak_tflops)
+
+    def _each(self, work: Callable[[Run], Result], kind: str, runs: Sequence[Run]) -> list[Result]:
+        """Applies ``work`` to each run. A run is read again only when it has changed."""
+        compute = functools.partial(self._context.service(_result_cache), work, kind)
+
+        # A few at a time: a run of a million steps needs some hundred megabytes.
+        batches = (runs[first : first + _AT_ONCE] for first in range(0, len(runs), _AT_ONCE))
+        return [each for batch in batches for each in self._run.source.files.each(compute, batch)]
+
+
+def _result_cache(_: Console) -> Callable[[Callable[[Run], Any], str, Run], Any]:
+    def key(_work: object, kind: str, run: Run) -> Hashable:
+        return kind, run.store, run.id, run.state, max(status.heartbeat_at for status in run.writers())
+
+    return cached(LRUCache(_CACHED_RESULTS), key, threading.Lock())(lambda work, _, run: work(run))
+
+
 @router.get("/runs/{run}/comparison", response_model=Comparison)
-async def get_comparison(visit: Visiting, run: RunId, base: Base = LAST_GOOD) -> Response:
-    """Whether it is slower than a baseline, and why."""
-    judgement = await visit.patiently(
-        lambda: Performance.of(visit, run).baselines.judge(from_url_segment(base))
-    )
-    return as_json(judgement.comparison.as_json())
+@json_route()
+def get_comparison(context: Context, run: RunId, base: Base = LAST_GOOD) -> object:
+    """Says whether the run is slower than a baseline, and why."""
+    judgement = PerformanceReader.of(context, run).baselines.judge(from_url_segment(base))
+    return judgement.comparison.as_json()
 
 
 @router.get("/runs/{run}/goodput", response_model=RunGoodput)
-async def get_goodput(visit: Visiting, run: RunId) -> Response:
-    """Where its wall time went, over all attempts."""
-    return as_json(await visit.patiently(lambda: Performance.of(visit, run).goodput().as_json()))
+@json_route()
+def get_goodput(context: Context, run: RunId) -> object:
+    """Says where the run's wall time went, over all attempts."""
+    return PerformanceReader.of(context, run).goodput().as_json()
 
 
 @router.get("/runs/{run}/pipeline-goodput", response_model=PipelineRunGoodput)
-async def get_pipeline_goodput(visit: Visiting, run: RunId) -> Response:
-    """The same for the pipeline run that it belongs to."""
-    return as_json(await visit.patiently(lambda: Performance.of(visit, run).pipeline_goodput().as_json()))
+@json_route()
+def get_pipeline_goodput(context: Context, run: RunId) -> object:
+    """Says where the wall time of the run's whole pipeline run went."""
+    return PerformanceReader.of(context, run).pipeline_goodput().as_json()
 
 
 @router.get("/runs/{run}/history", response_model=TaskHistory)
-async def get_history(visit: Visiting, run: RunId, limit: Limit = 50) -> Response:
-    """The runs of its task, or of its name if it belongs to none."""
-    runs = await visit.patiently(lambda: Performance.of(visit, run).history(limit))
-    return as_json({"runs": [dataclasses.asdict(each) for each in runs]})
+@json_route()
+def get_history(context: Context, run: RunId, limit: Limit = 50) -> object:
+    """Lists the runs of the same task, or of the same name if the run belongs to no task."""
+    runs = PerformanceReader.of(context, run).history(limit)
+    return {"runs": [dataclasses.asdict(each) for each in runs]}
 
 
 @router.post("/runs/{run}/pin", response_model=Pin)
-async def pin(visit: Visiting, run: RunId) -> Response:
-    """Makes it its task's pinned baseline."""
-
-    def work() -> None:
-        baselines = Performance.of(visit, run, edit=True).baselines
-        baselines.lineage.pin(baselines.run)
-
-    await visit.patiently(work, "Writing to the store")
-    return as_json({"pinned": True})
+@json_route("Writing to the store")
+def pin(context: Context, run: RunId) -> object:
+    """Makes the run its task's pinned baseline."""
+    baselines = PerformanceReader.of(context, run, edit=True).baselines
+    baselines.lineage.pin(baselines.run)
+    return {"pinned": True}
 
 
 @router.delete("/runs/{run}/pin", response_model=Pin)
-async def unpin(visit: Visiting, run: RunId) -> Response:
-    """Unpins it, if it is pinned."""
-
-    def work() -> None:
-        baselines = Performance.of(visit, run, edit=True).baselines
-        if baselines.lineage.is_pinned(baselines.run):
-            baselines.lineage.unpin()
-
-    await visit.patiently(work, "Writing to the store")
-    return as_json({"pinned": False})
+@json_route("Writing to the store")
+def unpin(context: Context, run: RunId) -> object:
+    """Unpins the run, if it is pinned."""
+    baselines = PerformanceReader.of(context, run, edit=True).baselines
+    if baselines.lineage.is_pinned(baselines.run):
+        baselines.lineage.unpin()
+    return {"pinned": False}

@@ -1,18 +1,21 @@
-"""Profile sessions: reading them, and asking for one."""
+"""Routes that read profile sessions and request new ones."""
 
 from __future__ import annotations
 
 import dataclasses
+import threading
+from collections.abc import Callable, Hashable
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
+from cachetools import LRUCache
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from mldiag.analysis import profile_summaries
-from mldiag.console.rendering import HEADERS, as_json
-from mldiag.console.request_context import AttemptId, RunId, Visiting, attempt_of
-from mldiag.console.session_summaries import session_summaries_of
+from mldiag.console.rendering import HEADERS
+from mldiag.console.request_context import AttemptId, Context, RunId, attempt_of, json_route
+from mldiag.console.state import Console
 from mldiag.model.captures import CaptureState
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.links import url_segment
@@ -23,6 +26,7 @@ from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.capture_client import ask_for_capture
 from mldiag.store.formats.trace_summaries import STACKS, trace_files
 from mldiag.store.profiles import Part, Profile
+from mldiag.store.run import Run
 from mldiag.viewers.located import LocatedAttempt, LocatedRun
 
 router = APIRouter(tags=["Profiles"])
@@ -30,6 +34,8 @@ SessionId = Annotated[str, Path(description="A session's id, which is unique in 
 
 
 class Session(BaseModel):
+    """One profile capture, across the ranks that took part."""
+
     id: str
     attempt: str
     trigger: str = Field(description="`scheduled`, `programmatic`, `on_demand` or `triggered`.")
@@ -43,21 +49,27 @@ class Session(BaseModel):
     ranks: list[int]
     parts: list[Part]
     path: str | None = Field(description="Its folder in the store, once it has a trace.")
-    viewer: str | None = Field(description="The address that opens it in XProf, below the console's.")
-    summary: TraceSummary | None = Field(description="That of its lowest rank.")
+    viewer: str | None = Field(description="Opens it in XProf; relative to the console's root.")
+    summary: TraceSummary | None = Field(description="The summary of its lowest rank.")
 
 
 class Sessions(BaseModel):
+    """One page of a run's profile sessions."""
+
     total: int
     sessions: list[Session]
 
 
 class SessionDetails(Session):
+    """A profile session with every rank's summary."""
+
     summaries: list[TraceSummary] = Field(description="One for each rank.")
     problems: list[str]
 
 
 class CaptureRequest(BaseModel):
+    """A request to profile a running job, for a duration or a number of steps."""
+
     model_config = ConfigDict(extra="forbid")
 
     duration: str | float | None = Field(None, description="Such as `2s`, or seconds. Give this or `steps`.")
@@ -68,54 +80,45 @@ class CaptureRequest(BaseModel):
 
 
 @router.get("/runs/{run}/profiles", response_model=Sessions)
-async def list_sessions(
-    visit: Visiting,
+@json_route()
+def list_sessions(
+    context: Context,
     run: RunId,
     attempt: AttemptId = None,
-    limit: Annotated[int, Query(ge=1, le=100, description="The most to give.")] = 20,
+    limit: Annotated[int, Query(ge=1, le=100, description="The maximum number to return.")] = 20,
     offset: Annotated[int, Query(ge=0, le=10**9, description="How many to skip.")] = 0,
-) -> Response:
+) -> object:
     """The sessions of all attempts, the newest first, with the summaries that are stored."""
-
-    def read() -> dict[str, Any]:
-        located, summaries = visit.open(run), visit.console.part(session_summaries_of)
-        attempts = [attempt_of(located, attempt)] if attempt else located.attempts
-        found = [(each.run, profile) for each in attempts for profile in each.profiles][::-1]
-        page = [_session(run, p, summaries.of(stored, p)) for stored, p in found[offset : offset + limit]]
-        return {"total": len(found), "sessions": page}
-
-    return as_json(await visit.patiently(read))
+    resolved, stored_summary = context.require_run(run), context.service(_stored_summaries)
+    attempts = [attempt_of(resolved, attempt)] if attempt else resolved.attempts
+    found = [(each.run, profile) for each in attempts for profile in each.profiles][::-1]
+    page = [_session(run, p, stored_summary(stored, p)) for stored, p in found[offset : offset + limit]]
+    return {"total": len(found), "sessions": page}
 
 
 @router.post("/runs/{run}/profiles", response_model=Session, status_code=201)
-async def capture(visit: Visiting, run: RunId, wanted: CaptureRequest) -> Response:
+@json_route("Asking the job", 201)
+def capture(context: Context, run: RunId, body: CaptureRequest) -> object:
     """Asks the running job for a capture. It needs edit rights, and answers 409 if the job has ended."""
-    if (wanted.duration is None) == (wanted.steps is None):
+    if (body.duration is None) == (body.steps is None):
         raise SettingError("Give either a duration, such as 2s, or a number of steps, such as 5.")
-    length = Length(wanted.steps, None if wanted.duration is None else parse_duration(wanted.duration))
-
-    def ask() -> dict[str, Any]:
-        newest = visit.open(run, edit=True).attempts[-1]
-        session = ask_for_capture(newest.run, length, wanted.hosts, wanted.ranks, wanted.options)
-        return _session(run, _find(visit.open(run), newest.attempt.id, session)[1], None)
-
-    return as_json(await visit.patiently(ask, "Asking the job"), 201)
+    length = Length(body.steps, None if body.duration is None else parse_duration(body.duration))
+    newest = context.require_run(run, edit=True).attempts[-1]
+    session = ask_for_capture(newest.run, length, body.hosts, body.ranks, body.options)
+    return _session(run, _find(context.require_run(run), newest.attempt.id, session)[1], None)
 
 
 @router.get("/runs/{run}/profiles/{session}", response_model=SessionDetails)
-async def get_session(visit: Visiting, run: RunId, session: SessionId, attempt: AttemptId = None) -> Response:
-    """One session, with every rank's summary. One that is not stored is worked out from the trace."""
-
-    def read() -> dict[str, Any]:
-        chosen, profile = _find(visit.open(run), attempt, session)
-        summaries = profile_summaries(chosen.run, profile)
-        return {
-            **_session(run, profile, next(iter(summaries), None)),
-            "summaries": [dataclasses.asdict(each) for each in summaries],
-            "problems": chosen.run.problems,
-        }
-
-    return as_json(await visit.patiently(read, "Reading the traces"))
+@json_route("Reading the traces")
+def get_session(context: Context, run: RunId, session: SessionId, attempt: AttemptId = None) -> object:
+    """Returns one session with every rank's summary, computed from the trace if none is stored."""
+    chosen, profile = _find(context.require_run(run), attempt, session)
+    summaries = profile_summaries(chosen.run, profile)
+    return {
+        **_session(run, profile, next(iter(summaries), None)),
+        "summaries": [dataclasses.asdict(each) for each in summaries],
+        "problems": chosen.run.problems,
+    }
 
 
 @router.get(
@@ -124,17 +127,17 @@ async def get_session(visit: Visiting, run: RunId, session: SessionId, attempt: 
     responses={200: {"description": "The stacks.", "content": {"text/plain": {}}}},
 )
 async def get_stacks(
-    visit: Visiting,
+    context: Context,
     run: RunId,
     session: SessionId,
-    rank: Annotated[int, Query(ge=0, description="That of a part with `has_stacks`.")] = 0,
+    rank: Annotated[int, Query(ge=0, description="The rank of a part with `has_stacks`.")] = 0,
     host: Annotated[str | None, Query(description="Needed only if several hosts claim the rank.")] = None,
     attempt: AttemptId = None,
 ) -> Response:
     """Every Python thread's stack, from a capture by duration."""
 
     def read() -> bytes:
-        chosen, profile = _find(visit.open(run), attempt, session)
+        chosen, profile = _find(context.require_run(run), attempt, session)
         for files in trace_files(chosen.run.source, profile):
             if files.rank == rank and host in (None, files.host):
                 try:
@@ -143,7 +146,24 @@ async def get_stacks(
                     break
         raise NotFoundError(f"Session {session} has no stacks of rank {rank}. A capture by duration has.")
 
-    return Response(await visit.patiently(read), 200, HEADERS, "text/plain; charset=utf-8")
+    return Response(await context.in_thread(read), 200, HEADERS, "text/plain; charset=utf-8")
+
+
+def _stored_summaries(_: Console) -> Callable[[Run, Profile], TraceSummary | None]:
+    """Creates a reader of the stored summary of a session's lowest rank. Pages poll, so it caches."""
+    cache, lock = LRUCache[Hashable, TraceSummary](2000), threading.Lock()
+
+    def read(run: Run, profile: Profile) -> TraceSummary | None:
+        summary = None
+        for files in trace_files(run.source, profile)[:1]:
+            with lock:
+                summary = cache.get(key := (run.store, files.path("")))
+            if summary is None and (summary := files.summary()):  # a missing one may still arrive
+                with lock:
+                    cache[key] = summary
+        return summary
+
+    return read
 
 
 def _find(run: LocatedRun, attempt: str | None, session: str) -> tuple[LocatedAttempt, Profile]:

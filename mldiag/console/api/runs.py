@@ -1,16 +1,15 @@
-"""One run."""
+"""The route for one run's details."""
 
 from __future__ import annotations
 
 import dataclasses
 from typing import Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from mldiag.console.api.shapes import Number
-from mldiag.console.rendering import as_json
-from mldiag.console.request_context import AttemptId, RunId, Visiting, attempt_of
+from mldiag.console.rendering import Number
+from mldiag.console.request_context import AttemptId, Context, RunId, attempt_of, json_route
 from mldiag.model.identity import Task
 from mldiag.model.states import State
 from mldiag.store.attempts import Host
@@ -19,6 +18,8 @@ router = APIRouter(tags=["Runs"])
 
 
 class RunAttempt(BaseModel):
+    """One attempt of a run, with its hosts."""
+
     id: str
     number: int = Field(description="From 1, by start.")
     try_number: int | None = Field(description="The orchestrator's own count.")
@@ -36,6 +37,8 @@ class RunAttempt(BaseModel):
 
 
 class RunEvent(BaseModel):
+    """Something that happened during an attempt, such as its start or an alert."""
+
     kind: str
     time: float
     message: str
@@ -45,9 +48,11 @@ class RunEvent(BaseModel):
 
 
 class RunDetails(BaseModel):
+    """A run with all its attempts, and the details of one of them."""
+
     id: str
     name: str
-    state: State = Field(description="That of the newest attempt.")
+    state: State = Field(description="The state of the newest attempt.")
     task: Task | None
     task_url: str | None = Field(description="The task in its orchestrator, where that address is known.")
     may_edit: bool
@@ -62,31 +67,28 @@ class RunDetails(BaseModel):
 
 
 @router.get("/runs/{run}", response_model=RunDetails)
-async def get_run(visit: Visiting, run: RunId, attempt: AttemptId = None) -> Response:
-    """A run with its attempts and their hosts, and the config and events of one attempt: the newest."""
-
-    def read() -> dict[str, Any]:
-        located = visit.open(run)
-        chosen = attempt_of(located, attempt)
-        stored, info = chosen.run, chosen.run.info(chosen.attempt.id)
-        return {
-            "id": located.id,
-            "name": stored.name,
-            "state": located.attempts[-1].attempt.state,
-            "task": stored.task and dataclasses.asdict(stored.task),
-            "task_url": visit.task_url(chosen, info),
-            "may_edit": all(map(visit.visitor.may_edit, located.pipelines)),
-            "attempts": [
-                {**dataclasses.asdict(each.attempt), "number": each.number, "store": each.run.store}
-                for each in located.attempts
-            ],
-            "attempt": chosen.attempt.id,
-            "config": info.config,
-            "environment": info.environment,
-            "profile": info.profile,
-            "tensorboard_dir": stored.tensorboard_dir,
-            "events": chosen.events,
-            "problems": stored.problems,
-        }
-
-    return as_json(await visit.patiently(read))
+@json_route()
+def get_run(context: Context, run: RunId, attempt: AttemptId = None) -> object:
+    """Returns a run with its attempts, and the config and events of one attempt, by default the newest."""
+    resolved = context.require_run(run)
+    chosen = attempt_of(resolved, attempt)
+    stored, info = chosen.run, chosen.run.info(chosen.attempt.id)
+    return {
+        "id": resolved.id,
+        "name": stored.name,
+        "state": resolved.attempts[-1].attempt.state,
+        "task": stored.task and dataclasses.asdict(stored.task),
+        "task_url": context.task_url(chosen, info),
+        "may_edit": all(map(context.principal.may_edit, resolved.pipelines)),
+        "attempts": [
+            {**dataclasses.asdict(each.attempt), "number": each.number, "store": each.run.store}
+            for each in resolved.attempts
+        ],
+        "attempt": chosen.attempt.id,
+        "config": info.config,
+        "environment": info.environment,
+        "profile": info.profile,
+        "tensorboard_dir": stored.tensorboard_dir,
+        "events": chosen.events,
+        "problems": stored.problems,
+    }

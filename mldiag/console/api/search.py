@@ -1,16 +1,18 @@
-"""Lists of runs, from the index."""
+"""Routes that search and group runs, using the index."""
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Query, Response
+from cachetools import LRUCache, cached
+from fastapi import APIRouter, Depends, Query
 
 from mldiag.console.api.search_shapes import RunFields, RunGroupList, RunList
-from mldiag.console.rendering import Notice, as_json
-from mldiag.console.request_context import RequestContext, Visiting
+from mldiag.console.rendering import Notice
+from mldiag.console.request_context import Context, RequestContext, json_route
 from mldiag.console.state import Console
 from mldiag.index.database import DatabaseError
 from mldiag.index.filters import COLUMNS, Selection, parse_condition, parse_order, parse_words
@@ -19,7 +21,6 @@ from mldiag.index.run_index import RunIndex
 from mldiag.index.search import Search
 from mldiag.model.errors import StoreError
 from mldiag.model.states import State
-from mldiag.store.read.sized_cache import SizedCache
 
 router = APIRouter(tags=["Runs"])
 
@@ -35,25 +36,29 @@ _SORT = (
     "Runs with NaN or without a value come last both ways."
 )
 _GOAL = "Which end of that metric is best. By default, what the trials' study or the metric's name says."
-_ANSWERS_BYTES, _BYTES_OF_A_CHARACTER = 32_000_000, 5
+_CACHE_BYTES, _BYTES_PER_CHARACTER, _BYTES_PER_ENTRY = 32_000_000, 5, 300
 
 
 def _index(console: Console) -> RunIndex:
     return RunIndex(console.settings, console.options)
 
 
-def _answers(_console: Console) -> SizedCache[dict[str, Any]]:
-    return SizedCache(_ANSWERS_BYTES)
+def _results(_: Console) -> Callable[[Hashable, Callable[[], dict[str, Any]]], dict[str, Any]]:
+    """Creates the cache of query results, as a function of a key and of how to compute the result."""
+    cache = LRUCache[Any, Any](
+        _CACHE_BYTES, lambda each: _BYTES_PER_ENTRY + _BYTES_PER_CHARACTER * len(repr(each))
+    )
+    return cached(cache, lambda key, _: key, threading.Lock())(lambda _, compute: compute())
 
 
-def look_up(
-    visit: RequestContext, wanted: dict[str, Any], ask: Callable[[Search], dict[str, Any]]
+def query_index(
+    context: RequestContext, filters: dict[str, Any], query: Callable[[Search], dict[str, Any]]
 ) -> dict[str, Any]:
-    """``wanted`` is a selection, but for the visitor's rights. Blocks.
+    """Runs a query over the runs that match ``filters`` and that the user may read. Blocks.
 
-    An open table asks the same every few seconds, and counting a filter's matches reads them all.
+    Results are cached, since an open table repeats its query and counting the matches reads them all.
     """
-    selection = Selection(visit.visitor.readable(), **wanted)
+    selection = Selection(context.principal.readable(), **filters)
 
     def answer(search: Search) -> dict[str, Any]:
         state = search.connection.execute(search.tables.state.select()).one()
@@ -62,25 +67,22 @@ def look_up(
         problems, count = search.problems(20)
         age = state.looked_at and max(0.0, time.time() - state.looked_at)
         about = {"progress": state.progress, "age": age, "error": state.trouble}
-        answers, question = visit.console.part(_answers), (state.revision, selection, str(visit.request.url))
-        if (found := answers.get(question)) is None:
-            answers.put(question, found := ask(search), _BYTES_OF_A_CHARACTER * len(repr(found)))
+        key = (state.revision, selection, str(context.request.url))
+        found = context.service(_results)(key, lambda: query(search))
         return {**found, "index": {**about, "problems": problems, "problem_count": count}}
 
     try:
-        index = visit.console.part(_index)
+        index = context.service(_index)
         index.update()
         return index.database.read(lambda c: answer(Search(c, index.database.tables, selection)))
     except DatabaseError as error:
         raise Notice("The run index cannot be used", str(error), status=502, refresh=15) from None
 
 
-async def _wanted(
+async def _filters(
     search: Annotated[
         str,
-        Query(
-            max_length=200, description="Words that its name, id, task, pipeline run, sweep or failure hold."
-        ),
+        Query(max_length=200, description="Words in its name, id, task, pipeline run, sweep or failure."),
     ] = "",
     state: Annotated[tuple[State, ...], Query(max_length=10, description="Repeat it to allow several.")] = (),
     pipeline: Annotated[
@@ -106,33 +108,35 @@ async def _wanted(
     }
 
 
-Wanted = Annotated[dict[str, Any], Depends(_wanted)]
+Filters = Annotated[dict[str, Any], Depends(_filters)]
 
 
 @router.get("/runs", response_model=RunList)
-async def list_runs(
-    visit: Visiting,
-    wanted: Wanted,
+@json_route()
+def list_runs(
+    context: Context,
+    filters: Filters,
     sort: Annotated[str, Query(max_length=1100, description=_SORT)] = "-start",
     offset: Offset = 0,
     limit: Annotated[int, Query(ge=1, le=500, description="How many to give.")] = 50,
-) -> Response:
+) -> object:
     """Search, filter, sort and page the runs that you may read."""
     order = parse_order(sort)
 
-    def ask(search: Search) -> dict[str, Any]:
+    def query(search: Search) -> dict[str, Any]:
         states = search.states()
-        total = sum(count for state, count in states.items() if state in (wanted["states"] or states))
+        total = sum(count for state, count in states.items() if state in (filters["states"] or states))
         runs = search.page(order, offset, min(limit, total - offset)) if offset < total else []
         return {"runs": runs, "total": total, "states": states}
 
-    return as_json(await visit.patiently(lambda: look_up(visit, wanted, ask)))
+    return query_index(context, filters, query)
 
 
 @router.get("/run-groups", response_model=RunGroupList)
-async def list_run_groups(
-    visit: Visiting,
-    wanted: Wanted,
+@json_route()
+def list_run_groups(
+    context: Context,
+    filters: Filters,
     by: Annotated[Grouping, Query(description="What the runs of a group share.")],
     best: Annotated[
         str | None, Query(max_length=1000, description="The metric that picks the best run.")
@@ -140,27 +144,28 @@ async def list_run_groups(
     goal: Annotated[Literal["min", "max"] | None, Query(description=_GOAL)] = None,
     offset: Offset = 0,
     limit: Annotated[int, Query(ge=1, le=200, description="How many to give.")] = 20,
-) -> Response:
+) -> object:
     """Group the runs that match, with the newest group first. Runs that are in no such group are left out.
 
     A sweep is the runs with the same config value `sweep`, or else the child runs of one task, or the
     instances of one mapped or ParallelFor task in one pipeline run.
     """
 
-    def ask(search: Search) -> dict[str, Any]:
+    def query(search: Search) -> dict[str, Any]:
         found = groups(search, by, best, goal, offset, limit + 1)
         return {"groups": found[:limit], "more": len(found) > limit}
 
-    return as_json(await visit.patiently(lambda: look_up(visit, wanted, ask)))
+    return query_index(context, filters, query)
 
 
 @router.get("/run-fields", response_model=RunFields)
-async def list_run_fields(visit: Visiting) -> Response:
+@json_route()
+def list_run_fields(context: Context) -> object:
     """The names to filter and sort by, among the runs that you may read."""
     kinds = {"pipelines": "pipeline", "tasks": "task", "metrics": "metric", "config": "config"}
 
-    def ask(search: Search) -> dict[str, Any]:
+    def query(search: Search) -> dict[str, Any]:
         return {key: dict(search.tally(kind, 1000)) for key, kind in kinds.items()}
 
-    found = await visit.patiently(lambda: look_up(visit, {}, ask))
-    return as_json({key: found[key] for key in kinds})
+    found = query_index(context, {}, query)
+    return {key: found[key] for key in kinds}

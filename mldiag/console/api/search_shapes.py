@@ -1,4 +1,4 @@
-"""What the lists of runs answer with."""
+"""Response schemas of the routes that list runs."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from mldiag.console.api.shapes import Number
+from mldiag.console.rendering import Number
 from mldiag.model.identity import Task
 from mldiag.model.states import State
 
 
 class ListedRun(BaseModel):
-    """All but `started_at` and `attempt_count` describe its newest attempt. Times are Unix seconds."""
+    """A run in a list. All but `started_at` and `attempt_count` describe its newest attempt."""
 
     id: str
     name: str
@@ -39,23 +39,29 @@ class ListedRun(BaseModel):
 
 
 class IndexState(BaseModel):
+    """How complete and how recent the run index is."""
+
     progress: float | None = Field(
         description="From 0 to 1 while the index is first built, newest runs first. Null once it is complete."
     )
-    age: float | None = Field(description="Seconds since it last looked at the store.")
-    error: str | None = Field(description="Set while the store cannot be read. The answer is what was known.")
+    age: float | None = Field(description="Seconds since it last checked the store.")
+    error: str | None = Field(description="Set while the store cannot be read. The results may be stale.")
     problems: list[str] = Field(description="Up to 20 runs that cannot be read, or only in part, and why.")
     problem_count: int
 
 
 class RunList(BaseModel):
+    """One page of the runs that match a search."""
+
     runs: list[ListedRun]
     total: int = Field(description="How many match, on all pages.")
-    states: dict[State, int] = Field(description="How many match in each state, if `state` is set aside.")
+    states: dict[State, int] = Field(description="How many match in each state, ignoring the `state` filter.")
     index: IndexState
 
 
 class RunGroup(BaseModel):
+    """Runs that share a pipeline run, task or sweep."""
+
     id: str = Field(description="For the parameter `group` of `/runs`.")
     name: str
     total: int = Field(description="How many of its runs match.")
@@ -63,19 +69,21 @@ class RunGroup(BaseModel):
     newest: ListedRun
     best: ListedRun | None = Field(
         description="One that has succeeded or is running, if any of those has a number for the metric; else "
-        "any other that has. NaN is no number."
+        "any other that has. NaN does not count."
     )
     goal: Literal["min", "max"] | None = Field(description="The end of the metric that was taken as best.")
 
 
 class RunGroupList(BaseModel):
+    """One page of groups of runs."""
+
     groups: list[RunGroup]
     more: bool = Field(description="Whether there is a next page.")
     index: IndexState
 
 
 class RunFields(BaseModel):
-    """Each maps the 1,000 commonest names to how many runs have them."""
+    """The names to filter by. Each field maps the 1,000 commonest to how many runs have them."""
 
     pipelines: dict[str, int]
     tasks: dict[str, int]

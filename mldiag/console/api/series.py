@@ -1,4 +1,4 @@
-"""A run's metrics, and their points as charts need them."""
+"""Routes for a run's metrics, and for their points as charts need them."""
 
 from __future__ import annotations
 
@@ -9,73 +9,67 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query
 
-from mldiag.console.api.logs import chunk_cache_of, log_metrics_of
-from mldiag.console.api.series_shapes import RunMetrics, SeriesList
-from mldiag.console.charts.arrays import Axis, Points
-from mldiag.console.charts.downsample import Window
-from mldiag.console.charts.drawing import Drawing
-from mldiag.console.charts.kinds import Section, place_of, section_of, unit_of
+from mldiag.console.api.series_schemas import RunMetrics, SeriesList
+from mldiag.console.charts.arrays import Axis, ChartPoints
+from mldiag.console.charts.downsample import ChartWindow
+from mldiag.console.charts.drawing import ChartBuilder
 from mldiag.console.charts.marks import marks_of
-from mldiag.console.charts.reader import Curve, Curves, Wanted
-from mldiag.console.rendering import as_json
-from mldiag.console.request_context import RunId, Visiting, attempt_of
-from mldiag.console.state import Console
+from mldiag.console.charts.metric_display import Section, section_of, sort_key, unit_of
+from mldiag.console.charts.reader import Curve, CurveCache, CurveKey
+from mldiag.console.request_context import Context, RunId, attempt_of, json_route
+from mldiag.console.state import Console, chunk_cache_of, log_metrics_of
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.names import SYSTEM
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, polling_interval
 
 router = APIRouter(tags=["Metrics"])
 
-MOST_BUCKETS = 100_000  # in one answer
+MAX_BUCKETS = 100_000  # in one response
 
-Alone = Annotated[str | None, Query(description="An attempt's id, for that attempt alone.")]
-Try = Annotated[int | None, Query(alias="try", ge=1, description="A try's number, for that try alone.")]
+OneAttempt = Annotated[str | None, Query(description="An attempt's id, for that attempt alone.")]
+OneTry = Annotated[int | None, Query(alias="try", ge=1, description="A try's number, for that try alone.")]
 
 
-def curves_of(console: Console) -> Curves:
-    return Curves(console.part(chunk_cache_of))
+def curves_of(console: Console) -> CurveCache:
+    return CurveCache(console.service(chunk_cache_of))
 
 
 @router.get("/runs/{run}/metrics", response_model=RunMetrics)
-async def list_metrics(visit: Visiting, run_id: RunId, attempt: Alone = None, number: Try = None) -> Response:
+@json_route()
+def list_metrics(
+    context: Context, run_id: RunId, attempt: OneAttempt = None, number: OneTry = None
+) -> object:
     """The metrics that a run has, its ranks and hosts, and the marks for its charts."""
-
-    def read() -> Response:
-        run = visit.open(run_id)
-        attempts = _attempts(run, attempt, number)
-        with visit.console.part(curves_of).reading(attempts) as reading:
-            marks = marks_of(reading)
-        sections: dict[str, Section] = dict.fromkeys(
-            visit.console.part(log_metrics_of).names(run.stored), "logs"
-        )
-        sections |= {name: section_of(name, group) for name, group in reading.groups.items()}
-        metrics = [
-            {"name": name, "section": sections[name], "unit": unit_of(name, reading.groups.get(name))}
-            for name in sorted(sections, key=lambda name: place_of(name, sections[name]))
-        ]
-        return as_json(
-            {
-                "name": attempts[-1].run.name,
-                "state": attempts[-1].attempt.state,
-                "started_at": attempts[0].attempt.started_at,
-                "has_steps": any(writer.step is not None for each in attempts for writer in each.writers),
-                "poll_seconds": polling_interval(run) if run.running else None,
-                "metrics": metrics,
-                "ranks": reading.ranks,
-                "hosts": reading.hosts,
-                "marks": list(map(dataclasses.asdict, marks)),
-                "problems": [problem for each in run.stored for problem in each.problems],
-            }
-        )
-
-    return await visit.patiently(read)
+    run = context.require_run(run_id)
+    attempts = _attempts(run, attempt, number)
+    with context.service(curves_of).request(attempts) as request:
+        marks = marks_of(request)
+    sections: dict[str, Section] = dict.fromkeys(context.service(log_metrics_of).names(run.stored), "logs")
+    sections |= {name: section_of(name, group) for name, group in request.groups.items()}
+    metrics = [
+        {"name": name, "section": sections[name], "unit": unit_of(name, request.groups.get(name))}
+        for name in sorted(sections, key=lambda name: sort_key(name, sections[name]))
+    ]
+    return {
+        "name": attempts[-1].run.name,
+        "state": attempts[-1].attempt.state,
+        "started_at": attempts[0].attempt.started_at,
+        "has_steps": any(writer.step is not None for each in attempts for writer in each.writers),
+        "poll_seconds": polling_interval(run) if run.running else None,
+        "metrics": metrics,
+        "ranks": request.ranks,
+        "hosts": request.hosts,
+        "marks": list(map(dataclasses.asdict, marks)),
+        "problems": [problem for each in run.stored for problem in each.problems],
+    }
 
 
 @router.get("/runs/{run}/series", response_model=SeriesList)
-async def read_series(
-    visit: Visiting,
+@json_route()
+def read_series(
+    context: Context,
     run_id: RunId,
     name: Annotated[list[str], Query(max_length=100, description="A metric's name. Repeat it for several.")],
     rank: Annotated[
@@ -88,8 +82,8 @@ async def read_series(
         list[str] | None,
         Query(max_length=64, description="For system metrics. Repeat it for several. By default, rank 0's."),
     ] = None,
-    attempt: Alone = None,
-    number: Try = None,
+    attempt: OneAttempt = None,
+    number: OneTry = None,
     x: Annotated[
         Axis, Query(description="What the range and the buckets are in. Time is Unix seconds.")
     ] = "step",
@@ -102,46 +96,42 @@ async def read_series(
     buckets: Annotated[
         int, Query(ge=1, le=10_000, description="A range with up to twice as many points comes whole.")
     ] = 500,
-) -> Response:
+) -> object:
     """The points of some metrics, as a chart draws them.
 
-    A later attempt replaces a series from its first step onward. Replaced points come apart, in `faint`.
+    A later attempt replaces a series from its first step onward. Replaced points come separately, in `faint`.
 
     A long range is cut into buckets of equal width, and each keeps its lowest and highest point. The first
     and last point stay too, as does the nearest one beyond either end. So do NaN and infinities; if they
     outnumber the buckets, each bucket keeps its first of each kind. A rank or host that did not record a
-    metric gives no series. One answer holds up to 100,000 buckets.
+    metric gives no series. One response holds up to 100,000 buckets.
     """
-    window = Window(x, -math.inf if start is None else start, math.inf if end is None else end, buckets)
+    window = ChartWindow(x, -math.inf if start is None else start, math.inf if end is None else end, buckets)
     if window.start > window.end:
         raise SettingError(f"The range begins at {start}, after its end at {end}. Swap `from` and `to`.")
     ranks: list[int | None] = [*dict.fromkeys(rank)] if rank else [None]
     hosts: list[str | None] = [*dict.fromkeys(host)] if host else [None]
-    if (asked := len(name) * max(len(ranks), len(hosts)) * buckets) > MOST_BUCKETS:
+    if (asked := len(name) * max(len(ranks), len(hosts)) * buckets) > MAX_BUCKETS:
         raise SettingError(
-            f"That makes {asked:,} buckets, and one answer holds {MOST_BUCKETS:,}. "
+            f"That makes {asked:,} buckets, and one response holds {MAX_BUCKETS:,}. "
             "Ask for fewer names, ranks, hosts or buckets."
         )
-
-    def read() -> Response:
-        run, logs = visit.open(run_id), visit.console.part(log_metrics_of)
-        attempts = _attempts(run, attempt, number)
-        with visit.console.part(curves_of).reading(attempts) as reading:
-            groups = reading.groups
-            logged = [] if all(each in groups for each in name) else logs.names(run.stored)
-            chosen = [*dict.fromkeys(_known(each, {*groups, *logged}, run) for each in name)]
-            wanted = [
-                Wanted(n, rank=each) for n in chosen if groups.get(n, SYSTEM) != SYSTEM for each in ranks
-            ]
-            wanted += [Wanted(n, host=each) for n in chosen if groups.get(n) == SYSTEM for each in hosts]
-            curves = list(reading.curves(wanted, window))
-        alone = attempts[0].attempt.id if attempt or number else None
-        from_logs = {each: logs.arrangement(run.stored, each, alone) for each in chosen if each not in groups}
-        curves += [Curve(n, Drawing().picture(found, window)) for n, found in from_logs.items() if found.kept]
-        curves.sort(key=lambda curve: chosen.index(curve.name))
-        return as_json({"series": list(map(_plain, curves))})
-
-    return await visit.patiently(read)
+    run, logs = context.require_run(run_id), context.service(log_metrics_of)
+    attempts = _attempts(run, attempt, number)
+    with context.service(curves_of).request(attempts) as request:
+        groups = request.groups
+        logged = [] if all(each in groups for each in name) else logs.names(run.stored)
+        chosen = [*dict.fromkeys(_resolve_name(each, {*groups, *logged}, run) for each in name)]
+        wanted = [CurveKey(n, rank=each) for n in chosen if groups.get(n, SYSTEM) != SYSTEM for each in ranks]
+        wanted += [CurveKey(n, host=each) for n in chosen if groups.get(n) == SYSTEM for each in hosts]
+        curves = list(request.curves(wanted, window))
+    alone = attempts[0].attempt.id if attempt or number else None
+    from_logs = {each: logs.arrangement(run.stored, each, alone) for each in chosen if each not in groups}
+    curves += [
+        Curve(n, ChartBuilder().picture(found, window)) for n, found in from_logs.items() if found.kept
+    ]
+    curves.sort(key=lambda curve: chosen.index(curve.name))
+    return {"series": list(map(_series_json, curves))}
 
 
 def _attempts(run: LocatedRun, attempt_id: str | None, number: int | None) -> list[LocatedAttempt]:
@@ -153,10 +143,10 @@ def _attempts(run: LocatedRun, attempt_id: str | None, number: int | None) -> li
     raise NotFoundError(f"Run {run.id} has no such try. It has: {known}.")
 
 
-def _known(name: str, known: Collection[str], run: LocatedRun) -> str:
+def _resolve_name(name: str, known: Collection[str], run: LocatedRun) -> str:
     if name in known:
         return name
-    for each in known:  # an address cannot hold half of a surrogate pair
+    for each in known:  # a URL cannot hold half of a surrogate pair
         if re.sub("[\ud800-\udfff]", "\ufffd", each) == name:
             return each
     nearest = difflib.get_close_matches(name, known, n=1)
@@ -164,7 +154,7 @@ def _known(name: str, known: Collection[str], run: LocatedRun) -> str:
     raise NotFoundError(f"Run {run.id} has no metric {name!r}. {hint}")
 
 
-def _plain(curve: Curve) -> dict[str, Any]:
+def _series_json(curve: Curve) -> dict[str, Any]:
     picture, sample = curve.picture, curve.picture.sample
     return {
         "name": curve.name,
@@ -184,5 +174,5 @@ def _plain(curve: Curve) -> dict[str, Any]:
     }
 
 
-def _columns(points: Points) -> dict[str, Any]:
+def _columns(points: ChartPoints) -> dict[str, Any]:
     return {key: each.tolist() for key, each in zip(("positions", "times", "values"), points, strict=True)}

@@ -1,7 +1,7 @@
-"""Who gets into the console. docs/console/access.md describes the ways.
+"""Authentication and access control.
 
-``gate`` stands before every route, however the console is served. ``sign_in`` admits to a console that
-is served alone, where ``peers`` recognises its owner and ``own_token`` keeps the token that it makes itself.
-``handover`` leads from an embedded console to viewers on another host name, by the signed
-links of ``grants``, and ``passes`` receives them there.
+Every request passes ``middleware``, which applies ``limits`` and asks an authenticator for a principal
+(``principals``). Outside Airflow, ``origins`` checks the host name first and ``sign_in`` authenticates, with
+``peers`` to recognise the console's owner. Where viewers run on another host name, ``viewer_redirect`` sends
+users there with ``signed_links``, which ``viewer_sessions`` accepts.
 """

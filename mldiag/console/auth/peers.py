@@ -25,18 +25,20 @@ _REQUEST = struct.Struct("=BBxxI36sI8s")  # inet_diag_req_v2: family, protocol, 
 _ANSWER = struct.Struct("=4x4s56xII")  # inet_diag_msg: ports, uid, inode
 
 
-class Owner:
-    """The user who runs this server. Root counts too: it can read their files anyway, and it makes the
-    connections of ``kubectl port-forward`` and of WSL's localhost.
+class OwnerCheck:
+    """Recognises connections from the user who runs this server.
+
+    Root counts too: it can read that user's files anyway, and it makes the connections of ``kubectl
+    port-forward`` and of WSL's localhost.
     """
 
     def __init__(self) -> None:
         self._uid = os.geteuid()
-        self._admitted = {self._uid, 0} - _uid_of_unmapped_users()
+        self._allowed_uids = {self._uid, 0} - _uid_of_unmapped_users()
         self._last_pid = 0
 
-    async def sent(self, scope: Scope) -> bool:
-        """Whether this request is the owner's. False if that cannot be told."""
+    async def is_owner(self, scope: Scope) -> bool:
+        """Returns whether the request is the owner's, and False if that cannot be determined."""
         try:
             client, server = (_endpoint(*scope[end]) for end in ("client", "server"))
         except (KeyError, TypeError, ValueError):
@@ -44,15 +46,15 @@ class Owner:
         if not server[0].is_loopback:
             return False
         if (uid := _uid_from_kernel(client, server)) is not None:
-            return uid in self._admitted
+            return uid in self._allowed_uids
         return await run_in_threadpool(self._has_socket, client, server)
 
     def _has_socket(self, client: Endpoint, server: Endpoint) -> bool:
-        """Looks through the owner's processes. It is for systems without sock_diag, such as macOS."""
+        """Searches the owner's processes for the socket, on systems without sock_diag, such as macOS."""
         for pid in sorted(psutil.pids(), key=lambda pid: pid != self._last_pid):
             with contextlib.suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if process.uids().effective not in self._admitted:
+                if process.uids().effective not in self._allowed_uids:
                     continue
                 for each in (getattr(process, "net_connections", None) or process.connections)("tcp"):
                     if each.raddr and (_endpoint(*each.laddr), _endpoint(*each.raddr)) == (client, server):

@@ -1,4 +1,4 @@
-"""Who is asking, and what they may do. Whoever serves the console says how a request names its visitor."""
+"""Who makes a request and what they may do. The code that hosts the console supplies an authenticator."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from mldiag.settings import local_user
 
 
 class Principal:
-    """May do everything. Subclasses narrow that, and their methods may block.
+    """An authenticated user. This base class may do everything; subclasses restrict that, and may block.
 
-    A pipeline of None stands for runs that belong to none.
+    A pipeline of None represents the runs that belong to no pipeline.
     """
 
     def __init__(self, name: str, *, is_admin: bool = True) -> None:
@@ -27,23 +27,14 @@ class Principal:
         return True
 
     def readable(self) -> frozenset[Pipeline] | None:
-        """For lists. None is every run; a set leaves out the runs that belong to no pipeline."""
+        """Returns the pipelines to list, or None for all runs. A set excludes runs without a pipeline."""
         return None
 
 
-# Raises Notice to turn a request away.
-Admission = Callable[[Request], Awaitable[Principal]]
-ADMITTED_AS = "mldiag.visitor"  # in a request's scope
+# Raises Notice or EarlyResponse to refuse a request.
+Authenticator = Callable[[Request], Awaitable[Principal]]
+PRINCIPAL_KEY = "mldiag.principal"  # in a request's scope
 
 
-def once(admit: Admission) -> Admission:
-    """Both the gate and the route ask who it is, and finding out may be costly."""
-
-    async def admit_once(request: Request) -> Principal:
-        return request.scope.get(ADMITTED_AS) or await admit(request)
-
-    return admit_once
-
-
-async def admit_everyone(request: Request) -> Principal:
+async def as_local_user(request: Request) -> Principal:
     return Principal(local_user())

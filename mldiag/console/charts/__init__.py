@@ -1,5 +1,5 @@
-"""Series as charts need them: cached in NumPy, downsampled, and with the run's marks.
+"""Prepares series for charts: cached in NumPy arrays, downsampled, and with the run's marks.
 
-``mldiag.store.read`` decides what a series holds. ``drawing`` copies that into ``track``s, ``downsample``
-picks points with each track's ``pyramid``, and ``reader`` keeps all of it between requests.
+``mldiag.store.read`` decides which points a series holds. ``drawing`` copies them into a ``track``,
+``downsample`` picks points using the track's ``pyramid``, and ``reader`` caches it all between requests.
 """

@@ -1,8 +1,7 @@
-"""Columns of points, and an array that grows at its end."""
+"""The NumPy containers that charts are built from."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,27 +11,27 @@ Array = NDArray[Any]
 Axis = Literal["step", "time"]
 
 
-class Points(NamedTuple):
+class ChartPoints(NamedTuple):
+    """Points as three parallel arrays."""
+
     steps: Array
     times: Array
     values: Array
 
     @classmethod
-    def of(cls, steps: ArrayLike, times: ArrayLike, values: ArrayLike) -> Points:
+    def of(cls, steps: ArrayLike, times: ArrayLike, values: ArrayLike) -> ChartPoints:
         return cls(np.asarray(steps, np.int64), np.asarray(times, np.float64), np.asarray(values, np.float64))
 
-    @classmethod
-    def joined(cls, parts: Sequence[Points]) -> Points:
-        return cls(*map(np.concatenate, zip(*parts, strict=True))) if parts else cls.of([], [], [])
-
-    def rows(self, chosen: Array | slice) -> Points:
-        return Points(self.steps[chosen], self.times[chosen], self.values[chosen])
+    def rows(self, chosen: Array | slice) -> ChartPoints:
+        return ChartPoints(self.steps[chosen], self.times[chosen], self.values[chosen])
 
     def along(self, axis: Axis) -> Array:
         return self.steps if axis == "step" else self.times
 
 
-class Growing:
+class GrowingArray:
+    """An array whose tail can be replaced or extended in amortized constant time for each element."""
+
     def __init__(self, dtype: DTypeLike) -> None:
         self._buffer: Array = np.empty(0, dtype)
         self.array = self._buffer

@@ -9,30 +9,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mldiag.console.charts.arrays import Array, Axis, Points
+from mldiag.console.charts.arrays import Array, Axis, ChartPoints
 from mldiag.console.charts.track import Track
 
 _LARGEST_STEP = 2.0**63 - 1024  # the last float that is an int64
 
 
 @dataclass(frozen=True)
-class Window:
+class ChartWindow:
+    """The range of a chart's x axis, and the number of buckets to divide it into."""
+
     axis: Axis = "step"
     start: float = -math.inf
     end: float = math.inf
     buckets: int = 500
 
 
-class Sample(NamedTuple):
-    points: Points  # in the order of the axis
-    origins: Array  # for each point, as its track has it
+class Downsampled(NamedTuple):
+    """The points that were picked for a window, with counts of all the points in it."""
+
+    points: ChartPoints  # in the order of the axis
+    origins: Array  # for each point, the number of the piece that it came from
     means: Array | None  # for each point, of the finite values in its bucket; None if all points are here
     size: int  # the points in the window, before downsampling
     non_finite: int  # likewise
 
 
-class _Span(NamedTuple):
-    """Rows ``start`` to ``stop`` lie in the window."""
+class _RowRange(NamedTuple):
+    """The rows of a track, from ``start`` to ``stop``, that lie in a window."""
 
     track: Track
     xs: Array
@@ -44,7 +48,7 @@ class _Span(NamedTuple):
         return [rows[slice(*rows.searchsorted([self.start, self.stop]))] for rows in self.track.non_finite]
 
 
-def downsample(track: Track, window: Window) -> Sample:
+def downsample(track: Track, window: ChartWindow) -> Downsampled:
     """Picks few enough points to draw.
 
     It keeps the window's first and last point, each bucket's lowest and highest, the non-finite ones, and
@@ -61,18 +65,18 @@ def downsample(track: Track, window: Window) -> Sample:
         inside, means = _extremes(span, _edges(span, window), non_finite <= window.buckets)
         means = np.concatenate([points.values[before], means, points.values[after]])
     rows = np.concatenate([before, inside, after])
-    return Sample(points.rows(rows), span.track.origins[rows], means, size, non_finite)
+    return Downsampled(points.rows(rows), span.track.origins[rows], means, size, non_finite)
 
 
-def _span(track: Track, window: Window) -> _Span:
+def _span(track: Track, window: ChartWindow) -> _RowRange:
     xs = track.points.along(window.axis)
     exact = int if window.axis == "step" else float
     first = bisect.bisect_left(xs, window.start, key=exact)
-    return _Span(track, xs, first, bisect.bisect_right(xs, window.end, lo=first, key=exact))
+    return _RowRange(track, xs, first, bisect.bisect_right(xs, window.end, lo=first, key=exact))
 
 
-def _edges(span: _Span, window: Window) -> Array:
-    """Between buckets of equal width, so that a sparse stretch loses nothing to a dense one."""
+def _edges(span: _RowRange, window: ChartWindow) -> Array:
+    """Returns the edges of equally wide buckets, so that a sparse stretch loses nothing to a dense one."""
     first, last = float(span.xs[span.start]), float(span.xs[span.stop - 1])
     edges: Array = np.linspace(first, last, window.buckets + 1)[1:-1]
     if window.axis == "step":
@@ -80,8 +84,8 @@ def _edges(span: _Span, window: Window) -> Array:
     return edges
 
 
-def _extremes(span: _Span, edges: Array, all_non_finite: bool) -> tuple[Array, Array]:
-    """The rows to keep, and the mean of the bucket of each."""
+def _extremes(span: _RowRange, edges: Array, all_non_finite: bool) -> tuple[Array, Array]:
+    """Returns the rows to keep, and the mean of each one's bucket."""
     inner = span.xs.searchsorted(edges).clip(span.start, span.stop)
     bounds = np.unique(np.concatenate([[span.start], inner, [span.stop]]))
     cells = span.track.pyramid.over(span.track.points.values, bounds[:-1], bounds[1:])

@@ -1,4 +1,4 @@
-"""Turns a series' arrangement into what a chart draws: one line, and faint ones for what lost its place."""
+"""Turns a series' arrangement into what a chart draws: one line, and faint ones for replaced points."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mldiag.console.charts.arrays import Points
-from mldiag.console.charts.downsample import Sample, Window, downsample
+from mldiag.console.charts.arrays import ChartPoints
+from mldiag.console.charts.downsample import ChartWindow, Downsampled, downsample
 from mldiag.console.charts.track import Track
 from mldiag.store.read.arrangement import Arrangement, as_drawn, in_order_recorded
 from mldiag.store.read.columns import Column
@@ -17,23 +17,25 @@ from mldiag.store.read.pieces import Piece, joined
 _MOST_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
 
 
-class Picture(NamedTuple):
-    sample: Sample  # whose ``steps`` are positions
+class ChartData(NamedTuple):
+    """Everything that a chart draws for one series in one window."""
+
+    sample: Downsampled  # whose ``steps`` are positions
     pieces: list[Piece]  # for each of its points, the one that it is from
     steps: list[int]  # likewise, as the script gave them
-    faint: list[Points]
+    faint: list[ChartPoints]
     passes: int
     replaced: int  # the number of points, in the whole series
     overtaken: int
 
 
-class _Line:
-    """Keeps a track equal to some pieces. It copies only from the first point that differs."""
+class _SyncedTrack:
+    """Keeps a track equal to a list of pieces, copying only from the first point that differs."""
 
     def __init__(self) -> None:
         self.track = Track()
         self.pieces: Sequence[Piece] = ()
-        self._edits: dict[Column, int] = {}  # how many each column had had
+        self._edits: dict[Column, int] = {}  # each column's number of edits at the last update
 
     def update(self, pieces: Sequence[Piece]) -> None:
         can_borrow = len(pieces) == 1 and pieces[0].is_whole_column
@@ -54,34 +56,36 @@ class _Line:
             rest = list(pieces[number:])
             rest[:1] = [piece._replace(start=piece.start + same) for piece in rest[:1]]
             origins = np.repeat(np.arange(number, len(pieces), dtype=np.int32), [each.size for each in rest])
-            self.track.replace_from(row + same, Points.of(*joined(rest, by_position=True)), origins)
+            self.track.replace_from(row + same, ChartPoints.of(*joined(rest, by_position=True)), origins)
         self.pieces, self._edits = pieces, {piece.column: len(piece.column.edits) for piece in pieces}
 
 
-class Drawing:
+class ChartBuilder:
+    """Builds one series' chart data, and reuses its arrays as the series grows."""
+
     def __init__(self) -> None:
         self._arrangement: Arrangement | None = None
-        self._line, self._layers = _Line(), list[_Line]()
+        self._line, self._layers = _SyncedTrack(), list[_SyncedTrack]()
         self._replaced = self._overtaken = 0
 
     @property
     def nbytes(self) -> int:
         return sum(line.track.nbytes for line in (self._line, *self._layers))
 
-    def picture(self, arrangement: Arrangement, window: Window) -> Picture:
+    def picture(self, arrangement: Arrangement, window: ChartWindow) -> ChartData:
         if arrangement is not self._arrangement:
             self._update(arrangement)
         sample = downsample(self._line.track, window)
         pieces = [self._line.pieces[origin] for origin in sample.origins.tolist()]
         steps = [at - piece.offset for at, piece in zip(sample.points.steps.tolist(), pieces, strict=True)]
-        faint = [part for layer in self._layers for part in _parts(layer, window)]
-        return Picture(sample, pieces, steps, faint, arrangement.passes, self._replaced, self._overtaken)
+        faint = [part for layer in self._layers for part in _segments(layer, window)]
+        return ChartData(sample, pieces, steps, faint, arrangement.passes, self._replaced, self._overtaken)
 
     def _update(self, arrangement: Arrangement) -> None:
         line, overtaken = as_drawn(arrangement.kept)
         self._line.update(line)
         layers = _layers(sorted([*arrangement.replaced, *overtaken], key=in_order_recorded))[-_MOST_LAYERS:]
-        self._layers = [*self._layers, *(_Line() for _ in layers[len(self._layers) :])][: len(layers)]
+        self._layers = [*self._layers, *(_SyncedTrack() for _ in layers[len(self._layers) :])][: len(layers)]
         for layer, pieces in zip(self._layers, layers, strict=True):
             layer.update(pieces)
         self._replaced, self._overtaken = (
@@ -91,7 +95,7 @@ class Drawing:
 
 
 def _layers(pieces: Sequence[Piece]) -> list[list[Piece]]:
-    """Lists in each of which the positions never go back."""
+    """Groups pieces into lines in which the positions never decrease."""
     layers: list[list[Piece]] = []
     for piece in pieces:
         fitting = (each for each in layers[-_MOST_LAYERS:] if each[-1].last_position <= piece.first_position)
@@ -102,8 +106,8 @@ def _layers(pieces: Sequence[Piece]) -> list[list[Piece]]:
     return layers
 
 
-def _parts(layer: _Line, window: Window) -> list[Points]:
-    """A layer's points, cut where a line between two would cross steps that were not replaced."""
+def _segments(layer: _SyncedTrack, window: ChartWindow) -> list[ChartPoints]:
+    """Returns a layer's points, split where a line between two would cross steps that were not replaced."""
     sample, pieces = downsample(layer.track, window), layer.pieces
     cuts = [
         row

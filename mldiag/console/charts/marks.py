@@ -1,4 +1,4 @@
-"""Captures, retries and events, each placed by both time and step."""
+"""Finds the captures, retries and events to mark on a run's charts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ Clock = Callable[[], list[Piece]]  # called only where needed: it decodes a whol
 
 
 @dataclass(frozen=True)
-class Mark:
+class ChartMark:
+    """A moment or a span to mark on a chart, placed by both time and step."""
+
     kind: Literal["capture", "retry", "event"]
     title: str
     message: str
@@ -33,38 +35,38 @@ class Mark:
     end_step: int | None = None
 
 
-def marks_of(reading: CurveRequest) -> list[Mark]:
-    """By time. Past the limit, retries are kept first, then captures, then the newest events."""
-    marks: list[Mark] = []
-    for attempt in reading.attempts:
-        clock = functools.cache(functools.partial(_clock, reading, attempt))
-        about = f" in {attempt.title.lower()}" if len(reading.attempts) > 1 else ""
-        if attempt is not reading.attempts[0]:
-            marks.append(_retry(attempt, clock(), _clock(reading, attempt, "loss")))
+def marks_of(request: CurveRequest) -> list[ChartMark]:
+    """Returns the marks by time. Over the limit, it keeps retries, then captures, then the newest events."""
+    marks: list[ChartMark] = []
+    for attempt in request.attempts:
+        clock = functools.cache(functools.partial(_clock, request, attempt))
+        about = f" in {attempt.title.lower()}" if len(request.attempts) > 1 else ""
+        if attempt is not request.attempts[0]:
+            marks.append(_retry(attempt, clock(), _clock(request, attempt, "loss")))
         marks += [*_captures(attempt, about, clock), *_events(attempt, about, clock)]
     marks.sort(key=lambda mark: (("retry", "capture", "event").index(mark.kind), -mark.time))
     return sorted(marks[:MOST_MARKS], key=lambda mark: mark.time)
 
 
-def _clock(reading: CurveRequest, attempt: LocatedAttempt, rather: str = names.STEP_TIME) -> list[Piece]:
-    """Points that tell when the attempt was where: those of ``rather``, or of the job's own series."""
-    groups = reading.names_in(attempt)
-    best = sorted(groups, key=lambda name: (name != rather, groups[name] == names.SYSTEM, name != "loss"))
+def _clock(request: CurveRequest, attempt: LocatedAttempt, preferred: str = names.STEP_TIME) -> list[Piece]:
+    """Returns points that map the attempt's times to steps, from ``preferred`` or else another series."""
+    groups = request.names_in(attempt)
+    best = sorted(groups, key=lambda name: (name != preferred, groups[name] == names.SYSTEM, name != "loss"))
     if not best:
         return []
-    found = reading.arrangement(best[0])
+    found = request.arrangement(best[0])
     own = (piece for piece in (*found.kept, *found.replaced) if piece.attempt == attempt.number)
     return sorted(own, key=in_order_recorded)
 
 
-def _retry(attempt: LocatedAttempt, *clocks: list[Piece]) -> Mark:
+def _retry(attempt: LocatedAttempt, *clocks: list[Piece]) -> ChartMark:
     step = min((clock[0].first_position for clock in clocks if clock), default=None)
     message = "It has recorded nothing." if step is None else f"It begins at step {step:,}."
     own = attempt.attempt
-    return Mark("retry", f"{attempt.title} started", message, own.id, own.started_at, step)
+    return ChartMark("retry", f"{attempt.title} started", message, own.id, own.started_at, step)
 
 
-def _captures(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Mark]:
+def _captures(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[ChartMark]:
     writers = attempt.writers
     updates = sorted((capture.updated_at, capture.session) for each in writers for capture in each.captures)
     ends = {session: at for at, session in updates}
@@ -83,11 +85,11 @@ def _captures(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Mar
         facts = ", ".join([profile.trigger.replace("_", " "), profile.state])
         message = f"{profile.id}: {facts}" + (f" ({profile.reason})" if profile.reason else "")
         end = end and max(start, end)
-        yield Mark("capture", f"Profile{about}", message, profile.attempt, start, first, end, last)
+        yield ChartMark("capture", f"Profile{about}", message, profile.attempt, start, first, end, last)
 
 
-def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Mark]:
-    """A start and a good end are the edges of the chart already."""
+def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[ChartMark]:
+    """Yields event marks, except for the start and a successful end, which are the chart's edges."""
     own = attempt.attempt
     ends = {host.name: host.state for host in own.hosts if host.state != "running"}
     for event in attempt.events:
@@ -96,11 +98,13 @@ def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Mark]
         if kind in ("started", "succeeded"):
             continue
         title = kind.replace("_", " ").capitalize() + (f" on {host}" if len(own.hosts) > 1 else "") + about
-        yield Mark("event", title, event["message"], own.id, event["time"], _step_at(clock(), event["time"]))
+        yield ChartMark(
+            "event", title, event["message"], own.id, event["time"], _step_at(clock(), event["time"])
+        )
 
 
 def _step_at(clock: list[Piece], at: float) -> int | None:
-    """The position of the last point that was recorded by then."""
+    """Returns the position of the last point that was recorded by that time."""
     if not clock:
         return None
     piece = clock[max(bisect.bisect_right(clock, at, key=lambda each: each.column.times[each.start]) - 1, 0)]

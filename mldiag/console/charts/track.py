@@ -1,4 +1,4 @@
-"""The points of one line, in the order of their positions. New points cost only as much as they change."""
+"""The points of one line, indexed for downsampling."""
 
 from __future__ import annotations
 
@@ -6,33 +6,36 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mldiag.console.charts.arrays import Array, Axis, Growing, Points
-from mldiag.console.charts.pyramid import Pyramid
+from mldiag.console.charts.arrays import Array, Axis, ChartPoints, GrowingArray
+from mldiag.console.charts.pyramid import MinMaxPyramid
 from mldiag.store.series import Arrays
 
 _NON_FINITE: tuple[Callable[[Array], Array], ...] = (np.isnan, np.isposinf, np.isneginf)
 
 
 class Track:
-    """It copies its points, unless it can ``borrow`` a whole column."""
+    """A line's points in order of position. An update costs time only for the points that change.
+
+    It copies its points, unless it can ``borrow`` a whole column.
+    """
 
     def __init__(self) -> None:
-        self._columns = (Growing(np.int64), Growing(float), Growing(float))
-        self._origins = Growing(np.int32)
+        self._columns = (GrowingArray(np.int64), GrowingArray(float), GrowingArray(float))
+        self._origins = GrowingArray(np.int32)
         self._borrowed: Arrays | None = None
-        self._non_finite = [Growing(np.int64) for _ in _NON_FINITE]
+        self._non_finite = [GrowingArray(np.int64) for _ in _NON_FINITE]
         self._times_rise = True
         self._by_time: Track | None = None
-        self.pyramid = Pyramid()
+        self.pyramid = MinMaxPyramid()
 
     def __len__(self) -> int:
         return len(self.points.steps)
 
     @property
-    def points(self) -> Points:
+    def points(self) -> ChartPoints:
         if self._borrowed:
-            return Points.of(*self._borrowed)  # not to be kept: an array cannot grow while it has a view
-        return Points(*(column.array for column in self._columns))
+            return ChartPoints.of(*self._borrowed)  # not to be kept: an array cannot grow while it has a view
+        return ChartPoints(*(column.array for column in self._columns))
 
     @property
     def origins(self) -> Array:
@@ -60,7 +63,7 @@ class Track:
         self._borrowed = points
         self._index(changed_from)
 
-    def replace_from(self, row: int, tail: Points, origins: Array) -> None:
+    def replace_from(self, row: int, tail: ChartPoints, origins: Array) -> None:
         self._origins.replace_from(row, origins)
         for column, values in zip(self._columns, tail, strict=True):
             column.replace_from(row, values)
@@ -76,7 +79,7 @@ class Track:
         self._by_time = None
 
     def along(self, axis: Axis) -> Track:
-        """The same points in the order of the axis."""
+        """Returns the same points in the order of the axis."""
         if axis == "step" or self._times_rise:
             return self
         if self._by_time is None:

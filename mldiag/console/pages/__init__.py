@@ -1,5 +1,5 @@
-"""The pages, a file for each. Their templates and scripts bear the same names."""
+"""The HTML pages. Each has a template of the same name, and most have scripts in ``static``."""
 
-from mldiag.console.pages import api_reference, charts, instances, logs, performance, run, runs
+from mldiag.console.pages import api_reference, lists, performance, run
 
-ROUTERS = [each.router for each in (runs, run, charts, logs, performance, instances, api_reference)]
+ROUTERS = [each.router for each in (lists, run, performance, api_reference)]

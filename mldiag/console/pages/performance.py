@@ -1,4 +1,4 @@
-"""A run's comparison, its goodput, and its task's history."""
+"""The tabs for a run's comparison, its goodput, and its task's history."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from fastapi import APIRouter, Response
 
 from mldiag.analysis.performance import report
 from mldiag.analysis.performance.goodput import PARTS
-from mldiag.console.api.performance import Base, Limit
-from mldiag.console.pages.run_tab import run_tab
-from mldiag.console.performance import MOST_RUNS, Performance
-from mldiag.console.request_context import Visiting
+from mldiag.console.api.performance import MAX_HISTORY_RUNS, Base, Limit, PerformanceReader
+from mldiag.console.pages.run import run_tab
+from mldiag.console.request_context import Context
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
 from mldiag.viewers.located import LocatedAttempt
@@ -23,9 +22,9 @@ _BASES_OFFERED = 20
 
 
 @router.get("/runs/{run}/compare")
-async def compare(visit: Visiting, base: Base = LAST_GOOD) -> Response:
-    def more(chosen: LocatedAttempt) -> dict[str, Any]:
-        baselines = Performance(visit, chosen.run).baselines
+async def compare(context: Context, base: Base = LAST_GOOD) -> Response:
+    def extra_values(chosen: LocatedAttempt) -> dict[str, Any]:
+        baselines = PerformanceReader(context, chosen.run).baselines
         judgement = baselines.judge(from_url_segment(base) or LAST_GOOD)
         return {
             "judgement": judgement,
@@ -34,29 +33,29 @@ async def compare(visit: Visiting, base: Base = LAST_GOOD) -> Response:
             "pinned": baselines.lineage.is_pinned(chosen.run),
         }
 
-    return await run_tab(visit, "compare.html", more, live=False)
+    return await run_tab(context, "compare.html", extra_values, live=False)
 
 
 @router.get("/runs/{run}/goodput")
-async def goodput(visit: Visiting) -> Response:
-    def more(chosen: LocatedAttempt) -> dict[str, Any]:
-        performance = Performance(visit, chosen.run)
+async def goodput(context: Context) -> Response:
+    def extra_values(chosen: LocatedAttempt) -> dict[str, Any]:
+        performance = PerformanceReader(context, chosen.run)
         whole = performance.pipeline_goodput() if chosen.run.task else None
         return {"goodput": performance.goodput(), "whole": whole, "report": report, "part_names": PARTS}
 
-    return await run_tab(visit, "goodput.html", more, live=False)
+    return await run_tab(context, "goodput.html", extra_values, live=False)
 
 
 @router.get("/runs/{run}/history")
-async def history(visit: Visiting, limit: Limit = 50) -> Response:
-    def more(chosen: LocatedAttempt) -> dict[str, Any]:
-        runs = Performance(visit, chosen.run).history(limit)
+async def history(context: Context, limit: Limit = 50) -> Response:
+    def extra_values(chosen: LocatedAttempt) -> dict[str, Any]:
+        runs = PerformanceReader(context, chosen.run).history(limit)
         data = [dataclasses.asdict(run) for run in reversed(runs)]
         return {
             "runs": runs,
             "data": data,
             "report": report,
-            "more": MOST_RUNS * (len(runs) == limit < MOST_RUNS),
+            "more": MAX_HISTORY_RUNS * (len(runs) == limit < MAX_HISTORY_RUNS),
         }
 
-    return await run_tab(visit, "history.html", more, live=False)
+    return await run_tab(context, "history.html", extra_values, live=False)

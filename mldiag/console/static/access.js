@@ -3,4 +3,4 @@ const signIn = document.getElementById("sign-in");
 if (signIn) signIn.action += location.hash;
 
 // Going back must not bounce forward again.
-if (performance.getEntriesByType("navigation")[0]?.type !== "back_forward") document.getElementById("handover")?.submit();
+if (performance.getEntriesByType("navigation")[0]?.type !== "back_forward") document.getElementById("viewer-redirect")?.submit();

@@ -2,7 +2,7 @@
 export const root = new URL("../", import.meta.url);
 export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
-// As url_segment in mldiag/model/links.py.
+// Matches url_segment in mldiag/model/links.py.
 export const segment = (text) =>
   encodeURIComponent(text.toWellFormed?.() ?? text)
     .replace(/[~.!'()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`)
@@ -33,7 +33,7 @@ async function ask(url, options) {
     options.signal?.throwIfAborted();
     if (answer.ok) return body;
     if (![429, 503].includes(answer.status) || !body?.title) throw new Problem(answer.status, body);
-    await pause(1); // it is busy or still at work, and the same request collects the result
+    await pause(1); // the console is busy or still working, and the same request collects the result
   }
 }
 

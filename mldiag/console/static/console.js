@@ -13,7 +13,7 @@ function prepare(part) {
   for (const box of part.querySelectorAll("[data-scroll=end]")) box.scrollTop = box.scrollHeight;
 }
 
-// Leaves the reader where they were: what is unfolded, scrolled to, focused or selected.
+// Preserves the user's place: what is unfolded, scrolled to, focused or selected.
 function replace(old, fresh) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(old, true)) return false;
@@ -34,7 +34,7 @@ function replace(old, fresh) {
   return true;
 }
 
-// Returns the seconds until the next look, or nothing when the page is final.
+// Returns the seconds until the next poll, or nothing when the page is final.
 async function update(seconds) {
   const answer = await fetch(location.href, { redirect: "manual" });
   if (answer.type === "opaqueredirect") return location.reload(); // a viewer is ready

@@ -19,7 +19,7 @@ export function showProblem(box, error) {
   box.textContent = error?.message ?? "";
 }
 
-// On a run's tab: {run, attempt, interval, running, mayEdit}, as the page last heard.
+// On a run's tab: {run, attempt, interval, running, mayEdit}, as of the page's last refresh.
 export function thisRun() {
   const { run, attempt, interval, running, mayEdit } = document.getElementById("heading").dataset;
   return { run, attempt, interval: Number(interval), running: running !== undefined, mayEdit: mayEdit !== undefined };

@@ -4,7 +4,7 @@ import { el, formatDuration, formatTime, showProblem, stateBadge } from "./dom.j
 
 const byId = (id) => document.getElementById(id);
 const rows = new Map(); // by instance: its row, and what that was built from
-const busy = new Map(); // by instance: the state to show while a request is out
+const busy = new Map(); // by instance: the state to show while a request is pending
 let latest = 0;
 
 const span = (seconds) => formatDuration(seconds < 60 ? seconds : Math.round(seconds / 60) * 60).replace(/ 0 (s|min)$/, "");
@@ -85,13 +85,13 @@ async function refresh() {
   if (!byId("loading").hidden) showProblem(byId("problem"), null);
   byId("loading").hidden = true;
   byId("none").hidden = !byId("tensorboard").hidden;
-  byId("rules").textContent = `Each stops when its time is up or after ${span(idle)} without use, and starts again at the next click.`;
+  byId("rules").textContent = `Each stops when its time is up or after ${span(idle)} without use, and starts again when you next open it.`;
   byId("quota").hidden = false;
   byId("quota").firstChild.textContent = `You have ${owned} of ${limit}${owned >= limit ? ". Delete one to start another." : ""}`;
   Object.assign(byId("quota").lastChild, { max: limit, high: limit - 0.5, optimum: 0, value: owned });
 }
 
-const refreshQuietly = () => refresh().catch(() => {}); // the polling says when the console is away
+const refreshQuietly = () => refresh().catch(() => {}); // the polling reports when the console is unreachable
 
 async function setState(instance, state, meanwhile) {
   busy.set(instance.id, meanwhile);
@@ -133,7 +133,7 @@ function editDuration(instance) {
   amount.value = Number((instance.duration / unit.value).toFixed(2));
   form.oninput = () => {
     const end = instance.started_at + seconds();
-    const outcome = end <= Date.now() / 1000 ? "That is over, so it stops now." : `It stops on ${formatTime(end)}.`;
+    const outcome = end <= Date.now() / 1000 ? "That time has passed, so it stops now." : `It stops on ${formatTime(end)}.`;
     form.querySelector("output").value = `Counted from its start. ${isActive(instance) && seconds() > 0 ? outcome : ""}`;
   };
   form.oninput();

@@ -1,4 +1,4 @@
-// What stands around the runs table: its filters, its notices, and what it says when it is empty.
+// The controls around the runs table: its filters, its notices, and its message when it is empty.
 import { el, formatDuration, showProblem } from "./dom.js";
 import { patchChildren, patchText } from "./runs-patch.js";
 import { counted, STATES } from "./runs-table.js";

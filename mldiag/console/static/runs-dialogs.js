@@ -8,14 +8,14 @@ const MOST_CHOICES = 150;
 const prefixed = (kind, counts) => Object.entries(counts).map(([name, count]) => [`${kind}.${name}`, count]);
 const allFields = (fields) => [...prefixed("metric", fields.metrics), ...prefixed("config", fields.config)];
 
-// `runs` are those in sight, whose values are suggested.
+// `runs` are the visible runs, whose values are suggested.
 export function askForFilter(fields, runs, go) {
   const dialog = document.getElementById("filter-dialog");
   const [form, alert] = [dialog.querySelector("form"), dialog.querySelector(".alert")];
   const { field, operator, value } = form.elements;
   const names = [...allFields(fields).map(([name]) => name), "step", "duration"];
   const suggest = (id, values) => document.getElementById(id).replaceChildren(...values.map((value) => el("option", { value })));
-  // A bare "loss" will do.
+  // A name without its prefix, such as "loss", is accepted.
   const named = () => [field.value, `metric.${field.value}`, `config.${field.value}`].find((name) => names.includes(name)) ?? field.value.trim();
 
   suggest("field-names", names);

@@ -1,4 +1,4 @@
-// Changes only what differs, so that focus, selected text and scroll positions outlast an update.
+// Changes only what differs, so that focus, selected text and scroll positions survive an update.
 
 // Children with a data-key keep their element when they move. The others are matched by position.
 export function patchChildren(parent, fresh) {

@@ -1,4 +1,4 @@
-// The view of the runs table. It lives in the address and nowhere else.
+// The view of the runs table. Its state is kept only in the URL.
 const LISTS = ["state", "pipeline", "task", "where", "column", "open"];
 const SINGLES = ["search", "group", "parent", "sort", "by", "best", "goal"];
 export const NO_FILTERS = { search: "", state: [], pipeline: [], task: [], where: [], group: "", parent: "" };

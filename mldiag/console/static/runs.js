@@ -1,4 +1,4 @@
-// The runs table: asks the API for the view in the address, and keeps it current.
+// The runs table: asks the API for the view in the URL, and keeps it current.
 import { address, get, poll, segment } from "./api.js";
 import { showProblem } from "./dom.js";
 import { drawControls, drawIndexState, drawNothing, drawWrongView } from "./runs-controls.js";
@@ -20,7 +20,7 @@ let defaults = { filters: null, metrics: [] };
 let asking = null;
 let typing = 0;
 
-// The commonest metrics of the runs in sight. Columns stay put until the filters change.
+// The commonest metrics of the visible runs. Columns stay put until the filters change.
 function defaultMetrics(view, runs) {
   const filters = JSON.stringify(filtersOf(view));
   const scores = new Map();

@@ -1,4 +1,4 @@
-"""The instances as one visitor may see and change them."""
+"""Decides which instances a user may see and change."""
 
 from __future__ import annotations
 
@@ -10,24 +10,24 @@ from mldiag.console.rendering import Notice
 from mldiag.console.request_context import RequestContext
 from mldiag.console.state import Console
 from mldiag.model.errors import NotFoundError
-from mldiag.viewers.instance import Instance, overview
-from mldiag.viewers.instances import Instances
+from mldiag.viewers.instance import Instance, instance_json
+from mldiag.viewers.manager import InstanceManager
 
 
-def instances_of(console: Console) -> Instances:
-    return Instances(console.settings, console.options)
+def instances_of(console: Console) -> InstanceManager:
+    return InstanceManager(console.settings, console.options)
 
 
 class InstanceRights:
-    """For one request. Its methods block."""
+    """One user's rights on the instances, cached for one request. Its methods block."""
 
-    def __init__(self, visit: RequestContext) -> None:
-        self._visitor, self._instances = visit.visitor, visit.console.part(instances_of)
-        self._may_read = functools.cache(visit.visitor.may_read)
-        self._may_edit = functools.cache(visit.visitor.may_edit)
+    def __init__(self, context: RequestContext) -> None:
+        self._visitor, self._instances = context.principal, context.service(instances_of)
+        self._may_read = functools.cache(context.principal.may_read)
+        self._may_edit = functools.cache(context.principal.may_edit)
 
-    def within_reach(self) -> list[Instance]:
-        return list(filter(self._instances.reaches, self._instances.everything()))
+    def accessible(self) -> list[Instance]:
+        return list(filter(self._instances.is_allowed, self._instances.list_all()))
 
     def may_view(self, instance: Instance) -> bool:
         return all(map(self._may_read, instance.pipelines))
@@ -39,8 +39,8 @@ class InstanceRights:
         return self.owns(instance) or self._visitor.is_admin or all(map(self._may_edit, instance.pipelines))
 
     def find(self, instance_id: str, change: bool = False) -> Instance:
-        """Owners find even what they may no longer view, or it would hold their room for good."""
-        for instance in self.within_reach():
+        """Returns an instance by id. An owner finds one even without read rights, so as to delete it."""
+        for instance in self.accessible():
             if instance.id == instance_id and (self.owns(instance) or self.may_view(instance)):
                 if change and not self.may_change(instance):
                     text = f"It is {instance.owner}'s. Changing it needs the right to edit its pipelines."
@@ -49,6 +49,7 @@ class InstanceRights:
         raise NotFoundError(f"There is no instance {instance_id!r}.")
 
     def describe(self, instances: Iterable[Instance]) -> list[dict[str, Any]]:
+        """Returns JSON data for each instance, without the runs that the user may not read."""
         hidden: dict[str, Any] = {
             "title": "Runs that cannot be shown here",
             "runs": [],
@@ -58,7 +59,7 @@ class InstanceRights:
         }
         return [
             {
-                **overview(each),
+                **instance_json(each),
                 "url": each.address,
                 "link": each.link,
                 "may_change": self.may_change(each),

@@ -12,7 +12,7 @@ import sys
 SECRET_FILE = "secret"  # in the viewer's working directory, because anyone can read a command line
 SECRET_HEADER = "x-mldiag-viewer-secret"
 
-# By the viewer's own module, which tells in a process list what the process is.
+# By the viewer's own module, which identifies the process in a process list.
 _SERVERS = {"tensorboard.main": "tensorboard", "xprof.server": "xprof"}
 
 

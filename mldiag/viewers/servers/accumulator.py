@@ -27,7 +27,7 @@ _SHOWN_POINTS = 1000  # TensorBoard draws this many points of a curve
 _HEADER, _CHECKSUM_BYTES = struct.Struct("<Q4x"), 4
 
 
-class _Point(NamedTuple):
+class _ScalarEvent(NamedTuple):
     """Stands in for TensorBoard's TensorEvent. The tensor is made only for points that are asked for."""
 
     step: int
@@ -39,12 +39,12 @@ class _Point(NamedTuple):
         return tensor_pb2.TensorProto(dtype=types_pb2.DT_FLOAT, float_val=[self.value])
 
 
-class _Curve:
+class _SampledCurve:
     """A random sample of one tag's points, which always holds the last. A short curve is kept whole."""
 
     def __init__(self, generator: random.Random) -> None:
         self._random, self._share = generator.random, 1.0
-        self._sample: list[_Point] = []
+        self._sample: list[_ScalarEvent] = []
         self._last: tuple[int, float, float] | None = None
 
     def add(self, step: int, wall_time: float, value: float) -> None:
@@ -57,24 +57,24 @@ class _Curve:
             if len(self._sample) < _SHOWN_POINTS / 2:  # much was replaced, so there is room for more
                 self._share = 1.0
         elif self._random() < self._share:
-            self._sample.append(_Point(*last))
+            self._sample.append(_ScalarEvent(*last))
             if len(self._sample) > 2.2 * _SHOWN_POINTS:
                 self._sample = [point for point in self._sample if self._random() < 0.5]
                 self._share /= 2
 
-    def points(self) -> list[_Point]:
-        return [*self._sample, _Point(*self._last)] if self._last else []
+    def points(self) -> list[_ScalarEvent]:
+        return [*self._sample, _ScalarEvent(*self._last)] if self._last else []
 
 
 class FastAccumulator(EventAccumulator):  # type: ignore[misc]
-    """The methods with capital letters override TensorBoard's."""
+    """TensorBoard's accumulator with quick scalars. The capitalized methods are overrides."""
 
     def __init__(self, path: str, **options: Any) -> None:
         super().__init__(path, **options)
         self._offsets: dict[str, int] = {}
         self._random = random.Random(0)
-        self._curves: dict[str, _Curve] = {}
-        self._published: dict[str, list[_Point]] = {}  # what requests read, in other threads
+        self._curves: dict[str, _SampledCurve] = {}
+        self._published: dict[str, list[_ScalarEvent]] = {}  # what requests read, in other threads
         self._last_steps: dict[str, int] = {}  # of what TensorBoard's own loader was given
         self._first_metadata: dict[str, Any] = {}
 
@@ -84,7 +84,7 @@ class FastAccumulator(EventAccumulator):  # type: ignore[misc]
         except FileNotFoundError:
             raise DirectoryDeletedError(self.path) from None
         if self._offsets.keys() - paths:  # a mirror replaces a file whose points have been corrected
-            self._offsets, self._curves = {}, {tag: _Curve(self._random) for tag in self._curves}
+            self._offsets, self._curves = {}, {tag: _SampledCurve(self._random) for tag in self._curves}
         changed: dict[str, Any] = {}
         for path in filter(io_wrapper.IsSummaryEventsFile, paths):
             with contextlib.suppress(OSError):
@@ -130,7 +130,7 @@ class FastAccumulator(EventAccumulator):  # type: ignore[misc]
                 yield file.read(length + _CHECKSUM_BYTES)[:length]
 
     def _take(self, event: Any, changed: dict[str, Any]) -> None:
-        """``changed`` gains each scalar's tag; for a new tag, with the event that registers it."""
+        """Loads one event. ``changed`` gains each scalar's tag, and for a new tag its first event."""
         step, wall_time, others = event.step, event.wall_time, []
         if self._first_event_timestamp is None:
             self._first_event_timestamp: float | None = wall_time
@@ -151,7 +151,7 @@ class FastAccumulator(EventAccumulator):  # type: ignore[misc]
             if curve is None:
                 if tag in self._last_steps:  # a tag keeps the kind of its first value
                     continue
-                curve = self._curves[tag] = _Curve(self._random)
+                curve = self._curves[tag] = _SampledCurve(self._random)
                 changed[tag] = _event_of(event, [value])
             elif tag not in changed:
                 changed[tag] = None

@@ -13,6 +13,8 @@ from mldiag.viewers.servers.wsgi import Application, private_server
 
 
 class _Server(program.TensorBoardServer):  # type: ignore[misc]
+    """Adapts the server that requires the secret to TensorBoard's interface."""
+
     def __init__(self, wsgi_app: Application, flags: Any) -> None:
         self._server = private_server(wsgi_app, flags.port)
 

@@ -22,11 +22,11 @@ def private_server(application: Application, port: int) -> BaseWSGIServer:
     """Listens on 127.0.0.1. The caller runs its ``serve_forever``."""
     secret = Path(SECRET_FILE).read_bytes()
 
-    def guarded(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    def check_secret(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if hmac.compare_digest(environ.pop(_SECRET_KEY, "").encode(), secret):
             return application(environ, start_response)
         start_response("403 Forbidden", [("Content-Type", "text/plain")])
         return [_REFUSAL]
 
     logging.getLogger("werkzeug").setLevel(logging.WARNING)  # or it logs each request
-    return make_server("127.0.0.1", port, guarded, threaded=True)
+    return make_server("127.0.0.1", port, check_secret, threaded=True)

@@ -12,7 +12,7 @@ from itsdangerous import TimestampSigner
 
 from mldiag import SettingError
 from mldiag.console.auth.sign_in import SignIn
-from mldiag.console.server import guarded_app, listen, url_of
+from mldiag.console.server import standalone_app, listen, url_of
 from mldiag.settings import load_console_settings, load_settings, local_user
 from tests.support.browser import open_page
 from tests.support.console import reverse_proxy, start_console_process
@@ -29,7 +29,7 @@ def run(user):
 
 def served(address="127.0.0.1", peer="127.0.0.1", **settings):
     """In this process, so that any address will do. It has no socket."""
-    app = guarded_app(load_settings(settings), load_console_settings(settings), address)
+    app = standalone_app(load_settings(settings), load_console_settings(settings), address)
 
     async def listening(scope, receive, send):
         await app({**scope, "server": (address, 8765)}, receive, send)
@@ -162,23 +162,23 @@ def test_a_user_header_is_believed_only_from_a_trusted_proxy(user):
 def test_behind_a_proxy_only_the_named_are_admins_and_the_token_still_serves_programs():
     settings = {"console_user_header": "X-User", "trusted_proxies": "192.0.2.0/28", "console_admins": "ada"}
     with served("192.0.2.1", "::ffff:192.0.2.9", console_token=TOKEN, **settings) as client:
-        visitors = [
+        statuses = [
             client.get("/runs/r", headers=headers).status_code
             for headers in ({"X-User": "ada"}, BEARER, {"X-User": "ada", "Host": "192.0.2.1:8765"})
         ]
-        assert visitors == [200] * 3
+        assert statuses == [200] * 3
         assert client.get("/runs/r", headers={"X-User": "ada", "Host": "other.example"}).status_code == 403
 
-    admit = SignIn(load_console_settings({**settings, "console_token": TOKEN})).admit
+    authenticate = SignIn(load_console_settings({**settings, "console_token": TOKEN})).authenticate
 
-    def visitor(name, value):
+    def principal(name, value):
         scope = {"type": "http", "path": "/", "client": ("192.0.2.9", 1), "headers": [(name, value.encode())]}
         with ThreadPoolExecutor(1) as apart:  # a browser's event loop may be running in this thread
-            found = apart.submit(asyncio.run, admit(Request(scope))).result()
+            found = apart.submit(asyncio.run, authenticate(Request(scope))).result()
         return found.name, found.is_admin
 
-    assert [visitor(b"x-user", name) for name in ("ada", "bob")] == [("ada", True), ("bob", False)]
-    assert visitor(b"authorization", f"Bearer {TOKEN}") == (local_user(), True)
+    assert [principal(b"x-user", name) for name in ("ada", "bob")] == [("ada", True), ("bob", False)]
+    assert principal(b"authorization", f"Bearer {TOKEN}") == (local_user(), True)
 
 
 def test_host_takes_any_loopback_address_and_names_a_wrong_one():

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 from itsdangerous import TimestampSigner
 
 from mldiag.console.app import create_app
-from mldiag.console.server import guarded_app
+from mldiag.console.server import standalone_app
 from mldiag.model.links import url_segment
 from mldiag.settings import load_console_settings, load_settings
 from tests.support.routes import SECRET, guarded_run, requests_about
@@ -28,21 +28,21 @@ def runs(user):
     guarded_run(user.store, task("speech")).end()
 
 
-def embedded(visitor=EVE, **changes):
-    async def admit(_):
-        return visitor
+def embedded(principal=EVE, **changes):
+    async def authenticate(_):
+        return principal
 
-    app = create_app(load_settings(), load_console_settings(SHARED | changes), admit, embedded=True)
+    app = create_app(load_settings(), load_console_settings(SHARED | changes), authenticate, embedded=True)
     return TestClient(app, "https://airflow.example", follow_redirects=False)
 
 
 def viewers(**changes):
-    app = guarded_app(load_settings(), load_console_settings(SHARED | changes))
+    app = standalone_app(load_settings(), load_console_settings(SHARED | changes))
     return TestClient(app, "https://viewers.example", follow_redirects=False)
 
 
-def link_to(address, visitor=EVE):
-    with embedded(visitor) as airflow:
+def link_to(address, principal=EVE):
+    with embedded(principal) as airflow:
         return airflow.get(address).headers["location"]
 
 

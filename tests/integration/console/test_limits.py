@@ -7,7 +7,7 @@ import schemathesis
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from mldiag.console import limits
+from mldiag.console.auth import limits
 from tests.support.stored import Writer, console_client, task
 from tests.support.timelines import nightly
 
@@ -17,7 +17,7 @@ EXAMPLES = 15  # of each route
 def test_a_long_address_and_a_large_body_are_refused(user):
     Writer(user.store, "r")
     with console_client() as client:
-        assert client.get(f"/api/v1/runs?search={'x' * limits.LONGEST_ADDRESS}").status_code == 414
+        assert client.get(f"/api/v1/runs?search={'x' * limits.MAX_URL_LENGTH}").status_code == 414
         pieces = (b" " * 100_000 for _ in range(11))  # sent without a length
         assert client.post("/api/v1/runs/r/profiles", content=pieces).status_code == 413
 

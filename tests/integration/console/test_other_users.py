@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from mldiag.console.auth import peers
-from mldiag.viewers.detached import proven
+from mldiag.viewers.detached import find_process
 from tests.support.accounts import two_accounts
 from tests.support.console import get, start_console_process
 from tests.support.instances import processes_of, records, viewers_in
@@ -83,8 +83,8 @@ def test_a_viewer_has_one_port_and_it_refuses_other_users(machine):
 def test_no_secret_is_on_a_command_line(machine):
     folder, instances = machine.owner.folder, records(machine.owner.folder)
     files = [*folder.glob("xdg/cache/mldiag/viewers/*/viewer/secret"), *folder.glob("xdg/state/*/*/token")]
-    secrets = [path.read_text().strip() for path in files] + [each.keeper.secret for each in instances]
-    processes = [psutil.Process(machine.console.pid), *filter(None, (proven(i.door) for i in instances))]
+    secrets = [path.read_text().strip() for path in files] + [each.supervisor.secret for each in instances]
+    processes = [psutil.Process(machine.console.pid), *filter(None, (find_process(i.server) for i in instances))]
     processes += [process for each in instances for process in processes_of(each)]
     shown = str([(process.cmdline(), process.environ()) for process in processes])
     assert len(secrets) == 5 and not any(secret in shown for secret in secrets)
@@ -115,7 +115,7 @@ def test_a_connection_counts_only_while_a_process_of_the_owner_holds_it(
     elif sys.platform == "linux":
         monkeypatch.setattr(peers.psutil, "pids", list)  # the kernel's answer must do
     monkeypatch.setattr(os, "geteuid", lambda: machine.owner.uid)
-    owner, address = peers.Owner(), host.removeprefix("::ffff:")
+    owner, address = peers.OwnerCheck(), host.removeprefix("::ffff:")
     try:
         listener = socket.create_server(
             (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -126,7 +126,7 @@ def test_a_connection_counts_only_while_a_process_of_the_owner_holds_it(
     def is_owners(ends):
         scope = {"client": ends[0][:2], "server": ends[1][:2]}
         with ThreadPoolExecutor(1) as apart:  # a browser's event loop may be running in this thread
-            return apart.submit(asyncio.run, owner.sent(scope)).result()
+            return apart.submit(asyncio.run, owner.is_owner(scope)).result()
 
     with listener:
         for account in (machine.owner, machine.other):

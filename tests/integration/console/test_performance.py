@@ -60,9 +60,9 @@ def test_the_api_gives_the_documented_shapes_within_the_visitors_rights(user):
     )
     path = f"/api/v1/runs/{run}"
     with console_client(Member("rita", reads=["vision"])) as client:
-        shapes = {"comparison": Comparison, "goodput": RunGoodput, "pipeline-goodput": PipelineRunGoodput}
-        for route, shape in shapes.items():
-            assert set(strict_json(client.get(f"{path}/{route}").text)) == set(shape.__dataclass_fields__)
+        schemas = {"comparison": Comparison, "goodput": RunGoodput, "pipeline-goodput": PipelineRunGoodput}
+        for route, schema in schemas.items():
+            assert set(strict_json(client.get(f"{path}/{route}").text)) == set(schema.__dataclass_fields__)
         assert client.get(f"{path}/comparison").json()["base"]["id"] == base
         assert [each["id"] for each in client.get(f"{path}/history").json()["runs"]] == [run, base]
         refused = [f"{path}/comparison?base={hidden}", f"/runs/{run}/compare?base={hidden}"]

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mldiag
-from mldiag.console.charts.downsample import Window
-from mldiag.console.charts.reader import Curves, Wanted
+from mldiag.console.charts.downsample import ChartWindow
+from mldiag.console.charts.reader import CurveCache, CurveKey
 from mldiag.model import names
 from mldiag.model.captures import Capture
 from mldiag.model.errors import NotFoundError
@@ -22,7 +22,7 @@ from mldiag.viewers.located import locate
 from tests.support.console import Bucket
 from tests.support.stored import Writer
 
-WHOLE = Window(buckets=10_000)
+WHOLE = ChartWindow(buckets=10_000)
 NAMES = ["loss", names.STEP_TIME, names.HOST_STEP_TIME, names.DEVICE_STEP_TIME]
 
 
@@ -31,8 +31,8 @@ def attempts_in(store, run="r", allowed=()):
 
 
 def read(curves, attempts, *wanted, window=WHOLE):
-    with curves.reading(attempts) as reading:
-        return list(reading.curves(wanted, window))
+    with curves.request(attempts) as request:
+        return list(request.curves(wanted, window))
 
 
 def columns(curve):
@@ -84,16 +84,16 @@ def test_a_growing_run_in_two_stores_reads_as_it_does_from_python(chunks):
                 Writer(other, "r", home=home, **fields) if attempt == "a2" else Writer(home, "r", **fields)
             )
             writers.append((stored, Writer(whole, "r", **fields)))
-        curves = Curves(ChunkCache())
+        curves = CurveCache(ChunkCache())
         for number, some in chunks:
             for writer in writers[number]:
                 writer.add(Chunk(some))
             attempts = attempts_in(home, allowed=[other])
-            read(curves, attempts, *(Wanted(name, rank) for name in NAMES for rank in (None, 1)))
+            read(curves, attempts, *(CurveKey(name, rank) for name in NAMES for rank in (None, 1)))
 
         run = mldiag.open_store(whole).run("r")
-        with curves.reading(attempts) as reading:
-            assert set(reading.groups) == set(run.metric_names())
+        with curves.request(attempts) as request:
+            assert set(request.groups) == set(run.metric_names())
         for name in NAMES:
             for rank, host, alone in [
                 (None, None, None),
@@ -107,28 +107,28 @@ def test_a_growing_run_in_two_stores_reads_as_it_does_from_python(chunks):
                 except NotFoundError:
                     expected = []
                 chosen = [each for each in attempts if alone in (None, each.attempt.id)]
-                assert list(map(columns, read(curves, chosen, Wanted(name, rank, host)))) == expected
+                assert list(map(columns, read(curves, chosen, CurveKey(name, rank, host)))) == expected
 
 
 @pytest.mark.parametrize("gap", [99, 100, 101])
 def test_a_late_device_time_takes_the_place_of_host_times_already_shown(tmp_path, gap):
-    curves, writer = Curves(ChunkCache()), Writer(tmp_path, "r")
+    curves, writer = CurveCache(ChunkCache()), Writer(tmp_path, "r")
     writer.record(range(400), {names.HOST_STEP_TIME: [0.001] * 400}, names.TIMING)
     for step in (50, 50 + gap, 50 + 2 * gap):
         writer.record([step], {names.DEVICE_STEP_TIME: [0.5]}, names.TIMING)
-        (curve,) = read(curves, attempts_in(tmp_path), Wanted("step_time"))
+        (curve,) = read(curves, attempts_in(tmp_path), CurveKey("step_time"))
         own = mldiag.open_store(tmp_path).run("r").series("step_time")
         assert (curve.picture.sample.points.steps.tolist(), curve.timing) == (own.steps, own.timing)
     assert len(own) == (400 if gap > 100 else 400 - 2 * (gap - 1))
 
 
 def test_each_chunk_is_read_once_whatever_is_asked_and_by_how_many(tmp_path):
-    bucket, curves, writer = Bucket(tmp_path), Curves(ChunkCache()), Writer(tmp_path, "r")
+    bucket, curves, writer = Bucket(tmp_path), CurveCache(ChunkCache()), Writer(tmp_path, "r")
     for first in range(0, 400, 10):
         writer.record(range(first, first + 10), {"a": [1] * 10, "b": [2] * 10})
 
     def size(name):
-        return read(curves, attempts_in(bucket.uri), Wanted(name))[0].picture.sample.size
+        return read(curves, attempts_in(bucket.uri), CurveKey(name))[0].picture.sample.size
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(size, "ababab")) == [400] * 6
@@ -149,7 +149,7 @@ def test_each_chunk_is_read_once_whatever_is_asked_and_by_how_many(tmp_path):
 
 
 def test_a_cache_that_is_too_small_stays_within_its_budget_and_right(tmp_path):
-    curves, writer = Curves(ChunkCache(20_000), decoded_bytes=500_000), Writer(tmp_path, "r")
+    curves, writer = CurveCache(ChunkCache(20_000), decoded_bytes=500_000), Writer(tmp_path, "r")
     metrics = [f"m{number}" for number in range(12)]
     for first in range(0, 5000, 500):
         steps = range(first, first + 500)
@@ -157,7 +157,7 @@ def test_a_cache_that_is_too_small_stays_within_its_budget_and_right(tmp_path):
             steps, {name: [math.sin(step + at) for step in steps] for at, name in enumerate(metrics)}
         )
     for _ in range(2):
-        found = read(curves, attempts_in(tmp_path), *map(Wanted, metrics))
+        found = read(curves, attempts_in(tmp_path), *map(CurveKey, metrics))
         for at, curve in enumerate(found):
             assert curve.picture.sample.points.values.tolist() == [
                 math.sin(step + at) for step in range(5000)
@@ -166,7 +166,7 @@ def test_a_cache_that_is_too_small_stays_within_its_budget_and_right(tmp_path):
 
 
 def test_a_store_that_fails_midway_loses_and_doubles_nothing(tmp_path):
-    bucket, curves, writer = Bucket(tmp_path), Curves(ChunkCache()), Writer(tmp_path, "r")
+    bucket, curves, writer = Bucket(tmp_path), CurveCache(ChunkCache()), Writer(tmp_path, "r")
     for step in range(40):
         writer.record([step], {"a": [step]})
 
@@ -176,8 +176,8 @@ def test_a_store_that_fails_midway_loses_and_doubles_nothing(tmp_path):
 
     bucket.before_request = fail
     with pytest.raises(mldiag.StoreError, match="the bucket is away"):
-        read(curves, attempts_in(bucket.uri), Wanted("a"))
+        read(curves, attempts_in(bucket.uri), CurveKey("a"))
     bucket.before_request = lambda path: None
-    assert read(curves, attempts_in(bucket.uri), Wanted("a"))[0].picture.sample.points.values.tolist() == [
+    assert read(curves, attempts_in(bucket.uri), CurveKey("a"))[0].picture.sample.points.values.tolist() == [
         *range(40)
     ]

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from mldiag.viewers import xprof
-from mldiag.viewers.supervisor_calls import Gone, call
+from mldiag.viewers.supervisor_calls import SupervisorGone, call
 from tests.support.console import get, start_console_process
 from tests.support.instances import end_instances, processes_of, records, viewers_in
 from tests.support.processes import answers
@@ -105,11 +105,11 @@ def test_the_console_and_its_instances_use_only_loopback(console):
 
 
 def test_a_keeper_answers_nobody_who_cannot_read_its_record(console):
-    keeper = records(console.folder)[0].keeper
-    for secret, answered in [("0" * len(keeper.secret), False), (keeper.secret, True)]:
+    supervisor = records(console.folder)[0].supervisor
+    for secret, answered in [("0" * len(supervisor.secret), False), (supervisor.secret, True)]:
         try:
-            assert call(dataclasses.replace(keeper, secret=secret), "use", 60, reload=False) and answered
-        except Gone:
+            assert call(dataclasses.replace(supervisor, secret=secret), "use", 60, reload=False) and answered
+        except SupervisorGone:
             assert not answered
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from mldiag.viewers.detached import proven
+from mldiag.viewers.detached import find_process
 from tests.support.console import curve, get
 from tests.support.instances import finished, processes_of, records, wait_until_gone
 from tests.support.stored import console_client, task
@@ -38,7 +38,7 @@ def test_start_list_change_stop_and_delete(user):
     assert all(part in row for part in (started["id"], "running", f"{user.store}/runs/r/tensorboard", url))
 
     (instance,) = records(user.folder)
-    running = [*processes_of(instance), proven(instance.door)]
+    running = [*processes_of(instance), find_process(instance.server)]
     assert user.json("tensorboard", "stop", started["id"])["state"] == "stopped"
     wait_until_gone(running)
     (listed,) = user.json("tensorboard", "list", env={"MLDIAG_CONSOLE_URL": "https://ml.example"})

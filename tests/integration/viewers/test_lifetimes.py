@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from mldiag.store.backends.files import write_bytes
-from mldiag.viewers.detached import proven, send_signal
-from mldiag.viewers.instance import Process
+from mldiag.viewers.detached import find_process, send_signal
+from mldiag.viewers.instance import DetachedProcess
 from tests.support.console import curve, get, gone, open_viewer, start_console, start_console_process
 from tests.support.instances import (
     CountedBucket,
@@ -63,7 +63,7 @@ def test_it_outlives_a_killed_console_but_not_its_time(user):
 
     with console_client() as client:
         assert curve(address, get=client.get) == POINTS  # a tab that was left open
-        assert proven(instance.keeper)
+        assert find_process(instance.supervisor)
         duration = time.time() - instance.started_at + 2
         assert client.patch(f"/api/v1/instances/{instance.id}", json={"duration": duration}).is_success
     wait_until_gone(running)
@@ -96,7 +96,7 @@ def test_over_a_finished_run_it_asks_the_store_nothing_and_stops_when_left_alone
     while time.monotonic() < in_use_until:
         assert curve(address) == POINTS
         time.sleep(0.2)
-    assert proven(instance.keeper)
+    assert find_process(instance.supervisor)
     wait_until_gone(running)
     assert records(user.folder)[0].reason == "idle"
     assert bucket.take_requests() == []
@@ -141,9 +141,9 @@ def test_a_keeper_that_hangs_is_killed_by_a_stop(user):
 
 def test_a_pid_that_another_program_has_taken_gets_no_signal(user):
     other = user.start(["sleep", "600"])
-    send_signal(Process(other.pid, "mldiag-0123456789abcdef", port=0), signal.SIGSTOP)
+    send_signal(DetachedProcess(other.pid, "mldiag-0123456789abcdef", port=0), signal.SIGSTOP)
     assert psutil.Process(other.pid).status() != psutil.STATUS_STOPPED
-    assert proven(Process(other.pid, "mldiag-0123456789abcdef", port=0)) is None
+    assert find_process(DetachedProcess(other.pid, "mldiag-0123456789abcdef", port=0)) is None
 
 
 def test_live_metrics_appear_through_a_mount_that_shows_a_file_only_once_it_is_closed(user):

@@ -10,7 +10,7 @@ from mldiag.console.api.instances import AtTheLimit, InstanceList
 from mldiag.console.auth.principals import Principal
 from mldiag.viewers import eviction
 from mldiag.viewers.errors import LimitError
-from mldiag.viewers.instance import Instance, Shown, Subject
+from mldiag.viewers.instance import Instance, ShownRun, InstanceSubject
 from tests.support.console import curve
 from tests.support.instances import finished, records, viewers_in
 from tests.support.stored import Member, Writer, console_client, task
@@ -22,7 +22,7 @@ API = "/api/v1/instances"
 @pytest.fixture
 def client_of():
     with contextlib.ExitStack() as stack:
-        yield lambda visitor, **settings: stack.enter_context(console_client(visitor, **settings))
+        yield lambda principal, **settings: stack.enter_context(console_client(principal, **settings))
 
 
 def test_viewing_needs_every_pipeline_and_changing_needs_more(user, client_of):
@@ -123,7 +123,7 @@ def test_at_the_limit_the_api_offers_the_users_own_and_goes_on_after_a_deletion(
 
 def made(name, backend="tensorboard", **fields):
     instance = Instance(
-        name, backend, Subject("run", name, name), "/s", "ada", "/c", 60, 0, 0, 0, useful=True
+        name, backend, InstanceSubject("run", name, name), "/s", "ada", "/c", 60, 0, 0, 0, useful=True
     )
     return dataclasses.replace(instance, **{"state": "running", **fields})
 
@@ -134,7 +134,7 @@ def test_stopped_ones_count_and_are_offered_first():
     with pytest.raises(LimitError) as full:
         eviction.make_room(made("new"), own, 3, asks_first=True)
     assert [each.id for each in full.value.instances] == ["stopped", "old", "recent"]
-    assert [each.id for each in own if eviction.is_forgotten(each, time.time())] == ["stopped"]
+    assert [each.id for each in own if eviction.is_abandoned(each, time.time())] == ["stopped"]
 
 
 def test_profile_viewers_are_bounded_apart_and_never_lock_anyone_out():
@@ -148,8 +148,8 @@ def test_profile_viewers_are_bounded_apart_and_never_lock_anyone_out():
 
 def test_a_later_pipeline_run_displaces_only_its_owners_instances_in_another_store():
     def of_day(day, owner="ada", store="/old"):
-        shown = Shown("train", "", "one task", "a1", day, store, summary_dir=f"logs/{day}")
-        subject = Subject("run", f"day-{day}", "train")
+        shown = ShownRun("train", "", "one task", "a1", day, store, summary_dir=f"logs/{day}")
+        subject = InstanceSubject("run", f"day-{day}", "train")
         return Instance(f"{owner}-{day}", "tensorboard", subject, "", owner, "", 1, 0, 0, 0, {day: shown})
 
     monday = [of_day(1), of_day(1, "bob")]

@@ -16,7 +16,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from mldiag.store.formats.tfevents import masked_crc
 from mldiag.viewers.backend import run_module
 from mldiag.viewers.ports import free_port
-from mldiag.viewers.process import Viewer
+from mldiag.viewers.process import ViewerProcess
 from mldiag.viewers.servers import SECRET_HEADER
 from mldiag.viewers.servers.accumulator import FastAccumulator
 from mldiag.viewers.tensorboard import TENSORBOARD
@@ -72,7 +72,7 @@ def test_restarts_files_and_kinds_of_summary_read_as_in_stock_tensorboard(user):
 
     ours, stock = free_port(), free_port()
     with contextlib.ExitStack() as stack:
-        viewer = Viewer(user.folder / "viewer", "TensorBoard", TENSORBOARD.arguments(logs, ours), ours)
+        viewer = ViewerProcess(user.folder / "viewer", "TensorBoard", TENSORBOARD.arguments(logs, ours), ours)
         stack.callback(viewer.stop)
         flags = (f"--logdir={logs}", "--host=127.0.0.1", f"--port={stock}", "--load_fast=true")
         serve(user, "stock", sys.executable, *run_module("tensorboard.main"), *flags, port=stock)

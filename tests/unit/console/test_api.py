@@ -14,11 +14,11 @@ VISION = task("vision", pipeline_run="manual__2026-01-01T00:00:00+00:00", index=
 RUN = f"/api/v1/runs/{VISION.run_id}"
 
 
-def checked(answer, shape):
+def checked(answer, schema):
     """The answer has the fields that the OpenAPI document promises, and no others."""
     assert answer.is_success, answer.text
-    shape.model_validate(data := strict_json(answer.text))
-    assert set(data) == set(shape.model_fields)
+    schema.model_validate(data := strict_json(answer.text))
+    assert set(data) == set(schema.model_fields)
     return data
 
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from mldiag.console.api.series_shapes import RunMetrics, SeriesList
+from mldiag.console.api.series_schemas import RunMetrics, SeriesList
 from mldiag.model.captures import Capture
 from tests.support.stored import Writer, console_client
 

@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mldiag.console.charts.arrays import Points
-from mldiag.console.charts.downsample import Window, downsample
+from mldiag.console.charts.arrays import ChartPoints
+from mldiag.console.charts.downsample import ChartWindow, downsample
 from mldiag.console.charts.track import Track
 
 ODD = (math.nan, math.inf, -math.inf)
@@ -34,7 +34,7 @@ def series(draw):
         first = draw(rows)
         values[first : first + draw(rows)] = draw(st.sampled_from(ODD))
     times = 1e9 + (random.permutation(size) if draw(st.booleans()) else np.arange(size))
-    return Points.of(steps, times, values), draw(st.lists(rows, max_size=4))
+    return ChartPoints.of(steps, times, values), draw(st.lists(rows, max_size=4))
 
 
 @given(series(), st.sampled_from(["step", "time"]), st.integers(1, 60), st.floats(-0.2, 1), st.floats(0, 1.2))
@@ -44,7 +44,7 @@ def test_ends_spikes_and_non_finite_points_are_kept(drawn, axis, buckets, start,
     points = points.rows(np.lexsort((points.times, points.along(axis))))
     xs, values = points.along(axis), points.values
     low = float(xs[0] + start * (xs[-1] - xs[0]))
-    window = Window(axis, low, float(low + width * (xs[-1] - xs[0])), buckets)
+    window = ChartWindow(axis, low, float(low + width * (xs[-1] - xs[0])), buckets)
     sample = downsample(track, window)
 
     row_at = {time: row for row, time in enumerate(points.times)}
@@ -80,18 +80,18 @@ def test_one_spike_each_way_survives_among_a_million_points():
     steps = np.arange(1_000_000)
     values = np.sin(steps / 1000)
     values[[123_457, 123_458, 765_433]] = [50, -50, math.nan]
-    sample = downsample(track_of(Points.of(steps, steps, values), [300_001, 999_990]), Window(buckets=100))
+    sample = downsample(track_of(ChartPoints.of(steps, steps, values), [300_001, 999_990]), ChartWindow(buckets=100))
     assert len(sample.points.steps) <= 203
     assert {0, 123_457, 123_458, 765_433, 999_999} <= set(sample.points.steps)
 
 
 def test_a_sparse_stretch_loses_nothing_to_a_dense_one():
     steps = np.concatenate([np.arange(100_000), np.arange(200_000, 2_000_000, 50_000)])
-    sample = downsample(track_of(Points.of(steps, steps, np.cos(steps))), Window(buckets=100))
+    sample = downsample(track_of(ChartPoints.of(steps, steps, np.cos(steps))), ChartWindow(buckets=100))
     assert set(steps[100_000:]) <= set(sample.points.steps)
 
 
 def test_the_largest_steps_stay_exact():
     steps = [-(2**63), *range(2**63 - 50, 2**63)]
-    track = track_of(Points.of(steps, range(51), range(51)))
-    assert downsample(track, Window(buckets=4)).points.steps.tolist() == [steps[0], steps[1], steps[-1]]
+    track = track_of(ChartPoints.of(steps, range(51), range(51)))
+    assert downsample(track, ChartWindow(buckets=4)).points.steps.tolist() == [steps[0], steps[1], steps[-1]]

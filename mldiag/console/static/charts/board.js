@@ -1,10 +1,10 @@
-// Keeps the charts that are in sight supplied with points, for one run or several.
+// Keeps the visible charts supplied with points, for one run or several.
 import { get, pause, segment } from "../api.js";
 import { lineOf, marksOf } from "./lines.js";
 
 const MOST_NAMES = 100;
 const MOST_BUCKETS = 100_000;
-const MOST_CHARACTERS = 3000; // of names in one address
+const MOST_CHARACTERS = 3000; // of names in one URL
 const RETRY_SECONDS = 5;
 export const MOST_LINES = 32; // ranks or hosts of one run
 

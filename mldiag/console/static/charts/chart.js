@@ -51,7 +51,7 @@ export class Chart {
     this.#parts.box.focus();
   }
 
-  // Frees the canvas of a chart that is out of sight.
+  // Frees the canvas of a chart that is scrolled out of view.
   rest() {
     this.#plot.destroy();
     this.#picture = undefined;
@@ -168,7 +168,7 @@ export class Chart {
   }
 }
 
-// It takes in the faint lines, and the marks, since a failure comes after the last point. But by step, an
+// The range includes the faint lines, and the marks, since a failure comes after the last point. But by step, an
 // earlier attempt's marks may lie far beyond the points that this metric has.
 function wholeRange(shown, marks, axis) {
   const lines = [...shown, ...shown.flatMap((line) => line.faint)].filter(({ xs }) => xs.length);

@@ -105,7 +105,7 @@ function showEmpty(board, metrics, shown) {
   if (shown.length) say("");
   else if (metrics.length) {
     const clear = el("button", { class: "button", type: "button", onclick: () => view.set({ filter: "" }) }, "Clear the filter");
-    say(`filter ${view.filter}`, el("h2", {}, "No metric matches"), el("p", {}, `No name holds “${view.filter}”.`), el("p", {}, clear));
+    say(`filter ${view.filter}`, el("h2", {}, "No metric matches"), el("p", {}, `No name contains “${view.filter}”.`), el("p", {}, clear));
   } else if (!runs.length) say("runs", el("h2", {}, "No runs are chosen"), el("p", {}, "Add two or more, and each metric shows a curve for each."));
   else if (runs.some((run) => !run.about && !run.problem)) say("loading", el("span", { class: "spinner" }), el("h2", {}, "Reading the metrics"));
   else if (runs.some((run) => run.about?.poll_seconds)) say("waiting", el("h2", {}, "No metrics yet"), el("p", {}, "Charts appear here as soon as there are some."), how());

@@ -1,4 +1,4 @@
-// A chart's words: its legend, its notes, and what the cursor points at.
+// A chart's text: its legend, its notes, and what the cursor points at.
 import { el } from "../dom.js";
 import { formatCount, formatValue, formatX } from "./format.js";
 import { COLOURS, nearestRow } from "./lines.js";

@@ -1,4 +1,4 @@
-// What the reader has chosen. The address holds it, so that it can be shared.
+// The user's chart options. The URL holds them, so that a view can be shared.
 
 const AXES = ["step", "elapsed", "clock"];
 
@@ -33,7 +33,7 @@ export class View extends EventTarget {
   set(changes) {
     if (changes.zoom) this.chosenX = this.x; // a range means nothing without its axis
     Object.assign(this, changes);
-    // Browsers refuse a flood of changes to the address, as a slider or a held key makes.
+    // Browsers refuse a flood of changes to the URL, as a slider or a held key makes.
     if (this.#inAddress) this.#writing ??= setTimeout(() => this.#write(), 100);
     this.dispatchEvent(new Event("change"));
   }

@@ -73,7 +73,7 @@ async function preview() {
   const { signal } = (stop = new AbortController());
   try {
     if (wanted.number_after?.trim() === "") {
-      box.replaceChildren(el("p", { class: "quiet" }, "Give the word that stands before the number, as loss does in loss=0.31."));
+      box.replaceChildren(el("p", { class: "quiet" }, "Give the word that comes before the number, as loss does in loss=0.31."));
     } else {
       const found = await get(`${run}/logs/preview`, { ...source.filter, ...wanted, attempt: source.attempt }, signal);
       box.replaceChildren(...previewOf(found, wanted));

@@ -1,4 +1,4 @@
-// The "Logs" tab: keeps the address, the form and the window on the log in step.
+// The "Logs" tab: keeps the URL, the form and the window on the log in step.
 import { address, get, poll, segment } from "../api.js";
 import { el, thisRun } from "../dom.js";
 import { listenForKeys } from "./keys.js";
@@ -67,7 +67,7 @@ function showHosts() {
   box.style.setProperty("--host", `${Math.min(24, Math.max(...hosts.map((host) => host.length)))}ch`);
 }
 
-// `record` is "pushState" or "replaceState", or nothing if the address says so already.
+// `record` is "pushState" or "replaceState", or nothing if the URL is already right.
 function show(next, record, typed = false) {
   clearTimeout(typing);
   [view, pattern, attempt, note] = [next, patternFor(next.filter.text), thisRun().attempt, ""];
@@ -152,6 +152,6 @@ show(viewOf(new URLSearchParams(location.search)));
 setUpMetrics(() => ({ filter: view.filter, attempt, entries: log.entries }));
 poll(thisRun().interval, async () => {
   showHosts();
-  if (thisRun().attempt !== attempt) await jump("end"); // the address names none, and a retry has begun
+  if (thisRun().attempt !== attempt) await jump("end"); // the URL names no attempt, and a retry has begun
   else if (log.running) await log.look();
 });

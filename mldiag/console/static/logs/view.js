@@ -1,4 +1,4 @@
-// What is shown, as the address and the form hold it: {filter, at, context}.
+// What is shown, as the URL and the form hold it: {filter, at, context}.
 import { formatTime } from "../dom.js";
 
 const FIELDS = ["text", "name", "min_step", "max_step", "host", "rank", "severity", "since", "until"];
@@ -24,7 +24,7 @@ export function addressOf({ filter, at, context }, base = location.href) {
   return url;
 }
 
-// In context, a match stands among all that its hosts printed.
+// In context, a match is shown among all the lines that its hosts printed.
 export const queryOf = ({ filter, context }) =>
   context ? { kind: [...new Set(["output", ...kindsOf(filter)])], host: filter.host } : filter;
 

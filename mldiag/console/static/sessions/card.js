@@ -17,7 +17,7 @@ function table(headings, rows) {
     el("tbody", {}, rows.map((cells) => el("tr", {}, cells.map((cell, at) => el("td", kind(at), cell)))))));
 }
 
-// As shares in mldiag/model/trace_summary.py.
+// Matches `shares` in mldiag/model/trace_summary.py.
 function shares(summary) {
   const told = ["input", "compute", "communication"]
     .filter((name) => summary[`${name}_time`] !== null && summary.duration)

@@ -10,7 +10,7 @@ const runPath = `runs/${segment(thisRun().run)}`;
 let cards = new Map(); // by attempt and id
 let titles = new Map(); // of attempts
 let latest = 0;
-let toFocus = null; // a new card, for whichever look draws it: a later one may overtake the first
+let toFocus = null; // a new card, for whichever poll draws it: a later one may overtake the first
 
 const keyOf = (session) => JSON.stringify([session.attempt, session.id]);
 const pageNumber = () => Math.max(1, parseInt(new URLSearchParams(location.search).get("page"), 10) || 1);
@@ -26,7 +26,7 @@ function goTo(page, attempt = list.dataset.attempt) {
   return look();
 }
 
-// A card is made anew only when its session has changed, and keeps what was unfolded and focused.
+// A card is rebuilt only when its session has changed, and keeps what was unfolded and focused.
 function cardOf(session) {
   const key = keyOf(session);
   const title = titles.size > 1 ? titles.get(session.attempt) : null;
@@ -80,7 +80,7 @@ offerCapture(runPath, (session) => {
   return goTo(1, list.dataset.attempt && session.attempt);
 });
 
-// The heading may learn of the end first, so the list looks once more after it.
+// The heading may learn of the end first, so the list polls once more after it.
 let wasRunning = thisRun().running;
 await look();
 poll(thisRun().interval, async () => {

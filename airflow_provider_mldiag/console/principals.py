@@ -1,19 +1,20 @@
-"""Airflow's users as the console's visitors."""
+"""Authenticates console requests as Airflow users, with their rights on DAGs."""
 
 from __future__ import annotations
 
 import asyncio
-import time
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from cachetools import TTLCache
 from fastapi import Request
 
 from airflow_provider_mldiag.console import address, auth
-from mldiag.console.auth.answers import Detour, address_of, redirect, wants_a_page
 from mldiag.console.auth.principals import Principal
-from mldiag.console.rendering import Notice
+from mldiag.console.rendering import EarlyResponse, Notice, accepts_html, redirect, relative_url
 from mldiag.model.identity import Pipeline
 from mldiag.settings import ConsoleSettings, Settings
 
@@ -21,13 +22,13 @@ _SECONDS_REMEMBERED = 5.0
 
 
 class AirflowUser(Principal):
-    """Remembers the auth manager's answers, because a viewer's page makes dozens of requests."""
+    """An Airflow user. It caches the auth manager's answers, since a viewer makes dozens of requests."""
 
     def __init__(self, user: Any, deployment: str, admins: tuple[str, ...]) -> None:
         name = user.get_name()
         super().__init__(name, is_admin=name in admins or auth.is_admin(user))
         self._user, self._deployment = user, deployment
-        self._answers: dict[tuple[object, str], bool] = {}
+        self._may = functools.cache(self._ask)
         self._listed: set[str] | None = None
 
     def may_read(self, pipeline: Pipeline | None) -> bool:
@@ -43,37 +44,34 @@ class AirflowUser(Principal):
             return None
         return frozenset(Pipeline("airflow", self._deployment, dag_id) for dag_id in self._listed)
 
-    def _may(self, ask: Callable[[Any, str], bool], pipeline: Pipeline | None) -> bool:
+    def _ask(self, ask: Callable[[Any, str], bool], pipeline: Pipeline | None) -> bool:
         # Another deployment's DAG of the same name is another DAG.
         if pipeline is None or (pipeline.orchestrator, pipeline.deployment) != ("airflow", self._deployment):
             return self.is_admin
-        if (ask, pipeline.name) not in self._answers:
-            self._answers[ask, pipeline.name] = ask(self._user, pipeline.name)
-        return self._answers[ask, pipeline.name]
+        return ask(self._user, pipeline.name)
 
 
-class Users:
+class AirflowAuthenticator:
+    """Identifies the Airflow user of each request, and reuses their rights for a few seconds."""
+
     def __init__(self, settings: Settings, options: ConsoleSettings) -> None:
         self._deployment, self._admins = settings.deployment, options.console_admins
-        self._recent: dict[tuple[str | None, ...], tuple[float, AirflowUser]] = {}
+        self._recent: TTLCache[object, AirflowUser] = TTLCache(math.inf, _SECONDS_REMEMBERED)
 
-    async def admit(self, request: Request) -> Principal:
-        user = await auth.user_of(request)  # each time, so that signing out counts at once
+    async def authenticate(self, request: Request) -> Principal:
+        user = await auth.user_of(request)  # each time, so that signing out takes effect at once
         if user is None:
-            raise _to_the_login(request)
-        now = time.monotonic()
-        self._recent = {key: each for key, each in self._recent.items() if each[0] > now}
+            raise _login_required(request)
         # Roles may be part of the token, so one user's tokens can differ in their rights.
         key = (user.get_id(), request.headers.get("authorization"), request.headers.get("cookie"))
-        if known := self._recent.get(key):
-            return known[1]
-        visitor = await asyncio.to_thread(AirflowUser, user, self._deployment, self._admins)
-        self._recent[key] = (now + _SECONDS_REMEMBERED, visitor)
-        return visitor
+        if (principal := self._recent.get(key)) is None:
+            principal = await asyncio.to_thread(AirflowUser, user, self._deployment, self._admins)
+            self._recent[key] = principal
+        return principal
 
 
-def _to_the_login(request: Request) -> Exception:
-    if not wants_a_page(request):
+def _login_required(request: Request) -> Exception:
+    if not accepts_html(request):
         text = "Reload the page to sign in. A program sends Airflow's token as `Authorization: Bearer TOKEN`."
         return Notice("Not signed in to Airflow", text, status=401)
     if request.headers.get("sec-fetch-dest") == "iframe":  # identity providers refuse to be framed
@@ -82,4 +80,4 @@ def _to_the_login(request: Request) -> Exception:
         )
     root = quote(request.scope["root_path"])
     login = f"{root.removesuffix(address.PREFIX)}/api/v2/auth/login"
-    return Detour(redirect(f"{login}?{urlencode({'next': f'{root}/{address_of(request)}'})}"))
+    return EarlyResponse(redirect(f"{login}?{urlencode({'next': f'{root}/{relative_url(request)}'})}"))

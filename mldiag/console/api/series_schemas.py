@@ -1,4 +1,4 @@
-"""What the routes for metrics and series answer."""
+"""Response schemas of the routes for metrics and series."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from mldiag.console.api.shapes import Number
-from mldiag.console.charts.kinds import Section, Unit
+from mldiag.console.charts.metric_display import Section, Unit
+from mldiag.console.rendering import Number
 from mldiag.model.states import State
 
 
 class Metric(BaseModel):
+    """A metric's name, with its section of the page and its unit."""
+
     name: str
     section: Section = Field(
         description="A `system` metric has a series for each host; others, for each rank."
@@ -20,6 +22,8 @@ class Metric(BaseModel):
 
 
 class Mark(BaseModel):
+    """A capture, retry or event to mark on a chart."""
+
     kind: Literal["capture", "retry", "event"]
     title: str
     message: str
@@ -31,6 +35,8 @@ class Mark(BaseModel):
 
 
 class RunMetrics(BaseModel):
+    """What a run's charts need before they request any points."""
+
     name: str = Field(description="The run's name.")
     state: State = Field(description="Of the chosen attempt, or the newest.")
     started_at: float = Field(description="Of the chosen attempt, or the first.")
@@ -44,13 +50,15 @@ class RunMetrics(BaseModel):
 
 
 class FaintLine(BaseModel):
+    """Points that were replaced or overtaken, which a chart draws faintly."""
+
     positions: list[int]
     times: list[float]
     values: list[Number]
 
 
 class Series(BaseModel):
-    """Its lists are columns, in the order of `x`."""
+    """The points of one metric on one rank or host. Its lists are columns, in the order of `x`."""
 
     name: str
     rank: int | None = Field(description="Null for a system metric and for a log-based one.")
@@ -77,4 +85,6 @@ class Series(BaseModel):
 
 
 class SeriesList(BaseModel):
+    """The requested series that the run has."""
+
     series: list[Series]

@@ -1,4 +1,4 @@
-"""What a metric's name says about it: where it is shown, and in which unit."""
+"""Derives a metric's section of the page, its unit and its sort order from its name."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def unit_of(name: str, group: str | None = None) -> Unit | None:
     return next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), None)
 
 
-def place_of(name: str, section: Section) -> tuple[int, bool, bool, list[str]]:
+def sort_key(name: str, section: Section) -> tuple[int, bool, bool, list[str]]:
     """Sorts by section, with losses and step time first, and ``gpu/2`` before ``gpu/10``."""
     pieces = [piece.zfill(20) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))]
     return get_args(Section).index(section), name not in _FIRST, not name.lower().endswith("loss"), pieces

@@ -1,4 +1,4 @@
-"""Passes a request on to a viewer: only what is listed here and in its routes, so never a cookie."""
+"""Forwards a request to a viewer. Only listed headers and parameters pass, so cookies never do."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from mldiag import __version__
-from mldiag.viewers.backend import Backend
-from mldiag.viewers.routes import Refused, Route, admit
+from mldiag.viewers.allowlist import AllowedRoute
+from mldiag.viewers.backend import ViewerBackend
 from mldiag.viewers.servers import SECRET_HEADER
-from mldiag.viewers.supervisor_calls import Serving
+from mldiag.viewers.supervisor_calls import ViewerEndpoint
 
 if TYPE_CHECKING:
     import httpx
@@ -33,7 +33,6 @@ _OWN_HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
-_LARGEST_BODY = 1_000_000
 # A browser enforces these as well as the viewer's own policy, which lets in scripts from Google and a CDN.
 _THIS_HOST_ONLY = (
     "default-src 'self' blob: data:; script-src 'self' 'unsafe-inline' 'unsafe-eval'; "
@@ -46,39 +45,29 @@ _NO_SCRIPT = (
 
 
 @dataclass(frozen=True)
-class Admitted:
+class AllowedRequest:
+    """A request that matched a viewer's allowlist, reduced to what may be forwarded."""
+
     request: Request
-    backend: Backend
-    route: Route
+    backend: ViewerBackend
+    route: AllowedRoute
     path: str
     parameters: list[tuple[str, str]]
     body: bytes
 
     @property
-    def is_a_reload(self) -> bool:
+    def is_reload(self) -> bool:
         return self.route.kind == "page" and not self.path
 
 
-async def check(request: Request, backend: Backend, path: str) -> Admitted | Response:
-    """A response is the refusal."""
-    try:
-        route, parameters = admit(backend.routes, request.method, path, request.query_params.multi_items())
-    except Refused as refusal:
-        return plainly(f"Refused: {refusal}", 403)
-    body = bytearray()
-    async for part in request.stream():
-        body += part
-        if len(body) > _LARGEST_BODY:
-            return plainly("Refused: a viewer takes no uploads.", 413)
-    return Admitted(request, backend, route, path, parameters, bytes(body) if route.post else b"")
-
-
-def plainly(text: str, status: int, mirror: str | None = None) -> Response:
+def text_response(text: str, status: int, mirror: str | None = None) -> Response:
     headers = {**_OWN_HEADERS, "content-security-policy": _NO_SCRIPT, "cache-control": "no-store"}
     return PlainTextResponse(f"{text}\n", status, headers | ({MIRROR_HEADER: mirror} if mirror else {}))
 
 
-class Relay:
+class ViewerClient:
+    """Sends requests to viewers, and adds security headers and scripts to their responses."""
+
     def __init__(self, embedded: bool, framed_elsewhere: bool = False) -> None:
         import httpx  # slow, and most pages do without it
 
@@ -92,48 +81,50 @@ class Relay:
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def forward(self, admitted: Admitted, serving: Serving) -> Response:
+    async def forward(self, allowed: AllowedRequest, endpoint: ViewerEndpoint) -> Response:
         import httpx
 
-        request = admitted.request
-        first = "viewer-storage.js" if self._framed_elsewhere and admitted.route.kind == "page" else None
-        last = admitted.backend.page_script if admitted.is_a_reload else None
+        request = allowed.request
+        first = "viewer-storage.js" if self._framed_elsewhere and allowed.route.kind == "page" else None
+        last = allowed.backend.page_script if allowed.is_reload else None
         # A page that gains a script must come uncompressed.
         passed = _REQUEST_HEADERS - {b"accept-encoding"} if first or last else _REQUEST_HEADERS
         headers = [(name, value) for name, value in request.headers.raw if name in passed]
-        headers.append((SECRET_HEADER.encode(), serving.secret.encode()))
-        # Encoded afresh from what was checked, so that the viewer cannot read it in another way.
-        target = f"{quote(admitted.path)}?{urlencode(admitted.parameters)}".removesuffix("?")
-        url = f"http://127.0.0.1:{serving.port}/{target}"
+        headers.append((SECRET_HEADER.encode(), endpoint.secret.encode()))
+        # Encoded afresh from what was checked, so that the viewer cannot parse it differently.
+        target = f"{quote(allowed.path)}?{urlencode(allowed.parameters)}".removesuffix("?")
+        url = f"http://127.0.0.1:{endpoint.port}/{target}"
         try:
-            sent = httpx.Request(request.method, url, headers=headers, content=admitted.body)
-            answer = await self._transport.handle_async_request(sent)
-            headers_back = self._headers(admitted, serving, answer)
+            sent = httpx.Request(request.method, url, headers=headers, content=allowed.body)
+            response = await self._transport.handle_async_request(sent)
+            headers_back = self._headers(allowed, endpoint, response)
             if first or last:
                 for changed in ("content-length", "content-encoding"):  # XProf compresses even unasked
                     headers_back.pop(changed, None)
-                page = _with_scripts(await answer.aread(), admitted.path, first, last)
-                return Response(page, answer.status_code, headers_back)
+                page = _with_scripts(await response.aread(), allowed.path, first, last)
+                return Response(page, response.status_code, headers_back)
         except httpx.InvalidURL:
-            return plainly("Refused: the address is too long.", 414)
+            return text_response("Refused: the address is too long.", 414)
         except httpx.TransportError:
             text = (
-                f"{admitted.backend.title} stopped while it was answering. Reload the page to start it again."
+                f"{allowed.backend.title} stopped while it was answering. Reload the page to start it again."
             )
-            return plainly(text, 502)
-        return StreamingResponse(_parts(answer), answer.status_code, headers_back)
+            return text_response(text, 502)
+        return StreamingResponse(_stream(response), response.status_code, headers_back)
 
-    def _headers(self, admitted: Admitted, serving: Serving, answer: httpx.Response) -> dict[str, str]:
-        headers = {name: answer.headers[name] for name in _RESPONSE_HEADERS if name in answer.headers}
-        headers |= {**_OWN_HEADERS, MIRROR_HEADER: serving.mirror}
-        policies = answer.headers.get_list("content-security-policy")
+    def _headers(
+        self, allowed: AllowedRequest, endpoint: ViewerEndpoint, response: httpx.Response
+    ) -> dict[str, str]:
+        headers = {name: response.headers[name] for name in _RESPONSE_HEADERS if name in response.headers}
+        headers |= {**_OWN_HEADERS, MIRROR_HEADER: endpoint.mirror}
+        policies = response.headers.get_list("content-security-policy")
         if self._embedded:
-            policies.append(_NO_SCRIPT if admitted.route.kind == "data" else _THIS_HOST_ONLY)
+            policies.append(_NO_SCRIPT if allowed.route.kind == "data" else _THIS_HOST_ONLY)
         if policies:
             headers["content-security-policy"] = ", ".join(policies)
-        if answer.has_redirect_location:
-            target = answer.headers["location"].removeprefix(f"http://127.0.0.1:{serving.port}")
-            headers["location"] = f"./{'../' * admitted.path.count('/')}{target.lstrip('/')}"
+        if response.has_redirect_location:
+            target = response.headers["location"].removeprefix(f"http://127.0.0.1:{endpoint.port}")
+            headers["location"] = f"./{'../' * allowed.path.count('/')}{target.lstrip('/')}"
         return headers
 
 
@@ -148,9 +139,9 @@ def _with_scripts(page: bytes, path: str, first: str | None, last: str | None) -
     return page[:start] + before + page[start:] + after
 
 
-async def _parts(answer: httpx.Response) -> AsyncIterator[bytes]:
+async def _stream(response: httpx.Response) -> AsyncIterator[bytes]:
     try:
-        async for part in answer.aiter_raw():
+        async for part in response.aiter_raw():
             yield part
     finally:
-        await answer.aclose()
+        await response.aclose()
