@@ -1,17 +1,16 @@
 """A real browser for the tests. Run as a script, it makes sure that there is one."""
 
+import base64
 import contextlib
 import os
 import shutil
 import subprocess
 import sys
 import time
-from urllib.parse import urlsplit
 
 from playwright.sync_api import Error, expect, sync_playwright
 
 _ON_PATH = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _VIEWER_SECONDS = 240  # on a busy machine, TensorBoard's page takes over a minute to draw
 expect.set_options(timeout=60_000)
 _FLAGS = [
@@ -21,13 +20,15 @@ _FLAGS = [
     "--disable-sync",
     "--no-first-run",
     "--no-proxy-server",
-    # Also for what the browser asks for by itself, which no route sees.
+    # This confines the browser to loopback, for numeric addresses too. Playwright's `route` could do so for
+    # pages, but it turns off the HTTP cache, and the viewers' scripts are many megabytes.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    "--disable-gpu-compositing",  # an emulated GPU is slower than compositing in software
 ]
 
 
 def _launch(playwright):
-    """The first that starts: a name on PATH can be an installer's stub. None stands for Playwright's own."""
+    """Tries each browser on PATH, since one can be an installer's stub, and then Playwright's own."""
     for path in [*filter(None, map(shutil.which, _ON_PATH)), None]:
         try:
             return playwright.chromium.launch(executable_path=path, args=_FLAGS)
@@ -37,20 +38,29 @@ def _launch(playwright):
 
 
 @contextlib.contextmanager
-def open_page(**options):
-    """A page that can reach only loopback. ``options`` are those of Playwright's ``new_context``."""
+def open_browser():
+    """Starts Chromium. Until it is closed, an event loop is running in this thread."""
     with sync_playwright() as playwright, contextlib.closing(_launch(playwright)) as browser:
-        context = browser.new_context(**{"viewport": {"width": 1400, "height": 900}, **options})
-        context.set_default_timeout(90_000)
-        context.route(lambda url: urlsplit(url).hostname not in _LOOPBACK, lambda route: route.abort())
-        yield context.new_page()
+        yield browser
 
 
-def _wait(page, look, what, seconds):
+@contextlib.contextmanager
+def open_page(browser=None, **options):
+    """Yields a page that can reach only loopback. ``options`` are those of Playwright's ``new_context``."""
+    with contextlib.nullcontext(browser) if browser else open_browser() as browser:
+        # Without motion, because a spinner costs much CPU where each frame is drawn in software.
+        defaults = {"viewport": {"width": 1400, "height": 900}, "reduced_motion": "reduce"}
+        context = browser.new_context(**{**defaults, **options})
+        with contextlib.closing(context):
+            context.set_default_timeout(90_000)
+            yield context.new_page()
+
+
+def _wait(page, probe, what, seconds):
     deadline, last_error = time.monotonic() + seconds, "none"
     while True:
         try:
-            if found := look():
+            if found := probe():
                 return found
         except Error as error:  # the page may be on its way to the viewer
             last_error = error
@@ -63,8 +73,9 @@ def _wait(page, look, what, seconds):
 
 
 # From a screenshot, because a worker draws the chart. Grid and background are grey, and curves are not.
-_COLOURED_COLUMNS = """async bytes => {
-  const image = await createImageBitmap(new Blob([new Uint8Array(bytes)]));
+_COLOURED_COLUMNS = """async png => {
+  const bytes = Uint8Array.from(atob(png), letter => letter.charCodeAt(0));
+  const image = await createImageBitmap(new Blob([bytes]));
   const context = new OffscreenCanvas(image.width, image.height).getContext("2d");
   context.drawImage(image, 0, 0);
   const {data} = context.getImageData(0, 0, image.width, image.height);
@@ -97,8 +108,8 @@ _TRACE = """() => {
 
 
 def coloured_share(page, chart):
-    """How much of its width a curve covers."""
-    return page.evaluate(_COLOURED_COLUMNS, list(chart.screenshot()))
+    """Returns the share of the chart's width that a curve covers."""
+    return page.evaluate(_COLOURED_COLUMNS, base64.b64encode(chart.screenshot()).decode())
 
 
 def wait_for_curve(page, name="loss", reaching=0, seconds=_VIEWER_SECONDS):
@@ -112,7 +123,7 @@ def wait_for_curve(page, name="loss", reaching=0, seconds=_VIEWER_SECONDS):
     def number(text):
         return float(text.replace(",", ""))
 
-    def look():
+    def probe():
         card.scroll_into_view_if_needed()  # it draws only what is in sight
         shown = card.evaluate(_CARD)
         if not shown["rows"] or max(map(number, shown["ticks"]), default=-1) < reaching:
@@ -121,17 +132,17 @@ def wait_for_curve(page, name="loss", reaching=0, seconds=_VIEWER_SECONDS):
             return None
         return {row["Run"]: (int(number(row["Step"])), number(row["Value"])) for row in shown["rows"]}
 
-    return _wait(page, look, f"a curve of {name}", seconds)
+    return _wait(page, probe, f"a curve of {name}", seconds)
 
 
 def wait_for_trace(page, seconds=_VIEWER_SECONDS):
     """Waits until XProf has painted a trace. Returns the set of its events' names, such as "train 100"."""
 
-    def look():
+    def probe():
         frames = [frame for frame in page.frames if "trace_viewer_index.html" in frame.url]
         return {title for frame in frames for title in frame.evaluate(_TRACE)}
 
-    return _wait(page, look, "a trace", seconds)
+    return _wait(page, probe, "a trace", seconds)
 
 
 def _starts():

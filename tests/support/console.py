@@ -38,7 +38,7 @@ def start_console_process(user, *flags, port=0, env=()):
 
 
 def get(url, **options):
-    """Follows redirects, and asks again while the console says that it is still at work."""
+    """Follows redirects, and asks again while the console responds with 503."""
 
     def answer():
         found = httpx.get(url, **{"follow_redirects": True, "timeout": 60, "trust_env": False, **options})

@@ -14,7 +14,7 @@ from tests.support.user import wait_for
 
 
 def records(folder):
-    """Of the user whose folder this is."""
+    """Returns the instances of the user whose folder this is."""
     machines = (folder / "xdg/state/mldiag/instances").glob("*")
     return [instance for machine in machines for instance in InstanceRegistry(machine).list_all()]
 

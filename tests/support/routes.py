@@ -1,5 +1,6 @@
 """Requests to every route of the console, made from the app itself, so that a new route is covered too."""
 
+import functools
 import re
 
 from fastapi.routing import APIRoute
@@ -8,7 +9,7 @@ from mldiag.console.app import create_app
 from mldiag.settings import load_settings
 from tests.support.stored import Writer
 
-SECRET = "classified"  # in all that a guarded run holds
+SECRET = "classified"  # in all that the run holds
 _NAMING_A_RUN = ("run", "pipeline_run_of")
 
 
@@ -17,6 +18,7 @@ def guarded_run(store, task):
     return writer.record([0, 1], {"loss": [2, 1], f"{SECRET}-metric": [1, 2]}).print(f"{SECRET}\n")
 
 
+@functools.cache
 def all_routes():
     routes = create_app(load_settings()).routes
     assert [route.path for route in routes if not isinstance(route, APIRoute)] == ["/static"]

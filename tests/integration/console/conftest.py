@@ -1,12 +1,42 @@
-import pytest
+import threading
 
-from tests.support.browser import open_page
+import pytest
+import uvicorn
+
+from mldiag.console import server
+from mldiag.console.auth.peers import OwnerCheck
+from mldiag.settings import load_console_settings, load_settings
+from tests.support.browser import open_browser, open_page
 from tests.support.user import TRAIN, User
 
 
 @pytest.fixture
-def page():
-    with open_page() as page:
+def console_url():
+    """Serves the test's store on a thread, which is quicker than starting ``mldiag serve``."""
+    options = load_console_settings()
+    app = server.standalone_app(load_settings(), options, owner=OwnerCheck())
+    config = uvicorn.Config(app, log_config=None, ws="none", proxy_headers=False, timeout_graceful_shutdown=2)
+    running = uvicorn.Server(config)
+    with server.listen("127.0.0.1", 0, options) as listener:
+        thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
+        url = server.url_of(listener)
+        thread.start()
+        yield url
+        running.should_exit = True
+        thread.join()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session, because its event loop would break other tests' ``asyncio.run``."""
+    with open_browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails the test if the console's scripts throw, or the proxy refuses a viewer's request."""
+    with open_page(browser) as page:
         faults = []
         page.on("pageerror", lambda error: faults.append(error.stack))
         refused = []
@@ -14,8 +44,8 @@ def page():
             "response", lambda got: got.status == 403 and "/viewers/" in got.url and refused.append(got.url)
         )
         yield page
-        assert refused == [], "the allow-list lacks what a viewer's own page asks for"
-        assert [fault for fault in faults if "/static/" in fault] == []  # the viewers' own are not ours
+        assert refused == [], "the allowlist lacks a request of the viewer's own page"
+        assert [fault for fault in faults if "/static/" in fault] == []  # the viewers' scripts may throw
 
 
 @pytest.fixture(scope="session")

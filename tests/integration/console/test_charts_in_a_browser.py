@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from mldiag.model.captures import Capture
 from tests.support.browser import coloured_share
-from tests.support.console import start_console
 from tests.support.stored import Writer
 
 MARKUP = "<img src=x onerror=alert(1)>é"
@@ -22,13 +21,15 @@ def legend(chart):
     return chart.locator(".chart-legend li")
 
 
-def test_a_live_chart_keeps_its_spike_and_zooms_smooths_and_marks_through_its_address(user, page):
+def test_a_live_chart_keeps_its_spike_and_zooms_smooths_and_marks_through_its_address(
+    user, console_url, page
+):
     loss = [2 / (1 + step / 5000) for step in range(50_000)]
     loss[31_415], loss[40_000] = 9, math.nan
     capture = Capture("steps-100-110", 0, "scheduled", "done", time.time(), 100, 110)
     writer = Writer(user.store, "r", ranks=[0, 1], captures=[capture])
     writer.record(range(50_000), {"loss": loss, MARKUP: loss}).record([0, 49_999], {"loss": [5, 6]}, rank=1)
-    page.goto(f"{start_console(user)}/runs/r")
+    page.goto(f"{console_url}/runs/r")
     expect(page.locator("#chart-preview .chart[data-state=drawn]")).to_have_count(2)
     page.get_by_role("link", name="Charts", exact=True).click()
     chart, plot = card(page), card(page).locator(".plot")
@@ -83,12 +84,11 @@ def test_a_live_chart_keeps_its_spike_and_zooms_smooths_and_marks_through_its_ad
     expect(legend(card(page, "accuracy"))).to_have_text("rank 0 0.75")
 
 
-def test_runs_are_overlaid_added_and_removed(user, page):
+def test_runs_are_overlaid_added_and_removed(user, console_url, page):
     for name, loss in (("first", 1), ("second", 2), ("third", 3)):
         Writer(user.store, name).record([0, 1], {"loss": [9, loss]}).end()
     Writer(user.store, "silent").end()
-    url = start_console(user)
-    page.goto(f"{url}/charts?run=first&run=second&run=gone")
+    page.goto(f"{console_url}/charts?run=first&run=second&run=gone")
     expect(legend(card(page))).to_have_text(["first 1", "second 2"])
     expect(page.locator("#chart-problem")).to_contain_text("There is no run 'gone'")
 
@@ -98,13 +98,13 @@ def test_runs_are_overlaid_added_and_removed(user, page):
     page.get_by_role("checkbox", name="third").check()
     page.keyboard.press("Escape")
     expect(legend(card(page))).to_have_text(["second 2", "third 3"])
-    expect(page).to_have_url(f"{url}/charts?run=second&run=third")
+    expect(page).to_have_url(f"{console_url}/charts?run=second&run=third")
 
-    page.goto(f"{url}/runs/silent/charts")
+    page.goto(f"{console_url}/runs/silent/charts")
     expect(page.locator("#chart-empty")).to_contain_text("No metrics were recorded")
 
 
-def test_replaced_points_are_drawn_faintly_and_epochs_end_to_end(user, page):
+def test_replaced_points_are_drawn_faintly_and_epochs_end_to_end(user, console_url, page):
     began = time.time() - 5000
     first = Writer(user.store, "r", started_at=began)
     first.record(range(800), {"loss": [10 - step // 100 for step in range(800)]}).end("failed", 1)
@@ -114,7 +114,7 @@ def test_replaced_points_are_drawn_faintly_and_epochs_end_to_end(user, page):
         retry.status.started_at += 200
         retry.record(range(50), {"accuracy": [epoch + step / 50 for step in range(50)]})
     retry.end()
-    page.goto(f"{start_console(user)}/runs/r/charts?marks=0")
+    page.goto(f"{console_url}/runs/r/charts?marks=0")
     expect(card(page).locator(".notes")).to_have_text("Faint: 800 points replaced by a retry or a rollback")
     expect(card(page).locator(".place")).to_have_text("step 199")
     card(page).locator(".plot").focus()

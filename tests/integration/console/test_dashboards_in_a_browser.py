@@ -1,4 +1,4 @@
-"""Every dashboard of the viewers works through the allow-list. The ``page`` fixture notes refusals."""
+"""Every dashboard of the viewers works through the allowlist. The ``page`` fixture notes refusals."""
 
 import re
 from urllib.parse import urlencode
@@ -41,13 +41,13 @@ DASHBOARDS = {
 }
 
 
-def test_tensorboard_shows_every_kind_of_summary(user, page):
+def test_tensorboard_shows_every_kind_of_summary(user, console_url, page):
     user.run(user.script(SUMMARIES), "--run-id", "r")
-    viewer = str(open_viewer(f"{start_console(user)}/runs/r/tensorboard")).partition("?")[0]
+    viewer = str(open_viewer(f"{console_url}/runs/r/tensorboard")).partition("?")[0]
     page.set_viewport_size({"width": 1400, "height": 3000})
     for dashboard, content in DASHBOARDS.items():
-        page.goto("about:blank")
-        with page.expect_response(re.compile(content)) as answer:
+        # Only the fragment changes, so TensorBoard switches dashboards without loading again.
+        with page.expect_response(re.compile(f"/plugin/{content}")) as answer:
             page.goto(f"{viewer}?tagFilter=.#{dashboard}")
         assert answer.value.ok, dashboard
 

@@ -13,8 +13,8 @@ from tests.support.browser import wait_for_curve, wait_for_trace
 from tests.support.console import curve, open_viewer, reverse_proxy, run_try, start_console
 from tests.support.user import BIN, wait_for
 
-PATIENT = {"timeout": 90_000}
-GATED_TRAINING = """
+LONG_WAIT = {"timeout": 90_000}
+PAUSING_TRAINING = """
     import jax
 
     def wait_until(name):
@@ -42,21 +42,21 @@ def test_links_opened_before_the_task_follow_it_to_its_end(user, page):
         tab.goto(link)
         expect(tab.locator("h1")).to_have_text("Waiting for the run to start")
 
-    job = user.start(user.wrapped(user.script(GATED_TRAINING), "--run-id", "live", "--profile", "50-52"))
-    expect(page.locator("#log")).to_contain_text("waiting at 40", **PATIENT)
+    job = user.start(user.wrapped(user.script(PAUSING_TRAINING), "--run-id", "live", "--profile", "50-52"))
+    expect(page.locator("#log")).to_contain_text("waiting at 40", **LONG_WAIT)
     expect(page.locator("#ending")).to_have_text("running")
-    expect(trace.locator("#notice")).to_contain_text("The schedule is 50-52. The last step is", **PATIENT)
+    expect(trace.locator("#notice")).to_contain_text("The schedule is 50-52. The last step is", **LONG_WAIT)
     assert len(wait_for_curve(scalars, reaching=35)) == 1
 
     page.click("#environment summary")
     (user.folder / "go-40").touch()
     assert marked_steps(wait_for_trace(trace)) == [50, 51, 52]
-    expect(page.locator("#profiles .state")).to_have_text("done", **PATIENT)
+    expect(page.locator("#profiles .state")).to_have_text("done", **LONG_WAIT)
     assert job.poll() is None
 
     (user.folder / "go-60").touch()
     wait_for_curve(scalars, reaching=900)  # with no reload
-    expect(page.locator("#ending")).to_have_text("succeeded", **PATIENT)
+    expect(page.locator("#ending")).to_have_text("succeeded", **LONG_WAIT)
     expect(page.locator("#metrics")).to_contain_text("at step 999")
     expect(page.locator("#environment details")).to_have_attribute("open", "")
     every_point = [{step: 1000 - step for step in range(1000)}]
@@ -88,7 +88,7 @@ def test_pages_and_viewers_load_under_a_path_prefix(trained, user, page, strip):
             assert marked_steps(wait_for_trace(page)) == [20, 21, 22]
 
 
-def test_the_link_under_a_try_opens_that_try(user, page):
+def test_the_link_under_a_try_opens_that_try(user, console_url, page):
     first = "for step in range(150): metrics.record('loss', 9 - step / 50, step=step)\nsys.exit(3)"
     run_try(user, 1, "a", user.script(first), check=False)
     run_try(
@@ -97,24 +97,23 @@ def test_the_link_under_a_try_opens_that_try(user, page):
         "b",
         user.script("for step in range(100, 200): metrics.record('loss', step / 199, step=step)"),
     )
-    console = start_console(user)
 
-    page.goto(run_links(console, "task", 1).diagnostics)
+    page.goto(run_links(console_url, "task", 1).diagnostics)
     expect(page.locator("#ending")).to_have_text("failed exit code 3")
     page.get_by_role("link", name="View TensorBoard").click()
     assert wait_for_curve(page) == {"try-1-a": (149, 6.02)}
 
-    page.goto(run_links(console, "task", 1).diagnostics)
+    page.goto(run_links(console_url, "task", 1).diagnostics)
     page.get_by_role("link", name="Try 2").click()
     expect(page.locator("#ending")).to_have_text("succeeded")
-    page.goto(run_links(console, "task", 2).tensorboard)
+    page.goto(run_links(console_url, "task", 2).tensorboard)
     assert wait_for_curve(page) == {"try-2-b": (199, 1)}
 
-    page.goto(run_links(console, "task").tensorboard)
+    page.goto(run_links(console_url, "task").tensorboard)
     assert set(wait_for_curve(page)) == {"try-1-a", "try-2-b"}
 
 
-def test_users_text_stays_text(user, page):
+def test_users_text_stays_text(user, console_url, page):
     markup = '<img src=x onerror="alert(1)"><b>é漢&amp;</b>'
     script = user.script(
         f"metrics.record({markup!r}, 1.5)\nprint({markup!r}, flush=True)\nos.write(1, b'\\xff')"
@@ -123,9 +122,8 @@ def test_users_text_stays_text(user, page):
         part for flag in ("--run-id", "--name", "--attempt", "--host") for part in (flag, f"../{markup}?#%")
     ]
     user.run([*script, markup], *names, "--config", f"k={markup}", text=False)
-    console = start_console(user)
 
-    page.goto(console)
+    page.goto(console_url)
     expect(page.locator("tbody a")).to_have_text(f"../{markup}?#%")
     page.click("tbody a")
     for part in ("h1", "#metrics", "#log .terminal", "#config", "#about", "#events", "#environment"):
@@ -133,7 +131,7 @@ def test_users_text_stays_text(user, page):
     assert page.locator("main img, main b").count() == 0
     assert list(curve(open_viewer(f"{page.url}/tensorboard"), markup).values()) == [{0: 1.5}]
 
-    page.goto(run_links(console, f"missing {markup}").diagnostics)
+    page.goto(run_links(console_url, f"missing {markup}").diagnostics)
     expect(page.locator("#notice")).to_contain_text(f"missing {markup}")
 
 

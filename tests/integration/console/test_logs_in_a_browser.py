@@ -4,7 +4,6 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.console import start_console
 from tests.support.stored import Writer
 
 MARKUP = "<img src=x onerror=alert(1)>é"
@@ -14,12 +13,12 @@ def lines(page):
     return page.locator("#log .line .text")
 
 
-def test_the_log_is_followed_searched_and_read_in_context_by_attempt_and_host(user, page):
+def test_the_log_is_followed_searched_and_read_in_context_by_attempt_and_host(user, console_url, page):
     Writer(user.store, "r").print("the first attempt\n").end("failed", 1)
     first, second = (Writer(user.store, "r", attempt="a2", host=host) for host in ("h0", "h1"))
     first.print("".join(f"line {number}\n" for number in range(5000)), after=1)
     second.print(f"WARNING {MARKUP}\n", after=2).record([3], {"loss": [0.5]})
-    page.goto(f"{start_console(user)}/runs/r")
+    page.goto(f"{console_url}/runs/r")
     page.get_by_role("link", name="View logs").click()
     expect(lines(page).last).to_have_text(f"WARNING {MARKUP}")
     first.print("later\n", after=4)
@@ -56,9 +55,9 @@ def test_the_log_is_followed_searched_and_read_in_context_by_attempt_and_host(us
     expect(lines(page)).to_have_count(2)
 
 
-def test_a_script_that_only_prints_its_loss_gets_a_curve(user, page):
+def test_a_script_that_only_prints_its_loss_gets_a_curve(user, console_url, page):
     user.run(user.script("for n in range(1, 5): print(f'step {n * 10} loss={1 / n}')"), "--run-id", "r")
-    page.goto(f"{start_console(user)}/runs/r/logs")
+    page.goto(f"{console_url}/runs/r/logs")
     expect(lines(page)).to_have_count(4)
     page.get_by_role("button", name="Create metric").click()
     expect(page.get_by_label("Number after the word")).to_have_value("loss")

@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import types
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -39,11 +38,11 @@ def machine():
         url, console = start_console_process(owner)
         direct = owner.json("tensorboard", "start", "r")["url"]
         for path in ("runs/r/profiles", "api/v1/runs"):
-            assert get(f"{url}/{path}").status_code == 200  # root is admitted too
+            assert get(f"{url}/{path}").status_code == 200  # root has access too
         yield types.SimpleNamespace(owner=owner, other=other, url=url, console=console, direct=direct)
 
 
-def test_the_default_console_admits_its_owner_and_no_other_user(machine):
+def test_the_default_console_accepts_its_owner_and_no_other_user(machine):
     paths = ["runs/r", "api/v1/runs/r", "api/v1/instances", f"viewers/tensorboard/r/{TAGS}"]
     urls = [f"{machine.url}/{path}" for path in paths]
     for status, text in machine.owner.ask(*urls):
@@ -84,7 +83,10 @@ def test_no_secret_is_on_a_command_line(machine):
     folder, instances = machine.owner.folder, records(machine.owner.folder)
     files = [*folder.glob("xdg/cache/mldiag/viewers/*/viewer/secret"), *folder.glob("xdg/state/*/*/token")]
     secrets = [path.read_text().strip() for path in files] + [each.supervisor.secret for each in instances]
-    processes = [psutil.Process(machine.console.pid), *filter(None, (find_process(i.server) for i in instances))]
+    processes = [
+        psutil.Process(machine.console.pid),
+        *filter(None, (find_process(i.server) for i in instances)),
+    ]
     processes += [process for each in instances for process in processes_of(each)]
     shown = str([(process.cmdline(), process.environ()) for process in processes])
     assert len(secrets) == 5 and not any(secret in shown for secret in secrets)
@@ -125,8 +127,7 @@ def test_a_connection_counts_only_while_a_process_of_the_owner_holds_it(
 
     def is_owners(ends):
         scope = {"client": ends[0][:2], "server": ends[1][:2]}
-        with ThreadPoolExecutor(1) as apart:  # a browser's event loop may be running in this thread
-            return apart.submit(asyncio.run, owner.is_owner(scope)).result()
+        return asyncio.run(owner.is_owner(scope))
 
     with listener:
         for account in (machine.owner, machine.other):

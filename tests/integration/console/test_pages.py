@@ -1,30 +1,16 @@
 """What the pages say, for runs in each state."""
 
-import html
 import json
 import re
 import time
 
 import pytest
-from fastapi.testclient import TestClient
 
-from mldiag.console.app import create_app
-from mldiag.settings import load_settings
 from tests.support.console import Bucket, run_try
+from tests.support.console_readers import console, text
 from tests.support.user import wait_for
 
 LOOP = "for step in mldiag.steps(range(5)): metrics.record('loss', 1 / (step + 4))\n"
-
-
-def console(**settings):
-    return TestClient(create_app(load_settings(settings)))
-
-
-def text(answer, part="main"):
-    """The visible words of the element with this tag or id."""
-    pattern = r"<(main)\b[^>]*>(.*)</main>" if part == "main" else rf'<(\w+) id="{part}"[^>]*>(.*?)</\1>'
-    markup = re.search(pattern, answer.text, re.DOTALL)[2]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
 def refreshes(answer):
@@ -73,16 +59,6 @@ def test_a_try_number_opens_its_newest_attempt_and_a_later_one_is_waited_for(use
         assert "None is scheduled" in text(client.get("/runs/task/profiles"))
 
 
-@pytest.mark.parametrize(
-    ("address", "status"),
-    [("/runs/r?try=one", 400), ("/runs/r?try=-1", 400), ("/nothing", 404), ("/viewers/other/r/", 404)],
-)
-def test_a_wrong_address_gets_a_page_that_says_so(address, status):
-    with console() as client:
-        answer = client.get(address)
-    assert answer.status_code == status and "All runs" in text(answer)
-
-
 def test_a_run_stored_elsewhere_opens_only_where_the_settings_allow(user):
     user.run(["echo", "first"], "--run-id", "r", "--store", user.folder / "team/a")
     with console() as client:
@@ -98,15 +74,6 @@ def test_a_run_stored_elsewhere_opens_only_where_the_settings_allow(user):
         assert text(page, "attempts") == "Attempt 1 succeeded Attempt 2 succeeded"
         first = re.search(r'href="\.\.(/runs/r\?attempt=[^"]*)">Attempt 1', page.text)[1]
         assert "log first All" in text(client.get(first), "log")
-
-
-def test_an_unreadable_store_is_said_on_every_link(user):
-    user.store.write_text("a file, not a folder")
-    with console() as client:
-        for address in ("/", "/runs/r", "/runs/r/tensorboard", "/runs/r/profiles", "/viewers/tensorboard/r/"):
-            answer = client.get(address)
-            assert answer.status_code == 502
-            assert f"The store cannot be read Cannot list the store {user.store}" in text(answer)
 
 
 def test_damaged_chunks_are_named_and_give_no_empty_dashboard(user):

@@ -5,10 +5,9 @@ import re
 from playwright.sync_api import expect
 
 from tests.support.browser import wait_for_trace
-from tests.support.console import start_console
 from tests.support.user import wait_for
 
-PATIENT = {"MLDIAG_EXIT_WAIT": "300"}
+LONG_EXIT_WAIT = {"MLDIAG_EXIT_WAIT": "300"}
 STUCK = """
     def stuck():
         open("stuck", "w").close()
@@ -23,7 +22,7 @@ def marked_steps(events):
     return sorted(int(name.split()[1]) for name in events if re.fullmatch(r"train \d+", name))
 
 
-def test_a_pytorch_capture(user, page):
+def test_a_pytorch_capture(user, console_url, page):
     script = f"""
         import torch
 
@@ -37,10 +36,10 @@ def test_a_pytorch_capture(user, page):
             operation.apply(batch.T * batch)
     """
     flags = ("--run-id", "r", "--profile", "3-5", "--profile-options", "python,shapes,memory")
-    user.run(user.script(script), *flags, env=PATIENT)
+    user.run(user.script(script), *flags, env=LONG_EXIT_WAIT)
     assert MARKUP in user.mldiag("profiles", "r").stdout
 
-    page.goto(f"{start_console(user)}/runs/r")
+    page.goto(f"{console_url}/runs/r")
     page.get_by_role("link", name="Summaries").click()
     sessions = page.locator("#sessions")
     expect(sessions).to_contain_text(re.compile(r"Step time .* over 3 steps\s*input \d+%\s+compute \d+%"))
@@ -55,7 +54,7 @@ def test_a_pytorch_capture(user, page):
     assert any(name.endswith("): square") for name in events)
 
 
-def test_a_tensorflow_capture(user, page):
+def test_a_tensorflow_capture(user, console_url, page):
     script = """
         import tensorflow as tf
 
@@ -63,14 +62,14 @@ def test_a_tensorflow_capture(user, page):
         for step in mldiag.steps(range(8)):
             square(tf.ones((300, 300)))
     """
-    user.run(user.script(script), "--run-id", "r", "--profile", "3-5", env=PATIENT)
-    page.goto(f"{start_console(user)}/runs/r/profiles")
+    user.run(user.script(script), "--run-id", "r", "--profile", "3-5", env=LONG_EXIT_WAIT)
+    page.goto(f"{console_url}/runs/r/profiles")
     events = wait_for_trace(page)
     assert marked_steps(events) == [3, 4, 5]
     assert "MatMul" in events
 
 
-def test_a_request_that_one_host_answers_and_another_never_does(user, page):
+def test_a_request_that_one_host_answers_and_another_never_does(user, console_url, page):
     hosts = {"answers": user.script(STUCK), "silent": ["sleep", "600"]}
     for host, command in hosts.items():
         user.start(user.wrapped(command, "--run-id", "r", "--attempt", "a", "--host", host))
@@ -78,7 +77,7 @@ def test_a_request_that_one_host_answers_and_another_never_does(user, page):
     wait_for((user.folder / "stuck").exists)
     user.mldiag("capture", "r", "--duration", "1s", "--hosts", "all")
 
-    page.goto(f"{start_console(user)}/runs/r/sessions")
+    page.goto(f"{console_url}/runs/r/sessions")
     sessions = page.locator("#sessions")
     expect(sessions).to_contain_text(re.compile("No whole step in .* on rank 0"), timeout=90_000)
     page.get_by_text("Hosts and ranks").click()
@@ -96,7 +95,9 @@ def test_a_request_that_one_host_answers_and_another_never_does(user, page):
     assert any(name.endswith("): stuck") for name in wait_for_trace(page))
 
 
-def test_a_session_asked_for_by_keyboard_on_chosen_hosts_appears_and_completes_without_a_reload(user, page):
+def test_a_session_asked_for_by_keyboard_on_chosen_hosts_appears_and_completes_without_a_reload(
+    user, console_url, page
+):
     loop = user.script("for _ in mldiag.steps(iter(lambda: os.path.exists('stop'), True)): time.sleep(0.02)")
 
     def start(host, rank):
@@ -104,7 +105,7 @@ def test_a_session_asked_for_by_keyboard_on_chosen_hosts_appears_and_completes_w
         return user.start(command, env={"RANK": str(rank), "WORLD_SIZE": "2"})
 
     jobs = [start("first", 0)]
-    page.goto(f"{start_console(user)}/runs/r~2F1/sessions")
+    page.goto(f"{console_url}/runs/r~2F1/sessions")
     page.get_by_text("No profile sessions").wait_for()
     page.evaluate("window.neverReloaded = true")
     page.get_by_role("button", name="Capture new profile session").press("Enter")

@@ -1,4 +1,4 @@
-"""Every route, as made from the app itself, against a visitor who lacks a right."""
+"""Every route, as made from the app itself, against a user who lacks a right."""
 
 from tests.support.instances import records
 from tests.support.listing import ids
@@ -6,7 +6,7 @@ from tests.support.routes import SECRET, guarded_run, requests_about
 from tests.support.stored import Member, Writer, console_client, task
 
 
-def test_no_route_tells_of_a_pipeline_that_the_visitor_may_not_read(user):
+def test_no_route_reveals_a_pipeline_that_the_user_may_not_read(user):
     hidden = guarded_run(user.store, task("speech")).run_id
     own = Writer(user.store, task=task("vision")).end().run_id
     with console_client(Member("eve", edits=["vision"])) as client:
@@ -24,7 +24,7 @@ def test_the_same_requests_do_show_it_to_a_reader_and_change_nothing(user):
     with console_client(Member("rita", reads=["speech"])) as client:
         ids(client)
         requests = [each for each in requests_about(shown) if not each[1].endswith("/tensorboard")]
-        telling = {
+        revealing = {
             path for method, path, given in requests if SECRET in client.request(method, path, **given).text
         }
         run = f"/api/v1/runs/{shown}"
@@ -33,6 +33,6 @@ def test_the_same_requests_do_show_it_to_a_reader_and_change_nothing(user):
             client.post(f"{run}/log-metrics", json={"name": "lines"}),
             client.delete(f"{run}/log-metrics/lines"),
         ]
-    assert {"/api/v1/runs", run, f"{run}/logs", f"{run}/export", f"/runs/{shown}/charts"} <= telling
+    assert {"/api/v1/runs", run, f"{run}/logs", f"{run}/export", f"/runs/{shown}/charts"} <= revealing
     assert [answer.status_code for answer in changes] == [403] * 3
     assert before == {path: path.stat().st_mtime_ns for path in user.store.rglob("*")}

@@ -8,7 +8,6 @@ from urllib.parse import parse_qs, urlsplit
 from playwright.sync_api import expect
 
 from mldiag.model.links import url_segment
-from tests.support.console import start_console
 from tests.support.stored import Writer, task
 
 MARKUP = "<img src=x onerror=alert(1)>/../é"
@@ -22,7 +21,7 @@ def query(url):
     return parse_qs(urlsplit(url).query)
 
 
-def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(user, page):
+def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(user, console_url, page):
     now = time.time()
     for number in range(50):
         Writer(user.store, f"old-{number}", started_at=now - 9000 - number).end()
@@ -35,8 +34,7 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
         tuned.append(writer.record([7], {"loss": [loss]}))
         writer.end(*(("failed", 1, MARKUP) if index == 1 else ()))
     first, diverged, best = (writer.status.name for writer in tuned)
-    url = start_console(user)
-    page.goto(url)
+    page.goto(console_url)
     expect(page.locator("#count")).to_have_text("1\u201350 of 53 runs")
     cells = page.locator("tr.run").nth(1).locator("td")
     expect(cells).to_contain_text([diverged, "failed", "nightly", "tune", "1 s", "7", "NaN", MARKUP])
@@ -78,20 +76,19 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     group = page.locator("tr.group")
     expect(group).to_contain_text(f"p · nightly3 runs2 succeeded1 failedBest loss 0.2 (lowest) {best}")
     board = group.get_by_role("link", name="TensorBoard")
-    expect(board).to_have_attribute("href", f"{url}/tensorboard?pipeline_run_of={tuned[0].run_id}")
+    expect(board).to_have_attribute("href", f"{console_url}/tensorboard?pipeline_run_of={tuned[0].run_id}")
     page.get_by_label("Best run has the").select_option("highest")
     group.get_by_role("button").click()
     expect(page.locator(".named:has(.best) a")).to_have_text(first)
 
-    page.goto(f"{url}/?search=nothing")
+    page.goto(f"{console_url}/?search=nothing")
     expect(page.locator("#nothing")).to_contain_text("No run matches")
-    page.goto(f"{url}/?sort=nonsense")
+    page.goto(f"{console_url}/?sort=nonsense")
     expect(page.locator("#error")).to_contain_text("Cannot sort by 'nonsense'")
 
 
-def test_the_table_is_live_and_keeps_focus_ticks_and_selected_text(user, page):
-    url = start_console(user)
-    page.goto(url)
+def test_the_table_is_live_and_keeps_focus_ticks_and_selected_text(user, console_url, page):
+    page.goto(console_url)
     expect(page.locator("#nothing")).to_contain_text("No runs yet")
     older, live = Writer(user.store, "older").end(), Writer(user.store, MARKUP).record([1], {"loss": [9]})
     shows(page, [MARKUP, "older"])
@@ -110,7 +107,7 @@ def test_the_table_is_live_and_keeps_focus_ticks_and_selected_text(user, page):
     assert page.evaluate("String(getSelection())") == MARKUP
 
     page.get_by_role("link", name="older").click()
-    expect(page).to_have_url(f"{url}/runs/older")
+    expect(page).to_have_url(f"{console_url}/runs/older")
     page.go_back()
     expect(page.locator("tr.run:has(:checked) .named")).to_have_text([MARKUP, "older"])
     runs = f"?run={url_segment(MARKUP)}&run={older.run_id}"

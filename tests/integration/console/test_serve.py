@@ -16,7 +16,7 @@ def recorded(user):
     return user
 
 
-def test_a_busy_port_is_named_with_the_way_out(user):
+def test_a_busy_port_is_named_with_the_fix(user):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         ended = user.mldiag("serve", "--port", port, check=False)

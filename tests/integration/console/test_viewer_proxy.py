@@ -22,7 +22,7 @@ pytestmark = pytest.mark.xdist_group("trained")
 
 @pytest.fixture(scope="module")
 def console(trained, tmp_path_factory):
-    with User(tmp_path_factory.mktemp("guarded")) as user:
+    with User(tmp_path_factory.mktemp("proxy")) as user:
         # One of each kind fits: profiles take no room from TensorBoards.
         url, process = start_console_process(
             user, "--store", trained.store, env={"MLDIAG_VIEWERS_PER_USER": "1"}
@@ -104,7 +104,7 @@ def test_the_console_and_its_instances_use_only_loopback(console):
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_a_keeper_answers_nobody_who_cannot_read_its_record(console):
+def test_a_supervisor_answers_nobody_who_cannot_read_its_record(console):
     supervisor = records(console.folder)[0].supervisor
     for secret, answered in [("0" * len(supervisor.secret), False), (supervisor.secret, True)]:
         try:

@@ -29,9 +29,19 @@ def test_start_list_change_stop_and_delete(user):
     ]:
         assert get(url + path, headers=headers).status_code == 403, path
 
+    root = url.partition("/viewers/")[0]
+    assert get(root).url == url
+    for path in ("runs/r", "api/v1/runs", "viewers/xprof/r/"):  # it serves nothing else of the console
+        assert get(f"{root}/{path}").status_code == 404, path
+
+    # A later start, with other settings, adds an attempt from a second store.
+    elsewhere = user.folder / "elsewhere"
+    finished(elsewhere, "r", name="resnet", attempt="a0", started_at=1, home=user.store)
+    user.env["MLDIAG_ALLOWED_STORES"] = str(elsewhere)
     again = user.json("tensorboard", "start", "latest", "--duration", "1h")
     assert again["url"] == url and again["duration"] > 3600  # an hour from now
-    with console_client() as client:
+    assert set(curve(url)) == {"a0", "a1"}
+    with console_client(allowed_stores=[elsewhere]) as client:
         assert client.post("/api/v1/instances", json={"runs": ["r"]}).json()["id"] == started["id"]
     assert user.json("tensorboard", "set-duration", started["id"][:4], "3h")["duration"] == 3 * 3600
     row = user.mldiag("tensorboard", "list").stdout.splitlines()[1]

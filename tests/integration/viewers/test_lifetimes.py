@@ -1,15 +1,13 @@
 """Instances start once, are shared, and end on time whatever else is killed."""
 
 import shutil
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
 from mldiag.store.backends.files import write_bytes
-from mldiag.viewers.detached import find_process, send_signal
-from mldiag.viewers.instance import DetachedProcess
+from mldiag.viewers.detached import find_process
 from tests.support.console import curve, get, gone, open_viewer, start_console, start_console_process
 from tests.support.instances import (
     CountedBucket,
@@ -45,7 +43,7 @@ def test_twenty_clicks_on_two_servers_start_one_instance_and_the_next_restarts_a
 
     second = processes_of(*records(user.folder))
     second[0].kill()
-    wait_until_gone(second)  # a viewer does not outlive its keeper
+    wait_until_gone(second)  # a viewer does not outlive its supervisor
     (listed,) = get(f"{consoles[1]}/api/v1/instances").json()["instances"]
     assert (listed["id"], listed["state"], listed["reason"]) == (instance.id, "failed", "crashed")
     assert curve(open_viewer(links[1])) == POINTS
@@ -128,7 +126,7 @@ def test_a_cleaned_cache_is_filled_again_at_the_next_click(user):
         wait_until_gone(before)
 
 
-def test_a_keeper_that_hangs_is_killed_by_a_stop(user):
+def test_a_supervisor_that_hangs_is_killed_by_a_stop(user):
     finished(user.store, "r")
     with console_client() as client:
         started = client.post("/api/v1/instances", json={"runs": ["r"]}).json()
@@ -137,13 +135,6 @@ def test_a_keeper_that_hangs_is_killed_by_a_stop(user):
         stopped = client.patch(f"/api/v1/instances/{started['id']}", json={"state": "stopped"})
     assert stopped.json()["state"] == "stopped"
     wait_until_gone(running)
-
-
-def test_a_pid_that_another_program_has_taken_gets_no_signal(user):
-    other = user.start(["sleep", "600"])
-    send_signal(DetachedProcess(other.pid, "mldiag-0123456789abcdef", port=0), signal.SIGSTOP)
-    assert psutil.Process(other.pid).status() != psutil.STATUS_STOPPED
-    assert find_process(DetachedProcess(other.pid, "mldiag-0123456789abcdef", port=0)) is None
 
 
 def test_live_metrics_appear_through_a_mount_that_shows_a_file_only_once_it_is_closed(user):

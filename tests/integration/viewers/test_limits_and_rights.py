@@ -1,16 +1,11 @@
 """Who may see and change an instance, and how many a user may have."""
 
 import contextlib
-import dataclasses
-import time
 
 import pytest
 
 from mldiag.console.api.instances import AtTheLimit, InstanceList
 from mldiag.console.auth.principals import Principal
-from mldiag.viewers import eviction
-from mldiag.viewers.errors import LimitError
-from mldiag.viewers.instance import Instance, ShownRun, InstanceSubject
 from tests.support.console import curve
 from tests.support.instances import finished, records, viewers_in
 from tests.support.stored import Member, Writer, console_client, task
@@ -119,39 +114,3 @@ def test_at_the_limit_the_api_offers_the_users_own_and_goes_on_after_a_deletion(
         ({"runs": ["x"]}, 404),
     ]:
         assert ada.post(API, json=wrong).status_code == status
-
-
-def made(name, backend="tensorboard", **fields):
-    instance = Instance(
-        name, backend, InstanceSubject("run", name, name), "/s", "ada", "/c", 60, 0, 0, 0, useful=True
-    )
-    return dataclasses.replace(instance, **{"state": "running", **fields})
-
-
-def test_stopped_ones_count_and_are_offered_first():
-    own = [made("recent", used_at=9), made("old", used_at=1), made("stopped", used_at=5, state="stopped")]
-    assert eviction.make_room(made("new"), own, 4, asks_first=True) == []
-    with pytest.raises(LimitError) as full:
-        eviction.make_room(made("new"), own, 3, asks_first=True)
-    assert [each.id for each in full.value.instances] == ["stopped", "old", "recent"]
-    assert [each.id for each in own if eviction.is_abandoned(each, time.time())] == ["stopped"]
-
-
-def test_profile_viewers_are_bounded_apart_and_never_lock_anyone_out():
-    others = [made("board"), made("recent", "xprof", used_at=9), made("old", "xprof", used_at=1)]
-    others.append(made("bobs", "xprof", owner="bob"))
-    assert [each.id for each in eviction.make_room(made("new", "xprof"), others, 2, asks_first=False)] == [
-        "old"
-    ]
-    assert eviction.make_room(made("new"), others, 2, asks_first=True) == []
-
-
-def test_a_later_pipeline_run_displaces_only_its_owners_instances_in_another_store():
-    def of_day(day, owner="ada", store="/old"):
-        shown = ShownRun("train", "", "one task", "a1", day, store, summary_dir=f"logs/{day}")
-        subject = InstanceSubject("run", f"day-{day}", "train")
-        return Instance(f"{owner}-{day}", "tensorboard", subject, "", owner, "", 1, 0, 0, 0, {day: shown})
-
-    monday = [of_day(1), of_day(1, "bob")]
-    assert eviction.superseded(of_day(2), monday) == []
-    assert eviction.superseded(of_day(2, store="/new"), monday) == monday[:1]

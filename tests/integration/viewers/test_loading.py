@@ -70,14 +70,16 @@ def test_restarts_files_and_kinds_of_summary_read_as_in_stock_tensorboard(user):
         found["scalars/tags"] = {run: sorted(tags) for run, tags in found["scalars/tags"].items()}
         return found
 
-    ours, stock = free_port(), free_port()
+    private, stock = free_port(), free_port()
     with contextlib.ExitStack() as stack:
-        viewer = ViewerProcess(user.folder / "viewer", "TensorBoard", TENSORBOARD.arguments(logs, ours), ours)
+        viewer = ViewerProcess(
+            user.folder / "viewer", "TensorBoard", TENSORBOARD.arguments(logs, private), private
+        )
         stack.callback(viewer.stop)
         flags = (f"--logdir={logs}", "--host=127.0.0.1", f"--port={stock}", "--load_fast=true")
         serve(user, "stock", sys.executable, *run_module("tensorboard.main"), *flags, port=stock)
         viewer.wait_until_ready(lambda ask: True)
-        assert answers(ours, {SECRET_HEADER: viewer.secret}) == answers(stock, {})
+        assert answers(private, {SECRET_HEADER: viewer.secret}) == answers(stock, {})
 
 
 @pytest.fixture
@@ -101,7 +103,7 @@ def test_a_long_curve_is_sampled_evenly_and_a_restart_replaces_it_whole(tmp_path
     assert steps_of(accumulator) == list(range(50))
 
 
-def test_half_a_record_waits_for_its_rest_and_a_damaged_one_is_passed_over(tmp_path, accumulator):
+def test_half_a_record_waits_for_its_rest_and_a_damaged_one_is_skipped(tmp_path, accumulator):
     path = tmp_path / "events.out.tfevents.1"
     write(path, [scalar("loss", 0, 1), b"\xff\xff", tensor("loss", 1, [1, 2], False), scalar("loss", 2, 1)])
     whole = path.read_bytes()

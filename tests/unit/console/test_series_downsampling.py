@@ -80,7 +80,9 @@ def test_one_spike_each_way_survives_among_a_million_points():
     steps = np.arange(1_000_000)
     values = np.sin(steps / 1000)
     values[[123_457, 123_458, 765_433]] = [50, -50, math.nan]
-    sample = downsample(track_of(ChartPoints.of(steps, steps, values), [300_001, 999_990]), ChartWindow(buckets=100))
+    sample = downsample(
+        track_of(ChartPoints.of(steps, steps, values), [300_001, 999_990]), ChartWindow(buckets=100)
+    )
     assert len(sample.points.steps) <= 203
     assert {0, 123_457, 123_458, 765_433, 999_999} <= set(sample.points.steps)
 

@@ -47,12 +47,12 @@ def link_to(address, principal=EVE):
 
 
 def enter(server, link):
-    """Returns the page, and the root of the console for the link's holder."""
+    """Returns the page, and the root of the console for the link's session."""
     page = server.get(link, follow_redirects=True)
     return page, re.match(r".*/pass/[^/]+", str(page.url))[0]
 
 
-def way_back(answer):
+def link_back(answer):
     return html.unescape(re.search(r'href="([^"]*)">Open it through Airflow', answer.text)[1])
 
 
@@ -84,7 +84,7 @@ def test_viewers_on_another_port_of_airflows_own_name_are_refused():
     assert answer.status_code == 400 and "a name of its own" in answer.text
 
 
-def test_the_holder_has_the_users_name_and_rights_on_the_linked_dag_alone():
+def test_a_session_has_the_users_name_and_rights_on_the_linked_dag_alone():
     with viewers() as server:
         page, root = enter(server, link_to(f"/runs/{VISION}/profiles?attempt=a1"))
         assert str(page.url) == f"{root}/runs/{VISION}/profiles?attempt=a1"
@@ -95,14 +95,14 @@ def test_the_holder_has_the_users_name_and_rights_on_the_linked_dag_alone():
         # Eve may read the other DAG, but this link does not say so.
         re_aimed = server.get(f"{root}/runs/{SPEECH}/tensorboard")
         assert re_aimed.status_code == 403
-        assert way_back(re_aimed) == f"https://airflow.example/runs/{SPEECH}/tensorboard"
+        assert link_back(re_aimed) == f"https://airflow.example/runs/{SPEECH}/tensorboard"
         for method, path, options in requests_about(SPEECH):
             assert SECRET not in server.request(method, root + path, **options).text
         for address in ("/", f"/runs/{VISION}/logs?text=a", f"/api/v1/runs/{VISION}", "/instances"):
             assert server.get(root + address).headers["location"] == f"https://airflow.example{address}"
 
 
-def test_without_a_link_the_viewers_server_admits_nobody_unless_it_has_a_login():
+def test_without_a_link_the_viewers_server_accepts_nobody_unless_it_has_a_login():
     with viewers() as server:
         for method, path, options in requests_about(SPEECH):
             answer = server.request(method, path, **options)
@@ -120,7 +120,7 @@ def test_an_expired_link_leads_back_for_a_new_one(seconds):
     with viewers() as server:
         answer = server.get(link)
     assert answer.status_code == 401 and "This link has expired" in answer.text
-    assert way_back(answer) == f"https://airflow.example/runs/{VISION}/profiles?attempt=a1"
+    assert link_back(answer) == f"https://airflow.example/runs/{VISION}/profiles?attempt=a1"
 
 
 def test_an_altered_link_says_so_and_leads_nowhere():
@@ -134,7 +134,7 @@ def test_an_altered_link_says_so_and_leads_nowhere():
             server.get(f"{other.rpartition('.')[0]}.{link.rpartition('.')[2]}"),
             server.get(entrance),
             server.get(f"{entrance}?link=%ff.%C3%A9.%00"),
-            server.get(f"{entrance}?link={root.rpartition('/')[2]}"),  # a pass cannot renew itself
+            server.get(f"{entrance}?link={root.rpartition('/')[2]}"),  # a session token cannot renew itself
             server.get(f"{SHARED['viewer_url']}/pass/{signed}/runs/{VISION}/profiles"),
         ]
     for answer in answers:
@@ -142,7 +142,7 @@ def test_an_altered_link_says_so_and_leads_nowhere():
         assert "airflow.example" not in answer.text
 
 
-def test_a_pass_ends_with_its_time_and_with_its_server():
+def test_a_session_ends_with_its_time_and_with_its_server():
     link = link_to(f"/runs/{VISION}/profiles")
     with viewers(viewer_access=0.001) as brief, viewers() as restarted:
         address = f"{SHARED['viewer_url']}/{brief.get(link).headers['location'][2:]}"
@@ -150,7 +150,7 @@ def test_a_pass_ends_with_its_time_and_with_its_server():
         for server in (brief, restarted):
             answer = server.get(address)
             assert answer.status_code == 401 and "Your access has ended" in answer.text
-            assert way_back(answer) == f"https://airflow.example/runs/{VISION}/profiles"
+            assert link_back(answer) == f"https://airflow.example/runs/{VISION}/profiles"
 
 
 def test_rights_on_thousands_of_dags_travel_in_a_form_and_leave_addresses_short():
