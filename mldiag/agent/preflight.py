@@ -1,4 +1,4 @@
-"""What is checked before a job starts: its rules, and whether anyone will be able to read its store."""
+"""Checks a job's settings before it starts, so that a mistake fails early and no run is lost."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ _FIX = "Set MLDIAG_STORE, or store=, to an object store or a shared volume."
 
 
 def check_setup(settings: Settings, *, own_pod: bool = False, remote_worker: bool = False) -> str | None:
-    """Raises SettingError for wrong rules or a run that would be lost, and warns where it may be.
+    """Checks the store, the destinations and the failure rules. Returns a warning to show, if any.
 
-    ``own_pod``: the job has a pod that ends with it. ``remote_worker``: the console runs on another machine.
+    :param own_pod: Whether the job has a pod that ends with it.
+    :param remote_worker: Whether the console runs on another machine.
+    :raises SettingError: If a setting is wrong, or the store would disappear with the pod.
     """
     check_driver(settings.store)
     if settings.home_store == default_store():
-        # The job may get other variables, by which its agent would not know this store for the default one.
+        # With the job's own variables, its agent might not recognize this store as the default.
         with contextlib.suppress(OSError):
             make_private_folder(settings.home_store)
     if settings.publish_to:

@@ -1,20 +1,22 @@
-"""Keeps a writer's status and info up to date from what the job did."""
+"""Keeps this host's status and info records up to date with what the job does."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from mldiag.agent.collect.capture_status import Sessions
+from mldiag.agent.collect.capture_status import CaptureTracker
 from mldiag.agent.collect.environment import packages_on
-from mldiag.agent.collect.progress import Progress
+from mldiag.agent.collect.progress import ProgressTracker
 from mldiag.model import names
 from mldiag.model.captures import Capture
 from mldiag.model.memory import higher_peaks
+from mldiag.model.schedule import Ranks
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.formats.chunk import Table
@@ -30,12 +32,25 @@ _SEVERAL_TRAINERS = (
 
 
 class RunState:
+    """The status and info of one run on this host, as they are in memory.
+
+    Hold ``lock`` to use them. The methods that other threads than the collector's call, such as ``warn`` and
+    ``alert``, take it themselves. ``seal_soon`` asks for the change to be shipped without delay.
+    """
+
     def __init__(
-        self, status: Status, info: Info, spool: Path, masker: Masker, say: Callable[[str], None]
+        self,
+        status: Status,
+        info: Info,
+        spool: Path,
+        masker: Masker,
+        say: Callable[[str], None] = lambda _: None,
+        seal_soon: Callable[[], None] = lambda: None,
     ) -> None:
+        self.lock = threading.RLock()
         self.status, self.info = status, info
-        self.sessions = Sessions(status, spool, masker, self.warn)
-        self._masker, self._say = masker, say
+        self._captures = CaptureTracker(status, spool, masker, self.warn)
+        self._masker, self._say, self._seal_soon = masker, say, seal_soon
         self._warned: set[str] = set()
         self._given_config = dict(info.config)
         self._facts_rank: tuple[int, bool] | None = None
@@ -43,8 +58,12 @@ class RunState:
         self._progress = self._new_progress()
 
     @property
-    def masker(self) -> Masker:
-        return self._masker
+    def stop_on(self) -> list[str]:
+        return self.info.stop_on.split(",")
+
+    @property
+    def knows_python(self) -> bool:
+        return bool(self.info.environment["python"])
 
     def event(self, kind: str, message: str, at: float | None = None, rank: int | None = None) -> None:
         event, events = Event(kind, at or time.time(), self._masker.text(message), rank), self.status.events
@@ -58,28 +77,66 @@ class RunState:
         self.info.stacks = [*self.info.stacks[1 - _MOST_STACKS :], dump]
 
     def warn(self, about: str, text: str, at: float | None = None) -> None:
-        if about not in self._warned:
-            self._warned.add(about)
-            self.event("warning", text, at)
-            self._say(f"warning: {self._masker.text(text)}")
+        """Prints and stores a warning, once for each ``about``."""
+        with self.lock:
+            if about not in self._warned:
+                self._warned.add(about)
+                self.event("warning", text, at)
+                self._say(f"warning: {self._masker.text(text)}")
+
+    def alert(self, event: Event, details: Iterable[str] = (), stacks: str | None = None) -> Event:
+        """Stores and prints an alert, and returns it masked."""
+        with self.lock:
+            self.event(event.kind, event.message, event.time, event.rank)
+            if stacks:
+                self.add_stacks(event.kind, stacks)
+        self._seal_soon()
+        for line in (f"{event.kind}: {event.message}", *details):
+            self._say("".join(c if c.isprintable() else " " for c in self._masker.text(line)))
+        return dataclasses.replace(event, message=self._masker.text(event.message))
+
+    def add_link(self, title: str, url: str) -> None:
+        with self.lock:
+            self.status.links = {**self.status.links, title: url}
+
+    def add_environment(self, **facts: object) -> None:
+        with self.lock:
+            self.info.environment.update(facts)
+
+    def add_guessed_python(self, facts: dict[str, Any]) -> None:
+        """Notes the interpreter that a command line suggests, unless the job has reported its own."""
+        with self.lock:
+            self.info.environment.update({} if self.knows_python else facts)
+
+    def add_unanswered_capture(self, capture: Capture, ranks: Ranks) -> None:
+        with self.lock:
+            if self.status.outcome is None:
+                self._captures.add_unanswered(capture, ranks)
+        self._seal_soon()
+
+    def close_abandoned_captures(self) -> None:
+        self._captures.close_abandoned()
+
+    def is_profiled(self, step: int, rank: int) -> bool:
+        return self._captures.is_profiled(step, rank)
 
     def step_at(self, at: float) -> int:
-        """The step that the job had reached, for a system sample."""
+        """Returns the step that the job had reached at a time, to label a system sample."""
         return self._progress.step_at(at)
 
     def add_sample(self, values: dict[str, float]) -> None:
         self.status.peak_memory = higher_peaks(self.status.peak_memory, values.items())
 
     def add_corrections(self, tables: list[Table]) -> None:
-        """Call before ``add_tables`` of the same batch. Tables that are no corrections are passed over."""
+        """Applies the tables that are corrections. Call it before ``add_tables`` for the same batch."""
         for table in tables:
-            if table.group in names.CORRECTIONS and self._leads(table.rank):
+            if table.group in names.CORRECTIONS and self._is_lead_rank(table.rank):
                 self._progress.add_corrections(table)
 
     def add_tables(self, tables: list[Table]) -> None:
         tables = sorted(tables, key=lambda table: (table.rank, table.times[-1]))
-        leading = [table for table in tables if self._leads(table.rank)]
-        self._progress.add_tables(leading, bool(self.info.environment.get("devices")))
+        lead_tables = [table for table in tables if self._is_lead_rank(table.rank)]
+        self._progress.add_tables(lead_tables, bool(self.info.environment.get("devices")))
 
     def add_rank(self, rank: int) -> None:
         """Notes that this rank runs on this host."""
@@ -90,23 +147,24 @@ class RunState:
                 status.last_metrics, status.step, status.step_timing = {}, None, None
                 self._progress = self._new_progress()
 
-    def _leads(self, rank: int | None) -> bool:
-        """Takes note of the rank. The host's lowest speaks for it."""
+    def _is_lead_rank(self, rank: int | None) -> bool:
+        """Notes the rank, and tells whether it is the host's lowest, whose values the status shows."""
         assert rank is not None
         self.add_rank(rank)
         return rank == self.status.ranks[0]
 
-    def _new_progress(self) -> Progress:
-        return Progress(self.status, lambda step: self.sessions.is_profiled(step, self.status.ranks[0]))
+    def _new_progress(self) -> ProgressTracker:
+        return ProgressTracker(self.status, lambda step: self.is_profiled(step, self.status.ranks[0]))
 
     def add_note(self, note: dict[str, Any]) -> None:
+        """Applies a note, which is any message from the job that is not a row of values."""
         kind = note["kind"]
         if kind == "warning":
             self.warn(note["about"], note["text"], note["time"])
         elif kind == "capture":
-            self.sessions.add(build(Capture, note))
+            self._captures.add(build(Capture, note))
         elif kind == "untimed_step":
-            if self._leads(note["rank"]):
+            if self._is_lead_rank(note["rank"]):
                 self._progress.add_untimed_step(note["step"], note["time"])
         elif kind == "step_note":
             self.status.step_note = note["text"]
@@ -115,18 +173,22 @@ class RunState:
         elif kind == "process":
             self._add_process(note)
         elif kind == "join":
-            self.status.name = self._masker.text(note["name"] or self.status.name)
-            self.info.config = {**self.info.config, **note["config"], **self._given_config}
-            self.info = dataclasses.replace(self.info, **note["settings"])
+            self.join(note["name"], note["config"], note["settings"])
+
+    def join(self, name: str | None, config: dict[str, Any], settings: dict[str, Any]) -> None:
+        """Applies what a script gave to ``mldiag.run()``. The config that the job was started with wins."""
+        self.status.name = self._masker.text(name or self.status.name)
+        self.info = dataclasses.replace(self.info, **settings)
+        self.info.config = {**self.info.config, **config, **self._given_config}
 
     def _add_trainer(self, rank: int, pid: int) -> None:
-        """A launcher may restart its ranks. Without ranks, nothing tells a restart from a new trial."""
+        """Notes several unranked trainers in the status, since they may be restarts or separate trials."""
         self._trainers.add((rank, pid))
         if len(self._trainers) > 1 and not any(rank for rank, _ in self._trainers):
             self.status.step_note = _SEVERAL_TRAINERS.format(len(self._trainers))
 
     def _add_process(self, note: dict[str, Any]) -> None:
-        # The lowest rank speaks for the host, and its trainer rather than a helper without devices.
+        # Prefer the lowest rank, and within it the trainer over a helper process without devices.
         order = (note["rank"], not note["devices"])
         if self._facts_rank is None or order < self._facts_rank:
             self._facts_rank = order
@@ -137,7 +199,7 @@ class RunState:
 
     def end(self, outcome: Outcome) -> None:
         status, now = self.status, time.time()
-        self.sessions.end(self.info, now)
+        self._captures.end(self.info, now)
         error = outcome.error and self._masker.text(outcome.error)[:MAX_ERROR_LENGTH]
         status.outcome, status.ended_at = dataclasses.replace(outcome, error=error), now
         self.event("ended", describe_outcome(status.outcome), now)
@@ -145,22 +207,20 @@ class RunState:
     def copy_of_status(self) -> Status:
         return copy.deepcopy(dataclasses.replace(self.status, events=[], captures=[]))
 
-    def beside(self, status: Status) -> RunState:
-        """A silent ledger for the steps and values of one experiment of this job."""
-        ledger = RunState(
-            status, Info(environment=self.info.environment), Path(), self._masker, lambda _: None
-        )
-        ledger.sessions = self.sessions
-        return ledger
+    def for_experiment(self, status: Status) -> RunState:
+        """Returns a state for the steps and values of one of this job's experiments. It prints nothing."""
+        state = RunState(status, Info(environment=self.info.environment), Path(), self._masker)
+        state._captures = self._captures
+        return state
 
-    def go_on_from(self, other: Status) -> None:
-        """Takes another's steps and values, when those seen here turn out to be a child run's."""
+    def take_progress_from(self, other: Status) -> None:
+        """Replaces the step and last values, when the current ones turn out to be a child run's."""
         for name in ("step", "last_metrics", "last_steps", "step_timing", "step_note"):
             setattr(self.status, name, getattr(other, name))
         self._progress = self._new_progress()
 
     def snapshot(self) -> tuple[Status, Info]:
-        """Copies that other threads may read, with secrets learned since then masked too."""
+        """Returns copies that other threads may read, masked with all secrets known by now."""
         status = copy.copy(self.status)
         status.events, status.captures = list(status.events), list(status.captures)
         status.last_metrics = dict(status.last_metrics)
@@ -168,6 +228,5 @@ class RunState:
         environment = dict(self.info.environment)
         packages = environment.pop("packages", {})  # some have names such as secretstorage
         environment = {**self._masker.data(environment), "packages": packages}
-        return status, dataclasses.replace(
-            self.info, config=self._masker.data(self.info.config), environment=environment
-        )
+        config = self._masker.data(self.info.config)
+        return status, dataclasses.replace(self.info, config=config, environment=environment)

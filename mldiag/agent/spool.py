@@ -1,4 +1,4 @@
-"""A spool: the local folder in which one agent's data waits until the store has it."""
+"""Creates and finds spools: the local folders in which a run's data waits until the store has it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _LINKS = {"mldiag": _PACKAGE, "sitecustomize.py": _PACKAGE / "probe/startup/site
 
 
 class Spool:
-    """``lock`` and ``secrets_pipe`` are descriptors that its agent holds."""
+    """One agent's spool folder. ``lock`` and ``secrets_pipe`` are descriptors that the agent holds open."""
 
     def __init__(self, path: Path, lock: int, secrets_pipe: int | None = None) -> None:
         self.path, self.lock, self.secrets_pipe = path, lock, secrets_pipe
@@ -42,8 +42,8 @@ class Spool:
 
     @classmethod
     def create(cls, job: Job) -> Spool:
-        """``job`` is already masked. Raises OSError if no root can be written."""
-        *preferred, last = _roots(job.settings)
+        """Creates and locks a spool for a masked job. Raises OSError if no spool root is writable."""
+        *preferred, last = spool_roots(job.settings)
         for root in preferred:
             with contextlib.suppress(OSError):
                 return cls._create_in(root, job)
@@ -78,7 +78,7 @@ class Spool:
             (self.path / "job.pid").write_text(json.dumps([pid, time.time(), socket.gethostname()]))
 
     def job_process(self) -> tuple[int, float, str] | None:
-        """The job's process id, a time at which it was alive, and its machine."""
+        """Returns the job's process id, a time at which it was alive, and its machine's name."""
         try:
             pid, alive_at, machine = json.loads((self.path / "job.pid").read_bytes())
         except (OSError, ValueError):
@@ -98,6 +98,7 @@ class Spool:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def release(self) -> None:
+        """Unlocks the spool, so that another process may take it over."""
         os.close(self.lock)
         if self.secrets_pipe is not None:
             os.close(self.secrets_pipe)
@@ -106,12 +107,14 @@ class Spool:
 def job_environment(
     environment: Mapping[str, str], settings: Settings, spool: Spool | None
 ) -> dict[str, str]:
-    """Adds the way to the spool, and a folder that holds only the mldiag package and its start-up hook.
+    """Returns the job's variables, with the spool's path and a folder from which to import mldiag.
 
-    Without a spool the job can still import mldiag, whose calls then do nothing.
+    That folder holds only the mldiag package and its start-up hook. Without a spool the job can still import
+    mldiag, whose calls then do nothing.
     """
     added = {SPOOL_VARIABLE: str(spool.path)} if spool else {"MLDIAG_DISABLE": "1"}
-    for root in [*_roots(settings), *_temporary_root()]:
+    inherited = environment.get("PYTHONPATH")
+    for root in [*spool_roots(settings), *_temporary_root()]:
         # Beside the spools, not in one: a background child may import from it after the run.
         folder = root / ".packages" / path_key(str(_PACKAGE))
         with contextlib.suppress(OSError):
@@ -120,15 +123,13 @@ def job_environment(
             for name, target in _LINKS.items():
                 _link(folder / name, target)
             if os.pathsep not in str(folder):
-                added["PYTHONPATH"] = os.pathsep.join(
-                    filter(None, [str(folder), environment.get("PYTHONPATH")])
-                )
+                added["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), inherited]))
                 break
     return {**environment, **added}
 
 
 def _link(path: Path, target: Path) -> None:
-    """Replaces what an earlier version left, in one move: other jobs may be starting from this folder."""
+    """Makes a symbolic link, replacing any old one atomically: other jobs may be importing through it."""
     if not path.is_symlink() or path.readlink() != target:
         fresh = path.with_name(f".{new_dated_id()}")
         fresh.symlink_to(target)
@@ -139,8 +140,8 @@ def _link(path: Path, target: Path) -> None:
 
 
 def abandoned_spools(settings: Settings) -> Iterator[Spool]:
-    """Spools whose agent is gone, each locked until it is released."""
-    for root in _roots(settings):
+    """Yields the spools whose agent is gone. Each is locked until it is released."""
+    for root in spool_roots(settings):
         for job_file in sorted(root.glob(f"*/{JOB_FILE}")) if _is_trusted(root, settings) else ():
             try:
                 lock = _lock(job_file.parent)
@@ -149,14 +150,15 @@ def abandoned_spools(settings: Settings) -> Iterator[Spool]:
             yield Spool(job_file.parent, lock)
 
 
-def _roots(settings: Settings) -> list[Path]:
+def spool_roots(settings: Settings) -> list[Path]:
+    """Returns the folders that may hold spools, the preferred one first."""
     if settings.spool_dir:
         return [Path(settings.spool_dir)]
     return [user_folder("XDG_STATE_HOME", ".local/state") / "spool", *_temporary_root()]
 
 
 def _temporary_root() -> list[Path]:
-    """Containers often have a read-only home."""
+    """Returns the fallback root, if there is one. Containers often have a read-only home."""
     try:
         return [Path(tempfile.gettempdir()) / f"mldiag-spool-{os.getuid()}"]
     except OSError:
@@ -172,7 +174,7 @@ def _make_root(root: Path, settings: Settings) -> None:
 
 
 def _is_trusted(root: Path, settings: Settings) -> bool:
-    """Jobs import code from a root, so one that someone else planted in /tmp is not used."""
+    """Rejects a root that another user has planted in /tmp, because jobs import code from it."""
     try:
         return str(root) == settings.spool_dir or root.lstat().st_uid == os.getuid()
     except OSError:

@@ -13,22 +13,24 @@ from mldiag.store.formats.chunk import Table
 
 
 @dataclass
-class Block:
+class BlockRecord:
+    """The agent's record of one block. Its fields are saved in the spool."""
+
     id: str
     first_chunk: int
-    heard_at: float = 0.0  # its last row or note
+    heard_at: float = 0.0  # the time of its last row or note
     began_at: float | None = None  # None while only its later notes have been read
     outer: str | None = None
     pid: int = 0
     name: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
-    trial: dict[str, Any] | None = None  # what a hook says of it
+    trial: dict[str, Any] | None = None  # the trial's description, from a framework hook
     rank: int = 0
     group: str | None = None  # the same for the ranks of one distributed job
     certainty: int = ASSUMED
     has_steps: bool = False
-    first_step: int = 0  # above 0 if it went on with the steps of the run around it
-    lowest_steps: dict[str, int] = field(default_factory=dict)  # of each series, if so
+    first_step: int = 0  # above 0 if it continued the step count of the enclosing run
+    lowest_steps: dict[str, int] = field(default_factory=dict)  # of each series, in that case
     summaries: list[list[str]] = field(default_factory=list)  # the folder and mark of its event writers
     outcome: Outcome | None = None
     ended_at: float | None = None
@@ -36,22 +38,23 @@ class Block:
     is_replaced: bool = False  # by a restart
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Block:
+    def from_json(cls, fields: dict[str, Any]) -> BlockRecord:
         return cls(**{**fields, "outcome": fields["outcome"] and Outcome(**fields["outcome"])})
 
     @property
     def arguments(self) -> str:
+        """The block's name and config as text, for recognizing a restart."""
         return json.dumps([self.name, self.config], sort_keys=True)
 
     @property
     def is_distributed(self) -> bool:
-        """A scheduler's task number alone does not make its trials the ranks of one job."""
+        """Whether it is a rank of a distributed job. A scheduler's task number alone does not make it one."""
         runs_alone = bool(self.trial and self.trial["alone"]) and self.certainty < OF_PROCESS
         return self.group is not None and not runs_alone
 
     @property
     def may_join_a_group(self) -> bool:
-        """Whether it may yet turn out to be a rank: a script often sets up its group inside the block."""
+        """Whether it may yet become a rank, since scripts often set up their group inside the block."""
         return self.group is None and not (self.has_steps or self.outcome or self.missed_at)
 
     def add_note(self, note: dict[str, Any]) -> None:
@@ -79,15 +82,15 @@ class Block:
                 self.lowest_steps[name] = min(lowest, self.lowest_steps.get(name, lowest))
 
     def end_with(self, task: Outcome | None, now: float) -> None:
-        """For a block that never said how it ended. ``task`` is set if the task has ended with it."""
+        """Ends a block that never reported its end. ``task`` is the task's outcome, if that has ended too."""
         ended_together = task is not None and (task.signal or task.state in ("cancelled", "lost"))
         self.outcome = task if ended_together else Outcome("failed", error=VANISHED)
         self.ended_at = self.heard_at if task and task.state == "lost" else self.missed_at or now
 
-    def is_restarted_by(self, later: Block) -> bool:
+    def is_restarted_by(self, later: BlockRecord) -> bool:
         killed = self.outcome is None and self.missed_at is not None
         stopped = self.outcome is not None and self.outcome.state != "succeeded"
-        # Another process has been stopped, perhaps by its launcher. In this one, only an error counts.
+        # Another process may have been cancelled by its launcher. In the same process, only a failure counts.
         failed = stopped and self.outcome and (self.outcome.state == "failed" or self.pid != later.pid)
         return (
             bool(killed or failed)

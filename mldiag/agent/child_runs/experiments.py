@@ -1,4 +1,4 @@
-"""Sorts a job's blocks into experiments, and hands each row to the ledgers of the run that it belongs to."""
+"""Groups a job's blocks into experiments, and passes each row to the state of the run that it belongs to."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from mldiag.agent.child_runs.blocks import Block
+from mldiag.agent.child_runs.blocks import BlockRecord
 from mldiag.agent.child_runs.experiment import Experiment
-from mldiag.agent.child_runs.statuses import Child, Children
+from mldiag.agent.child_runs.statuses import ChildRun, ChildRuns
 from mldiag.agent.collect.tfevents_owners import SummaryOwners
 from mldiag.agent.run_state import RunState
 from mldiag.agent.spool import Spool
@@ -25,71 +25,74 @@ from mldiag.store.formats.chunk import Table
 from mldiag.store.formats.records import Status, decode, encode
 
 _FOLDER = "experiments"
-_SECONDS_FOR_A_RANK = 60.0  # how long a block without steps may still turn out to be one
+_SECONDS_FOR_A_RANK = 60.0  # how long a block without steps may still turn out to be a rank
 _SECONDS_OF_GRACE = 2.0  # a process that dies with its task takes the task's outcome
 _NOTES_OF_STEPS = ("untimed_step", "step_note")
 
 
 @dataclasses.dataclass
-class _Rows:
+class _BlockRows:
+    """The notes and tables that belong to one block or experiment."""
+
     notes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     spans: list[Table] = dataclasses.field(default_factory=list)
     tables: list[Table] = dataclasses.field(default_factory=list)
 
 
-class Experiments:
-    """A seal calls ``begin_seal``, ``add_notes`` and ``add_rows`` for each batch, and ``end_seal``."""
+class ExperimentTracker:
+    """Builds the tree of a task's experiments from the job's notes and rows.
 
-    def __init__(self, spool: Spool, ledger: RunState) -> None:
-        self._folder, self._ledger = spool.path / _FOLDER, ledger
-        self._task = Experiment(None, ledger)
+    A seal calls ``begin_seal``, then ``add_notes`` and ``add_rows`` for each batch, and then ``end_seal``.
+    """
+
+    def __init__(self, spool: Spool, state: RunState) -> None:
+        self._folder, self._state = spool.path / _FOLDER, state
+        self._task = Experiment(None, state)
         self._name_is_given = "name" in spool.job().given
-        self._own: tuple[str, dict[str, Any]] = ledger.status.name, ledger.info.config  # without any block's
-        self._blocks: dict[str, Block] = {}
-        self._open: dict[str, Block] = {}
-        self._waiting: dict[str, _Rows] = {}  # of the blocks that have no experiment yet
+        self._task_identity = state.status.name, state.info.config  # before any block has changed them
+        self._blocks: dict[str, BlockRecord] = {}
+        self._open: dict[str, BlockRecord] = {}
+        self._waiting: dict[str, _BlockRows] = {}  # of the blocks that have no experiment yet
         self._of_block: dict[str | None, Experiment] = {None: self._task}
         self._alike: dict[tuple[Experiment, str], set[Experiment]] = defaultdict(set)  # by name and config
         self._rank_pids: set[int] = set()  # the processes that are known to be ranks
         self._unsaved: set[Experiment] = set()
         self._first_chunk = 0
-        self._children = Children(ledger)
+        self._children = ChildRuns(state)
         self._restore()
 
     @property
-    def are_apart(self) -> bool:
-        """Whether any rows have been kept from the task's own health checks."""
-        return self._children.has_watched or bool(self._ledger.status.children)
+    def has_separate_losses(self) -> bool:
+        """Whether the task has trials or child runs, whose losses its own checks do not see."""
+        return self._children.has_watched or bool(self._state.status.children)
 
     def begin_seal(self, chunk_count: int) -> None:
-        """Looks for dead processes first, so that all they wrote is read before they are given up."""
+        """Finds dead processes first, so that all they wrote is read before their blocks are ended."""
         self._first_chunk = chunk_count
-        self._look_for_dead()
+        self._find_dead_processes()
 
     def add_notes(self, notes: Iterable[dict[str, Any]]) -> None:
         for note in sorted(notes, key=lambda note: note["kind"] != "block_begin"):
             if note["kind"] == "block_begin":
-                self._ledger.add_note(
-                    {"kind": "join", "name": None, "config": {}, "settings": note["settings"]}
-                )
+                self._state.join(None, {}, note["settings"])
             if note["kind"].startswith("block_") or (note["kind"] == "summaries" and note["block"]):
                 self._block(note["block"]).add_note(note)
-                self._touch(note["block"])
+                self._mark_changed(note["block"])
                 if self._blocks[note["block"]].is_distributed:
                     self._rank_pids.add(self._blocks[note["block"]].pid)
             elif note["kind"] in _NOTES_OF_STEPS and note["block"] and note["block"] not in self._of_block:
                 self._block(note["block"])
                 self._waiting[note["block"]].notes.append(note)
             elif note["kind"] in _NOTES_OF_STEPS:
-                self._tell(self._of_block.get(note["block"], self._task), _Rows(notes=[note]))
+                self._apply_rows(self._of_block.get(note["block"], self._task), _BlockRows(notes=[note]))
             else:
-                self._ledger.add_note(note)
+                self._state.add_note(note)
 
     def add_rows(
         self, tables: list[Table], spans: list[Table], final: bool
     ) -> tuple[list[Table], list[Table]]:
-        """Returns what the task's health is judged by, and corrections to store with the batch."""
-        rows: dict[str | None, _Rows] = defaultdict(_Rows)
+        """Returns the tables for the task's health checks, and corrections to store with the batch."""
+        rows: dict[str | None, _BlockRows] = defaultdict(_BlockRows)
         for table in spans:
             rows[table.block].spans.append(table)
         for table in tables:
@@ -97,20 +100,20 @@ class Experiments:
             if table.block:
                 self._block(table.block).add_table(table)
         for block_id, earlier in self._waiting.items():
-            later = rows.pop(block_id, _Rows())
+            later = rows.pop(block_id, _BlockRows())
             earlier.spans += later.spans
             earlier.tables += later.tables
         rows.update(self._place_waiting(final))
-        of_experiments: dict[Experiment, _Rows] = defaultdict(_Rows, {self._task: _Rows()})
+        of_experiments: dict[Experiment, _BlockRows] = defaultdict(_BlockRows, {self._task: _BlockRows()})
         for of_block, found in rows.items():
             together = of_experiments[self._of_block.get(of_block, self._task)]
             together.notes += found.notes
             together.spans += found.spans
             together.tables += found.tables
-            self._touch(of_block)
+            self._mark_changed(of_block)
         watched = []
         for experiment, found in of_experiments.items():
-            self._tell(experiment, found)
+            self._apply_rows(experiment, found)
             watched += self._children.watch(experiment, found.tables)
         return watched, [table for each in list(self._unsaved) for table in self._renumber(each)]
 
@@ -118,48 +121,48 @@ class Experiments:
         return SummaryOwners(self._blocks.values(), as_of)
 
     def end_blocks(self, task: Outcome | None) -> None:
-        """Ends those whose process has died, or all that are open if the task has ended."""
+        """Ends the blocks whose process has died, or all open ones if the task has ended."""
         now = time.time()
         for block in list(self._open.values()):
             died_earlier = block.missed_at is not None and now - block.missed_at > _SECONDS_OF_GRACE
             if block.outcome is None and (died_earlier or task):
                 block.end_with(None if died_earlier else task, now)
-                self._touch(block.id)
+                self._mark_changed(block.id)
             if block.outcome:
                 del self._open[block.id]
 
-    def end_seal(self, chunk_count: int, oldest_line: float | None) -> tuple[Child, ...]:
-        """``oldest_line`` is the time of the first output or sample in this seal's chunks."""
-        children = self._children.snapshots(self._task, self._own[1], chunk_count, oldest_line)
+    def end_seal(self, chunk_count: int, oldest_line: float | None) -> tuple[ChildRun, ...]:
+        """Returns the child runs. ``oldest_line`` is the time of this seal's first output or sample."""
+        children = self._children.snapshots(self._task, self._task_identity[1], chunk_count, oldest_line)
         self._unsaved |= self._children.take_changed()
         self.save()
         return children
 
-    def _block(self, block_id: str) -> Block:
+    def _block(self, block_id: str) -> BlockRecord:
         if block_id not in self._blocks:
             if not self._blocks:
-                self._own = self._ledger.status.name, self._ledger.info.config
-            self._blocks[block_id] = self._open[block_id] = Block(block_id, self._first_chunk)
-            self._waiting[block_id] = _Rows()
+                self._task_identity = self._state.status.name, self._state.info.config
+            self._blocks[block_id] = self._open[block_id] = BlockRecord(block_id, self._first_chunk)
+            self._waiting[block_id] = _BlockRows()
         return self._blocks[block_id]
 
-    def _touch(self, block_id: str | None) -> None:
+    def _mark_changed(self, block_id: str | None) -> None:
         if self._blocks and block_id in self._of_block:
             experiment = self._of_block[block_id]
-            self._unsaved.update(experiment.outwards())
-            self._children.touch(experiment.holder)
+            self._unsaved.update(experiment.with_enclosing())
+            self._children.mark_changed(experiment.run_owner)
 
-    def _look_for_dead(self) -> None:
+    def _find_dead_processes(self) -> None:
         silent = [block for block in self._open.values() if block.pid and not block.outcome]
         dead = {pid for pid in {block.pid for block in silent} if not is_alive(pid)}
         for block in silent:
             block.missed_at = (block.missed_at or time.time()) if block.pid in dead else None
 
-    def _place_waiting(self, final: bool) -> dict[str | None, _Rows]:
-        """Gives blocks their experiments, in the order in which they began. Returns their rows so far."""
-        placed: dict[str | None, _Rows] = {}
+    def _place_waiting(self, final: bool) -> dict[str | None, _BlockRows]:
+        """Assigns waiting blocks to experiments, oldest first, and returns their rows so far."""
+        placed: dict[str | None, _BlockRows] = {}
         if self._waiting:
-            self._look_for_dead()  # a restart may have followed a death since the seal began
+            self._find_dead_processes()  # a restart may have followed a death since the seal began
         blocks = sorted((self._blocks[each] for each in self._waiting), key=lambda b: b.began_at or 0.0)
         due = {block.id for block in blocks if final or not self._has_to_wait(block)}
         for block in reversed(blocks):
@@ -167,14 +170,14 @@ class Experiments:
                 due.add(block.outer)
         for block in (block for block in blocks if block.id in due):
             placed[block.id] = self._waiting.pop(block.id)
-            # One whose first note is lost, to a full disk for one, stays part of the task.
+            # A block whose first note is lost, for example to a full disk, stays part of the task.
             self._of_block[block.id] = self._task if block.began_at is None else self._place(block)
         if self._blocks:
             self._join_to_task()
         return placed
 
-    def _has_to_wait(self, block: Block) -> bool:
-        """Blocks in several processes are parallel trials, unless the processes become ranks of one job."""
+    def _has_to_wait(self, block: BlockRecord) -> bool:
+        """Tells whether it is too early to know if the block is a parallel trial or a rank of one job."""
         began_at = block.began_at
         if time.time() - (began_at or block.heard_at or time.time()) > _SECONDS_FOR_A_RANK:
             return False
@@ -186,21 +189,21 @@ class Experiments:
         is_first = not any(other.id in self._of_block or (other.began_at or 0) < began_at for other in others)
         return not is_first or bool(self._rank_pids and block.pid not in self._rank_pids)
 
-    def _place(self, block: Block) -> Experiment:
-        outer = self._around(block)
+    def _place(self, block: BlockRecord) -> Experiment:
+        outer = self._enclosing(block)
         experiment = self._restarted(outer, block)
         if experiment is None and block.is_distributed:
-            experiment = next((each for each in outer.inner if each.lacks(block)), None)
+            experiment = next((each for each in outer.inner if each.is_missing_rank(block)), None)
         if experiment is None:
-            experiment = outer.add_inner(self._ledger.beside(self._children.first_status(block)))
-            for each in (*outer.outwards(), *(outer.inner if len(outer.inner) == 2 else [experiment])):
+            experiment = outer.add_inner(self._state.for_experiment(self._children.first_status(block)))
+            for each in (*outer.with_enclosing(), *(outer.inner if len(outer.inner) == 2 else [experiment])):
                 self._unsaved.add(each)
-                self._children.touch(each.holder)
+                self._children.mark_changed(each.run_owner)
         experiment.blocks.append(block)
         self._alike[outer, block.arguments].add(experiment)
         return experiment
 
-    def _around(self, block: Block) -> Experiment:
+    def _enclosing(self, block: BlockRecord) -> Experiment:
         outer = self._blocks.get(block.outer or "")
         while outer:
             # A pool's worker outlives the block that started it, and Lightning's rank 0 starts the others.
@@ -211,9 +214,9 @@ class Experiments:
             outer = self._blocks.get(outer.outer or "")
         return self._task
 
-    def _restarted(self, outer: Experiment, block: Block) -> Experiment | None:
+    def _restarted(self, outer: Experiment, block: BlockRecord) -> Experiment | None:
         alike = self._alike[outer, block.arguments]
-        # Where experiments have already shared a name and config, those do not tell a restart.
+        # If several experiments share a name and config, those cannot identify a restart.
         for experiment in alike if len(alike) == 1 else ():
             for earlier in experiment.blocks:
                 if earlier.is_restarted_by(block):
@@ -222,24 +225,25 @@ class Experiments:
         return None
 
     def _join_to_task(self) -> None:
-        ledger = self._ledger
-        ledger.status.name, ledger.info.config = self._own
-        for part in list(self._task.inwards())[1:]:
-            name = None if self._name_is_given else part.speaker.name
-            ledger.add_note({"kind": "join", "name": name, "config": part.speaker.config, "settings": {}})
+        """Gives the task the name and config of the blocks that are part of its own run."""
+        state = self._state
+        state.status.name, state.info.config = self._task_identity
+        for part in list(self._task.with_nested())[1:]:
+            name = None if self._name_is_given else part.lead_block.name
+            state.join(name, part.lead_block.config, {})
 
-    def _tell(self, experiment: Experiment, rows: _Rows) -> None:
-        for ledger in experiment.ledgers_to_tell():
+    def _apply_rows(self, experiment: Experiment, rows: _BlockRows) -> None:
+        for state in experiment.states_to_update():
             for note in rows.notes:
-                ledger.add_note(note)
-            ledger.add_corrections(rows.spans)
-            ledger.add_tables(rows.tables)
-        status = self._ledger.status  # requests for profiles go to the task's ranks
+                state.add_note(note)
+            state.add_corrections(rows.spans)
+            state.add_tables(rows.tables)
+        status = self._state.status  # requests for profiles go to the task's ranks
         if ranks := {table.rank or 0 for table in rows.tables}.difference(status.ranks):
             status.ranks = sorted({*status.ranks, *ranks})
 
     def _renumber(self, experiment: Experiment) -> list[Table]:
-        """A first block has gone on with the steps before it. As a child run, it counts from 0."""
+        """Returns corrections that restart a first block's steps at 0, once it has become a child run."""
         if not experiment.is_child or experiment.is_renumbered or experiment.outcome is None:
             return []
         experiment.is_renumbered, tables = True, []
@@ -249,21 +253,21 @@ class Experiments:
                 at = array("d", [block.heard_at])
                 tables.append(Table(names.MOVED, block.rank, array("q", [0]), at, columns, block.id))
         if tables:
-            self._tell(experiment, _Rows(spans=tables))
+            self._apply_rows(experiment, _BlockRows(spans=tables))
         return tables
 
     def save(self) -> None:
-        """Keeps in the spool what ``mldiag sync`` would need: a file for each experiment that has changed."""
+        """Saves a file for each changed experiment to the spool, for ``mldiag sync``."""
         for experiment in list(self._unsaved) if self._blocks else ():
             fields = {
                 "blocks": [dataclasses.asdict(block) for block in experiment.blocks],
-                "statuses": [encode(ledger.status).decode() for ledger in experiment.ledgers],
+                "statuses": [encode(state.status).decode() for state in experiment.states],
                 "facts": [experiment.run_id, experiment.chunk_count, experiment.is_renumbered],
             }
             self._write(".".join(map(str, (0, *experiment.path))), fields)
         if self._blocks:
             waiting = [dataclasses.asdict(self._blocks[each]) for each in self._waiting]
-            self._write("task", {"own": self._own, "waiting": waiting})
+            self._write("task", {"own": self._task_identity, "waiting": waiting})
         self._unsaved.clear()
 
     def _write(self, name: str, fields: dict[str, Any]) -> None:
@@ -275,13 +279,16 @@ class Experiments:
         restored: dict[tuple[int, ...], Experiment] = {(): self._task}
         for path in sorted(found):
             fields = json.loads(found[path].read_bytes())
-            ledgers = [self._ledger.beside(decode(Status, text.encode())) for text in fields["statuses"]]
+            states = [
+                self._state.for_experiment(decode(Status, text.encode())) for text in fields["statuses"]
+            ]
             if not path:
-                self._task.ledgers[:0] = ledgers[:-1]
+                self._task.states[:0] = states[:-1]
             elif outer := restored.get(path[:-1]):
-                experiment = restored[path] = Experiment(outer, ledgers[-1])
+                experiment = restored[path] = Experiment(outer, states[-1])
                 outer.inner.append(experiment)
-                experiment.ledgers, experiment.blocks = ledgers, list(map(Block.from_json, fields["blocks"]))
+                experiment.states = states
+                experiment.blocks = list(map(BlockRecord.from_json, fields["blocks"]))
                 experiment.run_id, experiment.chunk_count, experiment.is_renumbered = fields["facts"]
                 self._blocks |= {block.id: block for block in experiment.blocks}
                 for block in experiment.blocks:
@@ -289,9 +296,9 @@ class Experiments:
                     self._alike[outer, block.arguments].add(experiment)
         with contextlib.suppress(FileNotFoundError):
             fields = json.loads((self._folder / "task.json").read_bytes())
-            self._own = tuple(fields["own"])
-            for block in map(Block.from_json, fields["waiting"]):
+            self._task_identity = tuple(fields["own"])
+            for block in map(BlockRecord.from_json, fields["waiting"]):
                 if self._blocks.setdefault(block.id, block) is block:
-                    self._waiting[block.id] = _Rows()
+                    self._waiting[block.id] = _BlockRows()
         self._open = dict(self._blocks)
         self._children.restore(restored.values())

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from mldiag.agent.child_runs.statuses import Child
+from mldiag.agent.child_runs.statuses import ChildRun
 from mldiag.model.errors import StoreError
 from mldiag.settings import Settings
 from mldiag.store.backends.files import Files
@@ -19,16 +19,16 @@ _SECONDS_FOR_HOME = 3.0
 
 
 class ChildShipper:
-    """Every write is safe to repeat. ``ship`` raises StoreError, and may then be called again."""
+    """Writes child runs that have changed. ``ship`` raises StoreError, and is safe to repeat."""
 
     def __init__(self, settings: Settings) -> None:
         self._files, self._home = Files(settings.store), Files(settings.home_store)
-        self._written: dict[str, Child] = {}
+        self._written: dict[str, ChildRun] = {}
         self._to_announce: dict[str, Status] = {}  # in the home store, if that is another
         self._announcing: threading.Thread | None = None
 
-    def ship(self, children: Sequence[Child], heartbeat: float, final: bool) -> None:
-        """One that only runs on is written every ``heartbeat`` seconds."""
+    def ship(self, children: Sequence[ChildRun], heartbeat: float, final: bool) -> None:
+        """Writes the children that are due. One that is merely running is due every ``heartbeat`` seconds."""
         due = [child for child in children if self._is_due(child, heartbeat)]
         self._files.each(self._write, due)
         if self._to_announce and not (self._announcing and self._announcing.is_alive()):
@@ -38,7 +38,7 @@ class ChildShipper:
         if final and self._announcing:
             self._announcing.join(_SECONDS_FOR_HOME)
 
-    def _is_due(self, child: Child, heartbeat: float) -> bool:
+    def _is_due(self, child: ChildRun, heartbeat: float) -> bool:
         known = self._written.get(child.status.run_id)
         if known is None or known is child:
             return known is None
@@ -47,13 +47,13 @@ class ChildShipper:
         silence = child.status.heartbeat_at - known.status.heartbeat_at
         return silence > heartbeat or _milestones(child.status) != _milestones(known.status)
 
-    def _write(self, child: Child) -> None:
+    def _write(self, child: ChildRun) -> None:
         status, known = child.status, self._written.get(child.status.run_id)
         place = layout.RunLayout.of(status.run_id)
         if known is None or known.info != child.info:
             self._files.write(place.info(status.writer), encode(child.info))
         self._files.write(place.status(status.writer), encode(status))
-        # The index reads a run again only while it takes it to be running.
+        # The index rereads only the runs that it believes to be running.
         if known is None or known.status.state(time.time()) != "running":
             if self._home.location == self._files.location:
                 self._files.write(layout.child_pointer(status, time.time()), self._pointer(status))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from mldiag.agent.child_runs.blocks import Block
+from mldiag.agent.child_runs.blocks import BlockRecord
 from mldiag.agent.child_runs.experiment import Experiment
 from mldiag.agent.run_state import MAX_ERROR_LENGTH, RunState
 from mldiag.analysis.health.losses import Losses
@@ -22,30 +22,33 @@ _OUTPUT_LAG = 1.0  # a line is stamped when the agent gets it
 _MOST_ALERTS_PRINTED = 10
 
 
-class Child(NamedTuple):
+class ChildRun(NamedTuple):
     """A child run as the store should hold it. A child that has not changed stays the same object."""
 
     status: Status
     info: Info
 
 
-class Children:
+class ChildRuns:
+    """Builds the records of the experiments that are child runs, and checks their losses."""
+
     def __init__(self, task: RunState) -> None:
         self._task = task
-        self._snapshots: dict[Experiment, Child] = {}
-        self._touched: set[Experiment] = set()  # by something in this seal's chunks
+        self._snapshots: dict[Experiment, ChildRun] = {}
+        self._touched: set[Experiment] = set()  # those with data in this seal's chunks
         self._changed: set[Experiment] = set()
         self._recent: set[Experiment] = set()  # those that run, or ended in the last seal
         self._losses: dict[Experiment, Losses] = {}
         self._alerts_printed = 0
         self.has_watched = False
 
-    def first_status(self, block: Block) -> Status:
+    def first_status(self, block: BlockRecord) -> Status:
         task, began_at = self._task.status, block.began_at or block.heard_at
         names = (task.writer, task.run_id, task.name, task.attempt, task.host)
         return Status(*names, began_at, began_at, task.stale_after, task.task, task.try_number)
 
-    def touch(self, experiment: Experiment) -> None:
+    def mark_changed(self, experiment: Experiment) -> None:
+        """Notes that this seal's chunks hold data of the experiment."""
         if experiment.is_child:
             self._touched.add(experiment)
 
@@ -57,12 +60,12 @@ class Children:
         return changed
 
     def watch(self, experiment: Experiment, tables: list[Table]) -> list[Table]:
-        """Returns what the task's own health checks should see of these.
+        """Checks an experiment's losses, and returns the tables that the task's own checks should see.
 
-        A trial that diverges is no fault of the task's, and no reason to stop the others.
+        A trial that diverges is not a failure of the task, and no reason to stop the other trials.
         """
-        parts = list(experiment.outwards())
-        trial = next((each for each in parts if each.blocks and each.speaker.trial), None)
+        parts = list(experiment.with_enclosing())
+        trial = next((each for each in parts if each.blocks and each.lead_block.trial), None)
         subject = parts[-1] if parts[-1].is_child else trial
         if subject is None:
             return tables
@@ -74,7 +77,7 @@ class Children:
         return [table for table in tables if table.group in TIMING_GROUPS]
 
     def _alert(self, experiment: Experiment, event: Event) -> None:
-        experiment.ledgers[-1].event(event.kind, event.message, event.time, event.rank)
+        experiment.states[-1].event(event.kind, event.message, event.time, event.rank)
         if event.kind == alerts.NON_FINITE and self._alerts_printed < _MOST_ALERTS_PRINTED:
             self._alerts_printed += 1
             name = experiment.name(self._task.status.name)
@@ -82,16 +85,15 @@ class Children:
 
     def snapshots(
         self, root: Experiment, config: dict[str, Any], chunk_count: int, oldest_line: float | None
-    ) -> tuple[Child, ...]:
-        """All children, as they began. Also lists them in the task's status. ``config`` is the task's own."""
+    ) -> tuple[ChildRun, ...]:
+        """Returns all children, oldest first, and lists them in the task's status."""
         task = self._task.status
         due = set(self._touched)
         for experiment in self._recent:
             known = self._snapshots.get(experiment)
             ended_at = known and known.status.ended_at
-            if experiment.outcome is None or (
-                ended_at and oldest_line and oldest_line < ended_at + _OUTPUT_LAG
-            ):
+            has_late_output = ended_at and oldest_line and oldest_line < ended_at + _OUTPUT_LAG
+            if experiment.outcome is None or has_late_output:
                 self._touched.add(experiment)
             if known is None or experiment in self._touched:
                 due.add(experiment)
@@ -101,24 +103,23 @@ class Children:
                 if experiment in self._touched:
                     experiment.chunk_count = chunk_count
                 self._snapshots[experiment] = self._snapshot(experiment, info, config)
-            self._snapshots = dict(
-                sorted(self._snapshots.items(), key=lambda pair: pair[1].status.started_at)
-            )
+            by_start = sorted(self._snapshots.items(), key=lambda pair: pair[1].status.started_at)
+            self._snapshots = dict(by_start)
             task.children = [child.status.run_id for child in self._snapshots.values()]
             task.blocks = [block for child in self._snapshots.values() for block in child.status.blocks]
         self._changed |= due
         self._recent, self._touched = due, set()
         return tuple(self._snapshots.values())
 
-    def _snapshot(self, experiment: Experiment, of_task: Info, config: dict[str, Any]) -> Child:
-        task, ledger, outcome = self._task.status, experiment.ledgers[-1], experiment.outcome
-        blocks = [block for part in experiment.inwards() for block in part.blocks]
+    def _snapshot(self, experiment: Experiment, of_task: Info, config: dict[str, Any]) -> ChildRun:
+        task, state, outcome = self._task.status, experiment.states[-1], experiment.outcome
+        blocks = [block for part in experiment.with_nested() for block in part.blocks]
         if experiment.run_id is None:
             # The hosts of a distributed job must arrive at the same id, and any others at different ones.
             writer = None if any(block.is_distributed for block in blocks) else task.writer
             experiment.run_id = child_run_id(task.run_id, task.attempt, experiment.path, writer)
-        ledger.info = Info({**config, **experiment.config()}, {"devices": of_task.environment.get("devices")})
-        status, own = ledger.snapshot()
+        state.info = Info({**config, **experiment.config()}, {"devices": of_task.environment.get("devices")})
+        status, own = state.snapshot()
         status.run_id, status.parent, status.parent_name = experiment.run_id, task.run_id, task.name
         status.name, status.blocks = experiment.name(task.name), [block.id for block in blocks]
         status.first_chunk = min(block.first_chunk for block in blocks)
@@ -126,12 +127,11 @@ class Children:
         status.goals = {n: goal for b in blocks if b.trial for n, goal in b.trial["goals"].items()}
         status.events = [Event("started", status.started_at, f"started on {task.host}"), *status.events]
         if outcome:
-            status.outcome = dataclasses.replace(
-                outcome, error=outcome.error and outcome.error[:MAX_ERROR_LENGTH]
-            )
+            error = outcome.error and outcome.error[:MAX_ERROR_LENGTH]
+            status.outcome = dataclasses.replace(outcome, error=error)
             status.ended_at = status.heartbeat_at = max(b.ended_at or 0.0 for b in experiment.current_blocks)
             status.events.append(Event("ended", status.ended_at, describe_outcome(status.outcome)))
         info = Info(
             own.config, of_task.environment, task_url=of_task.task_url, peak_tflops=of_task.peak_tflops
         )
-        return Child(status, info)
+        return ChildRun(status, info)

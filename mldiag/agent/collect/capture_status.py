@@ -19,7 +19,7 @@ from mldiag.model.secrets import Masker
 from mldiag.store.backends.files import write_bytes
 from mldiag.store.formats.records import Info, Status
 
-# What only a trace with an operation in it holds.
+# For each profiler: its trace files, and byte strings that only a trace with an operation holds.
 _OPERATION_MARKS: dict[str, tuple[str, tuple[bytes, ...]]] = {
     "jax": ("*.xplane.pb", (b"hlo_op", b"XLA Ops")),  # on CPUs and GPUs, and on TPUs
     # The last is from builds without Kineto.
@@ -32,23 +32,25 @@ _NO_STEPS = (
 )
 
 
-class Sessions:
+class CaptureTracker:
+    """Maintains the list of profile captures in a status, one for each session and rank."""
+
     def __init__(self, status: Status, spool: Path, masker: Masker, warn: Callable[[str, str], None]) -> None:
         self._status, self._spool, self._masker, self._warn = status, spool, masker, warn
-        self._dead: dict[int | None, int | None] = {}  # processes, each with the step when it was missed
+        self._dead: dict[int | None, int | None] = {}  # dead pids, each with the step when it was noticed
 
     def add(self, capture: Capture) -> None:
-        """A process's report."""
+        """Takes a process's report on a capture."""
         known = self._find(capture.session, capture.rank) or self._find(capture.session, NO_RANK)
         if known and known.pid is not None and known.updated_at >= capture.updated_at:
             return
         if capture.state == "done":
             self._mask_stacks(capture)
-            capture = self._checked(capture)
+            capture = self._check_not_empty(capture)
         self._put(capture, known)
 
     def add_unanswered(self, capture: Capture, chosen: Ranks) -> None:
-        """Stands in for each chosen rank that has not reported, or for the host if it knows of none."""
+        """Adds the capture for each chosen rank that has not reported, or for the host if none is known."""
         same = [known for known in self._status.captures if known.session == capture.session]
         ranks = {rank for rank in self._status.ranks if rank in chosen} | {known.rank for known in same}
         for rank in sorted(ranks - {NO_RANK}) or [NO_RANK]:
@@ -57,7 +59,7 @@ class Sessions:
                 self._put(dataclasses.replace(capture, rank=rank), known)
 
     def close_abandoned(self) -> None:
-        """Call between readings of the spool: a dead process's last report is read before it is given up."""
+        """Closes the captures of processes found dead by the last call, whose reports are read by now."""
         unfinished = [c for c in self._status.captures if c.state in UNFINISHED and c.pid is not None]
         for capture in unfinished:
             if capture.pid in self._dead:
@@ -82,13 +84,14 @@ class Sessions:
         return any(span and span[0] <= step <= span[1] for span in spans)
 
     def end(self, info: Info, now: float) -> None:
+        """Closes unfinished captures, and adds a skipped one for each scheduled capture that never began."""
         status, chosen = self._status, parse_ranks(info.profile_ranks)
         for known in [capture for capture in status.captures if capture.state in UNFINISHED]:
             self._close(known, "the job", self._dead.get(known.pid, status.step))
         ranks = [rank for rank in status.ranks if rank in chosen]
         bystander = bool(status.ranks) and not ranks
         here = ",".join(map(str, status.ranks))
-        for session, reason in self._promises(parse_schedule(info.profile), now - status.started_at):
+        for session, reason in self._expected_sessions(parse_schedule(info.profile), now - status.started_at):
             if bystander:
                 reason = f"profile_ranks is {info.profile_ranks}, and this host's ranks are {here}"
             answered = {capture.rank for capture in status.captures if capture.session == session}
@@ -97,8 +100,8 @@ class Sessions:
                     skipped = Capture(session, rank, SCHEDULED, "skipped", now, reason=reason)
                     self._put(dataclasses.replace(skipped, bystander=bystander))
 
-    def _promises(self, schedule: Schedule, lasted: float) -> Iterator[tuple[str, str]]:
-        """The sessions whose absence needs an explanation, each with it."""
+    def _expected_sessions(self, schedule: Schedule, lasted: float) -> Iterator[tuple[str, str]]:
+        """Yields each session that the schedule asks for, with the reason to give if it is missing."""
         step = self._status.step if self._status.step_timing else self._status.step or None
         unreached = "the window was never reached: " + (
             _NO_STEPS if step is None else f"the last step was {step}"
@@ -125,7 +128,7 @@ class Sessions:
             with contextlib.suppress(OSError):
                 write_bytes(path, self._masker.text(path.read_text(errors="replace")).encode())
 
-    def _checked(self, capture: Capture) -> Capture:
+    def _check_not_empty(self, capture: Capture) -> Capture:
         if capture.profiler == "python" or _holds_operations(self._spool / capture.traces, capture.profiler):
             return capture
         if capture.has_stacks:  # for a job that hangs, they are the answer

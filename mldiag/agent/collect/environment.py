@@ -1,4 +1,4 @@
-"""What a job ran with, found automatically: command, Python, packages, commit, image, flags and host."""
+"""Finds out what a job runs with: its command, Python, packages, commit, image, flags and host."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _ASK_PYTHON = "import sys; print(sys.version.split()[0]); print(sys.executable)"
 
 
 def describe_job(job: Job, variables: Mapping[str, str]) -> dict[str, Any]:
-    """The part that takes no time to find."""
+    """Returns the facts that are quick to find. The agent fills in Python and git later."""
     system = platform.uname()
     host = {
         "name": job.host,
@@ -58,7 +58,7 @@ def describe_job(job: Job, variables: Mapping[str, str]) -> dict[str, Any]:
 
 
 def describe_git(job: Job) -> dict[str, Any] | None:
-    """The script's repository, or else that of the working directory, or else the pipeline's."""
+    """Describes the repository of the script, or else of the working directory or the pipeline."""
     words = [word.strip("\"'") for argument in job.command for word in argument.split()[:100]]
     scripts = [word for word in words if word.endswith((".py", ".sh")) and os.path.isfile(word)]
     for folder in [*(os.path.dirname(s) or "." for s in scripts[:1]), ".", *filter(None, [job.source_dir])]:
@@ -72,7 +72,7 @@ def describe_git(job: Job) -> dict[str, Any] | None:
 
 
 def _describe_repository(git: list[str], job: Job) -> dict[str, str]:
-    """What shows that another checkout is of the same project. A task has a name of its own instead."""
+    """Returns facts that identify the project across checkouts, for a job that has no task name."""
     checkout = _output([*git, "rev-parse", "--show-toplevel"])
     folder = Path(os.path.realpath(code_folder(job.command, _working_directory()) or "."))
     if not checkout or not folder.is_relative_to(checkout):
@@ -91,7 +91,7 @@ def _describe_repository(git: list[str], job: Job) -> dict[str, str]:
 
 
 def _source_digest(job: Job) -> str | None:
-    """Of the code and settings beside the script, by which a copy of them is known in any folder."""
+    """Hashes the code and settings beside the script, to recognize a copy of them in another folder."""
     digest, folder = hashlib.sha256(), code_folder(job.command, _working_directory())
     try:
         with os.scandir(folder or ".") as entries:
@@ -106,7 +106,7 @@ def _source_digest(job: Job) -> str | None:
 
 
 def _cpu_limit() -> float | None:
-    """The CPUs that the job may use, by its affinity and its cgroup's quota."""
+    """Returns how many CPUs the job may use, by its affinity and its cgroup's quota."""
     if not hasattr(os, "sched_getaffinity"):
         return None
     quota, allowed = find_cpu_quota(Path("/proc/self")), len(os.sched_getaffinity(0))
@@ -114,14 +114,13 @@ def _cpu_limit() -> float | None:
 
 
 def find_python(commands: Iterable[Sequence[str]], variables: Mapping[str, str]) -> dict[str, Any]:
-    """For a job that does not import mldiag: the first interpreter among these command lines.
+    """Describes the first interpreter in these command lines, for a job that does not import mldiag.
 
-    It is asked without its site packages, whose start-up code is the job's to run.
+    The interpreter is run without its site packages, because only the job should run their start-up code.
     """
     for program in (command[0] for command in commands if command):
-        found = _PYTHON.fullmatch(os.path.basename(program)) and shutil.which(
-            program, path=variables.get("PATH")
-        )
+        is_python = _PYTHON.fullmatch(os.path.basename(program))
+        found = is_python and shutil.which(program, path=variables.get("PATH"))
         answer = (_output([found, "-E", "-S", "-c", _ASK_PYTHON]) or "").splitlines() if found else []
         if len(answer) == 2:
             version, executable = answer
@@ -135,7 +134,7 @@ def find_python(commands: Iterable[Sequence[str]], variables: Mapping[str, str])
 
 @functools.lru_cache(maxsize=8)
 def packages_on(path: tuple[str, ...]) -> dict[str, str]:
-    """From folder names: opening each package's metadata would take a hundred times as long."""
+    """Lists installed packages by folder name. Reading their metadata would be 100 times slower."""
     packages: dict[str, str] = {}
     for folder in filter(None, path):
         with contextlib.suppress(OSError):

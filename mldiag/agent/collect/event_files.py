@@ -21,13 +21,15 @@ _CLOCK_SLACK = 0.05  # file times come from a coarser clock
 
 
 class EventFile(NamedTuple):
+    """One event file of the job's, with the rank that writes it, if that is known."""
+
     path: Path
     shown_in: tuple[str, ...]  # its folder in the run's TensorBoard
     rank: int | None
 
 
-class Writers:
-    """The writers that the job's processes opened, kept in the spool for the shipper and for sync."""
+class EventWriters:
+    """Remembers the event writers that the job opened, in the spool, so that ``mldiag sync`` has them."""
 
     def __init__(self, spool: Path) -> None:
         self._file = spool / WRITERS_FILE
@@ -43,12 +45,13 @@ class Writers:
             self._save()
 
     def name(self, root: str) -> None:
+        """Notes that the user has named this folder, so that all event files below it count."""
         if root in self._found_roots:
             self._found_roots.remove(root)
             self._save()
 
     def root(self, summary_dir: str | None) -> str | None:
-        """The named folder, or else the one that holds all the writers' folders."""
+        """Returns the folder that the user named, or else the one that contains all writers' folders."""
         if not self._writers or self._is_named(summary_dir):
             return summary_dir
         root: str = os.path.commonpath([writer["folder"] for writer in self._writers])
@@ -58,14 +61,14 @@ class Writers:
         return root
 
     def files(self, root: str, store: str, since: float) -> list[EventFile]:
-        """Files that were last written before ``since`` are an earlier job's."""
-        found = self._under(Path(root), store) if self._is_named(root) else self._of_writers()
+        """Lists the job's event files. Those last written before ``since`` are an earlier job's."""
+        found = self._files_under(Path(root), store) if self._is_named(root) else self._files_of_writers()
         return [file for file in dict.fromkeys(found) if _written_at(file.path) >= since - _CLOCK_SLACK]
 
     def _is_named(self, root: str | None) -> bool:
         return root is not None and root not in self._found_roots
 
-    def _under(self, root: Path, store: str) -> Iterator[EventFile]:
+    def _files_under(self, root: Path, store: str) -> Iterator[EventFile]:
         for folder, subfolders, names in os.walk(root):
             parts = Path(folder).relative_to(root).parts
             # A store below the root holds our own copies, which would be copied again without end.
@@ -77,8 +80,8 @@ class Writers:
                 rank = next((writer["rank"] for writer in here if writer["mark"] in name), None)
                 yield EventFile(Path(real, name), parts, rank)
 
-    def _of_writers(self) -> Iterator[EventFile]:
-        """Only their own files: other jobs may be writing to the same folders."""
+    def _files_of_writers(self) -> Iterator[EventFile]:
+        """Yields only the known writers' files, because other jobs may write to the same folders."""
         listings: dict[Path, list[str]] = {}
         for writer in self._writers:
             folder = Path(writer["folder"])
@@ -108,7 +111,7 @@ def _written_at(path: Path) -> float:
 
 
 def read_records(path: Path, offset: int, about_bytes: int) -> Iterator[bytes]:
-    """Whole records with their framing: the script may be in the middle of one."""
+    """Yields whole records with their framing, and stops at one that is still being written."""
     with contextlib.suppress(OSError, struct.error):  # the script has removed or replaced it
         size = path.stat().st_size
         if size <= offset:

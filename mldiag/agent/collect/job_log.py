@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from mldiag.agent.collect.log_backlog import Backlog, Piece, Place, append
+from mldiag.agent.collect.log_backlog import LogBacklog, LogPiece, LogPosition, append
 from mldiag.agent.process.relay_process import DROPPED, FLUSHED, FRAME
 from mldiag.model.secrets import Masker, StreamMasker
 from mldiag.model.terminal_text import ESCAPES
@@ -24,17 +24,19 @@ _MAX_UNFINISHED_LINE = 4 * MAX_LINE  # masked before it is cut, so that no secre
 _READ_BYTES = 1 << 20
 _HURRY_BYTES = 2_000_000
 _MAX_WAITING_BYTES = 48_000_000
-_SECONDS_BETWEEN_PICTURES = 0.2
+_SECONDS_BETWEEN_REDRAWS = 0.2
 _SECONDS_AT_A_TIME = 0.5  # metrics and the heartbeat wait meanwhile
-_FINAL_SECONDS = 3.0  # and then the exit; past this, only the end is kept
+_FINAL_SECONDS = 3.0  # the exit waits meanwhile; after this, only the end is kept
 _OUT_OF_PLACE = "[mldiag: the next lines are from a part above that is marked as missing]\n"
 
 _CONTROLS = dict.fromkeys([*range(8), 11, 12, *range(14, 32), 127], "\ufffd") | {7: "", 8: ""}
 _HAS_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-class _Stored(NamedTuple):
-    start: int  # its bytes' places in the job's output
+class _StoredPiece(NamedTuple):
+    """A piece of output in the form in which it is stored."""
+
+    start: int  # offsets in the job's output
     end: int
     entry: LogEntry
 
@@ -45,42 +47,50 @@ class _Stored(NamedTuple):
 
 
 class JobLog:
-    """Keeps the first ``limit`` bytes, then a moving tail, and at the end the evidence between them.
+    """Keeps the first ``limit`` bytes of output, a moving tail, and finally the errors between the two.
 
-    Each gap gets a note of its size. ``hurry`` asks for an early ``take``. ``hear`` is given all whole lines
-    as the job wrote them, their time if that is not now, and their place. ``evidence`` returns those of
-    them that are worth keeping wherever they were.
+    Each gap gets a note of its size. ``seal_soon`` asks for an early ``take``. ``on_lines`` gets all whole
+    lines unmasked, with their time if that is not now, and their position. ``evidence`` returns the lines to
+    keep even if they lie in a gap.
     """
 
     def __init__(
         self,
         masker: Masker,
         limit: int,
-        hurry: Callable[[], None],
-        hear: Callable[[bytes, float | None, Place | None], None] = lambda *_: None,
-        evidence: Callable[[], list[Piece]] = list,
+        seal_soon: Callable[[], None],
+        on_lines: Callable[[bytes, float | None, LogPosition | None], None] = lambda *_: None,
+        evidence: Callable[[], list[LogPiece]] = list,
     ) -> None:
-        self.complete = threading.Event()
-        self.output_at = self._picture_due = -math.inf
-        self._room, self._hurry, self._hear, self._evidence = limit, hurry, hear, evidence
-        self._masker, self._converter = masker, _Converter(masker)
+        self._complete = threading.Event()
+        self.output_at = self._redraw_due = -math.inf
+        self._room, self._seal_soon, self._on_lines, self._evidence = limit, seal_soon, on_lines, evidence
+        self._masker, self._converter = masker, _PieceConverter(masker)
         self._lock = threading.Lock()
-        self._backlog = Backlog()
+        self._backlog = LogBacklog()
         self._printed = self._head_end = 0
         self._unfinished: dict[str, bytes] = {}
         self._head_gaps: list[range] = []
-        self._tail: collections.deque[_Stored] = collections.deque()
+        self._tail: collections.deque[_StoredPiece] = collections.deque()
         self._tail_size = 0
-        # A follower's place in the tail is a count of stored bytes, so the note that heads the tail counts
-        # what has left it in those. This is how many more the job had printed, with colours and all.
+        # A reader's cursor in the tail counts stored bytes, so the gap note before the tail counts the
+        # same way. This is how many more bytes the job had printed, such as colour codes.
         self._uncounted = 0
 
-    def follow(self, descriptor: int, streams: Sequence[str]) -> None:
-        """Reads the relay's copy to its end."""
-        # Each read waits its turn with the thread that masks, so only large ones keep up with a flood.
+    def follow(self, descriptor: int | None, streams: Sequence[str]) -> None:
+        """Reads the relay's copy of the output to its end."""
+        if descriptor is not None:
+            self._read_frames(descriptor, streams)
+        self._complete.set()
+
+    def wait_for_end(self, seconds: float) -> bool:
+        return self._complete.wait(seconds)
+
+    def _read_frames(self, descriptor: int, streams: Sequence[str]) -> None:
+        # Each read competes for the GIL with masking, so only large reads keep up with a flood.
         with contextlib.suppress(OSError, AttributeError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _READ_BYTES)
-        last_stream, interrupted = "", set()
+        last_stream, interrupted = "", set[str]()
         with open(descriptor, "rb", buffering=_READ_BYTES) as copy:
             while len(head := copy.read(FRAME.size)) == FRAME.size:
                 index, size = FRAME.unpack(head)
@@ -88,10 +98,8 @@ class JobLog:
                 if index == FLUSHED:
                     break
                 if index == DROPPED:
-                    interrupted |= {
-                        last_stream,
-                        *(name for name, rest in self._unfinished.copy().items() if rest),
-                    }
+                    unfinished = [name for name, rest in self._unfinished.copy().items() if rest]
+                    interrupted.update([last_stream], unfinished)
                     self._skip(int(data), interrupted)
                     continue
                 last_stream = streams[index]
@@ -101,7 +109,6 @@ class JobLog:
                     self._skip(len(rest + newline))
                     interrupted -= {last_stream} if newline else set()
                 self.add(last_stream, data)
-        self.complete.set()
 
     def _skip(self, size: int, interrupted: Iterable[str] = ()) -> None:
         with self._lock:
@@ -110,45 +117,46 @@ class JobLog:
     def add(self, stream: str, data: bytes, written_at: float | None = None) -> None:
         with self._lock:
             lines, newline, rest = (self._unfinished.get(stream, b"") + data).rpartition(b"\n")
-            # A progress bar redraws one line for hours; only its last picture matters.
+            # A progress bar redraws one line for hours, and only its last state matters.
             cut = rest.rstrip(b"\r").rfind(b"\r") + 1
             redrawn, rest = rest[:cut], rest[cut:]
             self._unfinished[stream] = rest[:_MAX_UNFINISHED_LINE]
-            lines, place = lines + newline, Place(self._printed, time.time(), stream)
+            lines, place = lines + newline, LogPosition(self._printed, time.time(), stream)
             if lines:
                 self._printed += len(lines)
-                self._backlog.add(Piece(place, lines))
+                self._backlog.add(LogPiece(place, lines))
                 self._backlog.trim(min(self._room, _MAX_WAITING_BYTES), 2 * TAIL_BYTES)
         self.output_at = time.monotonic()
         if lines:
-            self._hear(lines, written_at, place)
-        if redrawn.strip() and self.output_at > self._picture_due:  # a sign of progress, now and then
-            self._picture_due = self.output_at + _SECONDS_BETWEEN_PICTURES
-            self._hear(redrawn.rstrip(b"\r").rpartition(b"\r")[2] + b"\n", None, None)
+            self._on_lines(lines, written_at, place)
+        if redrawn.strip() and self.output_at > self._redraw_due:  # a sign of progress, now and then
+            self._redraw_due = self.output_at + _SECONDS_BETWEEN_REDRAWS
+            self._on_lines(redrawn.rstrip(b"\r").rpartition(b"\r")[2] + b"\n", None, None)
         if self._room > 0 and self._backlog.size > _HURRY_BYTES:
-            self._hurry()
+            self._seal_soon()
 
     def finish_lines(self) -> None:
+        """Ends each stream's unfinished line."""
         for stream in [stream for stream, rest in list(self._unfinished.items()) if rest]:
             self.add(stream, b"\n")
 
     def take(
         self, before_masking: Callable[[], None], final: bool = False
     ) -> tuple[list[LogEntry], list[LogEntry] | None]:
-        """New entries for the head, and the whole tail if it changed."""
+        """Returns new entries for the log's head, and the whole tail if it has changed."""
         if final:
             self.finish_lines()
         evidence, earlier_gaps = self._evidence() if final else [], list(self._head_gaps)
         head: list[LogEntry] = []
         tail_changed = False
-        for piece in self._waiting(final):
+        for piece in self._take_backlog(final):
             before_masking()
             if self._room > 0:
                 gap = range(self._head_end, piece.place.offset)
                 head += self._gap_entries(gap, evidence, piece.place.time)
                 self._head_gaps += [gap] if gap else []
                 head.append(self._add_to_head(piece))
-                piece = _part(piece, self._head_end, piece.end)
+                piece = _slice(piece, self._head_end, piece.end)
             if piece.data:
                 self._add_to_tail(piece)
                 tail_changed = True
@@ -161,16 +169,16 @@ class JobLog:
             return head, None
         tail = self._tail_entries(evidence)
         if self._uncounted > 0:
-            head.append(LogEntry(tail[0].time, "log", _gap(self._uncounted)))
+            head.append(LogEntry(tail[0].time, "log", _gap_note(self._uncounted)))
         return head, tail
 
-    def _waiting(self, final: bool) -> Iterator[Piece]:
-        """The backlog as it is now, for as long as there is time."""
+    def _take_backlog(self, final: bool) -> Iterator[LogPiece]:
+        """Yields the pieces that are waiting now, until the time for this call runs out."""
         deadline = time.monotonic() + (_FINAL_SECONDS if final else _SECONDS_AT_A_TIME)
         for _ in range(len(self._backlog)):
             late = time.monotonic() > deadline
             if late and not final:
-                self._hurry()
+                self._seal_soon()
                 return
             with self._lock:
                 if late:
@@ -182,15 +190,15 @@ class JobLog:
                 return
             yield piece
 
-    def _add_to_head(self, piece: Piece) -> LogEntry:
-        """As many of its lines as there is room for."""
+    def _add_to_head(self, piece: LogPiece) -> LogEntry:
+        """Converts as many of the piece's lines as the head has room for."""
         size = piece.data.find(b"\n", self._room - 1) + 1 or len(piece.data)
         self._head_end = piece.place.offset + size
-        entry = self._converter.stored(_part(piece, 0, self._head_end)).entry
+        entry = self._converter.stored(_slice(piece, 0, self._head_end)).entry
         self._room -= len(entry.text) if size == len(piece.data) else size
         return entry
 
-    def _add_to_tail(self, piece: Piece) -> None:
+    def _add_to_tail(self, piece: LogPiece) -> None:
         tail = self._tail
         follows_a_gap = bool(tail) and tail[-1].end != piece.place.offset
         tail.append(self._converter.stored(piece))
@@ -200,44 +208,44 @@ class JobLog:
             self._tail_size -= len(left.entry.text)
             self._uncounted += left.removed
 
-    def _tail_entries(self, evidence: list[Piece]) -> list[LogEntry]:
+    def _tail_entries(self, evidence: list[LogPiece]) -> list[LogEntry]:
         first = self._tail[0]
         gap = range(self._head_end, first.start)
         before = self._gap_entries(gap, evidence, first.entry.time, self._uncounted)
         return [*before, *(stored.entry for stored in self._tail)]
 
     def _gap_entries(
-        self, gap: range, evidence: list[Piece], at: float, uncounted: int = 0
+        self, gap: range, evidence: list[LogPiece], at: float, uncounted: int = 0
     ) -> list[LogEntry]:
-        """The evidence that lies in a gap, and notes for the rest. They leave out ``uncounted`` bytes."""
+        """Returns the evidence in a gap, and notes for the rest. They leave out ``uncounted`` bytes."""
         entries, position, difference = [], gap.start, -uncounted
-        for stored in [*self._within(gap, evidence), _Stored(gap.stop, gap.stop, LogEntry(at, "", ""))]:
+        for stored in [*self._within(gap, evidence), _StoredPiece(gap.stop, gap.stop, LogEntry(at, "", ""))]:
             start, end, entry = stored
             if start > position or not entry.text:
                 size = max(0, start - position + difference)
                 difference -= size - (start - position)
-                entries += [LogEntry(entry.time, "log", _gap(size))] if size else []
+                entries += [LogEntry(entry.time, "log", _gap_note(size))] if size else []
             entries += [entry] if entry.text else []
             position, difference = end, difference + stored.removed
         return entries
 
-    def _within(self, gap: range, evidence: Iterable[Piece]) -> list[_Stored]:
-        pieces: collections.deque[Piece] = collections.deque()
+    def _within(self, gap: range, evidence: Iterable[LogPiece]) -> list[_StoredPiece]:
+        pieces: collections.deque[LogPiece] = collections.deque()
         for piece in sorted(evidence if gap else (), key=lambda piece: piece.place.offset):
             if piece.place.offset < gap.stop and piece.end > gap.start:
-                append(pieces, _part(piece, gap.start, gap.stop))
-        return list(map(_Converter(self._masker).stored, pieces))
+                append(pieces, _slice(piece, gap.start, gap.stop))
+        return list(map(_PieceConverter(self._masker).stored, pieces))
 
 
-class _Converter:
-    """Gives pieces their stored form. A secret may go on from one to the next, so they come in order."""
+class _PieceConverter:
+    """Cleans and masks pieces of output. Pass them in order, because a secret may span two."""
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
         self._streams: dict[str, StreamMasker] = {}
         self._end, self._has_skipped = 0, False
 
-    def stored(self, piece: Piece) -> _Stored:
+    def stored(self, piece: LogPiece) -> _StoredPiece:
         start, at, stream = piece.place
         if start != self._end:
             self._streams, self._has_skipped = {}, True
@@ -250,18 +258,18 @@ class _Converter:
         if len(text) > MAX_LINE:
             lines = text.split("\n")
             text = "\n".join(line if len(line) <= MAX_LINE else f"{line[:MAX_LINE]} [cut]" for line in lines)
-        return _Stored(start, piece.end, LogEntry(at, stream, text))
+        return _StoredPiece(start, piece.end, LogEntry(at, stream, text))
 
 
-def _part(piece: Piece, start: int, end: int) -> Piece:
-    """What it holds between two places in the job's output."""
+def _slice(piece: LogPiece, start: int, end: int) -> LogPiece:
+    """Returns the part of a piece between two offsets in the job's output."""
     offset = piece.place.offset
     start = max(start, offset)
-    return Piece(piece.place._replace(offset=start), piece.data[start - offset : end - offset])
+    return LogPiece(piece.place._replace(offset=start), piece.data[start - offset : end - offset])
 
 
 def readable(text: str) -> str:
-    """As a terminal would leave it: no colours, and the last picture of each redrawn line."""
+    """Returns text as a terminal would leave it: without colours, and with redrawn lines' last state."""
     if "\x1b" in text:
         text = ESCAPES.sub("", text)
     if "\r" in text:
@@ -269,5 +277,5 @@ def readable(text: str) -> str:
     return text.translate(_CONTROLS) if _HAS_CONTROLS.search(text) else text
 
 
-def _gap(size: int) -> str:
+def _gap_note(size: int) -> str:
     return f"[mldiag: {size:,} bytes of output are not stored]\n"

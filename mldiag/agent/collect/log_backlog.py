@@ -9,16 +9,18 @@ _SAME_MOMENT = 0.05
 _LARGEST_PIECE = 64_000
 
 
-class Place(NamedTuple):
+class LogPosition(NamedTuple):
+    """Where, when and on which stream a piece of output was written."""
+
     offset: int  # how many bytes the job had printed before, on all streams
     time: float
     stream: str
 
 
-class Piece(NamedTuple):
-    """Whole lines, as the job wrote them."""
+class LogPiece(NamedTuple):
+    """Some whole lines, as the job wrote them."""
 
-    place: Place
+    place: LogPosition
     data: bytes | bytearray
 
     @property
@@ -26,8 +28,8 @@ class Piece(NamedTuple):
         return self.place.offset + len(self.data)
 
 
-def append(pieces: collections.deque[Piece], piece: Piece) -> None:
-    """Joins it to the last one if it goes on from there at about the same time."""
+def append(pieces: collections.deque[LogPiece], piece: LogPiece) -> None:
+    """Adds a piece, joining it to the last one if it continues that at about the same time."""
     last, place = pieces[-1] if pieces else None, piece.place
     if (
         last
@@ -38,15 +40,15 @@ def append(pieces: collections.deque[Piece], piece: Piece) -> None:
     ):
         last.data.extend(piece.data)
     else:
-        pieces.append(Piece(place, bytearray(piece.data)))
+        pieces.append(LogPiece(place, bytearray(piece.data)))
 
 
-class Backlog:
-    """When it is full, it drops from the middle: the oldest output and the newest are what the log keeps."""
+class LogBacklog:
+    """A queue of output that drops from the middle when full, because the log keeps both ends."""
 
     def __init__(self) -> None:
-        self._oldest: collections.deque[Piece] = collections.deque()
-        self._newest: collections.deque[Piece] = collections.deque()
+        self._oldest: collections.deque[LogPiece] = collections.deque()
+        self._newest: collections.deque[LogPiece] = collections.deque()
         self._oldest_bytes = self._newest_bytes = 0
 
     def __len__(self) -> int:
@@ -56,7 +58,7 @@ class Backlog:
     def size(self) -> int:
         return self._oldest_bytes + self._newest_bytes
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: LogPiece) -> None:
         append(self._newest, piece)
         self._newest_bytes += len(piece.data)
 
@@ -70,7 +72,7 @@ class Backlog:
                 self._oldest.append(piece)
                 self._oldest_bytes += len(piece.data)
 
-    def pop(self) -> Piece | None:
+    def pop(self) -> LogPiece | None:
         if self._oldest:
             self._oldest_bytes -= len(self._oldest[0].data)
             return self._oldest.popleft()

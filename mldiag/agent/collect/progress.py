@@ -14,13 +14,13 @@ from mldiag.store.formats.records import Status
 
 MAX_LAST_METRICS = 1000
 _LONGEST_COVERED_SPAN = 100  # steps between two device times; a longer gap is a rare evaluation
-_MOST_POINTS_AT_ONCE = 2000  # of faster steps, neighbours are taken together
+_MOST_POINTS_AT_ONCE = 2000  # beyond this, neighbouring steps are averaged
 _MOST_CORRECTIONS = 200
 _TIMINGS = {names.HOST_STEP_TIME: "host", names.DEVICE_STEP_TIME: "device"}
 
 
-class _Point(NamedTuple):
-    """Of two points, the greater counts as a name's last."""
+class _MetricPoint(NamedTuple):
+    """One value of a series. Points order by precedence and then time, and the greatest is the last."""
 
     precedence: int
     time: float
@@ -29,6 +29,8 @@ class _Point(NamedTuple):
 
 
 class _Correction(NamedTuple):
+    """A later change to recorded points: they are moved, rolled back or withdrawn."""
+
     group: str
     time: float
     step: int
@@ -37,23 +39,23 @@ class _Correction(NamedTuple):
 
 @dataclass
 class _StepTimes:
-    """One group's times of one kind."""
+    """The step times of one group of series, measured either on the host or on the device."""
 
     plain: SteadyStepTime = field(default_factory=SteadyStepTime)
     profiled: SteadyStepTime = field(default_factory=SteadyStepTime)
-    last: _Point | None = None
+    last: _MetricPoint | None = None
     points: int = 0
     covered: int = 0  # steps between points that lie close together
 
 
-class Progress:
-    """Give it a batch's corrections before the batch's tables."""
+class ProgressTracker:
+    """Updates a status from one rank's rows. Pass it a batch's corrections before its tables."""
 
     def __init__(self, status: Status, is_profiled: Callable[[int], bool]) -> None:
         self._status, self._is_profiled = status, is_profiled
-        self._last: dict[str, _Point] = {}
-        self._last_recorded: _Point | None = None  # by the script
-        self._last_untimed: _Point | None = None  # a step that began and has no time
+        self._last: dict[str, _MetricPoint] = {}
+        self._last_recorded: _MetricPoint | None = None  # by the script
+        self._last_untimed: _MetricPoint | None = None  # a step that began and has no time
         self._step_times: dict[tuple[str, str], _StepTimes] = {}
         self._corrections: list[_Correction] = []
         self._steps_over_time: list[tuple[float, int]] = []
@@ -62,13 +64,11 @@ class Progress:
             status.last_steps = {}
 
     def step_at(self, at: float) -> int:
-        """The step that the job had reached, for a system sample of the last batch."""
-        return max(
-            ((seen_at, step) for seen_at, step in self._steps_over_time if seen_at <= at), default=(0, 0)
-        )[1]
+        """Returns the step that the job had reached at a time within the last batch."""
+        return max((pair for pair in self._steps_over_time if pair[0] <= at), default=(0, 0))[1]
 
     def add_untimed_step(self, step: int, at: float) -> None:
-        self._last_untimed = _Point(0, at, step, math.nan)
+        self._last_untimed = _MetricPoint(0, at, step, math.nan)
 
     def add_corrections(self, table: Table) -> None:
         for row, (step, at) in enumerate(zip(table.steps, table.times, strict=True)):
@@ -105,9 +105,8 @@ class Progress:
         row = len(times) - 1 - times[::-1].index(max(times))
         precedence = -names.GROUPS.index(table.group)
         for name, column in table.columns.items():
-            point = _corrected(
-                _Point(precedence, times[row], table.steps[row], column[row]), name, self._corrections
-            )
+            recorded = _MetricPoint(precedence, times[row], table.steps[row], column[row])
+            point = _corrected(recorded, name, self._corrections)
             if point is None:
                 continue
             if table.group == names.USER and point.time >= (self._last_recorded or point).time:
@@ -120,7 +119,7 @@ class Progress:
             if has_room and point[:2] >= self._last.get(name, point)[:2]:
                 self._set_last(name, point)
 
-    def _set_last(self, name: str, point: _Point | None) -> None:
+    def _set_last(self, name: str, point: _MetricPoint | None) -> None:
         values, steps = self._status.last_metrics, self._status.last_steps
         steps = {} if steps is None else steps
         if point is None:
@@ -136,7 +135,8 @@ class Progress:
         for first in range(0, len(steps), stride):
             piece = seconds[first : first + stride]
             row = first + len(piece) - 1
-            point = _corrected(_Point(0, ends[row], steps[row], sum(piece) / len(piece)), name, corrections)
+            mean = _MetricPoint(0, ends[row], steps[row], sum(piece) / len(piece))
+            point = _corrected(mean, name, corrections)
             if point is None:
                 continue
             times = self._step_times.get((table.group, name))
@@ -154,14 +154,14 @@ class Progress:
             if name == names.HOST_STEP_TIME:
                 self._steps_over_time.append((point.time, point.step))
 
-    def _set_step(self, timed: _Point | None) -> None:
+    def _set_step(self, timed: _MetricPoint | None) -> None:
         status, recorded = self._status, self._last_recorded
         reached = max(filter(None, [timed, self._last_untimed]), key=lambda point: point.time, default=None)
         if reached is None:
             if recorded:
                 status.step = max(recorded.step, status.step or 0) if self._resumes else recorded.step
             return
-        # A step that has recorded a value has begun. Any other number is on an axis of the series' own.
+        # A value for the next step shows that it has begun. Any other number is the series' own axis.
         has_begun_next = recorded and recorded.step == reached.step + 1
         status.step = reached.step + bool(has_begun_next)
 
@@ -175,14 +175,15 @@ class Progress:
         if times.last and seconds is not None:
             status.step_timing = timing
             precedence = -names.GROUPS.index(names.TIMING)
-            self._set_last(names.STEP_TIME, _Point(precedence, times.last.time, times.last.step, seconds))
+            point = _MetricPoint(precedence, times.last.time, times.last.step, seconds)
+            self._set_last(names.STEP_TIME, point)
         elif own and status.step_timing:
             status.step_timing = None
             self._set_last(names.STEP_TIME, None)
 
 
-def _corrected(point: _Point, name: str, corrections: Iterable[_Correction]) -> _Point | None:
-    """None for a point that is withdrawn or replaced."""
+def _corrected(point: _MetricPoint, name: str, corrections: Iterable[_Correction]) -> _MetricPoint | None:
+    """Applies corrections to a point. Returns None if it is withdrawn or replaced."""
     for group, at, step, values in corrections:
         if name in values and point.time <= at:
             if group == names.MOVED:

@@ -1,4 +1,4 @@
-"""Tells the agent's masker of the secrets that the job's processes send through the spool's named pipe."""
+"""Receives the secrets that the job's processes discover while they run."""
 
 from __future__ import annotations
 
@@ -9,17 +9,28 @@ from mldiag.model.secrets import Masker
 
 
 class SecretListener:
-    def __init__(self, descriptor: int, masker: Masker) -> None:
-        self._pipe, self._masker = Channel(descriptor, descriptor), masker
-        self._lock = threading.Lock()
+    """Gives the masker the secrets that the job's processes send through the spool's named pipe.
 
-    def catch_up(self) -> None:
-        """When it returns, the masker knows all that was sent before, whichever thread has read it."""
-        with self._lock:
-            self._masker.add(secret for told in self._pipe.receive() for secret in told["secrets"])
+    It adds itself to ``masker.refresh``. When that returns, the masker knows every secret that was sent
+    before the call, whichever thread has read it.
+    """
+
+    def __init__(self, descriptor: int | None, masker: Masker) -> None:
+        self._pipe = None if descriptor is None else Channel(descriptor, descriptor)
+        self._masker, self._lock = masker, threading.Lock()
+        self._read_other_sources, masker.refresh = masker.refresh, self._refresh
 
     def listen(self) -> None:
         """Keeps the pipe empty: a job never waits for room in it, and hundreds of its processes may write."""
-        while not self._pipe.closed:
+        while self._pipe and not self._pipe.closed:
             self._pipe.wait(60)
-            self.catch_up()
+            self._read_pipe()
+
+    def _refresh(self) -> None:
+        self._read_pipe()
+        self._read_other_sources()
+
+    def _read_pipe(self) -> None:
+        with self._lock:
+            for message in self._pipe.receive() if self._pipe else ():
+                self._masker.add(message["secrets"])

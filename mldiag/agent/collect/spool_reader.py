@@ -1,4 +1,4 @@
-"""The reading side of the spool's segments. ``mldiag.probe.recording.spool`` describes their frames."""
+"""Reads the segment files that the job writes. ``mldiag.probe.recording.spool`` describes their frames."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ _FIXED_FIELDS = 3  # step, time, step time
 _STEP_TIME = struct.Struct("<16xd")
 _CRC_OF_CHECKED_FRAME = 0x2144DF1C  # CRC-32 of any bytes followed by their own CRC-32
 
-Layout = tuple[str, int, tuple[str, ...], str | None]  # group, rank, names, block
+RowLayout = tuple[str, int, tuple[str, ...], str | None]  # group, rank, names, block
 
 
 @dataclass
-class Batch:
+class RowBatch:
+    """The rows and notes of one read. ``more`` is set if the read stopped at its size limit."""
+
     tables: list[Table] = field(default_factory=list)
-    spans: list[Table] = field(default_factory=list)  # and corrections: all that is no series
+    spans: list[Table] = field(default_factory=list)  # all tables that are not series, such as corrections
     notes: list[dict[str, Any]] = field(default_factory=list)
     torn_tails: int = 0
     more: bool = False
@@ -38,17 +40,19 @@ class Batch:
 
 @dataclass
 class _Segment:
+    """How far one segment file has been read, and what its notes have declared."""
+
     offset: int = 0
     rank: int = 0
     pid: int = 0
     block: str | None = None
-    layouts: dict[int, Layout] = field(default_factory=dict)
+    layouts: dict[int, RowLayout] = field(default_factory=dict)
     has_timed_steps: bool = False
     finished: bool = False
 
 
 class RowReader:
-    """Hands out each frame once. ``cursor`` is where an earlier reader stopped."""
+    """Reads each frame of a spool's segments once. ``cursor`` is where an earlier reader stopped."""
 
     def __init__(self, folder: Path, cursor: dict[str, int]) -> None:
         self._folder, self._resume = folder, dict(cursor)
@@ -58,9 +62,9 @@ class RowReader:
     def cursor(self) -> dict[str, int]:
         return {**self._resume, **{name: segment.offset for name, segment in self._segments.items()}}
 
-    def read(self) -> Batch:
-        batch, budget = Batch(), _BATCH_BYTES
-        rows: dict[Layout, list[bytes]] = {}
+    def read(self) -> RowBatch:
+        batch, budget = RowBatch(), _BATCH_BYTES
+        rows: dict[RowLayout, list[bytes]] = {}
         for path in sorted(self._folder.glob(f"*{SEGMENT_SUFFIX}")):
             if budget <= 0:
                 batch.more = True
@@ -74,15 +78,20 @@ class RowReader:
         return batch
 
     def remove_finished(self) -> None:
-        """Call once all that was read is safe elsewhere."""
+        """Deletes the segments that are fully read. Call it once their rows are safely in chunks."""
         for name in [name for name, segment in self._segments.items() if segment.finished]:
             (self._folder / name).unlink(missing_ok=True)
             del self._segments[name]
 
     def _read_segment(
-        self, file: BinaryIO, segment: _Segment, resume: int, rows: dict[Layout, list[bytes]], batch: Batch
+        self,
+        file: BinaryIO,
+        segment: _Segment,
+        resume: int,
+        rows: dict[RowLayout, list[bytes]],
+        batch: RowBatch,
     ) -> int:
-        unmapped = _is_unlocked(file)  # asked first: what is read afterwards is then all there will be
+        unmapped = _is_unlocked(file)  # checked first, so that the read below gets everything
         if resume:
             _parse(file.read(resume), segment, {}, [])  # for its layouts
             segment.offset = resume
@@ -90,7 +99,7 @@ class RowReader:
             return 0
         file.seek(segment.offset)
         data = file.read()
-        own: dict[Layout, list[bytes]] = {}
+        own: dict[RowLayout, list[bytes]] = {}
         used = _parse(data, segment, own, batch.notes)
         for layout, found in own.items():
             rows.setdefault(layout, []).extend(found)
@@ -105,6 +114,7 @@ class RowReader:
 
 
 def has_live_writers(folder: Path) -> bool:
+    """Tells whether any process still records to this folder, which it shows by holding a lock."""
     for path in folder.glob(f"*{SEGMENT_SUFFIX}"):
         with contextlib.suppress(OSError), path.open("rb") as file:
             if not _is_unlocked(file):
@@ -121,9 +131,9 @@ def _is_unlocked(file: BinaryIO) -> bool:
 
 
 def _parse(
-    data: bytes, segment: _Segment, rows: dict[Layout, list[bytes]], notes: list[dict[str, Any]]
+    data: bytes, segment: _Segment, rows: dict[RowLayout, list[bytes]], notes: list[dict[str, Any]]
 ) -> int:
-    """Takes whole frames, up to the zeros or to one that is still being written."""
+    """Parses frames up to the first incomplete one, and returns how many bytes it used."""
     at, end, head = 0, len(data) - FRAME_HEAD.size, FRAME_HEAD.unpack_from
     targets: dict[int, list[bytes]] = {}
     while at <= end:
@@ -149,7 +159,7 @@ def _parse(
     return at
 
 
-def _tables(layout: Layout, rows: list[bytes]) -> list[Table]:
+def _tables(layout: RowLayout, rows: list[bytes]) -> list[Table]:
     group, rank, names, block = layout
     width, raw = _FIXED_FIELDS + len(names), b"".join(rows)
     whole, real = array("q", raw), array("d", raw)

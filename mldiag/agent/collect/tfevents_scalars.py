@@ -1,4 +1,4 @@
-"""Makes series of the scalars in a job's own event files."""
+"""Turns the scalars in a job's own TensorBoard event files into series."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Thread
 
-from mldiag.agent.collect.event_files import EventFile, Writers, read_records
+from mldiag.agent.collect.event_files import EventFile, EventWriters, read_records
 from mldiag.agent.collect.tfevents_owners import SummaryOwners
 from mldiag.model.identity import path_key
 from mldiag.model.names import MAX_NAME_LENGTH, ROLLED_BACK, SUMMARY
@@ -30,17 +30,21 @@ _HELD_OUT = frozenset({"val", "valid", "validation", "eval", "evaluation", "test
 
 
 @dataclass(frozen=True)
-class Search:
+class ScalarSearch:
+    """Says which event files to read, and to whom their scalars belong."""
+
     root: str
     since: float
-    until: float  # a file that no writer of the job's claims, and that was opened later, is another job's
+    until: float  # a file of no known writer that was opened after this time is another job's
     rank: int  # for files of no known writer
     final: bool
     owners: SummaryOwners = field(default_factory=SummaryOwners)
 
 
 @dataclass
-class Scalars:
+class ScalarBatch:
+    """The scalars of one read. ``more`` is set if there is more to read at once."""
+
     tables: list[Table] = field(default_factory=list)
     corrections: list[Table] = field(default_factory=list)
     cursor: dict[str, int] = field(default_factory=dict)
@@ -48,17 +52,17 @@ class Scalars:
 
 
 class ScalarReader:
-    """Hands out each scalar once. ``cursor`` is where an earlier reader stopped."""
+    """Reads each scalar of the job's event files once. ``cursor`` is where an earlier reader stopped."""
 
-    def __init__(self, spool: Path, store: str, writers: Writers, cursor: dict[str, int]) -> None:
+    def __init__(self, spool: Path, store: str, writers: EventWriters, cursor: dict[str, int]) -> None:
         self.cursor = dict(cursor)
-        self._store, self._writers, self._names = store, writers, _Names(spool / "summary_names.json")
-        self._reading: Future[Scalars] | None = None
+        self._store, self._writers, self._names = store, writers, _SeriesNames(spool / "summary_names.json")
+        self._reading: Future[ScalarBatch] | None = None
         self._files: list[EventFile] = []
         self._search_at = -math.inf
 
-    def read(self, search: Search) -> Scalars | None:
-        """None while the folder does not answer. It may be on a network, and the agent must go on."""
+    def read(self, search: ScalarSearch) -> ScalarBatch | None:
+        """Returns new scalars, or None while the folder, which may be a network mount, does not answer."""
         earlier = self._reading is not None
         if self._reading is None:
             self._reading = Future()
@@ -71,19 +75,19 @@ class ScalarReader:
         scalars.more = scalars.more or (earlier and search.final)
         return scalars
 
-    def _work(self, search: Search, reading: Future[Scalars]) -> None:
+    def _work(self, search: ScalarSearch, reading: Future[ScalarBatch]) -> None:
         try:
             reading.set_result(self._read(search))
         except Exception as error:
             reading.set_exception(error)
 
-    def _read(self, search: Search) -> Scalars:
+    def _read(self, search: ScalarSearch) -> ScalarBatch:
         began = time.monotonic()
         if search.final or began >= self._search_at:
             found = self._writers.files(search.root, self._store, search.since)
             self._files = [f for f in found if f.rank is not None or _opened_at(f.path) <= search.until]
             self._search_at = began + (time.monotonic() - began) / _SHARE_SPENT_SEARCHING
-        scalars, budget = Scalars(), _BATCH_BYTES
+        scalars, budget = ScalarBatch(), _BATCH_BYTES
         tables: dict[tuple[int, str, str | None], Table] = {}
         folders = {file.path.parent for file in self._files}
         for file in sorted(self._files, key=lambda file: (_opened_at(file.path), file.path.name)):
@@ -124,8 +128,8 @@ def _opened_at(path: Path) -> int:
     return int(stamp) if stamp.isdecimal() else 0
 
 
-class _Names:
-    """A series bears its tag. Where several folders use one tag, their names tell the curves apart."""
+class _SeriesNames:
+    """Names each series by its tag, with folder names added where several folders use the same tag."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -153,9 +157,8 @@ class _Names:
     def save(self) -> None:
         if len(self._names) > self._saved:
             with contextlib.suppress(OSError):
-                write_bytes(
-                    self._file, json.dumps([[*key, name] for key, name in self._names.items()]).encode()
-                )
+                rows = [[*key, name] for key, name in self._names.items()]
+                write_bytes(self._file, json.dumps(rows).encode())
                 self._saved = len(self._names)
 
 
@@ -165,7 +168,7 @@ def _preferred_name(tag: str, folder: Path, folders: Collection[Path]) -> str:
         below = folder.relative_to(parent).as_posix()
         if below.startswith((f"{tag.replace('/', '_')}_", f"{tag}/")):
             return f"{tag}/{below[len(tag) + 1 :]}"
-    # Not by who writes first, which may differ from one attempt to the next.
+    # Decided by name, because the order of writing may differ from one attempt to the next.
     if folder.name in _HELD_OUT and os.path.isdir(folder.with_name("train")):
         return f"{folder.name}/{tag}"
     return tag

@@ -1,5 +1,6 @@
-"""Watches a running job (docs/alerts.md).
+"""Watches a running job for problems, and explains its failure.
 
-``watch`` feeds the judgements of ``analysis.health``, and ``hangs`` asks for ``stacks``. An alert goes to the
-run, the task's log and the ``webhook``. ``peers`` are the other hosts, and ``stopping`` is opt-in.
+``monitor`` passes collected data to ``checks``, which applies the rules of ``mldiag.analysis.health``. An
+alert goes to the run, the task's log and the ``webhook``, and ``stopping`` ends the job if the user asked for
+that. When a job fails, ``failure_analyzer`` gives the verdict.
 """

@@ -1,20 +1,22 @@
-"""Decides when silence is a hang. It asks for stacks, so it takes seconds."""
+"""Decides whether a job that makes no steps is hung. It asks for stacks, which takes seconds."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from mldiag.agent.health.stacks import Stacks
+from mldiag.agent.health.stacks import StackCollector
 from mldiag.analysis.health.hangs import Stack, behind, has_a_reason, moves
 from mldiag.analysis.health.pace import Silence
 from mldiag.model.quantities import describe_seconds
 
-_LOOKS = 3
+_STACK_SAMPLES = 3
 
 
 class Hang(NamedTuple):
-    silent: dict[int, float]  # since when each of its ranks has been
+    """A detected hang. The job may be stopped from ``stop_at`` on, and ``behind`` is the rank to blame."""
+
+    silent: dict[int, float]  # the time of each hung rank's last step
     stop_at: float
     pids: list[int]
     behind: int | None
@@ -23,64 +25,57 @@ class Hang(NamedTuple):
 
 
 class HangFinder:
-    def __init__(self, stacks: Stacks, shortest: float, peers_steps: Callable[[], dict[int, int]]) -> None:
+    """Tells a hang from a legitimate pause. ``shortest`` is the least silence that counts, in seconds."""
+
+    def __init__(
+        self, stacks: StackCollector, shortest: float, peers_steps: Callable[[], dict[int, int]]
+    ) -> None:
         self._stacks, self._shortest, self._peers_steps = stacks, shortest, peers_steps
-        self._next_look = 0.0
+        self._next_check = 0.0
 
     def find(
         self, silences: Mapping[int, Silence], steps: Mapping[int, int], now: float, output_at: float
     ) -> Hang | None:
         silent = {rank: each.since for rank, each in silences.items() if now - each.since > each.limit()}
-        if not silent or now < self._next_look:
+        if not silent or now < self._next_check:
             return None
-        self._next_look = now + self._shortest / 2
-        everyone = self._stacks.ask()
-        stacks = [stack for stack in everyone if stack.trains and stack.rank in silent]
+        self._next_check = now + self._shortest / 2
+        all_stacks = self._stacks.ask()
+        stacks = [stack for stack in all_stacks if stack.trains and stack.rank in silent]
         if len(silent) < len(silences):  # while others train, one that waits for them has only finished first
             stacks = [stack for stack in stacks if not (stack.waits or stack.occupied)]
         if not stacks:
             return None
         silent = {stack.rank: silent[stack.rank] for stack in stacks}
-        theirs, seconds = [silences[rank] for rank in silent], now - max(silent.values())
-        limit = max(each.limit(patient=True) for each in theirs)
+        quiet, seconds = [silences[rank] for rank in silent], now - max(silent.values())
+        limit = max(each.limit(patient=True) for each in quiet)
         if seconds < limit:
-            if (
-                now - output_at < self._shortest
-                or has_a_reason([stacks])
-                or has_a_reason(self._looks(stacks))
-            ):
-                for each in theirs:
+            is_printing = now - output_at < self._shortest
+            if is_printing or has_a_reason([stacks]) or has_a_reason(self._sample_stacks(stacks)):
+                for each in quiet:
                     each.excuse(now)
-            if any(now - each.unexplained_since <= each.limit() for each in theirs):
+            if any(now - each.unexplained_since <= each.limit() for each in quiet):
                 return None
-            limit = max(each.limit() for each in theirs)
+            limit = max(each.limit() for each in quiet)
         known = {**self._peers_steps(), **steps}
         last = behind({r: step for r, step in known.items() if r in silent or r not in steps}, stacks)
-        return Hang(
-            silent,
-            now + limit,
-            [stack.pid for stack in stacks],
-            last,
-            _message(seconds, known, last, stacks),
-            everyone,
-        )
+        pids = [stack.pid for stack in stacks]
+        return Hang(silent, now + limit, pids, last, _message(seconds, known, last, stacks), all_stacks)
 
-    def stands_still(self, hang: Hang, now: float, output_at: float) -> bool:
-        """The last check before a job is stopped. Whatever it is named, work that shows life goes on."""
-        if now < self._next_look or now - output_at < self._shortest:
+    def is_stuck(self, hang: Hang, now: float, output_at: float) -> bool:
+        """Checks a last time before a job is stopped. A job that prints, or whose stacks change, is not."""
+        if now < self._next_check or now - output_at < self._shortest:
             return False
-        self._next_look = now + self._shortest / 2
+        self._next_check = now + self._shortest / 2
         stacks = [stack for stack in self._stacks.ask() if stack.pid in hang.pids]
         if all(stack.finished and not stack.waits for stack in stacks):
             return False  # its training is over, and an upload may be silent for any time
-        return not moves(self._looks(stacks))
+        return not moves(self._sample_stacks(stacks))
 
-    def _looks(self, first: list[Stack]) -> list[list[Stack]]:
+    def _sample_stacks(self, first: list[Stack]) -> list[list[Stack]]:
         pids = {stack.pid for stack in first}
-        return [
-            first,
-            *([each for each in self._stacks.ask() if each.pid in pids] for _ in range(_LOOKS - 1)),
-        ]
+        later = [[each for each in self._stacks.ask() if each.pid in pids] for _ in range(_STACK_SAMPLES - 1)]
+        return [first, *later]
 
 
 def _message(seconds: float, steps: Mapping[int, int], rank: int | None, stacks: list[Stack]) -> str:
@@ -89,5 +84,5 @@ def _message(seconds: float, steps: Mapping[int, int], rank: int | None, stacks:
     if rank is None or len(steps) == 1:
         if all(stack.waits for stack in stacks) and len(steps) > 1:
             return f"{text}; this host's ranks all wait in a collective, {stacks[0].place}"
-        return f"{text}; the job stands {stacks[0].place}"
+        return f"{text}; the job is stuck {stacks[0].place}"
     return f"{text}; rank {rank} is behind, at step {steps[rank]}" + (f", {own.place}" if own else "")

@@ -1,4 +1,4 @@
-"""What an agent learns of its attempt's other hosts, through the store. Any call may hang."""
+"""Coordinates with the attempt's other hosts, through the store."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from mldiag.store.formats.records import Pace, Status, decode
 from mldiag.store.run_files import RunFiles
 
 
-class Peers:
+class OtherHosts:
+    """Reads the other hosts' step rates, and avoids duplicate alerts. Any call may hang."""
+
     def __init__(self, job: Job, writer: str) -> None:
         self._files, self._layout = Files(job.settings.store), RunLayout.of(job.run_id)
         self._attempt, self._writer = job.attempt, writer
@@ -20,7 +22,7 @@ class Peers:
         self._listings_left = 3
 
     def paces(self, missing: int) -> list[Pace]:
-        """``missing`` ranks are not this host's. The hosts are listed only until those are found."""
+        """Returns the other hosts' step rates. Hosts are listed only until ``missing`` ranks are found."""
         statuses: list[Status] = []
         with contextlib.suppress(StoreError, FileNotFoundError):
             statuses = [decode(Status, self._files.read(self._layout.status(each))) for each in self._known]
@@ -32,7 +34,7 @@ class Peers:
         return [pace for status in statuses if status.outcome is None for pace in status.paces]
 
     def claim(self, alert: str) -> bool:
-        """Whether no other host has sent this alert. If the store cannot say, twice is better than never."""
+        """Claims an alert, unless another host has sent it. If the store fails, it is sent anyway."""
         folder = self._layout.sent_alerts(self._attempt)
         with contextlib.suppress(StoreError):
             if any(name.startswith(f"{alert}.") for name in self._files.names(folder)):

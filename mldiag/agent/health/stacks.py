@@ -25,7 +25,7 @@ _DUMPED_CALL = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
 class Crash(NamedTuple):
-    """What a crashed process left. Its rank is None if it had not announced one."""
+    """The stacks that a crashed process left. Its rank is None if it had not announced one."""
 
     time: float
     stacks: str
@@ -33,44 +33,36 @@ class Crash(NamedTuple):
     is_only_rank: bool
 
 
-class Stacks:
+class StackCollector:
+    """Asks the job's processes for their stacks through files in the spool, and reads crash dumps."""
+
     def __init__(self, spool: Path) -> None:
         self._folder = spool / STACKS_FOLDER
 
     def trainers(self) -> dict[int, dict[str, Any]]:
-        """By process id, of those that live."""
-        found = dict(self._read(TRAINER_SUFFIX))
-        return {pid: facts for pid, facts in found.items() if is_alive(pid)}
+        """Returns what each live training process has announced about itself, by process id."""
+        return {pid: facts for pid, facts in self._read(TRAINER_SUFFIX) if is_alive(pid)}
 
     def ask(self) -> list[Stack]:
-        """Those that train come first."""
+        """Returns the current stacks of the job's processes, trainers first."""
         question, trainers, asked_at = os.urandom(6).hex(), self.trainers(), time.monotonic()
         draft = self._folder / f".{question}"
         draft.symlink_to(question)
         draft.replace(self._folder / QUESTION_FILE)
         time.sleep(_SECONDS_FOR_HELPERS)
         while True:
-            answers = {pid: told for pid, told in self._read(ANSWER_SUFFIX) if told["question"] == question}
+            answers = {
+                pid: answer for pid, answer in self._read(ANSWER_SUFFIX) if answer["question"] == question
+            }
             if trainers.keys() <= answers.keys() or time.monotonic() > asked_at + _SECONDS_TO_ANSWER:
                 break
             time.sleep(0.1)
-        stacks = [
-            Stack(
-                pid,
-                t["rank"],
-                t["trains"],
-                [tuple(call) for call in t["calls"]],
-                t["text"],
-                t["occupied"],
-                finished=t["finished"],
-            )
-            for pid, t in answers.items()
-        ]
+        stacks = [_answered_stack(pid, answer) for pid, answer in answers.items()]
         stacks += [self._dumped(pid, facts) for pid, facts in trainers.items() if pid not in answers]
         return sorted(stacks, key=lambda stack: (not stack.trains, stack.rank, stack.pid))
 
     def crashes(self) -> Iterator[Crash]:
-        """The processes that crashed, earliest first."""
+        """Yields the processes that crashed, earliest first."""
         trainers = dict(self._read(TRAINER_SUFFIX))
         dumps = []
         for path in self._folder.glob(f"*{DUMP_SUFFIX}"):
@@ -88,13 +80,13 @@ class Stacks:
                 yield int(path.stem), json.loads(path.read_bytes())
 
     def _dumped(self, pid: int, facts: dict[str, Any]) -> Stack:
-        """Only now: to read frames without the interpreter lock is safe only while they stand still."""
+        """Signals a silent process to dump its stack. Without the GIL, that is safe only if it is stuck."""
         text = ""
         with contextlib.suppress(OSError):
             dump = Path(os.readlink(f"/proc/{pid}/fd/{facts['dump']}"))
             if dump.parent.samefile(self._folder) and os.path.exists(f"/proc/{pid}/task/{facts['thread']}"):
                 size = dump.stat().st_size
-                # Linux gives it to the thread named, which is ours, so no call of the job's is cut short.
+                # Linux delivers it to the named thread, which is mldiag's, so the job is not interrupted.
                 os.kill(facts["thread"], DUMP_SIGNAL)
                 time.sleep(0.2)
                 text = dump.read_bytes()[size:].decode(errors="replace")
@@ -103,6 +95,10 @@ class Stacks:
         calls: list[Call] = [(file, int(line), name) for file, line, name in _DUMPED_CALL.findall(own)][::-1]
         why = "native code holds its GIL" if calls else "it is stopped, or cannot answer"
         heading = f"Process {pid}, rank {facts['rank']}: {why}"
-        return Stack(
-            pid, facts["rank"], True, calls, "\n\n".join([heading, *threads]) + "\n", False, bool(calls)
-        )
+        text = "\n\n".join([heading, *threads]) + "\n"
+        return Stack(pid, facts["rank"], True, calls, text, False, bool(calls))
+
+
+def _answered_stack(pid: int, answer: dict[str, Any]) -> Stack:
+    rank, trains, calls = answer["rank"], answer["trains"], [tuple(call) for call in answer["calls"]]
+    return Stack(pid, rank, trains, calls, answer["text"], answer["occupied"], finished=answer["finished"])

@@ -1,4 +1,4 @@
-"""JSON lines between an agent and the process that started it. Secrets travel here, never through a file."""
+"""Passes JSON messages between the agent's processes. Secrets travel this way, never through a file."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mldiag.store.backends import credentials
 
 
 class Channel:
-    """Neither direction waits longer than it is told to, or raises when the other side has gone."""
+    """Sends and receives JSON lines over pipes, with bounded waits and no error if the peer has gone."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
         self.closed = False
@@ -27,13 +27,13 @@ class Channel:
         os.set_blocking(outgoing, False)
 
     def send(self, message: dict[str, Any], seconds: float = 10.0) -> None:
-        left, deadline = memoryview(json.dumps(message).encode() + b"\n"), time.monotonic() + seconds
+        unsent, deadline = memoryview(json.dumps(message).encode() + b"\n"), time.monotonic() + seconds
         with self._sending:
-            while (
-                left and _ready(self._outgoing, select.POLLOUT, deadline - time.monotonic()) == select.POLLOUT
-            ):
+            while unsent:
+                if _ready(self._outgoing, select.POLLOUT, deadline - time.monotonic()) != select.POLLOUT:
+                    return
                 try:
-                    left = left[os.write(self._outgoing, left) :]
+                    unsent = unsent[os.write(self._outgoing, unsent) :]
                 except BlockingIOError:
                     continue
                 except BrokenPipeError:
@@ -46,7 +46,7 @@ class Channel:
             _ready(self._incoming, select.POLLIN, seconds)
 
     def receive(self) -> list[dict[str, Any]]:
-        """The messages that have arrived."""
+        """Returns the messages that have arrived, without waiting."""
         with self._receiving:
             while not self.closed:
                 try:
@@ -71,12 +71,12 @@ def _ready(descriptor: int, event: int, seconds: float) -> int:
 
 
 def agent_command(module: str, *arguments: str) -> list[str]:
-    """Starts ``main(arguments)`` of a module of this package. It needs ``agent_environment``."""
+    """Returns a command that calls a module's ``main(arguments)``. Run it in ``agent_environment()``."""
     return [sys.executable, entry.__file__, module, *arguments]
 
 
 def agent_environment() -> dict[str, str]:
-    """This process's own, and the way to the packages that it sees and to the store."""
+    """Returns this process's variables, plus its import path and its credentials for the store."""
     path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path if isinstance(folder, str))
     own = {name: value for name, value in os.environ.items() if name != SPOOL_VARIABLE}
     return {**own, **credentials.passed_on(), entry.PATH_VARIABLE: path}

@@ -1,4 +1,4 @@
-"""The detached agent that goes on with a run after the job's exit. ``successor`` starts it."""
+"""The program of the detached agent, which continues a run after the job's exit."""
 
 from __future__ import annotations
 
@@ -9,106 +9,57 @@ import os
 import socket
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mldiag.agent.agent import Agent
-from mldiag.agent.process.background_processes import Leftover, Leftovers
+from mldiag.agent.process.background_processes import BackgroundProcess, BackgroundProcesses
 from mldiag.agent.process.relay_process import FOLLOW_FILES
-from mldiag.agent.ship.shipper import Shipment
+from mldiag.agent.ship.ship_loop import ProvisionalEnd
 from mldiag.agent.spool import Spool
 from mldiag.job import Job
-from mldiag.model.causes import Verdict
-from mldiag.model.errors import StoreError
 from mldiag.model.secrets import Masker
-from mldiag.model.states import UNSUCCESSFUL, Outcome, describe_outcome
-from mldiag.store.formats.records import Event, Info, Status, decode
+from mldiag.model.states import UNSUCCESSFUL, Outcome
+from mldiag.store.formats.records import Status, decode
 
 _TICK = 0.25
-_SECONDS_BESIDE_A_DAEMON = 3600.0  # in case it starts a trainer, or is one that has yet to record
+_SECONDS_TO_WATCH_A_DAEMON = 3600.0  # in case it starts a trainer, or is one that has yet to record
 _SECONDS_TO_DELIVER = 3600.0
 
 
-@dataclass(frozen=True)
-class End:
-    outcome: Outcome
-    at: float
-    verdict: Verdict | None
-
-
 class ResumedAgent(Agent):
-    """Goes on from the spool. While ``end`` is set the run shows as ended, and still takes what comes."""
+    """An agent that continues a run from its spool, and can end it provisionally and reopen it."""
 
-    def __init__(self, job: Job, spool: Spool, masker: Masker, pid: int) -> None:
-        self.end: End | None = None
-        self._last_stored: tuple[End | None, int, bytes | None] | None = None
-        super().__init__(job, spool, masker, lambda _: None, pid, os.environ)
-
-    @property
-    def has_values(self) -> bool:
-        return bool(self._shipment.status.last_metrics)
+    def __init__(self, job: Job, spool: Spool, masker: Masker, pid: int, webhook_url: str | None) -> None:
+        self._progress_at_first = _progress(decode(Status, spool.status.read_bytes()))
+        super().__init__(job, spool, masker, lambda _: None, pid, os.environ, webhook_url, resume=True)
 
     @property
-    def has_new_values(self) -> bool:
-        return _progress(self._shipment.status) != self._progress_at_first
+    def end(self) -> ProvisionalEnd | None:
+        return self._parts.shipping.end
 
-    def catch_up(self) -> None:
+    def failure_among(self, background: BackgroundProcesses) -> Outcome | None:
+        """Collects the newest rows, and returns the outcome of a background trainer that failed."""
         self._attempt(self._seal)
+        status = self._shipment.status
+        went_on = _progress(status) != self._progress_at_first
+        return background.failure(has_values=bool(status.last_metrics), went_on=went_on)
 
     def end_for_now(self, outcome: Outcome, at: float) -> None:
-        self._attempt(self.examiner.add_crashes)
-        with self._lock:
-            outcome = self.examiner.revised(outcome)
-            self.examiner.conclude(outcome)
-            self._ledger.end(outcome)
-            self._ledger.status.ended_at = at
-            self._take_end(self._ledger.status)
-        self._seal_now.set()
+        """Stores the run as ended at ``at``, while collection continues in case a trainer appears."""
+        parts, state = self._parts, self._parts.state
+        self._attempt(parts.monitor.add_crashes)
+        with state.lock:
+            outcome = parts.stopper.revise(outcome)
+            parts.monitor.conclude(outcome)
+            state.end(outcome)
+            state.status.ended_at = at
+            parts.shipping.take_end(state.status)
+        parts.seal_now.set()
 
     def reopen(self) -> None:
-        self.end = None
-        self._seal_now.set()
-
-    def _first_records(self) -> tuple[Status, Info]:
-        status = decode(Status, self._spool.status.read_bytes())
-        self._take_end(status)
-        self._progress_at_first = _progress(status)
-        return status, decode(Info, self._spool.info.read_bytes())
-
-    def _take_end(self, status: Status) -> None:
-        if status.outcome and status.ended_at:
-            self.end = End(status.outcome, status.ended_at, status.verdict)
-            status.outcome = status.ended_at = status.verdict = None
-            status.events = [event for event in status.events if event.kind != "ended"]
-
-    def _seal(self, outcome: Outcome | None = None, last: bool = False) -> None:
-        if self.end:
-            self._sampler.take()  # a daemon's use of the machine is not the job's
-        super()._seal(outcome, last)
-
-    def _beat(self) -> None:
-        if self.end is None:
-            super()._beat()
-
-    def _store(self, shipment: Shipment) -> None:
-        end, status, before = self.end, shipment.status, self._last_stored
-        content = (end, status.chunk_count, shipment.log_tail)
-        if end:
-            if content == before and status.outcome is None:
-                return
-            ended = Event("ended", end.at, describe_outcome(end.outcome))
-            events = [*(event for event in status.events if event.kind != "ended"), ended]
-            status = dataclasses.replace(
-                status, outcome=end.outcome, ended_at=end.at, verdict=end.verdict, events=events
-            )
-        if before and before[0]:  # a shipper that has stored an end has closed down
-            self._shipper = self._new_shipper()
-        super()._store(dataclasses.replace(shipment, status=status))
-        self._last_stored = content
-        if before is None or before[0] != end or shipment.status.outcome:
-            with contextlib.suppress(StoreError):
-                self._shipper.point_again(status)
+        self._parts.shipping.end = None
+        self._parts.seal_now.set()
 
 
 def _progress(status: Status) -> tuple[int | None, str]:
@@ -116,55 +67,56 @@ def _progress(status: Status) -> tuple[int | None, str]:
 
 
 def main(arguments: list[str]) -> None:
-    told: dict[str, Any] = {}
-    for line in sys.stdin.buffer:  # to its end, which comes when the first agent has gone
-        told |= json.loads(line)
-    spool, masker = Spool(Path(arguments[0]), *told["held"]), Masker()
+    handoff: dict[str, Any] = {}
+    for line in sys.stdin.buffer:  # the input ends when the first agent has exited
+        handoff |= json.loads(line)
+    spool, masker = Spool(Path(arguments[0]), *handoff["held"]), Masker()
     masker.learn_environment(os.environ)
-    masker.add(told["secrets"])
-    left = Leftovers(spool.path, told["since"], told["owner"])
-    left.adopt(Leftover(**each) for each in told["leftovers"])
-    left.worked_at = told["ended_at"]
-    chief = min(left.alive.values(), key=lambda each: (not each.has_recorded, each.started_at), default=None)
-    pid = chief.pid if chief else os.getpid()
+    masker.add(handoff["secrets"])
+    background = BackgroundProcesses(spool.path, handoff["since"], handoff["owner"])
+    background.adopt(BackgroundProcess(**each) for each in handoff["processes"])
+    background.worked_at = handoff["ended_at"]
+    found = background.alive.values()
+    trainer = min(found, key=lambda each: (not each.has_recorded, each.started_at), default=None)
+    pid = trainer.pid if trainer else os.getpid()
     job = spool.job()
     settings = dataclasses.replace(job.settings, exit_wait=_SECONDS_TO_DELIVER)
-    agent = ResumedAgent(dataclasses.replace(job, settings=settings, times_out_at=None), spool, masker, pid)
-    agent.examiner.watch.webhook.url = told["webhook"]
-    if chief:
+    job = dataclasses.replace(job, settings=settings, times_out_at=None)
+    agent = ResumedAgent(job, spool, masker, pid, handoff["webhook"])
+    if trainer:
         spool.note_job_process(pid)
-    with contextlib.ExitStack() as stack:
-        relay = None if told["later"] is None else stack.enter_context(socket.socket(fileno=told["later"]))
-        agent.start(os.dup(relay.fileno()) if relay else None, told["streams"])
-        outcome = _follow(agent, left, relay, agent.end.outcome if agent.end else Outcome(**told["outcome"]))
-        if relay:
-            with contextlib.suppress(OSError):
-                relay.shutdown(socket.SHUT_WR)  # it sends what it still has, and ends the copy
-        if spool.rows.exists():
-            agent.finish(outcome)
+    relay = None if handoff["later"] is None else socket.socket(fileno=handoff["later"])
+    agent.start(os.dup(relay.fileno()) if relay else None, handoff["streams"])
+    outcome = agent.end.outcome if agent.end else Outcome(**handoff["outcome"])
+    outcome = _follow(agent, background, relay, outcome)
+    if relay:
+        with contextlib.suppress(OSError):
+            relay.shutdown(socket.SHUT_WR)  # the relay sends what it still has, and ends the copy
+    if spool.rows.exists():
+        agent.finish(outcome)
     os._exit(0)
 
 
-def _follow(agent: ResumedAgent, left: Leftovers, relay: socket.socket | None, outcome: Outcome) -> Outcome:
-    """Keeps the run open while a trainer is at work. A failure stands, whatever is recorded after it."""
+def _follow(
+    agent: ResumedAgent, background: BackgroundProcesses, relay: socket.socket | None, outcome: Outcome
+) -> Outcome:
+    """Keeps the run open while a trainer is working, and returns its outcome. A failure is final."""
     active_at, follows_files = time.monotonic(), False
-    while left.alive and time.monotonic() - active_at < _SECONDS_BESIDE_A_DAEMON:
-        if relay and not follows_files and (agent.end is None or left.is_recording):
+    while background.alive and time.monotonic() - active_at < _SECONDS_TO_WATCH_A_DAEMON:
+        if relay and not follows_files and (agent.end is None or background.is_recording):
             follows_files = True
             with contextlib.suppress(OSError):
                 relay.send(FOLLOW_FILES)
         time.sleep(_TICK)
-        left.look()
-        if left.is_recording or agent.end is None:
+        background.scan()
+        if background.is_recording or agent.end is None:
             active_at = time.monotonic()
         if agent.end:
-            left.forget_ended()
-            if left.is_recording and agent.end.outcome.state not in UNSUCCESSFUL:
+            background.forget_ended()
+            if background.is_recording and agent.end.outcome.state not in UNSUCCESSFUL:
                 agent.reopen()
-        elif not left.may_be_training:
-            agent.catch_up()
-            failure = left.failure(has_values=agent.has_values, went_on=agent.has_new_values)
-            outcome = failure or outcome
-            if left.alive:
-                agent.end_for_now(outcome, left.worked_at)  # the wait for a daemon is not the job's time
+        elif not background.may_be_training:
+            outcome = agent.failure_among(background) or outcome
+            if background.alive:
+                agent.end_for_now(outcome, background.worked_at)  # a daemon's time is not the job's
     return outcome

@@ -1,6 +1,6 @@
-"""The script that ``channel.agent_command`` runs: ``entry.py MODULE ARGUMENT...``.
+"""The script that starts the agent's helper processes: ``entry.py MODULE ARGUMENT...``.
 
-Not ``python -m``, which would let a file in the job's folder stand in for a module that we import.
+With ``python -m``, a file in the job's folder could shadow a module that the agent imports.
 """
 
 import importlib

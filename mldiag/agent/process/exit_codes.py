@@ -1,4 +1,4 @@
-"""How a process ended that is not our child, so that we cannot wait for it."""
+"""Finds out how a process ended when it is not our child, so that ``wait`` cannot be used."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SYS_PIDFD_OPEN = 434
 
 
 def open_pidfd(pid: int) -> int | None:
-    """By its number, because a Python that was built for an old libc, as conda's is, lacks the call."""
+    """Calls pidfd_open by number, because a Python built for an old libc, such as conda's, lacks it."""
     import ctypes
 
     descriptor = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, pid, 0) if sys.platform == "linux" else -1
@@ -27,7 +27,7 @@ def open_pidfd(pid: int) -> int | None:
 
 
 def exit_code(pid: int, pidfd: int | None) -> int | None:
-    """Negative for death by a signal. Before Linux 6.15 it is known only until the process is reaped."""
+    """Returns the exit code, negative for a signal. Before Linux 6.15, only a zombie's is known."""
     with contextlib.suppress(OSError, ValueError, IndexError):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         if fields[0] == b"Z":
@@ -42,7 +42,7 @@ def exit_code(pid: int, pidfd: int | None) -> int | None:
 
 
 def noted_exits(spool: Path) -> dict[int, str | None]:
-    """The Python processes that have left in good order, each with the exception that ended it, if any."""
+    """Returns the Python processes that noted their own exit, each with its fatal exception, if any."""
     noted = {}
     with contextlib.suppress(OSError), (spool / EXITS_FILE).open() as lines:
         for line in lines:

@@ -1,9 +1,13 @@
-"""How a job ended, for whoever started it. It comes from the agent, so it needs no working store."""
+"""Reports how a job ended to the code that started it. It needs no working store."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import dataclasses
+import math
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +21,7 @@ from mldiag.model.trace_summary import TraceSummary, describe_operations, descri
 from mldiag.store.formats.records import Status
 from mldiag.store.formats.trace_summaries import decode_summary
 
+_CHILDREN_SHOWN = 10
 _METRICS_IN_A_LINE = 6
 _PROFILES_SHOWN = 5
 _OPERATIONS_SHOWN = 3
@@ -24,6 +29,8 @@ _OPERATIONS_SHOWN = 3
 
 @dataclass(frozen=True)
 class ExitReport:
+    """A run's outcome, last values, profiles and verdict at the job's exit."""
+
     run_id: str
     name: str
     attempt: str
@@ -34,30 +41,22 @@ class ExitReport:
     captures: list[Capture]
     tensorboard_dir: str
     delivered: bool  # False: the rest waits in the spool for ``mldiag sync``
-    traces: dict[str, TraceSummary] = field(default_factory=dict)  # by session, of its lowest rank here
+    traces: dict[str, TraceSummary] = field(default_factory=dict)  # by session, for the lowest rank
     verdict: Verdict | None = None
     last_steps: dict[str, int] = field(default_factory=dict)
     step_note: str | None = None
-    children: list[str] = field(default_factory=list)  # lines on its child runs
+    children: list[str] = field(default_factory=list)  # lines that describe its child runs
 
     @classmethod
     def of(cls, status: Status, spool: Path, tensorboard_dir: str, delivered: bool) -> ExitReport:
-        """Call before the spool is removed."""
+        """Builds the report from a final status. Call it before the spool is removed."""
         assert status.outcome is not None
-        facts = (status.step, status.last_metrics, status.step_timing, status.captures)
-        traces = _traces(status, spool)
         return cls(
-            status.run_id,
-            status.name,
-            status.attempt,
-            status.outcome,
-            *facts,
-            tensorboard_dir,
-            delivered,
-            traces,
-            status.verdict,
-            status.last_steps or {},
-            status.step_note,
+            *(status.run_id, status.name, status.attempt, status.outcome),
+            *(status.step, status.last_metrics, status.step_timing, status.captures),
+            *(tensorboard_dir, delivered, _traces(status, spool), status.verdict),
+            last_steps=status.last_steps or {},
+            step_note=status.step_note,
         )
 
     @classmethod
@@ -71,6 +70,7 @@ class ExitReport:
         return cls(**{**fields, **parts})
 
     def lines(self) -> list[str]:
+        """Returns the lines that end the job's log."""
         headline = f"run {self.run_id} {describe_outcome(self.outcome)}"
         if self.step is not None:
             headline += f" at step {self.step}"
@@ -84,7 +84,7 @@ class ExitReport:
         return [headline, *filter(None, [self.step_note]), *self.children, *profiles, *verdict]
 
     def describe_value(self, name: str, digits: int = 4) -> str:
-        """A last value with its unit, and with its step where that is not the run's."""
+        """Formats a last value with its unit, and with its step if that differs from the run's."""
         value, step = self.last_metrics[name], self.last_steps.get(name, self.step)
         if name == STEP_TIME and self.step_timing:
             seconds = f"{value:.3g} s" if value >= 0.9995 else f"{value * 1000:.3g} ms"
@@ -92,13 +92,13 @@ class ExitReport:
         return f"{value:.{digits}g}" + ("" if step == self.step or self.step is None else f" (step {step})")
 
     def _headline_names(self) -> list[str]:
-        """Of many, the step time and the losses."""
+        """Picks the few metrics for the first line, preferring the step time and the losses."""
         ranked = sorted(self.last_metrics, key=lambda name: (name != STEP_TIME, not is_loss(name)))
         chosen = set(ranked[:_METRICS_IN_A_LINE])
         return [name for name in self.last_metrics if name in chosen]
 
     def profile_lines(self, most: int) -> list[str]:
-        """A few for each of the newest sessions, whatever the number of its ranks."""
+        """Describes the ``most`` newest profiles in a few lines each, however many ranks they have."""
         sessions: dict[str, list[Capture]] = {}
         for capture in self.captures:
             sessions.setdefault(capture.session, []).append(capture)
@@ -111,8 +111,9 @@ class ExitReport:
     def _describe_session(self, captures: list[Capture]) -> list[str]:
         first = min(captures, key=lambda capture: (capture.rank == NO_RANK, capture.rank))
         lines = [_describe_capture(first)]
-        if odd := next((capture for capture in captures if capture.state != first.state), None):
-            lines += [] if odd.rank == NO_RANK else [f"rank {odd.rank}: {_describe_capture(odd)}"]
+        other = next((capture for capture in captures if capture.state != first.state), None)
+        if other and other.rank != NO_RANK:
+            lines.append(f"rank {other.rank}: {_describe_capture(other)}")
         trace = self.traces.get(first.session)
         if trace is None:
             if any(capture.state == "done" for capture in captures):
@@ -137,3 +138,39 @@ def _traces(status: Status, spool: Path) -> dict[str, TraceSummary]:
 def _describe_capture(capture: Capture) -> str:
     steps = "" if capture.first_step is None else f", steps {capture.first_step}-{capture.last_step}"
     return f"{capture.state}{steps}" + (f" ({capture.reason})" if capture.reason else "")
+
+
+def describe_children(children: Sequence[Status]) -> list[str]:
+    """Counts child runs by state, and lists them. Of many, it lists the best and some failures."""
+    ended = [status for status in children if status.outcome]
+    if not ended:
+        return []
+    states = collections.Counter(status.outcome.state for status in ended if status.outcome)
+    tally = ", ".join(f"{count} {state}" for state, count in states.most_common())
+    best = _best_child(ended)
+    listed = ended
+    if len(ended) > _CHILDREN_SHOWN:
+        failed = [status for status in ended if status.outcome and status.outcome.state == "failed"]
+        listed = [*filter(None, [best]), *failed][:_CHILDREN_SHOWN]
+    more = "" if len(listed) == len(ended) else "; `mldiag runs` lists them"
+    return [
+        f"{len(ended)} child runs: {tally}{more}",
+        *(_child_line(status, status is best) for status in listed),
+    ]
+
+
+def _best_child(statuses: list[Status]) -> Status | None:
+    """Returns the best of the child runs, if they are trials that share a single goal."""
+    goals = {tuple(status.goals.items()) for status in statuses if status.goals}
+    if len(goals) != 1 or len(only := goals.pop()) != 1:
+        return None
+    name, goal = only[0]
+    succeeded = (s for s in statuses if s.outcome and s.outcome.state == "succeeded")
+    candidates = [status for status in succeeded if not math.isnan(status.last_metrics.get(name, math.nan))]
+    return (max if goal == "max" else min)(candidates, key=lambda s: s.last_metrics[name], default=None)
+
+
+def _child_line(status: Status, is_best: bool) -> str:
+    headline = ExitReport.of(dataclasses.replace(status, step_note=None), Path(), "", True).lines()[0]
+    name = status.name if status.name.isprintable() else ascii(status.name)
+    return f"  {name[:200]}{' (best)' * is_best}: {headline}"

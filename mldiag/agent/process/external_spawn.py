@@ -1,7 +1,7 @@
-"""Supervision of a command that somebody else's code spawns, such as an operator's subprocess hook.
+"""Supervises a command that other code spawns, such as an Airflow operator's subprocess hook.
 
-That code passes no descriptors, and may take the last line of output for a result. So the job's
-description goes in, and all of our messages come out, through a pair of named pipes.
+That code passes no descriptors, and may take the last line of output as a result. So the job's description
+goes in, and mldiag's messages come out, through a pair of named pipes.
 """
 
 from __future__ import annotations
@@ -21,11 +21,14 @@ from mldiag.agent.process.supervise import exit_like, supervise
 from mldiag.job import Job
 from mldiag.model.states import Outcome
 
-_START_SECONDS = 86400.0  # giving up would cost the job, so each side waits for as long as the other is there
+_START_SECONDS = 86400.0  # giving up would lose the job, so each side waits while the other lives
 
 
 class ExternalSpawn:
-    """Run ``command`` in ``environment``, the worker's and not the job's, then ``close``."""
+    """Prepares a supervised command. Spawn ``command`` with ``environment``, and then call ``close``.
+
+    The attribute ``environment`` is for the agent. The job gets the one that is passed to the constructor.
+    """
 
     def __init__(
         self, job: Job, environment: Mapping[str, str], secrets: Iterable[str], say: Callable[[str], None]
@@ -38,16 +41,16 @@ class ExternalSpawn:
         self._channel = _open(self._folder, "from-agent", "to-agent")
         self.command = agent_command(__name__, self._folder, *job.command)
         self.environment = agent_environment()
-        opening = {"job": dataclasses.asdict(job), "environment": dict(environment), "secrets": list(secrets)}
-        self._thread = threading.Thread(target=self._converse, args=(opening,), daemon=True)
+        request = {"job": dataclasses.asdict(job), "environment": dict(environment), "secrets": list(secrets)}
+        self._thread = threading.Thread(target=self._exchange_messages, args=(request,), daemon=True)
         self._thread.start()
 
     def blame(self, error: str) -> None:
-        """The job is about to be stopped, and that is a failure: a timeout, for one."""
+        """Makes the run fail with this error, such as a timeout. Call it before stopping the job."""
         self._channel.send({"error": error}, seconds=1.0)
 
     def close(self, seconds: float = 0.0) -> None:
-        """Waits that long for the summary."""
+        """Waits up to ``seconds`` for the exit report, and then removes the pipes."""
         deadline = time.monotonic() + seconds
         while self.summary is None and time.monotonic() < deadline:
             time.sleep(0.05)
@@ -57,8 +60,8 @@ class ExternalSpawn:
             self._channel.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _converse(self, opening: dict[str, Any]) -> None:
-        self._channel.send(opening, _START_SECONDS)
+    def _exchange_messages(self, request: dict[str, Any]) -> None:
+        self._channel.send(request, _START_SECONDS)
         closing = False
         while not closing:
             closing = self._closing.is_set()
@@ -82,22 +85,22 @@ def main(arguments: list[str]) -> None:
     deadline, parent = time.monotonic() + _START_SECONDS, os.getppid()
     while not messages:
         if time.monotonic() > deadline or os.getppid() != parent:
-            raise SystemExit("mldiag: the task's process never described the job")
+            raise SystemExit("mldiag: the task's process did not send the job's description")
         channel.wait(1.0)
         messages += channel.receive()
-    opening = messages[0]
+    request = messages[0]
 
     def revise(outcome: Outcome) -> Outcome:
         errors = [message["error"] for message in [*messages[1:], *channel.receive()]]
         return dataclasses.replace(outcome, state="failed", error=errors[0]) if errors else outcome
 
-    ending = supervise(
-        Job.from_json(opening["job"]),
-        environment=opening["environment"],
-        secrets=opening["secrets"],
+    job_exit = supervise(
+        Job.from_json(request["job"]),
+        environment=request["environment"],
+        secrets=request["secrets"],
         say=lambda text: channel.send({"text": text}, seconds=1.0),
         revise=revise,
     )
-    if ending.summary:
-        channel.send({"summary": dataclasses.asdict(ending.summary)}, seconds=2.0)
-    exit_like(ending.returncode)
+    if job_exit.summary:
+        channel.send({"summary": dataclasses.asdict(job_exit.summary)}, seconds=2.0)
+    exit_like(job_exit.returncode)

@@ -20,13 +20,15 @@ from mldiag.agent.process import relay_process
 _MFD_CLOEXEC = 1
 
 
-class Tap(NamedTuple):
+class OutputTap(NamedTuple):
+    """The descriptors through which the relay reads one output stream."""
+
     kind: str
     source: int  # what the relay reads
     inlet: int | None  # what the job writes to in place of its own descriptor
 
 
-def open_tap(destination: int) -> Tap:
+def open_tap(destination: int) -> OutputTap:
     if os.isatty(destination):
         return _pseudo_terminal(destination)
     if stat.S_ISREG(os.fstat(destination).st_mode) and sys.platform == "linux":
@@ -35,26 +37,26 @@ def open_tap(destination: int) -> Tap:
                 return _own_file(destination)
         with contextlib.suppress(OSError, AttributeError):
             return _memory_file(destination)
-    return Tap(relay_process.PIPE, *os.pipe())
+    return OutputTap(relay_process.PIPE, *os.pipe())
 
 
-def _pseudo_terminal(destination: int) -> Tap:
+def _pseudo_terminal(destination: int) -> OutputTap:
     source, inlet = os.openpty()
     modes = termios.tcgetattr(destination)
     modes[1] &= ~termios.OPOST  # the real terminal turns newlines into CRLF, once
     termios.tcsetattr(inlet, termios.TCSANOW, modes)
     relay_process.copy_window_size(destination, inlet)
-    return Tap(relay_process.PIPE, source, inlet)
+    return OutputTap(relay_process.PIPE, source, inlet)
 
 
-def _own_file(destination: int) -> Tap:
+def _own_file(destination: int) -> OutputTap:
     offset = os.lseek(destination, 0, os.SEEK_CUR)
     source = os.open(f"/proc/self/fd/{destination}", os.O_RDONLY)
     os.lseek(source, offset, os.SEEK_SET)
-    return Tap(relay_process.OWN_FILE, source, None)
+    return OutputTap(relay_process.OWN_FILE, source, None)
 
 
-def _memory_file(destination: int) -> Tap:
+def _memory_file(destination: int) -> OutputTap:
     with contextlib.ExitStack() as undo:
         source = _memfd_create()
         undo.callback(os.close, source)
@@ -65,11 +67,11 @@ def _memory_file(destination: int) -> Tap:
             os.lseek(descriptor, 0, os.SEEK_END)
         fcntl.flock(inlet, fcntl.LOCK_SH)  # tells the relay when the last writer has gone
         undo.pop_all()
-    return Tap(relay_process.MEMORY_FILE, source, inlet)
+    return OutputTap(relay_process.MEMORY_FILE, source, inlet)
 
 
 def _memfd_create() -> int:
-    """Through libc, because a Python that was built for an old one, as conda's is, lacks the function."""
+    """Calls memfd_create through libc, because a Python built for an old libc, as conda's is, lacks it."""
     import ctypes
 
     descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"output", _MFD_CLOEXEC)
@@ -79,9 +81,10 @@ def _memfd_create() -> int:
 
 
 def _may_have_other_writers(destination: int) -> bool:
-    """Our descendants are part of the job, and a shell or wrapper above us only waits.
+    """Tells whether a process outside the job may write to the same file.
 
-    A Python script above us may well print, or start other jobs.
+    Descendants are part of the job, and an ancestor that is a shell or wrapper only waits. An ancestor that
+    is a Python script may well print, or start other jobs.
     """
     if fcntl.fcntl(destination, fcntl.F_GETFL) & os.O_APPEND:
         return True
@@ -96,8 +99,8 @@ def _may_have_other_writers(destination: int) -> bool:
     import psutil
 
     with contextlib.suppress(psutil.Error):
-        we = psutil.Process()
-        others -= {process.pid for process in (we, *we.children(recursive=True))}
-        above = [each for each in we.parents() if each.pid in others]
+        this_process = psutil.Process()
+        others -= {process.pid for process in (this_process, *this_process.children(recursive=True))}
+        above = [each for each in this_process.parents() if each.pid in others]
         others -= {each.pid for each in above if not os.path.basename(each.exe()).startswith("python")}
     return bool(others)

@@ -1,4 +1,4 @@
-"""Starts the relay, and speaks to it. ``relay_process`` says what it is for."""
+"""Starts and controls the relay process. ``relay_process`` explains what it is for."""
 
 from __future__ import annotations
 
@@ -21,66 +21,66 @@ from mldiag.probe.startup.output import OUTPUT_FILES, file_id
 
 _START_SECONDS = 30.0
 _FLUSH_SECONDS = 5.0
-# All that would end it, but not the stop signals: it pauses with the job on Ctrl-Z.
+# Every signal that would end the relay. Stop signals pass, so that Ctrl-Z pauses it with the job.
 _BLOCKED = signal.valid_signals() - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGCONT}
 
 
 class Relay:
-    """Raises OSError if it cannot start.
+    """The handle of a running relay. Creating one raises OSError if the relay cannot start.
 
-    ``inlets`` maps the job's descriptors 1 and 2 to their replacements, where they need one. ``log_inlet``
-    takes text for the stored log alone. ``copy`` gives the agent all of it, by the index of a name in
-    ``streams``, and the socket ``later`` gives what is written after ``flush``. Without ``output`` it only
-    witnesses signals.
+    ``inlets`` maps the job's descriptors 1 and 2 to their replacements, where they need one. Text written to
+    ``log_inlet`` goes only to the stored log. The agent reads all output from ``copy``, labelled with an
+    index into ``streams``, and from the socket ``later`` after ``flush``. With ``output=False``, the relay is
+    used only to detect signals that were sent to the whole process group.
     """
 
     def __init__(self, *, detach: bool, command: Sequence[str] = (), output: bool = True) -> None:
         self.inlets: dict[int, int] = {}
         self.streams: list[str] = []
         self._files: list[os.stat_result] = []
-        self._owed = 0  # answers that came too late, and must not be taken for the next one
-        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+        self._late_answers = 0  # still to arrive, and not to be taken for the next answer
+        with contextlib.ExitStack() as relay_ends, contextlib.ExitStack() as own_ends:
             ends: list[tuple[str, int, int | None]] = []
             for name, descriptors in _destinations() if output else ():
                 kind, source, inlet = open_tap(descriptors[0])
-                _closing(theirs, source)
+                _closing(relay_ends, source)
                 self.streams.append(name)
                 if kind != relay_process.PIPE:
                     self._files.append(os.fstat(source))
                 if inlet is None:
                     ends.append((kind, source, None))
                 else:
-                    self.inlets.update(dict.fromkeys(descriptors, _closing(ours, inlet)))
-                    ends.append((kind, source, _closing(theirs, os.dup(descriptors[0]))))
+                    self.inlets.update(dict.fromkeys(descriptors, _closing(own_ends, inlet)))
+                    ends.append((kind, source, _closing(relay_ends, os.dup(descriptors[0]))))
             source, self.log_inlet = os.pipe()
-            ends.append((relay_process.PIPE, _closing(theirs, source), None))
+            ends.append((relay_process.PIPE, _closing(relay_ends, source), None))
             self.streams.append("log")
             self.copy, copy_inlet = os.pipe()
             self._control, control = socket.socketpair()
             self.later, later = (end.detach() for end in socket.socketpair())
             for descriptor in (self.log_inlet, self.copy, self.later):
-                _closing(ours, descriptor)
-            ours.enter_context(self._control)
-            theirs.enter_context(control)
-            named = {"copy": _closing(theirs, copy_inlet), "later": _closing(theirs, later)}
+                _closing(own_ends, descriptor)
+            own_ends.enter_context(self._control)
+            relay_ends.enter_context(control)
+            named = {"copy": _closing(relay_ends, copy_inlet), "later": _closing(relay_ends, later)}
             named["control"] = control.fileno()
             passed = [*named.values(), *(end for _, *pair in ends for end in pair if end is not None)]
             self.process = _spawn({"streams": ends, "detach": detach, **named}, passed, command)
-            theirs.close()
-            is_ready = self._ask(None, _START_SECONDS) is not None
+            relay_ends.close()
+            is_ready = self._request(None, _START_SECONDS) is not None
             if not is_ready:
                 self.process.kill()
             if detach or not is_ready:
                 self.process.wait()
             if not is_ready:
                 raise OSError("the output relay did not start")
-            ours.pop_all()
+            own_ends.pop_all()
 
     @classmethod
     def start(
         cls, warn: Callable[[str], None], *, detach: bool, command: Sequence[str] = (), output: bool = True
     ) -> Relay | None:
-        """None, after a warning, if the run has to do without a log."""
+        """Starts a relay. If that fails, it warns and returns None, and the run has no log."""
         try:
             return cls(detach=detach, command=command, output=output)
         except OSError as error:
@@ -100,28 +100,34 @@ class Relay:
             os.close(inlet)
 
     def also_received(self, number: int) -> bool:
-        """Whether the relay got this signal too, since it was last asked."""
-        return bool(self._ask(number, 2.0))
+        """Tells whether the relay has received this signal too, since it was last asked."""
+        return bool(self._request(number, 2.0))
 
     def flush(self) -> bool:
-        """Ends the copy once all that was written is out. True if standard error stands in mid-line."""
-        mid_line = self._ask(relay_process.FLUSH_REQUEST, _FLUSH_SECONDS) or 0
+        """Waits until all output is passed on, and ends ``copy``. Returns whether stderr is in mid-line."""
+        mid_line = self._request(relay_process.FLUSH_REQUEST, _FLUSH_SECONDS) or 0
         self._control.close()
         return any(mid_line >> at & 1 for at, name in enumerate(self.streams) if name in ("stderr", "output"))
 
-    def _ask(self, request: int | None, seconds: float) -> int | None:
+    def _request(self, request: int | None, seconds: float) -> int | None:
         try:
             self._control.settimeout(seconds)
             if request is not None:
                 self._control.send(bytes([request]), getattr(socket, "MSG_NOSIGNAL", 0))
-            while (answer := self._control.recv(1)) and self._owed:
-                self._owed -= 1
+            while (answer := self._control.recv(1)) and self._late_answers:
+                self._late_answers -= 1
         except OSError as error:
             if raised_by_signal_handler(error):
                 raise
-            self._owed += request is not None
+            self._late_answers += request is not None
             return None
         return answer[0] if answer else None
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
 
 
 def _spawn(plan: dict[str, Any], passed: list[int], command: Sequence[str]) -> subprocess.Popen[bytes]:
@@ -144,9 +150,8 @@ def _spawn(plan: dict[str, Any], passed: list[int], command: Sequence[str]) -> s
 
 def _destinations() -> Iterator[tuple[str, tuple[int, ...]]]:
     # Python leaves these None for a closed descriptor, whose number some file may have taken since.
-    open_ones = [
-        number for number, stream in ((1, sys.__stdout__), (2, sys.__stderr__)) if stream is not None
-    ]
+    streams = {1: sys.__stdout__, 2: sys.__stderr__}
+    open_ones = [number for number, stream in streams.items() if stream is not None]
     if len(open_ones) == 2 and os.path.sameopenfile(1, 2):
         yield "output", (1, 2)  # two pipes would scramble the order
     else:

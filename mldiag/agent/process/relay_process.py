@@ -1,11 +1,12 @@
-"""The relay: copies the job's output to where it was going, and gives the agent a copy.
+"""The relay: passes the job's output on to its destination, and gives the agent a copy.
 
-It is a process of its own, run as a script without site packages, so that output flows whatever becomes
-of the agent, and for as long as a background child writes. It starts with signals blocked and never
-handles them. That makes it the witness: a signal that is pending here was sent to the whole group.
+It is a separate process, so that output keeps flowing if the agent dies, and for as long as a background
+child writes. It runs as a lone script without site packages, so it imports only the standard library. It
+starts with signals blocked and never handles them: a signal that is pending here was sent to the whole
+process group, which tells the supervisor not to forward it.
 
-There are two copies. The first ends with the job. The later one has what its background processes write,
-for as long as somebody holds its other end.
+There are two copies. The first ends with the job. The later one has what the job's background processes
+write, for as long as its other end is open.
 """
 
 from __future__ import annotations
@@ -33,27 +34,27 @@ FOLLOW_FILES = b"f"  # from the reader of the later copy
 PIPE, OWN_FILE, MEMORY_FILE = "pipe", "own file", "memory file"  # what the job writes to
 _READ_SIZE = 1 << 16
 _MAX_BACKLOG = 512  # reads; a slow agent loses log lines, and the job loses no time
-_MOST_RESCUED = 4_000_000  # bytes that look like errors, or are next to them, out of one overflow
+_MAX_ERROR_BYTES = 4_000_000  # bytes that look like errors, or are next to them, out of one overflow
 _SIGNS_OF_ERROR = (b"Error", b"ERROR", b"rror:", b"Traceback", b"Exception", b"FATAL", b"Killed")
-_MOST_IN_A_PIPE = 1 << 20
+_MAX_PIPE_BYTES = 1 << 20
 _FEW_LINES, _GATHER_SECONDS = 1024, 0.001
 _FILE_POLL_SECONDS = 0.02
 _CATCH_UP_SECONDS = 3.0
 _SAMPLE_SIZE = 64
 _RELEASE_SIZE = 1 << 20
 _SECONDS_FOR_THE_AGENT = 120.0  # on a loaded machine it may still be starting when the job has ended
-_OUR_LINES = re.compile(rb"^mldiag: .*\n", re.MULTILINE)
+_MLDIAG_LINES = re.compile(rb"^mldiag: .*\n", re.MULTILINE)
 
 
-class Overflow:
-    """Takes the frames that there is no room for. It keeps errors with their context, and counts the rest."""
+class OverflowBuffer:
+    """Takes the frames that overflow the backlog, keeps errors with their context, and counts the rest."""
 
     def __init__(self) -> None:
         self._kept: list[tuple[int, bytes]] = []
         self._recent: collections.deque[tuple[int, bytes]] = collections.deque()
         self._recent_bytes = self._dropped = 0
         self._context_due = _READ_SIZE  # the batch that has just been sent may end with an error
-        self._room = _MOST_RESCUED
+        self._room = _MAX_ERROR_BYTES
 
     def add(self, index: int, data: bytes) -> None:
         self._recent.append((index, data))
@@ -68,7 +69,7 @@ class Overflow:
             self._recent_bytes, self._dropped = self._recent_bytes - size, self._dropped + size
 
     def frames(self) -> list[tuple[int, bytes]]:
-        """All that is kept so far, with a mark for each gap."""
+        """Returns the frames kept so far, with a DROPPED frame for each gap."""
         if self._dropped:
             self._kept.append((DROPPED, str(self._dropped).encode()))
         self._kept += self._recent
@@ -77,14 +78,14 @@ class Overflow:
         return self._kept
 
 
-class Copy:
-    """Sends frames to the agent without ever making the sender wait."""
+class FrameSender:
+    """Sends a copy of the output to the agent, on a thread, so that ``put`` never waits."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._frames: collections.deque[tuple[int, bytes]] = collections.deque()
         self._changed = threading.Condition()
-        self._bytes, self._overflow = 0, Overflow()
+        self._bytes, self._overflow = 0, OverflowBuffer()
         self.thread = threading.Thread(target=self._send, daemon=True)
         self.thread.start()
 
@@ -109,27 +110,27 @@ class Copy:
                 with self._changed:
                     self._changed.wait_for(lambda: self._frames)
                     frames, overflow = self._frames, self._overflow
-                    self._frames, self._bytes, self._overflow = collections.deque(), 0, Overflow()
+                    self._frames, self._bytes, self._overflow = collections.deque(), 0, OverflowBuffer()
                 frames.extendleft(reversed(overflow.frames()))
                 _write_all(self._descriptor, b"".join(FRAME.pack(i, len(data)) + data for i, data in frames))
                 if any(index == FLUSHED for index, _ in frames):
                     return
 
 
-class Stream:
+class RelayedStream:
     """Moves one stream's bytes on a thread of its own. ``_move`` raises EOFError at the end."""
 
-    def __init__(self, index: int, source: int, destination: int | None, copy: Copy) -> None:
+    def __init__(self, index: int, source: int, destination: int | None, copy: FrameSender) -> None:
         self._index, self._source, self._destination = index, source, destination
-        self._copy: Copy | None = copy
-        self._next_copy: Copy | None = None
+        self._copy: FrameSender | None = copy
+        self._next_copy: FrameSender | None = None
         self._wake, self._waker = os.pipe()
         self._flushed = threading.Event()
         self._ended = self._job_has_ended = self.mid_line = False
         self.thread = threading.Thread(target=self._run)
 
-    def flush(self, next_copy: Copy | None) -> None:
-        """Returns once all that was written is out. What follows goes to ``next_copy``."""
+    def flush(self, next_copy: FrameSender | None) -> None:
+        """Waits until all that was written is passed on. Later output is copied to ``next_copy``."""
         self._next_copy = next_copy
         self._flushed.clear()
         if not self._ended:
@@ -153,10 +154,11 @@ class Stream:
         self._flushed.set()
 
     def _wait(self) -> bool:
-        """Returns when there may be more to move. True if a flush is asked for."""
+        """Waits until there may be more to move. Returns whether a flush was requested."""
         raise NotImplementedError
 
     def _drain(self) -> None:
+        """Moves all that has been written so far."""
         raise NotImplementedError
 
     def _move(self) -> int:
@@ -175,10 +177,10 @@ class Stream:
             pass  # a full disk or a closed terminal: the log is still kept
 
 
-class PipeStream(Stream):
-    """The job writes to a pipe, or to a pseudo-terminal."""
+class PipeStream(RelayedStream):
+    """Relays a stream that the job writes to a pipe or a pseudo-terminal."""
 
-    def __init__(self, index: int, source: int, destination: int | None, copy: Copy) -> None:
+    def __init__(self, index: int, source: int, destination: int | None, copy: FrameSender) -> None:
         super().__init__(index, source, destination, copy)
         self._modes = (
             termios.tcgetattr(source) if destination is not None and os.isatty(destination) else None
@@ -197,7 +199,7 @@ class PipeStream(Stream):
         return any(descriptor == self._wake for descriptor, _ in ready)
 
     def _follow_terminal(self) -> None:
-        """The size goes inwards. Modes go outwards: curses sets them on its output, and means its input."""
+        """Copies the real terminal's size to the job's, and the job's modes back, as curses expects."""
         if self._modes and self._destination is not None:
             copy_window_size(self._destination, self._source)
             with contextlib.suppress(termios.error):
@@ -207,9 +209,9 @@ class PipeStream(Stream):
                     termios.tcsetattr(self._destination, termios.TCSANOW, outer)
 
     def _drain(self) -> None:
-        left = _MOST_IN_A_PIPE  # a background child may never stop writing
-        while left > 0 and (moved := self._move()):
-            left -= moved
+        remaining = _MAX_PIPE_BYTES  # a background child may never stop writing
+        while remaining > 0 and (moved := self._move()):
+            remaining -= moved
 
     def _move(self) -> int:
         self._moved = 0
@@ -217,7 +219,7 @@ class PipeStream(Stream):
             data = os.read(self._source, _READ_SIZE)
         except BlockingIOError:
             return 0
-        except OSError:  # how a terminal says that its last writer has left
+        except OSError:  # a terminal reports the exit of its last writer this way
             data = b""
         if not data:
             raise EOFError
@@ -226,10 +228,10 @@ class PipeStream(Stream):
         return len(data)
 
 
-class FileStream(Stream):
-    """The job writes to a regular file, which is read as it grows, from where ``source`` stands."""
+class FileStream(RelayedStream):
+    """Relays a stream that the job writes to a regular file, by reading the file as it grows."""
 
-    def __init__(self, index: int, source: int, destination: int | None, copy: Copy) -> None:
+    def __init__(self, index: int, source: int, destination: int | None, copy: FrameSender) -> None:
         super().__init__(index, source, destination, copy)
         self._position = os.lseek(source, 0, os.SEEK_CUR)
         self._has_more = self._was_emptied = False
@@ -251,7 +253,7 @@ class FileStream(Stream):
         pass
 
     def _sample(self) -> tuple[bytes, bytes]:
-        """The first and the last bytes of what has been read."""
+        """Returns the first and last bytes read so far, which change if the file is truncated."""
         size = min(_SAMPLE_SIZE, self._position // 2)
         return os.pread(self._source, size, 0), os.pread(self._source, size, self._position - size)
 
@@ -277,9 +279,9 @@ class FileStream(Stream):
 
 
 class OwnFileStream(FileStream):
-    """The job has kept its own file, so there is only the agent's copy to make."""
+    """Copies a file that the job writes to directly, so there is nothing to pass on."""
 
-    # After the job, the file may get the output of whatever runs next. It waits until a trainer is known.
+    # After the job, the file may get another command's output. So reading waits for a known trainer.
     has_a_trainer = False
     _catch_up_until = 0.0
 
@@ -301,16 +303,16 @@ class OwnFileStream(FileStream):
     def _written_by_the_job(self, data: bytes) -> bytes:
         if self._was_emptied:  # the job goes on at its old offset, and zeros fill the gap
             data = data.replace(b"\0", b"")
-        return _OUR_LINES.sub(b"", data) if b"mldiag: " in data else data
+        return _MLDIAG_LINES.sub(b"", data) if b"mldiag: " in data else data
 
 
 class MemoryFileStream(FileStream):
-    """The job appends to a file in memory, because other processes write to its own file too."""
+    """Relays an in-memory file, which the job gets when other processes write to its real one too."""
 
     _released = 0
 
     def _move(self) -> int:
-        is_closed = self._job_has_ended and self._has_no_writer()  # asked first: what is then read is all
+        is_closed = self._job_has_ended and self._has_no_writer()  # checked first, so the read gets it all
         moved = self._read()
         if is_closed and not moved:
             raise EOFError
@@ -318,7 +320,7 @@ class MemoryFileStream(FileStream):
         return moved
 
     def _has_no_writer(self) -> bool:
-        """The job's descriptor holds a lock, which ends when its last duplicate is closed."""
+        """Tests the lock on the job's descriptor, which is released when its last duplicate is closed."""
         try:
             fcntl.flock(self._source, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -326,7 +328,7 @@ class MemoryFileStream(FileStream):
         return True
 
     def _between_reads(self) -> None:
-        """Frees the pages that have been passed on, but for those that ``_sample`` reads."""
+        """Frees the pages that have been passed on, except those that ``_sample`` reads."""
         end = (self._position // mmap.PAGESIZE - 1) * mmap.PAGESIZE
         start = self._released if 0 < self._released <= end else mmap.PAGESIZE
         if end - start >= _RELEASE_SIZE:
@@ -347,18 +349,20 @@ def copy_window_size(terminal: int, other: int) -> None:
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
-    left = memoryview(data)
-    while left:
+    remaining = memoryview(data)
+    while remaining:
         try:
-            left = left[os.write(descriptor, left) :]
+            remaining = remaining[os.write(descriptor, remaining) :]
         except BlockingIOError:
             poll = select.poll()
             poll.register(descriptor, select.POLLOUT)
             poll.poll()
 
 
-def _answer(control: socket.socket, streams: list[Stream], copy: Copy, later: Copy) -> None:
-    """Until the job has ended, which a closed socket says too."""
+def _serve_control(
+    control: socket.socket, streams: list[RelayedStream], copy: FrameSender, later: FrameSender
+) -> None:
+    """Answers questions about signals until a flush is requested or the socket closes, then flushes."""
     with contextlib.suppress(OSError):
         while (request := control.recv(1)) and request[0] != FLUSH_REQUEST:
             pending = request[0] in signal.sigpending()
@@ -372,8 +376,8 @@ def _answer(control: socket.socket, streams: list[Stream], copy: Copy, later: Co
         control.send(bytes([sum(stream.mid_line << at for at, stream in enumerate(streams))]))
 
 
-def _serve_later(reader: socket.socket, streams: list[Stream], later: Copy) -> None:
-    """Until the reader of the later copy has had enough."""
+def _serve_later(reader: socket.socket, streams: list[RelayedStream], later: FrameSender) -> None:
+    """Serves the later copy until its reader shuts the socket down."""
     with contextlib.suppress(OSError):
         while reader.recv(1) == FOLLOW_FILES:
             with contextlib.suppress(OSError):
@@ -391,22 +395,22 @@ def main() -> None:
     if plan["detach"] and os.fork():
         os._exit(0)
     control, reader = socket.socket(fileno=plan["control"]), socket.socket(fileno=plan["later"])
-    copy, later = Copy(plan["copy"]), Copy(plan["later"])
-    streams: list[Stream] = [
+    copy, later = FrameSender(plan["copy"]), FrameSender(plan["later"])
+    streams: list[RelayedStream] = [
         _STREAMS[kind](index, source, destination, copy)
         for index, (kind, source, destination) in enumerate(plan["streams"])
     ]
-    control.send(b"r")  # if it is too late for that, this raises, and nothing has been started
+    control.send(b"r")  # raises if the agent has given up waiting, before any thread is started
     for stream in streams:
         stream.thread.start()
 
     def serve() -> None:
         if plan["detach"]:
-            _answer(control, streams, copy, later)
+            _serve_control(control, streams, copy, later)
         _serve_later(reader, streams, later)
 
     if not plan["detach"]:  # or else the job's forks may hold the other end for ever
-        _answer(control, streams, copy, later)
+        _serve_control(control, streams, copy, later)
     threading.Thread(target=serve, daemon=True).start()
     for stream in streams:
         stream.thread.join()

@@ -1,4 +1,4 @@
-"""The job's side of a sidecar: starts it, sends it the output, and tells it how the block ended."""
+"""The job's side of a sidecar agent: starts it, sends it the output, and tells it how the block ended."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import faulthandler
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 import traceback
@@ -16,7 +15,7 @@ from collections.abc import Iterable
 
 from mldiag.agent.process.channel import Channel, agent_command, agent_environment
 from mldiag.agent.process.exit_report import ExitReport
-from mldiag.agent.process.relay import Relay
+from mldiag.agent.process.relay import Relay, flush_streams
 from mldiag.agent.spool import Spool, job_environment
 from mldiag.job import Job
 from mldiag.model.states import Outcome, describe_error
@@ -32,9 +31,9 @@ class Sidecar:
 
     @classmethod
     def start(cls, job: Job, secrets: Iterable[str] = (), *, records_here: bool = True) -> Sidecar | None:
-        """None, after one warning, if the job has to run without diagnostics.
+        """Starts a sidecar. If that fails, it warns and returns None, and the job runs without diagnostics.
 
-        Unless ``records_here``, only processes that the caller leads to ``spool`` record.
+        With ``records_here=False``, only the processes that the caller points to ``spool`` record.
         """
         try:
             return cls(job, list(secrets), records_here)
@@ -45,7 +44,7 @@ class Sidecar:
             return None
 
     def __init__(self, job: Job, secrets: list[str], records_here: bool) -> None:
-        self.mid_line = False  # whether the job left standard error so
+        self.mid_line = False  # whether the job's last line on standard error is unfinished
         self._pid, self._exit_wait = os.getpid(), job.settings.exit_wait
         masker = job.masker()
         masker.add(secrets)
@@ -53,7 +52,7 @@ class Sidecar:
         warnings: list[str] = []
         try:
             spool.note_job_process(self._pid)
-            _flush_streams()  # what was printed before the block is not the run's
+            flush_streams()  # what was printed before the block is not the run's
             self._relay = Relay.start(warnings.append, detach=True)
             self._channel = self._spawn(spool)
         except OSError:
@@ -81,8 +80,8 @@ class Sidecar:
         relay = self._relay
         (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
         copies = [relay.copy, relay.later] if relay else []
-        theirs = [their_in, their_out, *copies]
-        passed = [*theirs, spool.lock, *filter(None, [spool.secrets_pipe])]
+        sidecar_ends = [their_in, their_out, *copies]
+        passed = [*sidecar_ends, spool.lock, *filter(None, [spool.secrets_pipe])]
         streams = ",".join(relay.streams) if relay else ""
         arguments = [str(spool.path), str(self._pid), streams, *map(str, passed)]
         try:
@@ -95,7 +94,7 @@ class Sidecar:
                 start_new_session=True,  # it must outlive a kill of the job's process group
             )
         finally:
-            for descriptor in theirs:
+            for descriptor in sidecar_ends:
                 os.close(descriptor)
         return Channel(our_in, our_out)
 
@@ -112,8 +111,8 @@ class Sidecar:
             os.dup2(inlet, number)
 
     def _set_variables(self, undo: contextlib.ExitStack, variables: dict[str, str]) -> None:
-        def restore(name: str, before: str | None, ours: str) -> None:
-            if os.environ.get(name) == ours:
+        def restore(name: str, before: str | None, value_set: str) -> None:
+            if os.environ.get(name) == value_set:
                 del os.environ[name]
                 os.environ.update({} if before is None else {name: before})
 
@@ -123,29 +122,29 @@ class Sidecar:
                 os.environ[name] = value
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
-        """They are masked in all that is written after this returns."""
+        """Masks these values in everything that is written after the call."""
         self._channel.send({"secrets": list(secrets)})
 
     def note_stop_request(self) -> None:
-        """For a process that handles SIGTERM itself: if it now dies, it was cancelled."""
+        """Makes a death count as cancellation from now on. It is for a process that handles SIGTERM."""
         self._channel.send({"stop_requested": True}, seconds=0.5)
 
     def reason_to_stop(self) -> str | None:
-        """Why the agent is stopping this process, if it is."""
+        """Returns why the agent is stopping this process, if it is."""
         try:
             return self.spool.stopping.read_text()
         except OSError:
             return None
 
     def write_log(self, text: str) -> None:
-        """For text that belongs in the stored log but does not pass through the job's output."""
+        """Adds text to the stored log without printing it."""
         data = memoryview(text.encode(errors="backslashreplace"))
         with contextlib.suppress(BrokenPipeError):
             while data and self._relay:
                 data = data[os.write(self._relay.log_inlet, data) :]
 
     def finish(self, outcome: Outcome, error: BaseException | None = None) -> ExitReport | None:
-        """Waits a bounded time for the store. A fork that leaves the block does not end the run."""
+        """Ends the run, and waits a bounded time for its report. In a forked child it only flushes."""
         if os.getpid() != self._pid:
             if current.recorder:
                 current.recorder.settle()
@@ -154,17 +153,17 @@ class Sidecar:
             current.detach()
             if error is not None and outcome.state == "failed" and not isinstance(error, SystemExit):
                 self.write_log("".join(traceback.format_exception(error)))  # Python prints it after the block
-            _flush_streams()
+            flush_streams()
             self.mid_line = bool(self._relay and self._relay.flush())
         finally:
             self._undo.close()
             self._channel.send({"outcome": dataclasses.asdict(outcome)})
         try:
-            return self._await_summary()
+            return self._await_report()
         finally:
             self._channel.close()
 
-    def _await_summary(self) -> ExitReport | None:
+    def _await_report(self) -> ExitReport | None:
         deadline = time.monotonic() + self._exit_wait + _GRACE_SECONDS
         while not self._channel.closed and time.monotonic() < deadline:
             self._channel.wait(0.5)
@@ -177,12 +176,6 @@ class Sidecar:
         return None
 
 
-def _flush_streams() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
-
-
 _noting_sigterm = False
 
 
@@ -193,10 +186,8 @@ def _note_sigterm(undo: contextlib.ExitStack, spool: Spool) -> None:
     native: it writes the stack to a file, and then lets the signal do what it would have done.
     """
     global _noting_sigterm
-    if (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    ):
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         file = undo.enter_context(spool.terminated.open("wb"))
         faulthandler.register(signal.SIGTERM, file, all_threads=False, chain=True)
         _noting_sigterm = True

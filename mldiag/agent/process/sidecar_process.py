@@ -1,4 +1,4 @@
-"""The sidecar itself: an agent for a process that is not its child."""
+"""The program of the sidecar: an agent that watches a process that is not its child."""
 
 from __future__ import annotations
 
@@ -13,14 +13,31 @@ from typing import Any
 import psutil
 
 from mldiag.agent.agent import Agent
-from mldiag.agent.process.background_processes import Leftovers
+from mldiag.agent.process.background_processes import BackgroundProcesses
 from mldiag.agent.process.channel import Channel
-from mldiag.agent.process.detached_agent import Succession
+from mldiag.agent.process.detached_agent import RunHandoff
 from mldiag.agent.spool import Spool
 from mldiag.agent.system.host import is_alive
 from mldiag.model.secrets import Masker
 from mldiag.model.states import VANISHED, Outcome
 from mldiag.probe.safety import say
+
+
+class _JobMessages:
+    """Reads what the job's ``Sidecar`` sends. Secrets go straight to the masker."""
+
+    def __init__(self, channel: Channel, masker: Masker) -> None:
+        self.fields: dict[str, Any] = {}  # of all messages so far
+        self.warnings: list[str] = []
+        self._channel, self._masker, self._lock = channel, masker, threading.Lock()
+
+    def read(self) -> None:
+        with self._lock:
+            for message in self._channel.receive():
+                self._masker.add(message.pop("secrets", ()))
+                if "warning" in message:
+                    self.warnings.append(message["warning"])
+                self.fields |= message
 
 
 def main(arguments: list[str]) -> None:
@@ -31,67 +48,47 @@ def main(arguments: list[str]) -> None:
     with contextlib.suppress(psutil.Error):
         job_process = psutil.Process(int(pid))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)  # we end when the job has
+        signal.signal(number, lambda *_: None)  # the sidecar ends only after the job
     spool, channel, masker = Spool(Path(path), *held), Channel(incoming, outgoing), Masker()
     masker.learn_environment(os.environ)
-    unheard = _first_messages(channel)
-    masker.add(secret for message in unheard for secret in message.get("secrets", ()))
-    outcomes: list[Outcome] = []
-    warnings: list[str] = []
-
-    def listen() -> None:
-        with listening:
-            messages = [*unheard, *channel.receive()]
-            unheard.clear()
-            for message in messages:
-                masker.add(message.get("secrets", ()))
-                if "webhook" in message:
-                    agent.examiner.watch.webhook.url = message["webhook"]
-                if "warning" in message:
-                    warnings.append(message["warning"])
-                if "stop_requested" in message:
-                    stop_requested.set()
-                if "outcome" in message:
-                    outcomes.append(Outcome(**message["outcome"]))
-
-    listening, stop_requested = threading.Lock(), threading.Event()
-    agent = Agent(spool.job(), spool, masker, say, int(pid), os.environ)
-    agent.secret_sources.append(listen)
+    messages = _JobMessages(channel, masker)
+    masker.refresh = messages.read
+    # Wait for the first message, which has the secrets: an agent reads the spool as soon as it is built.
+    while not messages.fields and not channel.closed:
+        channel.wait(1)
+        messages.read()
+    webhook_url = messages.fields.get("webhook")
+    agent = Agent(spool.job(), spool, masker, say, int(pid), os.environ, webhook_url)
     agent.start(copy, streams.split(","))
-    while not outcomes:
-        alive = is_alive(job_process)
-        listen()
-        while warnings:
-            agent.warn("start", warnings.pop())
-        if not outcomes and not alive:
-            outcomes.append(_outcome_of_death(spool, agent, stop_requested.is_set()))
-        elif not outcomes:
+    outcome = None
+    while outcome is None:
+        alive = is_alive(job_process)  # checked first, so that a last message is not missed
+        messages.read()
+        while messages.warnings:
+            agent.warn("start", messages.warnings.pop())
+        if "outcome" in messages.fields:
+            outcome = Outcome(**messages.fields["outcome"])
+        elif not alive:
+            outcome = _outcome_of_death(spool, agent, "stop_requested" in messages.fields)
+        else:
             channel.wait(0.2)
-    left = Leftovers(spool.path, since=psutil.Process().create_time(), owner=int(pid))
-    succession = Succession(spool, masker, say, later, streams.split(","), container_ends=int(pid) == 1)
-    summary = succession.end_run(agent, outcomes[0], left)
+    background = BackgroundProcesses(spool.path, since=psutil.Process().create_time(), owner=int(pid))
+    handoff = RunHandoff(spool, masker, say, webhook_url, later, streams.split(","), int(pid) == 1)
+    report = handoff.end_run(agent, outcome, background)
     if is_alive(job_process):
-        channel.send({"summary": dataclasses.asdict(summary)})
-    else:  # its standard error is ours too
-        say(*summary.lines())
+        channel.send({"summary": dataclasses.asdict(report)})
+    else:  # the sidecar shares the job's standard error
+        say(*report.lines())
     os._exit(0)
 
 
-def _first_messages(channel: Channel) -> list[dict[str, Any]]:
-    """Waits for the job's secrets, since an agent reads what the job has recorded as soon as it is made."""
-    while not (messages := channel.receive()) and not channel.closed:
-        channel.wait(1)
-    return messages
-
-
 def _outcome_of_death(spool: Spool, agent: Agent, stop_requested: bool) -> Outcome:
+    """Works out how a job ended that died without saying so."""
     stack = b""
     with contextlib.suppress(OSError):
         stack = spool.terminated.read_bytes()
     if stack:
-        agent.log.add("log", b"Terminated by SIGTERM. " + stack)
-    return (
-        Outcome("cancelled", signal="SIGTERM")
-        if stack or stop_requested
-        else Outcome("failed", error=VANISHED)
-    )
+        agent.log(b"Terminated by SIGTERM. " + stack)
+    if stack or stop_requested:
+        return Outcome("cancelled", signal="SIGTERM")
+    return Outcome("failed", error=VANISHED)

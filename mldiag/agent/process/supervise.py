@@ -1,4 +1,4 @@
-"""The agent as the job's parent. The job keeps the caller's process group, terminal and signals."""
+"""Runs the agent as the job's parent. The job keeps the caller's process group, terminal and signals."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ import resource
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 from mldiag.agent.process.exit_report import ExitReport
-from mldiag.agent.process.relay import Relay
+from mldiag.agent.process.relay import Relay, flush_streams
 from mldiag.agent.spool import Spool, job_environment
 from mldiag.job import Job
 from mldiag.model.states import Outcome, describe_error, outcome_of_process, signal_name
@@ -35,6 +34,8 @@ _FORWARDED = (
 
 @dataclass(frozen=True)
 class JobExit:
+    """The result of a supervised job."""
+
     returncode: int  # negative for death by a signal
     summary: ExitReport | None  # None if diagnostics were off or could not start
 
@@ -48,10 +49,13 @@ def supervise(
     revise: Callable[[Outcome], Outcome] = lambda outcome: outcome,
     container_ends: bool = False,
 ) -> JobExit:
-    """Runs ``job.command`` to its end, from the main thread. The caller then leaves through ``exit_like``.
+    """Runs ``job.command`` to its end. Call it on the main thread, and then exit through ``exit_like``.
 
-    ``revise`` lets a caller that knows more say how the job ended. ``container_ends`` says that no process
-    outlives this one.
+    :param environment: The job's variables, by default this process's.
+    :param secrets: Values to mask, besides those found in the job and its variables.
+    :param say: Prints one line for the user.
+    :param revise: Lets a caller that knows more correct the job's outcome.
+    :param container_ends: Whether no process can outlive this one.
     """
     variables = dict(_original_environment() if environment is None else environment)
     masker = job.masker(variables)
@@ -70,24 +74,23 @@ def supervise(
                 relay.list_files(spool.path)
     except OSError as error:
         say(f"warning: the job runs without diagnostics: {describe_error(error)}")
-    signals = _Signals(relay)
+    signals = _SignalForwarder(relay)
     process, failure = _start(job.command, job_environment(variables, job.settings, spool), relay)
     try:
         if spool:
-            spool.note_job_process(process.pid if process else os.getpid())
+            spool.note_job_process(pid := process.pid if process else os.getpid())
             from mldiag.agent.agent import Agent  # the job starts while this loads
 
-            agent = Agent(masked, spool, masker, say, process.pid if process else os.getpid(), variables)
-            agent.examiner.watch.webhook.url = job.settings.webhook_url
+            agent = Agent(masked, spool, masker, say, pid, variables, job.settings.webhook_url)
             agent.start(relay.copy if relay else None, relay.streams if relay else ())
     except Exception as error:
         agent = None
         say(f"warning: the agent did not start; `mldiag sync` delivers the metrics: {describe_error(error)}")
     if process:
         returncode = signals.forward_until_exit(process, agent)
-        if agent and agent.examiner.has_stopped_the_job:
-            agent.examiner.wait_until_stopped()
-            returncode = returncode or 128 + signal.SIGTERM  # it may have saved and left in good order
+        if agent and agent.has_stopped_the_job:
+            agent.wait_until_stopped()
+            returncode = returncode or 128 + signal.SIGTERM  # it may have saved and exited with 0
         outcome = outcome_of_process(returncode, signals.received, job.skip_exit_codes)
     else:
         assert failure is not None and failure.exit_code is not None
@@ -100,13 +103,14 @@ def supervise(
         if agent and spool:
             import psutil
 
-            from mldiag.agent.process.background_processes import Leftovers
-            from mldiag.agent.process.detached_agent import Succession
+            from mldiag.agent.process.background_processes import BackgroundProcesses
+            from mldiag.agent.process.detached_agent import RunHandoff
 
             later, streams = (relay.later, relay.streams) if relay else (None, [])
-            succession = Succession(spool, masker, say, later, streams, container_ends or os.getpid() == 1)
-            left = Leftovers(spool.path, since=psutil.Process().create_time())
-            summary = succession.end_run(agent, revise(outcome), left, lambda: bool(signals.take()))
+            container_ends = container_ends or os.getpid() == 1
+            handoff = RunHandoff(spool, masker, say, job.settings.webhook_url, later, streams, container_ends)
+            background = BackgroundProcesses(spool.path, since=psutil.Process().create_time())
+            summary = handoff.end_run(agent, revise(outcome), background, lambda: bool(signals.take()))
     except Exception as error:
         say(f"warning: the run's end is not stored; try `mldiag sync`: {describe_error(error)}")
     for line in summary.lines() if summary else ():
@@ -120,9 +124,7 @@ def supervise(
 
 def exit_like(returncode: int) -> NoReturn:
     """Ends this process as the job ended, without waiting for threads that hang on the store."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
+    flush_streams()
     if returncode < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core must not replace the job's
         with contextlib.suppress(OSError):
@@ -133,7 +135,7 @@ def exit_like(returncode: int) -> NoReturn:
 
 
 def _original_environment() -> dict[str, str]:
-    """Ours, without an outer run's spool, and without the locale that Python sets for itself."""
+    """Returns this process's variables, without an outer run's spool or the locale that Python adds."""
     variables = {name: value for name, value in os.environ.items() if name != SPOOL_VARIABLE}
     with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
         given = [entry for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
@@ -146,6 +148,7 @@ def _original_environment() -> dict[str, str]:
 def _start(
     command: tuple[str, ...], variables: Mapping[str, str], relay: Relay | None
 ) -> tuple[subprocess.Popen[bytes] | None, Outcome | None]:
+    """Starts the job. Returns its process, or else the failure that a shell would report."""
     inlets = relay.inlets if relay else {}
 
     def spawn(words: tuple[str, ...]) -> subprocess.Popen[bytes]:
@@ -169,12 +172,12 @@ def _start(
             relay.close_inlets()
 
 
-class _Signals:
-    """Passes on each signal that was sent to us alone. One sent to the group has reached the job already."""
+class _SignalForwarder:
+    """Forwards signals sent to this process alone. One sent to the group has reached the job already."""
 
-    def __init__(self, witness: Relay | None) -> None:
+    def __init__(self, relay: Relay | None) -> None:
         self.received: set[int] = set()
-        self._witness = witness
+        self._relay = relay
         self._pipe, inlet = os.pipe()
         os.set_blocking(self._pipe, False)
         os.set_blocking(inlet, False)
@@ -184,6 +187,7 @@ class _Signals:
                 signal.signal(number, lambda *_: None)
 
     def take(self) -> list[int]:
+        """Returns the signals that have arrived since the last call."""
         try:
             return [number for number in os.read(self._pipe, 512) if number in _FORWARDED]
         except BlockingIOError:
@@ -194,7 +198,7 @@ class _Signals:
             ended = process.poll() is not None
             to_group = set()
             for number in self.take():
-                # The witness counts each signal once, however many came before it was asked.
+                # The relay sees each signal only once, however many arrived before it was asked.
                 if number in to_group or self._sent_to_group(number):
                     to_group.add(number)
                     _signal_own_group(process.pid, number)
@@ -213,23 +217,23 @@ class _Signals:
             poll.poll(1000)
 
     def _sent_to_group(self, number: int) -> bool:
-        if self._witness is None:
+        if self._relay is None:
             return False
-        if self._witness.also_received(number):
+        if self._relay.also_received(number):
             return True
         time.sleep(0.03)  # Slurm and systemd signal a job's processes one by one
-        return self._witness.also_received(number)
+        return self._relay.also_received(number)
 
 
 def _signal_own_group(job: int, number: int) -> None:
-    """Some jobs, such as ``timeout``, make themselves a group. Without us, that would be the one we lead."""
+    """Signals a job that made its own process group, as ``timeout`` does. Unwrapped, it would lead ours."""
     with contextlib.suppress(OSError):
         if os.getpgrp() == os.getpid() and os.getpgid(job) == job:
             os.killpg(job, number)
 
 
 def _reap_orphans(job: int) -> None:
-    """As a container's first process, we inherit them."""
+    """Reaps the orphans that this process inherits when it is a container's first."""
     with contextlib.suppress(ChildProcessError):
         while os.getpid() == 1 and (child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
             if child.si_pid == job:

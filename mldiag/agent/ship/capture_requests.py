@@ -1,4 +1,4 @@
-"""Carries capture requests between the store and the job's processes, which share a folder of the spool."""
+"""Passes profile capture requests between the store and the job's processes, by way of the spool."""
 
 from __future__ import annotations
 
@@ -24,17 +24,17 @@ from mldiag.store.formats.layout import RunLayout
 from mldiag.store.requests import Requests
 
 _TICK = 0.2
-_GRACE = 2.0  # a process that holds a request says for itself why it expired
+_GRACE = 2.0  # time for a process that holds the request to give its own reason for the expiry
 
 
-class RequestCarrier:
-    """``report`` takes the host's own record of a request, and ``hurry`` has the status shipped now."""
+class RequestForwarder:
+    """Polls the store for requests. ``report`` gets the host's own answer to one, such as expiry."""
 
     def __init__(
-        self, job: Job, spool: Spool, report: Callable[[Capture, Ranks], None], hurry: Callable[[], None]
+        self, job: Job, spool: Spool, report: Callable[[Capture, Ranks], None], seal_soon: Callable[[], None]
     ) -> None:
         self._spool, self._folder = spool, spool.path / REQUESTS_FOLDER
-        self._report, self._hurry = report, hurry
+        self._report, self._seal_soon = report, seal_soon
         self._stored = Requests(Files(job.settings.store), RunLayout.of(job.run_id), job.attempt)
         self._period = polling_seconds(job.settings.store)
         self._stopped = threading.Event()
@@ -46,7 +46,7 @@ class RequestCarrier:
         self._stopped.set()
 
     def watch_store(self) -> None:
-        """May hang with the store, so it has a thread to itself."""
+        """Fetches new requests and publishes this host's. It may hang, so it needs its own thread."""
         due = 0.0
         while not self._stopped.wait(_TICK):
             with contextlib.suppress(StoreError, OSError):  # the shipper warns of a store that fails
@@ -56,13 +56,14 @@ class RequestCarrier:
                 self._publish()
 
     def watch_spool(self) -> None:
+        """Asks for a seal when a capture changes state, and expires unanswered requests."""
         seen = None
         while not self._stopped.wait(_TICK):
             with contextlib.suppress(OSError):
                 news = (self._spool.path / NEWS_FILE).read_bytes()
                 if news != seen:
                     seen = news
-                    self._hurry()
+                    self._seal_soon()
             for request in [request for request in self._open if time.time() > request.expires_at + _GRACE]:
                 self._open.remove(request)
                 self._expire(request)
@@ -79,11 +80,10 @@ class RequestCarrier:
 
     def _hand_over(self, request: Request) -> None:
         if time.time() > request.expires_at:
-            self._answer(
-                request, "expired", "the host read it too late: the store was slow, or clocks differ"
-            )
+            reason = "the host read it too late: the store was slow, or clocks differ"
+            self._answer(request, "expired", reason)
             return
-        # From here on by this host's clock. Hosts that are not meant hear of it too: it will slow them.
+        # Switch to this host's clock. Hosts that are not chosen get it too, since it slows them down.
         request = dataclasses.replace(request, requested_at=time.time())
         if not self._stopped.is_set():
             write_bytes(self._folder / request.file_name, json.dumps(dataclasses.asdict(request)).encode())
@@ -91,7 +91,7 @@ class RequestCarrier:
             self._open.append(request)
 
     def _publish(self) -> None:
-        """What a leading rank has settled here, for the other hosts."""
+        """Stores the requests whose steps a leading rank on this host has fixed, for the other hosts."""
         for name in os.listdir(self._folder) if self._folder.exists() else ():
             if is_settled_file(name) and name not in self._known:
                 request = Request(**json.loads((self._folder / name).read_bytes()))
@@ -102,21 +102,17 @@ class RequestCarrier:
     def _expire(self, request: Request) -> None:
         with contextlib.suppress(OSError):
             (self._folder / request.file_name).unlink()
+        waited = format_seconds(request.timeout)
         reason = (
-            f"no Python process of the chosen ranks answered in {format_seconds(request.timeout)}: there is "
-            "none, it was started without the task's environment, or native code holds its interpreter lock"
+            f"no Python process of the chosen ranks answered in {waited}: there is none, it was started "
+            "without the task's environment, or native code holds its interpreter lock"
         )
         if request.steps:
-            reason = (
-                f"no step was seen in {format_seconds(request.timeout)}; a capture by duration needs none"
-            )
+            reason = f"no step was seen in {waited}; a capture by duration needs none"
         self._answer(request, "expired", reason)
 
     def _answer(self, request: Request, state: CaptureState, reason: str | None) -> None:
-        if (
-            request.trigger == ON_DEMAND
-            and not request.settled
-            and self._spool.writer in (request.writers or ())
-        ):
+        is_for_this_host = self._spool.writer in (request.writers or ())
+        if request.trigger == ON_DEMAND and not request.settled and is_for_this_host:
             capture = Capture(request.session, NO_RANK, ON_DEMAND, state, time.time(), reason=reason)
             self._report(capture, parse_ranks(request.ranks))

@@ -1,7 +1,7 @@
-"""Sealed chunks that the store may not have yet.
+"""Holds sealed chunks until the store has them.
 
-Each chunk holds the spool cursor that follows it, so writing one is a single atomic commit, and the
-newest is all that a later ``mldiag sync`` needs to go on without losing or doubling a point.
+Each chunk holds the spool cursor that follows it, so writing one is a single atomic commit. The newest is all
+that a later ``mldiag sync`` needs to continue without losing or duplicating a point.
 """
 
 from __future__ import annotations
@@ -17,16 +17,17 @@ _WAITING, _SETTLED = ".chunk", ".settled"
 
 
 class Outbox:
-    """One thread adds chunks; another reads and settles them. Numbers ``settled`` to ``count`` are here."""
+    """A queue of the chunks numbered ``settled`` up to ``count``. One thread adds, and another settles."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._in_memory: dict[int, bytes] = {}  # when the disk is full: the very failure to report
+        self._in_memory: dict[int, bytes] = {}  # used when the disk is full, which must be reported
         self.settled = max((int(path.stem) + 1 for path in folder.glob(f"*{_SETTLED}")), default=0)
         self.count = max([self.settled, *(int(path.stem) + 1 for path in folder.glob(f"*{_WAITING}"))])
 
     @property
     def durable(self) -> bool:
+        """Whether all waiting chunks are on disk."""
         return not self._in_memory
 
     @property
@@ -34,6 +35,7 @@ class Outbox:
         return sum(map(len, list(self._in_memory.values()))) < _MAX_IN_MEMORY
 
     def cursor(self) -> dict[str, int]:
+        """Returns how far the spool had been read when the last chunk was sealed."""
         if not self.count:
             return {}
         last = self.count - 1
@@ -54,7 +56,7 @@ class Outbox:
         return self._in_memory.get(number) or self._path(number).read_bytes()
 
     def settle(self, count: int) -> None:
-        """The store has everything that comes of the chunks below ``count``."""
+        """Drops the chunks below ``count``, once the store has them and their TensorBoard files."""
         with contextlib.suppress(OSError):
             if count - 1 in self._in_memory:
                 write_bytes(self._path(count - 1, _SETTLED), self._in_memory[count - 1])

@@ -8,12 +8,13 @@ import functools
 import gc
 import math
 import re
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from mldiag.agent.child_runs.shipper import ChildShipper
-from mldiag.agent.child_runs.statuses import Child
+from mldiag.agent.child_runs.statuses import ChildRun
 from mldiag.agent.ship.outbox import Outbox
 from mldiag.agent.ship.tensorboard_copy import TensorBoardCopy
 from mldiag.agent.ship.tfevents_copier import TfeventsCopier
@@ -22,12 +23,13 @@ from mldiag.agent.ship.trace_worker import SECONDS_FOR_A_TRACE
 from mldiag.agent.spool import Spool
 from mldiag.model.concurrency import at_most
 from mldiag.model.secrets import Masker
+from mldiag.model.states import INCOMPLETE
 from mldiag.probe.capture.memory import return_freed_memory
 from mldiag.settings import Settings
 from mldiag.store.backends.files import Files
 from mldiag.store.formats import layout
 from mldiag.store.formats.packs import ChunkFiles
-from mldiag.store.formats.records import Info, Pointer, Status, encode
+from mldiag.store.formats.records import Event, Info, Pointer, Status, encode
 
 _EVENT_FILE_SECONDS = 60.0
 _SUMMARY_INTERVALS = 6
@@ -41,12 +43,12 @@ _THROTTLED = re.compile(
 
 @dataclass(frozen=True)
 class Shipment:
-    """What the store should hold: this status, and all that it speaks of."""
+    """What the store should hold: this status, and all the data that it refers to."""
 
     status: Status
     info: Info
     log_tail: bytes | None
-    children: tuple[Child, ...] = ()
+    children: tuple[ChildRun, ...] = ()
 
 
 def heartbeat_period(settings: Settings) -> float:
@@ -54,11 +56,12 @@ def heartbeat_period(settings: Settings) -> float:
 
 
 def stale_after(settings: Settings) -> float:
+    """Returns the seconds without a heartbeat after which readers take a run for lost."""
     return max(30.0, 4 * heartbeat_period(settings))
 
 
 class Shipper:
-    """Every write is safe to repeat. Methods raise StoreError, and may then be called again."""
+    """Writes shipments to the store. Methods raise StoreError, and every write is safe to repeat."""
 
     def __init__(
         self, settings: Settings, spool: Spool, outbox: Outbox, run_id: str, masker: Masker | None = None
@@ -67,24 +70,31 @@ class Shipper:
         self._settings, self._spool, self._outbox = settings, spool, outbox
         self._files, self._layout = Files(settings.store), layout.RunLayout.of(run_id)
         self._shipped = outbox.settled
-        self.summaries = TfeventsCopier(spool.summary_progress, settings.store, masker)
+        self._copier = TfeventsCopier(spool.summary_progress, settings.store, masker)
         self._written: dict[str, bytes] = {}
         self._milestones: object = None
         self._status_at = self._events_at = self._summaries_at = -math.inf
-        self._heard_at: float | None = None  # by the wall clock, which goes on while the host sleeps
+        self._status_written_at: float | None = None  # by the wall clock, which goes on while the host sleeps
         self._tensorboard = TensorBoardCopy(self._files, outbox)
         self._traces = TraceShipper(spool.path, self._files, self._layout, masker)
         self._children = ChildShipper(settings)
+        self.status_stored_at = time.time()
+        self.has_interim_end = self._has_end = False
+        self._status_lock, self._interim_heartbeat = threading.RLock(), 0.0
+
+    @property
+    def has_copied_event_files(self) -> bool:
+        return bool(self._copier.pieces)
 
     def ship(self, shipment: Shipment, flush: bool = False) -> None:
+        """Writes the data, and then the status. ``flush`` writes everything even if the run is still open."""
         status, now = shipment.status, time.monotonic()
         final = flush or status.outcome is not None
         if self._milestones is None:
             self._register(shipment)
         while self._shipped < status.chunk_count:
-            self._files.write(
-                self._layout.chunk(status.writer, self._shipped), self._outbox.read(self._shipped)
-            )
+            path = self._layout.chunk(status.writer, self._shipped)
+            self._files.write(path, self._outbox.read(self._shipped))
             self._shipped += 1
         heartbeat = 0.8 * heartbeat_period(self._settings)
         self._children.ship(shipment.children, 0.0 if final else heartbeat, final)
@@ -95,23 +105,19 @@ class Shipper:
             if not final:
                 gc.collect()  # also empties the interpreter's free lists, which hold the encoder's memory
                 return_freed_memory()
-        folder = shipment.info.summary_dir
-        if folder and (
-            final or now - self._summaries_at > _SUMMARY_INTERVALS * self._settings.shipping_interval
-        ):
-            self.summaries.copy(
-                Path(folder), status.started_at, functools.partial(self._write_summary, status)
-            )
+        copy_interval = _SUMMARY_INTERVALS * self._settings.shipping_interval
+        if (folder := shipment.info.summary_dir) and (final or now - self._summaries_at > copy_interval):
+            self._copier.copy(Path(folder), status.started_at, functools.partial(self._write_summary, status))
             self._summaries_at = now
         if final:
-            wrap_up_at = self._time_to_wrap_up(status, flush)
+            deadline = self._conversion_deadline(status, flush)
             self._traces.ship_originals(status)
             self._traces.wait_for_derived(
-                wrap_up_at if flush else min(wrap_up_at, time.monotonic() + _SECONDS_BEFORE_THE_END)
+                deadline if flush else min(deadline, time.monotonic() + _SECONDS_BEFORE_THE_END)
             )
         else:
             self._traces.ship_soon(status)
-        status = dataclasses.replace(self._traces.marked(status), summaries=dict(self.summaries.pieces))
+        status = dataclasses.replace(self._traces.mark_uploading(status), summaries=dict(self._copier.pieces))
         milestones = (status.name, status.outcome, status.events[-1:], status.captures, status.ranks)
         if (milestones, status.blocks) != self._milestones or now - self._status_at > heartbeat:
             self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
@@ -122,29 +128,55 @@ class Shipper:
             self._milestones, self._status_at = (milestones, status.blocks), now
         self._tensorboard.revise(status, children, final)  # after the status, which must not wait for it
         if final:
-            self._traces.wait_for_derived(wrap_up_at)
+            self._traces.wait_for_derived(deadline)
             self._traces.close()
 
+    def write_interim(self, shipment: Shipment) -> None:
+        """Stores the status ahead of the data. Another thread may call it while ``ship`` is busy."""
+        with self._status_lock:
+            if self._has_end:
+                return
+            if self._milestones is None:
+                self._register(shipment)
+            status, now = self._traces.mark_uploading(shipment.status), time.time()
+            events = status.events
+            if status.outcome:
+                message = (
+                    f"some of the run's data is still to come from {status.host}. "
+                    "If it does not arrive, run `mldiag sync` there"
+                )
+                events = [*events, Event(INCOMPLETE, now, message)]
+            count, pieces = min(self._shipped, status.chunk_count), dict(self._copier.pieces)
+            status = dataclasses.replace(status, events=events, chunk_count=count, summaries=pieces)
+            self._put_status(dataclasses.replace(status, heartbeat_at=now))
+            self.status_stored_at = self._interim_heartbeat = now
+            self.has_interim_end = status.outcome is not None
+
+    def point_again(self, status: Status) -> None:
+        """Writes a new pointer, without which the index does not read a run that has ended again."""
+        pointer = self._pointer(status)[1]
+        Files(self._settings.home_store).write(layout.late_pointer(status.writer, time.time()), pointer)
+
     def prepare_for_sync(self, shipment: Shipment) -> None:
-        """Masks what ``mldiag sync`` will deliver, as that does not know the job's secrets."""
+        """Masks what ``mldiag sync`` will deliver, because that command does not know the job's secrets."""
 
         def mask() -> None:
             if folder := shipment.info.summary_dir:
-                self.summaries.prepare_for_sync(Path(folder), shipment.status.started_at)
+                self._copier.prepare_for_sync(Path(folder), shipment.status.started_at)
             self._traces.mask_waiting(shipment.status)
 
-        with contextlib.suppress(OSError):  # a timeout too
+        with contextlib.suppress(OSError):  # includes TimeoutError
             at_most(_SECONDS_FOR_MASKING, mask)
 
     def may_recover_from(self, error: Exception) -> bool:
-        """An object store throttles, and a login that has worked is renewed. A folder stays as it is."""
+        """Tells whether a retry may help: throttling passes, and a login that has worked is renewed."""
         return not self._files.is_local and bool(self._written or _THROTTLED.search(str(error.__cause__)))
 
-    def wrap_up(self) -> None:
-        """From any thread: time is short, so conversions and summaries are left to whoever reads the run."""
+    def skip_conversions(self) -> None:
+        """Leaves trace conversions and summaries to the run's readers. Any thread may call it."""
         self._traces.close()
 
-    def _time_to_wrap_up(self, status: Status, flush: bool) -> float:
+    def _conversion_deadline(self, status: Status, flush: bool) -> float:
         if flush:  # no job waits for ``mldiag sync``
             return time.monotonic() + SECONDS_FOR_A_TRACE * len(status.captures)
         seconds = self._seconds_for_exit() / 2  # the other half is the store's
@@ -159,7 +191,7 @@ class Shipper:
             return 0.0
 
     def _register(self, shipment: Shipment) -> None:
-        """Makes the run visible before a long backlog is through."""
+        """Makes the run visible before a long backlog has been shipped."""
         status = shipment.status
         self._write_if_changed(self._layout.info(status.writer), encode(shipment.info))
         if self._settings.home_store == self._settings.store:
@@ -167,12 +199,12 @@ class Shipper:
         self._list_in_pipeline_run(self._files, status)
         self._write_if_changed(layout.task_entry(status), b"")
         if status.outcome is None:
-            status = self._traces.marked(status)
+            status = self._traces.mark_uploading(status)
             self._write_status(dataclasses.replace(status, chunk_count=self._shipped))
         self._milestones = ()
 
     def point_from_home(self, status: Status) -> None:
-        """For a run that is stored away from the home store."""
+        """Writes pointers in the home store to a run that is stored elsewhere."""
         home, (path, pointer) = Files(self._settings.home_store), self._pointer(status)
         home.write(f"{self._layout.locations}/{status.writer}.json", pointer)
         home.write(path, pointer)
@@ -188,12 +220,12 @@ class Shipper:
         pointer = Pointer(status.run_id, status.attempt, self._settings.store, status.started_at)
         return layout.pointer(status.writer, status.started_at), encode(pointer)
 
-    def _point_if_late(self, home: Files, status: Status, heard_at: float) -> None:
-        if (now := time.time()) - heard_at > status.stale_after:
+    def _point_if_late(self, home: Files, status: Status, last_written_at: float) -> None:
+        if (now := time.time()) - last_written_at > status.stale_after:
             home.write(layout.late_pointer(status.writer, now), self._pointer(status)[1])
 
     def adopt_stored_chunks(self) -> None:
-        """An agent whose disk was full has shipped chunks that its outbox never held."""
+        """Copies into the outbox the chunks that an agent with a full disk had shipped from memory."""
         stored = ChunkFiles(self._files, self._layout)
         while True:
             try:
@@ -203,10 +235,18 @@ class Shipper:
             self._outbox.add_encoded(data)
 
     def _write_status(self, status: Status) -> None:
+        with self._status_lock:
+            if status.outcome is None and self.has_interim_end:
+                return  # an older shipment, which must not hide the end
+            heartbeat_at = max(status.heartbeat_at, self._interim_heartbeat)
+            self._put_status(dataclasses.replace(status, heartbeat_at=heartbeat_at))
+            self.status_stored_at, self._has_end = time.time(), status.outcome is not None
+
+    def _put_status(self, status: Status) -> None:
         self._files.write(self._layout.status(status.writer), encode(status))
         if self._settings.home_store == self._settings.store:  # another store's faults must not hold this up
-            self._point_if_late(self._files, status, self._heard_at or status.started_at)
-        self._heard_at = time.time()
+            self._point_if_late(self._files, status, self._status_written_at or status.started_at)
+        self._status_written_at = time.time()
 
     def _write_if_changed(self, path: str, data: bytes) -> None:
         if self._written.get(path) != data:

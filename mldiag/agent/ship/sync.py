@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import psutil
 
-from mldiag.agent.agent import first_info, first_status
 from mldiag.agent.collect.collector import Collector
 from mldiag.agent.collect.spool_reader import has_live_writers
 from mldiag.agent.run_state import RunState
 from mldiag.agent.ship.outbox import Outbox
 from mldiag.agent.ship.shipper import Shipper
 from mldiag.agent.spool import Spool, abandoned_spools
+from mldiag.agent.wiring import first_info, first_status
 from mldiag.job import Job
 from mldiag.model.errors import MLDiagError, StoreError
 from mldiag.model.states import Outcome, describe_error
@@ -28,6 +28,8 @@ _LOST = Outcome("lost", error="the agent died before the job's end was known")
 
 @dataclass(frozen=True)
 class Delivery:
+    """The result of delivering one spool."""
+
     spool: str
     run_id: str | None
     store: str | None
@@ -36,7 +38,7 @@ class Delivery:
 
 
 def sync(settings: Settings, redirect_to: str | None = None) -> Iterator[Delivery]:
-    """Each spool goes to the store that it was meant for, unless it is redirected."""
+    """Delivers each abandoned spool to its own store, or to ``redirect_to``, and yields the results."""
     for spool in abandoned_spools(settings):
         run_id = store = None
         try:
@@ -56,14 +58,14 @@ def _deliver(spool: Spool, job: Job, store: str) -> str:
     if store != job.settings.store and outbox.settled:
         raise StoreError("Part of this run is in its own store already, so it cannot go to another.")
     job = dataclasses.replace(job, settings=dataclasses.replace(job.settings, store=store))
-    shipper = Shipper(job.settings, spool, outbox, job.run_id, job.masker())
+    masker = job.masker()
+    shipper = Shipper(job.settings, spool, outbox, job.run_id, masker)
     shipper.adopt_stored_chunks()
     status = decode(Status, spool.status.read_bytes()) if spool.status.exists() else first_status(job, spool)
     info = decode(Info, spool.info.read_bytes()) if spool.info.exists() else first_info(job, {})
-    ledger = RunState(status, info, spool.path, job.masker(), say=lambda _: None)
-    shipment = Collector(spool, outbox, ledger).seal(
-        [], [], None, None if running or status.outcome else _LOST
-    )
+    state = RunState(status, info, spool.path, masker)
+    outcome = None if running or status.outcome else _LOST
+    shipment = Collector(spool, outbox, state, masker).seal([], [], None, outcome)
     shipper.ship(shipment, flush=True)
     if job.settings.home_store != job.settings.store:
         with contextlib.suppress(StoreError):
@@ -75,11 +77,11 @@ def _deliver(spool: Spool, job: Job, store: str) -> str:
 
 
 def _is_running(spool: Spool) -> bool:
-    """Whether the process that the spool's agent watched is still there."""
-    noted = spool.job_process()
-    if noted is None:
+    """Tells whether the process that the spool's agent watched is still running."""
+    recorded = spool.job_process()
+    if recorded is None:
         return False
-    pid, alive_at, machine = noted
+    pid, alive_at, machine = recorded
     if machine != socket.gethostname():  # a shared home folder, or a volume that outlived its pod
         return has_live_writers(spool.rows)
     try:

@@ -18,13 +18,13 @@ from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.run_files import RunFiles
 
 _CHUNKS_PER_FILE = 100
-_FEW_CHUNKS = 100  # a longer run's files are written anew only at the end
+_FEW_CHUNKS = 100  # a longer run's files are rewritten only at the end
 _CACHE_BYTES = 16 << 20
 
 
 @dataclass
-class _Written:
-    """What one run's folder holds."""
+class _WrittenFolder:
+    """What has been written to one run's TensorBoard folder."""
 
     is_outdated: bool = False
     events: EventFiles = field(default_factory=EventFiles)
@@ -32,16 +32,16 @@ class _Written:
 
 
 class TensorBoardCopy:
-    """A child run's curves go into its own folder, and under its name into its parent's.
+    """Writes event files for shipped chunks. Methods raise StoreError, and may then be called again.
 
-    Methods raise StoreError, and may then be called again.
+    A child run's curves go into its own folder, and also under its name into its parent's.
     """
 
     def __init__(self, files: Files, outbox: Outbox) -> None:
         self._files, self._outbox = files, outbox
         # Where another process has written the first files, this one cannot know how their steps went.
         self._taken_over_at = outbox.settled
-        self._runs: dict[str, _Written] = {}
+        self._runs: dict[str, _WrittenFolder] = {}
         self._written_to: dict[str, str] = {}  # the run of each block
         self._unwritten: tuple[int, dict[str, bytes]] | None = None  # up to which chunk, and the files
 
@@ -57,22 +57,22 @@ class TensorBoardCopy:
             self._unwritten = None
 
     def revise(self, task: Status, children: Sequence[Status], is_final: bool) -> None:
-        """Writes a run's files anew if points in them have since been corrected or become another run's."""
+        """Rewrites a run's files if points in them have been corrected, or now belong to another run."""
         self._owners(task, children)
         for status in () if self._unwritten else (task, *children):
             written, count = self._written(status), min(status.chunk_count, self._outbox.settled)
             written.is_outdated |= written.events.is_outdated
             if written.is_outdated and (is_final or count - status.first_chunk <= _FEW_CHUNKS):
-                self._write_anew(status, written, count)
+                self._rewrite(status, written, count)
                 written.is_outdated = False
 
-    def _written(self, status: Status) -> _Written:
+    def _written(self, status: Status) -> _WrittenFolder:
         if status.run_id not in self._runs:
-            self._runs[status.run_id] = _Written(status.first_chunk < self._taken_over_at)
+            self._runs[status.run_id] = _WrittenFolder(status.first_chunk < self._taken_over_at)
         return self._runs[status.run_id]
 
     def _owners(self, task: Status, children: Sequence[Status]) -> dict[str, Status]:
-        """The child run of each block that has one."""
+        """Returns the child run of each block that has one, and marks files that this makes outdated."""
         owners = {block: child for child in children for block in child.blocks}
         for block, before in self._written_to.items():
             if (owner := owners.get(block, task)).run_id != before:
@@ -94,11 +94,11 @@ class TensorBoardCopy:
         for run_id, own_chunks in chunks.items():
             status, name = runs[run_id], event_file(task.writer, runs[run_id].started_at, numbers.start)
             for folder, data in self._written(status).events.following(status, own_chunks).items():
-                self._written(status).folders.update(_places(status, folder))
-                files |= {f"{place}/{name}": data for place in _places(status, folder)}
+                self._written(status).folders.update(_locations(status, folder))
+                files |= {f"{place}/{name}": data for place in _locations(status, folder)}
         return files
 
-    def _write_anew(self, status: Status, written: _Written, count: int) -> None:
+    def _rewrite(self, status: Status, written: _WrittenFolder, count: int) -> None:
         chunks = RunFiles(self._files, RunLayout.of(status.run_id)).chunks(status, ChunkCache(_CACHE_BYTES))
         chunks.count = count  # later ones get files of their own
         name, kept = event_file(status.writer, status.started_at, 0), set()
@@ -108,16 +108,18 @@ class TensorBoardCopy:
                 with drafts.setdefault(folder, Path(scratch, str(len(drafts)))).open("ab") as draft:
                     draft.write(data)
             for folder, path in drafts.items():
-                for place in _places(status, folder):
+                for place in _locations(status, folder):
                     self._files.upload(path, f"{place}/{name}")
                     kept.add(f"{place}/{name}")
-        written.folders.update(at for folder in EventFiles.folders(status) for at in _places(status, folder))
+        written.folders.update(
+            at for folder in EventFiles.folders(status) for at in _locations(status, folder)
+        )
         stored = (f"{at}/{each}" for at in written.folders for each in self._files.names(at))
         own = (path for path in stored if f".{status.writer}." in path.rpartition("/")[2])
         self._files.remove_all([path for path in own if path not in kept], prune=True)
 
 
-def _places(status: Status, folder: str) -> list[str]:
+def _locations(status: Status, folder: str) -> list[str]:
     places = [f"{RunLayout.of(status.run_id).tensorboard}/{folder}"]
     if status.parent is not None:
         places.append(f"{RunLayout.of(status.parent).tensorboard}/{folder_in_parent(folder, status)}")

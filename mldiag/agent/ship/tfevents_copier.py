@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mldiag.agent.collect.event_files import EventFile, Writers, read_records
+from mldiag.agent.collect.event_files import EventFile, EventWriters, read_records
 from mldiag.model.identity import path_key
 from mldiag.model.secrets import Masker
 from mldiag.store.backends.files import write_bytes
@@ -19,7 +19,7 @@ _MASKED_RECORDS = "masked_summaries.json"
 
 
 class TfeventsCopier:
-    """``pieces`` counts, for each folder, what has been handed over. It survives in ``progress``."""
+    """Copies new records, and counts the ``pieces`` of each folder. It saves its place in ``progress``."""
 
     def __init__(self, progress: Path, store: str, masker: Masker) -> None:
         self._progress, self._store, self._masker = progress, store, masker
@@ -46,7 +46,7 @@ class TfeventsCopier:
                     write_bytes(self._progress, json.dumps([self._offsets, self.pieces]).encode())
 
     def prepare_for_sync(self, root: Path, since: float) -> None:
-        """Keeps the masked form of records that are still to be copied, as only we know the job's secrets."""
+        """Saves the masked form of uncopied records, because only the agent knows the job's secrets."""
         prepared: dict[str, str] = {}
         for file in self._files(root, since):
             offset = self._offsets.get(str(file.path), 0)
@@ -58,10 +58,10 @@ class TfeventsCopier:
                     write_bytes(self._progress.with_name(_MASKED_RECORDS), json.dumps(prepared).encode())
 
     def _files(self, root: Path, since: float) -> list[EventFile]:
-        return Writers(self._progress.parent).files(str(root), self._store, since)
+        return EventWriters(self._progress.parent).files(str(root), self._store, since)
 
     def _masked(self, file: EventFile, offset: int) -> Iterator[tuple[int, bytes, bytes]]:
-        """A piece's records, each with its offset and its masked form."""
+        """Yields the records of one piece, each with its offset and its masked form."""
         records = list(read_records(file.path, offset, _PIECE_BYTES))
         if not records:
             return

@@ -27,18 +27,18 @@ from mldiag.store.formats.records import Status
 from mldiag.store.formats.trace_summaries import CHROME_TRACE, STACKS, SUMMARY, XPLANE
 
 _UNCOMPRESSED_TRACE = ".pt.trace.json"
-_PATIENCE_SECONDS = 10.0  # for so long after its originals, a capture is not done without the rest
+_SECONDS_FOR_DERIVED = 10.0  # how long a capture shows as uploading while its summary is made
 _IDLE_SECONDS = 120.0
 _TRIES_FOR_DERIVED = 3
 
 
 def spooled_summary(spool: Path, capture: Capture) -> Path:
-    """It outlives the traces, for the end of the job's log."""
+    """Returns the path of a capture's summary, which is kept for the exit report."""
     return spool / capture.folder / "summary.json"
 
 
 class TraceShipper:
-    """A trace can take minutes, so it works in threads, and the heartbeat goes on meanwhile."""
+    """Uploads and converts traces. That can take minutes, so it uses threads of its own."""
 
     def __init__(self, spool: Path, files: Files, layout: RunLayout, masker: Masker | None = None) -> None:
         self._masker = masker or Masker()
@@ -46,42 +46,41 @@ class TraceShipper:
         self._stored_at: dict[str, float] = {}  # of the originals, by capture folder
         self._uploader: threading.Thread | None = None
         self._upload_error: Exception | None = None
-        self._analyst = TraceWorker()
+        self._worker = TraceWorker()
         self._backlog: queue.SimpleQueue[tuple[Status, Capture] | None] = queue.SimpleQueue()
         self._deriver: threading.Thread | None = None
         self._underived: set[str] = set()
         self._progress = threading.Condition()
         self._closed = False
 
-    def marked(self, status: Status) -> Status:
-        """With the captures that are not in the store yet as "uploading"."""
+    def mark_uploading(self, status: Status) -> Status:
+        """Returns the status with the captures that are not in the store yet marked as "uploading"."""
         final, now = status.outcome is not None, time.monotonic()
 
-        def on_its_way(capture: Capture) -> bool:
+        def is_pending(capture: Capture) -> bool:
             if capture.folder in self._underived:
-                return not final and now - self._stored_at[capture.folder] < _PATIENCE_SECONDS
+                return not final and now - self._stored_at[capture.folder] < _SECONDS_FOR_DERIVED
             return self._awaits_upload(capture)
 
         with self._progress:
             captures = [
-                dataclasses.replace(c, state="uploading") if on_its_way(c) else c for c in status.captures
+                dataclasses.replace(c, state="uploading") if is_pending(c) else c for c in status.captures
             ]
         return dataclasses.replace(status, captures=captures)
 
     def ship_soon(self, status: Status) -> None:
-        """Waits only for small ones."""
+        """Starts uploading in the background, and waits only long enough for small traces."""
         deadline = time.monotonic() + 0.5
-        if not (self._uploader and self._uploader.is_alive()) and any(
-            map(self._awaits_upload, status.captures)
-        ):
+        is_uploading = self._uploader and self._uploader.is_alive()
+        if not is_uploading and any(map(self._awaits_upload, status.captures)):
             self._uploader = threading.Thread(target=self._upload, args=(status,), daemon=True)
             self._uploader.start()
             self._uploader.join(0.5)
             self.wait_for_derived(deadline)
 
     def ship_originals(self, status: Status) -> None:
-        """Raises StoreError."""
-        self._analyst.yields_to_the_job = status.outcome is None
+        """Uploads all finished captures before it returns. Raises StoreError."""
+        self._worker.yields_to_the_job = status.outcome is None
         if self._uploader:
             self._uploader.join()
         self._upload(status)
@@ -98,8 +97,8 @@ class TraceShipper:
             self._progress.wait_for(lambda: self._closed or not self._underived, seconds)
 
     def close(self) -> None:
-        """Gives up what has not been derived."""
-        self._analyst.close()
+        """Abandons the conversions and summaries that are not done."""
+        self._worker.close()
         with self._progress:
             self._closed = True
             self._progress.notify_all()
@@ -151,10 +150,10 @@ class TraceShipper:
             self._underived.add(capture.folder)
         self._backlog.put((status, capture))
         if self._deriver is None:
-            self._deriver = threading.Thread(target=self._work_off_backlog, daemon=True)
+            self._deriver = threading.Thread(target=self._derive_backlog, daemon=True)
             self._deriver.start()
 
-    def _work_off_backlog(self) -> None:
+    def _derive_backlog(self) -> None:
         for status, capture in iter(self._next_in_backlog, None):
             with contextlib.suppress(OSError, StoreError):
                 self._derive(status, capture)
@@ -167,7 +166,7 @@ class TraceShipper:
         try:
             return self._backlog.get(timeout=_IDLE_SECONDS)
         except queue.Empty:
-            self._analyst.rest()  # its memory is the job's too
+            self._worker.stop_process()  # frees its memory for the job
             return self._backlog.get()
 
     def _derive(self, status: Status, capture: Capture) -> None:
@@ -178,15 +177,13 @@ class TraceShipper:
             xplane = derived[XPLANE] = chrome_trace.with_name("converted")
         if xplane is None:
             return
-        self._analyst.work(
-            {
-                "chrome_trace": chrome_trace and str(chrome_trace),
-                "xplane": str(xplane),
-                "summary": str(summary),
-                "host": status.host,
-                "rank": capture.rank,
-                "stem": profile_host(status.host, capture.rank),
-            }
+        self._worker.work(
+            chrome_trace=chrome_trace and str(chrome_trace),
+            xplane=str(xplane),
+            summary=str(summary),
+            host=status.host,
+            rank=capture.rank,
+            stem=profile_host(status.host, capture.rank),
         )
         for suffix, path in {**derived, SUMMARY: summary}.items():
             if path.exists():

@@ -1,11 +1,10 @@
-"""Has traces converted and summarised in a child process, where it costs the agent no memory or time."""
+"""Converts and summarises traces in a child process, so that they cost the agent no memory or time."""
 
 from __future__ import annotations
 
 import subprocess
 import threading
 import time
-from typing import Any
 
 from mldiag.agent.process.channel import Channel, agent_command, agent_environment
 
@@ -14,7 +13,7 @@ _NICENESS = 10
 
 
 class TraceWorker:
-    """One process serves trace after trace. One thread calls ``work``; any may call ``close``."""
+    """Reuses one process for many traces. One thread calls ``work``, and any may call ``close``."""
 
     def __init__(self) -> None:
         self.yields_to_the_job = True
@@ -22,8 +21,8 @@ class TraceWorker:
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
 
-    def work(self, order: dict[str, Any]) -> None:
-        """Returns when it is done or given up. The files that ``order`` names tell which. Raises OSError."""
+    def work(self, **task: object) -> None:
+        """Waits until the task is done or abandoned; its output files tell which. Raises OSError."""
         with self._lock:
             if self._closed:
                 return
@@ -32,7 +31,7 @@ class TraceWorker:
             process = self._process  # its pipes stay open for as long as we hold it
         assert process.stdin is not None and process.stdout is not None
         channel = Channel(process.stdout.fileno(), process.stdin.fileno())
-        channel.send(order)
+        channel.send(task)
         deadline = time.monotonic() + SECONDS_FOR_A_TRACE
         while not channel.receive():
             if channel.closed or time.monotonic() > deadline:
@@ -42,9 +41,9 @@ class TraceWorker:
 
     def close(self) -> None:
         self._closed = True
-        self.rest()
+        self.stop_process()
 
-    def rest(self) -> None:
+    def stop_process(self) -> None:
         """Ends the process. The next trace starts another."""
         with self._lock:
             if self._process:
@@ -52,10 +51,9 @@ class TraceWorker:
                 self._process = None
 
     def _start(self) -> subprocess.Popen[bytes]:
+        niceness = _NICENESS if self.yields_to_the_job else 0
         return subprocess.Popen(
-            agent_command(
-                "mldiag.agent.ship.trace_worker_process", str(_NICENESS if self.yields_to_the_job else 0)
-            ),
+            agent_command("mldiag.agent.ship.trace_worker_process", str(niceness)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""The process in which an agent's traces are converted and summarised. ``analyst`` is its other side."""
+"""The program that converts and summarises traces for ``trace_worker``."""
 
 from __future__ import annotations
 
@@ -25,26 +25,26 @@ def main(arguments: Sequence[str]) -> None:
     with contextlib.suppress(OSError):
         os.nice(int(arguments[0]))
     with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, we go before the job
-    orders: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(orders,), daemon=True).start()
+        Path("/proc/self/oom_score_adj").write_text("1000")  # the OOM killer should pick us, not the job
+    tasks: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(tasks,), daemon=True).start()
     while True:
-        order = orders.get()
-        with contextlib.suppress(Exception):  # whoever reads the run tries again, and is told why
-            _carry_out(**order)
+        task = tasks.get()
+        with contextlib.suppress(Exception):  # a reader of the run tries again, and sees the error
+            _run_task(**task)
         os.write(sys.stdout.fileno(), b"{}\n")
 
 
-def _listen(orders: queue.SimpleQueue[dict[str, Any]]) -> None:
-    """However the agent ends, its pipe closes, and we end too, even in the middle of a trace."""
+def _listen(tasks: queue.SimpleQueue[dict[str, Any]]) -> None:
+    """Reads tasks, and exits at once when the agent's pipe closes, even in the middle of a trace."""
     try:
         for line in sys.stdin.buffer:
-            orders.put(json.loads(line))
+            tasks.put(json.loads(line))
     finally:
         os._exit(0)
 
 
-def _carry_out(chrome_trace: str | None, xplane: str, summary: str, host: str, rank: int, stem: str) -> None:
+def _run_task(chrome_trace: str | None, xplane: str, summary: str, host: str, rank: int, stem: str) -> None:
     if chrome_trace:
         convert(Path(chrome_trace), Path(xplane), stem)
     write_bytes(Path(summary), encode_summary(summarize(Path(xplane), host, rank)))

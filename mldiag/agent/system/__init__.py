@@ -1,1 +1,1 @@
-"""Sources of system metrics, one to a file. ``sampler`` runs them; docs/metrics.md lists their names."""
+"""Measures system metrics. Each source has a file, and ``sampler`` runs them all."""

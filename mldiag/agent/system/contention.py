@@ -1,4 +1,4 @@
-"""Measures what the machine does to the job: the CPU time that it withholds, and how fast its CPUs are."""
+"""Measures how the machine affects the job: how much CPU time it withholds, and how fast its CPUs are."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mldiag.agent.system.cgroup import find_cpu_quota
-from mldiag.agent.system.scheduling import Scheduler, ThreadTime
+from mldiag.agent.system.scheduling import SchedulerStats, ThreadTime
 from mldiag.model import contention as series
 
 _SHORTEST_SPAN, _SPAN_OF_AGE = 0.2, 1 / 50  # a short job needs many samples, and a long one has them anyway
-# Of a core, after a first allowance in seconds. A job with very many threads is sampled less often.
+# The share of a core to spend, after some free seconds. A job with many threads is sampled less often.
 _BUDGET, _ALLOWANCE = 0.002, 0.08
 _TIMINGS_IN_A_SPAN = 4
 _MOST_STEAL = 0.9
@@ -27,8 +27,8 @@ _HASHED = bytes(1 << 14)
 _MOSTLY_ASLEEP = 0.1  # of the time on a CPU; below it the CPU's speed hardly matters
 
 
-class Usage(NamedTuple):
-    """Seconds within one span of time, summed over threads or CPUs."""
+class CpuUsage(NamedTuple):
+    """The CPU seconds used and waited within one span of time, summed over threads or CPUs."""
 
     span: float
     running: float
@@ -41,8 +41,8 @@ class Usage(NamedTuple):
     quota: float  # in CPUs
 
 
-def delay_of(usage: Usage) -> tuple[float, float]:
-    """The seconds by which others held the job up, and the rest of those in which it wanted a CPU.
+def delay_of(usage: CpuUsage) -> tuple[float, float]:
+    """Returns the seconds by which others delayed the job, and the rest of the time that it wanted a CPU.
 
     Threads that wait for each other, or for the job's own quota, would also wait on an empty machine. So only
     the CPU time that the job could have had is lost, and no more of it than others have used.
@@ -57,7 +57,7 @@ def delay_of(usage: Usage) -> tuple[float, float]:
 
 
 def time_fixed_tasks() -> tuple[float, float]:
-    """The CPU time of a little Python, and of a hash.
+    """Returns the CPU time that a short Python loop takes, and that a hash takes.
 
     Python slows down when a neighbour shares the core. The hash hardly does, and so tells the core's clock.
     """
@@ -76,11 +76,11 @@ def _count(until: int) -> None:
         total += number * number % 7
 
 
-class Contention:
-    """Raises OSError where there is no /proc. The calling thread ends up bound to one CPU."""
+class ContentionMeter:
+    """Samples a job's CPU contention. It needs /proc, and binds the calling thread to one CPU."""
 
     def __init__(self, pid: int) -> None:
-        self._scheduler = Scheduler(pid)
+        self._scheduler = SchedulerStats(pid)
         self._host = self._scheduler.host_times()
         self._scheduler.find_threads()
         self._scheduler.thread_times()
@@ -93,7 +93,7 @@ class Contention:
         self._visited: set[int] = set()
 
     def samples(self, longest_span: float, wait: Callable[[float], bool]) -> Iterator[dict[str, float]]:
-        """Until ``wait``, which sleeps, says that the job has ended."""
+        """Yields samples until ``wait``, which sleeps, returns True because the job has ended."""
         started, cost, count, ended = time.monotonic(), 0.0, _TIMINGS_IN_A_SPAN, False
         values: dict[str, float] = {}
         while not ended:
@@ -106,7 +106,7 @@ class Contention:
                 ended = wait(span / count)
                 timings.append(time_fixed_tasks())
             earlier, found = self._threads, self._sample()
-            # A thread's accounts end with it, so its last moments are taken to be like those before.
+            # A thread's counters vanish with it, so its last span is assumed to be like the one before.
             gone = sum(each.running for each in earlier if not self._scheduler.is_alive(each))
             if not values or not (ended or 2 * gone > sum(each.running for each in earlier)):
                 values = found | _speeds(timings)
@@ -116,7 +116,7 @@ class Contention:
             cost += (time.thread_time() - cost_before - cost) / 4
 
     def _move_to_job(self) -> None:
-        """Each CPU of a virtual machine has neighbours of its own, and so a speed of its own."""
+        """Moves to a CPU that the job uses, since each CPU of a virtual machine has its own speed."""
         weights = [thread.running for thread in self._threads]
         cpu = self._scheduler.last_cpu(random.choices(self._threads, weights)[0]) if any(weights) else None
         if cpu is not None:
@@ -145,8 +145,8 @@ class Contention:
         threads = (usage.running + usage.waiting) / usage.busiest if usage.busiest else 0.0
         return {**{name: 100 * each / usage.span for name, each in seconds.items()}, series.THREADS: threads}
 
-    def _usage(self) -> tuple[Usage, float]:
-        """Since the last call. With it, the share of steal on the CPUs where the job was seen."""
+    def _usage(self) -> tuple[CpuUsage, float]:
+        """Returns the usage since the last call, and the share of steal on the CPUs that the job used."""
         scheduler, before, used_before = self._scheduler, self._host, self._used
         self._host = host = scheduler.host_times()
         if host.forks != before.forks:
@@ -165,17 +165,8 @@ class Contention:
         steal = min(_MOST_STEAL, stolen / max(stolen, sum(taken[cpu] for cpu in visited))) if stolen else 0.0
         others = max(stolen, sum(taken.values()) - max(running, self._used - used_before))
         quota = self._quota.cpus if self._quota else math.inf
-        return Usage(
-            span,
-            running,
-            waiting,
-            busiest,
-            longest,
-            min(stolen, running * steal / (1 - steal)),
-            others,
-            len(cpus),
-            quota,
-        ), steal
+        from_job = min(stolen, running * steal / (1 - steal))
+        return CpuUsage(span, running, waiting, busiest, longest, from_job, others, len(cpus), quota), steal
 
 
 def _speeds(timings: Sequence[tuple[float, float]]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The job's NVIDIA GPUs, through NVML, which opens no CUDA context and so takes none of their memory."""
+"""Measures the job's NVIDIA GPUs through NVML, which opens no CUDA context and so uses no GPU memory."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any
 
 import psutil
 
-from mldiag.agent.system.gpu_devices import Device, Devices
+from mldiag.agent.system.gpu_devices import GpuDevice, GpuDevices
 from mldiag.agent.system.gpu_users import GpuUsers
 
 Processes = Callable[[], list[psutil.Process]]
-Figures = dict[Device, dict[str, float]]
+GpuReadings = dict[GpuDevice, dict[str, float]]
 
 _SECONDS_TO_CHOOSE = 30.0  # for a script to import its framework and set CUDA_VISIBLE_DEVICES
 
@@ -23,18 +23,19 @@ class Gpus:
     """Measures the job's GPUs. ``measure`` reads all, and ``of_job`` picks the job's once they are known."""
 
     def __init__(self, nvml: Any, processes: Processes = list, spool: str | None = None) -> None:
-        self._nvml, self._devices, self._users = nvml, Devices(nvml), GpuUsers(processes, spool)
-        self._driver = self._devices.ask("nvmlSystemGetDriverVersion")
-        self._totals: dict[Device, int] = {}
+        self._nvml, self._devices, self._users = nvml, GpuDevices(nvml), GpuUsers(processes, spool)
+        self._driver = self._devices.query("nvmlSystemGetDriverVersion")
+        self._totals: dict[GpuDevice, int] = {}
         self._began_at = time.monotonic()
-        self._used: set[Device] = set()  # those on which NVML has listed a process of the job's
+        self._used: set[GpuDevice] = set()  # those on which NVML has listed a process of the job's
         # What each device held while the job did not use CUDA: processes, and bytes of no listed process.
-        self._neighbours: dict[Device, set[int]] = {}
-        self._unlisted: dict[Device, int] = {}
+        self._neighbours: dict[GpuDevice, set[int]] = {}
+        self._unlisted: dict[GpuDevice, int] = {}
         self._own = self._choose()
 
     @classmethod
     def find(cls, processes: Processes = list, spool: str | None = None) -> Gpus | None:
+        """Returns None on a host without a working NVIDIA driver."""
         try:
             ctypes.CDLL("libnvidia-ml.so.1")  # spares hosts without a driver a slow import
         except OSError:
@@ -49,7 +50,7 @@ class Gpus:
 
     @property
     def has_chosen(self) -> bool:
-        """Whether the job has had its time to choose its GPUs."""
+        """Whether the job has had enough time to choose its GPUs."""
         waited = time.monotonic() - self._began_at
         return bool(self._used) or self._users.trains or waited > _SECONDS_TO_CHOOSE
 
@@ -69,13 +70,13 @@ class Gpus:
     def sample(self) -> dict[str, float]:
         return self.of_job(self.measure())
 
-    def measure(self) -> Figures:
-        ask = self._devices.ask
+    def measure(self) -> GpuReadings:
+        query = self._devices.query
         readings = {device: (self._memory_used(device), self._listed(device)) for device in self._devices.all}
-        self._users.look()  # afterwards: a process that it does not find yet was not listed either
+        self._users.update()  # afterwards: a process that it does not find yet was not listed either
         self._used.update(each for each, (_, listed) in readings.items() if self._users.pids & listed.keys())
         self._own = self._choose()
-        figures: Figures = {}
+        figures: GpuReadings = {}
         for device, (used, listed) in readings.items():
             values = figures[device] = {}
             if used is not None:
@@ -83,42 +84,42 @@ class Gpus:
                 values["memory_used_bytes"], values["memory_others_bytes"] = own, max(0, used - own)
                 values["memory_total_bytes"] = self._totals[device]
             if not device.is_slice:  # NVML has these only for the whole GPU
-                if rates := ask("nvmlDeviceGetUtilizationRates", device.handle):
+                if rates := query("nvmlDeviceGetUtilizationRates", device.handle):
                     values["utilization_percent"] = rates.gpu
-                if (milliwatts := ask("nvmlDeviceGetPowerUsage", device.handle)) is not None:
+                if (milliwatts := query("nvmlDeviceGetPowerUsage", device.handle)) is not None:
                     values["power_watts"] = milliwatts / 1000
         return figures
 
-    def of_job(self, figures: Figures) -> dict[str, float]:
-        """The job's slices of one GPU are added up."""
+    def of_job(self, figures: GpuReadings) -> dict[str, float]:
+        """Picks the job's GPUs from the readings, and adds up its slices of each GPU."""
         values: dict[str, float] = collections.defaultdict(float)
         for device in self._own:
             for name, value in figures[device].items():
                 values[f"gpu/{device.index}/{name}"] += value
         return dict(values)
 
-    def _choose(self) -> list[Device]:
+    def _choose(self) -> list[GpuDevice]:
         # A job that may use any GPU of a shared host has those that it does use.
         choices = [each for each in self._users.choices if each.visible is not None or not self._used]
         own = self._used.union(*map(self._devices.visible, choices))
         return [device for device in self._devices.all if device in own]
 
-    def _memory_used(self, device: Device) -> int | None:
-        ask, function = self._devices.ask, "nvmlDeviceGetMemoryInfo"
+    def _memory_used(self, device: GpuDevice) -> int | None:
+        query, function = self._devices.query, "nvmlDeviceGetMemoryInfo"
         # The second version leaves out what the driver reserves.
-        memory = ask(function, device.handle, getattr(self._nvml, "nvmlMemory_v2", None))
-        memory = memory or ask(function, device.handle)
+        memory = query(function, device.handle, getattr(self._nvml, "nvmlMemory_v2", None))
+        memory = memory or query(function, device.handle)
         if memory is None:
             return None
         self._totals[device] = memory.total
         return int(memory.used)
 
-    def _listed(self, device: Device) -> dict[int, int | None]:
-        """The bytes of each process on the device, where NVML tells them."""
-        processes = self._devices.ask("nvmlDeviceGetComputeRunningProcesses", device.handle) or ()
+    def _listed(self, device: GpuDevice) -> dict[int, int | None]:
+        """Returns the processes on the device, each with its bytes if NVML reports them."""
+        processes = self._devices.query("nvmlDeviceGetComputeRunningProcesses", device.handle) or ()
         return {process.pid: process.usedGpuMemory for process in processes}
 
-    def _memory_of_job(self, device: Device, used: int, listed: dict[int, int | None]) -> int:
+    def _memory_of_job(self, device: GpuDevice, used: int, listed: dict[int, int | None]) -> int:
         users, sizes = self._users, {pid: size for pid, size in listed.items() if size is not None}
         if self._used and len(sizes) == len(listed):
             return sum(size for pid, size in sizes.items() if pid in users.pids)

@@ -1,4 +1,4 @@
-"""The host's NVIDIA GPUs and MIG slices, and those of them that CUDA shows to a process."""
+"""Lists the host's NVIDIA GPUs and MIG slices, and works out which of them CUDA shows to a process."""
 
 from __future__ import annotations
 
@@ -25,34 +25,38 @@ for device in range(count.value):
 
 
 @dataclass(eq=False)
-class Device:
+class GpuDevice:
+    """One GPU, or one MIG slice of a GPU."""
+
     index: int  # of the GPU, as nvidia-smi numbers them
     handle: Any
     name: str | None
     uuids: list[str]  # a slice also has a name of the older form, MIG-GPU-uuid/instance/instance
     is_slice: bool = False
-    slices: list[Device] = field(default_factory=list)
+    slices: list[GpuDevice] = field(default_factory=list)
 
 
-class Devices:
+class GpuDevices:
+    """The host's GPUs. In ``all``, a GPU that is split is replaced by its slices."""
+
     def __init__(self, nvml: Any) -> None:
         self._nvml = nvml
-        self.gpus: list[Device] = []
+        self.gpus: list[GpuDevice] = []
         for index in range(nvml.nvmlDeviceGetCount()):
-            handle = self.ask("nvmlDeviceGetHandleByIndex", index)
+            handle = self.query("nvmlDeviceGetHandleByIndex", index)
             if handle is not None:  # or it is another job's, or has fallen off the bus
                 self.gpus.append(gpu := self._device(index, handle))
                 gpu.slices = self._slices(gpu)
         self.all = [device for gpu in self.gpus for device in gpu.slices or [gpu]]
 
-    def ask(self, function: str, *arguments: Any) -> Any:
-        """None if the device, the driver or the installed bindings cannot answer."""
+    def query(self, function: str, *arguments: Any) -> Any:
+        """Calls NVML. Returns None if the device, the driver or the installed bindings cannot answer."""
         with contextlib.suppress(self._nvml.NVMLError, AttributeError, TypeError):
             answer = getattr(self._nvml, function)(*arguments)
             return answer.decode() if isinstance(answer, bytes) else answer
         return None
 
-    def visible(self, choice: Choice) -> list[Device]:
+    def visible(self, choice: Choice) -> list[GpuDevice]:
         chosen = self.gpus
         if choice.visible is not None:
             by_number = any(word.strip()[:1].isdigit() for word in choice.visible.split(","))
@@ -63,14 +67,13 @@ class Devices:
         return [device.slices[0] if device.slices else device for device in chosen]
 
     @functools.cached_property
-    def _by_bus(self) -> list[Device]:
-        return sorted(
-            self.gpus, key=lambda g: getattr(self.ask("nvmlDeviceGetPciInfo", g.handle), "busId", "")
-        )
+    def _by_bus(self) -> list[GpuDevice]:
+        buses = {gpu: self.query("nvmlDeviceGetPciInfo", gpu.handle) for gpu in self.gpus}
+        return sorted(self.gpus, key=lambda gpu: getattr(buses[gpu], "busId", ""))
 
     @functools.cached_property
-    def _fastest_first(self) -> list[Device]:
-        """CUDA's default order. Among different models, only CUDA knows which it takes for the fastest."""
+    def _fastest_first(self) -> list[GpuDevice]:
+        """The GPUs in CUDA's default order. If their models differ, only CUDA itself knows that order."""
         if len({gpu.name for gpu in self.gpus}) < 2:
             return self._by_bus
         variables = {name: value for name, value in os.environ.items() if not name.startswith("CUDA_")}
@@ -84,17 +87,17 @@ class Devices:
         places = {uuid: place for place, uuid in enumerate(order)}
         return sorted(self._by_bus, key=lambda gpu: places.get("".join(gpu.uuids), len(places)))
 
-    def _device(self, index: int, handle: Any, is_slice: bool = False) -> Device:
-        uuid = self.ask("nvmlDeviceGetUUID", handle)
-        return Device(index, handle, self.ask("nvmlDeviceGetName", handle), [uuid] if uuid else [], is_slice)
+    def _device(self, index: int, handle: Any, is_slice: bool = False) -> GpuDevice:
+        name, uuid = self.query("nvmlDeviceGetName", handle), self.query("nvmlDeviceGetUUID", handle)
+        return GpuDevice(index, handle, name, [uuid] if uuid else [], is_slice)
 
-    def _slices(self, gpu: Device) -> list[Device]:
-        enabled, _pending = self.ask("nvmlDeviceGetMigMode", gpu.handle) or (0, 0)
+    def _slices(self, gpu: GpuDevice) -> list[GpuDevice]:
+        enabled, _pending = self.query("nvmlDeviceGetMigMode", gpu.handle) or (0, 0)
         slices = []
-        for number in range(self.ask("nvmlDeviceGetMaxMigDeviceCount", gpu.handle) or 0) if enabled else ():
-            handle = self.ask("nvmlDeviceGetMigDeviceHandleByIndex", gpu.handle, number)
+        for number in range(self.query("nvmlDeviceGetMaxMigDeviceCount", gpu.handle) or 0) if enabled else ():
+            handle = self.query("nvmlDeviceGetMigDeviceHandleByIndex", gpu.handle, number)
             if handle is not None:
                 slices.append(found := self._device(gpu.index, handle, is_slice=True))
-                ids = (self.ask(f"nvmlDeviceGet{kind}InstanceId", handle) for kind in ("Gpu", "Compute"))
+                ids = (self.query(f"nvmlDeviceGet{kind}InstanceId", handle) for kind in ("Gpu", "Compute"))
                 found.uuids.append("MIG-{}/{}/{}".format("".join(gpu.uuids), *ids))
         return slices

@@ -1,4 +1,4 @@
-"""The job's processes as users of GPUs: whether they have started CUDA, and which GPUs it shows them."""
+"""Finds out whether the job's processes have started CUDA, and which GPUs it shows them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _CUDA_FILE = "/dev/nvidia-uvm"  # a process opens it as it starts CUDA. NVML doe
 
 
 class GpuUsers:
-    """``look`` brings the attributes up to date."""
+    """Tracks how the job's processes use GPUs. ``update`` refreshes the attributes."""
 
     def __init__(self, processes: Callable[[], list[psutil.Process]], spool: str | None) -> None:
         self._processes, self._spool = processes, spool
@@ -26,7 +26,7 @@ class GpuUsers:
         self.trains = False
         self.uses_cuda: bool | None = None  # unknown where CUDA has no such file, as under WSL
 
-    def look(self) -> None:
+    def update(self) -> None:
         reports = read_reports(self._spool) if self._spool else {}
         processes, can_tell = self._processes(), os.path.exists(_CUDA_FILE)
         self.pids = {process.pid for process in processes}

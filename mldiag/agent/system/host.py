@@ -1,38 +1,36 @@
-"""CPU, memory, disk, shared memory and network, for the job's process tree and for the host."""
+"""Measures CPU, memory, disk, shared memory and network, for the job's process tree and for the host."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
 
 from mldiag.agent.system.cgroup import find_cgroup
-from mldiag.agent.system.forks import Forks
+
+_FLAGS, _FORKED_WITHOUT_EXEC = 6, 0x40  # a field after the name in proc_pid_stat(5), and PF_FORKNOEXEC
+_SHARE_OF_TIME, _ALLOWANCE = 0.001, 0.05  # the budget for measuring forks: a share, after some free seconds
 
 
-class Machine:
+class HostMetrics:
+    """Samples the host and the process tree below ``pid``. Rates are since the previous sample."""
+
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._cgroup = find_cgroup(Path(f"/proc/{pid}")) or find_cgroup(Path("/proc/self"))
         self._started = time.time()
         self._sampled_at = time.monotonic()
         self._cpu_seconds: dict[psutil.Process, float] = {}
-        self._forks = Forks()
+        self._forks = ForkMemory()
         self._counters = _host_counters()
-        psutil.cpu_percent()  # its first answer means nothing
-
-    def processes(self) -> list[psutil.Process]:
-        try:
-            root = psutil.Process(self._pid)
-            return [root, *root.children(recursive=True)]
-        except psutil.Error:
-            return []
+        psutil.cpu_percent()  # the first call only sets the baseline
 
     def memory_pressure(self) -> float:
-        """The used part of whichever runs out first, the cgroup's limit or the host's memory."""
+        """Returns the used share of the cgroup's limit or of the host's memory, whichever is higher."""
         memory = psutil.virtual_memory()
         pressure = 1 - memory.available / memory.total
         if self._cgroup and self._cgroup.limit:
@@ -43,13 +41,11 @@ class Machine:
     def sample(self) -> dict[str, float]:
         now, counters, memory = time.monotonic(), _host_counters(), psutil.virtual_memory()
         seconds, self._sampled_at = max(now - self._sampled_at, 0.01), now
-        rates = {
-            name: max(0, count - self._counters.get(name, count)) / seconds
-            for name, count in counters.items()
-        }
+        growth = {name: count - self._counters.get(name, count) for name, count in counters.items()}
+        rates = {name: max(0, grown) / seconds for name, grown in growth.items()}
         self._counters = counters
         return {
-            **self._process_tree(seconds),
+            **self._process_usage(seconds),
             **self._cgroup_memory(),
             "host/cpu_percent": psutil.cpu_percent(),
             "host/memory_used_bytes": memory.total - memory.available,
@@ -59,9 +55,9 @@ class Machine:
             **rates,
         }
 
-    def _process_tree(self, seconds: float) -> dict[str, float]:
+    def _process_usage(self, seconds: float) -> dict[str, float]:
         spent, private, shared, cpu_seconds = 0.0, {}, 0, {}
-        for process in self.processes():
+        for process in process_tree(self._pid):
             with contextlib.suppress(psutil.Error), process.oneshot():
                 times, memory = process.cpu_times(), process.memory_info()
                 if not memory.rss:
@@ -97,6 +93,14 @@ class Machine:
         return values
 
 
+def process_tree(pid: int) -> list[psutil.Process]:
+    try:
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
 def is_alive(process: psutil.Process | int | None) -> bool:
     try:
         found = psutil.Process(process) if isinstance(process, int) else process
@@ -116,9 +120,8 @@ def _space(name: str, path: str) -> dict[str, float]:
 def _host_counters() -> dict[str, int]:
     counters = {}
     with contextlib.suppress(OSError):
-        links = [
-            link for name, link in psutil.net_io_counters(pernic=True).items() if name not in ("lo", "lo0")
-        ]
+        interfaces = psutil.net_io_counters(pernic=True)
+        links = [link for name, link in interfaces.items() if name not in ("lo", "lo0")]
         counters["network/received_bytes_per_s"] = sum(link.bytes_recv for link in links)
         counters["network/sent_bytes_per_s"] = sum(link.bytes_sent for link in links)
     with contextlib.suppress(OSError, NotImplementedError):  # sandboxed kernels have no disk statistics
@@ -126,3 +129,38 @@ def _host_counters() -> dict[str, int]:
             counters["disk/read_bytes_per_s"] = disks.read_bytes
             counters["disk/written_bytes_per_s"] = disks.write_bytes
     return counters
+
+
+class ForkMemory:
+    """Finds the memory that forks, such as a data loader's workers, still share with their parents.
+
+    Measuring locks a process's memory map, so it is done seldom, and only to forks.
+    """
+
+    def __init__(self) -> None:
+        self._measured: dict[psutil.Process, tuple[float, int]] = {}  # when, and the bytes inherited
+        self._started, self._spent = time.monotonic(), 0.0
+
+    def inherited(self, private: Mapping[psutil.Process, int]) -> int:
+        """Returns the bytes counted twice in ``private``, each process's resident memory without files."""
+        by_id = {process.pid: size for process, size in private.items()}
+        forks = {}
+        for process, size in private.items():
+            with contextlib.suppress(OSError, psutil.Error):
+                if process.ppid() in by_id and _is_fork(process):
+                    # Until it is measured, it has all that its parent has.
+                    forks[process] = self._measured.get(process, (0.0, min(size, by_id[process.ppid()])))
+        for process in sorted(forks, key=lambda process: forks[process][0]):
+            began = time.monotonic()
+            if self._spent > _ALLOWANCE + _SHARE_OF_TIME * (began - self._started):
+                break
+            with contextlib.suppress(psutil.Error):
+                forks[process] = began, max(0, private[process] - process.memory_full_info().uss)
+            self._spent += time.monotonic() - began
+        self._measured = forks
+        return sum(min(size, private[process]) for process, (_, size) in forks.items())
+
+
+def _is_fork(process: psutil.Process) -> bool:
+    fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return len(fields) > _FLAGS and bool(int(fields[_FLAGS]) & _FORKED_WITHOUT_EXEC)

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mldiag.agent.system.contention import Contention
-from mldiag.agent.system.gpu import Figures, Gpus
-from mldiag.agent.system.host import Machine
+from mldiag.agent.system.contention import ContentionMeter
+from mldiag.agent.system.gpu import GpuReadings, Gpus
+from mldiag.agent.system.host import HostMetrics, process_tree
 from mldiag.agent.system.tpu import Tpus
 from mldiag.model.names import SYSTEM_PREFIX
 
@@ -22,14 +22,12 @@ Sample = tuple[float, dict[str, float]]
 
 
 class Sampler:
-    """``hurry`` is called with each sample that is taken while memory is nearly full."""
+    """Gathers system samples. While memory is nearly full, it calls ``seal_soon`` after each one."""
 
-    def __init__(
-        self, pid: int, interval: float, hurry: Callable[[], None], spool: str | None = None
-    ) -> None:
-        self.machine, self._pid = Machine(pid), pid
+    def __init__(self, pid: int, interval: float, seal_soon: Callable[[], None], spool: str) -> None:
+        self._machine, self._pid = HostMetrics(pid), pid
         self.devices: list[dict[str, Any]] | None = None  # None on a host without accelerators
-        self._interval, self._hurry, self._spool = interval, hurry, spool
+        self._interval, self._seal_soon, self._spool = interval, seal_soon, spool
         self._gpus_done = threading.Event()
         self._samples: collections.deque[Sample] = collections.deque()
         self._stopping = threading.Event()
@@ -41,19 +39,19 @@ class Sampler:
         try:
             contention.start()
             for due in self._ticks():
-                nearly_full = self.machine.memory_pressure() > _MEMORY_NEARLY_FULL
+                nearly_full = self._machine.memory_pressure() > _MEMORY_NEARLY_FULL
                 if due or nearly_full:
-                    self._keep(self.machine.sample())
+                    self._keep(self._machine.sample())
                 if nearly_full:
-                    self._hurry()  # running out may kill us too, and take the spool with it
-            self._keep(self.machine.sample())
+                    self._seal_soon()  # running out may kill us too, and take the spool with it
+            self._keep(self._machine.sample())
             contention.join(0.5)
         finally:
             self._last_sample_taken.set()
 
     def watch_accelerators(self) -> None:
         try:
-            if gpus := Gpus.find(self.machine.processes, self._spool):
+            if gpus := Gpus.find(lambda: process_tree(self._pid), self._spool):
                 self._watch_gpus(gpus)
         finally:
             self._gpus_done.set()
@@ -64,8 +62,8 @@ class Sampler:
                     self._keep(tpus.sample())
 
     def _watch_gpus(self, gpus: Gpus) -> None:
-        """Holds the first samples back, because a script may choose its GPUs by itself."""
-        held: list[tuple[float, Figures]] = []
+        """Samples the GPUs. The first samples are held back until the script has chosen its GPUs."""
+        held: list[tuple[float, GpuReadings]] = []
 
         def measure(is_last: bool) -> None:
             held.append((time.time(), gpus.measure()))
@@ -81,30 +79,26 @@ class Sampler:
         measure(True)
 
     def stop(self) -> None:
+        """Ends the sampling, and waits briefly for the last samples."""
         self._stopping.set()
         self._last_sample_taken.wait(1.0)
         self._gpus_done.wait(1.0)
 
     def take(self) -> list[Sample]:
-        samples = []
-        with contextlib.suppress(IndexError):
-            while True:
-                samples.append(self._samples.popleft())
-        return samples
+        return [self._samples.popleft() for _ in range(len(self._samples))]
 
     def _watch_contention(self) -> None:
         with contextlib.suppress(OSError, ValueError, IndexError):  # a system without Linux's /proc
-            for values in Contention(self._pid).samples(self._interval, self._stopping.wait):
+            for values in ContentionMeter(self._pid).samples(self._interval, self._stopping.wait):
                 self._keep(values)
 
     def _keep(self, values: dict[str, float], at: float | None = None) -> None:
         if values:
-            self._samples.append(
-                (at or time.time(), {SYSTEM_PREFIX + name: value for name, value in values.items()})
-            )
+            named = {SYSTEM_PREFIX + name: value for name, value in values.items()}
+            self._samples.append((at or time.time(), named))
 
     def _ticks(self) -> Iterator[bool]:
-        """Whether a sample is due. They come more often at first, so that a short job has some."""
+        """Yields at each tick whether a sample is due. They are frequent at first, for short jobs."""
         started = next_at = time.monotonic()
         tick = 0.05
         while not self._stopping.wait(tick):

@@ -1,4 +1,4 @@
-"""Reads the Linux scheduler's accounts: of the job's threads, and of the CPUs that they may use."""
+"""Reads the Linux scheduler's counters for the job's threads, and for the CPUs that they may use."""
 
 from __future__ import annotations
 
@@ -13,18 +13,22 @@ _PARENT, _CPU_TIMES, _PROCESSOR = 1, slice(11, 15), 36
 
 
 class ThreadTime(NamedTuple):
+    """The seconds that one thread has run and waited. ``folder`` is its folder in /proc."""
+
     folder: str
     running: float
     waiting: float  # ready to run, without a CPU
 
 
 class HostTimes(NamedTuple):
+    """The host's CPU counters since boot, in seconds."""
+
     idle: dict[int, float]  # by CPU
     stolen: dict[int, float]
     forks: int  # processes and threads that were started since boot
 
 
-class Scheduler:
+class SchedulerStats:
     """Follows the process ``pid`` and its descendants. Times are in seconds.
 
     It is asked several times a second, so it reads /proc itself: psutil would open every process's files.
@@ -48,7 +52,7 @@ class Scheduler:
         return HostTimes(idle, stolen, forks)
 
     def find_threads(self) -> None:
-        """A process stays the job's after its parent has gone."""
+        """Updates the list of the job's threads. A process stays on it after its parent has exited."""
         alive = {int(name) for name in os.listdir(self._proc) if name.isdigit()}
         parents = {pid: self._stat(f"{self._proc}/{pid}") for pid in alive - self._seen}
         self._members, self._seen = self._members & alive, alive
@@ -58,7 +62,7 @@ class Scheduler:
         self._threads = {folder: self._threads.get(folder, (0, 0)) for folder in self._thread_folders()}
 
     def thread_times(self) -> list[ThreadTime]:
-        """Since the last call, of each thread that has run."""
+        """Returns the times of each thread that has run since the last call."""
         found = []
         for folder, before in list(self._threads.items()):
             if not (fields := _read(f"{folder}/schedstat").split()):
@@ -73,7 +77,7 @@ class Scheduler:
         return thread.folder in self._threads
 
     def cpu_seconds(self) -> float:
-        """All that the job has used, also in threads and child processes that have ended."""
+        """Returns the job's total CPU time, including threads and child processes that have ended."""
         stats = (self._stat(f"{self._proc}/{pid}") for pid in self._members)
         return sum(int(ticks) for stat in stats for ticks in stat[_CPU_TIMES]) / self._tick
 
@@ -99,7 +103,7 @@ class Scheduler:
 
 
 def _read(path: str) -> bytes:
-    """Nothing, if the thread has ended."""
+    """Reads a small file in /proc. Returns nothing if its thread has ended."""
     try:
         handle = os.open(path, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""TPU duty cycle and HBM, from the service that the job's libtpu runs on this host, through tpu-info."""
+"""Reads TPU duty cycle and HBM use through tpu-info, from the service that the job's libtpu runs."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ _ADDRESS = "localhost:8431"
 
 
 class Tpus:
+    """Measures this host's TPU chips."""
+
     def __init__(self, chip: Any, count: int, address: str = _ADDRESS) -> None:
         self._chip, self._count, self._address = chip, count, address
 
     @classmethod
     def find(cls, pci: Path = Path("/sys/bus/pci/devices")) -> Tpus | None:
+        """Returns None on a host without TPUs. Raises MLDiagError if it has some and tpu-info is missing."""
         ids = set()
         for slot in pci.glob("*"):
             with contextlib.suppress(OSError):
@@ -31,18 +34,15 @@ class Tpus:
             from tpu_info import device
         except ImportError:
             if ids & _TPU_DEVICES:
-                raise MLDiagError(
-                    "this host has TPUs; install mldiag's 'tpu' extra to measure them"
-                ) from None
+                advice = "this host has TPUs; install mldiag's 'tpu' extra to measure them"
+                raise MLDiagError(advice) from None
             return None
         chip, count = device.get_local_chips()
         return cls(chip, count) if chip else None
 
     def describe(self) -> list[dict[str, Any]]:
-        return [
-            {"kind": "tpu", "index": index, "name": f"TPU {self._chip.value.name}"}
-            for index in range(self._count)
-        ]
+        name = f"TPU {self._chip.value.name}"
+        return [{"kind": "tpu", "index": index, "name": name} for index in range(self._count)]
 
     def sample(self) -> dict[str, float]:
         import grpc

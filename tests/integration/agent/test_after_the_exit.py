@@ -11,7 +11,7 @@ import time
 import pytest
 
 from mldiag.agent.process import background_processes
-from mldiag.agent.process.background_processes import Leftovers
+from mldiag.agent.process.background_processes import BackgroundProcesses
 from tests.integration.agent.test_store_faults import DRIVER
 from tests.support.user import wait_for, warnings_in
 
@@ -131,8 +131,8 @@ def left_running(user, code):
     script = user.script(f"print(flush=True)\n{code}", prelude="import os, sys, time\n")
     process = user.start(script, env={"MLDIAG_RUN_SPOOL": str(spool)}, stdin=subprocess.PIPE)
     process.stdout.readline()
-    left = Leftovers(spool, since)
-    left.look()
+    left = BackgroundProcesses(spool, since)
+    left.scan()
     assert list(left.alive) == [process.pid]
     yield left, process
 
@@ -143,7 +143,7 @@ def test_a_python_daemon_counts_as_a_trainer_for_a_limited_time(user, monkeypatc
         assert left.may_be_training
         monkeypatch.setattr(background_processes, "_SECONDS_TO_START", 0.3)
         monkeypatch.setattr(background_processes, "_SECONDS_TO_LOAD", 0.6)
-        wait_for(lambda: left.look() or not left.may_be_training)
+        wait_for(lambda: left.scan() or not left.may_be_training)
 
 
 @pytest.mark.parametrize(("noted", "state"), [(None, "failed"), ('"KeyError"', "failed"), ("null", None)])
@@ -155,7 +155,7 @@ def test_without_an_exit_code_a_trainer_is_judged_by_the_note_that_it_left(user,
         if noted:
             (user.folder / "spool").mkdir()
             (user.folder / "spool/exits.jsonl").write_text(f"[{process.pid}, {noted}]\n")
-        left.look()
+        left.scan()
         failure = left.failure(has_values=True, went_on=True)
         assert (failure and failure.state) == state
 

@@ -192,10 +192,10 @@ def test_output_that_is_slow_to_mask_is_cut_short_at_the_exit_and_keeps_its_end(
     monkeypatch.setattr(
         "mldiag.agent.collect.job_log.time", SimpleNamespace(time=time.time, monotonic=lambda: next(clock))
     )
-    keeper = JobLog(Masker(), limit=10**9, hurry=lambda: None)
+    job_log = JobLog(Masker(), limit=10**9, seal_soon=lambda: None)
     for number in range(100):
-        keeper.add("stdout", b"%02d token=hidden\n" % number * 10_000)
-    assert len(keeper.take(lambda: None)[0]) == 1
-    text = "".join(entry.text for entry in keeper.take(lambda: None, final=True)[0])
+        job_log.add("stdout", b"%02d token=hidden\n" % number * 10_000)
+    assert len(job_log.take(lambda: None)[0]) == 1
+    text = "".join(entry.text for entry in job_log.take(lambda: None, final=True)[0])
     assert (text[:13], text[-13:], text.count("are not stored")) == ("01 token=***\n", "99 token=***\n", 1)
     assert len(text) < 2_000_000

@@ -107,7 +107,7 @@ def test_runs_that_share_a_file_keep_their_own_logs(user, redirect):
 
 SLOW_RELAY = """
     import subprocess
-    from mldiag.agent import relay
+    from mldiag.agent.process import relay
 
     relay._START_SECONDS = {limit}
     class Slow(subprocess.Popen):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mldiag.agent.system.cgroup import find_cpu_quota
-from mldiag.agent.system.contention import Usage, delay_of
+from mldiag.agent.system.contention import CpuUsage, delay_of
 from mldiag.analysis.performance.machine import read_machine
 from tests.integration.agent.test_system_metrics import lay_out
 from tests.support.limits import in_cgroup
@@ -38,7 +38,7 @@ WORK = """
     ],
 )
 def test_only_what_others_take_from_the_job_is_a_delay(usage, delay):
-    assert delay_of(Usage(1.0, *usage))[0] == pytest.approx(delay)
+    assert delay_of(CpuUsage(1.0, *usage))[0] == pytest.approx(delay)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 import mldiag
 from mldiag.agent.collect.job_log import JobLog
 from mldiag.agent.health.failure_analyzer import FailureAnalyzer
-from mldiag.agent.process.relay_process import DROPPED, FLUSHED, FRAME, Copy
+from mldiag.agent.process.relay_process import DROPPED, FLUSHED, FRAME, FrameSender
 from mldiag.model.secrets import Masker
 from mldiag.settings import load_settings
 from mldiag.store.formats.chunk import Chunk, encode_chunk
@@ -37,16 +37,16 @@ def lines_of(*entries):
 @pytest.mark.parametrize("takes_every", [1, 50, 10**6], ids=["keeping up", "behind", "only at the end"])
 @pytest.mark.parametrize("filler", ["x", "█"])
 def test_an_error_in_the_middle_is_kept_in_its_place(takes_every, filler):
-    inquest = FailureAnalyzer(load_settings({}), Masker())
-    keeper = JobLog(Masker(), 100_000, lambda: None, inquest.hear, inquest.evidence)
+    analyzer = FailureAnalyzer(load_settings({}), Masker())
+    job_log = JobLog(Masker(), 100_000, lambda: None, analyzer.add_lines, analyzer.evidence)
     head, printed = [], 0
     for number in range(160):
         text = ERROR if number == 40 else f"row {number:03} {filler * 50}\n" * 1000
-        keeper.add("stderr" if number == 40 else "stdout", text.encode())
+        job_log.add("stderr" if number == 40 else "stdout", text.encode())
         printed += len(text.encode())
         if number % takes_every == takes_every - 1:
-            head += keeper.take(lambda: None)[0]
-    lines = lines_of(head, *keeper.take(lambda: None, final=True))
+            head += job_log.take(lambda: None)[0]
+    lines = lines_of(head, *job_log.take(lambda: None, final=True))
     at = lines.index("RuntimeError: CUDA out of memory. password=***")
     assert [line[:7] for line in lines[at - 2 : at + 3]] == [
         "row 039",
@@ -67,18 +67,18 @@ def test_what_the_relay_drops_is_counted_and_leaves_no_half_secret():
     reader, writer = os.pipe()
     os.write(writer, b"".join(FRAME.pack(index, len(data)) + data for index, data in frames))
     os.close(writer)
-    keeper = JobLog(Masker(), 10**6, lambda: None)
-    keeper.follow(reader, ["stdout"])
+    job_log = JobLog(Masker(), 10**6, lambda: None)
+    job_log.follow(reader, ["stdout"])
     note = "[mldiag: 5,020 bytes of output are not stored]"
-    assert lines_of(*keeper.take(lambda: None, final=True)) == ["first", note, "***", "***", "last"]
+    assert lines_of(*job_log.take(lambda: None, final=True)) == ["first", note, "***", "***", "last"]
 
 
 def test_a_value_is_followed_across_flushes_while_another_stream_prints():
-    keeper, stored = JobLog(Masker(), 10**6, lambda: None), []
+    job_log, stored = JobLog(Masker(), 10**6, lambda: None), []
     for line in ("{'credentials': {", "  'a': 'first',", "  'b': 'second'}, 'lr': 0.1}"):
-        keeper.add("stdout", f"{line}\n".encode())
-        keeper.add("stderr", b"step 1\n")
-        stored += keeper.take(lambda: None)[0]
+        job_log.add("stdout", f"{line}\n".encode())
+        job_log.add("stderr", b"step 1\n")
+        stored += job_log.take(lambda: None)[0]
     assert lines_of(stored)[::2] == ["{'credentials': {", "  'a': '***',", "  'b': '***'}, 'lr': 0.1}"]
     assert lines_of(stored)[1::2] == ["step 1"] * 3
 
@@ -100,21 +100,21 @@ def test_a_real_jobs_verdict_quotes_lines_that_its_log_holds(user):
 
 
 def test_a_follower_misses_and_repeats_nothing_when_the_evidence_arrives(tmp_path):
-    inquest, writer = FailureAnalyzer(load_settings({}), Masker()), Writer(tmp_path, "r")
-    keeper = JobLog(Masker(), 1000, lambda: None, inquest.hear, inquest.evidence)
+    analyzer, writer = FailureAnalyzer(load_settings({}), Masker()), Writer(tmp_path, "r")
+    job_log = JobLog(Masker(), 1000, lambda: None, analyzer.add_lines, analyzer.evidence)
 
     def store(final):
-        head, tail = keeper.take(lambda: None, final)
+        head, tail = job_log.take(lambda: None, final)
         path = tmp_path / RunLayout.of("r").log_tail(writer.status.writer)
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(encode_chunk(Chunk(log=tail)))
         writer.add(Chunk(log=head))
 
     for number in range(40):
-        keeper.add("stdout", (ERROR if number == 5 else f"\x1b[1m{'é' * 500}\n" * 100).encode())
+        job_log.add("stdout", (ERROR if number == 5 else f"\x1b[1m{'é' * 500}\n" * 100).encode())
     store(final=False)
     cursor = explore(tmp_path).page("end", backward=True).after
-    keeper.add("stdout", b"the end\n")
+    job_log.add("stdout", b"the end\n")
     store(final=True)
     assert paged(explore(tmp_path), cursor, False)[0] == ["the end"]
     assert "loading shard 7" in [line.text for line in mldiag.open_store(tmp_path).run("r").logs()]
@@ -124,7 +124,7 @@ def test_a_follower_misses_and_repeats_nothing_when_the_evidence_arrives(tmp_pat
 def test_the_relay_keeps_an_error_from_a_flood_that_the_agent_is_too_slow_for(monkeypatch, batch_ends_at):
     monkeypatch.setattr("mldiag.agent.process.relay_process._MAX_BACKLOG", 4)
     reader, writer = os.pipe()
-    copy, printed = Copy(writer), 0
+    copy, printed = FrameSender(writer), 0
     # More than the pipe holds, so that the sender waits, and takes its next batch when this has been read.
     blocker = bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
     copy.put(0, blocker)
@@ -139,10 +139,10 @@ def test_the_relay_keeps_an_error_from_a_flood_that_the_agent_is_too_slow_for(mo
                 left -= len(os.read(reader, left))
             assert select.select([reader], [], [], 60)[0]
     copy.put(FLUSHED)
-    keeper = JobLog(Masker(), 10**8, lambda: None)
-    keeper.follow(reader, ["stdout", "stderr"])
+    job_log = JobLog(Masker(), 10**8, lambda: None)
+    job_log.follow(reader, ["stdout", "stderr"])
     os.close(writer)
-    lines = lines_of(*keeper.take(lambda: None, final=True))
+    lines = lines_of(*job_log.take(lambda: None, final=True))
     at = lines.index("loading shard 7")
     assert (lines[at - 1][:7], lines[at + 3][:7]) == ("row 049", "row 051")
     assert len(lines) < 30_000
