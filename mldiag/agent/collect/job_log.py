@@ -22,7 +22,7 @@ TAIL_BYTES = 1_000_000
 MAX_LINE = 32_000
 _MAX_UNFINISHED_LINE = 4 * MAX_LINE  # masked before it is cut, so that no secret is cut in two
 _READ_BYTES = 1 << 20
-_HURRY_BYTES = 2_000_000
+_EARLY_SEAL_BYTES = 2_000_000
 _MAX_WAITING_BYTES = 48_000_000
 _SECONDS_BETWEEN_REDRAWS = 0.2
 _SECONDS_AT_A_TIME = 0.5  # metrics and the heartbeat wait meanwhile
@@ -132,7 +132,7 @@ class JobLog:
         if redrawn.strip() and self.output_at > self._redraw_due:  # a sign of progress, now and then
             self._redraw_due = self.output_at + _SECONDS_BETWEEN_REDRAWS
             self._on_lines(redrawn.rstrip(b"\r").rpartition(b"\r")[2] + b"\n", None, None)
-        if self._room > 0 and self._backlog.size > _HURRY_BYTES:
+        if self._room > 0 and self._backlog.size > _EARLY_SEAL_BYTES:
             self._seal_soon()
 
     def finish_lines(self) -> None:

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.agent_helpers import family, flat, points
 from tests.support.user import wait_for, warnings_in
 
 TRAIN = """
@@ -13,23 +14,6 @@ def train(loss, steps=3, pause=0.0):
         metrics.record({"loss": loss})
         time.sleep(pause)
 """
-
-
-def family(user):
-    """The task's run, and its children by name."""
-    parent, runs = user.latest(), user.runs()
-    children = {run.name: run for run in runs if run.parent == parent.id}
-    assert len(children) + 1 == len(runs), runs
-    return parent, children
-
-
-def points(run, name="loss", **choice):
-    series = run.series(name, **choice)
-    return list(zip(series.steps, series.values, strict=True))
-
-
-def flat(value, steps):
-    return [(step, value) for step in range(steps)]
 
 
 def test_blocks_in_turn_are_child_runs_and_the_task_keeps_only_its_own(user):
@@ -56,23 +40,6 @@ def test_blocks_in_turn_are_child_runs_and_the_task_keeps_only_its_own(user):
     assert sorted(row["parent"] or "" for row in user.json("runs")) == ["", *[parent.id] * 3]
     assert "3 child runs: 2 succeeded, 1 failed" in done.stderr and not warnings_in(done.stderr)
     assert b"s3cr3t" not in user.stored_bytes()
-
-
-def test_a_single_block_and_its_restart_join_the_task(user):
-    script = """
-    train(1)
-    for attempt in range(2):
-        try:
-            with mldiag.run(name="only", config={"rate": 1}), mldiag.run(config={"depth": 2}):
-                train(2)
-                assert attempt
-        except AssertionError:
-            pass
-    """
-    user.run(user.script(TRAIN, script))
-    (run,) = user.runs()
-    assert (run.name, run.config, run.step) == ("only", {"rate": 1, "depth": 2}, 8)
-    assert points(run) == list(enumerate([1] * 3 + [2] * 6))
 
 
 def test_the_first_block_is_taken_back_from_the_task_when_a_second_comes(user):

@@ -45,17 +45,17 @@ def no_process_is_left(user):
 
 def killed_run(user, script, victim, seed):
     """Returns how many steps were acknowledged."""
-    chance, path = random.Random(f"{victim} {seed}"), user.folder / f"progress-{seed}"
+    rng, path = random.Random(f"{victim} {seed}"), user.folder / f"progress-{seed}"
     path.write_bytes(bytes(PROGRESS.size))
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as progress:
         command = user.wrapped([*script, path], "--run-id", f"run-{seed}")
         agent = user.start(command, stdin=-1, low_priority=True)
-        at_step = chance.choice([0, STEPS, *(chance.randrange(STEPS) for _ in range(8))])
+        at_step = rng.choice([0, STEPS, *(rng.randrange(STEPS) for _ in range(8))])
         wait_for(lambda: (now := PROGRESS.unpack(progress))[0] and now[1] >= at_step, 200)
         if victim == "agent" and at_step == STEPS:  # while it stores the end, or just after
             agent.stdin.write("\n")
             agent.stdin.flush()
-        time.sleep(chance.uniform(0, 0.1))
+        time.sleep(rng.uniform(0, 0.1))
         os.kill(agent.pid if victim == "agent" else PROGRESS.unpack(progress)[0], signal.SIGKILL)
         output = agent.communicate(timeout=200)[0]
         if victim == "agent":
@@ -83,15 +83,15 @@ def test_with_fifty_runs_at_once_no_point_is_lost_or_doubled(user, victim):
 
 
 def test_a_console_that_is_killed_while_it_indexes_leaves_an_index_that_the_next_completes(user):
-    chance, count = random.Random(0), 0
+    rng, count = random.Random(0), 0
     for _ in range(KILLS["console"]):
         for count in range(count, count + 60):  # noqa: B020
             Writer(user.store, f"run-{count}").record([0], {"loss": [count]}).end()
         count += 1
         url, console = start_console_process(user)
-        with ThreadPoolExecutor(1) as visitor:
-            visitor.submit(get, f"{url}/api/v1/runs")
-            time.sleep(chance.uniform(0, 0.5))
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(get, f"{url}/api/v1/runs")
+            time.sleep(rng.uniform(0, 0.5))
             console.kill()
     url, console = start_console_process(user)
     wait_for(lambda: get(f"{url}/api/v1/runs").json()["total"] == count, 120)
@@ -103,12 +103,12 @@ def test_a_console_that_is_killed_while_it_indexes_leaves_an_index_that_the_next
 
 
 def test_a_viewer_that_is_killed_as_it_starts_or_serves_is_started_again(user):
-    chance = random.Random(0)
+    rng = random.Random(0)
     finished(user.store, "r")
     for _ in range(KILLS["viewer"]):
         starter = user.start([MLDIAG, "tensorboard", "start", "r"])
         (viewer,) = wait_for(lambda: viewers_in(user.folder))
-        time.sleep(chance.uniform(0, 1.5))
+        time.sleep(rng.uniform(0, 1.5))
         viewer.kill()
         assert "Traceback" not in starter.communicate(timeout=120)[1]
         wait_for(lambda: not viewers_in(user.folder))

@@ -1,4 +1,4 @@
-"""Seeded faults of the store, of its files and of clocks. A full spool is in tests/integration/agent."""
+"""Seeded faults of the store, of its files and of clocks. A full spool is tested in ../ship."""
 
 import json
 import random
@@ -75,8 +75,8 @@ def test_twenty_stores_that_fail_stall_and_return_lose_and_double_nothing(user):
 
 
 def test_hosts_whose_clocks_are_hours_apart_make_one_whole_run(user):
-    env, script, chance = with_site(user, SKEWED), user.script(JOB), random.Random(0)
-    skews = [chance.uniform(-1, 1) * size for size in (1, 600, 600, 86400, 86400, 86400)]
+    env, script, rng = with_site(user, SKEWED), user.script(JOB), random.Random(0)
+    skews = [rng.uniform(-1, 1) * size for size in (1, 600, 600, 86400, 86400, 86400)]
 
     def train(rank):
         flags = ("--run-id", "r", "--attempt", "1", "--host", f"host-{rank}")
@@ -91,31 +91,31 @@ def test_hosts_whose_clocks_are_hours_apart_make_one_whole_run(user):
         assert ids(client) == ["r"]
 
 
-def damage(path, chance):
+def damage(path, rng):
     data = bytearray(path.read_bytes())
-    kind = chance.choice(["torn", "flipped", "gone", *["odd"] * 3 * (path.suffix == ".json")])
+    kind = rng.choice(["torn", "flipped", "gone", *["odd"] * 3 * (path.suffix == ".json")])
     if kind == "odd":
         fields = json.loads(data)
-        fields[chance.choice(sorted(fields))] = chance.choice(
+        fields[rng.choice(sorted(fields))] = rng.choice(
             [None, "x", -1, 1e300, [], [None], {}, {"a": []}, True]
         )
         data = json.dumps(fields).encode()
     elif kind == "flipped":
-        data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
+        data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
     path.unlink() if kind == "gone" else path.write_bytes(
-        data[: chance.randrange(len(data))] if kind == "torn" else data
+        data[: rng.randrange(len(data))] if kind == "torn" else data
     )
 
 
 def test_300_damaged_runs_hide_no_other_and_a_damaged_chunk_costs_only_its_points(user):
-    chance, lost = random.Random(0), {}
+    rng, lost = random.Random(0), {}
     for number in range(301):
         writer = Writer(user.store, f"run-{number}", config={"lr": 1})
         for step in range(3):
             writer.record([step], {"loss": [step]})
         writer.end("failed", 1)
         if number:
-            damage(path := chance.choice(sorted((user.store / f"runs/run-{number}").rglob("*.*"))), chance)
+            damage(path := rng.choice(sorted((user.store / f"runs/run-{number}").rglob("*.*"))), rng)
             lost |= {f"run-{number}": int(path.stem)} if path.suffix == ".chunk" else {}
     runs = {run.id: run for run in user.runs()}
     assert len(lost) > 150 and runs["run-0"].series("loss").values == [0, 1, 2]

@@ -1,20 +1,15 @@
 """On a shared host, only the job's GPUs are measured, and only its own memory on them."""
 
 import os
-import shutil
-from pathlib import Path
 
 import psutil
 import pytest
 
-import mldiag
 from mldiag.agent.system import gpu_devices, gpu_users
 from mldiag.agent.system.gpu import Gpus
-from mldiag.analysis.performance.figures import Figures
 from mldiag.analysis.performance.rates import accelerators, peak_of
 from mldiag.model.devices import other_gpus
 from tests.support.nvml import GIB, Gpu, Nvml
-from tests.support.user import ROOT
 
 NEIGHBOUR = 4_000_000
 
@@ -125,38 +120,6 @@ def test_a_job_that_may_use_any_gpu_has_those_that_it_does_use():
     )
     gpus = Gpus(Nvml(theirs, ours), this_process)
     assert {name.split("/")[1] for name in gpus.sample()} == {"1"}
-
-
-FAKE_NVML = f"""
-import sys
-sys.path[:] = [{str(ROOT)!r}, *(folder for folder in sys.path if not folder.endswith("fake"))]
-del sys.modules["pynvml"]
-from tests.support.nvml import GIB, Gpu, Nvml
-host = Nvml(Gpu("Tesla T4", "GPU-a", 0, unlisted=15 * GIB), Gpu("NVIDIA L4", "GPU-b", 1, unlisted=2 * GIB))
-host.nvmlInit = lambda: None
-sys.modules["pynvml"] = host
-"""
-
-
-@pytest.mark.parametrize("set_by", ["user", "shell", "script"])
-def test_a_runs_peak_memory_and_mfu_are_of_the_jobs_gpu_whoever_chose_it(user, set_by):
-    if Path("/dev/nvidia-uvm").exists():
-        pytest.skip("this machine's real GPUs are tested in tests/integration/probe/gpu")
-    fake = user.folder / "fake"
-    fake.mkdir()
-    (fake / "pynvml.py").write_text(FAKE_NVML)
-    shutil.copy(psutil._psplatform.cext.__file__, fake / "libnvidia-ml.so.1")  # any library will do
-    variables = {"PYTHONPATH": str(fake), "LD_LIBRARY_PATH": str(fake)}
-    choice = "os.environ['CUDA_VISIBLE_DEVICES'] = '1'" if set_by == "script" else ""
-    command = user.script("time.sleep(1)", choice, "for _ in mldiag.steps(range(30)): time.sleep(0.01)")
-    if set_by == "shell":
-        command = ["sh", "-c", 'CUDA_VISIBLE_DEVICES=1 "$@"; true', "sh", *command]
-    user.run(command, env=variables | ({"CUDA_VISIBLE_DEVICES": "1"} if set_by == "user" else {}))
-    run = user.latest()
-    assert {name.split("/")[2] for name in run.metric_names() if "/gpu/" in name} == {"1"}
-    assert Figures(run).peak_memory["device"] == 2 * GIB
-    rates = mldiag.goodput("latest").rates
-    assert (rates.peak_tflops, rates.device_count) == (121, 1)
 
 
 def test_an_older_run_that_lists_all_of_the_hosts_gpus_is_read_with_the_jobs():

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from mldiag import open_store
+from tests.support.agent_helpers import DRIVER
 from tests.support.limits import on_small_disk
 from tests.support.user import wait_for, warnings_in
 
@@ -17,43 +18,6 @@ JOB = """
                 print(step, flush=True)
                 sys.stdin.readline()
         sys.exit(3)
-"""
-# A real fsspec driver over a folder, whose writes fail or hang for as long as a file says so.
-DRIVER = """
-import pathlib, time, fsspec
-from fsspec.implementations.local import LocalFileSystem
-
-class Remote(LocalFileSystem):
-    protocol = "remote"
-
-    def __init__(self, **_):
-        super().__init__(auto_mkdir=True)
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(str(path).removeprefix("remote://"))
-
-    def pipe_file(self, path, value, **options):
-        with open("requests", "a") as requests:
-            print("write", path, file=requests)
-        while pathlib.Path("hang").exists():
-            time.sleep(0.05)
-        if pathlib.Path("fail").exists():
-            raise ConnectionError("503")
-        super().pipe_file(path + "~", value, **options)
-        pathlib.Path(path + "~").rename(path)
-
-    def cat_file(self, path, **options):
-        with open("reads", "a") as reads:
-            print(path, file=reads)
-        return super().cat_file(path, **options)
-
-    def ls(self, path, **options):
-        with open("requests", "a") as requests:
-            print("list", path, file=requests)
-        return super().ls(path, **options)
-
-fsspec.register_implementation("remote", Remote)
 """
 
 

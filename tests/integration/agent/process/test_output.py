@@ -2,19 +2,14 @@
 
 import contextlib
 import fcntl
-import itertools
 import os
 import signal
 import struct
 import subprocess
 import termios
-import time
-from types import SimpleNamespace
 
 import pytest
 
-from mldiag.agent.collect.job_log import JobLog
-from mldiag.model.secrets import Masker
 from tests.support.user import wait_for, without_ours
 
 both_ways = pytest.mark.parametrize("wrapped", [True, False], ids=["wrapped", "sidecar"])
@@ -53,7 +48,7 @@ def test_streams_that_share_a_destination_keep_their_order(user, wrapped):
 
 
 @both_ways
-def test_a_progress_bar_passes_at_once_and_is_stored_as_its_last_picture(user, wrapped):
+def test_a_progress_bar_passes_at_once_and_is_stored_in_its_last_state(user, wrapped):
     body = [
         "os.write(1, b'\\r  0%'); input()",
         "for n in range(50_000): os.write(1, b'\\r\\x1b[32m%3d%%\\x1b[0m' % (n // 500 + 1))",
@@ -185,17 +180,3 @@ def test_modes_set_on_the_output_reach_the_real_terminal_and_are_put_back(user):
     os.write(screen, b"q")
     assert process.wait(timeout=60) == ord("q")
     assert termios.tcgetattr(terminal) == before
-
-
-def test_output_that_is_slow_to_mask_is_cut_short_at_the_exit_and_keeps_its_end(monkeypatch):
-    clock = itertools.count(step=0.5)  # as if each piece took half a second
-    monkeypatch.setattr(
-        "mldiag.agent.collect.job_log.time", SimpleNamespace(time=time.time, monotonic=lambda: next(clock))
-    )
-    job_log = JobLog(Masker(), limit=10**9, seal_soon=lambda: None)
-    for number in range(100):
-        job_log.add("stdout", b"%02d token=hidden\n" % number * 10_000)
-    assert len(job_log.take(lambda: None)[0]) == 1
-    text = "".join(entry.text for entry in job_log.take(lambda: None, final=True)[0])
-    assert (text[:13], text[-13:], text.count("are not stored")) == ("01 token=***\n", "99 token=***\n", 1)
-    assert len(text) < 2_000_000

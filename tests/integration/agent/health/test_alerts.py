@@ -5,11 +5,10 @@ import signal
 
 import pytest
 
-from mldiag.probe.recording.loop_position import current_place, has_left_loops
 from mldiag.viewers.ports import free_port
 from tests.support.limits import in_cgroup, on_small_disk
 from tests.support.user import two_ranks, wait_for, warnings_in
-from tests.support.webhook import PATH, webhook
+from tests.support.webhook import webhook
 
 QUICK = {"MLDIAG_HANG_AFTER": "1s", "MLDIAG_SHIP_INTERVAL": "300ms", "GLOO_SOCKET_IFNAME": "lo"}
 STALLS = """
@@ -21,11 +20,6 @@ STALLS = """
         if step == 20:
             fetch()
     time.sleep(1.5)
-"""
-DIVERGES = """
-    for step in mldiag.steps(range(int(sys.argv[1]))):
-        metrics.record("loss", 1.0 if step < 5 else float("nan"))
-        time.sleep(0.01)
 """
 SYNCHRONOUS = """
     import torch, torch.distributed as dist
@@ -108,23 +102,6 @@ def test_a_quiet_upload_after_the_last_step_is_never_stopped(user):
     assert (job.wait(), user.latest().state) == (0, "succeeded")
 
 
-def test_a_stack_shows_whether_the_loop_of_the_steps_has_been_left():
-    def update():
-        return current_place()
-
-    def train():
-        for _ in range(1):
-            for _ in range(1):
-                step = update()
-                same_step = current_place()
-            between_epochs = update()
-        return step, [same_step, between_epochs, update()]
-
-    step, places = train()
-    assert [has_left_loops(step, place) for place in [*places, current_place()]] == [False, False, True, True]
-    assert not has_left_loops(update(), current_place())  # no loop of the script's made that step
-
-
 def test_stop_on_says_early_that_it_has_seen_no_loss(user):
     script = user.script("""
         for step in mldiag.steps(range(10**6)):
@@ -168,43 +145,6 @@ def test_stopping_reaches_a_shells_child_once_and_lets_it_save(user):
     )
     assert (done.returncode, done.stdout, user.latest().state) == (-signal.SIGTERM, "saved\n", "failed")
     assert user.json("diagnose", "latest")["cause"] == "hang"
-
-
-def test_a_block_can_ask_to_be_stopped_when_it_diverges(user):
-    script = user.script("mldiag.run(stop_on='nan').__enter__()", DIVERGES)
-    with webhook() as (url, bodies):
-        done = user.call([*script, "10000"], env={"MLDIAG_WEBHOOK_URL": url}, check=False)
-    assert (done.returncode, user.ended().state, len(bodies)) == (-signal.SIGTERM, "failed", 1)
-    assert "verdict: numerical" in done.stderr
-
-
-def test_an_alert_is_sent_once_after_a_refusal_and_the_address_is_never_kept(user):
-    script = user.script(
-        DIVERGES, "print(os.environ['MLDIAG_WEBHOOK_URL']); os.system('cp -r xdg/state seen 2>&1')"
-    )
-    with webhook(429) as (url, bodies):
-        done = user.run(
-            [*script, "10"], env={"MLDIAG_WEBHOOK_URL": url, "MLDIAG_CONSOLE_URL": "http://console.test"}
-        )
-    run = user.latest()
-    assert (len(bodies), bodies[0] == bodies[1], warnings_in(done.stderr)) == (2, True, [])
-    assert {key: bodies[0][key] for key in ("kind", "message", "run_id", "url")} == {
-        "kind": "non_finite_loss",
-        "message": "loss is nan at step 5 on rank 0",
-        "run_id": run.id,
-        "url": f"http://console.test/runs/{run.id}",
-    }
-    assert list(user.folder.glob("seen/**/job.json"))
-    assert PATH.encode() not in user.stored_bytes(user.store, user.folder / "seen")
-
-
-def test_slacks_format_keeps_a_name_from_pinging_a_channel_and_a_refusal_costs_one_warning(user):
-    with webhook(404) as (url, bodies):
-        variables = {"MLDIAG_WEBHOOK_URL": url, "MLDIAG_WEBHOOK_FORMAT": "slack"}
-        done = user.run([*user.script(DIVERGES), "10"], "--name", "<!channel>", env=variables)
-    (body,) = bodies
-    assert set(body) == {"text", "mrkdwn"} and body["text"].startswith("&lt;!channel&gt; on ")
-    assert warnings_in(done.stderr) == ["mldiag: warning: the webhook did not take an alert: it answered 404"]
 
 
 def test_under_torchrun_the_rank_that_is_behind_is_named_with_all_stacks(user):

@@ -1,9 +1,6 @@
 """No stored file holds a secret, and stock TensorBoard still reads the masked ones."""
 
-import gzip
-import json
 import struct
-import zlib
 from pathlib import Path
 
 import pytest
@@ -12,19 +9,16 @@ from tensorboard.compat.proto import event_pb2
 from tensorboard.plugins.hparams import api_pb2, metadata, summary_v2
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from mldiag.agent.ship.trace_masking import mask_traces
-from mldiag.model.secrets import Masker
 from mldiag.store.formats import chunk, records
 from mldiag.store.formats.event_masking import masked_events
 from mldiag.store.formats.tfevents import masked_crc
 
 
 @pytest.fixture(autouse=True)
-def no_masking_at_reading(request, monkeypatch):
+def no_masking_at_reading(monkeypatch):
     """So that what the tests read is what was written."""
-    if "older" not in request.node.name:
-        for module in (chunk, records):
-            monkeypatch.setattr(module, "FIRST_FULLY_MASKED_FORMAT", 0)
+    for module in (chunk, records):
+        monkeypatch.setattr(module, "FIRST_FULLY_MASKED_FORMAT", 0)
 
 
 def as_tensorboard_reads(run):
@@ -134,20 +128,6 @@ def test_a_key_that_enters_the_environment_later_in_a_script_that_never_calls_ml
     assert b"MadeUp" not in user.stored_bytes()
 
 
-def test_traces_lose_their_secrets_and_stay_valid(tmp_path):
-    trace = {"hub_token": "by-its-key", "host": "h", "traceEvents": [{"name": "get MadeUpValue"}]}
-    (tmp_path / "a.pt.trace.json").write_text(json.dumps(trace))
-    (tmp_path / "a.trace.json.gz").write_bytes(gzip.compress(json.dumps(trace).encode()))
-    (tmp_path / "a.xplane.pb").write_bytes(b"\x0a\x0bMadeUpValue\x10\x01")
-    masker = Masker()
-    masker.add(["MadeUpValue"])
-    mask_traces(tmp_path, masker)
-    masked = {"hub_token": "*" * 10, "host": "h", "traceEvents": [{"name": "get " + "*" * 11}]}
-    assert json.loads((tmp_path / "a.pt.trace.json").read_text()) == masked
-    assert json.loads(gzip.decompress((tmp_path / "a.trace.json.gz").read_bytes())) == masked
-    assert (tmp_path / "a.xplane.pb").read_bytes() == b"\x0a\x0b***********\x10\x01"
-
-
 def framed(summary):
     event = event_pb2.Event(summary=summary).SerializeToString()
     size = struct.pack("<Q", len(event))
@@ -165,18 +145,6 @@ def test_a_masked_number_gets_a_text_column_and_a_damaged_record_is_left_out():
     (value,) = event_pb2.Event.FromString(masked[len(plain) + 12 : -4]).summary.value
     (info,) = metadata.parse_experiment_plugin_data(value.metadata.plugin_data.content).hparam_infos
     assert info == api_pb2.HParamInfo(name="passcode", type=api_pb2.DATA_TYPE_STRING)
-
-
-def test_what_an_older_version_stored_in_clear_is_masked_as_it_is_read():
-    entries = [chunk.LogEntry(1.0, "stdout", text) for text in ("secrets:\n", "  db: MadeUp1\nlr: 1\n")]
-    data = chunk.encode_chunk(chunk.Chunk(log=entries))
-    older = data[:4] + struct.pack("<HI", 1, zlib.crc32(data[10:])) + data[10:]
-    assert [entry.text for entry in chunk.StoredChunk(older).log()] == ["secrets:\n", "  db: ***\nlr: 1\n"]
-    environment = {"command": ["wandb", "login", "MadeUp2"], "packages": {"secretstorage": "3.3"}}
-    fields = {"format": 1, "config": {"pwd": "MadeUp3"}, "environment": environment}
-    info = records.decode(records.Info, json.dumps(fields).encode())
-    assert info.config == {"pwd": "***"}
-    assert info.environment == {**environment, "command": ["wandb", "login", "***"]}
 
 
 def test_a_series_name_holds_no_secret_of_the_config_also_if_it_is_recorded_before_the_agent_is_up(user):

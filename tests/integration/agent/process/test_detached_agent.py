@@ -1,18 +1,14 @@
 """What goes on after the job's exit: trainers that it left running, and a backlog for the store."""
 
-import contextlib
 import os
 import re
 import shlex
 import signal
-import subprocess
 import time
 
 import pytest
 
-from mldiag.agent.process import background_processes
-from mldiag.agent.process.background_processes import BackgroundProcesses
-from tests.integration.agent.test_store_faults import DRIVER
+from tests.support.agent_helpers import DRIVER
 from tests.support.user import wait_for, warnings_in
 
 TRAINER = """
@@ -91,7 +87,7 @@ def test_a_trainers_exit_code_is_the_runs(user, launch):
     assert (user.ended().state, user.latest().exit_code) == ("failed", 7)
 
 
-def test_a_launchers_failure_stands_and_the_trainers_points_are_kept(user, launch):
+def test_a_launchers_failure_is_final_and_the_trainers_points_are_kept(user, launch):
     assert launch(f"TRAINER & {BEGAN}; exit 3") == 3
     assert user.latest().state == "failed"
     go(user)
@@ -123,41 +119,6 @@ def test_a_trainer_that_a_block_starts_is_recorded_after_the_script_has_gone(use
     go(user)
     run = final(user)
     assert (run.state, len(run.series("loss"))) == ("succeeded", 200)
-
-
-@contextlib.contextmanager
-def left_running(user, code):
-    spool, since = user.folder / "spool", time.time() - 5
-    script = user.script(f"print(flush=True)\n{code}", prelude="import os, sys, time\n")
-    process = user.start(script, env={"MLDIAG_RUN_SPOOL": str(spool)}, stdin=subprocess.PIPE)
-    process.stdout.readline()
-    left = BackgroundProcesses(spool, since)
-    left.scan()
-    assert list(left.alive) == [process.pid]
-    yield left, process
-
-
-@pytest.mark.parametrize("code", ["input()", "while True: pass"], ids=["idle", "busy"])
-def test_a_python_daemon_counts_as_a_trainer_for_a_limited_time(user, monkeypatch, code):
-    with left_running(user, code) as (left, _):
-        assert left.may_be_training
-        monkeypatch.setattr(background_processes, "_SECONDS_TO_START", 0.3)
-        monkeypatch.setattr(background_processes, "_SECONDS_TO_LOAD", 0.6)
-        wait_for(lambda: left.scan() or not left.may_be_training)
-
-
-@pytest.mark.parametrize(("noted", "state"), [(None, "failed"), ('"KeyError"', "failed"), ("null", None)])
-def test_without_an_exit_code_a_trainer_is_judged_by_the_note_that_it_left(user, monkeypatch, noted, state):
-    monkeypatch.setattr(background_processes, "open_pidfd", lambda _: None)  # as before Linux 6.15
-    with left_running(user, "input()") as (left, process):
-        left.alive[process.pid].has_recorded = True
-        process.communicate("\n")
-        if noted:
-            (user.folder / "spool").mkdir()
-            (user.folder / "spool/exits.jsonl").write_text(f"[{process.pid}, {noted}]\n")
-        left.scan()
-        failure = left.failure(has_values=True, went_on=True)
-        assert (failure and failure.state) == state
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""However a job ends, it ends as it would have, and its run says how."""
+"""A job exits as it would without mldiag, and its run says how."""
 
 import os
 import signal

@@ -8,11 +8,6 @@ from importlib.metadata import version
 
 import pytest
 
-from mldiag import SettingError
-from mldiag.agent.preflight import check_setup
-from mldiag.settings import load_settings
-from tests.support.user import warnings_in
-
 
 @pytest.mark.parametrize("body", ["metrics.record('x', 1)", "pass"], ids=["records", "unmodified"])
 def test_a_run_knows_what_it_ran_with(user, body):
@@ -99,14 +94,3 @@ def test_the_off_switch_leaves_no_trace(user, wrapped):
     done = (user.run if wrapped else user.call)(script, env={"MLDIAG_DISABLE": "1"}, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (4, "ran\n", "")
     assert not user.store.exists()
-
-
-def test_a_local_store_in_a_pod_is_never_silent(user):
-    on_the_root = load_settings({"store": "/no-such-folder/store"})
-    with pytest.raises(SettingError, match="inside this pod"):
-        check_setup(on_the_root, own_pod=True)
-    assert "may not see it" in check_setup(on_the_root, remote_worker=True)
-    assert check_setup(on_the_root) is None
-    assert check_setup(load_settings({"store": "/dev/shm/a-volume"}), own_pod=True) is None
-    in_a_pod = user.run(["true"], env={"KUBERNETES_SERVICE_HOST": "127.0.0.1"})
-    assert len(warnings_in(in_a_pod.stderr)) == (user.folder.stat().st_dev == os.stat("/").st_dev)

@@ -1,9 +1,11 @@
 """A log that is too long keeps its start, its end and the evidence between them, and its notes add up."""
 
 import fcntl
+import itertools
 import os
-import re
 import select
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,23 +13,15 @@ import mldiag
 from mldiag.agent.collect.job_log import JobLog
 from mldiag.agent.health.failure_analyzer import FailureAnalyzer
 from mldiag.agent.process.relay_process import DROPPED, FLUSHED, FRAME, FrameSender
+from mldiag.logs import Explorer, Filter
 from mldiag.model.secrets import Masker
 from mldiag.settings import load_settings
 from mldiag.store.formats.chunk import Chunk, encode_chunk
 from mldiag.store.formats.layout import RunLayout
+from tests.support.agent_helpers import accounted_bytes
 from tests.support.stored import Writer
-from tests.unit.logs.test_explorer import explore, paged
 
-NOTE = re.compile(r"\[mldiag: ([\d,]+) bytes of output are not stored\]")
 ERROR = "loading shard 7\nRuntimeError: CUDA out of memory. password=hidden\nretrying with less\n"
-
-
-def accounted(lines):
-    notes = [NOTE.fullmatch(line) for line in lines]
-    return sum(
-        int(note[1].replace(",", "")) if note else len(line.encode()) + 1
-        for line, note in zip(lines, notes, strict=True)
-    )
 
 
 def lines_of(*entries):
@@ -57,7 +51,7 @@ def test_an_error_in_the_middle_is_kept_in_its_place(takes_every, filler):
     ]
     rows = [line[:7] for line in lines if line.startswith("row")]
     assert (rows[0], rows[-1], rows) == ("row 000", "row 159", sorted(rows))
-    assert accounted(lines) == printed
+    assert accounted_bytes(lines) == printed
     assert sum(map(len, lines)) < 1_600_000
 
 
@@ -83,25 +77,12 @@ def test_a_value_is_followed_across_flushes_while_another_stream_prints():
     assert lines_of(stored)[1::2] == ["step 1"] * 3
 
 
-def test_a_real_jobs_verdict_quotes_lines_that_its_log_holds(user):
-    script = user.script("""
-        for n in range(200):
-            sys.stdout.write(f"row {n:03} {'x' * 91}\\n" * 1000)
-            if n == 100:
-                print("RuntimeError: CUDA out of memory. Tried to allocate 2.00 GiB")
-        sys.exit(1)
-    """)
-    with (user.folder / "out").open("wb") as out:
-        user.run(script, stdout=out, env={"MLDIAG_LOG_LIMIT": "1MB"}, check=False)
-    lines = [line.text for line in user.latest().logs()]
-    verdict = user.json("diagnose", "latest")
-    assert verdict["cause"] == "device_oom" and verdict["evidence"][0] in lines
-    assert accounted(lines) == (user.folder / "out").stat().st_size
-
-
 def test_a_follower_misses_and_repeats_nothing_when_the_evidence_arrives(tmp_path):
     analyzer, writer = FailureAnalyzer(load_settings({}), Masker()), Writer(tmp_path, "r")
     job_log = JobLog(Masker(), 1000, lambda: None, analyzer.add_lines, analyzer.evidence)
+
+    def explore():
+        return Explorer(mldiag.open_store(tmp_path).run("r"), None, Filter(), None)
 
     def store(final):
         head, tail = job_log.take(lambda: None, final)
@@ -113,10 +94,11 @@ def test_a_follower_misses_and_repeats_nothing_when_the_evidence_arrives(tmp_pat
     for number in range(40):
         job_log.add("stdout", (ERROR if number == 5 else f"\x1b[1m{'é' * 500}\n" * 100).encode())
     store(final=False)
-    cursor = explore(tmp_path).page("end", backward=True).after
+    cursor = explore().page("end", backward=True).after
     job_log.add("stdout", b"the end\n")
     store(final=True)
-    assert paged(explore(tmp_path), cursor, False)[0] == ["the end"]
+    page = explore().page(cursor, backward=False)
+    assert ([entry.text for entry in page.entries], page.more) == (["the end"], False)
     assert "loading shard 7" in [line.text for line in mldiag.open_store(tmp_path).run("r").logs()]
 
 
@@ -146,4 +128,18 @@ def test_the_relay_keeps_an_error_from_a_flood_that_the_agent_is_too_slow_for(mo
     at = lines.index("loading shard 7")
     assert (lines[at - 1][:7], lines[at + 3][:7]) == ("row 049", "row 051")
     assert len(lines) < 30_000
-    assert accounted(lines) == printed - len("hidden") + len("***")
+    assert accounted_bytes(lines) == printed - len("hidden") + len("***")
+
+
+def test_output_that_is_slow_to_mask_is_cut_short_at_the_exit_and_keeps_its_end(monkeypatch):
+    clock = itertools.count(step=0.5)  # as if each piece took half a second
+    monkeypatch.setattr(
+        "mldiag.agent.collect.job_log.time", SimpleNamespace(time=time.time, monotonic=lambda: next(clock))
+    )
+    job_log = JobLog(Masker(), limit=10**9, seal_soon=lambda: None)
+    for number in range(100):
+        job_log.add("stdout", b"%02d token=hidden\n" % number * 10_000)
+    assert len(job_log.take(lambda: None)[0]) == 1
+    text = "".join(entry.text for entry in job_log.take(lambda: None, final=True)[0])
+    assert (text[:13], text[-13:], text.count("are not stored")) == ("01 token=***\n", "99 token=***\n", 1)
+    assert len(text) < 2_000_000

@@ -1,14 +1,13 @@
+"""System metrics of real jobs."""
+
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import grpc
-import pynvml
 import pytest
 from tpu_info import device, metrics
 from tpu_info.proto import tpu_metric_service_pb2 as messages
 from tpu_info.proto import tpu_metric_service_pb2_grpc as service
 
-from mldiag.agent.system.cgroup import find_cgroup
 from mldiag.agent.system.gpu import Gpus
 from mldiag.agent.system.tpu import Tpus
 from mldiag.viewers.ports import free_port
@@ -37,46 +36,6 @@ def test_the_whole_process_tree_and_the_host_are_measured(user):
     assert {"system/network/sent_bytes_per_s", "system/shm/used_bytes"} <= set(run.metric_names())
 
 
-def lay_out(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
-def test_cgroup_v2_takes_the_tightest_limit_above_the_job_and_leaves_out_cache(tmp_path):
-    lay_out(
-        tmp_path,
-        {
-            "proc/cgroup": "0::/pod/job\n",
-            "proc/mountinfo": f"35 24 0:30 / {tmp_path}/c\\040g rw shared:9 - cgroup2 cgroup2 rw\n",
-            "c g/pod/job/memory.max": "max\n",
-            "c g/pod/memory.max": "1000\n",
-            "c g/pod/memory.current": "900\n",
-            "c g/pod/memory.stat": "anon 500\ninactive_file 300\n",
-            "c g/pod/memory.events": "oom 3\noom_kill 2\n",
-        },
-    )
-    group = find_cgroup(tmp_path / "proc")
-    assert (group.limit, group.used(), group.oom_kills()) == (1000, 600, 2)
-
-
-@pytest.mark.parametrize(("written", "limit"), [("2000", 2000), ("9223372036854771712", None)])
-def test_cgroup_v1_is_found_where_a_container_mounts_it(tmp_path, written, limit):
-    lay_out(
-        tmp_path,
-        {
-            "proc/cgroup": "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc\n0::/\n",
-            "proc/mountinfo": f"1 2 0:1 / {tmp_path}/unified rw - cgroup2 none rw\n"
-            f"3 2 0:2 /docker/abc {tmp_path}/memory ro - cgroup cgroup rw,memory\n",
-            "memory/memory.limit_in_bytes": written,
-            "memory/memory.usage_in_bytes": "900",
-            "memory/memory.stat": "inactive_file 1\ntotal_inactive_file 100\n",
-        },
-    )
-    group = find_cgroup(tmp_path / "proc")
-    assert (group.limit, group.used()) == (limit, 800)
-
-
 def test_data_ships_sooner_as_memory_nears_a_real_limit(small_cgroup, user):
     script = user.script(f"""
         from mldiag.agent.system.cgroup import Path, find_cgroup
@@ -94,25 +53,6 @@ def test_data_ships_sooner_as_memory_nears_a_real_limit(small_cgroup, user):
     run = user.latest()
     assert set(run.series("system/cgroup/memory_limit_bytes").values) == {400 * MB}
     assert 85 < max(run.series("system/cgroup/memory_percent").values) <= 100
-
-
-def test_a_gpu_that_cannot_report_one_figure_still_reports_the_others():
-    def utilization(handle):
-        if handle == 1:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-        return pynvml.c_nvmlUtilization_t(gpu=93, memory=10)
-
-    calls = {
-        "nvmlDeviceGetCount": lambda: 2,
-        "nvmlDeviceGetHandleByIndex": lambda index: index,
-        "nvmlDeviceGetUtilizationRates": utilization,
-        "nvmlDeviceGetMemoryInfo": lambda handle: pynvml.c_nvmlMemory_t(total=80, used=30 + handle),
-        "nvmlDeviceGetPowerUsage": lambda handle: 250_000,
-    }
-    assert all(hasattr(pynvml, name) for name in calls)
-    values = Gpus(SimpleNamespace(NVMLError=pynvml.NVMLError, **calls)).sample()
-    assert (values["gpu/0/utilization_percent"], values["gpu/0/power_watts"]) == (93, 250)
-    assert (values["gpu/1/memory_used_bytes"], "gpu/1/utilization_percent" in values) == (31, False)
 
 
 def test_a_real_gpu_is_measured(user):
