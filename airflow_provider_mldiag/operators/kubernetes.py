@@ -1,18 +1,20 @@
-"""``KubernetesPodOperator``, with an agent in the pod and a look at the pod before it is deleted."""
+"""The drop-in form of Airflow's ``KubernetesPodOperator``."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.providers.common.compat.sdk import AirflowTaskTimeout
 
 from airflow_provider_mldiag import version_compat
 from airflow_provider_mldiag.failures import is_stop_request, raise_with_verdict
-from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS, DiagnosedOperator
+from airflow_provider_mldiag.operators.base import DiagnosedOperator, with_run_options
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
 from mldiag.remote.bootstrap import checked_source
@@ -22,27 +24,32 @@ if TYPE_CHECKING:
 
     from mldiag.job import Job
     from mldiag.model.causes import Verdict
-    from mldiag.remote.kubernetes.pod_status import PodSnapshot
+    from mldiag.remote.follower import JobFollower
+    from mldiag.remote.kubernetes.backend import PodBackend
 
 _IN_THE_IMAGE = "image"
-_ONLY_WATCHED = "warning: the run has only the pod's state, the end of its log and a verdict, because"
+_NO_AGENT = "warning: the run has only the pod's state, the end of its log and a verdict, because"
 
 
+@with_run_options
 class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # type: ignore[misc]
-    """``KubernetesPodOperator``, plus the arguments of ``DiagnosedOperator`` and two of its own.
+    """Runs a pod as ``KubernetesPodOperator`` does, and records it as an mldiag run.
 
-    ``install_from`` is a wheel or git URL for an image without mldiag, or "image" to install nothing.
-    ``store_secret`` names a Kubernetes secret with the store's credentials.
+    The parent still creates, waits for and deletes the pod. mldiag puts its agent before the container's
+    command, and reads the pod's status before the deletion, to explain what no agent could.
+
+    :param install_from: A wheel or git URL to install mldiag from if the image lacks it, or ``"image"`` to
+        install nothing. By default, the worker's own mldiag is sent in a ConfigMap.
+    :param store_secret: The name of a Kubernetes secret that holds the store's credentials.
+    :param kwargs: The arguments of ``KubernetesPodOperator``.
     """
-
-    template_fields: Sequence[str] = (*KubernetesPodOperator.template_fields, *TEMPLATE_FIELDS)
-    template_fields_renderers = {**KubernetesPodOperator.template_fields_renderers, "run_config": "json"}  # noqa: RUF012
 
     install_from: str | None = None
     store_secret: str | None = None
     _pod_job: Job | None = None
-    _place: tuple[str, str] | None = None  # the pod's namespace and name
-    _seen: PodSnapshot | None = None
+    _pod_backend: PodBackend  # set whenever ``_pod_job`` is
+    _pod_name: str | None = None  # as the backend knows it
+    _pod_follower: JobFollower | None = None  # holds the pod's last state
     _has_a_shell = True
 
     def __init__(
@@ -55,72 +62,84 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
 
     def execute(self, context: Context) -> Any:
         self._pod_job = self._begin_run(context)
-        return self._watched(context, lambda: super(MLDiagKubernetesPodOperator, self).execute(context))
+        return self._run_diagnosed(context, functools.partial(super().execute, context))
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        """After a deferral, in another process."""
+        """Continue after a deferral, in another process."""
         event = (next_kwargs or {}).get("event")
         if isinstance(event, dict) and {"namespace", "name"} <= event.keys():
-            self._place = (event["namespace"], event["name"])
+            self._pod_name = f"{event['namespace']}/{event['name']}"
         try:
             self._pod_job = self._mldiag_job(context)
-        except SettingError as error:  # changed meanwhile; the pod must still be seen to its end
+        except SettingError as error:  # a setting has changed meanwhile, but the pod must still be cleaned up
             self._say(f"warning: the run's end is not stored. {error}")
-        resume = super().resume_execution
-        return self._watched(context, lambda: resume(next_method, next_kwargs, context))
+        resume = functools.partial(super().resume_execution, next_method, next_kwargs, context)
+        return self._run_diagnosed(context, resume)
 
     def build_pod_request_obj(self, *arguments: Any, **options: Any) -> Any:
         pod = super().build_pod_request_obj(*arguments, **options)
         if self._pod_job is None:
             return pod
-        if not self._has_a_shell:  # the first pod may be kept, under the same name
+        if not self._has_a_shell:  # the first pod may have been kept, under the same name
             pod.metadata.name = f"{pod.metadata.name[:60].rstrip('-.')}-2"
-        self._place = (pod.metadata.namespace, pod.metadata.name)
+        self._pod_name = f"{pod.metadata.namespace}/{pod.metadata.name}"
         try:
-            return self._wrapped(copy.deepcopy(pod), self._pod_job)
+            return self._with_agent(copy.deepcopy(pod), self._pod_job)
         except Exception as error:
             if isinstance(error, SettingError) and not self._mldiag_by_policy:
                 self._pod_job = None
                 raise
-            self._say(f"{_ONLY_WATCHED} of this: {describe_error(error)}")
+            self._say(f"{_NO_AGENT} of this: {describe_error(error)}")
             return pod
 
+    def get_or_create_pod(self, pod_request_obj: Any, context: Context) -> Any:
+        if self._pod_job is None:
+            return super().get_or_create_pod(pod_request_obj, context)
+        self.pod_request_obj = pod_request_obj
+        self._pod_name = self._pod_backend.submit(self._pod_job)
+        return self.pod
+
+    def on_kill(self) -> None:
+        if self._pod_job and self._pod_name:
+            self._pod_backend.cancel(self._pod_name)  # the run is finalized when ``execute`` then ends
+        else:
+            super().on_kill()
+
     def cleanup(self, *arguments: Any, **options: Any) -> None:
-        """The parent deletes the pod here."""
-        self._seen = self._look()
+        """Read the pod's status and log, before the parent deletes it."""
+        self._pod_follower = self._observe_pod()
         super().cleanup(*arguments, **options)
 
-    def _wrapped(self, pod: Any, job: Job) -> Any:
+    def _with_agent(self, pod: Any, job: Job) -> Any:
+        from airflow_provider_mldiag import pod_wrapping
         from airflow_provider_mldiag.compat import known_secrets
         from airflow_provider_mldiag.identity import fleet_settings
-        from airflow_provider_mldiag.pods import wrapping
         from mldiag.remote import job_spec
         from mldiag.remote.finalizer import Finalizer
 
-        container, settings = wrapping.container_of(pod, self.base_container_name), fleet_settings()
-        wrapping.mark(pod, job)
+        container, settings = pod_wrapping.container_of(pod, self.base_container_name), fleet_settings()
+        pod_wrapping.annotate_attempt(pod, job)
         if not container.command:
-            self._say(f"{_ONLY_WATCHED} the image's entry point is unknown. Give it as cmds.")
+            self._say(f"{_NO_AGENT} the image's entry point is unknown. Give it as cmds.")
         if not (container.command and self._has_a_shell):
             return pod
         if not job.settings.disable:
-            wrapping.check_store(container, job.settings.store)
+            pod_wrapping.check_store(container, job.settings.store)
         source, volume = self.install_from or settings.install_from, None
         if source is None:
-            source, volume = wrapping.offer_wheel(self.client, pod.metadata.namespace, self._say)
+            source, volume = pod_wrapping.stage_wheel(self.client, pod.metadata.namespace, self._say)
         source = None if source in (None, _IN_THE_IMAGE) else checked_source(source)
-        job = self._in_pod(job, pod.metadata.name, container.image)
+        job = self._job_in_pod(job, pod.metadata.name, container.image)
         masker = job.masker()
         masker.add(known_secrets())
         prefix = job_spec.prefix(job.masked(masker), source)
         if not job.settings.disable:
-            Finalizer(job.masked(masker), masker, self._say).point_from_home(None)
-        wrapping.wrap(
-            pod, container, prefix, volume, self.store_secret or settings.store_secret, known_secrets()
-        )
+            Finalizer(job.masked(masker), masker, self._say).write_home_pointers(None)
+        store_secret = self.store_secret or settings.store_secret
+        pod_wrapping.wrap(pod, container, prefix, volume, store_secret, known_secrets())
         return pod
 
-    def _in_pod(self, job: Job, name: str, image: str | None) -> Job:
+    def _job_in_pod(self, job: Job, name: str, image: str | None) -> Job:
         return dataclasses.replace(
             job,
             settings=dataclasses.replace(job.settings, image=image),
@@ -129,84 +148,90 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
             skip_exit_codes=tuple(code for code in range(256) if code in self.skip_on_exit_code),
         )
 
-    def _watched(self, context: Context, work: Callable[[], Any]) -> Any:
+    def _run_diagnosed(self, context: Context, work: Callable[[], Any]) -> Any:
+        """Call the parent's ``work``, then finalize the run and add its verdict to any exception."""
+        from mldiag.remote.kubernetes.backend import PodBackend
+
+        parent: Any = super()
+
+        def create(_: Job) -> Any:
+            self.pod = parent.get_or_create_pod(self.pod_request_obj, context)
+            return self.pod
+
+        self._pod_backend = PodBackend(
+            lambda: self.client, self.base_container_name, create, lambda _: parent.on_kill()
+        )
         try:
             result = work()
         except BaseException as error:
             if any(kind.__name__ == "TaskDeferred" for kind in type(error).__mro__):
                 raise
-            self._seen = self._seen or self._look()
-            if not self._lacked_a_shell():
-                raise_with_verdict(error, self._conclude(context, error))
+            self._pod_follower = self._pod_follower or self._observe_pod()
+            if not (self._pod_backend.pod and self._pod_backend.pod.lacks_a_shell):
+                raise_with_verdict(error, self._finalize_pod(context, error))
                 raise
         else:
-            self._conclude(context, None)
+            self._pod_follower = self._pod_follower or self._observe_pod()
+            self._finalize_pod(context, None)
             return result
-        self._say(f"{_ONLY_WATCHED} the image has no sh. The pod starts again as it was written.")
+        self._say(f"{_NO_AGENT} the image has no sh. The pod starts again as it was written.")
         self._has_a_shell = False
-        self.pod = self.remote_pod = self.pod_request_obj = self._seen = None
+        self.pod = self.remote_pod = self.pod_request_obj = self._pod_follower = None
         version_compat.allow_parents_execute(self)
-        return self._watched(context, lambda: super(MLDiagKubernetesPodOperator, self).execute(context))
+        return self._run_diagnosed(context, functools.partial(parent.execute, context))
 
-    def _lacked_a_shell(self) -> bool:
-        """And it was we who asked for one."""
-        from mldiag.remote.job_spec import MARK
-
-        containers = self._seen.pod["spec"]["containers"] if self._seen and self._seen.lacks_a_shell else ()
-        return any(MARK in container.get("command", ()) for container in containers)
-
-    def _look(self) -> PodSnapshot | None:
-        from airflow_provider_mldiag.pods.inspection import look
+    def _follow_pod(self) -> JobFollower | None:
+        from airflow_provider_mldiag.compat import known_secrets
+        from mldiag.remote.follower import JobFollower
 
         if self.pod is not None:  # it may be that of an earlier try
-            self._place = (self.pod.metadata.namespace, self.pod.metadata.name)
-        if self._pod_job is None or self._place is None:
+            self._pod_name = f"{self.pod.metadata.namespace}/{self.pod.metadata.name}"
+        if self._pod_job is None or self._pod_name is None:
             return None
+        job = self._job_in_pod(self._pod_job, self._pod_name.partition("/")[2], self.image)
+        self._pod_backend.container, self._pod_backend.with_log = (
+            self.base_container_name,
+            bool(self.get_logs),
+        )
+        return JobFollower(self._pod_backend, job, known_secrets(), self._say)
+
+    def _observe_pod(self) -> JobFollower | None:
         try:
-            return look(self.client, *self._place, self.base_container_name, with_log=bool(self.get_logs))
+            if follower := self._follow_pod():
+                follower.observe(str(self._pod_name), with_log=True)
         except Exception as error:
             self._say(f"warning: the pod's status cannot be read: {_describe(error)}")
             return None
+        return follower
 
-    def _conclude(self, context: Context, error: BaseException | None) -> Verdict | None:
-        from airflow_provider_mldiag.compat import known_secrets
-        from airflow_provider_mldiag.pods import wrapping
-        from mldiag.remote.kubernetes.backend import conclude
-        from mldiag.remote.kubernetes.pod_status import PodSnapshot
-
+    def _finalize_pod(self, context: Context, error: BaseException | None) -> Verdict | None:
+        backend, was_created = self._pod_backend, self.pod is not None or self.remote_pod is not None
         try:
-            seen = self._seen or (self._look() if error is None else None)
-            if seen is None and self.pod is None and self.remote_pod is None:
-                seen = PodSnapshot(self.base_container_name)
-            if self._pod_job is None or self._pod_job.settings.disable or seen is None or self._place is None:
+            follower = self._pod_follower or (None if was_created else self._follow_pod())
+            if follower is None or follower.job.settings.disable:
                 return None
-            if seen.is_running and (now := self._look()) and now.is_running:
-                return None  # it is kept, and its agent has the last word
-            job = self._in_pod(self._pod_job, self._place[1], self.image)
-            job = wrapping.as_marked(job, seen.pod.get("metadata", {}).get("annotations", {}))
-            masker = job.masker()
-            masker.add(known_secrets())
-            for container in seen.pod.get("spec", {}).get("containers", ()):
-                variables = container.get("env") or ()
-                masker.learn_environment({each["name"]: each.get("value") or "" for each in variables})
-            ending = conclude(job.masked(masker), seen, _blame(error), masker, self._say)
+            if backend.pod and backend.pod.is_running and self._observe_pod() and backend.pod.is_running:
+                return None  # the pod is kept, and its agent will store its end
+            final = follower.finalize(_reason(error))
         except Exception as fault:
             self._say(f"warning: there is no verdict: {describe_error(fault)}")
             return None
-        self._end_run(context, ending.last_metrics)
-        if ending.verdict and (ending.is_news or not self.get_logs):
-            for line in ending.verdict.lines():
+        self._end_run(context, final.last_metrics)
+        if final.verdict and not (final.is_from_agent and self.get_logs):
+            for line in final.verdict.lines():
                 self._say(line)
-        return ending.verdict
+        return final.verdict
 
 
-def _blame(error: BaseException | None) -> str | None:
-    """The first in the chain: the parent's clean-up raises one of its own, which holds the whole spec."""
+def _reason(error: BaseException | None) -> str | None:
+    """Return why the operator gave up: the first error, since the parent's clean-up raises another."""
+    from mldiag.remote.snapshot import TIMED_OUT
+
     chain = [each for each in _chain(error) if "returned a failure" not in str(each)]
     if not chain or any(map(is_stop_request, chain)):
         return None
-    if any(isinstance(e, version_compat.AirflowTaskTimeout) or "execution_timeout" in str(e) for e in chain):
-        return "AirflowTaskTimeout: the task has reached its execution_timeout."
+    if any(isinstance(each, AirflowTaskTimeout) or "execution_timeout" in str(each) for each in chain):
+        return TIMED_OUT
     return _describe(chain[-1])
 
 

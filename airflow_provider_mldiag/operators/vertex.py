@@ -1,4 +1,4 @@
-"""A Vertex AI custom job, from a folder of code or from a container."""
+"""The operator that runs a ``mldiag.vertex.Training``."""
 
 from __future__ import annotations
 
@@ -7,31 +7,41 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS
-from airflow_provider_mldiag.operators.vertex_base import VertexOperator
-from airflow_provider_mldiag.version_compat import conf
+from airflow.providers.common.compat.sdk import conf
+
+from airflow_provider_mldiag.operators.base import with_run_options
+from airflow_provider_mldiag.operators.vertex_base import VertexOperator, with_parameters_of
 from mldiag.vertex.training import Training
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from mldiag.job import Job
-    from mldiag.vertex.follower import Follower
+    from mldiag.vertex.wrapping import AgentWrapper
 
-_OF_THE_JOB = tuple(
-    field.name
-    for field in dataclasses.fields(Training)
-    if field.name not in ("project", "location", "cloud_profiler", "pending_timeout")
+_NOT_TEMPLATED = ("project", "location", "cloud_profiler", "pending_timeout")
+_TRAINING_FIELDS = tuple(
+    each.name for each in dataclasses.fields(Training) if each.name not in _NOT_TEMPLATED
 )
 
 
+@with_run_options
+@with_parameters_of(VertexOperator)
+@with_parameters_of(Training, _TRAINING_FIELDS)
 class MLDiagVertexJobOperator(VertexOperator):
-    """The fields of ``mldiag.vertex.Training``, with ``project_id`` and ``region`` as in Google's operators.
+    """Runs a folder of code or a container as a Vertex AI custom job, and returns the job's resource name.
 
-    It returns the job's resource name.
+    It takes the fields of ``mldiag.vertex.Training``. A relative ``source`` starts at the DAG's file.
+
+    :param project_id: The Google Cloud project. By default, that of the connection.
+    :param region: The region, such as ``us-central1``.
+    :param gcp_conn_id: The Airflow connection to Google Cloud.
+    :param impersonation_chain: A service account to impersonate, or a chain of them.
+    :param deferrable: Whether to wait in the triggerer, and so free the worker.
+    :param poll_interval: The seconds between two reads of the job's state.
     """
 
-    template_fields: Sequence[str] = ("project_id", "region", "gcp_conn_id", *_OF_THE_JOB, *TEMPLATE_FIELDS)
+    template_fields: Sequence[str] = ("project_id", "region", "gcp_conn_id", *_TRAINING_FIELDS)
 
     def __init__(
         self,
@@ -64,11 +74,8 @@ class MLDiagVertexJobOperator(VertexOperator):
     ) -> None:
         super().__init__(pending_timeout=pending_timeout, **kwargs)
         self.project_id, self.region, self.gcp_conn_id = project_id, region, gcp_conn_id
-        self.impersonation_chain, self.deferrable, self.poll_interval = (
-            impersonation_chain,
-            deferrable,
-            poll_interval,
-        )
+        self.impersonation_chain = impersonation_chain
+        self.deferrable, self.poll_interval = deferrable, poll_interval
         self.staging_bucket, self.image, self.output_dir = staging_bucket, image, output_dir
         self.source, self.module, self.requirements = source, module, requirements
         self.command, self.args, self.env = command, args, env or {}
@@ -78,19 +85,17 @@ class MLDiagVertexJobOperator(VertexOperator):
         self.labels, self.job_spec = labels or {}, job_spec or {}
         checked = (region, staging_bucket, image, module, replicas, tensorboard, accelerator_count)
         if all(isinstance(each, (str, int, type(None))) and "{" not in str(each) for each in checked):
-            self._training("any")  # a mistake fails the parse, unless a template or an XCom may mend it
+            self._training("any")  # without templates or XComs, a mistake can already fail the DAG's parsing
 
     def _training(self, project: str) -> Training:
-        given = {name: getattr(self, name) for name in _OF_THE_JOB}
+        given = {name: getattr(self, name) for name in _TRAINING_FIELDS}
         return Training(project=project, location=self.region, cloud_profiler=self.cloud_profiler, **given)
 
     def _describe(self, job: Job) -> Job:
-        return self._training("any").described(job)
+        return self._training("any").describe(job)
 
-    def _submit(self, context: Context, follower: Follower) -> None:
-        follower.submit(self._training(follower.vertex.project), Path(self._dag_file).parent)
-        assert follower.state is not None
-        self._push(context, "custom_job_id", follower.state.name.rpartition("/")[2])
+    def _create(self, context: Context, wrapper: AgentWrapper) -> str:
+        return wrapper.create(self._training(wrapper.client.project), Path(self._dag_file).parent)
 
-    def _result(self, context: Context, follower: Follower) -> Any:
-        return follower.state and follower.state.name
+    def _on_submitted(self, context: Context, job_id: str) -> None:
+        self._push(context, "custom_job_id", job_id)

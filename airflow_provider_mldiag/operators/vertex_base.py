@@ -1,34 +1,56 @@
-"""What the Vertex AI operators share: following a job, with or without a deferral, and its verdict."""
+"""The base of the Vertex AI operators, which follows a job with or without a deferral."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+import inspect
+import re
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from airflow.providers.common.compat.sdk import AirflowException, AirflowTaskTimeout, get_current_context
 
 from airflow_provider_mldiag.failures import raise_with_verdict, with_verdict
 from airflow_provider_mldiag.links.vertex import VERTEX_LINKS
 from airflow_provider_mldiag.operators.base import DiagnosedOperator
-from airflow_provider_mldiag.version_compat import (
-    AIRFLOW_3,
-    AirflowException,
-    AirflowTaskTimeout,
-    get_current_context,
-)
+from airflow_provider_mldiag.version_compat import AIRFLOW_3
 from mldiag.model.errors import SettingError
-from mldiag.vertex.service import CUSTOM_JOBS
+from mldiag.vertex.client import CUSTOM_JOBS, VertexClient, check_installed
 from mldiag.vertex.training import parse_pending_timeout
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_provider_mldiag.triggers.vertex import Access
+    from airflow_provider_mldiag.triggers.vertex import VertexAccess
     from mldiag.job import Job
-    from mldiag.remote.finalizer import Ending
-    from mldiag.vertex.follower import Follower
+    from mldiag.model.causes import Verdict
+    from mldiag.remote.finalizer import FinalResult
+    from mldiag.remote.follower import JobFollower
+    from mldiag.remote.snapshot import JobSnapshot
+    from mldiag.vertex.wrapping import AgentWrapper
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def with_parameters_of(source: type, only: Collection[str] | None = None) -> Callable[[_Class], _Class]:
+    """Make a class decorator that copies the ``:param`` lines of ``source``, so that Airflow shows them."""
+    found = re.findall(r"(?m)^(:param (\w+):.*)", inspect.cleandoc(source.__doc__ or ""))
+
+    def document(operator: _Class) -> _Class:
+        lines = [line for line, name in found if only is None or name in only]
+        operator.__doc__ = "\n".join([inspect.cleandoc(operator.__doc__ or ""), *lines])
+        return operator
+
+    return document
 
 
 class VertexOperator(DiagnosedOperator):
-    """A subclass submits the job, and says what the task returns."""
+    """Follows a Vertex AI job and finalizes its run. A subclass creates the job, and gives the task's result.
+
+    :param cloud_profiler: Whether a TensorFlow job with a ``tensorboard`` starts Google's Cloud Profiler.
+    :param pending_timeout: How long the job may wait for its first machines, such as ``"2h"``, or ``"off"``.
+    :param cancel_on_kill: Whether stopping the task cancels the job.
+    """
 
     operator_extra_links = (*DiagnosedOperator.operator_extra_links, *VERTEX_LINKS)
 
@@ -39,7 +61,8 @@ class VertexOperator(DiagnosedOperator):
     deferrable: bool
     poll_interval: Any
     _kind = CUSTOM_JOBS
-    _follower: Follower | None = None
+    _client: VertexClient
+    _follower: JobFollower | None = None  # only while a kill should cancel its job
     _has_followed = False
 
     def __init__(
@@ -55,44 +78,36 @@ class VertexOperator(DiagnosedOperator):
         self.pending_timeout = parse_pending_timeout(pending_timeout)
 
     def execute(self, context: Context) -> Any:
-        from mldiag.vertex.follower import blame
-
-        job = self._begin_run(context)
-        follower = self._follow(job)
+        follower = self._follow(context, self._begin_run(context))
         try:
-            self._submit(context, follower)
-        except SettingError:
-            raise
-        except AirflowTaskTimeout as error:
-            self._time_out(context, follower, error)
-            raise
-        except Exception as error:
-            if follower.state is None:
-                raise_with_verdict(error, self._told(context, follower.conclude(blame(error))).verdict)
-            raise
-        assert follower.state is not None and job is not None
-        self._show_links(context)
-        for title, url in follower.links.items():
-            self._say(f"{title}: {url}")
-        if self.deferrable and not follower.state.has_ended:
-            self._defer(job, follower.state.name, job.times_out_at)
-        try:
+            snapshot = follower.submit()
+            self._on_submitted(context, snapshot.name.rpartition("/")[2])
+            self._push_links(context, snapshot)
+            if self.deferrable and not snapshot.outcome:
+                self._defer(follower.job, snapshot.name, follower.job.times_out_at)
+            poll_interval = float(self.poll_interval)
             reason = follower.wait(
-                float(self.poll_interval), self.pending_timeout, lambda: self._show_links(context)
+                poll_interval, self.pending_timeout, lambda now: self._push_links(context, now)
             )
         except AirflowTaskTimeout as error:
             self._time_out(context, follower, error)
             raise
+        except Exception as error:
+            if follower.snapshot is None and not isinstance(error, SettingError):
+                raise_with_verdict(
+                    error, self._report(context, follower.finalize(follower.backend.explain(error)))
+                )
+            raise
         return self._finish(context, follower, reason)
 
     def resume_following(self, context: Context, event: dict[str, Any]) -> Any:
-        follower = self._follow(self._mldiag_job(context))
-        follower.resume(event["name"])
-        self._show_links(context)
-        assert follower.state is not None
-        # Judged anew, since the job has gone on while the task waited for a worker.
-        reason = follower.state.reason_to_give_up(self.pending_timeout, event["deadline"])
-        if not (reason or follower.state.has_ended):
+        """Continue after a deferral. Airflow stores this method's name, so it must not change."""
+        follower = self._follow(context, self._mldiag_job(context))
+        # The state is read again, because the job has gone on while the task waited for a worker.
+        snapshot = follower.observe(event["name"])
+        self._push_links(context, snapshot)
+        reason = snapshot.reason_to_give_up(self.pending_timeout, event["deadline"])
+        if not (reason or snapshot.outcome):
             self._defer(follower.job, event["name"], event["deadline"])
         return self._finish(context, follower, reason)
 
@@ -101,10 +116,56 @@ class VertexOperator(DiagnosedOperator):
             self._follower.cancel(hurried=True)
         elif not (AIRFLOW_3 or self._has_followed) and self.execution_timeout:
             # Airflow 2 ends a deferred task whose time is up here, without resuming it.
-            follower = self._follow(self._mldiag_job(context := get_current_context()))
-            follower.find_own(self._kind)
-            if follower.state:
+            context = get_current_context()
+            follower = self._follow(context, self._mldiag_job(context))
+            if follower.find_own_job():
                 self._time_out(context, follower, AirflowTaskTimeout())
+
+    def _create(self, context: Context, wrapper: AgentWrapper) -> str:
+        """Create the job, and return its resource name."""
+        raise NotImplementedError
+
+    def _on_submitted(self, context: Context, job_id: str) -> None:
+        """Push the XComs of a job that has been submitted, or reattached to."""
+        raise NotImplementedError
+
+    def _result(self, context: Context, name: str) -> Any:
+        """Return the task's result for a job that has succeeded."""
+        return name
+
+    def _describe(self, job: Job) -> Job:
+        """Return the job with its image and command."""
+        return job
+
+    def _access(self, job: Job) -> VertexAccess:
+        from airflow_provider_mldiag.triggers.vertex import VertexAccess
+
+        endpoint = job.settings.google_endpoint
+        return VertexAccess(
+            self.project_id, self.region, self.gcp_conn_id, self.impersonation_chain, endpoint
+        )
+
+    def _follow(self, context: Context, job: Job | None) -> JobFollower:
+        from airflow_provider_mldiag.compat import known_secrets
+        from mldiag.remote.follower import JobFollower
+        from mldiag.vertex.backend import VertexBackend
+        from mldiag.vertex.wrapping import AgentWrapper
+
+        if job is None:
+            raise AirflowException(
+                "A Vertex AI job is named after its task instance, and this call has none."
+            )
+        check_installed()
+        self._client = client = self._access(job).open()
+        secrets = list(known_secrets())
+
+        def create(job: Job) -> str:
+            return self._create(context, AgentWrapper(client, job, secrets, self._say))
+
+        backend = VertexBackend(client, create, self._kind)
+        self._follower = JobFollower(backend, backend.place(self._describe(job)), secrets, self._say)
+        self._has_followed = True
+        return self._follower
 
     def _defer(self, job: Job, name: str, deadline: float | None) -> None:
         from airflow_provider_mldiag.triggers.vertex import VertexJobTrigger
@@ -114,58 +175,29 @@ class VertexOperator(DiagnosedOperator):
         trigger = VertexJobTrigger(access, name, *limits, job.settings.store, job.run_id)
         self.defer(trigger=trigger, method_name="resume_following")
 
-    def _time_out(self, context: Context, follower: Follower, error: BaseException) -> None:
-        from mldiag.vertex.state import TIMED_OUT
+    def _time_out(self, context: Context, follower: JobFollower, error: BaseException) -> None:
+        from mldiag.remote.snapshot import TIMED_OUT
 
         self._follower = None
-        reason = follower.state.reason_to_give_up(None, 0) if follower.state else TIMED_OUT
-        with_verdict(error, self._told(context, follower.cancel(reason)).verdict)
+        reason = follower.snapshot.reason_to_give_up(None, 0) if follower.snapshot else TIMED_OUT
+        with_verdict(error, self._report(context, follower.cancel(reason)))
 
-    def _submit(self, context: Context, follower: Follower) -> None:
-        """Or takes over. Afterwards the follower has the job's state."""
-        raise NotImplementedError
-
-    def _result(self, context: Context, follower: Follower) -> Any:
-        raise NotImplementedError
-
-    def _describe(self, job: Job) -> Job:
-        return job
-
-    def _access(self, job: Job) -> Access:
-        from airflow_provider_mldiag.triggers.vertex import Access
-
-        endpoint = job.settings.google_endpoint
-        return Access(self.project_id, self.region, self.gcp_conn_id, self.impersonation_chain, endpoint)
-
-    def _follow(self, job: Job | None) -> Follower:
-        from airflow_provider_mldiag.compat import known_secrets
-        from mldiag.vertex.follower import Follower
-        from mldiag.vertex.service import check_installed
-
-        if job is None:
-            raise AirflowException(
-                "A Vertex AI job is named after its task instance, and this call has none."
-            )
-        check_installed()
-        vertex = self._access(job).open()
-        self._follower = Follower(vertex, self._describe(job), known_secrets(), self._say)
-        self._has_followed = True
-        return self._follower
-
-    def _finish(self, context: Context, follower: Follower, reason: str | None) -> Any:
+    def _finish(self, context: Context, follower: JobFollower, reason: str | None) -> Any:
         self._follower = None
-        ending = self._told(context, follower.cancel(reason) if reason else follower.conclude())
+        verdict = self._report(context, follower.cancel(reason) if reason else follower.finalize())
         if failure := follower.failure(reason):
-            raise with_verdict(AirflowException(failure), ending.verdict)
-        return self._result(context, follower)
+            raise with_verdict(AirflowException(failure), verdict)
+        assert follower.snapshot is not None
+        return self._result(context, follower.snapshot.name)
 
-    def _told(self, context: Context, ending: Ending) -> Ending:
-        self._end_run(context, ending.last_metrics)
-        for line in ending.verdict.lines() if ending.verdict else ():
+    def _report(self, context: Context, final: FinalResult) -> Verdict | None:
+        """Push the last metrics, and log and return the verdict."""
+        self._end_run(context, final.last_metrics)
+        for line in final.verdict.lines() if final.verdict else ():
             self._say(line)
-        return ending
+        return final.verdict
 
-    def _show_links(self, context: Context) -> None:
+    def _push_links(self, context: Context, snapshot: JobSnapshot) -> None:
         for link in VERTEX_LINKS:
-            if self._follower and link.name in self._follower.links:
-                self._push(context, link.xcom_key, self._follower.links[link.name])
+            if link.name in snapshot.links:
+                self._push(context, link.xcom_key, snapshot.links[link.name])

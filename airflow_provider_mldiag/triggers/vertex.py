@@ -1,4 +1,4 @@
-"""Unlike Google's own triggers, this one outlasts an outage and cancels a killed task's job."""
+"""The trigger of the Vertex AI operators. Unlike Google's, it waits out outages and cancels on a kill."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from asgiref.sync import sync_to_async
 
 from airflow_provider_mldiag.connection import lend_connection
 from mldiag.model.states import describe_error
-from mldiag.vertex.ending import Heartbeat, store_cancellation
-from mldiag.vertex.service import Vertex, is_passing
-from mldiag.vertex.state import State
+from mldiag.remote.follower_status import Heartbeat, store_cancellation
+from mldiag.vertex.backend import VertexBackend
+from mldiag.vertex.client import VertexClient, is_transient
 
 _cancellations: set[asyncio.Task[None]] = set()  # the loop alone would not keep them alive
 
 
 @dataclasses.dataclass(frozen=True)
-class Access:
-    """How to reach Vertex AI. Airflow stores it, so it names the connection and holds no credentials."""
+class VertexAccess:
+    """Says how to reach Vertex AI. Airflow stores it, so it names the connection and holds no credentials."""
 
     project: str | None
     location: str
@@ -29,63 +29,54 @@ class Access:
     impersonation_chain: str | Sequence[str] | None
     endpoint: str | None
 
-    def open(self) -> Vertex:
+    def open(self) -> VertexClient:
         from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
 
         hook = GoogleBaseHook(gcp_conn_id=self.gcp_conn_id, impersonation_chain=self.impersonation_chain)
-        return Vertex(self.project or hook.project_id, self.location, hook.get_credentials(), self.endpoint)
+        return VertexClient(
+            self.project or hook.project_id, self.location, hook.get_credentials(), self.endpoint
+        )
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class VertexJobTrigger(BaseTrigger):
-    def __init__(
-        self,
-        access: dict[str, Any],
-        name: str,
-        every: float,
-        pending_timeout: float | None,
-        deadline: float | None,
-        cancel_on_kill: bool,
-        store: str,
-        run_id: str,
-    ) -> None:
+    """Waits until a job ends or must be given up. Airflow stores its path and fields: never change them."""
+
+    access: dict[str, Any]  # the fields of a VertexAccess
+    name: str
+    every: float  # the seconds between two reads of the job's state
+    pending_timeout: float | None
+    deadline: float | None
+    cancel_on_kill: bool
+    store: str
+    run_id: str
+
+    def __post_init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.store, self.run_id = store, run_id
-        self.access, self.name, self.every = access, name, every
-        self.pending_timeout, self.deadline, self.cancel_on_kill = pending_timeout, deadline, cancel_on_kill
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        names = (
-            "access",
-            "name",
-            "every",
-            "pending_timeout",
-            "deadline",
-            "cancel_on_kill",
-            "store",
-            "run_id",
-        )
-        return f"{__name__}.{type(self).__name__}", {name: getattr(self, name) for name in names}
+        return f"{__name__}.{type(self).__name__}", dataclasses.asdict(self)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        vertex, heart = None, Heartbeat(self.store, self.run_id)
+        backend, heartbeat = None, Heartbeat(self.store, self.run_id)
         while True:
             try:
-                vertex = vertex or await self._open()
-                state = await asyncio.to_thread(State.read, vertex, self.name)
-                if state.has_ended or state.reason_to_give_up(self.pending_timeout, self.deadline):
+                backend = backend or await self._open()
+                snapshot = await asyncio.to_thread(backend.observe, self.name)
+                if snapshot.outcome or snapshot.reason_to_give_up(self.pending_timeout, self.deadline):
                     break
-                if heart.is_due:
+                if heartbeat.is_due:
                     await sync_to_async(lend_connection)(in_task=True)
-                    await asyncio.to_thread(heart.beat)
+                    await asyncio.to_thread(heartbeat.beat)
             except Exception as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     raise
                 self.log.warning("mldiag: the job's state cannot be read for now: %s", describe_error(error))
             await asyncio.sleep(self.every)
         yield TriggerEvent({"name": self.name, "deadline": self.deadline})  # type: ignore[no-untyped-call]
 
     async def on_kill(self) -> None:
-        """Airflow 3.3 calls it when the task is cleared or marked, and not when the triggerer restarts."""
+        """Cancel the job. Airflow 3.3 calls this when the task is cleared or marked, not on a restart."""
         if self.cancel_on_kill:
             # Airflow cancels the trigger again every second until it has ended, and this call with it.
             _cancellations.add(cancellation := asyncio.create_task(self._cancel()))
@@ -100,6 +91,6 @@ class VertexJobTrigger(BaseTrigger):
         except Exception as error:
             self.log.warning("mldiag: cancelling %s has failed: %s", self.name, describe_error(error))
 
-    async def _open(self) -> Vertex:
+    async def _open(self) -> VertexBackend:
         # Not to_thread: a connection is fetched through the triggerer's own loop.
-        return await sync_to_async(Access(**self.access).open)()
+        return VertexBackend(await sync_to_async(VertexAccess(**self.access).open)())

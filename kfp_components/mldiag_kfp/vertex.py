@@ -1,6 +1,6 @@
-"""Vertex AI from KFP: ``submit`` for a whole pipeline, and the program of the component ``vertex_job``.
+"""Vertex AI from KFP: ``submit`` sends a whole pipeline, and ``main`` runs the component ``vertex_job``.
 
-The latter never imports kfp.
+``main`` runs in a step whose image may lack kfp, so this module imports kfp only inside ``submit``.
 """
 
 from __future__ import annotations
@@ -19,10 +19,11 @@ from mldiag.model.errors import SettingError
 from mldiag.model.setting_values import is_set
 from mldiag.plans.plan import PlanSource, load_plan
 from mldiag.probe.safety import say
+from mldiag.remote.follower import JobFailed, Result
 from mldiag.settings import default_store, load_settings
 from mldiag.store.backends.files import write_bytes
-from mldiag.vertex.running import JobFailed, Result, run_job
-from mldiag.vertex.service import Vertex, check_installed
+from mldiag.vertex.client import VertexClient, check_installed
+from mldiag.vertex.running import follower_of
 from mldiag.vertex.training import Training
 from mldiag_kfp.artifacts import kfp_metrics, link, verdict_blocks
 from mldiag_kfp.launcher import step_settings
@@ -42,7 +43,20 @@ def submit(
     credentials: Any = None,
     **options: Any,
 ) -> Any:
-    """Instruments a pipeline with ``plan`` and ``options``, and returns its submitted ``PipelineJob``."""
+    """Instrument a pipeline, compile it, and submit it to Vertex AI Pipelines.
+
+    :param pipeline: A function decorated with ``dsl.pipeline``.
+    :param project: The Google Cloud project.
+    :param location: The region, such as ``us-central1``.
+    :param pipeline_root: The Cloud Storage folder for the steps' outputs.
+    :param plan: A profiling plan, or the path of one, relative to the calling file.
+    :param arguments: The values of the pipeline's parameters.
+    :param service_account: The account that the steps run as.
+    :param credentials: Google credentials. By default, the application default credentials.
+    :param options: Other arguments of ``mldiag_kfp.instrument``.
+    :return: Google's ``PipelineJob``, which has been submitted.
+    :raises SettingError: If the plan or an option is wrong, or Google's clients are missing.
+    """
     check_installed()
     from google.cloud import aiplatform
     from kfp import compiler
@@ -50,7 +64,7 @@ def submit(
     from mldiag_kfp.wrapping import instrument
 
     loaded = None if plan is None else load_plan(plan, beside=sys._getframe(1).f_globals.get("__file__"))
-    Vertex(project, location, credentials, load_settings().google_endpoint).direct_the_sdk()
+    VertexClient(project, location, credentials, load_settings().google_endpoint).configure_sdk()
     with tempfile.TemporaryDirectory() as folder:
         compiler.Compiler().compile(instrument(pipeline, plan=loaded, **options), f"{folder}/pipeline.yaml")
         place = {"project": project, "location": location, "credentials": credentials}
@@ -61,8 +75,8 @@ def submit(
 
 
 def main(given: dict[str, Any], summary: Any, metrics: Any) -> str:
-    """Compiled pipelines call this, whichever mldiag their image holds: never change the arguments."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # which cancels the job
+    """Run the step's job. Pipelines compiled by any version call this: never change the arguments."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # an exit cancels the job
     try:
         result = _run(given, TaskFolder.of(summary.uri))
     except SettingError as error:
@@ -83,18 +97,17 @@ def _run(given: dict[str, Any], folder: TaskFolder) -> Result:
     fields = (field.name for field in dataclasses.fields(Training))
     training = Training(**{name: given[name] for name in fields if is_set(given.get(name))})
     options = Options(from_inputs=True).with_inputs(given)
-    chosen = {**options.settings, "profile_options": options.profile_options, "stop_on": options.stop_on}
+    chosen = options.settings
     settings = step_settings(chosen, options, folder, own_pod=False)
     if settings.store == default_store():
         settings = load_settings(chosen, {"store": f"{training.staging}/mldiag"})
     task = folder.task(settings.deployment, given)
     named = given_names(name=task.run_name, **chosen)
     job = Job(settings, task.run_name, task.run_id, config=options.config, task=task, given=named)
-    return run_job(training, job, None, given["poll_interval"])
+    return follower_of(training, job).run(given["poll_interval"], training.pending_seconds)
 
 
 def _write_summary(path: Path, result: Result) -> None:
     blocks = [" · ".join(link(title, url) for title, url in result.links.items())]
-    write_bytes(
-        path, "\n\n".join([*blocks, *(verdict_blocks(result.verdict) if result.verdict else ())]).encode()
-    )
+    blocks += verdict_blocks(result.verdict) if result.verdict else ()
+    write_bytes(path, "\n\n".join(blocks).encode())

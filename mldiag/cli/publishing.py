@@ -1,4 +1,4 @@
-"""``mldiag publish``."""
+"""The command ``mldiag publish``, which sends a stored run to other services."""
 
 from __future__ import annotations
 
@@ -6,24 +6,23 @@ import click
 
 from mldiag.cli import options, terminal
 from mldiag.cli.reading import opened_run, print_json
+from mldiag.model.destinations import DESTINATIONS
 from mldiag.model.errors import MLDiagError
 from mldiag.settings import load_settings
 
 
 @click.command()
 @options.run
-@click.option(
-    "--to", metavar="C,…", help="cloud_logging, ml_diagnostics, vertex_tensorboard; by default, publish_to."
-)
+@click.option("--to", metavar="D,…", help=f"Any of {', '.join(DESTINATIONS)}. By default, publish_to.")
 @options.store
 @options.as_json
 def publish(reference: str, to: str | None, store: str | None, as_json: bool) -> None:
-    """Send a stored run to Google Cloud's consoles. Doing it again doubles nothing."""
+    """Send a stored run to other services, such as Cloud Logging. Repeating it creates no duplicates."""
     from mldiag.publish.publisher import Publisher, check_publishing
 
     settings = load_settings({"store": store, "publish_to": to})
     if not settings.publishes_to:
-        raise click.UsageError("Name a console with --to, such as --to cloud_logging.")
+        raise click.UsageError("Name a destination with --to, such as --to cloud_logging.")
     check_publishing(settings)
     with opened_run(store, reference) as run:
         publisher = Publisher(settings)

@@ -1,1 +1,1 @@
-"""What runs inside a wrapped pod. Submitted pods name this package, so its path is part of the format."""
+"""What runs inside a wrapped pod. Submitted pods name this package, so its path must not change."""

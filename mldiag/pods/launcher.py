@@ -1,44 +1,10 @@
-"""A wrapped pod's first process."""
+"""The first process of a wrapped pod, or of any remote job whose host the submitter has named."""
 
-from __future__ import annotations
-
-import dataclasses
-import os
-from collections.abc import Callable
 from typing import NoReturn
 
-from mldiag.agent.preflight import check_setup
-from mldiag.agent.process.supervise import exit_like, supervise
-from mldiag.job import Job
-from mldiag.model.errors import SettingError
-from mldiag.model.states import describe_error
-from mldiag.probe.safety import say
-from mldiag.remote import job_spec
-from mldiag.settings import Settings
+from mldiag.remote.launch import launch
 
 
-def main(_private_packages: str, order_text: str, _uri: str, _inputs: str, *command: str) -> NoReturn:
-    """An operator calls this, whichever mldiag the image holds: never change the arguments."""
-    launch(order_text, command, lambda job: job)
-
-
-def launch(order_text: str, command: tuple[str, ...], adapt: Callable[[Job], Job]) -> NoReturn:
-    secrets = [os.environ.pop(name) for name in list(os.environ) if name.startswith(job_spec.SECRET_PREFIX)]
-    try:
-        job = _checked(adapt(job_spec.job_of(order_text, command)))
-    except Exception as error:  # the job has its accelerators by now, and its sender records its end
-        say(f"warning: the job runs without diagnostics: {describe_error(error)}")
-        job = Job(Settings("", "", disable=True), "", command=command)
-    exit_like(supervise(job, secrets=secrets, container_ends=True).returncode)
-
-
-def _checked(job: Job) -> Job:
-    try:
-        if not job.settings.disable:
-            check_setup(job.settings)
-    except SettingError as error:
-        if not job.settings.publish_to:
-            raise
-        job = _checked(dataclasses.replace(job, settings=dataclasses.replace(job.settings, publish_to="")))
-        say(f"warning: the run is not published. {error}")
-    return job
+def main(_private_packages: str, spec: str, _uri: str, _inputs: str, *command: str) -> NoReturn:
+    """Run the command under an agent. Any version's submitter calls this: never change the arguments."""
+    launch(spec, command)

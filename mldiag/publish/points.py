@@ -1,4 +1,4 @@
-"""Chooses a writer's points for one console, and remembers how far it has come."""
+"""Reads the points that one destination has not received yet from one writer's chunks."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from mldiag.model import names
-from mldiag.publish.destination import Point
+from mldiag.publish.destination import MetricPoint
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column
 from mldiag.store.read.follow import Follower, Key, StepTimes, in_batches, keys_of, spread, whole
@@ -18,66 +18,68 @@ _CHUNKS_AT_ONCE = 16
 _HOST_AND_DEVICE = (names.HOST_STEP_TIME, names.DEVICE_STEP_TIME)
 
 
-class NewPoints:
-    """Rank 0's and the host's own, under the names that ``mldiag metrics`` shows, and at their positions.
+class PointFeed:
+    """Yields each point of rank 0 and of the host once, named and placed as ``mldiag metrics`` shows it.
 
-    ``most`` is the number of points that one series takes from a chunk; more are thinned evenly.
+    Each series gives at most ``points_per_chunk`` points from one chunk. More are thinned evenly.
     """
 
-    def __init__(self, most: int) -> None:
-        self._most, self._next_chunk, self._has_ended = most, 0, False
+    def __init__(self, points_per_chunk: int) -> None:
+        self._points_per_chunk, self._next_chunk, self._has_ended = points_per_chunk, 0, False
         self._follower, self._step_times = Follower(), dict[Key, StepTimes]()
-        self._groups: dict[str, int] = {}  # of each name: the one that counts
+        self._groups: dict[str, int] = {}  # for each name, the index of the group that has precedence
         self._outdated: set[str] = set()
-        self._newer: tuple[WriterChunks, int] | None = None
-        self._points_at_hand: Iterator[Point] = iter(())
+        self._unread: tuple[WriterChunks, int] | None = None
+        self._pending: Iterator[MetricPoint] = iter(())
 
     def catch_up(self, chunks: WriterChunks, attempt_number: int) -> None:
-        """Takes a newer status. Iterating then gives the points that have not been given."""
-        self._newer = chunks, attempt_number
+        """Move on to a newer status of the writer. Iterating then yields the points that it has added."""
+        self._unread = chunks, attempt_number
 
-    def __iter__(self) -> NewPoints:
+    def __iter__(self) -> PointFeed:
         return self
 
-    def __next__(self) -> Point:
-        """After a StoreError, the next ``catch_up`` goes on from there."""
-        while (point := next(self._points_at_hand, None)) is None:
-            if self._newer is None or self._has_ended:
-                self._newer = None
+    def __next__(self) -> MetricPoint:
+        # Not a generator, which a StoreError would end for good: the next ``catch_up`` must resume.
+        while (point := next(self._pending, None)) is None:
+            if self._unread is None or self._has_ended:
+                self._unread = None
                 raise StopIteration
-            self._points_at_hand, self._newer = self._read(*self._newer), None
+            self._pending, self._unread = self._read(*self._unread), None
         return point
 
-    def _read(self, chunks: WriterChunks, attempt_number: int) -> Iterator[Point]:
+    def _read(self, chunks: WriterChunks, attempt_number: int) -> Iterator[MetricPoint]:
         status = chunks.status
         has_ended = status.state(time.time()) != "running"
-        is_whole = has_ended and self._next_chunk == 0
-        if is_whole and status.outcome is None:  # it is lost, and may yet come back
-            yield from self._whole(chunks, attempt_number, None)
+        reads_all = has_ended and self._next_chunk == 0
+        if reads_all and status.outcome is None:  # the writer is lost, and may still come back
+            yield from self._read_series(chunks, attempt_number, None)
             return
-        numbers = range(max(self._next_chunk, chunks.first), 0 if is_whole else status.chunk_count)
+        numbers = range(max(self._next_chunk, chunks.first), 0 if reads_all else status.chunk_count)
         for batch in in_batches(chunks.each(numbers, keep=False), _CHUNKS_AT_ONCE):
             for _, chunk in batch:
                 self._follower.correct(chunk)
             for number, chunk in batch:
                 found, self._next_chunk = self._follower.columns(chunk), number + 1
-                yield from self._of_chunk(status.writer, found, is_last=False)
+                yield from self._read_chunk(status.writer, found, is_last=False)
         if status.outcome:
-            yield from self._of_chunk(status.writer, {}, is_last=True)
+            yield from self._read_chunk(status.writer, {}, is_last=True)
             # What was sent cannot be taken back, but the right points can still be added.
             self._outdated |= {shown_name(key.group, key.name) for key in self._follower.outdated}
-            if is_whole or self._outdated:
-                yield from self._whole(chunks, attempt_number, None if is_whole else self._outdated)
+            if reads_all or self._outdated:
+                yield from self._read_series(chunks, attempt_number, None if reads_all else self._outdated)
             self._has_ended = True
 
-    def _whole(self, chunks: WriterChunks, attempt_number: int, only: set[str] | None) -> Iterator[Point]:
-        keys = [key for key in _counting(keys_of(chunks)) if only is None or key.name in only]
+    def _read_series(
+        self, chunks: WriterChunks, attempt_number: int, only: set[str] | None
+    ) -> Iterator[MetricPoint]:
+        keys = [key for key in _shown_keys(keys_of(chunks)) if only is None or key.name in only]
         for key, parts in whole(chunks, keys, attempt_number):
             for points in parts:
-                yield from self._points(chunks.status.writer, key.name, points)
+                yield from self._thinned(chunks.status.writer, key.name, points)
 
-    def _of_chunk(self, writer: str, found: dict[Key, Column], is_last: bool) -> Iterator[Point]:
-        for key in _counting([*found, *self._step_times]):
+    def _read_chunk(self, writer: str, found: dict[Key, Column], is_last: bool) -> Iterator[MetricPoint]:
+        for key in _shown_keys([*found, *self._step_times]):
             order = names.GROUPS.index(key.group)
             if order > self._groups.setdefault(key.name, order):
                 continue
@@ -89,19 +91,21 @@ class NewPoints:
                 step_times = self._step_times.setdefault(key, StepTimes(key.group))
                 points = step_times.take(host, device, is_last)
                 self._outdated |= {key.name} if step_times.is_outdated else set()
-            yield from self._points(writer, key.name, points)
+            yield from self._thinned(writer, key.name, points)
 
-    def _points(self, writer: str, name: str, points: Arrays) -> Iterator[Point]:
-        own = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:12]
+    def _thinned(self, writer: str, name: str, points: Arrays) -> Iterator[MetricPoint]:
+        digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:12]
         previous, repeats = None, 0
-        for row in spread(len(points.steps), self._most):
+        for row in spread(len(points.steps), self._points_per_chunk):
             step, at = points.steps[row], points.times[row]
             previous, repeats = (step, at), repeats + 1 if (step, at) == previous else 0
-            yield Point(name, step, at, points.values[row], f"{writer}-{own}-{step}-{at!r}-{repeats}")
+            yield MetricPoint(
+                name, step, at, points.values[row], f"{writer}-{digest}-{step}-{at!r}-{repeats}"
+            )
 
 
-def _counting(keys: Iterable[Key]) -> list[Key]:
-    """For each name, the key of the group that counts."""
+def _shown_keys(keys: Iterable[Key]) -> list[Key]:
+    """Return one key for each shown name: that of the group with the highest precedence."""
     chosen: dict[str, Key] = {}
     for key in sorted((key for key in keys if not key.rank), key=lambda key: names.GROUPS.index(key.group)):
         name = shown_name(key.group, key.name)

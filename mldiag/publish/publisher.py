@@ -1,91 +1,77 @@
-"""Carries what a store holds of a run to the consoles, and remembers how far each has come."""
+"""Sends what the store holds of a run to each destination."""
 
 from __future__ import annotations
 
 import functools
-import importlib.util
 import itertools
+import pkgutil
 import time
-from typing import Any
 
-from mldiag.model.errors import SettingError
+from mldiag.model.destinations import DESTINATIONS
+from mldiag.model.errors import MLDiagError
 from mldiag.model.states import describe_error
-from mldiag.publish.destination import Destination, Point
-from mldiag.publish.google.cloud_logging import MetricLogs
-from mldiag.publish.google.ml_diagnostics import MLDiagnostics
-from mldiag.publish.google.rest import Google, GoogleError
-from mldiag.publish.google.vertex_tensorboard import VertexTensorBoard
-from mldiag.publish.points import NewPoints
+from mldiag.publish.destination import Destination, MetricPoint
+from mldiag.publish.points import PointFeed
 from mldiag.settings import Settings
 from mldiag.store.formats.records import Status
 from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
 
-# Each with the setting that it needs.
-_DESTINATIONS: dict[str, tuple[type[Destination], str | None]] = {
-    "cloud_logging": (MetricLogs, None),
-    "ml_diagnostics": (MLDiagnostics, "google_location"),
-    "vertex_tensorboard": (VertexTensorBoard, "vertex_tensorboard"),
-}
-_CACHE_BYTES = 16 << 20  # it also runs in the agent
-_SECONDS_BETWEEN_REQUESTS = 0.03  # as Google's own uploader leaves
+_CACHE_BYTES = 16 << 20  # small, because this also runs in the agent
+_SECONDS_BETWEEN_REQUESTS = 0.03  # keeps a long backlog under a service's rate limit
 
 
 def check_publishing(settings: Settings) -> None:
-    """Raises SettingError."""
-    for name in settings.publishes_to:
-        if (needed := _DESTINATIONS[name][1]) and not getattr(settings, needed):
-            raise SettingError(f"publish_to has {name}, which needs the setting {needed}.")
-    if settings.publishes_to and not importlib.util.find_spec("gcsfs"):
-        raise SettingError("publish_to needs Google's libraries. Install mldiag with its 'google' extra.")
+    """Raise SettingError if a destination in ``publish_to`` lacks a setting or a library."""
+    for name, destination in zip(settings.publishes_to, Publisher(settings).destinations, strict=True):
+        destination.check(name)
 
 
 class Publisher:
-    def __init__(self, settings: Settings, credentials: Any = None) -> None:
-        google = Google(settings.google_endpoint, credentials)
-        self.destinations = [_DESTINATIONS[name][0](settings, google) for name in settings.publishes_to]
-        self._feeds: dict[tuple[str, str, str], tuple[NewPoints, list[Point]]] = {}  # with the points unsent
+    """Publishes to the destinations in ``publish_to``, and remembers which points each has received."""
+
+    def __init__(self, settings: Settings) -> None:
+        classes = [pkgutil.resolve_name(DESTINATIONS[name]) for name in settings.publishes_to]
+        self.destinations: list[Destination] = [each(settings) for each in classes]
+        # For each destination, run and writer: its feed, and the batch that is not sent yet.
+        self._feeds: dict[tuple[str, str, str], tuple[PointFeed, list[MetricPoint]]] = {}
 
     def publish_run(self, run: Run) -> list[str]:
+        """Send every attempt and host of a run to every destination, and return the problems."""
         problems = [
-            self.publish(to, run.source, status, attempt.number)
+            self.publish(destination, run.source, status, attempt.number)
             for attempt in run.attempts
             for status in run.writers(attempt.id)
-            for to in self.destinations
+            for destination in self.destinations
         ]
         return list(dict.fromkeys(filter(None, problems)))
 
-    def publish(
-        self, to: Destination, source: RunFiles, status: Status, attempt_number: int = 1
-    ) -> str | None:
-        """Returns what went wrong. The next call goes on from there."""
-        problem, send_points = None, functools.partial(self._send_points, to, attempt_number)
-        for part in (to.update, send_points):  # a bad trace holds back no points
-            try:
-                problem = part(source, status) or problem
+    def publish(self, to: Destination, source: RunFiles, status: Status, attempt: int = 1) -> str | None:
+        """Send what is new of one writer, and return the problem if there is one. The next call resumes."""
+        problem = None
+        for send in (to.update, functools.partial(self._send_points, to, attempt)):
+            try:  # each by itself, so that a bad trace holds back no points
+                problem = send(source, status) or problem
             except Exception as error:
-                problem = (
-                    f"{to.title} is not up to date: {describe_error(error).removeprefix('GoogleError: ')}"
-                )
+                reason = error if isinstance(error, MLDiagError) else describe_error(error)
+                problem = f"{to.title} is not up to date: {reason}"
         return problem
 
-    def _send_points(
-        self, to: Destination, attempt_number: int, source: RunFiles, status: Status
-    ) -> str | None:
+    def _send_points(self, to: Destination, attempt: int, source: RunFiles, status: Status) -> str | None:
         key, refusal = (to.title, status.run_id, status.writer), None
-        feed, waiting = self._feeds.setdefault(key, (NewPoints(to.points_of_a_chunk), []))
-        feed.catch_up(source.chunks(status, ChunkCache(_CACHE_BYTES)), attempt_number)
+        feed, batch = self._feeds.setdefault(key, (PointFeed(to.points_per_chunk), []))
+        feed.catch_up(source.chunks(status, ChunkCache(_CACHE_BYTES)), attempt)
         while True:
-            for point in itertools.islice(feed, to.points_of_a_request - len(waiting)):
-                waiting.append(point)
-            if not waiting:
+            for point in itertools.islice(feed, to.points_per_request - len(batch)):
+                batch.append(point)
+            if not batch:
                 return refusal
             try:
-                to.add_points(status, list(waiting))
-            except GoogleError as error:
-                if error.status != 400:
+                to.add_points(status, list(batch))
+            except Exception as error:
+                if not to.is_refusal(error):
                     raise
-                refusal = f"{to.title} has refused some points: {error}"  # and would again
-            waiting.clear()
+                refusal = f"{to.title} has refused some points: {error}"
+            batch.clear()
             time.sleep(_SECONDS_BETWEEN_REQUESTS)

@@ -1,6 +1,6 @@
-"""Jobs in containers that an orchestrator makes. It knows no orchestrator, and no Kubernetes client.
+"""Jobs that run on another system. See docs/development/add-a-remote-system.md.
 
-Before: ``startup`` gives the words that find mldiag in the image (``bootstrap.sh``) or install it
-(``installer``, perhaps from ``wheel``). Inside: ``launcher`` runs the job that an ``order`` describes.
-After: ``fate`` reads a pod's status, and ``record`` ends the run where its agent could not.
+Before a job starts, ``job_spec`` builds a command prefix that finds mldiag (``bootstrap``) or installs it
+(``installer``, ``wheel``). Inside the job, ``launch`` starts the agent. Outside, a ``follower`` watches the
+job through its system's ``backend``, and the ``finalizer`` stores what no agent could.
 """

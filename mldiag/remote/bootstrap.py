@@ -1,4 +1,4 @@
-"""The shell text that goes before a container's command, and the check of where it may install from."""
+"""Provides the shell script that finds or installs mldiag in a container, and checks ``install_from``."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ _SOURCE = re.compile(
 
 
 def script(module: str, otherwise: str) -> str:
-    """Hands its arguments to the module's ``main``. Without mldiag it goes on to ``otherwise``."""
+    """Return a script that passes its arguments to ``module.main``, or runs ``otherwise`` without mldiag."""
     return f"mldiag_module={module}\n{_packaged('bootstrap.sh')}{otherwise}"
 
 
 def installer() -> str:
+    """Return the source of the installer, which travels in the container's command."""
     return _packaged("installer.py")
 
 
@@ -29,7 +30,7 @@ def _packaged(name: str) -> str:
 
 
 def checked_source(text: str) -> str:
-    """No message repeats the text, which may hold a secret."""
+    """Return a valid ``install_from``, or raise a SettingError that does not repeat it: it may be secret."""
     if not _SOURCE.fullmatch(text):
         raise SettingError(
             "install_from must be the path or https:// URL of a .whl file, or a git URL that starts with "

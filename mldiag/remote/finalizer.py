@@ -1,17 +1,18 @@
-"""Writes to a run from outside, where an agent never started, died, or could not know why it was stopped.
+"""Writes a run's end from outside the job, when an agent never started, died, or could not know the cause.
 
-It is one more writer on the agent's host, so it changes no file of the agent's, and speaks for that host.
-No verdict depends on the store, and each use of the store waits ``exit_wait`` at most.
+The finalizer is one more writer for the agent's host. It changes none of the agent's files, and its status
+supersedes the agent's. A verdict never depends on the store, and each use of the store has a time limit.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import hashlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mldiag.analysis.diagnosis.rules import load_rules
 from mldiag.analysis.diagnosis.stored import verdict_from_outside
@@ -22,73 +23,89 @@ from mldiag.model.concurrency import at_most
 from mldiag.model.identity import new_dated_id
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, Outcome, describe_error, describe_outcome
+from mldiag.publish.destination import Destination
+from mldiag.publish.publisher import Publisher
+from mldiag.remote.snapshot import RemoteLogLine
 from mldiag.store.backends.files import Files
 from mldiag.store.formats import layout
 from mldiag.store.formats.chunk import Chunk, LogEntry, encode_chunk
 from mldiag.store.formats.records import Event, Info, Pointer, Status, encode
 from mldiag.store.run_files import RunFiles
 
-_SECONDS_FOR_A_BASELINE = 2.0
+STOPPED = Outcome("cancelled", signal="SIGTERM")
+_LAST_GOOD_TIMEOUT = 2.0
 
-Result = TypeVar("Result")
-Lines = Sequence[tuple[float, str]]  # each with its time and its line end
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class Account:
-    """What a scheduler knows of one host's end."""
+class HostEnd(NamedTuple):
+    """What a remote system knows about how one host ended."""
 
     outcome: Outcome
     started_at: float
     ended_at: float
-    troubles: Sequence[str] = ()
-    log: Lines = ()
-    events: Sequence[Event] = ()
+    problems: Sequence[str]
+    log: Sequence[RemoteLogLine]
+    events: Sequence[Event]
 
 
-@dataclass(frozen=True)
-class Ending:
+class FinalResult(NamedTuple):
+    """What the submitter reports once a run is finalized."""
+
     verdict: Verdict | None
     last_metrics: dict[str, float]
-    is_news: bool = True  # no agent has said it in a log that the user sees
+    is_from_agent: bool = False  # if so, the job's own log has the verdict already
+
+
+def follower_writer(status: Status) -> str:
+    """Return the writer id of an attempt's follower, which is the same in every process that follows it."""
+    # The prefix is the same for every system, because it is part of the ids of jobs that are still running.
+    return f"vertex-{hashlib.sha256(f'{status.run_id} {status.attempt}'.encode()).hexdigest()[:16]}"
 
 
 class Finalizer:
-    """``job`` is already masked."""
+    """Builds and stores the final statuses of one attempt. ``job`` must be masked already."""
 
     def __init__(self, job: Job, masker: Masker, say: Callable[[str], None]) -> None:
-        self.job, self._masker, self._say = job, masker, say
+        self.job, self.masker, self._say = job, masker, say
         self._source = RunFiles(Files(job.settings.store), layout.RunLayout.of(job.run_id))
-        self._store_answers = True
+        self._store_works = True
         self._written: list[Status] = []
 
-    def writers(self) -> list[Status]:
-        """Of this attempt, by their start."""
-        found = self._from_the_store(self._source.statuses) or []
+    @functools.cached_property
+    def statuses(self) -> list[Status]:
+        """This attempt's stored statuses, oldest first, as they were when first asked for."""
+        found = self._use_store(self._source.statuses) or []
         return sorted((s for s in found if s.attempt == self.job.attempt), key=lambda s: s.started_at)
 
-    def status(self, host: str, started_at: float) -> Status:
+    @property
+    def agents(self) -> dict[str, Status]:
+        """The newest status that an agent has stored for each host."""
+        return {status.host: status for status in self.statuses if status.writer != follower_writer(status)}
+
+    def new_status(self, host: str, started_at: float) -> Status:
         job, times = self.job, (started_at, started_at, 0.0)
         return Status(
             new_dated_id(), job.run_id, job.name, job.attempt, host, *times, job.task, job.try_number
         )
 
-    def closing(self, host: str, agent: Status | None, account: Account) -> Status:
-        outcome = account.outcome
-        outcome = dataclasses.replace(outcome, error=outcome.error and self._masker.text(outcome.error))
-        # Whatever the two clocks say, we come after the agent.
-        started_at = agent.started_at + 0.001 if agent else account.started_at
-        ended_at = max(started_at, account.ended_at)
-        is_news = not (agent and agent.outcome == outcome)
-        events = [*account.events, *[Event("ended", ended_at, describe_outcome(outcome))][:is_news]]
+    def final_status(self, host: str, agent: Status | None, end: HostEnd) -> Status:
+        """Build a host's final status, with its verdict, on top of what its agent has stored."""
+        error = end.outcome.error
+        outcome = dataclasses.replace(end.outcome, error=error and self.masker.text(error))
+        # This status must come after the agent's, whatever the two clocks say.
+        started_at = agent.started_at + 0.001 if agent else end.started_at
+        ended_at, events = max(started_at, end.ended_at), list(end.events)
+        if not (agent and agent.outcome == outcome):
+            events.append(Event("ended", ended_at, describe_outcome(outcome)))
         status = dataclasses.replace(
-            agent or self.status(host, started_at),
+            agent or self.new_status(host, started_at),
             writer=new_dated_id(),
             started_at=started_at,
             heartbeat_at=ended_at,
             outcome=outcome,
             ended_at=ended_at,
-            events=[dataclasses.replace(event, message=self._masker.text(event.message)) for event in events],
+            events=[dataclasses.replace(event, message=self.masker.text(event.message)) for event in events],
             captures=[],
             chunk_count=0,
             summaries={},
@@ -96,7 +113,7 @@ class Finalizer:
         )
         if outcome.state in UNSUCCESSFUL:
             found = [
-                self._verdict(agent or status, outcome, account, bool(agent)),
+                self._diagnose(agent or status, outcome, end, bool(agent)),
                 agent.verdict if agent else None,
             ]
             status.verdict = max(filter(None, found), key=lambda verdict: verdict.weight)
@@ -104,42 +121,47 @@ class Finalizer:
                 status.verdict = self._with_changes(status.verdict, status, agent)
         return status
 
-    def write(self, status: Status, log: Lines = (), cloud_job: dict[str, Any] | None = None) -> None:
-        # As one text, since a private key spans lines.
-        entries = (
-            [LogEntry(log[0][0], "stdout", self._masker.text("".join(text for _, text in log)))]
-            if log
-            else []
-        )
-        info = self._info(cloud_job)
-        self._from_the_store(
-            lambda: self._write(dataclasses.replace(status, chunk_count=len(entries)), info, entries)
-        )
+    def write(
+        self, status: Status, log: Sequence[RemoteLogLine] = (), cloud_job: dict[str, Any] | None = None
+    ) -> None:
+        """Store a status, with its log and the system's description of the job."""
+        # The log is masked as one text, because a private key spans lines.
+        text = self.masker.text("".join(f"{line.text}\n" for line in log))
+        status, info = dataclasses.replace(status, chunk_count=int(bool(log))), self._info(cloud_job)
 
-    def publish_ends(self) -> None:
-        """Or ML Diagnostics would show the run as active. It comes last, so that it delays no status."""
-        if "ml_diagnostics" not in self.job.settings.publishes_to:
-            return
-        from mldiag.publish.publisher import Publisher
+        def write_files() -> None:
+            run, files = self._source.layout, self._source.files
+            files.write(run.info(status.writer), encode(info))
+            if log:
+                chunk = Chunk(log=[LogEntry(log[0].time, "stdout", text)])
+                files.write(run.chunk(status.writer, 0), encode_chunk(chunk))
+            files.write(run.status(status.writer), encode(status))
+            self._write_pointers(status, listed=True)
+            self._written.append(status)
 
-        publisher = Publisher(dataclasses.replace(self.job.settings, publish_to="ml_diagnostics"))
-        (to,) = publisher.destinations
-        try:
-            problems = at_most(
-                self.job.seconds_for_exit(),
-                lambda: [publisher.publish(to, self._source, status) for status in self._written],
-            )
-        except TimeoutError:
-            problems = [f"{to.title} did not take the run's end in time"]
-        for problem in dict.fromkeys(filter(None, problems)):
-            self._say(f"warning: {problem}")
+        self._use_store(write_files)
 
-    def point_from_home(self, agent: Status | None) -> None:
-        """For a run away from a home store that its container cannot reach. Links need no ``agent`` yet."""
+    def publish_final_states(self) -> None:
+        """Update the destinations that would show the run as active. Call it last, to delay no status."""
+        publisher = Publisher(self.job.settings)
+
+        def publish(to: Destination) -> list[str | None]:
+            return [publisher.publish(to, self._source, status) for status in self._written]
+
+        for to in (each for each in publisher.destinations if each.shows_state):
+            try:
+                problems = at_most(self.job.seconds_for_exit(), functools.partial(publish, to))
+            except TimeoutError:
+                problems = [f"{to.title} did not take the run's end in time"]
+            for problem in dict.fromkeys(filter(None, problems)):
+                self._say(f"warning: {problem}")
+
+    def write_home_pointers(self, agent: Status | None) -> None:
+        """Point to the run from a home store that the job cannot reach. Without ``agent``, only for links."""
         settings = self.job.settings
         if settings.home_store != settings.store and "://" not in settings.home_store:
-            status = agent or self.status(self.job.host, time.time())
-            self._from_the_store(lambda: self._point(status, listed=agent is not None))
+            status = agent or self.new_status(self.job.host, time.time())
+            self._use_store(lambda: self._write_pointers(status, listed=agent is not None))
 
     def _info(self, cloud_job: dict[str, Any] | None = None) -> Info:
         job = self.job
@@ -148,41 +170,32 @@ class Finalizer:
         return dataclasses.replace(info, cloud_job=cloud_job, queued_at=job.queued_at)
 
     def _with_changes(self, verdict: Verdict, status: Status, agent: Status | None) -> Verdict:
-        def look_back() -> Verdict:
+        """Add to a verdict what has changed since the last good run."""
+
+        def compare() -> Verdict:
             info = self._source.info(agent) if agent else self._info()
             return with_changes(verdict, find_last_good(self.job.settings.store, status, info), info)
 
-        with contextlib.suppress(Exception):  # the run's end matters more
-            return at_most(_SECONDS_FOR_A_BASELINE, look_back) if self._store_answers else verdict
+        with contextlib.suppress(Exception):  # storing the run's end matters more
+            return at_most(_LAST_GOOD_TIMEOUT, compare) if self._store_works else verdict
         return verdict
 
-    def _verdict(self, status: Status, outcome: Outcome, account: Account, had_agent: bool) -> Verdict:
-        rules, told = load_rules(self.job.settings.failure_rules), "\n".join(account.troubles)
+    def _diagnose(self, status: Status, outcome: Outcome, end: HostEnd, had_agent: bool) -> Verdict:
+        rules, problems = load_rules(self.job.settings.failure_rules), "\n".join(end.problems)
 
-        def judge(source: RunFiles | None, log: Lines) -> Verdict:
-            return verdict_from_outside(source, status, outcome, log, told, rules, self._masker)
+        def diagnose(source: RunFiles | None, log: Sequence[RemoteLogLine]) -> Verdict:
+            lines = [(line.time, f"{line.text}\n") for line in log]
+            return verdict_from_outside(source, status, outcome, lines, problems, rules, self.masker)
 
-        # An agent knew its container's own secrets and we do not, so only its log may be quoted.
-        stored = self._from_the_store(lambda: judge(self._source, ())) if had_agent else None
-        return stored or judge(None, account.log)
+        # An agent masks its container's own secrets, which are unknown here. So only its log may be quoted.
+        stored = self._use_store(lambda: diagnose(self._source, ())) if had_agent else None
+        return stored or diagnose(None, end.log)
 
-    def _write(self, status: Status, info: Info, entries: list[LogEntry]) -> None:
-        run, files = self._source.layout, self._source.files
-        files.write(run.info(status.writer), encode(info))
-        if entries:
-            files.write(run.chunk(status.writer, 0), encode_chunk(Chunk(log=entries)))
-        files.write(run.status(status.writer), encode(status))
-        self._point(status, listed=True)
-        self._written.append(status)
-
-    def _point(self, status: Status, listed: bool) -> None:
-        settings, run = self.job.settings, self._source.layout
-        home, pointer = (
-            Files(settings.home_store),
-            encode(Pointer(status.run_id, status.attempt, settings.store, status.started_at)),
-        )
+    def _write_pointers(self, status: Status, listed: bool) -> None:
+        settings, home = self.job.settings, Files(self.job.settings.home_store)
+        pointer = encode(Pointer(status.run_id, status.attempt, settings.store, status.started_at))
         if settings.home_store != settings.store:
-            home.write(f"{run.locations}/{status.writer}.json", pointer)
+            home.write(f"{self._source.layout.locations}/{status.writer}.json", pointer)
         if not listed:
             return
         if status.task:
@@ -191,11 +204,11 @@ class Finalizer:
         home.write(layout.pointer(status.writer, status.started_at), pointer)
         home.write(layout.late_pointer(status.writer, time.time()), pointer)
 
-    def _from_the_store(self, work: Callable[[], Result]) -> Result | None:
-        """After one failure it is left alone: a status written blind could speak over a living agent."""
+    def _use_store(self, work: Callable[[], _T]) -> _T | None:
+        """Give up on the store after one failure: a status written blind could supersede a live agent's."""
         try:
-            return at_most(self.job.seconds_for_exit(), work) if self._store_answers else None
+            return at_most(self.job.seconds_for_exit(), work) if self._store_works else None
         except Exception as error:
-            self._store_answers = False
+            self._store_works = False
             self._say(f"warning: the run's state is not stored: {describe_error(error)}")
             return None

@@ -1,4 +1,4 @@
-"""A job's description, as it travels in a pod's command.
+"""Carries a ``Job`` to another machine, as JSON in a prefix of the job's command.
 
 The image may hold an older or newer mldiag than the sender: add keys, and never change one.
 """
@@ -14,78 +14,52 @@ from mldiag.job import Job
 from mldiag.model.errors import SettingError
 from mldiag.model.identity import Task
 from mldiag.model.jsontext import dumps
+from mldiag.publish.publisher import Publisher
 from mldiag.remote import bootstrap
 from mldiag.settings import Settings, load_settings
 from mldiag.store.formats.records import build
 
-MARK = "mldiag-pod"  # the shell's $0
-SECRET_PREFIX = "MLDIAG_MASKED_"  # of variables whose values the agent is to mask
+MARK = "mldiag-pod"  # the shell's $0, by which a wrapped command is recognized
+SECRET_PREFIX = "MLDIAG_MASKED_"  # of variables whose values the agent must mask
 _MAX_BYTES = 100_000  # Linux allows one argument 128 kB
-_NOT_SENT = (
-    "spool_dir",
-    "failure_rules",
-    "allowed_stores",
-    "webhook_url",
-)  # the sender's paths, and a secret
-_OF_THE_JOB = (
-    "name",
-    "run_id",
-    "attempt",
-    "host",
-    "config",
-    "task",
-    "try_number",
-    "given",
-    "skip_exit_codes",
-    "times_out_at",
-    "task_url",
-    "queued_at",
-    "warnings",
-)
-_RUN_ALONE = 'shift 3\nmldiag_exec "$@"\n'
+# Paths on the sender's machine, and a secret. The command follows the prefix.
+_NOT_SENT = {"spool_dir", "failure_rules", "allowed_stores", "source_dir", "webhook_url", "command"}
+_RUN_WITHOUT_AGENT = 'shift 3\nmldiag_exec "$@"\n'
 
 
-def prefix(job: Job, install_from: str | None, launcher: str = "mldiag.pods.launcher") -> list[str]:
-    """The words to put before the command. ``job`` is already masked."""
-    plain, fields = dataclasses.asdict(Settings("", "")), dataclasses.asdict(job)
-    if "://" not in job.settings.home_store:  # then the sender points to the run
-        fields["settings"]["home_store"] = job.settings.store
-    settings = {k: v for k, v in fields["settings"].items() if v != plain[k] and k not in _NOT_SENT}
-    described = {name: fields[name] for name in _OF_THE_JOB}
-    extras = "google" if job.settings.publish_to else ""
-    text = dumps({"settings": settings, "job": described, "install_from": install_from, "extras": extras})
+def prefix(job: Job, install_from: str | None = None, launcher: str = "mldiag.pods.launcher") -> list[str]:
+    """Return the words that make the command after them run under an agent. ``job`` must be masked.
+
+    ``install_from`` is a wheel or git URL for a machine without mldiag. ``launcher`` is the module to start.
+    """
+    defaults = dataclasses.asdict(Settings("", ""))
+    fields = {name: value for name, value in dataclasses.asdict(job).items() if name not in _NOT_SENT}
+    settings = fields.pop("settings")
+    if "://" not in job.settings.home_store:  # the job cannot reach it, so the sender writes the pointers
+        settings["home_store"] = job.settings.store
+    settings = {k: v for k, v in settings.items() if v != defaults[k] and k not in _NOT_SENT}
+    extras = ",".join(sorted({each.extra for each in Publisher(job.settings).destinations} - {""}))
+    text = dumps({"settings": settings, "job": fields, "install_from": install_from, "extras": extras})
     if len(text) > _MAX_BYTES:
         raise SettingError(
             f"run_config takes {len(text):,} bytes, and a pod's command has room for {_MAX_BYTES:,}. "
             "Pass the config to mldiag.run(config=...) inside the job."
         )
+    text = text.replace("$", "\\u0024")  # Kubernetes would expand $(NAME), and halve $$
     installer = bootstrap.installer() if install_from else "-"
-    # Kubernetes would expand $(NAME), and halve $$.
-    return [
-        "sh",
-        "-c",
-        bootstrap.script(launcher, _RUN_ALONE),
-        MARK,
-        installer,
-        text.replace("$", "\\u0024"),
-        "",
-        "{}",
-    ]
+    return ["sh", "-c", bootstrap.script(launcher, _RUN_WITHOUT_AGENT), MARK, installer, text, "", "{}"]
 
 
-def masked_variables(secrets: Iterable[str], shown: Sequence[str]) -> dict[str, str]:
-    """Tells the agent of those secrets that the container's arguments and values show anyway."""
-    found = sorted(secret for secret in secrets if any(secret in text for text in shown))
+def masked_variables(secrets: Iterable[str], visible: Sequence[str]) -> dict[str, str]:
+    """Return variables that tell the agent which secrets to mask: only those that the job can see anyway."""
+    found = sorted(secret for secret in secrets if any(secret in text for text in visible))
     return {f"{SECRET_PREFIX}{number}": secret for number, secret in enumerate(found)}
 
 
-def job_of(text: str, command: tuple[str, ...]) -> Job:
-    """What the sender has set wins over the pod's own settings."""
-    order: dict[str, Any] = json.loads(text)
-    own = dataclasses.asdict(load_settings())
-    fields: dict[str, Any] = {
-        name: tuple(v) if isinstance(v, list) else v for name, v in order["job"].items()
-    }
+def parse_job(text: str, command: tuple[str, ...]) -> Job:
+    """Rebuild the job on the remote machine. The sender's settings win over that machine's own."""
+    spec = json.loads(text)
+    fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in spec["job"].items()}
     task = fields["task"] and build(Task, fields["task"])
-    settings = build(Settings, {**own, **order["settings"]})
+    settings = build(Settings, {**dataclasses.asdict(load_settings()), **spec["settings"]})
     return build(Job, {**fields, "settings": settings, "task": task, "command": command})

@@ -1,4 +1,4 @@
-"""A wheel of the mldiag that is running, with only what a training container needs."""
+"""Builds a wheel of the installed mldiag, with only what a training container needs."""
 
 from __future__ import annotations
 
@@ -14,24 +14,23 @@ from mldiag import __version__
 _STEM = f"mldiag_pipelines-{__version__}"
 NAME = f"{_STEM}-py3-none-any.whl"
 _PACKAGE = Path(__file__).resolve().parent.parent
-_FOR_READERS = ("cli", "console", "export", "index", "logs", "viewers")
+_LEFT_OUT = ("cli", "console", "export", "index", "logs", "viewers")
+_WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: mldiag\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def build() -> bytes:
-    """The same bytes for the same source, so that workers agree on one copy."""
+    """Return the wheel. The same source gives the same bytes, so that workers share one staged copy."""
     files = {
         f"mldiag/{path.relative_to(_PACKAGE)}": path.read_bytes()
         for path in sorted(_PACKAGE.rglob("*"))
-        if path.suffix in (".py", ".toml") and path.relative_to(_PACKAGE).parts[0] not in _FOR_READERS
+        if path.suffix in (".py", ".toml") and path.relative_to(_PACKAGE).parts[0] not in _LEFT_OUT
     }
-    own = metadata.metadata("mldiag-pipelines")
+    installed = metadata.metadata("mldiag-pipelines")
     keys = ("Name", "Requires-Python", "Provides-Extra", "Requires-Dist")
-    lines = [f"{key}: {value}\n" for key in keys for value in own.get_all(key) or ()]
+    lines = [f"{key}: {value}\n" for key in keys for value in installed.get_all(key) or ()]
     info = f"{_STEM}.dist-info"
     files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nVersion: {__version__}\n{''.join(lines)}".encode()
-    files[f"{info}/WHEEL"] = (
-        b"Wheel-Version: 1.0\nGenerator: mldiag\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    )
+    files[f"{info}/WHEEL"] = _WHEEL_FILE
     rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
     files[f"{info}/RECORD"] = f"{''.join(rows)}{info}/RECORD,,\n".encode()
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:

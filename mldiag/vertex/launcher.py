@@ -1,4 +1,4 @@
-"""A wrapped replica's first process."""
+"""The first process of a wrapped Vertex AI replica."""
 
 from __future__ import annotations
 
@@ -9,33 +9,29 @@ import os
 from typing import NoReturn
 
 from mldiag.job import Job
-from mldiag.pods.launcher import launch
 from mldiag.probe.hooks import cloud_profiler
 from mldiag.probe.safety import say
+from mldiag.remote.launch import launch
+from mldiag.vertex.client import PRIMARY_REPLICA
 
-PRIMARY = "workerpool0-0"
 
-
-def main(_private_packages: str, order_text: str, _uri: str, _inputs: str, *command: str) -> NoReturn:
-    """A submitted job calls this, whichever mldiag the image holds: never change the arguments."""
-    launch(order_text, command, _in_this_replica)
+def main(_private_packages: str, spec: str, _uri: str, _inputs: str, *command: str) -> NoReturn:
+    """Run the command under an agent. Any version's submitter calls this: never change the arguments."""
+    launch(spec, command, _in_this_replica)
 
 
 def _in_this_replica(job: Job) -> Job:
-    """Under the name that Vertex AI's logs and errors have for it."""
+    """Name the host as Vertex AI's logs and errors do, and publish to the job's own experiment."""
     task = json.loads(os.environ.get("CLUSTER_SPEC") or "{}").get("task", {})
     pool = str(task.get("type", ""))
-    host = f"{pool}-{task.get('index', 0)}" if pool.startswith("workerpool") else PRIMARY
+    host = f"{pool}-{task.get('index', 0)}" if pool.startswith("workerpool") else PRIMARY_REPLICA
     settings = job.settings
     if "vertex_tensorboard" in settings.publishes_to and os.environ.get("AIP_TENSORBOARD_RESOURCE_NAME"):
         logs = os.environ.get("AIP_TENSORBOARD_LOG_DIR", "").rstrip("/") or None
         experiment = os.environ.get("CLOUD_ML_JOB_ID")
         settings = dataclasses.replace(settings, vertex_experiment=experiment, vertex_log_dir=logs)
     if os.environ.get(cloud_profiler.VARIABLE) and not settings.disable:
-        lack = (
-            "starts only if the job imports"
-            if importlib.util.find_spec("tensorflow")
-            else "cannot load without"
-        )
-        say(f"Cloud Profiler {lack} TensorFlow. mldiag's own captures reach its dashboard in any framework.")
+        has_tensorflow = importlib.util.find_spec("tensorflow")
+        need = "starts only if the job imports" if has_tensorflow else "cannot load without"
+        say(f"Cloud Profiler {need} TensorFlow. mldiag's own captures reach its dashboard in any framework.")
     return dataclasses.replace(job, host=host, settings=settings)

@@ -1,39 +1,22 @@
-"""``run``: a job from its code to its end, in a script, a notebook or a KFP step."""
+"""Runs a ``Training`` from its code to its end, in a script, a notebook or a KFP step."""
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mldiag.job import Job, given_names
-from mldiag.model.causes import Verdict
-from mldiag.model.errors import MLDiagError, SettingError
+from mldiag.job import SETTING_OPTIONS, Job, chosen_settings, given_names
 from mldiag.model.jsontext import plain_config
 from mldiag.probe.safety import say
+from mldiag.remote.follower import JobFollower, Result
 from mldiag.settings import default_store, load_settings
 from mldiag.store.backends.drivers import check_driver
-from mldiag.vertex.follower import Follower, blame
-from mldiag.vertex.service import Vertex, check_installed
+from mldiag.vertex.backend import VertexBackend
+from mldiag.vertex.client import VertexClient, check_installed
 from mldiag.vertex.training import Training
-
-
-@dataclass(frozen=True)
-class Result:
-    run_id: str
-    store: str
-    job: str | None  # its resource name; None if Vertex AI has refused it
-    links: dict[str, str]
-    last_metrics: dict[str, float]
-    verdict: Verdict | None
-
-
-class JobFailed(MLDiagError):
-    def __init__(self, text: str, result: Result) -> None:
-        super().__init__("\n".join([text, *(result.verdict.lines() if result.verdict else ())]))
-        self.result = result
+from mldiag.vertex.wrapping import AgentWrapper
 
 
 def run(
@@ -41,50 +24,44 @@ def run(
     *,
     name: str | None = None,
     config: object = None,
-    profile: str | int | None = None,
-    profile_ranks: str | int | Iterable[int] | None = None,
-    profile_options: str | Mapping[str, object] | None = None,
-    store: str | os.PathLike[str] | None = None,
     credentials: Any = None,
     poll_interval: float = 15.0,
+    **options: Any,
 ) -> Result:
-    """Submits the job, and waits for it. An interruption cancels it. Raises SettingError or JobFailed."""
-    chosen = {"profile": profile, "profile_ranks": profile_ranks, "profile_options": profile_options}
-    settings = load_settings({"store": store, **chosen})
+    """Submit a training job to Vertex AI, and wait for it. An interruption cancels the job.
+
+    :return: The run's id, links and last metrics.
+    :raises SettingError: If an argument is wrong. Nothing has been submitted then.
+    :raises JobFailed: If the job is refused, fails or is cancelled.
+    :param training: The job to run.
+    :param name: The run's name. By default, the module or program.
+    :param config: A mapping or dataclass to store as the config.
+    :param credentials: Google credentials. By default, the application default credentials.
+    :param poll_interval: The seconds between two reads of the job's state.
+    :param options: The options of ``mldiag.run``. The default store is ``mldiag/`` in the staging bucket.
+    """
+    if unknown := options.keys() - SETTING_OPTIONS.keys():
+        raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+    settings = load_settings(chosen := chosen_settings(options))
+    chosen.pop("store", None)
     if settings.store == default_store():
         settings = load_settings(chosen, {"store": f"{training.staging}/mldiag"})
-    called = name or training.module or os.path.basename(training.words[0])
-    job = Job(settings, called, config=plain_config(config), given=given_names(name=name, **chosen))
-    return run_job(training, job, credentials, poll_interval)
+    run_name = name or training.module or os.path.basename(training.command_line[0])
+    job = Job(settings, run_name, config=plain_config(config), given=given_names(name=name, **chosen))
+    return follower_of(training, job, credentials).run(poll_interval, training.pending_seconds)
 
 
-def run_job(training: Training, job: Job, credentials: Any, poll_interval: float) -> Result:
+run.__doc__ = inspect.cleandoc(run.__doc__ or "") + "".join(
+    f"\n:param {option.name}: {option.help}" for option in SETTING_OPTIONS.values()
+)
+
+
+def follower_of(training: Training, job: Job, credentials: Any = None) -> JobFollower:
+    """Return a follower that is ready to submit ``training`` as an attempt of ``job``."""
     check_installed()
     check_driver(job.settings.store)
-    vertex = Vertex(training.project, training.location, credentials, job.settings.google_endpoint)
-    follower = Follower(vertex, training.described(job), (), say)
-    say(job.greeting)
-    try:
-        follower.submit(training, Path.cwd())
-        say(*(f"{title}: {url}" for title, url in follower.links.items()))
-        reason = follower.wait(poll_interval, training.seconds_pending)
-    except SettingError:
-        raise
-    except Exception as error:
-        if follower.state:
-            say(f"warning: {follower.state.name} is not followed any more, and may still run")
-            raise
-        failure: str | None = f"Vertex AI has not taken the job. {blame(error)}"
-        ending = follower.conclude(blame(error))
-    except BaseException:
-        follower.cancel(hurried=True)
-        raise
-    else:
-        ending = follower.cancel(reason) if reason else follower.conclude()
-        failure = follower.failure(reason)
-    links = {"Diagnostics": follower.job.links.diagnostics, **follower.links}
-    name = follower.state.name if follower.state else None
-    result = Result(job.run_id, job.settings.store, name, links, ending.last_metrics, ending.verdict)
-    if failure:
-        raise JobFailed(failure, result)
-    return result
+    client = VertexClient(training.project, training.location, credentials, job.settings.google_endpoint)
+    backend = VertexBackend(
+        client, lambda job: AgentWrapper(client, job, (), say).create(training, Path.cwd())
+    )
+    return JobFollower(backend, backend.place(training.describe(job)))

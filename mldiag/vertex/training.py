@@ -1,4 +1,4 @@
-"""A custom job as its user describes it."""
+"""Describes a Vertex AI custom job in the user's terms."""
 
 from __future__ import annotations
 
@@ -19,7 +19,31 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """docs/vertex.md describes each field. Raises SettingError."""
+    """A training job for Vertex AI: its code, its image and its machines.
+
+    :param project: The Google Cloud project.
+    :param location: The region, such as ``us-central1``.
+    :param staging_bucket: A Cloud Storage folder for the packed code and mldiag's wheel.
+    :param image: A prebuilt training container, or your own.
+    :param source: For a prebuilt container, a folder of code or a ``gs://`` source distribution.
+    :param module: The module of ``source`` that ``python -m`` runs.
+    :param requirements: Packages to install, besides those in the folder's ``requirements.txt``.
+    :param command: For your own container, the command to run in place of ``source`` and ``module``.
+    :param args: The program's arguments.
+    :param env: The program's environment variables.
+    :param machine_type: The machine of each replica.
+    :param accelerator_type: The accelerator of each replica, such as ``NVIDIA_L4``.
+    :param accelerator_count: The accelerators of each replica. By default one, if there is a type.
+    :param replicas: The number of machines.
+    :param service_account: The account that the job runs as. ``tensorboard`` needs one.
+    :param tensorboard: The resource name of a Vertex AI TensorBoard, which gets metrics and profiles.
+    :param cloud_profiler: Whether a TensorFlow job with a ``tensorboard`` starts Google's Cloud Profiler.
+    :param output_dir: The folder for models and checkpoints. By default, one per run in the staging bucket.
+    :param labels: The job's labels.
+    :param job_spec: Other fields of Vertex AI's ``CustomJobSpec``.
+    :param pending_timeout: How long the job may wait for its first machines, or ``off``.
+    :raises SettingError: If a value is wrong, or two do not fit together.
+    """
 
     project: str
     location: str
@@ -51,12 +75,10 @@ class Training:
             raise SettingError(f"location is a region, such as us-central1, and not {self.location!r}.")
         if bool(self.command) == bool(self.source or self.module) or bool(self.source) != bool(self.module):
             raise SettingError("Give source and module for a prebuilt container, or command for your own.")
-        if (self.module and not all(part.isidentifier() for part in self.module.split("."))) or str(
-            self.module
-        ).endswith(".py"):
-            raise SettingError(
-                f"module is what `python -m` takes, such as trainer.task, not {self.module!r}."
-            )
+        if (module := self.module) and (
+            module.endswith(".py") or not all(map(str.isidentifier, module.split(".")))
+        ):
+            raise SettingError(f"module is what `python -m` takes, such as trainer.task, not {module!r}.")
         if parse_count(self.replicas) < 1:
             raise SettingError("replicas is 1 or more.")
         if self.accelerator_count and not self.accelerator_type:
@@ -65,52 +87,46 @@ class Training:
             raise SettingError(f"The TensorBoard must be in the job's region, {self.location}.")
         if self.tensorboard and not self.service_account:
             raise SettingError("Vertex AI attaches a TensorBoard only to a job with a service_account.")
-        _ = self.seconds_pending, self.staging
+        _ = self.pending_seconds, self.staging  # each raises for a wrong value
 
     @property
     def staging(self) -> str:
         return bucket_folder(self.staging_bucket)
 
     @property
-    def seconds_pending(self) -> float | None:
+    def pending_seconds(self) -> float | None:
         return parse_pending_timeout(self.pending_timeout)
 
     @property
-    def words(self) -> list[str]:
-        """The command line of a replica."""
+    def command_line(self) -> list[str]:
         return [*(["python", "-m", self.module] if self.module else _words(self.command)), *_words(self.args)]
 
-    def described(self, job: Job) -> Job:
-        return replace(job, settings=replace(job.settings, image=self.image), command=tuple(self.words))
+    def describe(self, job: Job) -> Job:
+        """Return the job with this training's image and command."""
+        return replace(
+            job, settings=replace(job.settings, image=self.image), command=tuple(self.command_line)
+        )
 
     def custom_job(self, name: str, package: str | None, output_dir: str) -> dict[str, Any]:
-        """As Vertex AI's API takes it, and still without mldiag."""
-
-        def pool(replicas: int) -> dict[str, Any]:
-            machine: dict[str, Any] = {"machine_type": self.machine_type}
-            if self.accelerator_type:
-                machine |= {
-                    "accelerator_type": self.accelerator_type,
-                    "accelerator_count": int(self.accelerator_count or 1),
-                }
-            shared = {
-                "args": _words(self.args),
-                "env": [{"name": k, "value": str(v)} for k, v in self.env.items()],
-            }
-            if package:
-                own = {
-                    "executor_image_uri": self.image,
-                    "package_uris": [package],
-                    "python_module": self.module,
-                }
-            else:
-                own = {"image_uri": self.image, "command": _words(self.command)}
-            kind = "python_package_spec" if package else "container_spec"
-            return {"machine_spec": machine, "replica_count": replicas, kind: {**own, **shared}}
-
+        """Return the job as Vertex AI's API takes it, still without the agent."""
+        machine: dict[str, Any] = {"machine_type": self.machine_type}
+        if self.accelerator_type:
+            machine.update(
+                accelerator_type=self.accelerator_type, accelerator_count=int(self.accelerator_count or 1)
+            )
+        program = {
+            "args": _words(self.args),
+            "env": [{"name": k, "value": str(v)} for k, v in self.env.items()],
+        }
+        pool: dict[str, Any] = {"machine_spec": machine}
+        if package:
+            installed = {"package_uris": [package], "python_module": self.module}
+            pool["python_package_spec"] = {"executor_image_uri": self.image, **installed, **program}
+        else:
+            pool["container_spec"] = {"image_uri": self.image, "command": _words(self.command), **program}
         spec = {
             # The first pool has room for one replica.
-            "worker_pool_specs": [pool(count) for count in (1, int(self.replicas) - 1) if count],
+            "worker_pool_specs": [{**pool, "replica_count": n} for n in (1, int(self.replicas) - 1) if n],
             "base_output_directory": {"output_uri_prefix": self.output_dir or output_dir},
             "service_account": self.service_account or "",
             "tensorboard": tensorboard_name(self.tensorboard) if self.tensorboard else "",
@@ -127,6 +143,7 @@ def parse_pending_timeout(given: str | float | None) -> float | None:
 
 
 def bucket_folder(text: str) -> str:
+    """Return a ``staging_bucket`` as a ``gs://`` address without a trailing slash."""
     place = text.strip().removeprefix("gs://").rstrip("/")
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]+(/[^#?%\s]+)?", place) or "//" in place:
         raise SettingError(

@@ -11,20 +11,23 @@ import functools
 import hashlib
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mldiag.job import Job
 from mldiag.model.errors import SettingError
+from mldiag.model.folders import expand_home
+from mldiag.model.setting_values import tensorboard_name
 from mldiag.probe.hooks import cloud_profiler
 from mldiag.remote import job_spec, wheel
-from mldiag.settings import Settings
 from mldiag.vertex import packaging
-from mldiag.vertex.service import Vertex
+from mldiag.vertex.client import VertexClient
+from mldiag.vertex.job_state import labels_of
+from mldiag.vertex.training import Training, bucket_folder
 
 STARTER = "mldiag_start"
-_PACKAGE_OF_THE_SDK = "aiplatform_custom_trainer_script"
+_SDK_PACKAGE = "aiplatform_custom_trainer_script"
 _START = """import os, sys, tempfile
 
 prefix, target, script = {!r}
@@ -36,42 +39,84 @@ os.execvp(prefix[0], [*prefix, sys.executable, *target, *sys.argv[1:]])
 """
 
 
-def check_store(settings: Settings) -> None:
-    if settings.store_is_local and not settings.disable:
-        raise SettingError(
-            f"The store {settings.store} would be inside the replica, and end with it. Set store to a "
-            "bucket, such as gs://bucket/mldiag."
-        )
+class AgentWrapper:
+    """Adds the agent to one job that is about to be submitted. ``job`` must be masked already."""
 
+    def __init__(
+        self, client: VertexClient, job: Job, secrets: Iterable[str], say: Callable[[str], None]
+    ) -> None:
+        self.client, self.job, self._secrets, self._say = client, job, list(secrets), say
+        # Without a staging folder, only an image that has mldiag gets an agent.
+        self._staging = job.settings.store if job.settings.store.startswith("gs://") else None
+        self._variables: dict[str, str] = {}
 
-@dataclasses.dataclass
-class Wrapping:
-    """``job`` is already masked. Without ``staging``, only an image that has mldiag gets an agent."""
+    def configure(self, staging_bucket: str | None, tensorboard: str | None, with_profiler: bool) -> None:
+        """Take the job's staging folder and TensorBoard. Call it before anything is wrapped."""
+        self._check_store()
+        # The submitter writes the pointers in the home store, which a replica may be unable to reach.
+        settings = dataclasses.replace(self.job.settings, home_store=self.job.settings.store)
+        if tensorboard:
+            names = ",".join(dict.fromkeys([*settings.publishes_to, "vertex_tensorboard"]))
+            settings = dataclasses.replace(
+                settings, publish_to=names, vertex_tensorboard=tensorboard_name(tensorboard)
+            )
+            self._variables = {cloud_profiler.VARIABLE: "1"} if with_profiler else {}
+        self.job = dataclasses.replace(self.job, settings=settings)
+        self._staging = bucket_folder(staging_bucket) if staging_bucket else self._staging
 
-    vertex: Vertex
-    job: Job
-    staging: str | None
-    secrets: Iterable[str] = ()
-    with_cloud_profiler: bool = False
+    def create(self, training: Training, base_folder: Path) -> str:
+        """Pack, wrap and submit a ``Training``. A relative ``source`` starts at ``base_folder``."""
+        self._check_store()  # before anything is uploaded
+        package = str(training.source) if training.source else None
+        if package and not package.startswith("gs://"):
+            folder = (base_folder / expand_home(package)).resolve()
+            data = packaging.pack_folder(folder, str(training.module), training.requirements)
+            package = self.client.stage(training.staging, "training-0.tar.gz", data)
+        # All tries share one output folder, so that a retry finds its checkpoints.
+        output_dir = f"{training.staging}/mldiag-output/{self.job.run_id}"
+        custom_job = training.custom_job(self.job.name, package, output_dir)
+        return self.create_custom_job(custom_job, training.staging, training.cloud_profiler)
+
+    def create_custom_job(self, custom_job: Any, staging_bucket: str | None, with_profiler: bool) -> str:
+        """Submit a copy of a ``CustomJob``, with an agent in each of its pools."""
+        message = _as_message(custom_job)
+        message.labels.update(labels_of(self.job))
+        self.configure(staging_bucket, message.job_spec.tensorboard, with_profiler)
+        for number, pool in enumerate(message.job_spec.worker_pool_specs):
+            if "python_package_spec" in pool:
+                spec = pool.python_package_spec
+                spec.package_uris.append(self.starter_package(spec.python_module))
+                spec.python_module, command = STARTER, []
+            elif (spec := pool.container_spec).command:
+                command = list(spec.command)
+                spec.command = [*self.prefix, *command]
+            else:
+                if spec.image_uri and "reductionserver" not in spec.image_uri:
+                    why = f"workerpool{number} has no command, and its image's entry point is unknown"
+                    self._say(f"warning: {why}, so it runs without an agent")
+                continue
+            added = self.variables([*command, *spec.args, *(each.value for each in spec.env)])
+            spec.env.extend({"name": name, "value": value} for name, value in added.items())
+        return self.client.create(message)
 
     @functools.cached_property
     def prefix(self) -> list[str]:
         source = None
-        if self.staging:
+        if self._staging:
             data = wheel.build()
-            staged = self.vertex.stage(self.staging, wheel.NAME, data).removeprefix("gs://")
+            staged = self.client.stage(self._staging, wheel.NAME, data).removeprefix("gs://")
             source = f"file:///gcs/{staged}#sha256={hashlib.sha256(data).hexdigest()}"
         return job_spec.prefix(self.job, source, "mldiag.vertex.launcher")
 
     def starter_package(self, module: str) -> str:
-        """The address of a package whose module ``STARTER`` runs that one under the agent."""
-        if not self.staging:
+        """Stage a package whose module ``STARTER`` runs ``module`` under the agent. Return its address."""
+        if not self._staging:
             raise SettingError("A Python package needs a staging_bucket, for the part that starts mldiag.")
         files = {f"{STARTER}.py": _START.format((self.prefix, ["-m", module], None)).encode()}
-        return self.vertex.stage(self.staging, f"{STARTER}-0.tar.gz", packaging.of_files(STARTER, files))
+        return self.client.stage(self._staging, f"{STARTER}-0.tar.gz", packaging.pack_files(STARTER, files))
 
     def starter_script(self, script: Path, folder: Path) -> Path:
-        """What Google's SDK is to pack in place of a script, or of a folder with a ``task.py``."""
+        """Write what Google's SDK should pack in place of a script, or of a folder with a ``task.py``."""
         if not script.is_dir():
             start = _START.format((self.prefix, [script.name], script.read_bytes() or b"\n"))
             (folder / "start.py").write_text(start)
@@ -80,32 +125,32 @@ class Wrapping:
             raise SettingError(f"Vertex AI runs the task.py of a folder, and {script} has none.")
         copy = Path(shutil.copytree(script, folder / "code"))
         (copy / "task.py").rename(copy / f"{STARTER}.py")
-        start = _START.format((self.prefix, ["-m", f"{_PACKAGE_OF_THE_SDK}.{STARTER}"], None))
+        start = _START.format((self.prefix, ["-m", f"{_SDK_PACKAGE}.{STARTER}"], None))
         imported = f"if __name__ != '__main__':\n    from .{STARTER} import *\nelse:\n"
         (copy / "task.py").write_text(imported + textwrap.indent(start, "    "))
         return copy
 
-    def variables(self, shown: Sequence[object]) -> dict[str, str]:
-        """``shown`` are the replica's arguments and values."""
-        wanted = {cloud_profiler.VARIABLE: "1"} if self.with_cloud_profiler else {}
-        return {**wanted, **job_spec.masked_variables(self.secrets, list(map(str, shown)))}
+    def variables(self, visible: Sequence[object]) -> dict[str, str]:
+        """Return the variables to add to a replica. ``visible`` are its arguments and variables' values."""
+        return {**self._variables, **job_spec.masked_variables(self._secrets, list(map(str, visible)))}
 
-    def wrap(self, custom_job: Any) -> list[str]:
-        """Changes the message in place. Returns why pools are left as they are."""
-        left = []
-        for number, pool in enumerate(custom_job.job_spec.worker_pool_specs):
-            if "python_package_spec" in pool:
-                spec = pool.python_package_spec
-                spec.package_uris.append(self.starter_package(spec.python_module))
-                spec.python_module, command = STARTER, []
-            elif pool.container_spec.command:
-                spec = pool.container_spec
-                command = list(spec.command)
-                spec.command = [*self.prefix, *command]
-            else:
-                if pool.container_spec.image_uri and "reductionserver" not in pool.container_spec.image_uri:
-                    left.append(f"workerpool{number} has no command, and its image's entry point is unknown")
-                continue
-            added = self.variables([*command, *spec.args, *(each.value for each in spec.env)])
-            spec.env.extend({"name": name, "value": value} for name, value in added.items())
-        return left
+    def _check_store(self) -> None:
+        if self.job.settings.store_is_local and not self.job.settings.disable:
+            raise SettingError(
+                f"The store {self.job.settings.store} would be inside the replica, and end with it. Set "
+                "store to a bucket, such as gs://bucket/mldiag."
+            )
+
+
+def _as_message(custom_job: Any) -> Any:
+    """Copy a job into a ``CustomJob``. Its fields may be spelled as in Python or as in JSON."""
+    from google.cloud.aiplatform_v1.types import CustomJob
+    from google.protobuf import json_format
+
+    try:
+        return CustomJob(custom_job)
+    except (ValueError, TypeError, KeyError):
+        try:
+            return CustomJob.wrap(json_format.ParseDict(custom_job, CustomJob.pb()()))
+        except (json_format.ParseError, TypeError) as error:
+            raise SettingError(f"Vertex AI would not take this job: {str(error).splitlines()[0]}") from None

@@ -17,7 +17,7 @@ def drain(container):
     container.node.api.call("POST", f"{container.path}/eviction", body)
 
 
-def outrank(container):
+def preempt(container):
     api, chip = container.node.api, {"limits": {"example.com/chip": "1"}}
     api.create(
         {
@@ -31,7 +31,7 @@ def outrank(container):
     api.create({"kind": "Pod", "metadata": {"name": "urgent"}, "spec": spec}, "default")
 
 
-def fill(kubernetes, namespace):
+def fill_quota(kubernetes, namespace):
     role, binding = yaml.safe_load_all((ROOT / "deploy/pod-launcher.yaml").read_text())
     binding["subjects"][0]["namespace"] = NAMESPACE
     quota = {"hard": {"pods": "0"}}
@@ -43,8 +43,8 @@ def fill(kubernetes, namespace):
 
 @pytest.fixture(scope="module")
 def dag_runs(fleet, kubernetes, node):
-    fill(kubernetes, kubernetes.namespace("full"))
-    node.when_ready |= {"evicted": lambda container: container.evict_for_memory(), "preempted": outrank}
+    fill_quota(kubernetes, kubernetes.namespace("full"))
+    node.when_ready |= {"evicted": lambda container: container.evict_for_memory(), "preempted": preempt}
     for suffix in ("", "_deferred"):
         node.when_ready[f"out_of_memory{suffix}"] = lambda container: container.run_out_of_memory()
         node.when_ready[f"drained{suffix}"] = drain

@@ -25,7 +25,7 @@ def signed_in(google, monkeypatch):
 
 @pytest.fixture(scope="module")
 def dag_runs(fleet, google):
-    google.storage.pipe("tests/fleet/own-0.tar.gz", packaging.of_files("own", {"task.py": TASK}))
+    google.storage.pipe("tests/fleet/own-0.tar.gz", packaging.pack_files("own", {"task.py": TASK}))
     google.storage.put_file(ROOT / "kfp_components/training.yaml", "tests/fleet/training.yaml")
     google.fail("POST .*/trainingPipelines$", 429, "Quota exceeded for 'Job submissions per minute'.")
     google.fail("POST .*/trainingPipelines$", 503, takes_effect=True)

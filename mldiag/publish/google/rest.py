@@ -1,4 +1,4 @@
-"""Requests to Google's APIs. Each is safe to repeat, and is repeated when the service is busy."""
+"""A small REST client for Google's APIs, which needs only google-auth."""
 
 from __future__ import annotations
 
@@ -9,54 +9,56 @@ from typing import Any
 from mldiag.model.errors import MLDiagError
 from mldiag.model.states import describe_error
 
-SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-_SECONDS = 30
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_TIMEOUT = 30
 _BUSY = (429, 500, 502, 503, 504)
 
-Data = dict[str, Any]
+Json = dict[str, Any]
 
 
 class GoogleError(MLDiagError):
+    """A request has failed. ``status`` is the HTTP status, if there was a response."""
+
     def __init__(self, text: str, status: int | None = None) -> None:
         super().__init__(text)
         self.status = status
 
 
-class Google:
-    """``endpoint`` stands in for every service's own address."""
+class GoogleApi:
+    """Sends requests, and retries while a service is busy. ``endpoint`` replaces every service's address."""
 
-    def __init__(self, endpoint: str | None, credentials: Any = None) -> None:
-        self._endpoint, self._credentials = endpoint, credentials
+    def __init__(self, endpoint: str | None) -> None:
+        self._endpoint = endpoint
 
-    def call(self, method: str, service: str, path: str, body: Data | None = None, **query: object) -> Data:
-        """Raises GoogleError."""
+    def call(self, method: str, service: str, path: str, body: Json | None = None, **query: object) -> Json:
+        """Send a request that is safe to repeat, and return its JSON response, or raise GoogleError."""
         url = f"{self._endpoint or f'https://{service}.googleapis.com'}/{path}"
         try:
-            answer = self._session.request(method, url, json=body, params=query, timeout=_SECONDS)
+            response = self._session.request(method, url, json=body, params=query, timeout=_TIMEOUT)
         except Exception as error:
             raise GoogleError(f"{service} cannot be reached: {describe_error(error)}") from None
         try:
-            found = dict(answer.json())
+            data = dict(response.json())
         except (ValueError, TypeError):
-            found = {}
-        if not answer.ok:
-            told = found.get("error")
-            message = told.get("message") if isinstance(told, dict) else answer.reason
-            raise GoogleError(f"{service} answered {answer.status_code}: {message}", answer.status_code)
-        return found
+            data = {}
+        if not response.ok:
+            details = data.get("error")
+            message = details.get("message") if isinstance(details, dict) else response.reason
+            raise GoogleError(f"{service} answered {response.status_code}: {message}", response.status_code)
+        return data
 
     @functools.cached_property
     def default_project(self) -> str | None:
         try:
-            return str(self._default[1] or "") or None
+            return str(self._default_login[1] or "") or None
         except Exception as error:
             raise GoogleError(describe_error(error)) from None
 
     @functools.cached_property
-    def _default(self) -> Any:
+    def _default_login(self) -> Any:
         import google.auth
 
-        return google.auth.default(SCOPES)
+        return google.auth.default(_SCOPES)
 
     @functools.cached_property
     def _session(self) -> Any:
@@ -64,12 +66,12 @@ class Google:
         from requests.adapters import HTTPAdapter
         from urllib3.util import Retry
 
-        session = AuthorizedSession(self._credentials or self._default[0])
-        again = Retry(
+        session = AuthorizedSession(self._default_login[0])
+        retry = Retry(
             3, status_forcelist=_BUSY, allowed_methods=None, backoff_factor=0.5, raise_on_status=False
         )
         for scheme in ("https://", "http://"):
-            session.mount(scheme, HTTPAdapter(max_retries=again))
+            session.mount(scheme, HTTPAdapter(max_retries=retry))
         return session
 
 

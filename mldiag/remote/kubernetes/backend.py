@@ -1,44 +1,117 @@
-"""Ends a pod's run with what Kubernetes knows, unless its agent has said all there is."""
+"""The ``JobBackend`` of Kubernetes pods."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from mldiag.job import Job
-from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, Outcome
-from mldiag.remote.finalizer import Account, Ending, Finalizer
-from mldiag.remote.kubernetes.pod_status import PodSnapshot, seconds
+from mldiag.remote.backend import JobBackend
+from mldiag.remote.finalizer import STOPPED, Finalizer, FinalResult, HostEnd
+from mldiag.remote.kubernetes.pod_status import Json, PodSnapshot
+from mldiag.remote.snapshot import JobSnapshot, RemoteLogLine, parse_timestamp
 
-_DELETED = "The pod was deleted before its job had ended."
+_TIMEOUT = 10
+_LOG_OPTIONS = {"tail_lines": 2000, "limit_bytes": 4_000_000, "timestamps": True}
 
 
-def conclude(
-    job: Job, seen: PodSnapshot, blame: str | None, masker: Masker, say: Callable[[str], None]
-) -> Ending:
-    """``blame`` is the orchestrator's reason for giving up, which counts if the pod has none."""
-    outsider = Finalizer(job, masker, say)
-    agent = next(reversed(outsider.writers()), None)
-    ended, troubles = seen.outcome(job.skip_exit_codes), seen.troubles()
-    if ended and ended.state not in UNSUCCESSFUL:
-        troubles = []
-    elif not (troubles or ended or seen.is_deleted) and blame:
-        troubles = [blame]
-    if agent and agent.outcome and (not troubles or agent.outcome.state not in UNSUCCESSFUL):
-        outsider.point_from_home(agent)
-        return Ending(agent.verdict, agent.last_metrics, is_news=False)
-    if troubles:
-        outcome = dataclasses.replace(ended or Outcome("failed"), state="failed", error=troubles[0])
-    elif seen.is_deleted and (ended is None or ended.state in UNSUCCESSFUL):
-        outcome = Outcome("cancelled", ended.exit_code if ended else None, "SIGTERM", _DELETED)
-    else:
-        outcome = ended or Outcome("cancelled", signal="SIGTERM")
-    started_at = seconds(seen.pod.get("metadata", {}).get("creationTimestamp")) or time.time()
-    ended_at = seconds(seen.state.get("terminated", {}).get("finishedAt")) or time.time()
-    account = Account(outcome, started_at, ended_at, troubles, list(seen.lines()), seen.history())
-    status = outsider.closing(job.host, agent, account)
-    outsider.write(status, () if agent else account.log)
-    outsider.publish_ends()
-    return Ending(status.verdict, status.last_metrics)
+@dataclasses.dataclass
+class PodBackend(JobBackend):
+    """Runs a job in one container of a pod. A job's name is the pod's ``namespace/name``.
+
+    The caller supplies ``create`` and ``delete``, because an orchestrator has its own rules for both.
+    """
+
+    title = "Kubernetes"
+
+    api: Callable[[], Any]  # returns a CoreV1Api
+    container: str
+    create: Callable[[Job], Any]  # returns the V1Pod, which may be an earlier try's
+    delete: Callable[[str], None]
+    with_log: bool = True
+    pod: PodSnapshot | None = None  # as last observed
+
+    def submit(self, job: Job) -> str:
+        metadata = self.create(job).metadata
+        return f"{metadata.namespace}/{metadata.name}"
+
+    def observe(self, name: str) -> JobSnapshot:
+        """Read the pod and its events. Either may be gone, and reading events may be forbidden."""
+        (namespace, short_name), api = name.split("/"), self.api()
+        pod: Json = {}
+        events: list[Json] = []
+        try:
+            pod = json.loads(_raw(api.read_namespaced_pod, short_name, namespace))
+        except Exception as error:
+            if getattr(error, "status", None) != 404:
+                raise
+        with contextlib.suppress(Exception):
+            selector = f"involvedObject.kind=Pod,involvedObject.name={short_name}"
+            events = json.loads(_raw(api.list_namespaced_event, namespace, field_selector=selector))["items"]
+        if events:  # an earlier pod may have had the same name
+            newest = max(events, key=lambda event: event["metadata"]["creationTimestamp"])["involvedObject"]
+            uid = pod.get("metadata", newest).get("uid")
+            events = [event for event in events if event["involvedObject"].get("uid") == uid]
+        if is_gone := bool(events and not pod):
+            with contextlib.suppress(Exception):
+                pod = _last_state(api, namespace, short_name, events)
+        self.pod = PodSnapshot(self.container, pod, events, is_gone)
+        return self.pod.job_snapshot(name)
+
+    def read_log(self, snapshot: JobSnapshot) -> list[RemoteLogLine]:
+        if not (self.with_log and self.pod and self.pod.pod) or self.pod.is_gone:
+            return []
+        (namespace, name), text = snapshot.name.split("/"), ""
+        with contextlib.suppress(Exception):  # the container never started, or reading logs is forbidden
+            raw = _raw(
+                self.api().read_namespaced_pod_log, name, namespace, container=self.container, **_LOG_OPTIONS
+            )
+            text = raw.decode(errors="backslashreplace")
+        lines = (line.partition(" ") for line in text.split("\n"))
+        return [RemoteLogLine(at, line) for stamp, _, line in lines if (at := parse_timestamp(stamp))]
+
+    def cancel(self, name: str) -> None:
+        self.delete(name)
+
+    def finalize(
+        self, finalizer: Finalizer, snapshot: JobSnapshot, log: Sequence[RemoteLogLine], reason: str | None
+    ) -> FinalResult:
+        """Add a status only if Kubernetes knows more than the agent. The pod's end outranks ``reason``."""
+        agent, outcome = next(reversed(finalizer.statuses), None), snapshot.outcome
+        if outcome and outcome.exit_code in finalizer.job.skip_exit_codes:
+            outcome, problems = Outcome("skipped", outcome.exit_code), []
+        else:
+            problems = list(snapshot.problems or ([reason] if reason and not outcome else []))
+        if agent and agent.outcome and (not problems or agent.outcome.state not in UNSUCCESSFUL):
+            finalizer.write_home_pointers(agent)
+            return FinalResult(agent.verdict, agent.last_metrics, is_from_agent=True)
+        if problems:
+            outcome = dataclasses.replace(outcome or Outcome("failed"), state="failed", error=problems[0])
+        times = (snapshot.created_at, snapshot.ended_at or time.time())
+        end = HostEnd(outcome or STOPPED, *times, problems, log, snapshot.events)
+        status = finalizer.final_status(finalizer.job.host, agent, end)
+        finalizer.write(status, () if agent else log)
+        finalizer.publish_final_states()
+        return FinalResult(status.verdict, status.last_metrics)
+
+
+def _last_state(api: Any, namespace: str, name: str, events: Sequence[Json]) -> Json:
+    """Recover a deleted pod, because a drain or a preemption gives its reason only in the pod's status.
+
+    The API server replays the last minutes of changes, starting at a version of the pod that an event names.
+    """
+    since = max(int(event["involvedObject"].get("resourceVersion") or 0) for event in events)
+    options = {"field_selector": f"metadata.name={name}", "resource_version": str(since - 1)}
+    replay = _raw(api.list_namespaced_pod, namespace, watch=True, timeout_seconds=1, **options)
+    changes = [json.loads(line) for line in replay.splitlines()]
+    return next((change["object"] for change in changes if change["type"] == "DELETED"), {})
+
+
+def _raw(request: Callable[..., Any], *arguments: str, **options: object) -> bytes:
+    """Return a response's body. The client's classes differ between its versions, and the JSON does not."""
+    return bytes(request(*arguments, _preload_content=False, _request_timeout=_TIMEOUT, **options).data)

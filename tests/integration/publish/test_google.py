@@ -52,7 +52,9 @@ def shape(value):
     )
 
 
-def test_a_live_run_reaches_all_three_through_busy_services_and_publishing_again_doubles_nothing(user, cloud):
+def test_a_live_run_reaches_all_three_through_busy_services_and_publishing_again_adds_no_duplicates(
+    user, cloud
+):
     (user.folder / "hold").touch()
     cloud.fail("entries:write", 429, times=2)
     cloud.fail("POST .*machineLearningRuns$", 503, takes_effect=True)
@@ -91,14 +93,14 @@ def test_requests_have_the_form_that_ml_diagnostics_own_sdk_sends(user, cloud):
     from google_cloud_mldiagnostics.clients.control_plane_client import ControlPlaneClient
 
     user.run(user.script(WITH_JAX), "--profile", "3", env={**ALL, "MLDIAG_PUBLISH_TO": "ml_diagnostics"})
-    ours = {
+    sent = {
         "session": next(s for s in reversed(cloud.diagnostics.sent) if "kind" in s[2]),
         "run": next(s for s in reversed(cloud.diagnostics.sent) if "tools" in s[2]),
     }
     sdk = ControlPlaneClient(PROJECT, "prod", REGION)
     sdk.ml_runs_path = sdk.ml_runs_path.replace(sdk.base_url, f"{cloud.url}/v1alpha")
     sdk.base_url = f"{cloud.url}/v1alpha"
-    run, details = ours["run"][2], ours["run"][2]["workloadDetails"]
+    run, details = sent["run"][2], sent["run"][2]["workloadDetails"]
     given = {name: run[name] for name in ("configs", "tools", "artifacts", "labels", "orchestrator")}
     sdk.create_ml_run(
         "own",
@@ -110,7 +112,7 @@ def test_requests_have_the_form_that_ml_diagnostics_own_sdk_sends(user, cloud):
     )
     sdk.create_profiler_session("own", "s", "gs://b/s", details["targets"][0]["hostname"], 1, 2, "SUCCEEDED")
     for (_, own_query, own), (_, query, body) in zip(
-        (ours["run"], ours["session"]), cloud.diagnostics.sent[-2:], strict=True
+        (sent["run"], sent["session"]), cloud.diagnostics.sent[-2:], strict=True
     ):
         assert (own_query.keys(), shape(own)) == (query.keys(), shape(body))
 
@@ -140,7 +142,7 @@ def test_a_flood_is_thinned_and_sent_in_batches_and_nothing_is_sent_unasked(user
     )
 
 
-def test_as_the_consoles_back_end_a_click_sends_what_is_new_and_leads_there(user, cloud):
+def test_the_consoles_tensorboard_link_sends_what_is_new_and_redirects_to_vertex(user, cloud):
     writer = Writer(user.store, "Any run").record([0], {"loss": [2]})
     console = start_console(
         user, env={"MLDIAG_VERTEX_TENSORBOARD": TENSORBOARD, "MLDIAG_TENSORBOARD_BACKEND": "vertex"}
@@ -158,7 +160,7 @@ def test_as_the_consoles_back_end_a_click_sends_what_is_new_and_leads_there(user
     assert "/tensorboard?backend=vertex" in get(f"{console}/runs/Any~20run").text
 
 
-def test_what_a_console_needs_is_asked_for_before_the_job_starts(user):
+def test_what_a_destination_needs_is_checked_before_the_job_starts(user):
     done = user.run(["touch", "started"], env={"MLDIAG_PUBLISH_TO": "ml_diagnostics"}, check=False)
     assert (done.returncode, "google_location" in done.stderr, (user.folder / "started").exists()) == (
         2,
@@ -180,3 +182,10 @@ def test_a_capture_on_demand_reaches_the_profiler_dashboard_while_the_job_runs(u
         )
     )
     assert user.latest().state == "running"
+
+
+def test_credentials_that_are_missing_cost_a_warning(user):
+    variables = {"MLDIAG_PUBLISH_TO": "cloud_logging", "GOOGLE_APPLICATION_CREDENTIALS": "missing.json"}
+    script = "import mldiag, time; time.sleep(2); mldiag.metrics.record('loss', 1)"
+    done = user.run(user.script(script), env=variables)
+    assert ("DefaultCredentialsError" in done.stderr, "Traceback" in done.stderr) == (True, False)

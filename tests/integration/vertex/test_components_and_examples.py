@@ -11,14 +11,13 @@ from kfp import components, dsl
 from nbclient import NotebookClient
 
 from tests.integration.kfp_components.backend import container_running
-from tests.integration.vertex.test_jobs import STEPS
 from tests.support.docs import samples
 from tests.support.google_cloud.jobs import IMAGE
 from tests.support.google_cloud.server import ACCOUNT, PROJECT, REGION, TENSORBOARD
+from tests.support.google_cloud.training import PLACE, STEPS
 from tests.support.user import ROOT
 
 pytestmark = pytest.mark.xdist_group("vertex")
-PLACE = {"project": PROJECT, "location": REGION, "staging_bucket": "gs://tests/staging", "image": IMAGE}
 EXAMPLE = {
     "VERTEX_PROJECT": PROJECT,
     "VERTEX_REGION": REGION,
@@ -114,14 +113,14 @@ def test_the_samples_in_the_docs_run(user, cloud, monkeypatch, capsys):
         container_running("true")()
 
     names = {"pipeline": pipeline}
-    ours = {
+    replacements = {
         "my-project": "tests",
         "//bucket": "//tests",
         "/123": "/77",
         "pytorch-gpu.2-4.py310:latest": "with-mldiag",
     }
     for sample in (text for page, text in samples("python") if page == "vertex.md"):
-        exec(re.sub("|".join(ours), lambda found: ours[found[0]], sample), names)
+        exec(re.sub("|".join(replacements), lambda found: replacements[found[0]], sample), names)
     assert (user.latest().state, user.latest().links()["Cloud Profiler"] in capsys.readouterr().out) == (
         "succeeded",
         True,

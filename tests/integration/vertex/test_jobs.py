@@ -3,8 +3,6 @@
 import dataclasses
 import re
 import signal
-import sys
-import sysconfig
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,25 +12,17 @@ import pytest
 from mldiag import SettingError, vertex
 from mldiag.job import Job
 from mldiag.settings import load_settings
-from mldiag.vertex.follower import Follower
-from mldiag.vertex.running import run_job
-from mldiag.vertex.service import Vertex
+from mldiag.vertex.client import VertexClient
+from mldiag.vertex.running import follower_of
 from tests.support.console import get, start_console
-from tests.support.google_cloud.jobs import IMAGE
-from tests.support.google_cloud.server import ACCOUNT, PROJECT, REGION, TENSORBOARD
+from tests.support.google_cloud.images import python_with
+from tests.support.google_cloud.server import ACCOUNT, TENSORBOARD
+from tests.support.google_cloud.training import training
 from tests.support.traces import executions
 from tests.support.user import ROOT, wait_for
 
 pytestmark = pytest.mark.xdist_group("vertex")
-STEPS = (
-    "import mldiag, os, sys, time\nfor step in mldiag.steps(range(5)): mldiag.metrics.record('loss', step)\n"
-)
-
-
-def training(script=None, **given):
-    command = {"command": ["python", "-c", STEPS + script]} if script is not None else {}
-    place = {"project": PROJECT, "location": REGION, "staging_bucket": "gs://tests/staging"}
-    return vertex.Training(**{"image": IMAGE, **place, **command, **given})
+JAX = ("jax", "jaxlib", "ml_dtypes", "numpy", "opt_einsum", "scipy")
 
 
 def run(*arguments, profile=None, **given):
@@ -64,10 +54,7 @@ def dashboard(cloud, result):
 
 
 def test_a_folder_of_code_on_a_prebuilt_image_ends_with_metrics_and_a_profile_in_both_places(user, cloud):
-    user.call([sys.executable, "-m", "venv", "--without-pip", "image"])  # with JAX, and without mldiag
-    (next(user.folder.glob("image/lib/*/site-packages")) / "jax.pth").write_text(
-        sysconfig.get_path("purelib")
-    )
+    python_with(user.folder / "image", "pip", *JAX)  # and without mldiag
     cloud.jobs.images["prebuilt"] = f"{user.folder}/image/bin:/usr/bin:/bin"
     attached = {"tensorboard": TENSORBOARD, "service_account": ACCOUNT}
     result = run(
@@ -188,7 +175,7 @@ def test_a_job_that_died_before_its_agent_has_a_log_and_a_bundle_with_its_spec(u
     assert b"planted" not in b"".join(cloud.storage.cat(cloud.storage.find(user.store)).values())
 
 
-def test_outages_are_waited_out_and_a_lost_answer_submits_nothing_twice(cloud):
+def test_outages_are_waited_out_and_a_lost_response_submits_nothing_twice(cloud):
     cloud.fail("POST .*/customJobs$", 429, "Quota exceeded for 'Job submissions per minute'.")
     cloud.fail("POST .*/customJobs$", 503, takes_effect=True)
     cloud.fail(r"GET .*/customJobs/\d+", 503, times=3)
@@ -204,17 +191,17 @@ def test_outages_are_waited_out_and_a_lost_answer_submits_nothing_twice(cloud):
         ("sys.exit(not os.environ.get('AGAIN'))", True, ["failed", "succeeded"]),
     ],
 )
-def test_a_retry_takes_over_what_runs_or_has_succeeded_unseen(user, cloud, script, ends_first, attempts):
+def test_a_retry_reattaches_to_a_job_that_runs_or_has_succeeded_unobserved(
+    user, cloud, script, ends_first, attempts
+):
     first = Job(load_settings(), "train", attempt="try-1")
-    Follower(Vertex(PROJECT, REGION, endpoint=cloud.url), first, (), print).submit(
-        training(script), user.folder
-    )
+    follower_of(training(script), first).submit()
     wait_for(lambda: not ends_first or "endTime" in cloud.jobs.of_run(first.run_id)[0], what="the job")
-    run_job(training(script, env={"AGAIN": 1}), dataclasses.replace(first, attempt="try-2"), None, 0.2)
+    follower_of(training(script, env={"AGAIN": 1}), dataclasses.replace(first, attempt="try-2")).run(0.2)
     assert [attempt.state for attempt in user.latest().attempts] == attempts
     assert len(cloud.jobs.of_run(first.run_id)) == len(attempts)
     if not ends_first:  # one that was seen to its end is run again
-        run_job(training(""), dataclasses.replace(first, attempt="try-3"), None, 0.2)
+        follower_of(training(""), dataclasses.replace(first, attempt="try-3")).run(0.2)
         assert [attempt.id for attempt in user.latest().attempts] == ["try-1", "try-3"]
 
 
@@ -233,12 +220,12 @@ def test_an_interruption_cancels_the_job(user, cloud):
     )
 
 
-def test_an_interruption_before_the_submissions_answer_cancels_the_job(user, cloud, monkeypatch):
-    def interrupted(self, job, create=Vertex.create):
+def test_an_interruption_before_the_submissions_response_cancels_the_job(user, cloud, monkeypatch):
+    def interrupted(self, job, create=VertexClient.create):
         create(self, job)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Vertex, "create", interrupted)
+    monkeypatch.setattr(VertexClient, "create", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run("", machine_type="stockout")
     assert [job["state"] for job in cloud.jobs.of_run(user.latest().id)] == ["JOB_STATE_CANCELLED"]

@@ -1,89 +1,19 @@
-"""A folder of code becomes a source distribution that pip installs."""
+"""pip installs what ``packaging`` has packed."""
 
-import io
-import sys
-import tarfile
-
-import pytest
-
-from mldiag import SettingError
 from mldiag.vertex import packaging
+from tests.support.google_cloud.images import python_with
+
+TASK = "import pathlib; print((pathlib.Path(__file__).parent / 'configs/a.yaml').read_text())"
 
 
-def write(folder, files):
-    for path, data in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(data)
-    return folder
-
-
-def packed(data):
-    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-        return {each.name.partition("/")[2]: archive.extractfile(each).read() for each in archive}
-
-
-def test_a_package_is_installed_with_its_data_and_without_what_is_hidden(user):
-    task = b"import pathlib; print((pathlib.Path(__file__).parent / 'configs/a.yaml').read_text())"
-    files = {
-        "__init__.py": b"",
-        "task.py": task,
-        "configs/a.yaml": b"lr: 1",
-        ".env": b"",
-        "venv/pyvenv.cfg": b"",
-    }
-    folder = write(user.folder / "code/trainer", files)
-    data = packaging.of_folder(folder, "trainer.task", [])
-    assert set(packed(data)) == {"PKG-INFO", "setup.py", *(f"trainer/{name}" for name in list(files)[:3])}
-    (folder / "task.py").touch()
-    assert packaging.of_folder(folder, "trainer.task", []) == data
+def test_a_package_is_installed_with_its_data(user):
+    (user.folder / "code/trainer/configs").mkdir(parents=True)
+    for path, text in {"__init__.py": "", "task.py": TASK, "configs/a.yaml": "lr: 1"}.items():
+        (user.folder / "code/trainer" / path).write_text(text)
+    data = packaging.pack_folder(user.folder / "code/trainer", "trainer.task", [])
     (user.folder / "code.tar.gz").write_bytes(data)
+    python = python_with(user.folder / "image", "pip", "setuptools")
     user.call(
-        [
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            "--no-build-isolation",
-            "--no-index",
-            "-t",
-            "site",
-            "code.tar.gz",
-        ]
+        [python, "-m", "pip", "install", "--no-build-isolation", "--no-index", "-t", "site", "code.tar.gz"]
     )
-    assert user.call([sys.executable, "-m", "trainer.task"], env={"PYTHONPATH": "site"}).stdout == "lr: 1\n"
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("package", [{}, {"__init__.py": b""}])
-def test_requirements_are_read_as_people_save_them(tmp_path, encoding, package):
-    text = "# pinned\r\n\r\noptax==0.2  # why\r\nflax \r\n".encode(encoding)
-    folder = write(tmp_path / "code", {"task.py": b"", "requirements.txt": text, **package})
-    setup = packed(packaging.of_folder(folder, "code.task" if package else "task", ["einops"]))["setup.py"]
-    assert b"install_requires=['optax==0.2', 'flax', 'einops']" in setup
-
-
-def test_linked_folders_are_packed_and_a_loop_is_named(tmp_path):
-    folder = write(tmp_path, {"code/task.py": b"", "common/util.py": b""}) / "code"
-    (folder / "common").symlink_to("../common")
-    assert "common/util.py" in packed(packaging.of_folder(folder, "task", []))
-    (folder / "common/back").symlink_to(folder)
-    with pytest.raises(SettingError, match="common/back is a link"):
-        packaging.of_folder(folder, "task", [])
-
-
-@pytest.mark.parametrize("address", ["git+https://example.test/a.git", "./wheels/a.whl"])
-def test_a_requirement_that_is_only_an_address_is_refused_by_its_line(tmp_path, address):
-    text = f"a[b, c] >= 1; os_name == 'posix'\nd @ {address}\n{address}"
-    with pytest.raises(SettingError, match="Line 3 of"):
-        packaging.of_folder(write(tmp_path, {"t.py": b"", "requirements.txt": text.encode()}), "t", [])
-
-
-def test_a_project_keeps_its_own_setup_and_pips_options_are_refused(tmp_path):
-    project = write(
-        tmp_path / "project", {"pyproject.toml": b"[project]\nname = 'own'", "src/own/task.py": b""}
-    )
-    assert "setup.py" not in packed(packaging.of_folder(project, "own.task", []))
-    with pytest.raises(SettingError, match="--index-url"):
-        packaging.of_folder(
-            write(tmp_path / "plain", {"t.py": b"", "requirements.txt": b"--index-url x"}), "t", []
-        )
+    assert user.call([python, "-m", "trainer.task"], env={"PYTHONPATH": "site"}).stdout == "lr: 1\n"

@@ -16,7 +16,8 @@ import threading
 
 from google.cloud.aiplatform_v1 import types
 
-from tests.support.google_cloud.messages import Refusal, checked, now, page
+from tests.support.google_cloud.images import python_with
+from tests.support.google_cloud.messages import ApiError, checked, now, page
 from tests.support.user import ROOT, isolated_environment
 
 IMAGE = "us-docker.pkg.dev/vertex-ai/training/with-mldiag"
@@ -25,14 +26,17 @@ _KINDS = {
     "trainingPipelines": types.TrainingPipeline,
     "pipelineJobs": types.PipelineJob,
 }
-_OF_THE_MACHINE = re.compile(r"PIP_|.*(CERT|CA_BUNDLE|_proxy|_PROXY)|NO_GCE|GCSFS_|JAX_|LANG")
+_INHERITED = re.compile(r"PIP_|.*(CERT|CA_BUNDLE|_proxy|_PROXY)|NO_GCE|GCSFS_|JAX_|LANG")
 _LOGS = "To find out more about why your job exited please check the logs: https://console.test/logs?error"
 
 
 class Jobs:
+    """Creates, lists and cancels jobs."""
+
     def __init__(self, cloud):
         self.cloud, self.held, self.running, self._ids = cloud, {}, {}, itertools.count(1000)
         self.images = {IMAGE: f"{ROOT}/.venv/bin:/usr/bin:/bin"}
+        self.installer = python_with(cloud.user.folder / "installer", "pip", "setuptools")
         parent, kinds = r"v1/(projects/[^/]+/locations/[^/]+)", f"({'|'.join(_KINDS)})"
         self.routes = {
             f"POST {parent}/{kinds}": self._create,
@@ -57,7 +61,7 @@ class Jobs:
     def cancel(self, name):
         job = self._backing(name)
         if "endTime" in job:
-            raise Refusal(400, "The job has already ended.")
+            raise ApiError(400, "The job has already ended.")
         self.running[job["name"]].end("CANCELLED", 1, "CANCELED")
         return {}
 
@@ -66,7 +70,7 @@ class Jobs:
 
     def _get(self, name):
         if name not in self.held:
-            raise Refusal(404, f"{name} is not found.")
+            raise ApiError(404, f"{name} is not found.")
         job = self._backing(name)
         if job is self.held[name]:
             return dict(job)
@@ -98,7 +102,7 @@ class Jobs:
         name = f"{parent}/{kind}/{query.get('pipelineJobId') or next(self._ids)}"
         made |= {"name": name, "createTime": now()}
         if kind == "customJobs":
-            self.running[name] = Job(self.cloud, made, self.images)
+            self.running[name] = CustomJob(self.cloud, made, self.images)
         elif kind == "trainingPipelines":
             backing = {"displayName": made["displayName"], "jobSpec": made["trainingTaskInputs"]}
             made["trainingTaskMetadata"] = {
@@ -112,10 +116,12 @@ class Jobs:
         return self._get(name)
 
 
-class Job:
+class CustomJob:
+    """Runs one job's replicas."""
+
     def __init__(self, cloud, held, images):
         self.cloud, self.held, self.images, self.spec = cloud, held, images, held["jobSpec"]
-        self.id, self._processes, self._over = held["name"].rpartition("/")[2], [], threading.Lock()
+        self.id, self._processes, self._ended = held["name"].rpartition("/")[2], [], threading.Lock()
         self.pools = self.spec["workerPoolSpecs"]
         self.machine = self.pools[0]["machineSpec"]["machineType"]
         assert self.pools[0]["replicaCount"] == "1"
@@ -124,7 +130,7 @@ class Job:
         )
         if self.machine == "no-quota":
             metric = "aiplatform.googleapis.com/custom_model_training_nvidia_l4_gpus"
-            raise Refusal(429, f"The following quota metrics exceed quota limits: {metric}")
+            raise ApiError(429, f"The following quota metrics exceed quota limits: {metric}")
         held["state"] = "JOB_STATE_PENDING"
         self._log("service", "Waiting for job to be provisioned.")
         if self.machine == "stockout":
@@ -143,7 +149,7 @@ class Job:
                     os.killpg(process.pid, number)
 
     def end(self, word, code=0, message="", number=signal.SIGTERM):
-        if self._over.acquire(blocking=False):
+        if self._ended.acquire(blocking=False):
             self.stop(number)
             for process in self._processes:
                 process.wait()
@@ -164,13 +170,12 @@ class Job:
         for uri in spec.get("packageUris", ()):
             self.cloud.storage.get_file(uri, str(package := folder / uri.rpartition("/")[2]))
             flags = ["--quiet", "--no-build-isolation", "--no-index", "--target", "site"]
-            code = code or self._run(
-                name, ["python3", "-m", "pip", "install", *flags, str(package)], variables, folder
-            )
+            pip = [str(self.cloud.jobs.installer), "-m", "pip", "install", *flags]
+            code = code or self._run(name, [*pip, str(package)], variables, folder)
             command = ["python3", "-m", spec["pythonModule"]]
         for path in folder.glob("site/**/*.py"):
             path.write_text(path.read_text().replace("file:///gcs/", f"file://{folder}/gcs/"))
-        if not self._over.locked():
+        if not self._ended.locked():
             self.held |= {"state": "JOB_STATE_RUNNING", "startTime": now()}
         words = [word.replace("file:///gcs/", f"file://{folder}/gcs/") for word in (*command, *spec["args"])]
         code = code or self._run(name, words, variables, folder)
@@ -180,7 +185,7 @@ class Job:
             self.end("SUCCEEDED")
 
     def _run(self, name, command, variables, folder):
-        if self._over.locked():
+        if self._ended.locked():
             return 1
         program = shutil.which(command[0], path=variables["PATH"])
         pipes = {
@@ -196,8 +201,8 @@ class Job:
         for line in process.stdout:
             self._log(name, line)
             if line == "ready\n" and self.machine == "small":
-                told = f"Replicas low on memory: {name.partition('-')[0]}. Specify a larger machine."
-                self.end("FAILED", 8, told, signal.SIGKILL)
+                message = f"Replicas low on memory: {name.partition('-')[0]}. Specify a larger machine."
+                self.end("FAILED", 8, message, signal.SIGKILL)
         return process.wait() % 256
 
     def _variables(self, folder, spec, number, index):
@@ -205,7 +210,7 @@ class Job:
         own = {
             k: v
             for k, v in isolated_environment(folder).items()
-            if _OF_THE_MACHINE.match(k) and v != self.cloud.url
+            if _INHERITED.match(k) and v != self.cloud.url
         }
         # Only the image without mldiag needs the package index.
         own |= {k: v for k, v in self.cloud.variables.items() if image == IMAGE or "proxy" not in k.lower()}

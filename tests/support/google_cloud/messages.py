@@ -1,3 +1,5 @@
+"""Errors, messages and pages in the form that Google's APIs give them."""
+
 import datetime
 import json
 
@@ -5,7 +7,9 @@ _STATUS = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 
 _STATUS |= {429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
 
 
-class Refusal(Exception):
+class ApiError(Exception):
+    """An error response."""
+
     def __init__(self, status, message):
         self.status = status
         self.body = {"error": {"code": status, "message": message, "status": _STATUS[status]}}

@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import gcsfs
 
-from tests.support.google_cloud.consoles import Logging, MLDiagnostics, TensorBoards
+from tests.support.google_cloud.destinations import Logging, MLDiagnostics, TensorBoards
 from tests.support.google_cloud.jobs import Jobs
-from tests.support.google_cloud.messages import Refusal
+from tests.support.google_cloud.messages import ApiError
 from tests.support.servers import GcsEmulator
 
 PROJECT, REGION = "tests", "us-central1"
@@ -21,7 +21,7 @@ _TOKEN = "a-dummy-token"
 
 
 class GoogleCloud:
-    """``fail`` and ``down`` take a pattern for "METHOD path"."""
+    """Serves the APIs. To make requests fail, give ``fail`` or ``down`` a pattern for "METHOD path"."""
 
     def __init__(self, user):
         self.user, self.faults, self.down, self.requests, self.mistakes = user, [], None, [], []
@@ -63,13 +63,13 @@ class GoogleCloud:
         self._server.shutdown()
 
     def fail(self, pattern, status, message="Try again.", times=1, takes_effect=False):
-        self.faults += [(pattern, Refusal(status, message), takes_effect)] * times
+        self.faults += [(pattern, ApiError(status, message), takes_effect)] * times
 
     def _answer(self, method, path, query, body):
         line = f"{method} {path}"
         self.requests.append(line)
         if self.down and re.search(self.down, line):
-            raise Refusal(503, "The service is currently unavailable.")
+            raise ApiError(503, "The service is currently unavailable.")
         fault = next((each for each in self.faults if re.search(each[0], line)), None)
         if fault:
             self.faults.remove(fault)
@@ -100,11 +100,11 @@ class GoogleCloud:
                         200,
                         cloud._answer(self.command, unquote(url.path[1:]), dict(parse_qsl(url.query)), body),
                     )
-                except Refusal as refusal:
-                    status, answer = refusal.status, refusal.body
+                except ApiError as error:
+                    status, answer = error.status, error.body
                 except Exception:
                     cloud.mistakes.append(traceback.format_exc())
-                    status, answer = 400, Refusal(400, cloud.mistakes[-1]).body
+                    status, answer = 400, ApiError(400, cloud.mistakes[-1]).body
                 text = json.dumps(answer).encode()
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")

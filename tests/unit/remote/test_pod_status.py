@@ -1,13 +1,15 @@
 """Pods' ends that the tests on a real API server do not bring about. The statuses are model-written."""
 
 import socket
+from types import SimpleNamespace
 
 import pytest
 
 from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.job import Job
 from mldiag.model.secrets import Masker
-from mldiag.remote.kubernetes.backend import conclude
+from mldiag.remote.finalizer import Finalizer
+from mldiag.remote.kubernetes.backend import PodBackend
 from mldiag.remote.kubernetes.pod_status import PodSnapshot
 from mldiag.settings import load_settings
 from mldiag.store.catalog import locate_run
@@ -18,7 +20,7 @@ KILLED = {"terminated": {"exitCode": 137, "reason": "Error"}}
 FAILED = {"terminated": {"exitCode": 1, "reason": "Error"}}
 CREATING = {"waiting": {"reason": "ContainerCreating"}}
 OOM = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
-ONCE_HELD_UP = [
+RESOLVED = [
     ("Warning", "FailedScheduling", "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."),
     ("Warning", "Failed", 'Failed to pull image "trainer:1": i/o timeout'),
 ]
@@ -27,21 +29,29 @@ ONCE_HELD_UP = [
 def seen(state, events=(), log=(), gone=False, others=(), **status):
     statuses = [{"name": "base", "state": state}, *others]
     pod = {"spec": {"nodeName": "n"}, "status": {"containerStatuses": statuses, **status}} if state else {}
-    told = [dict(zip(("type", "reason", "message"), each, strict=True), lastTimestamp=AT) for each in events]
-    return PodSnapshot("base", pod, told, "".join(f"{AT[:-1]}.123456789Z {line}\n" for line in log), gone)
+    events = [
+        dict(zip(("type", "reason", "message"), each, strict=True), lastTimestamp=AT) for each in events
+    ]
+    log = "".join(f"{AT[:-1]}.123456789Z {line}\n" for line in log)
+    return PodSnapshot("base", pod, events, gone), log
 
 
-def end(sighting, blame=None, **settings):
-    said, job = [], Job(load_settings(settings), "train", "r", "a1", "h0", skip_exit_codes=(99,))
-    return conclude(job, sighting, blame, Masker(), said.append), said
+def end(observed, reason=None, **settings):
+    """Finalize a run from a pod and its log, and return the result and the warnings."""
+    (pod, log), said = observed, []
+    api = SimpleNamespace(read_namespaced_pod_log=lambda *_, **__: SimpleNamespace(data=log.encode()))
+    backend, snapshot = PodBackend(lambda: api, "base", None, None, pod=pod), pod.job_snapshot("team/h0")
+    job = Job(load_settings(settings), "train", "r", "a1", "h0", skip_exit_codes=(99,))
+    finalizer = Finalizer(job, Masker(), said.append)
+    return backend.finalize(finalizer, snapshot, backend.read_log(snapshot), reason), said
 
 
 @pytest.mark.parametrize(
-    ("sighting", "cause"),
+    ("observed", "cause"),
     [
         (seen(KILLED), "unknown"),
-        (seen(KILLED, ONCE_HELD_UP), "unknown"),
-        (seen(FAILED, ONCE_HELD_UP, ["Traceback (most recent call last):", "KeyError: 'x'"]), "user_code"),
+        (seen(KILLED, RESOLVED), "unknown"),
+        (seen(FAILED, RESOLVED, ["Traceback (most recent call last):", "KeyError: 'x'"]), "user_code"),
         (seen(FAILED, log=["KeyError: 'x'"], others=[{"name": "proxy", "state": OOM}]), "user_code"),
         (seen(OOM, log=["RuntimeError: DataLoader worker (pid 7) exited unexpectedly"]), "host_oom"),
         (
@@ -102,28 +112,28 @@ def end(sighting, blame=None, **settings):
             "environment",
         ),
         (
-            seen(None, [*ONCE_HELD_UP, ("Normal", "Preempted", "Preempted by pod 1f on node n")], gone=True),
+            seen(None, [*RESOLVED, ("Normal", "Preempted", "Preempted by pod 1f on node n")], gone=True),
             "preempted",
         ),
         (
-            seen(None, [*ONCE_HELD_UP, ("Normal", "Killing", "Stopping container base")], gone=True),
+            seen(None, [*RESOLVED, ("Normal", "Killing", "Stopping container base")], gone=True),
             "cancelled",
         ),
     ],
 )
-def test_only_what_still_stood_at_the_end_counts(user, sighting, cause):
-    ending, said = end(sighting)
+def test_only_problems_that_are_unresolved_at_the_end_count(user, observed, cause):
+    final, said = end(observed)
     run = user.latest()
-    assert (ending.verdict.cause, attempt_verdict(run, run.attempt()).cause, said) == (cause, cause, [])
-    assert [event["kind"] for event in run.events] == ["pod"] * len(sighting.events) + ["ended"]
+    assert (final.verdict.cause, attempt_verdict(run, run.attempt()).cause, said) == (cause, cause, [])
+    assert [event["kind"] for event in run.events] == ["pod"] * len(observed[0].events) + ["ended"]
 
 
 def test_a_dead_agents_run_ends_at_once_and_lines_that_it_did_not_mask_are_not_used(user):
     Writer(user.store, "r", started_at=1e9, config={"lr": 1}).record([7], {"loss": [2]}).print("stored\n")
-    ending, _ = end(seen(OOM, log=["MemoryError: with Zq81hunterXy77"]))
+    final, _ = end(seen(OOM, log=["MemoryError: with Zq81hunterXy77"]))
     run = user.latest()
     assert b"hunter" not in user.stored_bytes()
-    assert (ending.verdict.cause, ending.verdict.step, ending.last_metrics) == ("host_oom", 7, {"loss": 2})
+    assert (final.verdict.cause, final.verdict.step, final.last_metrics) == ("host_oom", 7, {"loss": 2})
     assert (run.state, run.exit_code, run.step, run.config, len(run.hosts)) == (
         "failed",
         137,
@@ -141,8 +151,8 @@ def test_a_dead_agents_run_ends_at_once_and_lines_that_it_did_not_mask_are_not_u
 @pytest.mark.parametrize("code", [0, 99])
 def test_a_job_that_ended_well_stays_so_whatever_happened_to_its_pod(user, code):
     Writer(user.store, "r").end("skipped" if code else "succeeded", code)
-    ending, _ = end(seen({"terminated": {"exitCode": code}}, reason="Evicted"), blame="ValueError: bad XCom")
-    assert (ending.verdict, len(user.latest().writers())) == (None, 1)
+    final, _ = end(seen({"terminated": {"exitCode": code}}, reason="Evicted"), reason="ValueError: bad XCom")
+    assert (final.verdict, len(user.latest().writers())) == (None, 1)
 
 
 def test_a_log_without_an_agent_is_stored_masked(user):
@@ -156,8 +166,8 @@ def test_a_log_without_an_agent_is_stored_masked(user):
 def test_a_store_that_hangs_costs_a_warning_and_not_the_verdict():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         store = f"ftp://127.0.0.1:{silent.getsockname()[1]}/runs"
-        ending, said = end(seen(OOM), store=store, exit_wait="0.5")
-    assert (ending.verdict.cause, len(said)) == ("host_oom", 1)
+        final, said = end(seen(OOM), store=store, exit_wait="0.5")
+    assert (final.verdict.cause, len(said)) == ("host_oom", 1)
 
 
 def test_a_run_away_from_a_home_folder_is_pointed_to_from_outside(user):

@@ -1,9 +1,8 @@
-"""Puts the agent before a container's command, and gives the pod what that needs."""
+"""Changes a pod's manifest, so that its container runs under an agent."""
 
 from __future__ import annotations
 
 import base64
-import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
@@ -15,9 +14,9 @@ from kubernetes.client.exceptions import ApiException
 from mldiag.job import Job
 from mldiag.model.errors import SettingError
 from mldiag.remote import job_spec, wheel
+from mldiag.remote.kubernetes.pod_status import ATTEMPT_ANNOTATION
 from mldiag.store.backends.credentials import SECRET_FOLDER_VARIABLE
 
-ATTEMPT = "mldiag/attempt"  # an annotation: a later try may take over a pod that is still running
 _FOLDER = "/var/run/mldiag"
 
 
@@ -25,19 +24,13 @@ def container_of(pod: Any, name: str) -> Any:
     return next((each for each in pod.spec.containers if each.name == name), pod.spec.containers[0])
 
 
-def mark(pod: Any, job: Job) -> None:
-    pod.metadata.annotations = {
-        **(pod.metadata.annotations or {}),
-        ATTEMPT: f"{job.try_number} {job.attempt}",
-    }
-
-
-def as_marked(job: Job, annotations: dict[str, str]) -> Job:
-    number, _, attempt = annotations.get(ATTEMPT, "").partition(" ")
-    return dataclasses.replace(job, attempt=attempt, try_number=int(number)) if number.isdecimal() else job
+def annotate_attempt(pod: Any, job: Job) -> None:
+    annotations = pod.metadata.annotations or {}
+    pod.metadata.annotations = {**annotations, ATTEMPT_ANNOTATION: f"{job.try_number} {job.attempt}"}
 
 
 def check_store(container: Any, store: str) -> None:
+    """Raise SettingError unless the store outlives the pod."""
     mounts = [mount.mount_path for mount in container.volume_mounts or ()]
     if "://" not in store and not any(PurePosixPath(store).is_relative_to(path) for path in mounts):
         raise SettingError(
@@ -46,8 +39,8 @@ def check_store(container: Any, store: str) -> None:
         )
 
 
-def offer_wheel(client: Any, namespace: str, say: Callable[[str], None]) -> tuple[str | None, Any]:
-    """This worker's own mldiag, in a ConfigMap that all of its pods share: its source, and the volume."""
+def stage_wheel(client: Any, namespace: str, say: Callable[[str], None]) -> tuple[str | None, Any]:
+    """Put this worker's mldiag into a shared ConfigMap. Return the URL to install from, and the volume."""
     data = wheel.build()
     digest = hashlib.sha256(data).hexdigest()
     name = f"mldiag-{digest[:16]}"
@@ -67,21 +60,20 @@ def offer_wheel(client: Any, namespace: str, say: Callable[[str], None]) -> tupl
                 f"({getattr(error, 'reason', type(error).__name__)}). Allow that, or set install_from."
             )
             return None, None
-    volume = k8s.V1Volume(
-        name="mldiag-wheel", config_map=k8s.V1ConfigMapVolumeSource(name=name, optional=True)
-    )
+    source = k8s.V1ConfigMapVolumeSource(name=name, optional=True)
+    volume = k8s.V1Volume(name="mldiag-wheel", config_map=source)
     return f"file://{_FOLDER}/{volume.name}/{wheel.NAME}#sha256={digest}", volume
 
 
 def wrap(
     pod: Any, container: Any, prefix: list[str], volume: Any, store_secret: str | None, secrets: Iterable[str]
 ) -> None:
-    """Lists are replaced, not changed: they may be the operator's own arguments."""
+    """Add the prefix, variables and volumes. Lists are replaced, since they may be the operator's own."""
     texts = [*container.command, *(container.args or ()), *(each.value or "" for each in container.env or ())]
     variables = job_spec.masked_variables(secrets, texts)
     volumes = [volume] if volume else []
     if store_secret:
-        # Optional, or a missing one would keep the pod from starting. As files, the job's own login stays.
+        # Optional, so that the pod starts without it. Mounted as files, so that it hides no login of the job.
         source = k8s.V1SecretVolumeSource(secret_name=store_secret, optional=True)
         volumes.append(k8s.V1Volume(name="mldiag-store", secret=source))
         variables[SECRET_FOLDER_VARIABLE] = f"{_FOLDER}/mldiag-store"

@@ -1,4 +1,4 @@
-"""Cloud Logging, ML Diagnostics and Vertex AI TensorBoard."""
+"""Stand-ins for Cloud Logging, ML Diagnostics and Vertex AI TensorBoard."""
 
 import itertools
 import json
@@ -8,7 +8,7 @@ import threading
 from google.cloud.aiplatform_v1 import types
 from google.cloud.logging_v2.types import ListLogEntriesRequest, WriteLogEntriesRequest
 
-from tests.support.google_cloud.messages import Refusal, checked, now, page
+from tests.support.google_cloud.messages import ApiError, checked, now, page
 
 _LABELS = {
     "generic_task": {"project_id", "location", "namespace", "job", "task_id"},
@@ -17,6 +17,8 @@ _LABELS = {
 
 
 class Logging:
+    """Keeps log entries, and merges those with the same time and id."""
+
     def __init__(self):
         self._entries, self._numbers = {}, itertools.count()
         self.routes = {"POST v2/entries:write": self._write, "POST v2/entries:list": self._list}
@@ -28,7 +30,7 @@ class Logging:
         resource = {"type": "ml_job", "labels": {"job_id": job_id, "task_name": task}}
         payload = {"textPayload": text} if task == "service" else {"jsonPayload": {"message": text}}
         entry = {
-            "logName": f"projects/tests/integration/logs/{task}",
+            "logName": f"projects/tests/logs/{task}",
             "resource": resource,
             "timestamp": now(),
             **payload,
@@ -58,7 +60,7 @@ class Logging:
 
 
 class MLDiagnostics:
-    """Google publishes no message types for it, so a test compares our requests with its SDK's."""
+    """Keeps runs. Google publishes no message types for them, so a test compares with its SDK's requests."""
 
     def __init__(self):
         self.held, self.sent, self._operations, self._lock = {}, [], {}, threading.Lock()
@@ -88,7 +90,7 @@ class MLDiagnostics:
                 self._check_targets(name, body)
                 held["targetSessions"] |= body["targetSessions"]
             elif body["etag"] != held["etag"]:
-                raise Refusal(409, "The etag does not match.")
+                raise ApiError(409, "The etag does not match.")
             else:
                 assert query["update_mask"] == "*" and "createTime" not in body
                 self.held[name] = {
@@ -110,11 +112,13 @@ class MLDiagnostics:
 
 
 def _camel(run):
-    """As the service gives its targets back."""
+    """Spell the keys as the service does in its responses."""
     return json.loads(json.dumps(run).replace('"display_name"', '"displayName"'))
 
 
 class TensorBoards:
+    """Keeps experiments, runs and time series."""
+
     def __init__(self, bucket):
         self.held, self._lock, board = (
             {},
@@ -134,7 +138,7 @@ class TensorBoards:
         }
 
     def series(self, experiment, plugin):
-        """By run and name."""
+        """Return an experiment's time series of one plugin, by run and name."""
         found = {}
         for name, each in list(self.held.items()):
             if f"/experiments/{experiment}/" in name and each.get("pluginName") == plugin:
@@ -148,11 +152,11 @@ class TensorBoards:
         name = f"{parent}/{collection}/{own_id}"
         with self._lock:
             if name in self.held:
-                raise Refusal(409, f"{name} already exists.")
+                raise ApiError(409, f"{name} already exists.")
             self.held[name] = {**checked(kind, body), "name": name}
         return self.held[name]
 
-    def _of_run(self, run, display_name):
+    def _series_of(self, run, display_name):
         return [
             v
             for k, v in list(self.held.items())
@@ -163,15 +167,15 @@ class TensorBoards:
         series = checked(types.TensorboardTimeSeries, body)
         with self._lock:
             assert run in self.held
-            if self._of_run(run, series["displayName"]):
-                raise Refusal(400, "A time series with this display name already exists.")
+            if self._series_of(run, series["displayName"]):
+                raise ApiError(400, "A time series with this display name already exists.")
             name = f"{run}/timeSeries/{len(self.held)}"
             self.held[name] = {**series, "name": name, "points": {}}
         return {**series, "name": name}
 
     def _list_series(self, run, query, body):
         name = json.loads(query.get("filter", "null").removeprefix("display_name = "))
-        found = self._of_run(run, name)
+        found = self._series_of(run, name)
         return {"tensorboardTimeSeries": [{k: each[k] for k in ("name", "pluginName")} for each in found]}
 
     def _write(self, run, query, body):

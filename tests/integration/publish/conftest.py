@@ -1,0 +1,2 @@
+from tests.support.google_cloud.fixtures import cloud as cloud
+from tests.support.google_cloud.fixtures import google_cloud as google_cloud
