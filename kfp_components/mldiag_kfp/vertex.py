@@ -27,7 +27,7 @@ from mldiag.vertex.running import follower_of
 from mldiag.vertex.training import Training
 from mldiag_kfp.artifacts import kfp_metrics, link, verdict_blocks
 from mldiag_kfp.launcher import step_settings
-from mldiag_kfp.options import Options
+from mldiag_kfp.ready_made import options_from_inputs
 from mldiag_kfp.task_folder import TaskFolder
 
 
@@ -96,7 +96,7 @@ def main(given: dict[str, Any], summary: Any, metrics: Any) -> str:
 def _run(given: dict[str, Any], folder: TaskFolder) -> Result:
     fields = (field.name for field in dataclasses.fields(Training))
     training = Training(**{name: given[name] for name in fields if is_set(given.get(name))})
-    options = Options(from_inputs=True).with_inputs(given)
+    options = options_from_inputs(given)
     chosen = options.settings
     settings = step_settings(chosen, options, folder, own_pod=False)
     if settings.store == default_store():
