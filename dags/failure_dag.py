@@ -1,4 +1,4 @@
-"""A task that fails on purpose. Its log ends with a verdict, and it is not retried in vain."""
+"""A task that fails on purpose. Its log ends with a verdict, which tells Airflow not to retry it."""
 
 import shlex
 import sys

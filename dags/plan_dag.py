@@ -1,4 +1,4 @@
-"""Plain Airflow tasks under one plan: it profiles the first DAG run of each day, and any that slows down."""
+"""Applies a plan to plain Airflow tasks, to profile the first DAG run of each day and any slowdown."""
 
 import shlex
 import sys

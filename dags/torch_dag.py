@@ -1,4 +1,4 @@
-"""A PyTorch script that never imports mldiag still gets steps, metrics and a profile. It needs torch."""
+"""Gets steps, metrics and a profile from a PyTorch script that never imports mldiag. It needs torch."""
 
 import shlex
 import sys

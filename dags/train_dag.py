@@ -1,4 +1,4 @@
-"""One model trained twice, as a command and as a function. Each is one changed line from plain Airflow."""
+"""Trains one model as a command and as a function. The comments mark what differs from plain Airflow."""
 
 import shlex
 import sys

@@ -1,6 +1,6 @@
-"""``make demo``: example DAGs under Airflow, one of which fails, and a pipeline under KFP's local runner.
+"""Runs the demo for ``make demo``: two example DAGs, one of which fails, and a local KFP pipeline.
 
-Airflow's home, the store, the spool and the viewers' cache all lie in ``.demo``, which is made anew.
+Airflow's home, the store, the spool and the viewers' cache are all in ``.demo``, which is emptied first.
 """
 
 from __future__ import annotations
@@ -30,12 +30,14 @@ PROGRESS = re.compile(r"step \d+: loss [\d.]+|starting task_id=\w+|Executing tas
 
 
 def console_port() -> int:
+    """Returns the console's usual port, or a free one if that is taken."""
     with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", DEFAULT_PORT)):
         return DEFAULT_PORT
     return free_port()
 
 
 def environment(console_url: str) -> dict[str, str]:
+    """Returns variables that keep the demo apart from the user's own Airflow, settings and store."""
     (FOLDER / "settings.toml").touch()
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "MLDIAG_"))},
@@ -54,6 +56,7 @@ def environment(console_url: str) -> dict[str, str]:
 
 
 def stage(title: str, command: list[str | Path], variables: dict[str, str], exit_code: int = 0) -> None:
+    """Runs one command and shows its progress. Any other exit code than the expected one ends the demo."""
     print(title, flush=True)
     began, log = time.monotonic(), FOLDER / "demo.log"
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -74,6 +77,7 @@ def stage(title: str, command: list[str | Path], variables: dict[str, str], exit
 
 
 def report(run: Run, console_url: str) -> None:
+    """Prints a run's results and links, or its verdict if it failed."""
     loss, links = run.series("loss").values, run_links(console_url, run.id)
     profiles = [f"{p.state}, steps {p.first_step}-{p.last_step}: {p.path}" for p in run.profiles]
     facts = {

@@ -1,4 +1,5 @@
-# The console. From the repository's root: docker build -f deploy/Dockerfile -t mldiag-console:0.1.0 .
+# The console's image. Build it from the repository's root:
+#   docker build -f deploy/Dockerfile -t mldiag-console:0.1.0 .
 FROM python:3.11-slim
 
 COPY pyproject.toml README.md /source/

@@ -1,4 +1,4 @@
-"""The ready-made components, for a cluster: `python components_pipeline.py pipeline.yaml` compiles it."""
+"""Uses the ready-made components. `python components_pipeline.py pipeline.yaml` compiles the pipeline."""
 
 import sys
 

@@ -1,4 +1,4 @@
-# The console, standing alone. docs/deploy/console.md says how to build its image and make its two secrets.
+# Runs the console as a separate service. docs/guides/deployment.md says how to build its image and its two secrets.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -21,7 +21,7 @@ spec:
       labels: *labels
     spec:
       serviceAccountName: mldiag-console
-      enableServiceLinks: false # or the Service below would set MLDIAG_CONSOLE_* variables
+      enableServiceLinks: false # otherwise the Service below would set MLDIAG_CONSOLE_* variables
       shareProcessNamespace: true # the pause container then reaps viewers that have ended
       securityContext:
         runAsNonRoot: true

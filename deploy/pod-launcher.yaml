@@ -1,4 +1,4 @@
-# What Airflow's workers and triggerer need in the namespace where training pods run.
+# The permissions that Airflow's workers and triggerer need in the namespace where training pods run.
 # The accounts' names are those of Airflow's Helm chart, in the same namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -18,7 +18,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]
-  # Only to hand mldiag to images that lack it.
+  # Only to install mldiag in images that lack it.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]

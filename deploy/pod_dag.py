@@ -1,4 +1,4 @@
-"""Trains in a pod whose image has never heard of mldiag. See docs/deploy/kubernetes.md."""
+"""Trains in a pod whose image does not have mldiag. See docs/reference/kubernetes.md."""
 
 from airflow.sdk import DAG
 

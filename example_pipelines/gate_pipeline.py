@@ -1,4 +1,4 @@
-"""Trains twice, the second time with a slow data loader, and lets a gate say so.
+"""Trains twice, the second time with a slow data loader, which a gate reports as a regression.
 
 `python example_pipelines/gate_pipeline.py` runs it on this machine, under KFP's local runner.
 For a cluster, name an image that holds kfp and mldiag, and leave out `on_regression` to fail the pipeline.

@@ -1,4 +1,4 @@
-"""A plain pipeline under one plan: it profiles the first pipeline run of each day, and any that slows down.
+"""Applies a plan to a plain pipeline, to profile the first pipeline run of each day and any slowdown.
 
 `python example_pipelines/plan_pipeline.py` runs it on this machine, under KFP's local runner. Add a schedule,
 such as `50-60`, to override the plan for that run. For a cluster, name an image with kfp, JAX and mldiag.

@@ -1,4 +1,4 @@
-"""Fails on purpose: its learning rate never stops warming up. The last error in its log is not the cause."""
+"""Fails on purpose, because its learning rate keeps rising. The last error in its log is not the cause."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Trains a small PyTorch network on data that it generates. It knows nothing of the tool that watches it."""
+"""Trains a small PyTorch network on data that it generates. It has no code for diagnostics."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Submits a pipeline to Vertex AI. docs/vertex.md names the VERTEX_* variables that it reads."""
+"""Submits a pipeline to Vertex AI. docs/reference/vertex.md names the VERTEX_* variables that it reads."""
 
 import os
 

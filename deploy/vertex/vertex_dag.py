@@ -1,4 +1,4 @@
-"""Trains on Vertex AI. Put dags/training beside it; docs/vertex.md names the variables."""
+"""Trains on Vertex AI. Put dags/training beside it; docs/reference/vertex.md names the variables."""
 
 from airflow.sdk import DAG
 

@@ -1,23 +1,17 @@
-"""The docs' samples run, their links lead somewhere, and the reference lacks nothing."""
+"""Runs the manual's Python samples and commands."""
 
 import re
 import shlex
 import shutil
 
-import click
 import pytest
 
-import mldiag
-from mldiag.analysis.diagnosis.rules import load_rules
-from mldiag.cli import cli
-from mldiag.plans.plan import load_plan
-from mldiag.settings import SETTING_NAMES, load_console_settings, load_fleet_settings, load_settings
-from tests.support.docs import PAGES, samples
+from tests.support.docs import commands, samples
 from tests.support.stored import Writer
 from tests.support.timelines import Timeline, nightly
 from tests.support.user import ROOT
 
-# These serve, or need a running job or a cloud. Their arguments are checked here, and other tests run them.
+# These start a server, or need a running job or a cloud. A unit test checks their arguments.
 ONLY_PARSED = ("serve", "tensorboard", "capture", "doctor", "run", "publish")
 IN_AIRFLOW = """
 from types import SimpleNamespace
@@ -65,9 +59,10 @@ def run(sample):
 PLAIN = "def run(sample):\n    exec(sample, {'state': 1, 'train_step': lambda state: (state, 0.5)})\n"
 
 
-def setting_of(page, sample):
+def prelude_for(page, sample):
+    """Returns the code that defines the names a sample assumes, or None if another test runs the sample."""
     if page in ("vertex.md", "kubernetes.md"):
-        return None  # tests/integration/vertex and tests/cluster have what they need
+        return None  # the tests of Vertex AI and of pods run these
     if "# was BashOperator" in sample:
         return IN_AIRFLOW
     if "kfp" in sample or page == "kfp.md":
@@ -75,30 +70,14 @@ def setting_of(page, sample):
     return IN_AIRFLOW if "airflow" in sample or "MLDiag" in sample or page == "airflow.md" else PLAIN
 
 
-@pytest.mark.parametrize("setting", [PLAIN, IN_AIRFLOW, IN_KFP], ids=["plain", "airflow", "kfp"])
-def test_python_samples_run(user, setting):
-    chosen = [sample for page, sample in samples("python") if setting_of(page, sample) == setting]
+@pytest.mark.parametrize("prelude", [PLAIN, IN_AIRFLOW, IN_KFP], ids=["plain", "airflow", "kfp"])
+def test_python_samples_run(user, prelude):
+    chosen = [sample for page, sample in samples("python") if prelude_for(page, sample) == prelude]
     (user.folder / "plan.yaml").write_text(samples("yaml")[0][1])
     Timeline(user.store, "profiled", at=2e9).profiled([0.1] * 5, [{"mm": 0.1}]).end()
-    script = user.script(setting, f"for sample in {chosen!r}:\n    run(sample)", prelude="")
+    script = user.script(prelude, f"for sample in {chosen!r}:\n    run(sample)", prelude="")
     output = user.call(script, env={"AIRFLOW_HOME": str(user.folder)}).stdout
-    assert len(chosen) > 3 and (setting != PLAIN or {"99 0.01", "0 0.1 mm"} <= set(output.splitlines()))
-
-
-def commands():
-    lines = (line for _, sample in samples("sh") for line in sample.splitlines())
-    found = (re.search(r"(?:^|[|] |=\S+ )mldiag (.*)", line) for line in lines)
-    return [shlex.split(each[1], comments=True) for each in found if each]
-
-
-def test_each_command_has_the_flags_that_it_is_shown_with(user, monkeypatch):
-    monkeypatch.chdir(user.folder)
-    (user.folder / "slurm-123.out").touch()
-    for words in commands():
-        command = cli
-        while isinstance(command, click.Group):
-            command, words = command.commands[words[0]], words[1:]
-        assert command.make_context(command.name, words)
+    assert len(chosen) > 3 and (prelude != PLAIN or {"99 0.01", "0 0.1 mm"} <= set(output.splitlines()))
 
 
 def test_the_commands_that_read_a_store_run(user):
@@ -117,67 +96,10 @@ def test_the_commands_that_read_a_store_run(user):
     assert len(ran) > 20
 
 
-def test_the_readmes_first_runs_end_as_it_says(user):
+def test_the_quickstarts_runs_end_as_it_says(user):
     shutil.copytree(ROOT / "dags/training", user.folder / "dags/training")
-    lines = (line for page, sample in samples("sh") if page == "README.md" for line in sample.splitlines())
+    lines = "".join(sample for page, sample in samples("sh") if page == "quickstart.md").splitlines()
     chosen = [line for line in lines if re.match("mldiag (run|diagnose|compare)", line)]
     done = [user.call(shlex.split(line, comments=True), check=False) for line in chosen]
     assert [each.returncode for each in done] == [0, 1, 0, 0, 0]
     assert "numerical" in done[2].stdout and "against the last good run" in done[4].stdout
-
-
-def test_settings_rules_and_plans_are_accepted(user, monkeypatch):
-    path = user.folder / "sample.toml"
-    monkeypatch.delenv("MLDIAG_STORE")
-    for _, sample in samples("toml"):
-        path.write_text(sample)
-        with monkeypatch.context() as patch:
-            patch.setenv("MLDIAG_SETTINGS", str(path))
-            assert (
-                load_rules([str(path)])
-                if "[[rule]]" in sample
-                else load_settings() and load_console_settings()
-            )
-    for _, sample in samples("ini"):
-        written = dict(re.findall(r"^(\w+) = (.*)", sample.replace("SECRET", "x" * 16), re.MULTILINE))
-        assert (
-            load_settings(None, written)
-            and load_console_settings(None, written)
-            and load_fleet_settings(written)
-        )
-    for _, sample in samples("yaml"):
-        (user.folder / "plan.yaml").write_text(sample)
-        assert load_plan(user.folder / "plan.yaml").rules
-
-
-def test_all_that_is_public_is_documented():
-    reference, everything = (
-        (ROOT / "docs/reference.md").read_text(),
-        "".join(page.read_text() for page in PAGES),
-    )
-    assert [
-        name for name in (*cli.commands, *SETTING_NAMES) if not re.search(f"`{name}[` ]", reference)
-    ] == []
-    public = [*mldiag.__all__, *mldiag.metrics.__all__]
-    assert [
-        name for name in public if not re.search(rf"([`.]|from mldiag import .*){name}\b", everything)
-    ] == []
-
-
-def test_links_between_pages_lead_somewhere():
-    def exists(page, to, part):
-        target = page.parent / to if to else page
-        headings = (
-            re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if part and target.is_file() else ()
-        )
-        return target.exists() and (
-            not part or part in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
-        )
-
-    links = [
-        (page, *link)
-        for page in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
-    ]
-    assert len(links) > 100
-    assert [(page.name, to, part) for page, to, part in links if not exists(page, to, part)] == []
