@@ -65,7 +65,9 @@ def test_every_page_that_the_source_names_exists():
 
 def test_every_page_is_in_an_index():
     indexes = (ROOT / "README.md", ROOT / "docs/reference/README.md")
-    listed = {index.parent / path for index in indexes for path in re.findall(r"\]\((\S+\.md)\)", prose(index))}
+    listed = {
+        index.parent / path for index in indexes for path in re.findall(r"\]\((\S+\.md)\)", prose(index))
+    }
     assert set(USER_PAGES) - listed == {ROOT / "README.md"}
 
 
