@@ -53,5 +53,5 @@ def polling_seconds(store: str) -> float:
 
 
 def lead_seconds(store: str) -> float:
-    """Time enough for a settled request to reach every rank."""
+    """Return how long a settled request may take to reach every rank."""
     return 5.0 if "://" in store else 1.0

@@ -71,7 +71,7 @@ def parse_ranks(value: object) -> Ranks:
 
 
 def parse_duration(value: object) -> float:
-    """A capture's length in seconds. A bare number is seconds, since nothing else could be meant."""
+    """Parse a capture's length in seconds. A bare number is seconds, since nothing else could be meant."""
     text = as_text(value)
     tokens = _Tokens(text + "s" * text[-1:].isdigit(), "duration", "Write 500ms, 20s or 2min.")
     seconds = _capture_length(tokens).seconds

@@ -61,15 +61,13 @@ class SlowdownDetector:
     def _add_to_scales(self, steps: int, seconds: float, at: float) -> Slowdown | None:
         for scale in [scale for scale in self._scales if scale.add(steps, seconds)]:
             if at < self._quiet_until:
-                scale.already_reported = any(each.already_reported for each in self._scales)
-            elif any(
-                each.already_reported for each in self._scales
-            ):  # already captured, so it is the new baseline
+                scale.reported = any(each.reported for each in self._scales)
+            elif any(each.reported for each in self._scales):  # already captured, so it is the new baseline
                 for each in self._scales:
                     each.reset()
                 return None
             else:
-                self._quiet_until, scale.already_reported = at + self._cooldown, True
+                self._quiet_until, scale.reported = at + self._cooldown, True
                 return scale.slowdown()
         return None
 
@@ -83,7 +81,7 @@ class BlockDetector:
         self.reset()
 
     def reset(self) -> None:
-        self.already_reported = False  # whether the job has been slow ever since an alarm
+        self.reported = False  # whether the job has been slow ever since an alarm
         self._steps, self._seconds = 0, 0.0
         self._longest = self._longest_before = 0.0
         self._baseline: list[float] = []  # logarithms of step times, spread over the whole run
@@ -112,10 +110,8 @@ class BlockDetector:
             return len(self._slow) == self._in_a_row
         for passing in (*self._slow, pace) if len(self._slow) < self._in_a_row else (pace,):
             self._learn(passing)
-        self._slow, self.already_reported = (
-            [],
-            self.already_reported and pace > (self._usual + self._limit) / 2,
-        )
+        self._slow = []
+        self.reported = self.reported and pace > (self._usual + self._limit) / 2
         return False
 
     def slowdown(self) -> Slowdown:

@@ -35,7 +35,7 @@ class PipelineTask:
 
     @functools.cached_property
     def _plain_names(self) -> list[str]:
-        """Normalized, since KFP renames ``train_Model`` to train-model and one plan serves Airflow too."""
+        """Its names, normalized because KFP renames ``train_Model`` to train-model and Airflow does not."""
         return [plain(name) for name in (self.name, *self.aliases)]
 
 

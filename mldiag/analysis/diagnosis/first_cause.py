@@ -149,9 +149,8 @@ def _overrules(ending: CandidateCause, error: CandidateCause) -> bool:
     if ending.precedes(error):
         return True
     if ending.cause in _STOPS:
-        had_waited = re.search(
-            "timed? ?out", error.error_line.line.message.lower()
-        )  # so it began before the stop
+        # An error about a timeout was under way before the stop, so the stop did not cause it.
+        had_waited = re.search("timed? ?out", error.error_line.line.message.lower())
         return (error.role == EFFECT and not had_waited) or error.cause in _STOPS
     if error.cause in _SIDE_EFFECTS_OF.get(ending.cause, ()):
         return True

@@ -160,9 +160,8 @@ class _IncidentParser:
             if before.strip(" |+╭─") and not chain:
                 self._classify(dataclasses.replace(line, message=before), source)
                 if len(before) < 200:  # perhaps a prefix of a kind that we do not know
-                    self._custom_prefix = re.compile(
-                        re.sub(r"\d+", r"\\d+", re.escape(before.rstrip())) + " ?"
-                    )
+                    any_numbers = re.sub(r"\d+", r"\\d+", re.escape(before.rstrip()))
+                    self._custom_prefix = re.compile(any_numbers + " ?")
             self._begin_traceback(line, source)
             flattened = _EXCEPTION_WITHIN.search(message, heading.end())  # all of it is on this line
             line.message = message[flattened.start() :] if flattened else message
@@ -263,9 +262,8 @@ class _IncidentParser:
             # An orchestrator logs a job's exceptions at INFO, and its own as warnings only if it goes on.
             mild_levels = ("W",) if error_line.exception else ("W", "I", "D")
             incident.mild = not is_final and line.level in mild_levels
-            incident.recovering = not error_line.exception and bool(
-                progress.RECOVERY.search(line.message.lower())
-            )
+            says_it_recovers = bool(progress.RECOVERY.search(line.message.lower()))
+            incident.recovering = says_it_recovers and not error_line.exception
             if source.frames is None:
                 source.incident, source.lines_left, source.context = incident, 0, ""
                 if rule and rule.role == CAUSE and rule.vague:  # the next lines may say more

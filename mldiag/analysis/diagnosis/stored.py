@@ -98,9 +98,8 @@ def verdict_from_outside(
         if not text.startswith("mldiag: "):
             log_filter.add(stamp(at) + text.encode(errors="replace"))
     log_filter.add(stamp(math.inf) + scheduler_report.encode(errors="replace"))
-    return host_verdict(
-        dataclasses.replace(status, outcome=outcome), log_filter.excerpt(), series, rules, masker
-    )
+    status = dataclasses.replace(status, outcome=outcome)
+    return host_verdict(status, log_filter.excerpt(), series, rules, masker)
 
 
 def _from_the_store(source: RunFiles, status: Status, rules: RuleBook, extra: bytes, whole: bool) -> Verdict:

@@ -140,10 +140,8 @@ def _exit_verdict(facts: Facts, from_log: Verdict, log: LogIncidents) -> Verdict
         return verdict
     summary, advice = _SIGNALS.get(name or "", (from_log.summary, from_log.advice))
     if facts.vanished and from_log.rule is None:
-        summary, advice = (
-            "The job or its machine disappeared without reporting an error",
-            _SIGNALS["SIGKILL"][1],
-        )
+        summary = "The job or its machine disappeared without reporting an error"
+        advice = _SIGNALS["SIGKILL"][1]
     summary = summary.format(name) if name in _SIGNALS else summary
     return dataclasses.replace(from_log, summary=summary, advice=advice, evidence=evidence)
 

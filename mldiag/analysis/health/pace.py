@@ -44,9 +44,8 @@ class Silence:
     def limit(self, patient: bool = False) -> float:
         """Return the longest pause that is not a hang. ``patient`` allows for work known to be slow."""
         patient = patient or self._count < _MIN_STEPS_SEEN
-        return max(
-            self._shortest * (_SLOW_WORK_FACTOR if patient else 1), _PAUSES_TO_A_HANG * self._longest_pause
-        )
+        shortest = self._shortest * (_SLOW_WORK_FACTOR if patient else 1)
+        return max(shortest, _PAUSES_TO_A_HANG * self._longest_pause)
 
 
 class Speed:

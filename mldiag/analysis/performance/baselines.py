@@ -75,12 +75,8 @@ class Baselines:
         margins = margins or Margins()
         base = self._named(word, margins) if isinstance(baseline, str) else self._figures_of(baseline)
         why = _WHY_NO_BASELINE[word].format(self.task_run.name) if base is None else ""
-        if (
-            base
-            and self.run.parent
-            and not base.run.parent
-            and (word in _WHY_NO_BASELINE or self._children(base.run))
-        ):
+        needs_counterpart = base and self.run.parent and not base.run.parent
+        if base and needs_counterpart and (word in _WHY_NO_BASELINE or self._children(base.run)):
             why, base = _NO_COUNTERPART.format(base.run.id), self._counterpart_in(self.run, base.run)
         comparison = compare_figures(base, self._figures) if base else without_baseline(self._figures, why)
         problems = [*(base.run.problems if base else ()), *self.run.problems]

@@ -42,17 +42,15 @@ def of_steps(
     change, causes = sum(part.change for part in parts), []
     if straggler and change > 0 and straggler[1] > change / 2:
         rank, lag = straggler
-        causes.append(
-            SpeedCause("slow_rank", str(rank), min(lag, change), "step", f"waiting for rank {rank}")
-        )
+        text = f"waiting for rank {rank}"
+        causes.append(SpeedCause("slow_rank", str(rank), min(lag, change), "step", text))
     for part in sorted(parts, key=lambda part: -part.change / change):
         if part.change / change < _MIN_SHARE:
             break
         named = standout_operations(operations, part) if part.name == "compute" else []
         for each in named:
-            causes.append(
-                SpeedCause("operation", each.name, each.change, "step", f"the operation {each.name}")
-            )
+            text = f"the operation {each.name}"
+            causes.append(SpeedCause("operation", each.name, each.change, "step", text))
         if not named:
             text = _UNPROFILED if part.name == "other" and not traced else _DESCRIPTIONS[part.name]
             causes.append(SpeedCause(part.name, None, part.change, "step", text))
@@ -91,9 +89,8 @@ def _outside_steps(base: Goodput, run: Goodput, known: set[str], stretch: float)
     for name in (name for name in PARTS if name not in skipped):
         text = "time outside the training loop" if name == "other" else PARTS[name]
         own = run.parts[name] / (1.0 if name == "queueing" else max(1.0, stretch))
-        yield SpeedCause(
-            "outside_loop" if name == "other" else name, None, own - base.parts[name], "run", text
-        )
+        kind = "outside_loop" if name == "other" else name
+        yield SpeedCause(kind, None, own - base.parts[name], "run", text)
 
 
 def describe_change(seconds: float) -> str:

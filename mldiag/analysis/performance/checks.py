@@ -61,9 +61,8 @@ def _speed(comparison: Comparison, base: ComparedRun, margin: float) -> MarginCh
         return _result(name, False, text if low > 1 else f"{text}; despite the noise, a rise is 90% certain")
     is_unclear = low <= 1 if ratio > 1 + margin else high > max(1 + 2 * margin, _WIDEST_PASS * ratio)
     if comparison.machine and (is_unclear or (comparison.verdict == "inconclusive" and high > 1 + margin)):
-        return MarginCheck(
-            name, "not_judged", f"{text}, but the machine makes it unclear: {comparison.machine}"
-        )
+        why = f"the machine makes it inconclusive: {comparison.machine}"
+        return MarginCheck(name, "not_judged", f"{text}, but {why}")
     if is_unclear:
         return MarginCheck(name, "not_judged", f"{text}, but the noise is too great to tell")
     return _result(name, ratio <= 1 + margin, text)

@@ -77,9 +77,8 @@ class Figures:
         devices = accelerators(self.info.environment)
         peak = self.info.peak_tflops or self._default_peak or (peak_of(devices[0]) if devices else None)
         found = StepWork(peak_tflops=peak, device_count=len(devices) * len(self.attempt.hosts))
-        return StepWork(
-            *(getattr(self._given, n) or self._stated(n) or each for n, each in vars(found).items())
-        )
+        given, detected = vars(self._given), vars(found)
+        return StepWork(**{name: given[name] or self._stated(name) or detected[name] for name in detected})
 
     @property
     def queued_at(self) -> float:
@@ -113,7 +112,7 @@ class Figures:
         return limit if isinstance(limit, int | float) else None
 
     def _losses(self, index: int) -> LossCurve:
-        """An attempt's training loss, if there is one."""
+        """Return an attempt's training loss, if it has one."""
         known = {name for attempt in self.run.attempts for name in attempt.last_metrics if _LOSS.search(name)}
         for name in sorted(known, key=lambda name: (bool(_HELD_OUT.search(name)), len(name), name))[:1]:
             with contextlib.suppress(NotFoundError):

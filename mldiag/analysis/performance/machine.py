@@ -119,9 +119,7 @@ def describe_difference(base: MachineLoad | None, run: MachineLoad | None) -> st
         role, other, known = ("run", "base", run) if run else ("base", "run", base)
         delay = known.delay if known else 0.0
         return f"other work delayed the {role} for {delay:.0%} of its time; the {other} was not sampled"
-    phrases = [
-        f"other work delayed the base for {base.delay:.0%} of its time and the run for {run.delay:.0%}"
-    ]
+    phrases = [f"other work delayed the base for {base.delay:.0%} of its time, the run for {run.delay:.0%}"]
     if max(base.others_cpus, run.others_cpus) > 0.2:
         phrases.append(f"other processes used {base.others_cpus:.1f} and {run.others_cpus:.1f} CPUs")
     shares = {"steal": (base.steal, run.steal), "cgroup throttling": (base.throttled, run.throttled)}

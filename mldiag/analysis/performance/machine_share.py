@@ -248,7 +248,7 @@ def _least_squares(xs: Sequence[float], ys: Sequence[float]) -> Response:
 
 
 def _between(flattest: Response, steepest: float) -> Response:
-    """Noise in the samples flattens a fitted slope, so the true one lies between it and a bound."""
+    """Return the middle of a fitted slope, which noise in the samples flattens, and its upper bound."""
     error = math.hypot(flattest.error, (steepest - flattest.slope) / 2, 0.01)
     return Response((flattest.slope + steepest) / 2, error)
 
@@ -269,7 +269,7 @@ def _fit_core(cores: Sequence[float], times: Sequence[float]) -> Response:
 
 
 def _noise_of_delay(block: LoadBlock) -> float:
-    """Steal is counted by CPU and in whole ticks, so the job's part of it is less exact than its waits."""
+    """Return a delay sample's error. Steal is counted per CPU in whole ticks, so it is less exact."""
     return math.hypot(_DELAY_NOISE, block.conditions.steal / 2) / math.sqrt(1 - block.delay)
 
 

@@ -45,9 +45,8 @@ def ratio_of(base: Points, run: Points, other_error: float = 0.0) -> Ratio | Non
     offsets = [late / after - early / before for early, late in zip(_blocks(base), _blocks(run), strict=True)]
     squares = sum(offset**2 for offset in offsets)
     correlation = sum(one * other for one, other in itertools.pairwise(offsets)) / squares if squares else 0.0
-    correlation = min(
-        _MAX_CORRELATION, max(0.0, correlation + 1 / BLOCKS)
-    )  # so few blocks understate it by that much
+    # An estimate from so few blocks is too low by about 1 / BLOCKS.
+    correlation = min(_MAX_CORRELATION, max(0.0, correlation + 1 / BLOCKS))
     error = statistics.stdev(offsets) / math.sqrt(BLOCKS) * math.sqrt((1 + correlation) / (1 - correlation))
     # A slowdown that sets in halfway is no noise, and shows in just one difference between neighbours.
     jumps = statistics.fmean((other - one) ** 2 for one, other in itertools.pairwise(offsets))

@@ -38,7 +38,7 @@ class Masker:
 
     @property
     def values(self) -> tuple[str, ...]:
-        """What it has learned, in each spelling, longest first."""
+        """The secrets that it has learned, in each spelling, longest first."""
         return self._known.forms
 
     @property
@@ -57,9 +57,7 @@ class Masker:
                 self._note_public_names(_NAME_PARTS.split(value))
         for _, value in variables:
             self._learn_text(value)
-        self._learn(
-            value for name, value in variables if name != "PWD" and is_secret(secrecy_of(name), value)
-        )
+        self._learn(value for key, value in variables if key != "PWD" and is_secret(secrecy_of(key), value))
 
     def learn_command(self, command: Sequence[str]) -> None:
         for argument, spans in zip(command, _secrets_of_command(command)):
@@ -101,7 +99,7 @@ class Masker:
         return self._known.mask(text)
 
     def text(self, text: str) -> str:
-        """A masked copy, with the same number of lines."""
+        """Return a masked copy of the text, with the same number of lines."""
         return self.stream().text(text)
 
     def stream(self) -> StreamMasker:
@@ -113,7 +111,7 @@ class Masker:
         return [self.text(_replaced(argument, spans)) for argument, spans in zip(command, found)]
 
     def data(self, value: Any) -> Any:
-        """A masked copy of JSON-like data. All that is under a secret's name is masked, at any depth."""
+        """Return a masked copy of JSON-like data. Everything under a secret's name is masked."""
         if isinstance(value, dict):
             return {
                 self._key(key): MASK if _holds_secret(secrecy, key, item) else self.data(item)
@@ -142,7 +140,7 @@ class StreamMasker:
         return _replaced(text, self._scanner.secrets_in(text))
 
     def skip(self) -> None:
-        """Says that some of the stream is missing before the next piece."""
+        """Record that some of the stream is missing before the next piece."""
         self._scanner.skip()
 
 
@@ -155,7 +153,7 @@ def _replaced(text: str, spans: list[TextSpan]) -> str:
 
 
 def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any, Secrecy]]:
-    """Each key and value, with what its name says. In ``{name: X, value: Y}``, the name of Y is X."""
+    """Yield each key, value and rating. In ``{name: X, value: Y}``, Y is rated by the name X."""
     named = next((item for key, item in mapping.items() if str(key).lower() in _ENTRY_NAMES), None)
     for key, item in mapping.items():
         is_named = isinstance(named, str) and str(key).lower() in ("value", "parametervalue")

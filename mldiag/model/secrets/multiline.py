@@ -116,12 +116,8 @@ class IndentedBlock(Continuation):
             return False
         entry = None if self._is_text else _YAML_ENTRY.match(line, start)
         start = entry.end() if entry else start
-        if (
-            entry
-            and entry["name"]
-            and secrecy_of(entry["name"]) == Secrecy.PLAIN
-            and _is_setting(entry["name"])
-        ):
+        name = entry["name"] if entry else None
+        if name and secrecy_of(name) == Secrecy.PLAIN and _is_setting(name):
             return True
         value = line[start:end].rstrip(",")
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
@@ -150,7 +146,7 @@ class XmlElement(Continuation):
 
 
 def _is_setting(name: str) -> bool:
-    """Keys that say where a secret comes from, as those of a Kubernetes volume do."""
+    """Whether a key says where a secret comes from, as those of a Kubernetes volume do."""
     return name.strip("\"': =") in ("secretName", "type", "path", "file", "backend", "defaultMode")
 
 

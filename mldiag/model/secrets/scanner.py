@@ -115,14 +115,9 @@ class _Scan:
         text = self.text
         name, before = text[start:end], text[max(0, start - 20) : start]
         secrecy = secrecy_of(name)
-        if (
-            secrecy and name.isalpha() and (word := notation.WORD_BEFORE.search(before))
-        ):  # "API key", "ms/token"
-            secrecy = (
-                secrecy_of(f"{word[1]} {name}".lower())
-                if secrecy <= Secrecy.TOKEN and name != "PASS"
-                else secrecy
-            )
+        is_ambiguous = Secrecy.PLAIN < secrecy <= Secrecy.TOKEN and name.isalpha() and name != "PASS"
+        if is_ambiguous and (word := notation.WORD_BEFORE.search(before)):  # "API key", "ms/token"
+            secrecy = secrecy_of(f"{word[1]} {name}".lower())
         if not secrecy:
             return
         self._go_to(start)
@@ -141,7 +136,7 @@ class _Scan:
             self._follow_column(start, end)
 
     def _read_group(self, secrecy: Secrecy, name: str, start: int, end: int) -> bool:
-        """A name that heads other entries: ``[secrets]``, a branch of a printed tree, or ``secrets/db``."""
+        """Read a name that heads other entries: ``[secrets]``, a printed tree's branch, ``secrets/db``."""
         text, before = self.text, self.text[max(0, start - 2) : start]
         if before[-1:] == "[" and text.startswith("]", end) and self._ends_line(end + 1):
             self._follow_next_lines(multiline.IniSection(secrecy, self._head(start)))
@@ -155,7 +150,7 @@ class _Scan:
         return True
 
     def _read_escaped_block(self, secrecy: Secrecy, start: int, at: int) -> None:
-        """YAML inside a quoted string, whose line breaks are spelled ``\\n``."""
+        """Read YAML inside a quoted string, whose line breaks are escaped."""
         text = self.text
         head = text[max(self._line_start, start - 80) : start]
         block = multiline.IndentedBlock(_inside(secrecy), " " * (len(head) - len(head.rstrip(" "))))
@@ -168,7 +163,7 @@ class _Scan:
             at = self._read_to = line.end()
 
     def _read_named_entry(self, secrecy: Secrecy, start: int, end: int) -> bool:
-        """``name: DB_PASSWORD``, with the value in the next entry."""
+        """Read ``name: DB_PASSWORD``, whose value is in the next entry."""
         if follows := notation.VALUE_FOLLOWS.match(self.text, end, self._line_end):
             self._read_value(secrecy, start, follows.end(), "equals")
         elif self._ends_line(end, "\"', \r"):
@@ -208,9 +203,7 @@ class _Scan:
             value = cell[0].rstrip() if cell else ""
             # After a later cell that holds only a name, a plain word is the next column's heading.
             is_first = not self._head(start).strip(" |│┃*`")
-            is_heading = value.lower() in COMMON_WORDS or (
-                not is_first and not is_secret(Secrecy.LIKELY, value)
-            )
+            is_heading = value.lower() in COMMON_WORDS or not (is_first or is_secret(Secrecy.LIKELY, value))
             if self._opens_cell(start) and not is_heading:
                 self._mask_if(secrecy, at, at + len(value))
         elif separator == "colon" and secrecy >= Secrecy.SECRET and text.startswith("\\n", at):
@@ -233,7 +226,7 @@ class _Scan:
         return not word or word[1].isupper()
 
     def _read_pair(self, secrecy: Secrecy, start: int, at: int) -> None:
-        """``("password", "value")``. A longer list, or one in square brackets, may be a list of names."""
+        """Read ``("password", "value")``. A longer list, or one in square brackets, may be of names."""
         opening = self.text[max(0, start - 10) : start].rstrip("\\\"'b")
         if opening[-1:] in ("(", "[") and self.text[start - 1] in "\"'":
             is_tuple = opening[-1] == "(" and not opening[-2:-1].isalnum()
@@ -274,9 +267,8 @@ class _Scan:
             return self._read_bare(secrecy, start, at, "equals")
         is_code = called and (notation.LOOK_UP.search(called) or not called.rpartition(".")[2][:1].isupper())
         secrecy = min(secrecy, Secrecy.POSSIBLE) if is_code else _inside(secrecy)
-        if secrecy < Secrecy.SECRET and (
-            at < self._weak_brackets_end or self.text[at + 1 : at + 2].isdigit()
-        ):
+        starts_with_digit = self.text[at + 1 : at + 2].isdigit()
+        if secrecy < Secrecy.SECRET and (at < self._weak_brackets_end or starts_with_digit):
             return None
         brackets = multiline.Brackets(secrecy, self._head(start))
         close = brackets.scan(self.text, at + len(called), self._line_end, self.spans)
@@ -379,7 +371,7 @@ class _Scan:
 
 
 def _inside(secrecy: Secrecy) -> Secrecy:
-    """What a name says about the values in its list or dictionary."""
+    """Return how a name's rating applies to the values in its list or dictionary."""
     return Secrecy.POSSIBLE if secrecy == Secrecy.TOKEN else secrecy
 
 

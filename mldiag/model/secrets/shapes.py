@@ -99,7 +99,7 @@ def shaped_secrets(text: str) -> Iterator[TextSpan]:
 
 
 def secret_arguments(text: str) -> Iterator[TextSpan]:
-    """What tools take by position or behind a short flag, as in ``curl -u user:password``."""
+    """Find secrets that tools take by position or after a short flag, as ``curl -u user:pw`` does."""
     for literal, shape, secrecy in _ARGUMENTS:
         if literal in text:
             for found in shape.finditer(text):
