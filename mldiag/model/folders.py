@@ -22,7 +22,7 @@ def expand_home(path: str) -> str:
         return (home_folder() or temporary_home()).rstrip("/") + (slash + rest or "/")
     expanded = os.path.expanduser(path)
     if expanded.startswith("~"):
-        raise SettingError(f"{path} is in the home of {first[1:]}, who is not a user here. Give a full path.")
+        raise SettingError(f"{path} is in the home of {first[1:]}, who is no user here. Give a full path.")
     return expanded
 
 

@@ -78,7 +78,9 @@ def _share(name: str, value: object) -> float | None:
         return None
     found = _AMOUNT.fullmatch(text)
     if not found or found[1] == "-" or not found[3] or not math.isfinite(float(found[2])):
-        raise SettingError(f"The margin for {name} is a percentage, such as 10%, not {value!r}.")
+        raise SettingError(
+            f"The margin for {name} is a percentage with its sign, such as 10%, not {value!r}."
+        )
     return float(found[2]) / 100
 
 
