@@ -44,6 +44,6 @@ def test_its_steps_are_recorded_and_then_gated_gathered_and_reported(user, step)
 
 
 def test_its_vertex_step_reaches_the_check_of_its_inputs(step):
-    job = {"project": "p", "location": "us-central1", "staging_bucket": "gs://b", "image": "i"}
+    job = {"project": "p", "location": "us-central1", "staging_bucket": "gs://bucket", "image": "i"}
     done = step("mldiag-vertex-job", **job, command=["true"], profile="9-1").run(check=False)
     assert (done.returncode, "did you mean 1-9" in done.stderr) == (2, True)
