@@ -76,7 +76,7 @@ class TestInAPod:
 
     def test_a_retry_gets_the_budget_that_is_left(self, user):
         plan = Plan([Rule(profile="3-4, 10-11")], budget={"captures": 3})
-        loop = "import mldiag, time\nfor _ in mldiag.steps(range(20)): time.sleep(0.005)"
+        loop = "import jax, mldiag\nx = jax.numpy.ones(2)\nfor _ in mldiag.steps(range(20)): x = x + x"
         job = container_running(sys.executable, "-c", loop)
         pod = Pod(user, instrument(job, plan=plan))
         pod.run()
