@@ -35,4 +35,5 @@ def _lines(path: str) -> list[str]:
 
 
 def _unescape(text: str) -> str:
+    """Decodes the octal escapes that mountinfo uses for spaces and the like."""
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text)

@@ -11,16 +11,7 @@ from mldiag.model.placement import OF_PROCESS, Place, place_of
 _FLAG_PREFIXES = (
     *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TORCH_", "PYTORCH_", "OMP_"),
     # Not all of TF_: Terraform keeps its variables and tokens there.
-    *(
-        "TF_XLA_",
-        "TF_CPP_",
-        "TF_CUDNN_",
-        "TF_GPU_",
-        "TF_ENABLE_",
-        "TF_FORCE_",
-        "TF_NUM_",
-        "TF_DETERMINISTIC_",
-    ),
+    *(f"TF_{area}_" for area in ("XLA", "CPP", "CUDNN", "GPU", "ENABLE", "FORCE", "NUM", "DETERMINISTIC")),
     *("CUDA_", "CUDNN_", "CUBLAS_", "NCCL_", "NVIDIA_VISIBLE_"),
 )
 

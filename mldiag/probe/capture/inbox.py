@@ -7,7 +7,7 @@ import dataclasses
 import json
 import os
 from time import monotonic, time
-from typing import Callable
+from typing import Any, Callable
 
 from mldiag.model.captures import ON_DEMAND, SCHEDULED, Capture
 from mldiag.model.options import ProfileOptions, parse_options
@@ -22,7 +22,7 @@ from mldiag.probe.recording.spool import write_json
 from mldiag.probe.threads import allocate_lock, start_thread
 
 _TICK = 0.2
-_SCHEDULED_TIMEOUT = 600.0  # nobody waits for a scheduled capture, and compiling or evaluating can take long
+_TIMEOUT = 600.0  # of a scheduled capture: nobody waits for it, and compiling or evaluating can take long
 _SCRIPT_PROFILER_SECONDS = 5.0  # for the script's own profiler to stop
 
 
@@ -56,7 +56,7 @@ class Inbox:
         self.waiting: dict[str, PendingRequest] = {}
         self.disturbed_until = 0.0  # by a capture, perhaps on another host
         self.appointment: Appointment | None = None
-        self._context, self._tick = context, tick
+        self.context, self._tick = context, tick
         self._folder = context.path(REQUESTS_FOLDER)
         self.started_at = time()
         self._read: set[str] = set()
@@ -86,13 +86,13 @@ class Inbox:
     def _seconds_to_sleep(self) -> float:
         appointment, left = self.appointment, _TICK
         if appointment:
-            left = self._context.job["created_at"] + appointment.at - time()
+            left = self.context.job["created_at"] + appointment.at - time()
         electing = any(w.offered_at and monotonic() < w.offered_at + 1 for w in list(self.waiting.values()))
         return _TICK / 4 if electing else min(_TICK, max(0.01, left))
 
     def poll(self) -> None:
         """Takes in new requests, reports them as received, and expires old ones."""
-        if not os.path.isdir(self._context.spool):  # this process has outlived its run
+        if not os.path.isdir(self.context.spool):  # this process has outlived its run
             self.close()
             return
         self._read_new()
@@ -102,29 +102,24 @@ class Inbox:
             if monotonic() > waiting.expires_at:
                 if self.take(waiting) and should_report:
                     reason = f"{waiting.why} in {format_seconds(waiting.request.timeout)}"
-                    self._context.refuse(record, "expired", reason)
+                    self.context.refuse(record, "expired", reason)
             elif should_report and not waiting.reported and record.trigger == ON_DEMAND:
                 waiting.reported = True
                 record = dataclasses.replace(record, state="requested")
-                if not self._context.is_claimed(record):
-                    self._context.report(record, as_of=record.updated_at)
+                if not self.context.is_claimed(record):
+                    self.context.report(record, as_of=record.updated_at)
 
     def expire_all(self) -> None:
         for waiting in list(self.waiting.values()):
             if waiting.reported and self.take(waiting):
-                self._context.refuse(
-                    waiting.record(), "expired", "the training process ended before it began"
-                )
+                reason = "the training process ended before it began"
+                self.context.refuse(waiting.record(), "expired", reason)
 
-    def add_scheduled(
-        self, session: str, trigger: str, length: Length, led: bool, why: str | None = None
-    ) -> None:
+    def schedule(self, session: str, trigger: str, length: Length, led: bool, why: str | None = None) -> None:
         """Adds a request for a capture that the schedule calls for."""
-        ranks = self._context.job["settings"]["profile_ranks"]
-        request = Request(
-            session, trigger, time(), length.steps, length.seconds, _SCHEDULED_TIMEOUT, ranks=ranks
-        )
-        self._add(dataclasses.replace(request, leader=self._context.ranks.lowest if led else None, why=why))
+        ranks = self.context.job["settings"]["profile_ranks"]
+        request = Request(session, trigger, time(), length.steps, length.seconds, _TIMEOUT, ranks=ranks)
+        self._add(dataclasses.replace(request, leader=self.context.ranks.lowest if led else None, why=why))
         self._wake()
 
     def take(self, waiting: PendingRequest) -> bool:
@@ -133,14 +128,11 @@ class Inbox:
         return self.waiting.pop(waiting.request.session, None) is not None
 
     def leads(self, request: Request) -> bool:
-        writer = os.path.basename(self._context.spool)
-        return (
-            not request.settled
-            and request.leader == current_rank()
-            and request.leader_writer in (None, writer)
-        )
+        is_this_host = request.leader_writer in (None, os.path.basename(self.context.spool))
+        return not request.settled and request.leader == current_rank() and is_this_host
 
     def needs_leader(self, waiting: PendingRequest) -> bool:
+        """Whether several ranks take part, and the leader has not yet made its choice."""
         request = waiting.request
         alone = waiting.ranks.is_single or (current_place().world == 1 and len(request.writers or ()) <= 1)
         return request.leader is not None and not request.settled and not alone
@@ -150,10 +142,8 @@ class Inbox:
 
     def publish_choice(self, waiting: PendingRequest, first_step: int | None) -> None:
         """Passes the leader's choice to the other ranks: through the spool, and from there the store."""
-        request = dataclasses.replace(
-            waiting.request, settled=True, first_step=first_step, requested_at=time()
-        )
-        waiting.request = request
+        choice: dict[str, Any] = {"settled": True, "first_step": first_step, "requested_at": time()}
+        request = waiting.request = dataclasses.replace(waiting.request, **choice)
         self._read.add(request.file_name)
         os.makedirs(self._folder, exist_ok=True)
         write_json(os.path.join(self._folder, request.file_name), dataclasses.asdict(request))
@@ -170,9 +160,9 @@ class Inbox:
                     self._receive(Request(**json.load(file)))
 
     def _receive(self, request: Request) -> None:
-        lead = lead_seconds(self._context.job["settings"]["store"])
+        lead = lead_seconds(self.context.job["settings"]["store"])
         self.disturbed_until = max(self.disturbed_until, time() + lead + (request.seconds or 0) + 10)
-        if request.writers is None or os.path.basename(self._context.spool) in request.writers:
+        if request.writers is None or os.path.basename(self.context.spool) in request.writers:
             self._add(request)
 
     def _add(self, request: Request) -> None:
@@ -181,30 +171,28 @@ class Inbox:
             if request.settled:
                 known.request, known.expires_at = request, monotonic() + request.timeout
         elif request.session not in self._taken:
-            given = self._context.job["settings"].get("profile_options", "")
-            options, left = parse_options([given, request.options]), request.expires_at - time()
-            waiting = PendingRequest(
-                request, parse_ranks(request.ranks), options, monotonic(), monotonic() + left
-            )
-            self.waiting[request.session] = waiting
+            given = self.context.job["settings"].get("profile_options", "")
+            ranks, options = parse_ranks(request.ranks), parse_options([given, request.options])
+            expires_at = monotonic() + request.expires_at - time()
+            self.waiting[request.session] = PendingRequest(request, ranks, options, monotonic(), expires_at)
 
     def _add_due_by_clock(self) -> None:
-        elapsed = time() - self._context.job["created_at"]
+        elapsed = time() - self.context.job["created_at"]
         while (due := self.appointment) and due.at <= elapsed:
-            self.appointment = self._context.schedule.appointment_after(due)
+            self.appointment = self.context.schedule.appointment_after(due)
             if not (due.repeats and self._newest_repeat in self.waiting):  # late ones must not pile up
-                self.add_scheduled(due.session_id, SCHEDULED, due.length, led=True)
+                self.schedule(due.session_id, SCHEDULED, due.length, led=True)
                 self._newest_repeat = due.session_id if due.repeats else self._newest_repeat
 
     def _should_report(self, waiting: PendingRequest) -> bool:
         """Only a process that trains reports for its rank, and a follower only if a user is waiting."""
         silent = self.awaits_leader(waiting) and waiting.request.trigger != ON_DEMAND
-        return self._context.makes_steps and current_rank() in waiting.ranks and not silent
+        return self.context.makes_steps and current_rank() in waiting.ranks and not silent
 
     def wait_for_script_profiler(self, waiting: PendingRequest) -> None:
         if monotonic() > waiting.since + _SCRIPT_PROFILER_SECONDS and self.take(waiting):
-            self._context.refuse(waiting.record(), "skipped", SCRIPT_PROFILER_RUNNING)
+            self.context.refuse(waiting.record(), "skipped", SCRIPT_PROFILER_RUNNING)
 
     def is_promised(self, request: Request) -> bool:
         """Whether the schedule names this very capture, so that skipping it needs an explanation."""
-        return any(a.session_id == request.session for a in self._context.schedule.promised_appointments())
+        return any(a.session_id == request.session for a in self.context.schedule.promised_appointments())

@@ -8,7 +8,7 @@ from time import monotonic
 
 from mldiag.model.requests import lead_seconds
 from mldiag.model.schedule import Schedule, Window
-from mldiag.probe.capture.capture_context import CaptureContext, join_reasons
+from mldiag.probe.capture.capture_context import join_reasons
 from mldiag.probe.capture.inbox import Inbox, PendingRequest
 from mldiag.probe.capture.profiler_session import CAPTURE_RUNNING, SCRIPT_PROFILER_RUNNING, why_blocked
 from mldiag.probe.capture.step_capture import StepCapture
@@ -21,28 +21,28 @@ _WINDOWS_AVOIDED = 3
 _STEPS_TO_CHOOSE = 3  # the most that a leader needs, once steps are slow
 
 
-def start_step_request(inbox: Inbox, context: CaptureContext, step: int) -> None:
+def start_step_request(inbox: Inbox, step: int) -> None:
     """Starts the capture of a request that is due, if there is one. Call it as ``step`` begins."""
     for waiting in list(inbox.waiting.values()):
         is_asked = waiting.request.steps and current_rank() in waiting.ranks
-        if is_asked and _is_due(inbox, context, waiting, step) and _start(inbox, context, waiting, step):
+        if is_asked and _is_due(inbox, waiting, step) and _start(inbox, waiting, step):
             return
 
 
-def _is_due(inbox: Inbox, context: CaptureContext, waiting: PendingRequest, step: int) -> bool:
+def _is_due(inbox: Inbox, waiting: PendingRequest, step: int) -> bool:
     request = waiting.request
     assert request.steps is not None
     if inbox.needs_leader(waiting):
         if inbox.leads(request):
-            _choose_first_step(inbox, context, waiting, step)
+            _choose_first_step(inbox, waiting, step)
         else:
             waiting.why = f"rank {request.leader}, which chooses the steps for all, chose none"
             waiting.steps_awaited += 1
             if waiting.steps_awaited <= _STEPS_TO_CHOOSE:
                 waiting.expires_at = monotonic() + request.timeout
         return False
-    if request.first_step is None:
-        waiting.first_step = waiting.first_step or _clear_of_windows(context.schedule, step, request.steps)
+    if request.first_step is None and not waiting.first_step:
+        waiting.first_step = _clear_of_windows(inbox.context.schedule, step, request.steps)
     first = waiting.first_step if request.first_step is None else request.first_step
     if first is not None and step < first:
         waiting.why = f"the job did not reach step {first}"
@@ -51,9 +51,9 @@ def _is_due(inbox: Inbox, context: CaptureContext, waiting: PendingRequest, step
     return True
 
 
-def _choose_first_step(inbox: Inbox, context: CaptureContext, waiting: PendingRequest, step: int) -> None:
+def _choose_first_step(inbox: Inbox, waiting: PendingRequest, step: int) -> None:
     """Picks a step that all ranks will hear of in time. It measures the pace anew, which may have changed."""
-    request, at = waiting.request, monotonic()
+    context, request, at = inbox.context, waiting.request, monotonic()
     assert request.steps is not None
     if context.current is not None:
         waiting.pace_from, waiting.why = None, "another capture did not finish"
@@ -64,9 +64,8 @@ def _choose_first_step(inbox: Inbox, context: CaptureContext, waiting: PendingRe
         ahead = math.ceil(steps_a_second * lead_seconds(context.job["settings"]["store"]))
         others = [other.request for other in list(inbox.waiting.values())]
         taken = [other.first_step + other.steps for other in others if other.first_step and other.steps]
-        inbox.publish_choice(
-            waiting, _clear_of_windows(context.schedule, max([step + ahead, *taken]), request.steps)
-        )
+        earliest = max([step + ahead, *taken])
+        inbox.publish_choice(waiting, _clear_of_windows(context.schedule, earliest, request.steps))
     else:
         return
     waiting.expires_at = max(waiting.expires_at, at + request.timeout * (context.current is None))
@@ -84,8 +83,8 @@ def _clear_of_windows(schedule: Schedule, earliest: int, length: int) -> int:
     return window.last + 1 if window else earliest
 
 
-def _start(inbox: Inbox, context: CaptureContext, waiting: PendingRequest, step: int) -> bool:
-    request, record = waiting.request, waiting.record()
+def _start(inbox: Inbox, waiting: PendingRequest, step: int) -> bool:
+    context, request, record = inbox.context, waiting.request, waiting.record()
     assert request.steps is not None
     blocker = CAPTURE_RUNNING if context.current else why_blocked()
     if blocker:

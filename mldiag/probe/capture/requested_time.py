@@ -15,7 +15,6 @@ from time import monotonic, time
 from typing import Any
 
 from mldiag.model.captures import ON_DEMAND
-from mldiag.probe.capture.capture_context import CaptureContext
 from mldiag.probe.capture.inbox import Inbox, PendingRequest
 from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING, why_blocked
 from mldiag.probe.capture.timed_capture import TimedCapture
@@ -26,27 +25,21 @@ from mldiag.probe.stacks.thread_stacks import describe_stacks
 
 _FRAMEWORK_SECONDS = 60.0  # in a process younger than this, a scheduled capture waits for the framework
 _OFFER_SECONDS = 0.5  # for every process to have noticed the request
-_LAUNCHERS = {
-    "torchrun",
-    "torch.distributed.run",
-    "torch.distributed.launch",
-    "accelerate",
-    "deepspeed",
-    "mldiag",
-}
+_LAUNCHERS = frozenset(
+    {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "mldiag"}
+)
 
 
-def start_timed_requests(inbox: Inbox, context: CaptureContext) -> None:
+def start_timed_requests(inbox: Inbox) -> None:
     """Starts the captures that are due. Call it on the inbox's thread."""
     for waiting in list(inbox.waiting.values()):
-        election = CaptureElection(context.spool, waiting.request.session)
-        if waiting.request.seconds is not None and _is_chosen(inbox, context, waiting, election):
-            _start(inbox, context, waiting, election)
+        election = CaptureElection(inbox.context.spool, waiting.request.session)
+        if waiting.request.seconds is not None and _is_chosen(inbox, waiting, election):
+            _start(inbox, waiting, election)
 
 
-def _is_chosen(
-    inbox: Inbox, context: CaptureContext, waiting: PendingRequest, election: CaptureElection
-) -> bool:
+def _is_chosen(inbox: Inbox, waiting: PendingRequest, election: CaptureElection) -> bool:
+    context = inbox.context
     if waiting.offered_at is None:
         # Ranks that are not asked make an offer too. It shows that a wrapper without a rank is not rank 0.
         waiting.offered_at = monotonic()
@@ -60,8 +53,9 @@ def _is_chosen(
     return context.makes_steps or (all_offered and election.is_won(current_rank()))
 
 
-def _start(inbox: Inbox, context: CaptureContext, waiting: PendingRequest, election: CaptureElection) -> None:
-    request, record, profiler = waiting.request, waiting.record(), find_profiler(waiting.options.framework)
+def _start(inbox: Inbox, waiting: PendingRequest, election: CaptureElection) -> None:
+    context, request, record = inbox.context, waiting.request, waiting.record()
+    options, profiler = waiting.options, find_profiler(waiting.options.framework)
     assert request.seconds is not None
     young = time() < inbox.started_at + _FRAMEWORK_SECONDS and not context.makes_steps
     if request.trigger != ON_DEMAND and young and not profiler and any_framework_loaded():
@@ -72,9 +66,7 @@ def _start(inbox: Inbox, context: CaptureContext, waiting: PendingRequest, elect
         inbox.wait_for_script_profiler(waiting)
     elif context.is_over_budget(record, explain=inbox.is_promised(request)):
         inbox.take(waiting)
-    elif context.acquire(
-        capture := TimedCapture(context, record, request.seconds, profiler, waiting.options)
-    ):
+    elif context.acquire(capture := TimedCapture(context, record, request.seconds, profiler, options)):
         if inbox.closed or not inbox.take(waiting) or not context.claim(record):
             capture.release()
             return

@@ -117,9 +117,9 @@ class CaptureScheduler:
             if self._timed_step and step >= self._timed_step[0]:
                 first, length = self._timed_step
                 self._timed_step = context.schedule.next_timed_step(step + 1)
-                self._inbox.add_scheduled(AtStep.session_id(first), SCHEDULED, length, led=False)
+                self._inbox.schedule(AtStep.session_id(first), SCHEDULED, length, led=False)
             if self._inbox.waiting and self._clock.timed:
-                start_step_request(self._inbox, context, step)
+                start_step_request(self._inbox, step)
             if current := context.current:
                 current.step_began(step)
 
@@ -141,7 +141,7 @@ class CaptureScheduler:
             slowdown = speed.step_done(step, context.finished_count, disturbed)
             # Ranks wait for each other, so one that is slow slows the leader too.
             if slowdown and current_rank() == context.ranks.lowest:
-                self._inbox.add_scheduled(f"slowdown-at-{step}", TRIGGERED, length, True, str(slowdown))
+                self._inbox.schedule(f"slowdown-at-{step}", TRIGGERED, length, True, str(slowdown))
                 self.due = -math.inf
 
     def phase_held_steps(self, name: str) -> None:
@@ -155,8 +155,8 @@ class CaptureScheduler:
             note_trainer(context.spool, current_rank())
 
     def step_renumbered(self, step: int) -> None:
-        current = self._context.current
-        if isinstance(current, StepCapture):
+        """Relabels a capture's first step, for a framework that runs several steps in one go."""
+        if isinstance(current := self._context.current, StepCapture):
             current.step_renumbered(step)
 
     def start_named(self, name: str) -> StepCapture | None:
@@ -221,10 +221,13 @@ class CaptureScheduler:
             return
         self._stack_reporter.poll()
         self._inbox.poll()
-        start_timed_requests(self._inbox, self._context)
+        start_timed_requests(self._inbox)
         pending_calls.interrupt_main_thread()
-        if self._context.current or self._inbox.waiting or pending_calls.any_queued():
+        if self._needs_every_step():
             self.due = -math.inf
+
+    def _needs_every_step(self) -> bool:
+        return bool(self._context.current or self._inbox.waiting or pending_calls.any_queued())
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[bool]:
@@ -238,13 +241,7 @@ class CaptureScheduler:
                 self._lock.release()
 
     def _set_due(self) -> None:
-        context = self._context
-        if (
-            context.current
-            or self._inbox.waiting
-            or pending_calls.any_queued()
-            or not context.training_thread
-        ):
+        if self._needs_every_step() or not self._context.training_thread:
             self.due = -math.inf
         else:
             starts = (self._window and self._window.first, self._timed_step and self._timed_step[0])
@@ -274,11 +271,8 @@ class CaptureScheduler:
             self._context.refuse(record, "skipped", reason)
 
     def _start_window(self, window: Window) -> None:
-        context, record, late_because = (
-            self._context,
-            new_capture_record(window.session_id, SCHEDULED),
-            self._blocker,
-        )
+        context, late_because = self._context, self._blocker
+        record = new_capture_record(window.session_id, SCHEDULED)
         is_chosen = record.rank in context.ranks
         if not is_chosen or context.is_over_budget(record, explain=window in context.schedule.promised()):
             self._advance(window.last + 1)

@@ -38,7 +38,7 @@ class StepCapture:
         self._record = dataclasses.replace(record, profiler=profiler.name)
         self._profiler = profiler
         self._session = ProfilerSession(profiler, self.stop, self._cut_short, self._exported)
-        self._stopped = allocate_lock()  # acquired once, by whoever stops the capture
+        self._stopped = allocate_lock()  # acquired once, by the thread that stops the capture
         self._was_cut_short = False
         self._report_lock = threading.Lock()
         self._first_step: int | None = None
@@ -161,10 +161,8 @@ class StepCapture:
             late = self._late_because or f"the first step seen in the window was {first}"
         if window and last > window.last:
             long = f"the loop reported no step between {window.last} and {last}"
-        reason, cut_off = (
-            join_reasons(self._record.reason, late, early_because, long),
-            bool(early_because or late),
-        )
+        reason = join_reasons(self._record.reason, late, early_because, long)
+        cut_off = bool(early_because or late)
         return {"state": "done", "first_step": first, "last_step": last, "reason": reason, "cut_off": cut_off}
 
     def _exported(self) -> None:

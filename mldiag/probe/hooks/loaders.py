@@ -14,7 +14,7 @@ from mldiag.probe.recording.detection import Detection
 LIBRARY = LibraryPatcher("the data loader")
 
 
-def _fetches(_detection: Detection, *_: object) -> Callable[[], None]:
+def _enter_fetch(_detection: Detection, *_: object) -> Callable[[], None]:
     return functools.partial(LIBRARY.call, Detection.waited_for_input, now())
 
 
@@ -32,6 +32,6 @@ def _patch_torch(torch: Any) -> None:
 PATCHES = {
     "torch": _patch_torch,
     "tensorflow.python.data.ops.iterator_ops": lambda module: LIBRARY.around(
-        module.OwnedIterator, "__next__", _fetches
+        module.OwnedIterator, "__next__", _enter_fetch
     ),
 }

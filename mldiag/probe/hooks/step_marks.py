@@ -30,7 +30,7 @@ class _StepMarks:
         self._open: weakref.ref[Any] | None = None
         self._thread: int | None = None
         self._number: int | None = None
-        # A script that accumulates marks one step several times. The step before tells how often.
+        # With gradient accumulation, one step is marked several times. Earlier steps show how often.
         self._seen, self._expected, self._ended = 0, 1, True
 
     def begin(self, detection: Detection, mark: Any, name: str, given: Any) -> Callable[[bool], None] | None:
@@ -65,9 +65,8 @@ class _StepMarks:
         detection.begin_step(number)
 
     def _takes_over(self, name: str) -> bool:
-        return name != self._name and _likelihood(name) > (
-            0 if self._name is None else _likelihood(self._name)
-        )
+        so_far = 0 if self._name is None else _likelihood(self._name)
+        return name != self._name and _likelihood(name) > so_far
 
     def _end(self, detection: Detection, raised: bool) -> None:
         self._open = None
@@ -107,9 +106,8 @@ def _begin(detection: Detection, framework: str, mark: Any, name: Any, given: An
     if detection.loop is None:
         seen_training_with(framework)
     if detection.counts:
-        setattr(
-            mark, _END, _marks.setdefault(detection, _StepMarks()).begin(detection, mark, str(name), given)
-        )
+        marks = _marks.setdefault(detection, _StepMarks())
+        setattr(mark, _END, marks.begin(detection, mark, str(name), given))
 
 
 def _patch(kind: Any, framework: str, always: bool) -> None:

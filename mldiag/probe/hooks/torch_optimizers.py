@@ -87,7 +87,7 @@ class _OptimizerWatcher:
             # The autograd engine calls this inside its own ranges, and for a GPU on another thread.
             self._watches_backward = True
             autograd = sys.modules["torch.autograd"]
-            autograd.backward = watched(autograd.backward, _enter_backward, _leave_backward)  # type: ignore[attr-defined]
+            autograd.backward = watched(autograd.backward, _report_updates, _report_updates)  # type: ignore[attr-defined]
 
     def report(self, detection: Detection) -> None:
         count = self._count(detection)
@@ -107,16 +107,13 @@ def _updates_made(optimizer: Any) -> int:
     """Reads the step count that optimizers such as Adam keep. This runs on restoring, outside the loop."""
     states = itertools.islice(getattr(optimizer, "state", {}).values(), _STATES_READ)
     counts = [state.get("step", 0) for state in states if isinstance(state, dict)]
-    tensor = sys.modules["torch"].Tensor
-    return max(
-        (
-            int(count)
-            for count in counts
-            if type(count) in (int, float)
-            or (type(count) is tensor and count.numel() == 1 and count.device.type in ("cpu", "cuda"))
-        ),
-        default=0,
-    )
+    return max((int(count) for count in counts if _is_readable(count)), default=0)
+
+
+def _is_readable(count: Any) -> bool:
+    if type(count) is sys.modules["torch"].Tensor:
+        return count.numel() == 1 and count.device.type in ("cpu", "cuda")
+    return type(count) in (int, float)
 
 
 def _in_backward() -> bool:
@@ -138,11 +135,7 @@ def _leave_scaled_step(returned: bool, arguments: tuple[Any, ...], keywords: dic
     _leave_step(returned, arguments[1:] or (keywords.get("optimizer"),), keywords)
 
 
-def _enter_backward() -> None:
-    LIBRARY.call(_watcher.report)
-
-
-def _leave_backward(*_: object) -> None:
+def _report_updates(*_: object) -> None:
     LIBRARY.call(_watcher.report)
 
 

@@ -14,7 +14,7 @@ _HOOKS = "_step_hooks"
 
 
 class _WrapperHooks:
-    """All that a wrapper needs of mldiag. In a pickle it is None, and the wrapper only passes calls on.
+    """Holds a wrapper's references to mldiag. In a pickle it is None, and the wrapper only passes calls on.
 
     cloudpickle and dill save a script's own optimizer class with its functions, closures and globals.
     """

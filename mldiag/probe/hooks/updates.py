@@ -1,4 +1,4 @@
-"""Tells from the order in which optimizers step where one update of the model ends."""
+"""Works out where one update of the model ends, from the order in which the optimizers step."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class UpdateCounter:
 
 
 class ParameterGroups:
-    """Tells when an optimizer that steps its groups one by one, as under ZeRO, has done them all."""
+    """Detects when an optimizer that steps its groups one by one, as under ZeRO, has done them all."""
 
     def __init__(self) -> None:
         self.count = 0  # of its groups that have parameters

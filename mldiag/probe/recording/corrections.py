@@ -24,6 +24,7 @@ class Corrections:
         self._first_step: int | None = None
 
     def add_series(self, names: Iterable[str], follow_counter: bool) -> None:
+        """Notes new series, and whether their steps are the counter's and so move with it."""
         if self.is_movable:
             for name in names:
                 self._follows_counter.setdefault(name, follow_counter)
@@ -67,6 +68,5 @@ class Corrections:
     def _row(self, group: str, names: Sequence[str], step: int, at: float, value: float) -> None:
         context, unique = self._context, tuple(dict.fromkeys(names))
         if context.clock.timed:
-            context.guarded(
-                context.writer.row, group, unique, (step, at, NO_STEP_TIME, *[value] * len(unique))
-            )
+            fields = (step, at, NO_STEP_TIME, *[value] * len(unique))
+            context.guarded(context.writer.row, group, unique, fields)

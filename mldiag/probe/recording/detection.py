@@ -188,9 +188,8 @@ class Detection:
     def record(self, values: Mapping[str, Any], number: int, lasting: bool = False) -> None:
         """Records a step's logs. ``lasting`` says that the framework never donates or changes them."""
         self._names.update(name for name in values if type(name) is str)
-        self._context.guarded(
-            self._metrics.record_detected, values, number + self._offset, lasting, self.counts
-        )
+        step = number + self._offset
+        self._context.guarded(self._metrics.record_detected, values, step, lasting, self.counts)
 
     def record_changed(self, values: Mapping[str, Any], number: int) -> None:
         """Like ``record``, but skips the numbers that were already logged at this step."""

@@ -111,11 +111,9 @@ class DeviceTimer:
         if wait:
             wait()
         at = now()
-        seconds = self._measure(timed, at)
-        if seconds is not None:
-            self._context.writer.row(
-                timed.group, (DEVICE_STEP_TIME,), (timed.step, at, NO_STEP_TIME, seconds)
-            )
+        if (seconds := self._measure(timed, at)) is not None:
+            fields = (timed.step, at, NO_STEP_TIME, seconds)
+            self._context.writer.row(timed.group, (DEVICE_STEP_TIME,), fields)
 
     def _current_step(self) -> TimedStep:
         clock = self._clock

@@ -263,7 +263,7 @@ def _this_thread() -> int | None:
 
 
 def _set_variable(variables: Any, block: Block) -> None:
-    """Tells the processes that a block starts which block they record to."""
+    """Sets the variable that makes child processes record to ``block``."""
     value = block.id and f"{os.path.basename(block.recorder.context.spool)}/{block.id}"
     if value is None:
         variables.pop(BLOCK_VARIABLE, None)

@@ -1,4 +1,4 @@
-"""Tells from its stack whether a thread has left the loops in which it made its steps."""
+"""Works out from its stack whether a thread has left the loops in which it made its steps."""
 
 from __future__ import annotations
 

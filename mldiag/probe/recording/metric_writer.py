@@ -79,9 +79,8 @@ class MetricWriter:
         if seconds is not None:  # this call has ended a step
             captures, step = self._steps.captures, clock.step
             if step_time != seconds:
-                self._guarded(
-                    self._writer.row, USER if clock.has_own_loop else DETECTED, (), (step, at, seconds)
-                )
+                group = USER if clock.has_own_loop else DETECTED
+                self._guarded(self._writer.row, group, (), (step, at, seconds))
             if at >= clock.stack_due_at:
                 clock.save_stack(at)
             if at >= captures.speed_check_at:

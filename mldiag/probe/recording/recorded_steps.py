@@ -164,9 +164,8 @@ class RecordedSteps:
             driver = self._driver
             if driver and self._before and self._expects_updates:
                 self._accumulated = (self._clock.next - self._before.next) // driver.stride
-            if driver and (
-                self._expects_updates or driver.kind == SeriesKind.EVALUATION or self._clock.has_looped
-            ):
+            is_evaluation = driver and driver.kind == SeriesKind.EVALUATION
+            if driver and (self._expects_updates or is_evaluation or self._clock.has_looped):
                 self._undo(self._before)
             self.counts, self._expects_updates, self._driver, self._before = False, False, None, None
             self._explain_stride(1)
@@ -264,9 +263,8 @@ class RecordedSteps:
         if not (axis.has_steps and axis.kind and clock.timed) or clock.open or clock.phases:
             return False
         carries_on = axis is self._reference or 0 <= axis.first - clock.step <= step - axis.last
-        only_warmed_up = (
-            axis.kind == SeriesKind.TRAINING_LOSS and clock.next <= _WARM_UP and not clock.has_looped
-        )
+        is_loss = axis.kind == SeriesKind.TRAINING_LOSS
+        only_warmed_up = is_loss and clock.next <= _WARM_UP and not clock.has_looped
         is_longer = unmatched > max(_UNMATCHED_TO_DRIVE, 2 * max(axis.most_unmatched, self._accumulated) + 1)
         return is_longer and (only_warmed_up or (carries_on and clock.next > _WARM_UP))
 

@@ -46,10 +46,8 @@ class Recorder:
         if self.clock.next:
             self.clock.timed = False
         self.steps.recorded_steps.leave_counting_to_parent()
-        parent_captures, self.steps.captures = (
-            self.steps.captures,
-            CaptureScheduler(self.context, self._dumps),
-        )
+        parent_captures = self.steps.captures
+        self.steps.captures = CaptureScheduler(self.context, self._dumps)
         self.steps.captures.continue_in_child(parent_captures)
 
     def apply_settings(self, settings: Mapping[str, str]) -> Mapping[str, str]:

@@ -19,7 +19,7 @@ from mldiag.probe.imports import when_imported
 
 # A process ignores it by default, so it is harmless even where the handler has gone.
 DUMP_SIGNAL = signal.SIGURG
-# A JVM uses SIGSEGV itself, and removing our handler after it has started would remove the JVM's too.
+# A JVM uses SIGSEGV itself, and removing this handler after it has started would remove the JVM's too.
 _JVM_BRIDGES = ("jpype", "jnius", "javabridge")
 
 

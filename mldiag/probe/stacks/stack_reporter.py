@@ -11,13 +11,7 @@ import threading
 from time import monotonic
 from typing import Any
 
-from mldiag.model.stacks import (
-    ANSWER_SUFFIX,
-    QUESTION_FILE,
-    STACKS_FOLDER,
-    TRAINER_SUFFIX,
-    waits_for_others,
-)
+from mldiag.model.stacks import ANSWER_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX, waits_for_others
 from mldiag.probe.capture.capture_context import CaptureContext
 from mldiag.probe.process import current_place
 from mldiag.probe.recording.loop_position import has_left_loops

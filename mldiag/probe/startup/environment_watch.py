@@ -1,4 +1,4 @@
-"""Tells the agent of the secrets in this process's environment, also those that are set after its start.
+"""Sends the agent the secrets in this process's environment, including those set after it has started.
 
 A secret is sent as it is set, as by ``load_dotenv``, so the agent has it before the script can print it.
 """

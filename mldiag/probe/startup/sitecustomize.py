@@ -14,7 +14,7 @@ _LINK_FOLDERS = ".packages"  # holds one folder for each installation of mldiag
 _ALREADY_RUN = "_mldiag_sitecustomize_skips"
 
 
-def _is_mldiag_folder(folder):
+def _is_link_folder(folder):
     # type: (str) -> bool
     return os.path.basename(os.path.dirname(os.path.abspath(folder))) == _LINK_FOLDERS
 
@@ -24,7 +24,7 @@ def _run_hidden():
     # The hidden module may itself look for the next sitecustomize, and so find this one again.
     skipped = getattr(sys, _ALREADY_RUN, ())
     for folder in sys.path:
-        load = None if _is_mldiag_folder(folder) or folder in skipped else _loader_in(folder)
+        load = None if _is_link_folder(folder) or folder in skipped else _loader_in(folder)
         if load:
             setattr(sys, _ALREADY_RUN, skipped + (folder,))  # noqa: RUF005
             try:
@@ -76,11 +76,7 @@ def _attach():
     """
     added = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     standard = os.path.dirname(os.__file__)
-    job_folders = [
-        folder
-        for folder in sys.path
-        if folder in added and folder != standard and not _is_mldiag_folder(folder)
-    ]
+    job_folders = [f for f in sys.path if f in added and f != standard and not _is_link_folder(f)]
     path, before = sys.path, set(sys.modules)
     sys.path = [folder for folder in path if folder not in job_folders]
     try:
