@@ -102,7 +102,7 @@ class TorchProfiler(Profiler):
             script_profiler.script_is_starting()
             cls._script_starts += 1
             if real.__name__ == "_enable_profiler" and hasattr(module, "_is_profiler_enabled"):
-                module._is_profiler_enabled = True  # its caller has set it, and the capture's stop has cleared it
+                module._is_profiler_enabled = True  # the caller set it, but the capture's stop cleared it
             try:
                 return real(*arguments, **options)
             except BaseException:

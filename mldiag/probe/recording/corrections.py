@@ -12,7 +12,7 @@ from mldiag.probe.recording.spool import NO_STEP_TIME
 STEP_TIMES = (HOST_STEP_TIME, DEVICE_STEP_TIME)
 
 
-class Corrections:
+class CorrectionWriter:
     """Writes the rows that tell readers to move, withdraw or roll back earlier points."""
 
     def __init__(self, context: RecordingContext) -> None:

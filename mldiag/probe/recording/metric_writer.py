@@ -43,11 +43,11 @@ class MetricWriter:
             if isinstance(step, float) and self._guarded(recorded_steps.counts_in_fractions, values, step):
                 whole, may_count = None, recorded_steps.watches_all
             step = whole
-        has_step, on_host = step is not None, False
+        has_step, on_host, numbers = step is not None, False, values.values()
         try:
-            for number in values.values():  # with cold caches, this is quicker than map and a set's method
+            for number in numbers:  # with cold caches, this is quicker than map and a set's method
                 if type(number) is not float:
-                    on_host = _all_on_host(map(type, values.values()))
+                    on_host = _all_on_host(map(type, numbers))
                     break
             else:
                 on_host = True
@@ -68,7 +68,7 @@ class MetricWriter:
         written, segment = False, self._writer.segment
         try:
             if on_host:  # the fast path: host numbers whose names this segment has seen
-                body = segment.packers[tuple(values)](step, at, step_time, *values.values())
+                body = segment.packers[tuple(values)](step, at, step_time, *numbers)
                 segment.write(body + pack_checksum(crc32(body)))
                 written = True
         except (KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:

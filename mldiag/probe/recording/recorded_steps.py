@@ -12,7 +12,7 @@ from typing import Any, Mapping, NamedTuple, Protocol
 
 from mldiag.probe.recording.axes import SeriesAxis, SeriesKind, kind_of
 from mldiag.probe.recording.clock import StepClock
-from mldiag.probe.recording.corrections import Corrections
+from mldiag.probe.recording.corrections import CorrectionWriter
 from mldiag.probe.recording.spool import NO_STEP_TIME
 
 _MOST_AXES = 1000
@@ -55,7 +55,7 @@ class CounterListener(Protocol):
 class RecordedSteps:
     """Follows the axis of each series, and chooses the one that drives or renumbers the step counter."""
 
-    def __init__(self, clock: StepClock, corrections: Corrections, listener: CounterListener) -> None:
+    def __init__(self, clock: StepClock, corrections: CorrectionWriter, listener: CounterListener) -> None:
         self.counts = True  # whether a series may drive the counter
         self.watches_all = True  # also the records without a step
         self.may_renumber = True  # false once the script or a framework has numbered the steps

@@ -17,7 +17,7 @@ from mldiag.probe.capture.scheduler import CaptureScheduler
 from mldiag.probe.devices import cuda
 from mldiag.probe.recording.clock import EPOCH, now
 from mldiag.probe.recording.context import RecordingContext
-from mldiag.probe.recording.corrections import Corrections
+from mldiag.probe.recording.corrections import CorrectionWriter
 from mldiag.probe.recording.device_timing import DeviceTimer
 from mldiag.probe.recording.recorded_steps import RecordedSteps
 from mldiag.probe.recording.spool import NO_STEP_TIME, pack_checksum
@@ -28,7 +28,7 @@ class StepTracker:
     """Moves the step clock and writes the step times. Its methods run on every step, and never raise."""
 
     def __init__(self, context: RecordingContext, device: DeviceTimer, captures: CaptureScheduler) -> None:
-        self.clock, self.captures, self.corrections = context.clock, captures, Corrections(context)
+        self.clock, self.captures, self.corrections = context.clock, captures, CorrectionWriter(context)
         self.recorded_steps = RecordedSteps(self.clock, self.corrections, self)
         self._context, self._writer, self._guarded = context, context.writer, context.guarded
         self._device = device
