@@ -4,7 +4,7 @@ import re
 
 # A real fsspec driver over a folder, whose writes fail or hang for as long as a file says so.
 DRIVER = """
-import pathlib, time, fsspec
+import pathlib, time
 from fsspec.implementations.local import LocalFileSystem
 
 class Remote(LocalFileSystem):
@@ -36,11 +36,21 @@ class Remote(LocalFileSystem):
         with open("requests", "a") as requests:
             print("list", path, file=requests)
         return super().ls(path, **options)
-
-fsspec.register_implementation("remote", Remote)
 """
 
 GAP_NOTE = re.compile(r"\[mldiag: ([\d,]+) bytes of output are not stored\]")
+
+
+def install_driver(user, protocol, source):
+    """Gives the user's processes an fsspec driver, as a plugin, so that only those that use it import it."""
+    target = f"{protocol}_driver.{protocol.title()}"
+    files = {
+        f"{protocol}_driver.py": source,
+        "driver-1.dist-info/METADATA": "Name: driver\nVersion: 1\n",
+        "driver-1.dist-info/entry_points.txt": f"[fsspec.specs]\n{protocol} = {target}\n",
+    }
+    lay_out(user.folder / "site", files)
+    user.env["PYTHONPATH"] = str(user.folder / "site")
 
 
 def accounted_bytes(lines):

@@ -5,6 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import mldiag
+from tests.support.agent_helpers import install_driver, lay_out
 from tests.support.listing import ids
 from tests.support.stored import Writer, console_client
 from tests.support.user import wait_for, warnings_in
@@ -18,7 +19,7 @@ JOB = """
 """
 # Each write may fail, fail although it has happened, stall, or begin an outage.
 FLAKY = """
-import logging, os, pathlib, random, time, fsspec
+import logging, os, pathlib, random, time
 from fsspec.implementations.local import LocalFileSystem
 
 chance, back_at = random.Random(os.environ.get("SEED")), [0]
@@ -45,20 +46,14 @@ class Flaky(LocalFileSystem):
         pathlib.Path(path + "~").rename(path)
         if fault == "unanswered":
             raise TimeoutError
-
-fsspec.register_implementation("flaky", Flaky)
 """
 SKEWED = "import os, time\nreal = time.time\ntime.time = lambda: real() + float(os.environ['SKEW'])\n"
-
-
-def with_site(user, text):
-    (user.folder / "site").mkdir()
-    (user.folder / "site/sitecustomize.py").write_text(text)
-    return {"PYTHONPATH": str(user.folder / "site"), "MLDIAG_SHIP_INTERVAL": "0.2", "MLDIAG_EXIT_WAIT": "3"}
+QUICK = {"MLDIAG_SHIP_INTERVAL": "0.2", "MLDIAG_EXIT_WAIT": "3"}
 
 
 def test_twenty_stores_that_fail_stall_and_return_lose_and_double_nothing(user):
-    env, script = {**with_site(user, FLAKY), "MLDIAG_STORE": f"flaky://{user.store}"}, user.script(JOB)
+    install_driver(user, "flaky", FLAKY)
+    env, script = {**QUICK, "MLDIAG_STORE": f"flaky://{user.store}"}, user.script(JOB)
 
     def train(seed):
         options = {"env": {**env, "SEED": str(seed)}, "check": False, "low_priority": True}
@@ -75,7 +70,9 @@ def test_twenty_stores_that_fail_stall_and_return_lose_and_double_nothing(user):
 
 
 def test_hosts_whose_clocks_are_hours_apart_make_one_whole_run(user):
-    env, script, rng = with_site(user, SKEWED), user.script(JOB), random.Random(0)
+    lay_out(user.folder, {"site/sitecustomize.py": SKEWED})
+    env = {**QUICK, "PYTHONPATH": str(user.folder / "site")}
+    script, rng = user.script(JOB), random.Random(0)
     skews = [rng.uniform(-1, 1) * size for size in (1, 600, 600, 86400, 86400, 86400)]
 
     def train(rank):

@@ -7,6 +7,8 @@ import pytest
 
 from mldiag.viewers.ports import free_port
 from tests.support.limits import in_cgroup, on_small_disk
+from tests.support.overlap import overlapped
+from tests.support.overlap import overlapping_tests as overlapping_tests
 from tests.support.user import two_ranks, wait_for, warnings_in
 from tests.support.webhook import webhook
 
@@ -40,6 +42,7 @@ def awaited(user, kind, seconds=120):
     return wait_for(lambda: events(user, kind), seconds, f"an event {kind}")
 
 
+@overlapped
 def test_a_hang_in_native_code_that_holds_the_gil_gives_its_stack_and_is_not_disturbed(user):
     # A signal to this thread would cut its sleep short, and it would print the seconds left.
     done = user.run(user.script(STALLS.format("print(ctypes.PyDLL(None).sleep(12))")), env=QUICK)
@@ -58,11 +61,13 @@ def test_a_hang_in_native_code_that_holds_the_gil_gives_its_stack_and_is_not_dis
     ("pause", "settings"),
     [("with mldiag.phase('export'): time.sleep(5)", {}), ("time.sleep(5)", {"MLDIAG_ALERTS": "off"})],
 )
+@overlapped
 def test_a_marked_pause_is_no_hang_and_alerts_can_be_off(user, pause, settings):
     user.run(user.script(STALLS.format(pause)), "--stop-on", "hang", env={**QUICK, **settings})
     assert [event["kind"] for event in user.latest().events] == ["started", "ended"]
 
 
+@overlapped
 def test_a_hung_job_is_left_alone_unless_asked_and_a_later_kill_is_blamed_on_the_hang(user):
     job = user.start(user.wrapped(user.script(STALLS.format("time.sleep(300)"))), env=QUICK)
     awaited(user, "hang")
@@ -72,12 +77,14 @@ def test_a_hung_job_is_left_alone_unless_asked_and_a_later_kill_is_blamed_on_the
     assert "verdict: hang" in job.communicate()[1]
 
 
+@overlapped
 def test_a_wait_after_a_long_evaluation_is_measured_from_its_end(user):
     script = user.script("def evaluate(): time.sleep(7)", STALLS.format("evaluate(); time.sleep(2)"))
     user.run(script, "--stop-on", "hang", env={**QUICK, "MLDIAG_HANG_AFTER": "3s"})
     assert events(user, "hang") == []
 
 
+@overlapped
 def test_a_command_that_follows_a_silent_trainer_is_not_stopped(user):
     script = user.script(STALLS.format("while not os.path.exists('go'): time.sleep(0.1)\n        sys.exit()"))
     command = user.wrapped(["sh", "-c", '"$@"; sleep 5', "sh", *script], "--stop-on", "hang")
@@ -87,6 +94,7 @@ def test_a_command_that_follows_a_silent_trainer_is_not_stopped(user):
     assert (job.wait(), len(events(user, "resumed"))) == (0, 1)
 
 
+@overlapped
 def test_a_quiet_upload_after_the_last_step_is_never_stopped(user):
     script = user.script("""
         for step in range(30):
@@ -102,6 +110,7 @@ def test_a_quiet_upload_after_the_last_step_is_never_stopped(user):
     assert (job.wait(), user.latest().state) == (0, "succeeded")
 
 
+@overlapped
 def test_stop_on_says_early_that_it_has_seen_no_loss(user):
     script = user.script("""
         for step in mldiag.steps(range(10**6)):
@@ -112,6 +121,40 @@ def test_stop_on_says_early_that_it_has_seen_no_loss(user):
     assert "no training loss has been recorded" in warning["message"] and job.poll() is None
     done = user.run(user.script("metrics.record('loss', 1.0)"), "--stop-on", "non_finite_loss")
     assert warnings_in(done.stderr) == []
+
+
+@overlapped
+def test_stopping_reaches_a_shells_child_once_and_lets_it_save(user):
+    script = user.script(
+        """
+        def save(*_):
+            time.sleep(1); print("saved"); sys.exit(0)
+        signal.signal(signal.SIGTERM, save)
+        """,
+        STALLS.format("time.sleep(300)"),
+    )
+    done = user.run(
+        ["sh", "-c", '"$@"; echo after', "sh", *script], "--stop-on", "hang", env=QUICK, check=False
+    )
+    assert (done.returncode, done.stdout, user.latest().state) == (-signal.SIGTERM, "saved\n", "failed")
+    assert user.json("diagnose", "latest")["cause"] == "hang"
+
+
+@overlapped
+def test_a_disk_that_fills_is_announced_before_it_is_full(user):
+    script = user.script("""
+        for size in [50] + [1] * 100:
+            with open("data", "ab") as file:
+                file.write(bytes(size * 2**17))
+            time.sleep(0.8)
+    """)
+    command = ["sh", "-c", 'cd small && exec "$@"', "sh", *user.wrapped(script)]
+    done = user.call(
+        on_small_disk(user, "small", "12800k", command),
+        env={"MLDIAG_SAMPLE_INTERVAL": "500ms", **QUICK},
+        check=False,
+    )
+    assert done.stderr.index("mldiag: disk_running_out") < done.stderr.index("No space left on device")
 
 
 def test_looking_at_a_ranks_stack_never_collects_garbage(user):
@@ -129,22 +172,6 @@ def test_looking_at_a_ranks_stack_never_collects_garbage(user):
         assert gc.isenabled()
     """)
     user.call(script, timeout=60)
-
-
-def test_stopping_reaches_a_shells_child_once_and_lets_it_save(user):
-    script = user.script(
-        """
-        def save(*_):
-            time.sleep(1); print("saved"); sys.exit(0)
-        signal.signal(signal.SIGTERM, save)
-        """,
-        STALLS.format("time.sleep(300)"),
-    )
-    done = user.run(
-        ["sh", "-c", '"$@"; echo after', "sh", *script], "--stop-on", "hang", env=QUICK, check=False
-    )
-    assert (done.returncode, done.stdout, user.latest().state) == (-signal.SIGTERM, "saved\n", "failed")
-    assert user.json("diagnose", "latest")["cause"] == "hang"
 
 
 def test_under_torchrun_the_rank_that_is_behind_is_named_with_all_stacks(user):
@@ -178,22 +205,6 @@ def test_across_hosts_a_straggler_and_then_a_hang_are_each_sent_once(user):
     )
     verdict = user.json("diagnose", "r")
     assert (verdict["cause"], verdict["host"], verdict["rank"]) == ("hang", "h1", 1)
-
-
-def test_a_disk_that_fills_is_announced_before_it_is_full(user):
-    script = user.script("""
-        for size in [50] + [1] * 100:
-            with open("data", "ab") as file:
-                file.write(bytes(size * 2**17))
-            time.sleep(0.8)
-    """)
-    command = ["sh", "-c", 'cd small && exec "$@"', "sh", *user.wrapped(script)]
-    done = user.call(
-        on_small_disk(user, "small", "12800k", command),
-        env={"MLDIAG_SAMPLE_INTERVAL": "500ms", **QUICK},
-        check=False,
-    )
-    assert done.stderr.index("mldiag: disk_running_out") < done.stderr.index("No space left on device")
 
 
 def test_a_leak_and_a_lasting_slowdown(small_cgroup, user):

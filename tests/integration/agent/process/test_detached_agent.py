@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from tests.support.agent_helpers import DRIVER
+from tests.support.agent_helpers import DRIVER, install_driver
 from tests.support.user import wait_for, warnings_in
 
 TRAINER = """
@@ -124,12 +124,10 @@ def test_a_trainer_that_a_block_starts_is_recorded_after_the_script_has_gone(use
 @pytest.fixture
 def slow_store(user):
     """The job's variables for a store whose event files hang, while a file says so, past the exit wait."""
-    (user.folder / "site").mkdir()
     slow = DRIVER.replace(
         'pathlib.Path("hang").exists()', '"tfevents" in path and pathlib.Path("hang").exists()'
     )
-    (user.folder / "site/sitecustomize.py").write_text(slow)
-    user.env |= {"PYTHONPATH": str(user.folder / "site")}
+    install_driver(user, "remote", slow)
     return {"MLDIAG_STORE": f"remote://{user.store}", "MLDIAG_EXIT_WAIT": "3"}
 
 

@@ -7,6 +7,8 @@ import time
 import psutil
 import pytest
 
+from tests.support.overlap import overlapped
+from tests.support.overlap import overlapping_tests as overlapping_tests
 from tests.support.processes import marked
 from tests.support.user import wait_for
 
@@ -101,6 +103,7 @@ CHECKPOINTING = """
         (False, "SIGTERM", os.killpg),
     ],
 )
+@overlapped
 def test_the_scripts_own_handler_runs_once_to_its_end(user, wrapped, name, send):
     script = user.script(CHECKPOINTING.format(name))
     process = user.start(user.wrapped(script) if wrapped else script)

@@ -6,8 +6,10 @@ import time
 import pytest
 
 from mldiag import open_store
-from tests.support.agent_helpers import DRIVER
+from tests.support.agent_helpers import DRIVER, install_driver
 from tests.support.limits import on_small_disk
+from tests.support.overlap import overlapped
+from tests.support.overlap import overlapping_tests as overlapping_tests
 from tests.support.user import wait_for, warnings_in
 
 JOB = """
@@ -21,11 +23,9 @@ JOB = """
 """
 
 
-@pytest.fixture
-def remote(user):
-    (user.folder / "site").mkdir()
-    (user.folder / "site/sitecustomize.py").write_text(DRIVER)
-    user.env |= {"PYTHONPATH": str(user.folder / "site"), "MLDIAG_STORE": f"remote://{user.store}"}
+def use_remote_store(user):
+    install_driver(user, "remote", DRIVER)
+    user.env |= {"MLDIAG_STORE": f"remote://{user.store}"}
     user.env |= {"MLDIAG_SHIP_INTERVAL": "0.2", "MLDIAG_EXIT_WAIT": "4"}
 
 
@@ -45,7 +45,9 @@ def assert_whole(user):
         (False, "hang", None),
     ],
 )
-def test_the_job_ends_with_one_warning_and_sync_delivers_the_rest(user, remote, wrapped, fault, from_step):
+@overlapped
+def test_the_job_ends_with_one_warning_and_sync_delivers_the_rest(user, wrapped, fault, from_step):
+    use_remote_store(user)
     if from_step is None:
         (user.folder / fault).touch()
     script = user.script(JOB)
@@ -64,14 +66,18 @@ def test_the_job_ends_with_one_warning_and_sync_delivers_the_rest(user, remote, 
     assert_whole(user)
 
 
-def test_by_default_a_hanging_store_holds_the_exit_for_under_30_seconds(user, remote):
+@overlapped
+def test_by_default_a_hanging_store_holds_the_exit_for_under_30_seconds(user):
+    use_remote_store(user)
     del user.env["MLDIAG_EXIT_WAIT"]
     (user.folder / "hang").touch()
     done = user.run(user.script("print(time.time())"))
     assert time.time() - float(done.stdout) < 30
 
 
-def test_a_store_that_comes_back_gets_everything_without_sync(user, remote):
+@overlapped
+def test_a_store_that_comes_back_gets_everything_without_sync(user):
+    use_remote_store(user)
     (user.folder / "fail").touch()
     process = user.start(user.wrapped(user.script(JOB)), stdin=-1)
     process.stderr.readline()
@@ -79,6 +85,16 @@ def test_a_store_that_comes_back_gets_everything_without_sync(user, remote):
     (user.folder / "fail").unlink()
     process.communicate("\n\n\n")
     assert_whole(user)
+
+
+@overlapped
+def test_a_capture_is_asked_for_through_an_object_store(user):
+    use_remote_store(user)
+    job = user.start(user.wrapped(user.script("while not os.path.exists('stop'): time.sleep(0.05)")))
+    wait_for(user.runs)
+    assert user.json("capture", "latest", "--duration", "200ms", "--wait")["state"] == "done"
+    (user.folder / "stop").touch()
+    assert job.wait(60) == 0
 
 
 def test_sync_keeps_what_it_cannot_deliver_and_can_redirect_it(user):
@@ -90,7 +106,8 @@ def test_sync_keeps_what_it_cannot_deliver_and_can_redirect_it(user):
     assert len(open_store(user.folder / "elsewhere").run("latest").series("loss")) == 300
 
 
-def test_an_object_store_gets_about_one_write_an_interval_and_no_listing(user, remote):
+def test_an_object_store_gets_about_one_write_an_interval_and_no_listing(user):
+    use_remote_store(user)
     user.run(user.script("for _ in mldiag.steps(range(600)): metrics.record('loss', 1); time.sleep(0.01)"))
     requests = (user.folder / "requests").read_text().splitlines()
     run = user.latest()
@@ -100,14 +117,6 @@ def test_an_object_store_gets_about_one_write_an_interval_and_no_listing(user, r
     reads = (user.folder / "reads").read_text().splitlines()
     assert {path.rpartition("/")[2] for path in reads} == {"bell"}
     assert len(reads) <= (run.ended_at - run.started_at) / 2.4 + 1
-
-
-def test_a_capture_is_asked_for_through_an_object_store(user, remote):
-    job = user.start(user.wrapped(user.script("while not os.path.exists('stop'): time.sleep(0.05)")))
-    wait_for(user.runs)
-    assert user.json("capture", "latest", "--duration", "200ms", "--wait")["state"] == "done"
-    (user.folder / "stop").touch()
-    assert job.wait(60) == 0
 
 
 @pytest.mark.parametrize("wrapped", [True, False], ids=["wrapped", "sidecar"])
