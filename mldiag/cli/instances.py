@@ -177,10 +177,8 @@ def _choose(error: LimitError) -> Instance:
         hint = f"Add `--replace {error.instances[0].id}`, or use `mldiag tensorboard delete ID`."
         raise MLDiagError("\n".join([str(error), *lines, hint]))
     click.echo("\n".join([f"mldiag: {error}", *lines]), err=True)
-    choice = click.Choice(list(offered))
-    return offered[
-        click.prompt("Delete which?", error.instances[0].id, type=choice, show_choices=False, err=True)
-    ]
+    choice, default = click.Choice(list(offered)), error.instances[0].id
+    return offered[click.prompt("Delete which?", default, type=choice, show_choices=False, err=True)]
 
 
 def _as_data(instance: Instance) -> dict[str, Any]:
@@ -212,18 +210,8 @@ def _print_instances(instances: list[Instance]) -> None:
     for each, data in zip(instances, map(_as_data, instances), strict=True):
         first, *more = each.directories
         directory = first + (f" and {len(more)} more" if more else "")
-        rows.append(
-            (
-                each.id,
-                each.backend,
-                data["title"],
-                each.owner,
-                each.state,
-                _time_left(data),
-                directory,
-                data["url"],
-            )
-        )
+        facts = (each.id, each.backend, data["title"], each.owner, each.state)
+        rows.append((*facts, _time_left(data), directory, data["url"]))
     print_table(("id", "viewer", "shows", "owner", "state", "time left", "directory", "url"), rows)
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 from fastapi import Depends, Path, Query, Request, Response
 
 from mldiag.console.auth.principals import PRINCIPAL_KEY, Principal
 from mldiag.console.rendering import Notice, as_json, respond
-from mldiag.console.state import Console
+from mldiag.console.state import Console, Memoizer
 from mldiag.model.errors import NotFoundError, StoreError
 from mldiag.model.identity import Pipeline
 from mldiag.model.links import from_url_segment, task_url, url_segment
@@ -84,6 +84,11 @@ class RequestContext:
 
     def service(self, factory: Callable[[Console], Result]) -> Result:
         return self.console.service(factory)
+
+    def cached(
+        self, cache: Callable[[Console], Memoizer], key: Hashable, compute: Callable[[], Result]
+    ) -> Result:
+        return cast(Result, self.service(cache)(key, compute))
 
     async def in_thread(self, work: Callable[[], Result], activity: str = "Reading the store") -> Result:
         """Runs blocking work. If it is slow the response is 503, and a repeated request gets the result."""

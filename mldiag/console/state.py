@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
+
+from cachetools import LRUCache, cached
 
 from mldiag.console.auth.principals import Authenticator
 from mldiag.console.single_flight import SingleFlight
@@ -14,6 +16,7 @@ from mldiag.settings import ConsoleSettings, Settings
 from mldiag.store.read.chunks import ChunkCache
 
 Service = TypeVar("Service")
+Memoizer = Callable[[Hashable, Callable[[], Any]], Any]  # takes a key, and how to compute its value
 
 
 class Console:
@@ -39,6 +42,11 @@ class Console:
         for service in reversed(list(self._services.values())):
             if hasattr(service, "close") and inspect.isawaitable(closing := service.close()):
                 await closing
+
+
+def result_cache(maxsize: int, sizeof: Callable[[Any], float] | None = None) -> Callable[[Console], Memoizer]:
+    """Declares an LRU cache for ``RequestContext.cached``. A result larger than ``maxsize`` is not kept."""
+    return lambda _: cached(LRUCache(maxsize, sizeof), lambda key, _: key, threading.Lock())(lambda _, f: f())
 
 
 def chunk_cache_of(_: Console) -> ChunkCache:

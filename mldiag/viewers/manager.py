@@ -97,7 +97,7 @@ class InstanceManager:
             "allowed": self._settings.allowed_stores,
         }
         while True:
-            instance = self.launch(backend, view, owner, duration, renew)
+            instance = self._launch(backend, view, owner, duration, renew)
             try:
                 if server:
                     self._start_server(instance, server)
@@ -111,13 +111,8 @@ class InstanceManager:
                 raise self._failure(backend, current) from None
             return OpenedInstance(self.registry.current(instance) or instance, **reply)
 
-    def launch(
-        self,
-        backend: ViewerBackend,
-        view: ViewRequest,
-        owner: str,
-        duration: float | None = None,
-        renew: bool = True,
+    def _launch(
+        self, backend: ViewerBackend, view: ViewRequest, owner: str, duration: float | None, renew: bool
     ) -> Instance:
         """Makes sure that the subject has an instance with a supervisor, without waiting for it."""
         if duration is not None:

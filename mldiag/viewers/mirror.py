@@ -166,13 +166,8 @@ class Mirror:
             self._add(name, data)
             self.scalar_folders |= {name.rpartition("/")[0]}
 
-        copy_scalars(
-            attempt,
-            writer,
-            self._scalars.setdefault(f"{writer.writer}/{writer.run_id}", {}),
-            add,
-            self._remove,
-        )
+        progress = self._scalars.setdefault(f"{writer.writer}/{writer.run_id}", {})
+        copy_scalars(attempt, writer, progress, add, self._remove)
 
     def _remove(self, name: str) -> None:
         self._drafts.discard(name)

@@ -59,12 +59,8 @@ def of_pipeline_run(
     task = run.attempts[-1].run.task
     if task is None:
         raise SettingError(f"Run {run.id} is no task of a pipeline, so it has no pipeline run to show.")
-    subject = InstanceSubject(
-        "pipeline_run",
-        f"pipeline.{_digest([*task.of_pipeline, task.pipeline_run])}",
-        f"{task.pipeline} / {task.pipeline_run}",
-        task,
-    )
+    name = f"pipeline.{_digest([*task.of_pipeline, task.pipeline_run])}"
+    subject = InstanceSubject("pipeline_run", name, f"{task.pipeline} / {task.pipeline_run}", task)
     own = run.attempts[-1].run.parent or run.id  # a task's mirror holds its child runs' curves
     run_ids = list(dict.fromkeys([own, *pipeline_run_ids(settings, options, task)]))
     runs = _resolve_all(run_ids, lambda run_id: run if run_id == run.id else resolve(run_id))
@@ -96,18 +92,18 @@ def describe(run: LocatedRun, alone: bool) -> ShownRun:
     """Summarizes a run for the record. With ``alone``, it also reads the script's summary folder."""
     newest = run.attempts[-1]
     stored, attempt, task = newest.run, newest.attempt, newest.run.task
+    lineage: list[object] = [run.id]
+    if task and not stored.parent:
+        lineage = [*task.of_pipeline, task.task, task.index, task.instance]
+    folder = stored.info(attempt.id).summary_dir if alone else None
     return ShownRun(
         stored.name,
         stored.tensorboard_dir,
-        _digest(
-            [*task.of_pipeline, task.task, task.index, task.instance]
-            if task and not stored.parent
-            else [run.id]
-        ),
+        _digest(lineage),
         attempt.id,
         attempt.started_at,
         stored.store,
-        stored.info(attempt.id).summary_dir if alone else None,
+        folder,
     )
 
 

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Hashable
 from typing import Annotated
 
-from cachetools import LRUCache, cached
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
@@ -14,12 +11,13 @@ from pydantic import BaseModel, Field
 from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.console.rendering import HEADERS
 from mldiag.console.request_context import AttemptId, Context, RequestContext, RunId, attempt_of, json_route
-from mldiag.console.state import Console
+from mldiag.console.state import result_cache
 from mldiag.export.bundle import Bundle
 from mldiag.model.causes import Verdict
 from mldiag.viewers.located import LocatedAttempt
 
 router = APIRouter(tags=["Runs"])
+_VERDICTS = result_cache(256)
 _ZIP = {"description": "The file.", "content": {"application/zip": {}}}
 
 
@@ -41,29 +39,24 @@ class RunVerdict(BaseModel):
     changes: list[str] = Field(description="What has changed since then.")
 
 
-def verdicts_of(_: Console) -> Callable[[LocatedAttempt], Verdict | None]:
-    """Creates a cached reader of verdicts, since that of a lost host has to be computed from its log."""
-
-    def key(chosen: LocatedAttempt) -> Hashable:
-        stopped = [(h.name, h.state, h.heartbeat_at) for h in chosen.attempt.hosts if h.state != "running"]
-        return chosen.run.store, chosen.run.id, chosen.attempt.id, *stopped
-
-    return cached(LRUCache(256), key, threading.Lock())(lambda each: attempt_verdict(each.run, each.attempt))
+def verdict_of(context: RequestContext, chosen: LocatedAttempt) -> Verdict | None:
+    """Returns an attempt's verdict. It is cached, since that of a lost host is computed from its log."""
+    stopped = [(h.name, h.state, h.heartbeat_at) for h in chosen.attempt.hosts if h.state != "running"]
+    key = (chosen.run.store, chosen.run.id, chosen.attempt.id, *stopped)
+    return context.cached(_VERDICTS, key, lambda: attempt_verdict(chosen.run, chosen.attempt))
 
 
 def bundle_of(context: RequestContext, run_id: str, traces: bool) -> Bundle:
     """Collects a run's support bundle. Blocks."""
-    address = context.settings.console_url or str(
-        context.request.url.replace(path=context.request.scope["root_path"], query="")
-    )
-    return Bundle(context.require_run(run_id).stored, address, traces)
+    root = context.request.url.replace(path=context.request.scope["root_path"], query="")
+    return Bundle(context.require_run(run_id).stored, context.settings.console_url or str(root), traces)
 
 
 @router.get("/runs/{run}/verdict", response_model=RunVerdict | None)
 @json_route()
 def get_verdict(context: Context, run: RunId, attempt: AttemptId = None) -> object:
     """Why an attempt failed, by default the newest; `null` if it has not."""
-    verdict = context.service(verdicts_of)(attempt_of(context.require_run(run), attempt))
+    verdict = verdict_of(context, attempt_of(context.require_run(run), attempt))
     return verdict and verdict.as_json()
 
 

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from mldiag.console.api import log_shapes as schemas
+from mldiag.console.rendering import HEADERS
 from mldiag.console.request_context import Context, RequestContext, RunId, attempt_of, json_route
 from mldiag.console.state import chunk_cache_of, log_metrics_of
 from mldiag.logs import Definition, Explorer
@@ -75,11 +76,7 @@ async def download_logs(
             yield "".join(f"{line}\n" for line in batch).encode(errors="backslashreplace")
 
     name = f"{path_key(chosen.run.name).partition('--')[0]}-{path_key(chosen.title).partition('--')[0]}.log"
-    headers = {
-        "Content-Disposition": f'attachment; filename="{name}"',
-        "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "no-store",
-    }
+    headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{name}"'}
     return StreamingResponse(pieces(), headers=headers, media_type="text/plain")
 
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
 
-from cachetools import LRUCache, cached
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
@@ -22,7 +19,7 @@ from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.comparison import Comparison
 from mldiag.analysis.performance.history import HistoryRun, history_run
 from mldiag.console.request_context import Context, RequestContext, RunId, json_route
-from mldiag.console.state import Console
+from mldiag.console.state import result_cache
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
 from mldiag.store.lineage import pipeline_run_around
@@ -32,11 +29,11 @@ router = APIRouter(tags=["Performance"])
 
 MAX_HISTORY_RUNS = 500
 Base = Annotated[str, Query(max_length=3000, description="`last-good`, `pinned`, or a run as in the path.")]
-Limit = Annotated[int, Query(ge=1, le=MAX_HISTORY_RUNS, description="How many runs to give.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_HISTORY_RUNS, description="How many runs to return.")]
 Result = TypeVar("Result")
 
 _AT_ONCE = 4
-_CACHED_RESULTS = 17_000  # about 40 MB
+_RESULTS = result_cache(17_000)  # about 40 MB
 
 
 class TaskHistory(BaseModel):
@@ -89,18 +86,14 @@ class PerformanceReader:
 
     def _each(self, work: Callable[[Run], Result], kind: str, runs: Sequence[Run]) -> list[Result]:
         """Applies ``work`` to each run. A run is read again only when it has changed."""
-        compute = functools.partial(self._context.service(_result_cache), work, kind)
+
+        def compute(run: Run) -> Result:
+            key = (kind, run.store, run.id, run.state, max(status.heartbeat_at for status in run.writers()))
+            return self._context.cached(_RESULTS, key, lambda: work(run))
 
         # A few at a time: a run of a million steps needs some hundred megabytes.
         batches = (runs[first : first + _AT_ONCE] for first in range(0, len(runs), _AT_ONCE))
         return [each for batch in batches for each in self._run.source.files.each(compute, batch)]
-
-
-def _result_cache(_: Console) -> Callable[[Callable[[Run], Any], str, Run], Any]:
-    def key(_work: object, kind: str, run: Run) -> Hashable:
-        return kind, run.store, run.id, run.state, max(status.heartbeat_at for status in run.writers())
-
-    return cached(LRUCache(_CACHED_RESULTS), key, threading.Lock())(lambda work, _, run: work(run))
 
 
 @router.get("/runs/{run}/comparison", response_model=Comparison)

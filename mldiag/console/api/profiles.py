@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
-from collections.abc import Callable, Hashable
+import math
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from cachetools import LRUCache
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from mldiag.analysis import profile_summaries
 from mldiag.console.rendering import HEADERS
-from mldiag.console.request_context import AttemptId, Context, RunId, attempt_of, json_route
-from mldiag.console.state import Console
+from mldiag.console.request_context import AttemptId, Context, RequestContext, RunId, attempt_of, json_route
+from mldiag.console.state import result_cache
 from mldiag.model.captures import CaptureState
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.links import url_segment
@@ -30,6 +28,7 @@ from mldiag.store.run import Run
 from mldiag.viewers.located import LocatedAttempt, LocatedRun
 
 router = APIRouter(tags=["Profiles"])
+_SUMMARIES = result_cache(2000, lambda summary: 1 if summary else math.inf)  # a missing one may yet arrive
 SessionId = Annotated[str, Path(description="A session's id, which is unique in its attempt.")]
 
 
@@ -89,10 +88,12 @@ def list_sessions(
     offset: Annotated[int, Query(ge=0, le=10**9, description="How many to skip.")] = 0,
 ) -> object:
     """The sessions of all attempts, the newest first, with the summaries that are stored."""
-    resolved, stored_summary = context.require_run(run), context.service(_stored_summaries)
+    resolved = context.require_run(run)
     attempts = [attempt_of(resolved, attempt)] if attempt else resolved.attempts
     found = [(each.run, profile) for each in attempts for profile in each.profiles][::-1]
-    page = [_session(run, p, stored_summary(stored, p)) for stored, p in found[offset : offset + limit]]
+    page = [
+        _session(run, p, _stored_summary(context, stored, p)) for stored, p in found[offset : offset + limit]
+    ]
     return {"total": len(found), "sessions": page}
 
 
@@ -149,21 +150,10 @@ async def get_stacks(
     return Response(await context.in_thread(read), 200, HEADERS, "text/plain; charset=utf-8")
 
 
-def _stored_summaries(_: Console) -> Callable[[Run, Profile], TraceSummary | None]:
-    """Creates a reader of the stored summary of a session's lowest rank. Pages poll, so it caches."""
-    cache, lock = LRUCache[Hashable, TraceSummary](2000), threading.Lock()
-
-    def read(run: Run, profile: Profile) -> TraceSummary | None:
-        summary = None
-        for files in trace_files(run.source, profile)[:1]:
-            with lock:
-                summary = cache.get(key := (run.store, files.path("")))
-            if summary is None and (summary := files.summary()):  # a missing one may still arrive
-                with lock:
-                    cache[key] = summary
-        return summary
-
-    return read
+def _stored_summary(context: RequestContext, run: Run, profile: Profile) -> TraceSummary | None:
+    """Returns the stored summary of a session's lowest rank. It is cached, because pages poll."""
+    files = next(iter(trace_files(run.source, profile)), None)
+    return context.cached(_SUMMARIES, (run.store, files.path("")), files.summary) if files else None
 
 
 def _find(run: LocatedRun, attempt: str | None, session: str) -> tuple[LocatedAttempt, Profile]:

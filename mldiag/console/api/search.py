@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from cachetools import LRUCache, cached
 from fastapi import APIRouter, Depends, Query
 
 from mldiag.console.api.search_shapes import RunFields, RunGroupList, RunList
 from mldiag.console.rendering import Notice
 from mldiag.console.request_context import Context, RequestContext, json_route
-from mldiag.console.state import Console
+from mldiag.console.state import Console, result_cache
 from mldiag.index.database import DatabaseError
 from mldiag.index.filters import COLUMNS, Selection, parse_condition, parse_order, parse_words
 from mldiag.index.groups import Grouping, groups
@@ -36,19 +34,12 @@ _SORT = (
     "Runs with NaN or without a value come last both ways."
 )
 _GOAL = "Which end of that metric is best. By default, what the trials' study or the metric's name says."
-_CACHE_BYTES, _BYTES_PER_CHARACTER, _BYTES_PER_ENTRY = 32_000_000, 5, 300
+_RESULTS = result_cache(32_000_000, lambda result: 300 + 5 * len(repr(result)))  # in estimated bytes
+Names = Annotated[tuple[str, ...], Query(max_length=100, description="Its name; may be repeated.")]
 
 
 def _index(console: Console) -> RunIndex:
     return RunIndex(console.settings, console.options)
-
-
-def _results(_: Console) -> Callable[[Hashable, Callable[[], dict[str, Any]]], dict[str, Any]]:
-    """Creates the cache of query results, as a function of a key and of how to compute the result."""
-    cache = LRUCache[Any, Any](
-        _CACHE_BYTES, lambda each: _BYTES_PER_ENTRY + _BYTES_PER_CHARACTER * len(repr(each))
-    )
-    return cached(cache, lambda key, _: key, threading.Lock())(lambda _, compute: compute())
 
 
 def query_index(
@@ -68,7 +59,7 @@ def query_index(
         age = state.looked_at and max(0.0, time.time() - state.looked_at)
         about = {"progress": state.progress, "age": age, "error": state.trouble}
         key = (state.revision, selection, str(context.request.url))
-        found = context.service(_results)(key, lambda: query(search))
+        found = context.cached(_RESULTS, key, lambda: query(search))
         return {**found, "index": {**about, "problems": problems, "problem_count": count}}
 
     try:
@@ -85,10 +76,8 @@ async def _filters(
         Query(max_length=200, description="Words in its name, id, task, pipeline run, sweep or failure."),
     ] = "",
     state: Annotated[tuple[State, ...], Query(max_length=10, description="Repeat it to allow several.")] = (),
-    pipeline: Annotated[
-        tuple[str, ...], Query(max_length=100, description="Its name; may be repeated.")
-    ] = (),
-    task: Annotated[tuple[str, ...], Query(max_length=100, description="Its name; may be repeated.")] = (),
+    pipeline: Names = (),
+    task: Names = (),
     where: Annotated[tuple[str, ...], Query(max_length=20, description=_WHERE)] = (),
     group: Annotated[
         str | None, Query(pattern="^[0-7][0-9a-f]{15}$", description="An id from `/run-groups`.")
@@ -118,7 +107,7 @@ def list_runs(
     filters: Filters,
     sort: Annotated[str, Query(max_length=1100, description=_SORT)] = "-start",
     offset: Offset = 0,
-    limit: Annotated[int, Query(ge=1, le=500, description="How many to give.")] = 50,
+    limit: Annotated[int, Query(ge=1, le=500, description="How many to return.")] = 50,
 ) -> object:
     """Search, filter, sort and page the runs that you may read."""
     order = parse_order(sort)
@@ -143,7 +132,7 @@ def list_run_groups(
     ] = None,
     goal: Annotated[Literal["min", "max"] | None, Query(description=_GOAL)] = None,
     offset: Offset = 0,
-    limit: Annotated[int, Query(ge=1, le=200, description="How many to give.")] = 20,
+    limit: Annotated[int, Query(ge=1, le=200, description="How many to return.")] = 20,
 ) -> object:
     """Group the runs that match, with the newest group first. Runs that are in no such group are left out.
 

@@ -49,11 +49,8 @@ class Track:
 
     @property
     def nbytes(self) -> int:
-        own = (
-            sum(each.nbytes for each in (*self._columns, self._origins, *self._non_finite))
-            + self.pyramid.nbytes
-        )
-        return own + (self._by_time.nbytes if self._by_time else 0)
+        parts = (*self._columns, self._origins, *self._non_finite, self.pyramid, self._by_time)
+        return sum(each.nbytes for each in parts if each is not None)
 
     @property
     def is_borrowing(self) -> bool:

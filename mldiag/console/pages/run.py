@@ -8,7 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from mldiag.console.api.failures import bundle_of, verdicts_of
+from mldiag.console.api.failures import bundle_of, verdict_of
 from mldiag.console.request_context import AttemptSelector, Context, RequestContext
 from mldiag.console.state import chunk_cache_of
 from mldiag.model.alerts import ALERTS, HANG
@@ -22,7 +22,7 @@ router = APIRouter()
 _LOG_LINES = 200
 _LONGEST_LINE = 2000
 _LOG_HOSTS = 8
-_LOG_CHUNKS = 128  # chunks; a job that has long been silent shows fewer lines
+_LOG_CHUNKS = 128  # how far back to look; a job that has long been silent shows fewer lines
 _CHILDREN_READ = 50  # the others are listed by id
 
 
@@ -65,7 +65,7 @@ async def overview(context: Context) -> Response:
         cache = context.service(chunk_cache_of)
         return {
             "events": chosen.events,
-            "verdict": context.service(verdicts_of)(chosen),
+            "verdict": verdict_of(context, chosen),
             "alert_kinds": (*ALERTS, INCOMPLETE),
             "stacks": [
                 (writer.host, dump)

@@ -106,10 +106,8 @@ class ViewerClient:
         except httpx.InvalidURL:
             return text_response("Refused: the address is too long.", 414)
         except httpx.TransportError:
-            text = (
-                f"{allowed.backend.title} stopped while it was answering. Reload the page to start it again."
-            )
-            return text_response(text, 502)
+            advice = "Reload the page to start it again."
+            return text_response(f"{allowed.backend.title} stopped while it was answering. {advice}", 502)
         return StreamingResponse(_stream(response), response.status_code, headers_back)
 
     def _headers(

@@ -50,13 +50,8 @@ class InstanceRights:
 
     def describe(self, instances: Iterable[Instance]) -> list[dict[str, Any]]:
         """Returns JSON data for each instance, without the runs that the user may not read."""
-        hidden: dict[str, Any] = {
-            "title": "Runs that cannot be shown here",
-            "runs": [],
-            "url": None,
-            "link": None,
-            "ending": None,
-        }
+        hidden: dict[str, Any] = {"title": "Runs that cannot be shown here", "runs": []}
+        hidden |= dict.fromkeys(("url", "link", "ending"))
         return [
             {
                 **instance_json(each),

@@ -129,19 +129,12 @@ async def _start_and_redirect(
 def _nothing_to_show(
     run: LocatedRun, attempt: LocatedAttempt, title: str, lack: str, details: tuple[str, ...] = ()
 ) -> Notice:
-    state, subject = attempt.attempt.state, f"{attempt.title} of {attempt.run.name}"
+    state, subject, refresh = attempt.attempt.state, f"{attempt.title} of {attempt.run.name}", None
+    text = f"{subject} has ended ({state}), and {lack}."
     if state == "running":
         text = f"{subject} is running, and {lack} yet. This page will continue automatically."
-        return Notice(
-            f"{title} yet",
-            text,
-            refresh=polling_interval(run),
-            details=details,
-            run_page=attempt_page(attempt),
-        )
-    return Notice(
-        title, f"{subject} has ended ({state}), and {lack}.", details=details, run_page=attempt_page(attempt)
-    )
+        title, refresh = f"{title} yet", polling_interval(run)
+    return Notice(title, text, refresh=refresh, details=details, run_page=attempt_page(attempt))
 
 
 def _why_no_profile(attempt: LocatedAttempt) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import pytest
 from tests.support.console import get, open_viewer, start_console
 
 SUMMARIES = """
+sys.modules["tensorflow"] = None  # the writer would import it, which takes seconds
 import torch
 from torch.utils.tensorboard import SummaryWriter
 

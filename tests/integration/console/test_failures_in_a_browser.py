@@ -19,7 +19,8 @@ JOB = """
 
 def test_an_open_page_shows_the_hang_and_then_the_verdict_and_gives_the_bundle(user, console_url, page):
     page.goto(f"{console_url}/runs/r")
-    user.start(user.wrapped(user.script(JOB), "--run-id", "r"), env={"MLDIAG_HANG_AFTER": "1s"})
+    quick = {"MLDIAG_HANG_AFTER": "1s", "MLDIAG_SHIP_INTERVAL": "300ms"}
+    user.start(user.wrapped(user.script(JOB), "--run-id", "r"), env=quick)
     expect(page.locator("#alerts")).to_contain_text("in fetch (train.py:7)", **LONG_WAIT)
     expect(page.locator("#verdict")).to_be_hidden()
     assert get(f"{console_url}/api/v1/runs/r/verdict").json() is None

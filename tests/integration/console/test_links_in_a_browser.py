@@ -42,7 +42,8 @@ def test_links_opened_before_the_task_follow_it_to_its_end(user, page):
         tab.goto(link)
         expect(tab.locator("h1")).to_have_text("Waiting for the run to start")
 
-    job = user.start(user.wrapped(user.script(PAUSING_TRAINING), "--run-id", "live", "--profile", "50-52"))
+    command = user.wrapped(user.script(PAUSING_TRAINING), "--run-id", "live", "--profile", "50-52")
+    job = user.start(command, env={"MLDIAG_SHIP_INTERVAL": "1s"})
     expect(page.locator("#log")).to_contain_text("waiting at 40", **LONG_WAIT)
     expect(page.locator("#ending")).to_have_text("running")
     expect(trace.locator("#notice")).to_contain_text("The schedule is 50-52. The last step is", **LONG_WAIT)

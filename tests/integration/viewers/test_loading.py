@@ -83,9 +83,7 @@ def test_restarts_files_and_kinds_of_summary_read_as_in_stock_tensorboard(user):
 
 
 @pytest.fixture
-def accumulator(tmp_path, monkeypatch):
-    if "tensorflow" not in sys.modules:
-        monkeypatch.setitem(sys.modules, "tensorflow", None)  # as in a viewer; its import takes seconds
+def accumulator(tmp_path):
     return FastAccumulator(str(tmp_path))
 
 

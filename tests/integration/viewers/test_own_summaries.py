@@ -10,6 +10,7 @@ from tests.support.console import get, open_viewer, start_console
 from tests.support.user import wait_for, warnings_in
 
 WRITER = """
+    sys.modules["tensorflow"] = None  # the writer would import it, which takes seconds
     import numpy as np
     from torch.utils.tensorboard import SummaryWriter
     writer = SummaryWriter("logs/Eval Set")
