@@ -10,6 +10,7 @@ from mldiag.job import Job
 from mldiag.remote.follower import JobFailed, JobFollower
 from mldiag.settings import load_settings
 from tests.integration.remote.local_backend import LocalBackend
+from tests.support.docs import samples
 from tests.support.user import wait_for
 
 TRAIN = "import mldiag\nfor step in mldiag.steps(range(3)): mldiag.metrics.record('loss', step)\n"
@@ -76,3 +77,9 @@ def test_a_job_that_cannot_be_submitted_is_a_failed_run(user):
     with pytest.raises(JobFailed, match="The local machine has not taken the job") as caught:
         follower.run(poll_interval=0.05)
     assert (caught.value.result.job, user.latest().state) == (None, "failed")
+
+
+def test_the_example_in_the_development_guide_runs(user):
+    example = [text for page, text in samples("py") if page == "add-a-remote-system.md"]
+    assert user.call(user.script(*example, prelude="")).stdout == "missing_input\n"
+    assert user.json("diagnose", "latest")["cause"] == "missing_input"

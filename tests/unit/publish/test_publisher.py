@@ -1,6 +1,7 @@
 """The publisher, with a destination that writes files."""
 
 import dataclasses
+import inspect
 
 import pytest
 
@@ -8,6 +9,7 @@ from mldiag.model.destinations import DESTINATIONS
 from mldiag.model.errors import SettingError
 from mldiag.publish.publisher import Publisher, check_publishing
 from mldiag.settings import load_settings
+from tests.support.docs import samples
 from tests.support.stored import Writer
 from tests.unit.publish.csv_destination import CsvFolder
 
@@ -54,3 +56,8 @@ def test_a_failed_batch_is_sent_again_unless_it_was_refused(user, settings, is_r
     (problem,) = publisher.publish_run(user.latest())
     (user.folder / "published").unlink()
     assert (problem.startswith(says), publisher.publish_run(user.latest()), rows(user)) == (True, [], later)
+
+
+def test_the_development_guide_shows_this_destination():
+    (example,) = [text for page, text in samples("py") if page == "add-a-destination.md"]
+    assert inspect.getsource(CsvFolder) in example
