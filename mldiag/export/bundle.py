@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import os
 import tempfile
 import time
@@ -31,6 +30,7 @@ from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.trace_summaries import STACKS
+from mldiag.store.read.follow import in_batches
 from mldiag.store.run import Run, attempts_across
 from mldiag.store.snapshot import snapshot
 
@@ -153,8 +153,7 @@ class Bundle:
         return [jsontext.dumps(data, indent=2).encode() + b"\n"]
 
     def _log(self, run: Run, attempt: Attempt, host: str) -> Iterator[bytes]:
-        lines = run.logs(attempt=attempt.id, host=host)
-        while batch := list(itertools.islice(lines, _LINES_AT_A_TIME)):
+        for batch in in_batches(run.logs(attempt=attempt.id, host=host), _LINES_AT_A_TIME):
             yield from self._text("\n".join(f"{_date(line.time)} {line.text}" for line in batch))
 
     def _points(self, system: bool) -> Iterator[bytes]:

@@ -12,13 +12,14 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import Connection, select
 
 from mldiag.index.database import Database
-from mldiag.index.schema import batches, storable
+from mldiag.index.schema import MAX_VALUES, storable
 from mldiag.index.writing import SeenPointer
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import path_key
 from mldiag.store.backends.files import Files
 from mldiag.store.formats import layout
 from mldiag.store.formats.records import Pointer, decode
+from mldiag.store.read.follow import in_batches
 
 MAX_CLOCK_SKEW = 20 * 60.0  # object stores refuse a writer whose clock is off by 15 minutes
 
@@ -54,7 +55,7 @@ class Discovery:
         column = self._tables.pointers.c.name
 
         def known(connection: Connection) -> set[str]:
-            queries = (select(column).where(column.in_(batch)) for batch in batches(names))
+            queries = (select(column).where(column.in_(batch)) for batch in in_batches(names, MAX_VALUES))
             return {name for query in queries for name in connection.scalars(query)}
 
         found = self._database.read(known) if names else set()

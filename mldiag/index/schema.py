@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
-Item = TypeVar("Item")
-
+MAX_VALUES = 500  # the batch size for statements, which take a limited number of values
 VERSION = 4  # raise it when the tables, or what entries.py puts into them, change
 LONGEST_TEXT = 500  # PostgreSQL indexes 2,700 bytes at most
 
@@ -24,11 +23,6 @@ def storable(text: str, length: int = LONGEST_TEXT) -> str:
 def number_of(*parts: object) -> int:
     """Hashes values to a 63-bit id, which is the same in every index."""
     return int.from_bytes(hashlib.sha256(json.dumps(parts).encode()).digest()[:8], "big") >> 1
-
-
-def batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
-    """Splits items into batches, because a statement takes a limited number of values."""
-    return (items[first : first + size] for first in range(0, len(items), size))
 
 
 def _key(name: str, kind: Any) -> Column[Any]:

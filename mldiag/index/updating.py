@@ -17,10 +17,11 @@ from mldiag.index import writing
 from mldiag.index.discovery import MAX_CLOCK_SKEW, Discovery, hours_between
 from mldiag.index.lease import Lease
 from mldiag.index.scan import scan_run
-from mldiag.index.schema import batches, storable
+from mldiag.index.schema import storable
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import StoreError
 from mldiag.settings import Settings
+from mldiag.store.read.follow import in_batches
 
 _FIRST_BATCH, _LARGEST_BATCH = 50, 500  # the first page soon, and then few transactions
 _LONG_ABSENCE = 6 * 3600.0  # after this long, an audit takes fewer requests than a poll
@@ -93,14 +94,14 @@ class IndexUpdate:
             for hour in self._discovery.hours_since(first):
                 with contextlib.suppress(StoreError):
                     new = [name for name in self._discovery.pointers_in(hour) if name not in known]
-                    for names in batches(new, _LARGEST_BATCH):
+                    for names in in_batches(new, _LARGEST_BATCH):
                         self._follow_pointers(hour, self._discovery.unknown(names))
                         self._poll_if_due()
         except StoreError:
             self._polled_at = resumed
             raise
         self._scan_due_runs()
-        for keys in batches(self._discovery.differences(at_home, away, self._scanned), _LARGEST_BATCH):
+        for keys in in_batches(self._discovery.differences(at_home, away, self._scanned), _LARGEST_BATCH):
             self._lease.write(functools.partial(writing.queue, tables=self._tables, keys=keys))
             self._scan_due_runs()
             self._poll_if_due()
@@ -112,7 +113,7 @@ class IndexUpdate:
             self._poll()
 
     def _follow_pointers(self, hour: str, names: list[str]) -> None:
-        for batch in batches(names, _FIRST_BATCH):
+        for batch in in_batches(names, _FIRST_BATCH):
             self._pointers |= {
                 pointer.name: pointer for pointer in self._discovery.read_pointers(hour, batch)
             }

@@ -13,7 +13,8 @@ from sqlalchemy import Connection, Table, bindparam, func, select
 
 from mldiag.index.entries import ComparableValue, IndexEntry, fields_of
 from mldiag.index.scan import RunScan
-from mldiag.index.schema import Tables, batches, number_of, storable
+from mldiag.index.schema import MAX_VALUES, Tables, number_of, storable
+from mldiag.store.read.follow import in_batches
 
 field_id = functools.lru_cache(maxsize=20_000)(number_of)
 
@@ -49,11 +50,10 @@ def queue(connection: Connection, tables: Tables, keys: Iterable[str]) -> dict[s
     """Puts these run folders first in line to be read, in their order. Returns their ids by key."""
     folders, wanted = tables.folders, list(dict.fromkeys(keys))
     ids: dict[str, int] = {}
-    for batch in batches(wanted):
+    for batch in in_batches(wanted, MAX_VALUES):
         connection.execute(folders.update().where(folders.c.key.in_(batch)).values(due_at=0))
-        ids.update(
-            (row.key, row.id) for row in connection.execute(folders.select().where(folders.c.key.in_(batch)))
-        )
+        rows_found = connection.execute(folders.select().where(folders.c.key.in_(batch)))
+        ids.update((row.key, row.id) for row in rows_found)
     last = connection.scalar(select(func.max(folders.c.id))) or 0
     if new := {key: number for number, key in enumerate((key for key in wanted if key not in ids), last + 1)}:
         rows = [{"id": number, "key": key, "at_home": False, "due_at": 0} for key, number in new.items()]
@@ -153,11 +153,10 @@ def _update_counts(
 ) -> None:
     kinds, scopes = {key[0] for key in counts}, {key[1] for key in counts}
     before: dict[tuple[str, int, str], int] = {}
-    for names in batches(list({key[2] for key in counts})):
+    for names in in_batches({key[2] for key in counts}, MAX_VALUES):
         match = (tallies.c.kind.in_(kinds), tallies.c.scope.in_(scopes), tallies.c.name.in_(names))
-        before |= {
-            (r.kind, r.scope, r.name): r.runs for r in connection.execute(tallies.select().where(*match))
-        }
+        rows = connection.execute(tallies.select().where(*match))
+        before |= {(r.kind, r.scope, r.name): r.runs for r in rows}
     for key, change in counts.items():
         row = dict(zip(("kind", "scope", "name"), key, strict=True))
         changes.removed[tallies].append(row)

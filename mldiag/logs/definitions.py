@@ -109,9 +109,8 @@ class DefinitionStore:
 
     def delete(self, runs: Sequence[Run], name: str) -> Definition:
         """Deletes a definition and returns it. If both scopes have the name, the run's own is deleted."""
-        stored = {
-            p: d for p, d in self._stored(runs, True).items() if isinstance(d, Definition) and d.name == name
-        }
+        found = self._stored(runs, fresh=True).items()
+        stored = {path: each for path, each in found if isinstance(each, Definition) and each.name == name}
         if not stored:
             raise no_such_metric(name)
         shown = list(stored.values())[-1]

@@ -24,9 +24,8 @@ class NumberAfter:
 
     def __init__(self, word: str) -> None:
         literal = re.escape(word)
-        self._pattern = re.compile(
-            f"(?={literal}){_ALONE}{literal}{_BETWEEN}{_WRAPPER}{_NUMBER}", re.IGNORECASE
-        )
+        pattern = f"(?={literal}){_ALONE}{literal}{_BETWEEN}{_WRAPPER}{_NUMBER}"
+        self._pattern = re.compile(pattern, re.IGNORECASE)
 
     def value(self, line: str) -> float | None:
         """Returns the first such number in the line, or None."""

@@ -32,9 +32,8 @@ def timeline_of(chunk: StoredChunk) -> StepTimeline:
     """Returns a chunk's steps. As in a status, they are the lowest rank's, and not a framework's own."""
     tables = list(chunk.tables())
     timed = any(table.group == names.TIMING for table in tables)
-    counting = [
-        t for t in tables if t.group in (names.USER, names.TIMING if timed else names.DETECTED_TIMING)
-    ]
+    groups = (names.USER, names.TIMING if timed else names.DETECTED_TIMING)
+    counting = [table for table in tables if table.group in groups]
     rank = min((table.rank or 0 for table in counting), default=0)
     pairs: list[tuple[float, int]] = []
     for table in counting:

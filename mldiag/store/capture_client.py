@@ -80,13 +80,11 @@ def _target_writers(run: Run, hosts: Sequence[str], ranks: Ranks) -> list[Status
         if host not in newest:
             nearest = difflib.get_close_matches(host, newest, n=1)
             hint = f"Did you mean {nearest[0]}? " if nearest else ""
-            raise SettingError(
-                f"Run {run.id} has no host {host!r}. {hint}It has: {', '.join(sorted(newest))}."
-            )
+            known = ", ".join(sorted(newest))
+            raise SettingError(f"Run {run.id} has no host {host!r}. {hint}It has: {known}.")
         if host not in running:
-            raise NotRunningError(
-                f"The job on {host} is not running. It is on: {', '.join(sorted(running))}."
-            )
+            known = ", ".join(sorted(running))
+            raise NotRunningError(f"The job on {host} is not running. It is on: {known}.")
     named = [running[host] for host in dict.fromkeys(hosts or running)]
     # A host that has made no step has reported no ranks.
     found = [status for status in named if not status.ranks or any(rank in ranks for rank in status.ranks)]

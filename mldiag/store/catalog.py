@@ -70,11 +70,9 @@ class Store:
         if exact:
             return exact
         runs = self.runs()
-        named = [
-            run for run in runs if (run.parent is None if reference == "latest" else reference == run.name)
-        ]
-        if named:
-            return named[0]
+        for run in runs:
+            if run.parent is None if reference == "latest" else reference == run.name:
+                return run
         matches = [run for run in runs if reference and run.id.startswith(reference)]
         if len(matches) == 1:
             return matches[0]
@@ -82,9 +80,8 @@ class Store:
             ids = ", ".join(run.id for run in matches[:5])
             raise NotFoundError(f"{reference!r} starts {len(matches)} run ids ({ids}). Give more of the id.")
         hint = "`mldiag runs` lists them." if runs else "It is empty: check --store or MLDIAG_STORE."
-        raise NotFoundError(
-            " ".join([f"{self.location} has no run {reference!r}.", hint, *self.problems[:1]])
-        )
+        missing = f"{self.location} has no run {reference!r}."
+        raise NotFoundError(" ".join([missing, hint, *self.problems[:1]]))
 
 
 def read_run(files: Files, run_id: str) -> Run | None:

@@ -76,9 +76,8 @@ def _current_capture(status: Status, capture: Capture, now: float) -> Capture:
         return capture
     if capture.state == "requested":
         return dataclasses.replace(capture, state="expired", reason="the host was lost before it captured")
-    return dataclasses.replace(
-        capture, state="failed", reason="the host was lost before the capture was stored"
-    )
+    reason = "the host was lost before the capture was stored"
+    return dataclasses.replace(capture, state="failed", reason=reason)
 
 
 def _unanswered(status: Status, request: Request, now: float) -> Capture:

@@ -28,7 +28,7 @@ def launched(operation, ts, kernel, kernel_ts, kernel_dur, cat="kernel", gpu=0, 
 
 
 def converted(folder, events, **heading):
-    """``events`` may be the file's bytes."""
+    """Converts a list of events, or a file's bytes, and returns the path of the result."""
     source, target = folder / "a.pt.trace.json", folder / "session/host.xplane.pb"
     whole = isinstance(events, bytes)
     source.write_bytes(events if whole else json.dumps({**heading, "traceEvents": events}, indent=1).encode())
@@ -37,7 +37,7 @@ def converted(folder, events, **heading):
 
 
 def xprof_tool(xplane, tool):
-    """What the page of that tool is drawn from."""
+    """Returns the data from which XProf draws that tool's page."""
     from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
     return json.loads(

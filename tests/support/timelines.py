@@ -17,7 +17,7 @@ EPOCH = 1_790_000_000
 
 
 class Timeline:
-    """Each call moves its clock on, and returns it. ``end`` stores it, and returns the run's id."""
+    """Builds an attempt by chained calls that advance its clock. ``end`` stores it and returns its id."""
 
     def __init__(self, store, run_id=None, at=EPOCH, info=None, **fields):
         self._writer = Writer(store, run_id, started_at=at, heartbeat_at=at, **fields)
@@ -51,7 +51,7 @@ class Timeline:
         return self
 
     def learning(self, losses, first=None):
-        """A step of a second for each."""
+        """Adds a one-second step for each loss."""
         self.step = self.step if first is None else first
         for loss in losses:
             self.wait(0.5)._row("user", "loss", loss)
@@ -108,8 +108,8 @@ class Timeline:
 
 
 def noisy(seconds, count=200, seed=0, jitter=0.05):
-    chance = random.Random(seed)
-    return [seconds * chance.lognormvariate(0, jitter) for _ in range(count)]
+    rng = random.Random(seed)
+    return [seconds * rng.lognormvariate(0, jitter) for _ in range(count)]
 
 
 def nightly(store, night, seconds=0.1, state="succeeded", pipeline="vision", index=None, loss=1.0, **fields):

@@ -28,9 +28,8 @@ class Deleter:
         self._files.write(_marker_path(run_layout), " ".join(status.writer for status in writers).encode())
         if self._home.location != self._files.location:
             # A copy of a run is not the one that the home store points to.
-            self._forget(
-                self._home, run, [status for status in writers if self._is_located_here(run, status)]
-            )
+            located = [status for status in writers if self._is_located_here(run, status)]
+            self._forget(self._home, run, located)
         self._forget(self._files, run, writers)
         # Statuses go first, so that no reader sees half an attempt. The one that gives the state is last.
         for attempt in run.attempts:
@@ -76,18 +75,14 @@ class Deleter:
         if not writers:
             return
         run_layout, ids = run.source.layout, {status.writer for status in writers}
-        known = {
-            name.removesuffix(".json")
-            for each in (run_layout.locations, run_layout.statuses)
-            for name in files.names(each)
-        }
+        names = files.names(run_layout.locations) + files.names(run_layout.statuses)
+        known = {name.removesuffix(".json") for name in names}
         is_last = known <= ids  # otherwise the run has attempts in another store
         if run.parent is None:
             Lineage([files.location], run.task, run.name).forget(run, ids, marks=is_last)
         saved = files.sizes(layout.log_metrics(run.task, "run", run.id)) if is_last else ()
-        files.remove_all(
-            [*saved, *self._references(files, [w for w in writers if w.parent is None])], prune=True
-        )
+        references = self._references(files, [status for status in writers if status.parent is None])
+        files.remove_all([*saved, *references], prune=True)
         files.remove_all([_location(run, status) for status in writers], prune=True)
 
     def _references(self, files: Files, writers: list[Status]) -> Iterator[str]:

@@ -8,9 +8,10 @@ import math
 import threading
 import time
 import weakref
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from mldiag.model.errors import StoreError
 from mldiag.store.backends.files import Files
@@ -18,11 +19,13 @@ from mldiag.store.formats.chunk import Chunk, StoredChunk, encode_chunk
 from mldiag.store.formats.layout import CHUNKS_IN_A_PACK
 from mldiag.store.formats.packs import ChunkFiles, open_chunk
 from mldiag.store.formats.records import Info, Status
-from mldiag.store.read.sized_cache import SizedCache
+
+Value = TypeVar("Value")
 
 BATCH = 16  # the number of chunks that are read from an object store in parallel
 PACKED_BYTES = 384 << 20
 _INDEX_BYTES = 128 << 20
+_ENTRY_BYTES = 300  # what Python needs for a cache entry, besides its value
 _EMPTY = StoredChunk(encode_chunk(Chunk()))
 
 
@@ -63,12 +66,37 @@ class _WriterState:
     notes: dict[int, Any] = field(default_factory=dict)
 
 
+class _SizedCache(Generic[Value]):
+    """A thread-safe LRU cache with a budget in bytes. The newest entry stays, however large."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget, self.nbytes = budget, 0
+        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Value | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: Hashable, value: Value, nbytes: int) -> None:
+        with self._lock:
+            if key in self._entries:
+                self.nbytes -= self._entries.pop(key)[1]
+            self._entries[key] = (value, nbytes + _ENTRY_BYTES)
+            self.nbytes += nbytes + _ENTRY_BYTES
+            while self.nbytes > self.budget and len(self._entries) > 1:
+                self.nbytes -= self._entries.popitem(last=False)[1][1]
+
+
 class ChunkCache:
     """Caches compressed chunks within a budget in bytes. It is thread-safe."""
 
     def __init__(self, budget: int = PACKED_BYTES) -> None:
-        self.packed: SizedCache[bytes] = SizedCache(budget)
-        self._states: SizedCache[_WriterState] = SizedCache(_INDEX_BYTES)
+        self.packed: _SizedCache[bytes] = _SizedCache(budget)
+        self._states: _SizedCache[_WriterState] = _SizedCache(_INDEX_BYTES)
         self._lock = threading.Lock()
 
     def state_of(self, key: Hashable) -> _WriterState:

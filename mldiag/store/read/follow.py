@@ -12,7 +12,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mldiag.model import names
 from mldiag.store.formats.chunk import StoredChunk
@@ -25,6 +25,7 @@ from mldiag.store.read.series import SeriesReader, read_each
 from mldiag.store.read.sources import AttemptChunks
 from mldiag.store.series import LONGEST_COVERED_SPAN, Arrays
 
+Item = TypeVar("Item")
 _MEMORY_BUDGET = 16 << 20  # bytes; small, because this runs in the agent too
 
 
@@ -193,9 +194,7 @@ def spread(count: int, most: int) -> Sequence[int]:
     return range(count) if count <= most else [row * (count - 1) // (most - 1) for row in range(most)]
 
 
-def in_batches(
-    chunks: Iterable[tuple[int, StoredChunk]], size: int
-) -> Iterator[list[tuple[int, StoredChunk]]]:
-    rest = iter(chunks)
+def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    rest = iter(items)
     while batch := list(itertools.islice(rest, size)):
         yield batch

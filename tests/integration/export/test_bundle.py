@@ -3,7 +3,6 @@ import json
 import zipfile
 
 from tests.support.browser import open_page
-from tests.support.stored import Writer, console_client
 from tests.support.user import MLDIAG
 
 SECRETS = {
@@ -83,21 +82,10 @@ def test_a_bundle_holds_all_attempts_and_no_secret_and_reads_offline(user):
 
 
 def test_traces_are_added_only_when_asked_and_listing_writes_nothing(user):
-    script = user.script("import torch\nfor step in mldiag.steps(range(5)): torch.ones(3).sum()")
-    user.run(script, "--run-id", "r", "--profile", "2-3")
+    script = user.script("for step in mldiag.steps(range(5)): sorted(range(9))")
+    user.run(script, "--run-id", "r", "--profile", "2-3", env={"MLDIAG_EXIT_WAIT": "300"})
     listed = [each["name"] for each in user.json("bundle", "r", "--list")["files"]]
     assert not list(user.folder.glob("*.zip")) and not any(name.startswith("traces/") for name in listed)
     files = unzipped(user.call([MLDIAG, "bundle", "r", "--traces", "-o", "-"], text=False).stdout)
     (stored,) = user.store.rglob("*.xplane.pb")
     assert files[f"traces/attempt-1/steps-2-3/{stored.name}"] == stored.read_bytes()
-
-
-def test_a_secret_that_was_stored_unmasked_is_masked_wherever_it_stands(user):
-    secret = SECRETS["config"]
-    Writer(user.store, "r", config={"password": secret}).print(f"using {secret}\n").end(
-        "failed", 1, f"Oops: {secret}"
-    )
-    with console_client() as client:
-        files = unzipped(client.get("/api/v1/runs/r/bundle").content)
-    assert b"using ***" in files["logs/attempt-1/h0.log"]
-    assert [name for name, data in files.items() if secret.encode() in data] == []

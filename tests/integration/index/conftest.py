@@ -6,7 +6,7 @@ from mldiag.index import run_index
 
 
 class Clock:
-    """Stands nearly still unless a test moves it, however loaded the machine is."""
+    """A clock that barely moves unless a test advances it, however loaded the machine is."""
 
     def __init__(self):
         self._now = time.time()
@@ -21,7 +21,7 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    """With it, each list also waits until its look at the store is through."""
+    """Replaces the time, and makes each list wait until its update of the index is complete."""
     clock = Clock()
     monkeypatch.setattr(time, "time", clock.read)
     monkeypatch.setattr(run_index, "UPDATE_WAIT", 120)

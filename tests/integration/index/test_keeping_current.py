@@ -60,8 +60,8 @@ def test_a_finished_run_is_read_once_and_a_bucket_is_asked_seldom(user, clock):
         assert bucket.requests == []
         clock.advance(11)
         listed(client)
-        looked = [path for _, path in bucket.requests]
-        assert len(looked) <= 7 and all("live" in path or path.startswith("pointers/") for path in looked)
+        polled = [path for _, path in bucket.requests]
+        assert len(polled) <= 7 and all("live" in path or path.startswith("pointers/") for path in polled)
     for seconds in (700, 2 * DAY):  # an audit, and a long absence, each in a new console
         clock.advance(seconds)
         with console_client(store=bucket.uri) as client:
@@ -97,7 +97,7 @@ def test_a_silent_run_turns_lost_and_may_come_back(user, clock):
         assert states(client) == {"r": "running"}
 
 
-def test_a_retry_that_is_synced_days_later_is_seen_at_the_next_look(user, clock):
+def test_a_retry_that_is_synced_days_later_is_seen_at_the_next_poll(user, clock):
     Writer(user.store, "r", started_at=time.time() - 20 * DAY).end("failed", 1)
     aside = user.store.rename(user.folder / "aside")
     user.store.write_text("the store is down")
@@ -177,7 +177,7 @@ def test_damaged_runs_are_named_and_hide_no_others(user, clock):
         assert "torn" in states(client) and listed(client)["index"]["problem_count"] == len(nonsense)
 
 
-def test_an_unreadable_store_is_said_and_what_was_known_stays(user, clock):
+def test_an_unreadable_store_is_reported_and_what_was_known_stays(user, clock):
     user.store.write_text("a file, not a folder")
     with console_client() as client:
         answer = client.get("/api/v1/runs")
@@ -206,7 +206,7 @@ def alter(path, statement):
     connection.close()
 
 
-HARM = {
+DAMAGE = {
     "deleted": lambda path: path.unlink(),
     "folder deleted": lambda path: shutil.rmtree(path.parent.parent),
     "overwritten": lambda path: path.write_bytes(b"not a database" * 1000),
@@ -221,8 +221,8 @@ def test_it_rebuilds_itself_under_a_running_console(user, clock, monkeypatch):
     Writer(user.store, "r", started_at=time.time() - 9 * DAY).end()
     with console_client() as client:
         assert states(client) == {"r": "succeeded"}
-        for name, harm in HARM.items():
-            harm(index_file(user))
+        for name, damage in DAMAGE.items():
+            damage(index_file(user))
             assert states(client) == {"r": "succeeded"}, name
     monkeypatch.setattr(schema, "VERSION", schema.VERSION + 1)
     with console_client() as client:

@@ -4,14 +4,12 @@ import csv
 import io
 import json
 import random
-import struct
 import time
 from array import array
 from dataclasses import dataclass, replace
 
 import pytest
 from click.testing import CliRunner
-from tensorboard.compat.proto.event_pb2 import Event
 
 import mldiag
 from mldiag.agent.ship.outbox import Outbox
@@ -25,6 +23,7 @@ from mldiag.store.formats.chunk import Chunk, Table
 from mldiag.viewers.located import locate
 from mldiag.viewers.mirror import Mirror
 from tests.support.publishing import collecting_publisher
+from tests.support.store_readers import scalars
 from tests.support.stored import Writer, console_client
 
 NAME = "throughput"  # one that comparisons read too
@@ -35,27 +34,27 @@ SEEDS = range(20)
 class Point:
     step: int
     time: float
-    value: float  # its own, so that it names the point
+    value: float  # unique, so that it identifies the point
     position: int = 0
 
 
-def history(chance, group, began, values):
+def history(rng, group, began, values):
     """One rank's points and corrections as they happen: (group, step, time, value)."""
-    first = chance.choice([0, 1, 10, 25])
-    stride, step, now, rows = chance.choice([1, 1, 5]), first, began, []
+    first = rng.choice([0, 1, 10, 25])
+    stride, step, now, rows = rng.choice([1, 1, 5]), first, began, []
 
     def record(at_step):
         nonlocal now
         now += 1
         rows.append((group, at_step, now, next(values)))
 
-    for _ in range(chance.randint(1, 6)):
-        for _ in range(chance.randint(2, 8)):
+    for _ in range(rng.randint(1, 6)):
+        for _ in range(rng.randint(2, 8)):
             record(step)
             step += stride
-        back, event = chance.randint(first + 1, step - stride), chance.randrange(8)
+        back, event = rng.randint(first + 1, step - stride), rng.randrange(8)
         if event == 0:
-            step = chance.choice([0, first])
+            step = rng.choice([0, first])
         elif event == 1:
             step = back
         elif event == 2:
@@ -69,19 +68,19 @@ def history(chance, group, began, values):
             rows.append((names.MOVED, 0, now + 0.5, 100))
             first, step = first + 100, step + 100
         elif event == 6 and group == names.USER:
-            rows.append((names.WITHDRAWN, 0, now + 0.5, now - chance.randint(0, 1)))
+            rows.append((names.WITHDRAWN, 0, now + 0.5, now - rng.randint(0, 1)))
         step = max(step, first) if event else step
         first = min(first, step)
     record(step)
     return rows
 
 
-def in_chunks(chance, rows, rank):
+def in_chunks(rng, rows, rank):
     """Some rows come a chunk late, as a device's values do."""
     chunks, number = {}, 0
     for group, step, at, value in rows:
-        number += chance.random() < 0.25
-        tables = chunks.setdefault(number + (chance.random() < 0.08), {})
+        number += rng.random() < 0.25
+        tables = chunks.setdefault(number + (rng.random() < 0.08), {})
         table = tables.setdefault(group, Table(group, rank, array("q"), array("d"), {NAME: array("d")}))
         for column, cell in ((table.steps, step), (table.times, at), (table.columns[NAME], value)):
             column.append(cell)
@@ -89,7 +88,7 @@ def in_chunks(chance, rows, rank):
 
 
 def corrected(rows):
-    """An attempt's points that stand, and those rolled back."""
+    """An attempt's valid points, and those rolled back."""
     points, gone = [], []
     for group, step, at, value in rows:
         if group == names.MOVED:
@@ -130,45 +129,32 @@ def model(attempts):
     return finished + last_pass, sorted(p.value for p in replaced)
 
 
-def scalars(folder):
-    """Each tag's steps and values in a folder's event files, in the order in which TensorBoard reads them."""
-    found = {}
-    for path in sorted(folder.glob("events.out.*")):
-        data, at = path.read_bytes(), 0
-        while at < len(data):
-            (size,) = struct.unpack_from("<Q", data, at)
-            event, at = Event.FromString(data[at + 12 : at + 12 + size]), at + 16 + size
-            for value in event.summary.value:
-                found.setdefault(value.tag, []).append((event.step, value.simple_value))
-    return found
-
-
 def chart(client, rank):
     return client.get("/api/v1/runs/r/series", params={"name": NAME, "rank": rank}).json().get("series")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_all_readers_agree_with_the_model(user, seed):
-    chance, values, began = random.Random(seed), iter(range(1, 10**6)), time.time() - 5000
-    ranks, settings = range(chance.randint(1, 2)), load_settings({"store": str(user.store)})
+    rng, values, began = random.Random(seed), iter(range(1, 10**6)), time.time() - 5000
+    ranks, settings = range(rng.randint(1, 2)), load_settings({"store": str(user.store)})
     histories = {rank: [] for rank in ranks}
     live, mirror = collecting_publisher(settings), None
     with console_client() as client:
-        for number in range(1, chance.randint(1, 3) + 1):
-            group = chance.choice([names.USER, names.USER, names.DETECTED])
+        for number in range(1, rng.randint(1, 3) + 1):
+            group = rng.choice([names.USER, names.USER, names.DETECTED])
             for rank in ranks:
                 fields = {"attempt": f"a{number}", "host": f"h{rank}", "ranks": [rank], "step": 1}
                 fields |= {"last_metrics": {NAME: -1.0}, "started_at": began + 1000 * number + rank}
                 writer = Writer(user.store, "r", **fields)
-                rows = history(chance, group, writer.status.started_at, values)
+                rows = history(rng, group, writer.status.started_at, values)
                 histories[rank].append((group, rows))
                 (folder := user.folder / writer.status.writer).mkdir()
                 outbox = Outbox(folder)
                 copy = TensorBoardCopy(Files(str(user.store)), outbox)
-                for chunk in in_chunks(chance, rows, rank):
+                for chunk in in_chunks(rng, rows, rank):
                     writer.add(chunk)
                     outbox.add(chunk)
-                    if chance.random() < 0.3:  # those that follow a live run take a look
+                    if rng.random() < 0.3:  # the readers of a live run poll it
                         copy.export(writer.status, (), outbox.count)
                         copy.revise(writer.status, (), is_final=False)
                         chart(client, rank)
@@ -200,8 +186,8 @@ def test_all_readers_agree_with_the_model(user, seed):
         assert [(p["step"], p["time"], p["value"]) for p in json.loads(printed)] == expected
 
         rows = [row for row in exported if row["rank"] == str(rank)]
-        standing = [row for row in rows if row["replaced"] == "False"]
-        assert [(int(r["step"]), float(r["time"]), float(r["value"])) for r in standing] == expected
+        valid = [row for row in rows if row["replaced"] == "False"]
+        assert [(int(r["step"]), float(r["time"]), float(r["value"])) for r in valid] == expected
         assert sorted(float(row["value"]) for row in rows if row["replaced"] == "True") == replaced
         assert all(int(row["attempt"]) == (float(row["time"]) - began) // 1000 for row in rows)
 
@@ -236,23 +222,23 @@ def test_all_readers_agree_with_the_model(user, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[:12])
 def test_host_and_device_times_merge_alike_in_every_epoch_for_all_readers(user, seed):
-    chance, settings = random.Random(seed), load_settings({"store": str(user.store)})
+    rng, settings = random.Random(seed), load_settings({"store": str(user.store)})
     writer, live = Writer(user.store, "r"), collecting_publisher(settings)
-    rows, expected, now, length = [], [], writer.status.started_at, chance.choice([30, 250])
-    for epoch in range(chance.randint(1, 3)):
-        every = chance.choice([1, 7, 100, 101, 1000])
-        timed = list(range(chance.randrange(20), length, every))
+    rows, expected, now, length = [], [], writer.status.started_at, rng.choice([30, 250])
+    for epoch in range(rng.randint(1, 3)):
+        every = rng.choice([1, 7, 100, 101, 1000])
+        timed = list(range(rng.randrange(20), length, every))
         for step in range(length):
             now += 1
             rows.append((names.HOST_STEP_TIME, step, now, 0.25))
             if step in timed:
-                rows.append((names.DEVICE_STEP_TIME, step, now + chance.choice([-0.5, 0.4]), 0.5))
+                rows.append((names.DEVICE_STEP_TIME, step, now + rng.choice([-0.5, 0.4]), 0.5))
                 expected.append((epoch * length + step, 0.5))
             elif every > 100 or not timed[0] < step < timed[-1]:
                 expected.append((epoch * length + step, 0.25))
     with console_client() as client:
         while rows:
-            size = chance.randint(1, 200)
+            size = rng.randint(1, 200)
             some, rows = rows[:size], rows[size:]
             tables = [
                 Table(names.TIMING, 0, array("q", [step]), array("d", [at]), {name: array("d", [value])})

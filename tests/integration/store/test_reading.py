@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mldiag
 from mldiag.store.backends.files import Files
 from mldiag.store.catalog import locate_run
 from mldiag.store.formats.chunk import StoredChunk
+from tests.support.event_records import read_events
 from tests.support.stored import Writer
 
 
@@ -54,10 +54,7 @@ def test_a_run_is_found_by_id_prefix_name_or_latest(user):
             store.run(text)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: data[:-3], lambda data: data[:40] + b"!" + data[41:], lambda _: b""]
-)
-def test_a_damaged_chunk_is_left_out_and_reported(user, damage):
+def test_a_damaged_chunk_is_left_out_and_reported(user):
     script = user.script("""
         for step in range(2):
             metrics.record("loss", step, step=step)
@@ -68,25 +65,25 @@ def test_a_damaged_chunk_is_left_out_and_reported(user, damage):
     files = Files(str(user.store))
     paths = [f"runs/{path}" for path in files.walk("runs") if path.endswith(".chunk")]
     path = [path for path in paths if "loss" in str(list(StoredChunk(files.read(path)).names()))][-1]
-    files.write(path, damage(files.read(path)))
-    done = user.mldiag("metrics", "latest", "loss", "--json")
-    assert [point["step"] for point in json.loads(done.stdout)] == [0]
-    assert f"{user.store}/{path} is left out" in done.stderr
+    data = files.read(path)
+    for damaged in (data[:-3], data[:40] + bytes([data[40] ^ 1]) + data[41:], b""):
+        files.write(path, damaged)
+        done = user.mldiag("metrics", "latest", "loss", "--json")
+        assert [point["step"] for point in json.loads(done.stdout)] == [0]
+        assert f"{user.store}/{path} is left out" in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("text", "says"), [("{", "damaged"), ("[]", "damaged"), ('{"format": 3}', "Upgrade mldiag")]
-)
-def test_one_unreadable_run_hides_no_other(user, text, says):
+def test_one_unreadable_run_hides_no_other(user):
     for run_id in ("good", "bad"):
         user.run(["true"], "--run-id", run_id)
     files = Files(str(user.store))
-    files.write(f"runs/bad/status/{files.names('runs/bad/status')[0]}", text.encode())
     files.write("runs/stray.txt", b"")
-    listing = user.mldiag("runs", "--json")
-    assert [run["id"] for run in json.loads(listing.stdout)] == ["good"]
-    assert says in listing.stderr
-    assert says in user.mldiag("show", "bad", check=False).stderr
+    for text, says in (("{", "damaged"), ("[]", "damaged"), ('{"format": 3}', "Upgrade mldiag")):
+        files.write(f"runs/bad/status/{files.names('runs/bad/status')[0]}", text.encode())
+        listing = user.mldiag("runs", "--json")
+        assert [run["id"] for run in json.loads(listing.stdout)] == ["good"]
+        assert says in listing.stderr
+        assert says in user.mldiag("show", "bad", check=False).stderr
 
 
 def test_tensorboards_own_reader_gets_the_scalars(user):
@@ -100,7 +97,7 @@ def test_tensorboards_own_reader_gets_the_scalars(user):
     files, folder = Files(run.tensorboard_dir), run.attempts[0].id
     for path in files.walk(folder):
         files.download(f"{folder}/{path}", user.folder / "copy" / path)
-    events = EventAccumulator(str(user.folder / "copy")).Reload()
+    events = read_events(user.folder / "copy")
     assert [(point.step, point.value) for point in events.Scalars("loss")] == [(n, n / 4) for n in range(500)]
     assert events.Scalars("\u635f\u5931/x")[0].value == float("inf")
 

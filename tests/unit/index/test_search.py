@@ -1,4 +1,4 @@
-"""Searching, filtering, sorting, paging and grouping, and what each visitor sees of it."""
+"""Searching, filtering, sorting, paging and grouping, and what each user sees of it."""
 
 import math
 import time
@@ -102,7 +102,7 @@ def test_any_text_comes_back_exactly(client):
     assert (run["name"], run["config"]) == (ODD, {ODD: ODD})
 
 
-def test_a_wrong_request_is_told_the_fix(client):
+def test_a_wrong_request_names_the_fix(client):
     mistakes = {
         "runs?where=loss": "Write a field, one of",
         "runs?where=loss<1": "Give metric.NAME, config.KEY",
@@ -167,7 +167,7 @@ def test_groups_by_pipeline_run_and_by_sweep_with_their_best(user):
         assert [run["task"]["index"] for run in members] == [2, 0, 1]
 
 
-def test_a_visitor_learns_nothing_of_other_pipelines(user):
+def test_a_user_learns_nothing_of_other_pipelines(user):
     shared = {"sweep": "all"}
     mine = Writer(user.store, task=task("open"), config=shared).record([1], {"loss": [5]}).end()
     Writer(user.store, task=task("open"), attempt="a0", started_at=1e9).end()

@@ -5,7 +5,6 @@ import pytest
 
 import mldiag
 from mldiag.agent.collect.job_log import JobLog
-from mldiag.logs import Explorer, Filter
 from mldiag.logs.entries import KINDS
 from mldiag.model.secrets import Masker
 from mldiag.store.formats.chunk import Chunk, LogEntry, encode_chunk
@@ -13,27 +12,14 @@ from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import Event
 from mldiag.store.read.chunks import ChunkCache
 from tests.support.console import Bucket
+from tests.support.store_readers import explore, paged
 from tests.support.stored import Writer
 
 T0 = float(int(time.time()) - 600)
 
 
-def explore(store, cache=None, **fields):
-    return Explorer(mldiag.open_store(store).run("r"), None, Filter(**fields), cache)
-
-
 def texts(store, **fields):
     return [entry.text for entry in explore(store, **fields).entries()]
-
-
-def paged(explorer, cursor, backward, **options):
-    found, more = [], True
-    while more:
-        page = explorer.page(cursor, backward, **options)
-        new = [entry.text for entry in page.entries]
-        found = new + found if backward else found + new
-        cursor, more = page.before if backward else page.after, page.more
-    return found, cursor
 
 
 @pytest.fixture
@@ -125,7 +111,7 @@ def test_a_search_that_is_out_of_time_gives_a_cursor_that_goes_on(tmp_path):
     )
 
 
-def test_a_huge_chunk_of_metrics_is_searched_in_turns(tmp_path):
+def test_a_huge_chunk_of_metrics_is_searched_across_pages(tmp_path):
     Writer(tmp_path, "r").record(range(25_000), {"n": range(25_000)}).end()
     explorer = explore(tmp_path, kind=("metric",), text="9999.")
     for cursor, backward in (("start", False), ("end", True)):
@@ -154,18 +140,18 @@ def test_following_events_survives_the_loss_of_the_middle_of_their_list(tmp_path
     writer = Writer(tmp_path, "r", events=[Event("signal", T0 + n, str(n)) for n in range(4)])
     cursor = explore(tmp_path, kind=("event",)).page().after
     writer.status.events[2:3] = []
-    writer.status.events.append(Event("warning", T0, "told late"))
-    assert paged(explore(writer.save() and tmp_path, kind=("event",)), cursor, False)[0] == ["told late"]
+    writer.status.events.append(Event("warning", T0, "reported late"))
+    assert paged(explore(writer.save() and tmp_path, kind=("event",)), cursor, False)[0] == ["reported late"]
 
 
 def test_following_goes_on_past_the_limit_and_says_what_it_missed(tmp_path, monkeypatch):
     monkeypatch.setattr("mldiag.agent.collect.job_log.TAIL_BYTES", 100)
-    writer, keeper, cache = Writer(tmp_path, "r"), JobLog(Masker(), 30, lambda: None), ChunkCache()
+    writer, job_log, cache = Writer(tmp_path, "r"), JobLog(Masker(), 30, lambda: None), ChunkCache()
 
     def job_prints(numbers):
         for n in numbers:
-            keeper.add("stdout", f"line {n:04}\n".encode())
-            head, tail = keeper.take(lambda: None)
+            job_log.add("stdout", f"line {n:04}\n".encode())
+            head, tail = job_log.take(lambda: None)
             if tail:
                 path = tmp_path / RunLayout.of("r").log_tail(writer.status.writer)
                 path.parent.mkdir(exist_ok=True)

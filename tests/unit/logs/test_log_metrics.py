@@ -18,9 +18,9 @@ def runs_of(store, run_id="r"):
 
 
 def curve(store, definition=LOSS, **options):
-    kept = LogMetrics(str(store))
-    kept.definitions.save(runs_of(store), definition)
-    series = kept.series(runs_of(store), definition.name, **options)
+    log_metrics = LogMetrics(str(store))
+    log_metrics.definitions.save(runs_of(store), definition)
+    series = log_metrics.series(runs_of(store), definition.name, **options)
     return list(zip(series.steps, series.values, strict=True))
 
 
@@ -89,15 +89,15 @@ def test_recorded_metrics_can_be_counted(tmp_path):
 def test_only_new_chunks_are_read_and_a_finished_run_never_again(tmp_path):
     writer, bucket = Writer(tmp_path, "r").print("loss=3\n").print("loss=2\n"), Bucket(tmp_path)
     LogMetrics(str(tmp_path)).definitions.save(runs_of(tmp_path), LOSS)
-    kept = LogMetrics(bucket.uri)
+    log_metrics = LogMetrics(bucket.uri)
     with ThreadPoolExecutor(4) as pool:
         runs = runs_of(bucket.uri)
-        assert list(pool.map(lambda _: kept.series(runs, "log/loss").values, range(4))) == [[3, 2]] * 4
+        assert list(pool.map(lambda _: log_metrics.series(runs, "log/loss").values, range(4))) == [[3, 2]] * 4
     writer.print("loss=1\n").end()
-    assert kept.series(runs_of(bucket.uri), "log/loss").values == [3, 2, 1]
+    assert log_metrics.series(runs_of(bucket.uri), "log/loss").values == [3, 2, 1]
     assert len(bucket.read("00000000.chunk")) == len(bucket.read("00000001.chunk")) == 1
     bucket.requests.clear()
-    assert kept.series(runs_of(bucket.uri), "log/loss").values == [3, 2, 1]
+    assert log_metrics.series(runs_of(bucket.uri), "log/loss").values == [3, 2, 1]
     assert not [path for verb, path in bucket.requests if verb != "ls" and "/status/" not in path]
 
 
@@ -110,10 +110,13 @@ def test_a_scope_is_a_run_or_its_task_and_never_another_pipeline(tmp_path):
     }
     ids = {key: Writer(tmp_path, task=each).run_id for key, each in tasks.items()}
     ids |= {key: Writer(tmp_path, key, name="vision.train").run_id for key in ("loose", "namesake")}
-    kept, runs = LogMetrics(str(tmp_path)), {key: runs_of(tmp_path, run_id) for key, run_id in ids.items()}
-    kept.definitions.save(runs["first"], Definition("log/mine"))
-    kept.definitions.save(runs["first"], Definition("log/ours", scope="task"))
-    kept.definitions.save(runs["loose"], Definition("log/named", scope="task"))
+    log_metrics, runs = (
+        LogMetrics(str(tmp_path)),
+        {key: runs_of(tmp_path, run_id) for key, run_id in ids.items()},
+    )
+    log_metrics.definitions.save(runs["first"], Definition("log/mine"))
+    log_metrics.definitions.save(runs["first"], Definition("log/ours", scope="task"))
+    log_metrics.definitions.save(runs["loose"], Definition("log/named", scope="task"))
     assert {key: LogMetrics(str(tmp_path)).names(each) for key, each in runs.items()} == {
         "first": ["log/mine", "log/ours"],
         "later": ["log/ours"],
@@ -123,24 +126,26 @@ def test_a_scope_is_a_run_or_its_task_and_never_another_pipeline(tmp_path):
         "namesake": ["log/named"],
     }
     with pytest.raises(mldiag.NotFoundError, match="no log-based metric 'log/ours'"):
-        kept.definitions.delete(runs["other pipeline"], "log/ours")
-    kept.definitions.delete(runs["later"], "log/ours")
-    assert kept.names(runs["first"]) == ["log/mine"]
+        log_metrics.definitions.delete(runs["other pipeline"], "log/ours")
+    log_metrics.definitions.delete(runs["later"], "log/ours")
+    assert log_metrics.names(runs["first"]) == ["log/mine"]
 
 
 def test_a_name_is_kept_exactly_and_never_overwritten(tmp_path):
     Writer(tmp_path, "r").end()
-    kept, runs, name = LogMetrics(str(tmp_path)), runs_of(tmp_path), "log/../<b>Ünï/%2F"
-    assert kept.definitions.save(runs, Definition(name)) == kept.definitions.save(runs, Definition(name))
+    log_metrics, runs, name = LogMetrics(str(tmp_path)), runs_of(tmp_path), "log/../<b>Ünï/%2F"
+    assert log_metrics.definitions.save(runs, Definition(name)) == log_metrics.definitions.save(
+        runs, Definition(name)
+    )
     with pytest.raises(mldiag.MLDiagError, match="already has a metric"):
-        kept.definitions.save(runs, Definition(name, number_after="loss", scope="task"))
-    assert kept.names(runs) == [name]
+        log_metrics.definitions.save(runs, Definition(name, number_after="loss", scope="task"))
+    assert log_metrics.names(runs) == [name]
     (file,) = tmp_path.glob("log-metrics/*/*")
     assert json.loads(file.read_text())["format"] == 2
 
 
 @pytest.mark.parametrize(
-    ("change", "told"),
+    ("change", "says"),
     [
         ({"format": 3}, "Upgrade mldiag"),
         ({"filter": {"min_step": "7"}}, "damaged"),
@@ -149,11 +154,11 @@ def test_a_name_is_kept_exactly_and_never_overwritten(tmp_path):
         ({"filter": None}, "damaged"),
     ],
 )
-def test_a_damaged_or_newer_definition_spoils_no_other(tmp_path, change, told):
+def test_a_damaged_or_newer_definition_spoils_no_other(tmp_path, change, says):
     Writer(tmp_path, "r").end()
-    kept = LogMetrics(str(tmp_path))
-    kept.definitions.save(runs_of(tmp_path), LOSS)
+    log_metrics = LogMetrics(str(tmp_path))
+    log_metrics.definitions.save(runs_of(tmp_path), LOSS)
     (file,) = tmp_path.glob("log-metrics/*/*")
     file.with_name("other.json").write_text(json.dumps({**json.loads(file.read_text()), **change}))
-    found, (problem,) = kept.definitions.of(runs_of(tmp_path))
-    assert found == [LOSS] and "other.json" in problem and told in problem
+    found, (problem,) = log_metrics.definitions.of(runs_of(tmp_path))
+    assert found == [LOSS] and "other.json" in problem and says in problem

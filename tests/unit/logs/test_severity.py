@@ -4,7 +4,7 @@ from mldiag.logs.entries import SEVERITIES
 from mldiag.logs.severity import severities
 
 
-def judged(text):
+def levels(text):
     return [SEVERITIES[level] for level in severities(("stderr", line) for line in text.split("\n"))]
 
 
@@ -42,21 +42,21 @@ def judged(text):
         ("info", ""),
     ],
 )
-def test_common_formats_say_how_bad_a_line_is(severity, line):
-    assert judged(line) == [severity]
+def test_common_formats_give_a_lines_severity(severity, line):
+    assert levels(line) == [severity]
 
 
 def test_a_traceback_is_an_error_from_its_first_line_to_its_last():
     text = (
         'before\nTraceback (most recent call last):\n  File "a.py", line 1\n    INFO = f()\nOops: no\n  after'
     )
-    assert judged(text) == ["info", "error", "error", "error", "error", "info"]
+    assert levels(text) == ["info", "error", "error", "error", "error", "info"]
 
 
 def test_ranks_that_print_in_turns_keep_their_own_tracebacks():
     text = "[rank1]: Traceback (most recent call last):\n[rank0]:   fine\n[rank1]:     f()\n[rank1]: Oops"
-    assert judged(text) == ["error", "info", "error", "error"]
+    assert levels(text) == ["error", "info", "error", "error"]
 
 
 def test_a_warning_takes_its_line_of_source_along():
-    assert judged("a.py:1: FutureWarning: old\n  warn(text)\n  other") == ["warning", "warning", "info"]
+    assert levels("a.py:1: FutureWarning: old\n  warn(text)\n  other") == ["warning", "warning", "info"]

@@ -61,7 +61,7 @@ def test_a_newer_chunk_asks_for_an_upgrade():
 
 
 def forged(log=(), **header):
-    """With a right checksum, as a faulty writer's would have. Fuzzing found these."""
+    """A malformed chunk with a correct checksum, as a faulty writer would make."""
     blocks = [*[zlib.compress(bytes(8))] * 3, zlib.compress(json.dumps(log).encode())]
     fields = {"tables": [["user", 0, 1, ["a"]]], "sizes": list(map(len, blocks)), "cursor": {}, **header}
     packed = zlib.compress(json.dumps(fields).encode())

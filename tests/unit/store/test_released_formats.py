@@ -1,10 +1,11 @@
-"""Stores that released versions wrote. Every later version must read them; never write them anew."""
+"""Stores that released versions wrote. Every later version must read them; never regenerate them."""
 
 import math
 import shutil
 from pathlib import Path
 
 import mldiag
+from tests.support.in_process_cli import user as user
 
 
 def test_format_1_opens_whole():

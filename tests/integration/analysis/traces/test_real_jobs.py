@@ -11,7 +11,7 @@ from mldiag.viewers.ports import free_port
 from tests.support.chrome_traces import rows, xprof_tool
 from tests.support.user import BIN
 
-PATIENT = {"MLDIAG_EXIT_WAIT": "300"}
+LONG_EXIT_WAIT = {"MLDIAG_EXIT_WAIT": "300"}
 
 
 def summaries(user):
@@ -50,7 +50,7 @@ def test_pytorch_with_a_slow_loader_and_then_a_large_product(user):
                 torch.matmul(large, large)
     """
     flags = ("--host", "h", "--profile", "1-3, 6-7", "--profile-options", "python,shapes,memory")
-    log = user.run(user.script(script), *flags, env=PATIENT).stderr
+    log = user.run(user.script(script), *flags, env=LONG_EXIT_WAIT).stderr
     (loading,), (multiplying,) = summaries(user)
     assert (loading.steps, top(loading), loading.communication_time) == (3, ("DataLoader", 3), None)
     assert loading.input_time >= 0.6 > loading.compute_time and loading.step_time >= 0.2 and adds_up(loading)
@@ -88,7 +88,7 @@ def test_a_capture_of_a_loaders_step_holds_the_wait_for_its_batch(user):
                 torch.ones(1)
                 with mldiag.phase("evaluation"): torch.rand(9).sort()
     """
-    user.run(user.script(script), "--profile", "2, 5-7", env=PATIENT)
+    user.run(user.script(script), "--profile", "2, 5-7", env=LONG_EXIT_WAIT)
     found = [(summary.steps, top(summary)) for (summary,) in summaries(user)]
     assert found == [(1, ("DataLoader", 1)), (3, ("DataLoader", 3))]
     assert not [o for (summary,) in summaries(user) for o in summary.operations if o.name == "aten::sort"]
@@ -121,7 +121,7 @@ def test_of_two_gloo_ranks_the_quick_one_waits_for_the_other(user):
         f"--master-port={free_port()}",
     ]
     flags = ("--host", "h", "--profile", "1-3", "--profile-ranks", "all")
-    env = {**PATIENT, "GLOO_SOCKET_IFNAME": "lo"}
+    env = {**LONG_EXIT_WAIT, "GLOO_SOCKET_IFNAME": "lo"}
     log = user.run([*torchrun, user.script(script)[1]], *flags, env=env).stderr
     ((quick, slow),) = summaries(user)
     assert (quick.rank, slow.rank, quick.steps, top(quick)) == (0, 1, 3, ("gloo:all_reduce", 3))
@@ -154,7 +154,7 @@ def test_tensorflow_with_a_slow_input_and_then_a_large_product(user):
             else:
                 square(large) if step % 2 == 0 else large @ large
     """
-    user.run(user.script(script), "--profile", "2-4, 7-8", env=PATIENT)
+    user.run(user.script(script), "--profile", "2-4, 7-8", env=LONG_EXIT_WAIT)
     (loading,), (multiplying,) = summaries(user)
     assert (loading.steps, top(loading)) == (3, ("IteratorGetNext", 3))
     assert loading.input_time > 0.3 > loading.compute_time and adds_up(loading)
@@ -178,7 +178,7 @@ def test_jax_without_waiting_and_then_with_a_collective(user):
             else:
                 total(parts).block_until_ready()
     """
-    env = {**PATIENT, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    env = {**LONG_EXIT_WAIT, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     user.run(user.script(script), "--profile", "1-3, 6-7", env=env)
     (multiplying,), (summing,) = summaries(user)
     assert (multiplying.steps, multiplying.input_time, multiplying.communication_time) == (3, None, None)

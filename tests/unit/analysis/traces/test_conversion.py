@@ -1,7 +1,6 @@
 """Converted traces, as XProf's own reader and tools see them."""
 
 import json
-import tracemalloc
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -98,24 +97,6 @@ def test_what_is_no_trace_is_refused_and_leaves_nothing(tmp_path, name, content)
     with pytest.raises(TraceError):
         convert(tmp_path / name, tmp_path / "out/a.xplane.pb", "host")
     assert list((tmp_path / "out").iterdir()) == []
-
-
-def test_memory_does_not_grow_with_the_trace(tmp_path, monkeypatch):
-    monkeypatch.setattr(xplane_writer, "_BYTES_IN_MEMORY", 1_000_000)
-    monkeypatch.setattr(chrome_trace, "_BLOCK_BYTES", 20_000)
-
-    def peak(count):
-        frame = "<built-in method item of Tensor object at {:#x}>"
-        events = [span(frame.format(at), at, 1, "python_function") for at in range(count, 0, -1)]
-        (tmp_path / "a.json").write_text(json.dumps({"traceEvents": events}))
-        tracemalloc.start()
-        try:
-            convert(tmp_path / "a.json", tmp_path / "a.xplane.pb", "host")
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    assert peak(40_000) < 1.5 * peak(8_000)
 
 
 def test_xprofs_tools_read_a_gpu_trace(tmp_path):

@@ -19,11 +19,11 @@ LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 QUICK = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
-def of_torch(folder, events):
+def torch_summary(folder, events):
     return summarize(converted(folder, events), "host", 0)
 
 
-def of_planes(folder, planes):
+def xplane_summary(folder, planes):
     """``{plane: {line: [(name, start, duration, stats)]}}``, in microseconds."""
     with (folder / "scratch").open("w+b") as scratch, (folder / "a.xplane.pb").open("wb") as file:
         writer = XSpaceWriter(scratch)
@@ -60,7 +60,7 @@ def table(summary):
 
 
 def test_nothing_counts_twice(tmp_path):
-    summary = of_torch(
+    summary = torch_summary(
         tmp_path,
         [
             span("aten::before_the_steps", 10, 50),
@@ -96,21 +96,23 @@ def test_an_operation_that_waits_for_its_collective_is_not_computing(tmp_path):
         span("c10d::allreduce_", 11, 5),
         annotation("gloo:all_reduce", 15, 80, tid=2),
     ]
-    assert times(of_torch(tmp_path, events)) == (None, 10, 90)
+    assert times(torch_summary(tmp_path, events)) == (None, 10, 90)
 
 
 @QUICK
 @given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 30), st.integers(1, 3)), max_size=12))
 def test_the_figures_agree_with_a_count_of_moments(tmp_path, spans):
     """Even where a thread's events overlap without nesting."""
-    summary = of_torch(tmp_path, [span(f"op{n}", at, dur, tid=tid) for n, (at, dur, tid) in enumerate(spans)])
+    summary = torch_summary(
+        tmp_path, [span(f"op{n}", at, dur, tid=tid) for n, (at, dur, tid) in enumerate(spans)]
+    )
     busy = {(moment, tid) for at, dur, tid in spans for moment in range(at, at + dur)}
     assert micro(summary.compute_time) == (len({moment for moment, _ in busy}) or None)
     assert sum(micro(each.self_time) for each in summary.operations) == len(busy)
 
 
 def test_on_gpus_the_figures_are_the_devices(tmp_path):
-    summary = of_torch(
+    summary = torch_summary(
         tmp_path,
         [
             step(1, 1000, 300),
@@ -138,7 +140,7 @@ def test_a_step_that_was_not_finished_is_left_out(tmp_path):
         step(2, 110, 90, finished=False),
         span("aten::mm", 120, 70),
     ]
-    summary = of_torch(tmp_path, events)
+    summary = torch_summary(tmp_path, events)
     assert (summary.steps, micro(summary.step_time), table(summary)) == (1, 100, {"aten::mm": (10, 1)})
 
 
@@ -147,15 +149,15 @@ def test_without_operations_python_functions_are_listed(tmp_path):
         span("a.py(1): main", 0, 100, "python_function"),
         span("a.py(9): load", 10, 70, "python_function"),
     ]
-    summary = of_torch(tmp_path, frames)
+    summary = torch_summary(tmp_path, frames)
     assert (describe_steps(summary), times(summary)) == ("no whole step in 0.1 ms", (None, None, None))
     assert table(summary) == {"a.py: load": (70, 1), "a.py: main": (30, 1)}
     idle = span("threading.py(5): wait", 0, 100, "python_function", tid=2)
-    assert table(of_torch(tmp_path, [*frames, idle, step(0, 0, 100)])) == table(summary)
+    assert table(torch_summary(tmp_path, [*frames, idle, step(0, 0, 100)])) == table(summary)
 
 
-def test_an_empty_trace_tells_nothing(tmp_path):
-    summary = of_torch(tmp_path, [])
+def test_an_empty_trace_has_no_figures(tmp_path):
+    summary = torch_summary(tmp_path, [])
     assert (summary.step_time, times(summary), summary.operations, describe_shares(summary)) == (
         None,
         (None,) * 3,
@@ -165,7 +167,7 @@ def test_an_empty_trace_tells_nothing(tmp_path):
 
 
 def test_the_fifty_costliest_operations_are_kept(tmp_path):
-    summary = of_torch(tmp_path, [span(f"op{n}", 100 * n, n) for n in range(1, 81)])
+    summary = torch_summary(tmp_path, [span(f"op{n}", 100 * n, n) for n in range(1, 81)])
     assert list(table(summary)) == [f"op{n}" for n in range(80, 30, -1)]
     assert summary.operations[0].share == 80 / sum(range(81))
 
@@ -173,7 +175,7 @@ def test_the_fifty_costliest_operations_are_kept(tmp_path):
 @pytest.mark.parametrize("own_name", ["train", "my step"])
 def test_steps_that_the_script_marks_too_count_once(tmp_path, own_name):
     marks = [mark(0, 0, 100), mark(70, 10, 20, own_name), mark(1, 100, 100), mark(71, 110, 20, own_name)]
-    summary = of_planes(tmp_path, {"/host:CPU": {"python": marks}})
+    summary = xplane_summary(tmp_path, {"/host:CPU": {"python": marks}})
     assert (summary.steps, micro(summary.step_time)) == (2, 100)
 
 
@@ -188,7 +190,7 @@ def test_xla_work_that_outlasts_its_dispatch_belongs_to_the_steps(tmp_path):
             xla("psum.3", 300, 100),
         ],
     }
-    summary = of_planes(tmp_path, {"/host:CPU": lines})
+    summary = xplane_summary(tmp_path, {"/host:CPU": lines})
     assert (micro(summary.step_time), times(summary)) == (200, (None, 241, 100))
     assert table(summary) == {"jit_step/dot": (240, 2), "jit_step/psum": (100, 1), "jit_step/while": (2, 1)}
 
@@ -197,7 +199,7 @@ def test_the_kernels_of_a_cuda_graph_are_told_apart(tmp_path):
     stats = {"correlation_id": 1, "hlo_op": "command_buffer_1", "hlo_module": "jit_step"}
     names = ["gemm_fusion_dot_3", "loop_add_fusion", "gemm_fusion_dot_4"]
     kernels = [(name, 10 * place, 10, stats) for place, name in enumerate(names)]
-    summary = of_planes(tmp_path, {"/device:GPU:0": {"Stream #1": kernels}})
+    summary = xplane_summary(tmp_path, {"/device:GPU:0": {"Stream #1": kernels}})
     assert table(summary) == {"jit_step/gemm_fusion_dot": (20, 2), "jit_step/loop_add_fusion": (10, 1)}
 
 
@@ -207,7 +209,7 @@ def test_xla_and_tensorflow_on_devices(tmp_path):
         ("relu", 50, 10, {"correlation_id": 2, "tf_op": "model/dense/Relu_1:Relu"}),
         ("ncclDevKernel_AllGather(x)", 60, 30, {"correlation_id": 3, "hlo_op": "all-gather-start.1"}),
     ]
-    gpu = of_planes(
+    gpu = xplane_summary(
         tmp_path, {"/device:GPU:0": {"Stream #1": kernels, "XLA Modules": [("jit_step", 0, 90, {})]}}
     )
     assert times(gpu) == (None, 60, 30)
@@ -218,7 +220,7 @@ def test_xla_and_tensorflow_on_devices(tmp_path):
         ("all-reduce.1", 50, 20, {}),
         ("infeed.2", 70, 5, {}),
     ]
-    tpu = of_planes(tmp_path, {"/device:TPU:0": {"XLA Ops": operations, "Steps": [("0", 0, 75, {})]}})
+    tpu = xplane_summary(tmp_path, {"/device:TPU:0": {"XLA Ops": operations, "Steps": [("0", 0, 75, {})]}})
     assert (tpu.device, times(tpu), list(table(tpu))) == (
         "tpu",
         (5, 50, 20),
@@ -242,7 +244,7 @@ def test_the_bare_list_of_a_pytorch_without_kineto_is_read_too(tmp_path):
     events = [
         {"name": n, "ph": "X", "ts": at, "dur": d, "tid": 1, "pid": "CPU functions"} for n, at, d in spans
     ]
-    summary = of_torch(tmp_path, json.dumps(events).encode())
+    summary = torch_summary(tmp_path, json.dumps(events).encode())
     assert (summary.steps, table(summary)) == (1, {"aten::mm": (40, 1)})
 
 
@@ -257,18 +259,18 @@ def test_phases_among_the_steps_are_left_out(tmp_path):
         *(step(2, 1110, 600), span("aten::mm", 1120, 50), *phase(1200, 1700), span("aten::add", 1690, 20)),
         *(annotation(PHASE_BEGINS, 1710, 1), span("aten::copy_", 1720, 50, tid=2)),
     ]
-    summary = of_torch(tmp_path, events)
+    summary = torch_summary(tmp_path, events)
     assert (summary.steps, micro(summary.step_time), times(summary)) == (2, 100, (None, 110, None))
     assert table(summary) == {"aten::mm": (100, 2), "aten::add": (10, 1)}
 
 
 def test_the_wait_between_marks_counts_for_each_step(tmp_path):
     marks = [mark(number, 50 * number, 10) for number in range(3)]
-    summary = of_planes(tmp_path, {"/host:CPU": {"python": marks}})
+    summary = xplane_summary(tmp_path, {"/host:CPU": {"python": marks}})
     assert (summary.steps, micro(summary.step_time), micro(summary.duration)) == (3, 50, 110)
 
 
 def test_marks_in_a_row_with_one_number_are_one_step(tmp_path):
     marks = [mark(batch // 3, 10 * batch, 10) for batch in range(6)]
-    summary = of_planes(tmp_path, {"/host:CPU": {"python": marks}})
+    summary = xplane_summary(tmp_path, {"/host:CPU": {"python": marks}})
     assert (summary.steps, micro(summary.step_time)) == (2, 30)

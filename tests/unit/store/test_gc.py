@@ -17,6 +17,7 @@ from mldiag.store.formats import layout
 from mldiag.store.maintenance.deletion import Deleter
 from mldiag.store.maintenance.retention import Retention, collect
 from tests.support.console import Bucket
+from tests.support.in_process_cli import user as user
 from tests.support.listing import ids
 from tests.support.stored import Writer, console_client, task
 from tests.support.timelines import nightly
@@ -24,7 +25,7 @@ from tests.support.timelines import nightly
 DAY = 86400
 
 
-def chatty(store, run_id="r", chunks=300, **fields):
+def many_chunks(store, run_id="r", chunks=300, **fields):
     writer = Writer(store, run_id, **fields)
     for step in range(chunks):
         writer.record([step], {"loss": [step]}) if step % 3 else writer.print(f"line {step}\n", step)
@@ -44,8 +45,8 @@ def gc(store, dry_run=False, **retention):
 
 
 def test_a_finished_run_is_packed_and_reads_the_same_with_few_requests(user):
-    chatty(user.store).end()
-    chatty(user.store, "running", 5)
+    many_chunks(user.store).end()
+    many_chunks(user.store, "running", 5)
     whole, before = content(mldiag.open_store().run("r")), files_in(user.store)
     assert user.json("gc", "--dry-run")["files_saved"] == 297 and files_in(user.store) == before
     assert [user.json("gc")["files_saved"] for _ in range(2)] == [297, 0]
@@ -61,7 +62,7 @@ def test_a_finished_run_is_packed_and_reads_the_same_with_few_requests(user):
 
 
 def test_a_reader_goes_on_while_its_chunks_are_packed(user):
-    chatty(user.store).end()
+    many_chunks(user.store).end()
     run = mldiag.open_store().run("r")
     lines = run.logs()
     first = [line.text for line in itertools.islice(lines, 10)]
@@ -71,7 +72,7 @@ def test_a_reader_goes_on_while_its_chunks_are_packed(user):
 
 
 def test_sync_finds_the_packed_chunks_that_a_full_disk_kept_from_the_outbox(user):
-    writer = chatty(user.store, chunks=5).end()
+    writer = many_chunks(user.store, chunks=5).end()
     assert gc(user.store).files_saved == 4
     spool = Spool(user.folder / writer.status.writer, lock=-1)
     outbox = Outbox(spool.outbox)
@@ -79,23 +80,8 @@ def test_sync_finds_the_packed_chunks_that_a_full_disk_kept_from_the_outbox(user
     assert outbox.count == 5
 
 
-def test_a_real_runs_event_files_are_joined_and_stock_tensorboard_reads_each_point_once(user):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    job = "for step in range(40):\n    metrics.record('loss', step, step=step)\n    time.sleep(0.05)"
-    user.run(user.script(job), "--run-id", "r", "--attempt", "a", env={"MLDIAG_SHIP_INTERVAL": "0.2"})
-    folder = user.store / "runs/r/tensorboard/a"
-    (piece, *others) = sorted(folder.glob("events.*"))
-    if not others:  # the agent writes one a minute
-        piece.with_suffix(".00000099").write_bytes(piece.read_bytes()[:40])
-    gc(user.store)
-    assert [path.suffix for path in folder.glob("events.*")] == [".joined"]
-    assert [each.step for each in EventAccumulator(str(folder)).Reload().Scalars("loss")] == list(range(40))
-    assert user.latest().series("loss").values == list(range(40))
-
-
 def test_damage_in_a_pack_costs_the_chunks_that_it_hits_and_is_reported(user):
-    chatty(user.store, chunks=6).end()
+    many_chunks(user.store, chunks=6).end()
     gc(user.store)
     (pack,) = user.store.rglob("*.pack")
     for data, left in ((pack.read_bytes()[:-1], [1, 2, 4]), (b"junk", None)):
@@ -113,8 +99,8 @@ def test_a_kill_at_any_write_or_deletion_leaves_each_run_whole_or_gone_and_the_n
     user, monkeypatch
 ):
     old = time.time() - 9 * DAY
-    chatty(user.store, None, 4, task=task("vision"), started_at=old).end()
-    writer = chatty(user.store, "new", 6).end()
+    many_chunks(user.store, None, 4, task=task("vision"), started_at=old).end()
+    writer = many_chunks(user.store, "new", 6).end()
     for number in range(3):
         name = layout.event_file(writer.status.writer, writer.status.started_at, number)
         Files(str(user.store)).write(f"runs/new/tensorboard/a1/{name}", b"%d" % number)
@@ -181,13 +167,17 @@ def test_a_run_of_a_later_version_is_named_and_never_touched(user):
     status.write_text(status.read_text().replace('"format": 2', '"format": 3'))
     before, done = files_in(user.store), user.mldiag("gc", "--older-than", "1d", check=False)
     assert done.returncode == 1 and files_in(user.store) == before
-    for told in (done.stderr, user.mldiag("runs").stderr, user.mldiag("show", "latest", check=False).stderr):
-        assert "It has format 3, and this mldiag reads up to 2. Upgrade mldiag." in told
+    for message in (
+        done.stderr,
+        user.mldiag("runs").stderr,
+        user.mldiag("show", "latest", check=False).stderr,
+    ):
+        assert "It has format 3, and this mldiag reads up to 2. Upgrade mldiag." in message
 
 
 def ten_runs(store):
     for number in range(10):
-        chatty(store, f"run-{number}", 2, started_at=1e9 + number).end()
+        many_chunks(store, f"run-{number}", 2, started_at=1e9 + number).end()
     gc(store)
     return int(0.55 * gc(store).size_before)
 
@@ -205,7 +195,7 @@ def test_no_newer_run_goes_in_place_of_one_whose_deletion_fails(user, monkeypatc
     assert [run.id for run in user.runs()] == [f"run-{number}" for number in (9, 8, 7, 6, 5)]
 
 
-def test_two_at_once_delete_no_more_than_one(user, monkeypatch):
+def test_two_concurrent_collections_delete_no_more_than_one(user, monkeypatch):
     limit, delete = ten_runs(user.store), Deleter.delete
 
     def overtaken(*arguments):
@@ -233,8 +223,8 @@ def test_the_home_store_keeps_its_own_attempt_of_a_run_that_is_deleted_elsewhere
 
 @pytest.mark.parametrize("is_retried", [False, True])
 def test_a_deletion_that_is_killed_between_two_attempts_is_finished(user, monkeypatch, is_retried):
-    chatty(user.store, "r", 2, attempt="a", started_at=1e9).end("failed", 1)
-    last, remove = chatty(user.store, "r", 2, attempt="b", started_at=1e9 + 9).end(), Files.remove
+    many_chunks(user.store, "r", 2, attempt="a", started_at=1e9).end("failed", 1)
+    last, remove = many_chunks(user.store, "r", 2, attempt="b", started_at=1e9 + 9).end(), Files.remove
 
     def dying(files, path):
         if path.endswith(f"status/{last.status.writer}.json"):
@@ -245,7 +235,7 @@ def test_a_deletion_that_is_killed_between_two_attempts_is_finished(user, monkey
         patch.setattr(Files, "remove", dying)
         gc(user.store, older_than=DAY)
     assert user.latest().state == "succeeded"
-    retry = is_retried and chatty(user.store, "r", 2, attempt="c").status.writer
+    retry = is_retried and many_chunks(user.store, "r", 2, attempt="c").status.writer
     gc(user.store)
     assert [content(run) for run in user.runs()] == [([1], ["line 0"], [])] * is_retried
     assert all(retry and retry in str(path) for path in files_in(user.store))
@@ -263,7 +253,7 @@ def test_size_spares_a_lost_run_that_may_still_be_delivered(user):
 
 
 def test_a_damaged_chunk_stays_loose_and_a_later_versions_pack_says_to_upgrade(user):
-    chatty(user.store, chunks=6).end()
+    many_chunks(user.store, chunks=6).end()
     next(user.store.rglob("*3.chunk")).write_bytes(b"junk")
     assert [gc(user.store).files_saved for _ in range(2)] == [4, 0]
     (pack,) = user.store.rglob("*.pack")

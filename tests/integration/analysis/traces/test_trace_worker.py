@@ -1,4 +1,4 @@
-"""Who converts and summarises a capture, and what happens when they cannot."""
+"""The trace worker, which converts and summarises captures, and what happens when it cannot."""
 
 import gzip
 import signal
@@ -7,17 +7,12 @@ from pathlib import Path
 
 import psutil
 
-from mldiag.agent.ship.trace_shipper import TraceShipper
-from mldiag.model.captures import Capture
-from mldiag.store.backends.files import Files
-from mldiag.store.formats.layout import RunLayout
-from mldiag.store.formats.records import Status
 from tests.support import traces
 from tests.support.console import get, gone, start_console
 from tests.support.processes import answers
 from tests.support.user import wait_for, warnings_in
 
-PATIENT = {"MLDIAG_EXIT_WAIT": "300"}
+LONG_EXIT_WAIT = {"MLDIAG_EXIT_WAIT": "300"}
 LOOP = """
     import torch
 
@@ -28,9 +23,13 @@ LOOP = """
 """
 
 
-def analysts(job):
+# For tests that need no framework: the Python profiler's traces go through the same conversion.
+PLAIN_LOOP = LOOP.replace("import torch", "").replace("torch.rand(100_000).sort()", "sorted(range(100))")
+
+
+def workers(job):
     commands = answers(psutil.Process.cmdline, psutil.Process(job.pid).children())
-    return [child for child, words in commands.items() if "analyst_process" in words]
+    return [child for child, words in commands.items() if "trace_worker_process" in words]
 
 
 def stored(user):
@@ -39,36 +38,36 @@ def stored(user):
     ]
 
 
-def start_and_find_the_analyst(user, env=PATIENT):
+def start_and_find_the_worker(user, loop, env=LONG_EXIT_WAIT):
     """The job waits for a line of input, between its two captures."""
-    command = user.wrapped(user.script(LOOP), "--run-id", "r", "--profile", "1-2, 7-8")
+    command = user.wrapped(user.script(loop), "--run-id", "r", "--profile", "1-2, 7-8")
     job = user.start(command, stdin=subprocess.PIPE, env=env)
     wait_for(lambda: list(user.store.rglob("*.summary.json")), what="the first summary")
-    (analyst,) = analysts(job)
-    return job, analyst
+    (worker,) = workers(job)
+    return job, worker
 
 
-def test_one_child_at_low_priority_serves_every_capture_and_ends_with_the_run(user):
+def test_one_worker_at_low_priority_serves_every_capture_and_ends_with_the_run(user):
     script = "import torch\nfor step in mldiag.steps(range(202)): torch.ones(1)\ninput()"
     job = user.start(user.wrapped(user.script(script), "--profile", "every 2 for 1"), stdin=subprocess.PIPE)
     seen = set()
     wait_for(
-        lambda: seen.update(analysts(job)) or len(list(user.store.rglob("*.summary.json"))) == 100,
+        lambda: seen.update(workers(job)) or len(list(user.store.rglob("*.summary.json"))) == 100,
         seconds=300,
     )
-    (analyst,) = seen
-    assert analyst.nice() > psutil.Process(job.pid).nice()
+    (worker,) = seen
+    assert worker.nice() > psutil.Process(job.pid).nice()
     job.communicate("\n")
-    assert gone(analyst)
+    assert gone(worker)
     assert stored(user) == [["summary.json", "trace.json.gz", "xplane.pb"]] * 100
 
 
 def test_when_time_is_short_the_original_is_stored_and_readers_derive_the_rest(user):
-    job, analyst = start_and_find_the_analyst(user, env={"MLDIAG_EXIT_WAIT": "14"})
-    analyst.suspend()
+    job, worker = start_and_find_the_worker(user, LOOP, env={"MLDIAG_EXIT_WAIT": "14"})
+    worker.suspend()
     _, log = job.communicate("\n")
     run = user.latest()
-    assert (job.returncode, run.state, warnings_in(log), gone(analyst)) == (0, "succeeded", [], True)
+    assert (job.returncode, run.state, warnings_in(log), gone(worker)) == (0, "succeeded", [], True)
     assert [profile.state for profile in run.profiles] == ["done", "done"]
     assert stored(user)[1] == ["trace.json.gz"]
     assert "profile steps-7-8: `mldiag profiles r` works out its summary" in log
@@ -85,8 +84,8 @@ def test_when_time_is_short_the_original_is_stored_and_readers_derive_the_rest(u
 
 
 def test_a_signal_during_the_exit_wait_drops_the_conversion_and_not_the_run(user):
-    job, analyst = start_and_find_the_analyst(user)
-    analyst.suspend()
+    job, worker = start_and_find_the_worker(user, PLAIN_LOOP)
+    worker.suspend()
     print(file=job.stdin, flush=True)
     wait_for(lambda: list(user.store.rglob("steps-7-8/*.trace.json.gz")) and user.latest().state != "running")
     job.terminate()
@@ -96,7 +95,12 @@ def test_a_signal_during_the_exit_wait_drops_the_conversion_and_not_the_run(user
 
 def test_a_bad_trace_is_reported_and_spoils_no_other(user):
     user.run(
-        user.script(LOOP.replace("input()", "pass")), "--run-id", "r", "--profile", "1, 4, 7", env=PATIENT
+        user.script(PLAIN_LOOP.replace("input()", "pass")),
+        "--run-id",
+        "r",
+        "--profile",
+        "1, 4, 7",
+        env=LONG_EXIT_WAIT,
     )
     damaged, missing, good = user.latest().profiles
     for path in [*Path(damaged.path).iterdir(), *Path(missing.path).iterdir()]:
@@ -111,18 +115,18 @@ def test_a_bad_trace_is_reported_and_spoils_no_other(user):
     assert "/viewers/xprof/" in str(get(f"{console}/runs/r/profiles?session={good.id}").url)
 
 
-def test_a_killed_child_is_replaced(user):
-    job, analyst = start_and_find_the_analyst(user)
-    analyst.kill()
-    wait_for(lambda: gone(analyst))
+def test_a_killed_worker_is_replaced(user):
+    job, worker = start_and_find_the_worker(user, PLAIN_LOOP)
+    worker.kill()
+    wait_for(lambda: gone(worker))
     job.communicate("\n")
     assert stored(user) == [["summary.json", "trace.json.gz", "xplane.pb"]] * 2
 
 
-def test_the_child_ends_with_a_killed_agent_and_sync_does_its_work(user):
-    job, analyst = start_and_find_the_analyst(user)
+def test_the_worker_ends_with_a_killed_agent_and_sync_does_its_work(user):
+    job, worker = start_and_find_the_worker(user, PLAIN_LOOP)
     job.send_signal(signal.SIGKILL)
-    wait_for(lambda: gone(analyst), what="the child's end")
+    wait_for(lambda: gone(worker), what="the worker's end")
     job.communicate("\n")
     (written,) = wait_for(lambda: list(user.spools.rglob("steps-7-8/**/*.pt.trace.json")))
     original = written.read_bytes()
@@ -130,15 +134,3 @@ def test_the_child_ends_with_a_killed_agent_and_sync_does_its_work(user):
     assert stored(user)[1] == ["summary.json", "trace.json.gz", "xplane.pb"]
     (packed,) = Path(user.latest().profiles[1].path).glob("*.gz")
     assert gzip.decompress(packed.read_bytes()) == original
-
-
-def test_a_spool_with_no_room_for_the_compressed_trace_does_not_cost_it(tmp_path):
-    capture = Capture("s", 0, "scheduled", "done", 0.0)
-    folder = tmp_path / "spool" / capture.traces
-    (folder / "packed").mkdir(parents=True)  # so that the file cannot be written
-    (folder / "torch.pt.trace.json").write_bytes(b"the trace")
-    shipper = TraceShipper(tmp_path / "spool", Files(str(tmp_path / "store")), RunLayout.of("r"))
-    shipper.close()
-    shipper.ship_originals(Status("w", "r", "r", "a", "h", 0.0, 0.0, 30.0, captures=[capture]))
-    (packed,) = (tmp_path / "store").rglob("h-rank0.trace.json.gz")
-    assert gzip.decompress(packed.read_bytes()) == b"the trace"

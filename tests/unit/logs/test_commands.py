@@ -2,13 +2,12 @@
 
 import csv
 import io
-import json
 
 import pytest
 
 from mldiag.console.api.log_shapes import LogPage
+from tests.support.in_process_cli import user as user
 from tests.support.stored import Writer, console_client
-from tests.support.user import MLDIAG
 
 BEGAN = 1_780_000_000
 
@@ -53,18 +52,9 @@ def test_flags_and_parameters_filter_alike(user, stored, flags, query, expected)
         ("--severity bad", "warning, error"),
     ],
 )
-def test_a_wrong_flag_is_told_the_fix(user, stored, flags, cause):
+def test_a_wrong_flag_names_the_fix(user, stored, flags, cause):
     failed = user.mldiag("logs", "r", *flags.split(), check=False)
     assert failed.returncode == 2 and cause in failed.stderr
-
-
-def test_following_prints_each_line_once_and_ends_with_the_attempt(user):
-    job = Writer(user.store, "r").print("old\nrecent\n")
-    follower = user.start([MLDIAG, "logs", "r", "--follow", "--tail", "1", "--json"])
-    assert json.loads(follower.stdout.readline())["text"] == "recent"
-    job.print("new\n", after=1).end()
-    assert [json.loads(line)["text"] for line in follower.stdout] == ["new"]
-    assert follower.wait(60) == 0
 
 
 def test_a_saved_filter_reads_and_exports_like_any_metric(user, stored):

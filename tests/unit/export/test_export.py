@@ -6,6 +6,7 @@ import pyarrow.parquet
 import pytest
 
 from tests.support.console import Bucket
+from tests.support.in_process_cli import user as user
 from tests.support.stored import Writer, console_client, task
 from tests.support.user import strict_json
 
