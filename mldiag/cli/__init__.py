@@ -1,30 +1,37 @@
-"""The ``mldiag`` command. Each command imports what it needs when it runs, so that ``run`` starts quickly."""
+"""The ``mldiag`` command. To add a subcommand, add a module of its name here and list it in ``COMMANDS``."""
 
 from __future__ import annotations
 
+import importlib
 import sys
 
 import click
 
 from mldiag import __version__
-from mldiag.cli import (
-    checking,
-    collecting,
-    comparing,
-    diagnosing,
-    exporting,
-    instances,
-    logs,
-    planning,
-    publishing,
-    reading,
-    running,
-    serving,
-)
 from mldiag.model.errors import MLDiagError, SettingError
 
+COMMANDS = (
+    *("run", "sync", "capture", "runs", "show", "metrics", "profiles", "logs", "log-metrics"),
+    *("diagnose", "bundle", "compare", "baseline", "goodput", "export", "publish"),
+    *("plan", "serve", "tensorboard", "gc", "doctor"),
+)
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+
+class _LazyGroup(click.Group):
+    """Imports only the subcommand that is used, so that ``mldiag run`` starts the job quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # An unknown name loads them all, from which Click suggests the nearest.
+        for name in [cmd_name] if cmd_name in COMMANDS else COMMANDS:
+            identifier = name.replace("-", "_")
+            self.add_command(getattr(importlib.import_module(f"{__name__}.{identifier}"), identifier), name)
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="mldiag")
 def cli() -> None:
     """Runs, metrics and profiles of training jobs.
@@ -33,28 +40,10 @@ def cli() -> None:
     """
 
 
-for _module in (
-    running,
-    reading,
-    diagnosing,
-    comparing,
-    collecting,
-    logs,
-    exporting,
-    publishing,
-    planning,
-    serving,
-    instances,
-    checking,
-):
-    for _command in _module.COMMANDS:
-        cli.add_command(_command)
-
-
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")  # names and logs hold any text
+            stream.reconfigure(errors="backslashreplace")  # Names and logs may hold any character.
     try:
         cli(prog_name="mldiag")
     except MLDiagError as error:

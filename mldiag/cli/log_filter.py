@@ -1,23 +1,21 @@
-"""The flags that filter a log, for ``mldiag logs`` and ``mldiag log-metrics``."""
+"""The options that filter a log, shared by ``mldiag logs`` and ``mldiag log-metrics``."""
 
 from __future__ import annotations
 
 import re
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from datetime import datetime
+from typing import Any, TypeVar
 
 import click
 
 from mldiag.cli import options
+from mldiag.logs.entries import KINDS, Filter
 from mldiag.model.errors import SettingError
 from mldiag.model.quantities import parse_seconds
 
-if TYPE_CHECKING:
-    from mldiag.logs import Filter
-
 Command = TypeVar("Command", bound=Callable[..., Any])
-
 _FLAGS = (
     click.option(
         "--kind",
@@ -30,9 +28,11 @@ _FLAGS = (
     click.option("--steps", metavar="A-B", help="Only these steps: 100, 100-200, 100- or -200."),
     options.host,
     click.option("--rank", type=click.IntRange(min=0), metavar="R", help="Only this rank."),
-    click.option("--severity", metavar="S", help="This or worse: debug, info, warning, error or critical."),
-    click.option("--since", metavar="TIME", help="2026-06-01T12:00, Unix seconds, or a time ago: 10min."),
-    click.option("--until", metavar="TIME", help="As --since."),
+    click.option(
+        "--severity", metavar="S", help="At least this severity: debug, info, warning, error or critical."
+    ),
+    click.option("--since", metavar="TIME", help="From 2026-06-01T12:00, Unix seconds, or 10min (ago)."),
+    click.option("--until", metavar="TIME", help="Up to this time, written as for --since."),
 )
 
 
@@ -43,8 +43,6 @@ def filter_flags(command: Command) -> Command:
 
 
 def filter_of(flags: dict[str, Any]) -> Filter:
-    from mldiag.logs.entries import KINDS, Filter
-
     kinds: list[Any] = [part.strip().lower() for given in flags["kind"] for part in given.split(",")]
     kinds = [each for kind in kinds for each in (KINDS if kind == "all" else [kind.removesuffix("s")])]
     return Filter(
@@ -71,8 +69,6 @@ def _steps(text: str | None) -> tuple[int | None, int | None]:
 
 
 def _time(flag: str, text: str | None) -> float | None:
-    from datetime import datetime
-
     if text is None:
         return None
     try:

@@ -1,9 +1,34 @@
-"""Options that several commands share."""
+"""Options and arguments that several commands share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import click
+
+from mldiag.model.states import INCOMPLETE
+from mldiag.probe.safety import say
+
+if TYPE_CHECKING:
+    from mldiag.store.run import Run
 
 store = click.option("--store", metavar="URI", help="A folder, or a URL such as s3://bucket/folder.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print strict JSON and nothing else.")
 attempt = click.option("--attempt", metavar="A", help="An attempt's id, or its number from 1.")
 host = click.option("--host", metavar="H", help="Only this host.")
 run = click.argument("reference", metavar="RUN")
+
+
+@contextlib.contextmanager
+def opened_run(store: str | None, reference: str) -> Iterator[Run]:
+    """Opens the run that the RUN argument names, and afterwards warns of any data that it lacks."""
+    from mldiag.store.catalog import open_store
+
+    run = open_store(store or None).run(reference)
+    try:
+        yield run
+    finally:
+        say(*(f"warning: {problem}" for problem in run.problems))
+        say(*(f"warning: {event['message']}" for event in run.events if event["kind"] == INCOMPLETE))

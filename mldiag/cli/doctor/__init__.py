@@ -1,24 +1,48 @@
-"""What ``mldiag doctor`` tries: ``storage``, ``programs`` (profilers and viewers), and ``services``."""
+"""``mldiag doctor``: checks that this machine can record, profile and show runs."""
 
 from __future__ import annotations
 
+import dataclasses
+import sys
 from collections.abc import Iterator
 
+import click
+
+from mldiag.cli import options, terminal
 from mldiag.cli.doctor import programs, services, storage
 from mldiag.cli.doctor.finding import FAILED, OK, Finding
+from mldiag.cli.terminal import print_json
 from mldiag.model.errors import SettingError
 from mldiag.settings import load_console_settings, load_fleet_settings, load_settings
 
-__all__ = ["FAILED", "run_checks"]
+
+@click.command()
+@click.option(
+    "--python",
+    type=click.Path(),
+    default=sys.executable,
+    metavar="PATH",
+    help="The training job's interpreter, if it is not this one.",
+)
+@options.store
+@options.as_json
+def doctor(python: str, store: str | None, as_json: bool) -> None:
+    """Check, from this machine, the store, the profilers, the viewers and the console's address."""
+    findings = []
+    for finding in _run_checks(store, python):
+        findings.append(finding)
+        if not as_json:
+            fix = [f"{'':19}{finding.fix}"] if finding.fix else []
+            terminal.print_lines([f"{finding.state:8}{finding.check:11}{finding.detail}", *fix])
+    if as_json:
+        print_json([dataclasses.asdict(finding) for finding in findings])
+    sys.exit(any(finding.state == FAILED for finding in findings))
 
 
-def run_checks(store: str | None, python: str) -> Iterator[Finding]:
+def _run_checks(store: str | None, python: str) -> Iterator[Finding]:
     try:
-        settings, console, _ = (
-            load_settings({"store": store}),
-            load_console_settings(),
-            load_fleet_settings({}),
-        )
+        settings, console = load_settings({"store": store}), load_console_settings()
+        load_fleet_settings({})
     except SettingError as error:
         yield Finding("settings", FAILED, str(error), "Correct it, and run this again for the other checks.")
         return

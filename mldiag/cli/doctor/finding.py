@@ -1,3 +1,5 @@
+"""The result of one of the doctor's checks."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -7,7 +9,9 @@ OK, WARNING, FAILED = "ok", "warning", "failed"
 
 @dataclass(frozen=True)
 class Finding:
+    """What one check found, and how to fix it unless it is OK."""
+
     check: str
-    state: str  # a warning is for what may be right on this machine, such as no viewers on a worker
+    state: str  # A warning marks what may be intended, such as a worker without viewers.
     detail: str
     fix: str | None = None

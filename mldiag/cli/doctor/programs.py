@@ -1,4 +1,4 @@
-"""Runs each profiler and viewer in a process of its own, where a crash is only a finding."""
+"""Checks the profilers and viewers. Each runs in a subprocess, so that a crash can be reported."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ print("TensorBoard", version("tensorboard"), "and XProf", version("xprof"), "loa
 
 
 class _Failed(Exception):
-    pass
+    """A checked program did not work."""
 
 
 def profilers(python: str) -> Iterator[Finding]:
@@ -65,9 +65,9 @@ def viewers(settings: Settings) -> Finding:
 
 
 def _capture(python: str, framework: str) -> str:
-    """A real run, into a store that is thrown away. Returns the framework's version."""
+    """Profiles one step of a real run in a temporary store, and returns the framework's version."""
     with tempfile.TemporaryDirectory(prefix="mldiag-doctor-") as folder:
-        with open(f"{folder}/settings.toml", "w") as file:  # none of the user's, such as a webhook
+        with open(f"{folder}/settings.toml", "w") as file:  # It hides the user's, such as a webhook.
             file.write(f"profile = '1'\nprofile_options = 'framework={framework}'\n")
         variables = {
             **{name: value for name, value in os.environ.items() if not name.startswith("MLDIAG_")},
@@ -88,7 +88,7 @@ def _capture(python: str, framework: str) -> str:
 
 
 def _output(command: list[str], variables: Mapping[str, str] | None = None) -> str:
-    """Its last line."""
+    """Runs a command, and returns the last line of its output."""
     try:
         done = subprocess.run(
             command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS

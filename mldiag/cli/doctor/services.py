@@ -1,4 +1,4 @@
-"""The console's address, and its index."""
+"""Checks that the console's address and its index answer."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from mldiag.settings import Settings
 _SECONDS = 10
 
 
-class _StayHere(urllib.request.HTTPRedirectHandler):
-    """A way to a login page is answer enough."""
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Follows no redirect, since one to a login page already shows that the console is there."""
 
     def redirect_request(self, *_: object) -> None:
         return None
@@ -30,7 +30,7 @@ def console(settings: Settings) -> Finding:
             "console", WARNING, f"console_url is not set, so links lead to {DEFAULT_CONSOLE_URL}", fix
         )
     try:
-        urllib.request.build_opener(_StayHere).open(f"{url}/", timeout=_SECONDS).close()
+        urllib.request.build_opener(_NoRedirects).open(f"{url}/", timeout=_SECONDS).close()
     except urllib.error.HTTPError as error:
         if error.code == 404 or error.code >= 500:
             fix = "Check the address and its path, and the console's log."

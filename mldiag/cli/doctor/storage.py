@@ -1,4 +1,4 @@
-"""Does to the store and the spool what a job does."""
+"""Checks the store and the spool by using them as a job would."""
 
 from __future__ import annotations
 
@@ -63,13 +63,13 @@ def _round_trip(files: Files) -> float:
     path = f"{_FOLDER}/{name}"
     files.write(path, b"first")
     try:
-        files.write(path, b"second")  # a status is replaced, which on GCS takes the right to delete
+        files.write(path, b"second")  # Jobs replace files, and on GCS that needs delete permission.
         if name not in files.names(_FOLDER) or files.read(path) != b"second":
             raise FileNotFoundError(path)
     except FileNotFoundError:
         raise StoreError(f"The store {files.location} does not give back what was just written") from None
     finally:
-        with contextlib.suppress(StoreError, OSError):  # no job needs to delete
+        with contextlib.suppress(StoreError, OSError):  # Jobs work without permission to remove files.
             files.remove(path)
             if files.is_local:
                 os.rmdir(files.address(_FOLDER))

@@ -1,4 +1,4 @@
-"""``mldiag plan check``."""
+"""``mldiag plan check``: checks a plan, and shows what it gives each task."""
 
 from __future__ import annotations
 
@@ -9,27 +9,26 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from mldiag.cli import options
-from mldiag.cli.terminal import print_lines
-from mldiag.model import jsontext
+from mldiag.cli.terminal import print_json, print_lines
 from mldiag.model.errors import SettingError
+from mldiag.plans.description import describe
+from mldiag.plans.patterns import PipelineTask
+from mldiag.plans.plan import load_plan
 from mldiag.probe.safety import say
 
-if TYPE_CHECKING:
-    from mldiag.plans.patterns import PipelineTask
-
-# By extra: the program that writes a file's pipelines and their tasks as JSON.
+# For each orchestrator, the program that lists a file's pipelines and their tasks as JSON.
 _LISTERS = {"airflow": "airflow_provider_mldiag.listing", "kfp": "mldiag_kfp.listing"}
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
 @click.group()
 def plan() -> None:
-    """Profile schedules for whole pipelines."""
+    """Work with plans, which are profile schedules for whole pipelines."""
 
 
 @plan.command()
@@ -43,10 +42,6 @@ def check(
     file: str, names: tuple[str, ...], dag: str | None, pipeline: str | None, name: str | None, as_json: bool
 ) -> None:
     """Check a plan file, and show what each task would capture. Without tasks, show the rules."""
-    from mldiag.plans.description import describe
-    from mldiag.plans.patterns import PipelineTask
-    from mldiag.plans.plan import load_plan
-
     if sum(map(bool, (names, dag, pipeline))) > 1:
         raise click.UsageError("Give the tasks in one way: by name, with --dag or with --pipeline.")
     if name and not (dag or pipeline):
@@ -63,16 +58,14 @@ def check(
     for warning in found["warnings"]:
         say(f"warning: {warning}")
     if as_json:
-        click.echo(jsontext.dumps(found, indent=2))
+        print_json(found)
         return
     print_lines([f"timezone  {loaded.timezone}", f"budget    {loaded.budget} for each run", ""])
     print_lines(_table(_task_rows(found["tasks"]) if tasks else _rule_rows(found["rules"])))
 
 
 def _listed_tasks(orchestrator: str, file: str, name: str | None) -> list[PipelineTask]:
-    """In a process of its own: the core imports no orchestrator, and the user's file may print or exit."""
-    from mldiag.plans.patterns import PipelineTask
-
+    """Lists a pipeline's tasks in a subprocess, since the user's file may print or exit."""
     if importlib.util.find_spec(orchestrator) is None:
         raise SettingError(
             f"Reading {file} needs {orchestrator}. Install mldiag with its '{orchestrator}' extra."
@@ -116,6 +109,3 @@ def _cells(choice: dict[str, Any]) -> list[str]:
 def _table(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-COMMANDS = (plan,)

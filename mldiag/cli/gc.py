@@ -1,4 +1,4 @@
-"""``mldiag gc``."""
+"""``mldiag gc``: compacts and deletes runs."""
 
 from __future__ import annotations
 
@@ -11,27 +11,28 @@ from typing import TypeVar
 import click
 
 from mldiag.cli import options, terminal
-from mldiag.cli.reading import print_json
+from mldiag.cli.terminal import print_json
 from mldiag.model.errors import SettingError
 from mldiag.model.quantities import describe_bytes, parse_bytes, parse_seconds
 from mldiag.probe.safety import say
 from mldiag.settings import load_settings
+from mldiag.store.backends.drivers import check_driver
+from mldiag.store.maintenance.retention import Retention, collect
 
 Amount = TypeVar("Amount")
 
 
 @click.command()
-@click.option("--older-than", metavar="30d", help="Delete the runs that ended longer ago.")
-@click.option("--max-size", metavar="500GB", help="Delete the oldest runs until the rest take no more.")
-@click.option("--dry-run", is_flag=True, help="Only say what it would do.")
+@click.option("--older-than", metavar="30d", help="Delete the runs that ended longer ago than this.")
+@click.option("--max-size", metavar="500GB", help="Delete the oldest runs until the rest fit in this size.")
+@click.option("--dry-run", is_flag=True, help="Print what would be done, and change nothing.")
 @options.store
 @options.as_json
 def gc(older_than: str | None, max_size: str | None, dry_run: bool, store: str | None, as_json: bool) -> None:
     """Compact finished runs, and delete old ones. Running runs and pinned baselines stay."""
-    from mldiag.store.backends.drivers import check_driver
-    from mldiag.store.maintenance.retention import Retention, collect
-
-    retention = Retention(_amount(older_than, parse_seconds, "30d"), _amount(max_size, parse_bytes, "500GB"))
+    retention = Retention(
+        _parse_amount(older_than, parse_seconds, "30d"), _parse_amount(max_size, parse_bytes, "500GB")
+    )
     settings = load_settings({"store": store})
     check_driver(settings.store)
     done = collect(settings.store, settings.home_store, retention, dry_run)
@@ -53,14 +54,11 @@ def gc(older_than: str | None, max_size: str | None, dry_run: bool, store: str |
         sys.exit(1)
 
 
-def _amount(text: str | None, parse: Callable[[object], Amount], example: str) -> Amount | None:
-    """A bare 30 would mean seconds or bytes, and delete everything."""
+def _parse_amount(text: str | None, parse: Callable[[object], Amount], example: str) -> Amount | None:
+    """Parses an age or a size. It needs a unit: a bare 30 as seconds or bytes would delete everything."""
     if text is None:
         return None
     if text.strip()[-1:].isalpha():
         with contextlib.suppress(SettingError):
             return parse(text)
     raise SettingError(f"Write the amount with its unit, such as {example}, not {text!r}.")
-
-
-COMMANDS = (gc,)

@@ -1,20 +1,19 @@
-"""``mldiag export``."""
+"""``mldiag export``: writes metrics or runs as a table."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from mldiag.cli import options
-from mldiag.model.errors import MLDiagError
+from mldiag.cli.output_file import write_file
+from mldiag.export import formats, tables
+from mldiag.logs import LogMetrics, home_store_of
 from mldiag.probe.safety import say
-
-if TYPE_CHECKING:
-    from mldiag.store.run import Run
+from mldiag.store.catalog import open_store
+from mldiag.store.snapshot import snapshot
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
 
@@ -26,11 +25,13 @@ _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "
     "--format",
     "form",
     type=click.Choice(["csv", "jsonl", "parquet"], case_sensitive=False),
-    help="By default that of the file's name, or CSV.",
+    help="By default the format that the file's name implies, or CSV.",
 )
-@click.option("--runs", "per_run", is_flag=True, help="A row for each run, not point. Without RUN, all runs.")
-@click.option("--metric", "names", metavar="NAME", multiple=True, help="Only this one; repeat it for more.")
-@click.option("--rank", type=click.IntRange(min=0), help="Only this one. By default, all.")
+@click.option("--runs", "per_run", is_flag=True, help="Write one row per run. Without RUN, all runs.")
+@click.option(
+    "--metric", "names", metavar="NAME", multiple=True, help="Only this metric. It may be repeated."
+)
+@click.option("--rank", type=click.IntRange(min=0), help="Only this rank. By default, all.")
 @options.host
 @options.attempt
 @options.store
@@ -46,11 +47,6 @@ def export(
     store: str | None,
 ) -> None:
     """Write metrics as CSV, JSON Lines or Parquet: mldiag export latest -o metrics.csv"""
-    from mldiag.export import formats, tables
-    from mldiag.logs import LogMetrics, home_store_of
-    from mldiag.store.catalog import open_store
-    from mldiag.store.snapshot import snapshot
-
     selection = tables.Selection(names, rank, host, attempt)
     if per_run and selection != tables.Selection():
         raise click.UsageError("--runs takes none of --metric, --rank, --host and --attempt.")
@@ -68,7 +64,8 @@ def export(
             (snapshot([run]) for run in runs), selection, lambda run: LogMetrics(home_store_of(run))
         )
     write_file(formats.FORMATS[form].encode(table), target)
-    say(*(f"warning: {problem}" for problem in _problems(runs, [] if references else opened.problems)))
+    problems = [*([] if references else opened.problems), *(each for run in runs for each in run.problems)]
+    say(*(f"warning: {problem}" for problem in dict.fromkeys(problems)))
 
 
 def _format_of(given: str | None, target: Path | None) -> str:
@@ -78,29 +75,3 @@ def _format_of(given: str | None, target: Path | None) -> str:
     if form == "parquet" and target is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is not text. Name a file with -o.")
     return form
-
-
-def write_file(parts: Iterable[bytes], target: Path | None) -> None:
-    from mldiag.store.backends.files import replace_file
-
-    def write_to(path: Path) -> None:
-        with path.open("wb") as file:
-            file.writelines(parts)
-
-    if target is None:
-        sys.stdout.buffer.writelines(parts)
-        return
-    try:
-        if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
-            write_to(target)
-        else:
-            replace_file(target.resolve(), write_to)
-    except OSError as error:
-        raise MLDiagError(f"Cannot write {target}: {error.strerror}. Choose another file with -o.") from None
-
-
-def _problems(runs: Iterable[Run], of_store: Iterable[str]) -> Iterator[str]:
-    return iter(dict.fromkeys([*of_store, *(problem for run in runs for problem in run.problems)]))
-
-
-COMMANDS = (export,)

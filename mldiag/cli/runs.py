@@ -1,0 +1,55 @@
+"""``mldiag runs``: lists the runs of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import click
+
+from mldiag.cli import options
+from mldiag.cli.metric_text import main_metric, value_text
+from mldiag.cli.terminal import date_text, duration_text, print_json, print_lines, print_table
+from mldiag.model.names import STEP_TIME
+from mldiag.probe.safety import say
+from mldiag.store.catalog import open_store
+from mldiag.store.run import Run, overview
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(min=1), help="List at most this many runs.")
+@options.store
+@options.as_json
+def runs(limit: int | None, store: str | None, as_json: bool) -> None:
+    """List runs, the most recently started first."""
+    opened = open_store(store or None)
+    found = opened.runs()[:limit]
+    if as_json:
+        print_json([overview(run) for run in found])
+    elif found:
+        _print_runs(found)
+    else:
+        say(f"{opened.location} has no runs yet. Start one with `mldiag run -- python train.py`.")
+    say(*(f"warning: {problem}" for problem in opened.problems))
+
+
+def _print_runs(runs: Sequence[Run]) -> None:
+    columns: dict[str, Sequence[object]] = {
+        "id": [run.id for run in runs],
+        "name": [run.name for run in runs],
+        "state": [run.state for run in runs],
+        "started": [date_text(run.started_at) for run in runs],
+        "took": [duration_text(run.attempts[-1]) for run in runs],
+        "step": [f"{run.step}*" if run.step_note and run.step is not None else run.step for run in runs],
+    }
+    optional = {
+        "step time": [_step_time(run) for run in runs],
+        "last": [main_metric(run) for run in runs],
+        "parent": [run.parent for run in runs],
+    }
+    columns |= {heading: cells for heading, cells in optional.items() if any(cells)}
+    print_table(list(columns), list(zip(*columns.values(), strict=True)))
+    print_lines(f"* {run.id}: {run.step_note}" for run in runs if run.step_note)
+
+
+def _step_time(run: Run) -> str | None:
+    return value_text(STEP_TIME, run.last_metrics[STEP_TIME]) if STEP_TIME in run.last_metrics else None

@@ -1,0 +1,87 @@
+"""``mldiag show``: prints one run."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+
+import click
+
+from mldiag.analysis.diagnosis.stored import attempt_verdict
+from mldiag.cli import options, terminal
+from mldiag.cli.metric_text import last_value_rows, main_metric
+from mldiag.cli.options import opened_run
+from mldiag.cli.terminal import date_text, duration_text, print_facts, print_json, print_lines, print_table
+from mldiag.model import jsontext
+from mldiag.model.states import Outcome, describe_outcome
+from mldiag.store.attempts import Attempt
+from mldiag.store.run import Run, details, read_children
+
+
+@click.command()
+@options.run
+@options.store
+@options.as_json
+def show(reference: str, store: str | None, as_json: bool) -> None:
+    """Show a run's state, config, attempts, events and verdict."""
+    with opened_run(store, reference) as run:
+        verdict = attempt_verdict(run, run.attempt())
+        if as_json:
+            print_json({**details(run), "verdict": verdict and verdict.as_json()})
+            return
+        _print_run(run)
+        if verdict:
+            terminal.print_lines([""])
+            terminal.print_verdict(verdict)
+
+
+def _print_run(run: Run) -> None:
+    found, last = run.environment, run.attempts[-1]
+    git, task = found.get("git"), run.task
+    print_facts(
+        {
+            "run": run.id,
+            "name": run.name,
+            "state": _outcome_text(last),
+            "task": task and f"{task.orchestrator}: {task.pipeline} / {task.pipeline_run} / {task.task}",
+            "parent": run.parent,
+            "step": run.step,
+            "note": run.step_note,
+            "command": shlex.join(found.get("command", ())),
+            "python": (found.get("python") or {}).get("version"),
+            "packages": f"{len(found['packages'])} (listed with --json)" if found.get("packages") else None,
+            "git": git and git["commit"] + (" with changes" if git["dirty"] else ""),
+            "image": found.get("image"),
+            "flags": " ".join(f"{name}={value}" for name, value in found.get("flags", {}).items()),
+            "devices": ", ".join(device.get("name", device["kind"]) for device in found.get("devices", ())),
+            "hosts": ", ".join(host.name for host in run.hosts),
+            "tensorboard": run.tensorboard_dir,
+        }
+    )
+    values = run.last_values()
+    children = [
+        (id, *((child.name, child.state, child.step, main_metric(child)) if child else ("", "deleted")))
+        for id, child in read_children(run).items()
+    ]
+    attempts = [
+        (a.number, a.id, _outcome_text(a), date_text(a.started_at), duration_text(a)) for a in run.attempts
+    ]
+    sections: list[tuple[Sequence[str], Sequence[Sequence[object]]]] = [
+        (
+            ("config", ""),
+            [(k, v if isinstance(v, str) else jsontext.dumps(v)) for k, v in run.config.items()],
+        ),
+        (("metric", "last", "at step"), last_value_rows(values, values.values)),
+        (("child", "name", "state", "step", "last"), [(*row, "", "")[:5] for row in children]),
+        (("attempt", "id", "state", "started", "took"), attempts),
+        (("profile", "state", "reason"), [(p.id, p.state, p.reason) for p in run.profiles]),
+        (("event", "time", ""), [(e["kind"], date_text(e["time"]), e["message"]) for e in run.events]),
+    ]
+    for headings, rows in sections:
+        if rows:
+            print_lines([""])
+            print_table(headings, rows)
+
+
+def _outcome_text(attempt: Attempt) -> str:
+    return describe_outcome(Outcome(attempt.state, attempt.exit_code, attempt.signal, attempt.error))
