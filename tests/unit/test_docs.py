@@ -2,8 +2,6 @@
 
 import re
 
-import click
-
 import mldiag
 from mldiag.analysis.diagnosis.rules import load_rules
 from mldiag.cli import cli
@@ -102,7 +100,7 @@ def test_settings_rules_and_plans_are_accepted(tmp_path, monkeypatch):
 
 
 def test_every_command_setting_and_public_name_is_documented():
-    for page, names in (("commands.md", cli.commands), ("settings.md", SETTING_NAMES)):
+    for page, names in (("commands.md", COMMANDS), ("settings.md", SETTING_NAMES)):
         text = (ROOT / "docs/reference" / page).read_text()
         assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
     manual = "".join(page.read_text() for page in USER_PAGES)

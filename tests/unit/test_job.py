@@ -7,7 +7,7 @@ import ast
 
 import pytest
 
-from mldiag.cli import cli
+from mldiag.cli.run import run as run_command
 from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, chosen_settings
 from tests.support.user import ROOT
 
@@ -59,7 +59,7 @@ class TestEachOption:
 
 
 def test_the_command_has_a_flag_for_each_option():
-    flags = {parameter.name: parameter.opts for parameter in cli.commands["run"].params}
+    flags = {parameter.name: parameter.opts for parameter in run_command.params}
     assert flags["config"] == ["--config"]
     assert all(flags[name] == [f"--{name.replace('_', '-')}"] for name in SETTING_OPTIONS)
 

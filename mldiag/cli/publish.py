@@ -1,11 +1,10 @@
-"""The command ``mldiag publish``, which sends a stored run to other services."""
+"""``mldiag publish``: sends a stored run to other services."""
 
 from __future__ import annotations
 
 import click
 
 from mldiag.cli import options, terminal
-from mldiag.cli.reading import opened_run, print_json
 from mldiag.model.destinations import DESTINATIONS
 from mldiag.model.errors import MLDiagError
 from mldiag.settings import load_settings
@@ -24,15 +23,12 @@ def publish(reference: str, to: str | None, store: str | None, as_json: bool) ->
     if not settings.publishes_to:
         raise click.UsageError("Name a destination with --to, such as --to cloud_logging.")
     check_publishing(settings)
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         publisher = Publisher(settings)
         if problems := publisher.publish_run(run):
             raise MLDiagError("\n".join(problems))
         links = {each.title: each.url(run.writers()[-1]) for each in publisher.destinations}
     if as_json:
-        print_json(links)
+        terminal.print_json(links)
     else:
         terminal.print_lines([f"{title}: {url}" for title, url in links.items()])
-
-
-COMMANDS = (publish,)

@@ -7,8 +7,6 @@ from typing import Any
 
 import click
 
-from mldiag.cli.capturing import capture
-from mldiag.cli.sync import sync
 from mldiag.job import SETTING_OPTIONS, Job, chosen_settings, given_names, name_of_command
 from mldiag.model import jsontext
 from mldiag.model.config_values import config_value
@@ -68,6 +66,3 @@ def run(command: tuple[str, ...], name: str | None, config: dict[str, Any], **fl
         warning = check_setup(settings)
         say(job.greeting, *([f"warning: {warning}"] if warning else []))
     exit_like(supervise(job).returncode)
-
-
-COMMANDS = (run, capture, sync)

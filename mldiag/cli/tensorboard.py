@@ -220,6 +220,3 @@ def _time_left(data: dict[str, Any]) -> str:
         return ""
     minutes, seconds = divmod(round(data["seconds_left"]), 60)
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
-
-
-COMMANDS = (tensorboard,)

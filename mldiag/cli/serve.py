@@ -49,6 +49,3 @@ def serve(host: str, port: int, store: str | None) -> None:
         elif settings.console_url not in (None, address):
             say(f"tasks link to it as {settings.console_url}/")
         server.serve(settings, console, listener)
-
-
-COMMANDS = (serve,)
