@@ -21,7 +21,7 @@ check: lint
 test: install browser
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
-# It starts a job in your own Google Cloud project: docs/vertex.md.
+# It starts a job in your own Google Cloud project: docs/testing.md.
 test-live: install
 	$(BIN)/pytest tests/live -s $(ARGS)
 

@@ -16,7 +16,7 @@ ENDPOINT = os.environ.get("MLDIAG_GOOGLE_ENDPOINT")  # read before the tests' is
 @pytest.mark.timeout(3600)
 def test_a_job_ends_with_metrics_and_a_profile_in_the_store_and_in_googles_consoles(monkeypatch):
     if missing := [f"VERTEX_{name}" for name in NEEDED if f"VERTEX_{name}" not in os.environ]:
-        pytest.fail(f"Set {', '.join(missing)}: see docs/vertex.md.", pytrace=False)
+        pytest.fail(f"Set {', '.join(missing)}: see docs/reference/vertex.md.", pytrace=False)
     project, region, bucket, image, tensorboard, account = (os.environ[f"VERTEX_{name}"] for name in NEEDED)
     monkeypatch.setenv("MLDIAG_GOOGLE_ENDPOINT", ENDPOINT or "")
     monkeypatch.setenv("MLDIAG_PUBLISH_TO", os.environ.get("VERTEX_PUBLISH_TO", "cloud_logging"))

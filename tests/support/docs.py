@@ -10,10 +10,10 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglo
 USER_PAGES = [page for page in PAGES if page.parent != ROOT / "docs/development"]
 
 
-def samples(language):
+def samples(language, pages=USER_PAGES):
     """Returns the page's file name and the text of each code block in that language."""
     block = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [(page.name, sample) for page in USER_PAGES for sample in block.findall(page.read_text())]
+    return [(page.name, sample) for page in pages for sample in block.findall(page.read_text())]
 
 
 def commands():

@@ -2,9 +2,11 @@
 
 import re
 
+import click
+
 import mldiag
 from mldiag.analysis.diagnosis.rules import load_rules
-from mldiag.cli import cli
+from mldiag.cli import COMMANDS, cli
 from mldiag.plans.plan import load_plan
 from mldiag.settings import SETTING_NAMES, load_console_settings, load_fleet_settings, load_settings
 from tests.support.docs import PAGES, USER_PAGES, commands, samples
@@ -46,7 +48,7 @@ def test_every_page_that_the_source_names_exists():
         file
         for folder in SOURCE_FOLDERS.split()
         for file in (ROOT / folder).rglob("*")
-        if file.suffix in SOURCE_SUFFIXES
+        if file.suffix in SOURCE_SUFFIXES and not file.name.startswith("compiled_at_")
     ]
     mentions = [
         (file, path, anchor)
@@ -75,7 +77,7 @@ def test_each_command_has_the_flags_that_it_is_shown_with(tmp_path, monkeypatch)
     for words in commands():
         command = cli
         while isinstance(command, click.Group):
-            command, words = command.commands[words[0]], words[1:]
+            command, words = command.get_command(click.Context(command), words[0]), words[1:]
         assert command.make_context(command.name, words)
 
 

@@ -10,7 +10,7 @@ from mldiag.job import Job
 from mldiag.remote.follower import JobFailed, JobFollower
 from mldiag.settings import load_settings
 from tests.integration.remote.local_backend import LocalBackend
-from tests.support.docs import samples
+from tests.support.docs import PAGES, samples
 from tests.support.user import wait_for
 
 TRAIN = "import mldiag\nfor step in mldiag.steps(range(3)): mldiag.metrics.record('loss', step)\n"
@@ -80,6 +80,6 @@ def test_a_job_that_cannot_be_submitted_is_a_failed_run(user):
 
 
 def test_the_example_in_the_development_guide_runs(user):
-    example = [text for page, text in samples("py") if page == "add-a-remote-system.md"]
+    example = [text for page, text in samples("python", PAGES) if page == "add-a-remote-system.md"]
     assert user.call(user.script(*example, prelude="")).stdout == "missing_input\n"
     assert user.json("diagnose", "latest")["cause"] == "missing_input"

@@ -92,7 +92,7 @@ def test_a_wrong_request_gets_its_cause_as_json(user, path, body, status, cause)
 def test_every_route_is_in_the_openapi_document_its_page_and_the_manual():
     with console_client() as client:
         document, page = client.get("/api/v1/openapi.json").json(), client.get("/reference").text
-    manual = (ROOT / "docs/console/api.md").read_text()
+    manual = (ROOT / "docs/reference/api.md").read_text()
     listed = set(re.findall(r"`(GET|POST|PATCH|PUT|DELETE) (/\S+)`", manual))
     operations = {
         (method.upper(), path.removeprefix("/api/v1")): operation

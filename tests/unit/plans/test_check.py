@@ -63,7 +63,7 @@ def test_a_rule_that_can_never_apply_is_reported(earlier, later, whatever_the_ta
 
 
 def test_the_docs_plan_is_shown_as_the_docs_say(user):
-    page = (ROOT / "docs/plans.md").read_text()
+    page = (ROOT / "docs/reference/plans.md").read_text()
     (user.folder / "plan.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     command, shown = re.search(r"\$ mldiag (plan check .*?)\n(.*?)```", page, re.DOTALL).groups()
     assert user.mldiag(*command.split()).stdout == shown

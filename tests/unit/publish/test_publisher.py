@@ -9,7 +9,7 @@ from mldiag.model.destinations import DESTINATIONS
 from mldiag.model.errors import SettingError
 from mldiag.publish.publisher import Publisher, check_publishing
 from mldiag.settings import load_settings
-from tests.support.docs import samples
+from tests.support.docs import PAGES, samples
 from tests.support.stored import Writer
 from tests.unit.publish.csv_destination import CsvFolder
 
@@ -59,5 +59,5 @@ def test_a_failed_batch_is_sent_again_unless_it_was_refused(user, settings, is_r
 
 
 def test_the_development_guide_shows_this_destination():
-    (example,) = [text for page, text in samples("py") if page == "add-a-destination.md"]
+    (example,) = [text for page, text in samples("python", PAGES) if page == "add-a-destination.md"]
     assert inspect.getsource(CsvFolder) in example

@@ -1,4 +1,4 @@
-"""200 SIGKILLs at seeded moments. docs/reliability.md has the counts."""
+"""200 SIGKILLs at seeded moments. docs/testing.md has the counts."""
 
 import mmap
 import os

@@ -5,7 +5,7 @@ import re
 from tests.support.in_process_cli import user as user
 from tests.support.user import ROOT
 
-SAMPLE = re.search(r"```toml\n(.*?)```", (ROOT / "docs/failures.md").read_text(), re.DOTALL)[1]
+SAMPLE = re.search(r"```toml\n(.*?)```", (ROOT / "docs/reference/failures.md").read_text(), re.DOTALL)[1]
 FAILS = 'raise RuntimeError("FlexLM: all 20 seats are in use")'
 
 

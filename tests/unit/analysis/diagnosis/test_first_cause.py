@@ -14,7 +14,7 @@ from tests.support.verdicts import steps, traceback, verdict_on
 def test_each_cause_is_named_with_its_line(cause):
     verdict = verdict_on(steps(1, 3) + ONE_OF_EACH[cause])
     assert (verdict.cause, verdict.evidence[0], verdict.step) == (cause, ONE_OF_EACH[cause], 3)
-    assert f"### `{cause}`" in (ROOT / "docs/troubleshooting.md").read_text()
+    assert f"### `{cause}`" in (ROOT / "docs/reference/troubleshooting.md").read_text()
 
 
 def test_the_categories_of_hosted_trainers_are_kept():
