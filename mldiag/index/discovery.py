@@ -18,7 +18,7 @@ from mldiag.model.errors import StoreError
 from mldiag.model.identity import path_key
 from mldiag.store.backends.files import Files
 from mldiag.store.formats import layout
-from mldiag.store.formats.records import Pointer, decode
+from mldiag.store.formats.records import Pointer, decode_if_valid
 from mldiag.store.read.follow import in_batches
 
 MAX_CLOCK_SKEW = 20 * 60.0  # object stores refuse a writer whose clock is off by 15 minutes
@@ -75,13 +75,10 @@ class Discovery:
                 data = self._files.read(f"{hour}/{name}.json")
             except (FileNotFoundError, StoreError):
                 return None
-            try:
-                # A writer's first pointer precedes its status. Later ones have a time in their name.
-                return SeenPointer(
-                    name, path_key(decode(Pointer, data).run_id), None if "." in name else written_by
-                )
-            except (StoreError, TypeError):
+            if not (pointer := decode_if_valid(Pointer, data)):
                 return SeenPointer(name, None, None)
+            # A writer's first pointer precedes its status. Later ones have a time in their name.
+            return SeenPointer(name, path_key(pointer.run_id), None if "." in name else written_by)
 
         return [each for each in self._files.each(read, names) if each]
 

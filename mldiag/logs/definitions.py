@@ -115,11 +115,7 @@ class DefinitionStore:
             raise no_such_metric(name)
         shown = list(stored.values())[-1]
         try:
-            for path, each in stored.items():
-                if each.scope == shown.scope:
-                    self._files.remove(path)
-        except FileNotFoundError:  # someone else was quicker
-            pass
+            self._files.remove_all([path for path, each in stored.items() if each.scope == shown.scope])
         finally:
             self._listing.cache_clear()
         return shown
@@ -136,9 +132,7 @@ class DefinitionStore:
         return found
 
     def _read_file(self, path: str, scope: Scope) -> Definition | str | None:
-        try:
-            data = self._files.read(path)
-        except FileNotFoundError:
+        if (data := self._files.read_if_exists(path)) is None:
             return None
         try:
             return _decode(data, scope)

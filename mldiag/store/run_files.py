@@ -48,11 +48,8 @@ class RunFiles:
         self.problems.extend(problem for problem in problems if problem not in self.problems)
 
     def _decode(self, kind: type[Record], path: str) -> Record | None:
-        try:
-            data = self.files.read(path)
-        except FileNotFoundError:
-            why = "It is missing."
-        else:
+        why = "It is missing."
+        if (data := self.files.read_if_exists(path)) is not None:
             try:
                 return decode(kind, data)
             except StoreError as error:

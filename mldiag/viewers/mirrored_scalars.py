@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from mldiag.model.errors import StoreError
 from mldiag.store.formats.layout import RunLayout, event_file
-from mldiag.store.formats.records import Status, decode
+from mldiag.store.formats.records import Status, decode_if_valid
 from mldiag.store.formats.tfevents import EventFiles, folder_in_parent
 from mldiag.store.read.follow import in_batches
 from mldiag.viewers.located import LocatedAttempt
@@ -87,16 +85,10 @@ class ChildWriters:
         def read(path: str) -> Status | None:
             if path in self._final:
                 return self._final[path]
-            try:
-                data = files.read(path)
-            except FileNotFoundError:
-                return None
-            with contextlib.suppress(StoreError):  # the child's own page says what is wrong with it
-                status = decode(Status, data)
-                if status.outcome and status.outcome.state != "failed":  # a failed one may be restarted
-                    self._final[path] = status
-                return status
-            return None
+            status = decode_if_valid(Status, files.read_if_exists(path))  # its own page reports any damage
+            if status and status.outcome and status.outcome.state != "failed":  # a failed one may restart
+                self._final[path] = status
+            return status
 
         paths = [
             RunLayout.of(child).status(writer.writer)

@@ -9,7 +9,7 @@ from mldiag.store.backends.files import Files
 from mldiag.store.formats import layout
 from mldiag.store.formats.chunk import Chunk, Table
 from mldiag.store.formats.records import Info, encode
-from mldiag.store.formats.trace_summaries import SUMMARY, encode_summary
+from mldiag.store.formats.trace_summaries import SUMMARY
 from tests.support.stored import Writer, task
 
 NIGHT = 86400
@@ -91,7 +91,7 @@ class Timeline:
             waited = own.pop("wait", None)
             times_of = (sum(times), len(times), times[0], None, sum(own.values()), waited)
             path = f"{self._layout.session(status.attempt, session)}/h0-rank{rank}{SUMMARY}"
-            self._files.write(path, encode_summary(TraceSummary("h0", rank, device, *times_of, listed)))
+            self._files.write(path, encode(TraceSummary("h0", rank, device, *times_of, listed)))
         return self.steps(times)
 
     def end(self, state="succeeded", **last_metrics):

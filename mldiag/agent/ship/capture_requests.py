@@ -69,7 +69,7 @@ class RequestForwarder:
                 self._expire(request)
 
     def _fetch(self) -> None:
-        bell = self._stored.bell()
+        bell = self._stored.change_marker()
         if bell != self._bell:
             for name in self._stored.names(besides=self._known):
                 request = self._stored.read(name)

@@ -15,7 +15,7 @@ from typing import Any
 from mldiag.analysis.traces.conversion import convert
 from mldiag.analysis.traces.summary import summarize
 from mldiag.store.backends.files import write_bytes
-from mldiag.store.formats.trace_summaries import encode_summary
+from mldiag.store.formats.records import encode
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -47,4 +47,4 @@ def _listen(tasks: queue.SimpleQueue[dict[str, Any]]) -> None:
 def _run_task(chrome_trace: str | None, xplane: str, summary: str, host: str, rank: int, stem: str) -> None:
     if chrome_trace:
         convert(Path(chrome_trace), Path(xplane), stem)
-    write_bytes(Path(summary), encode_summary(summarize(Path(xplane), host, rank)))
+    write_bytes(Path(summary), encode(summarize(Path(xplane), host, rank)))

@@ -51,6 +51,12 @@ class Files:
         with self._access("read", path) as (system, full):
             return bytes(system.cat_file(full, **_in_one_request(system.__class__)))
 
+    def read_if_exists(self, path: str) -> bytes | None:
+        try:
+            return self.read(path)
+        except FileNotFoundError:
+            return None
+
     def download(self, path: str, target: Path) -> None:
         with self._access("read", path) as (system, full):
             replace_file(target, lambda draft: system.get_file(full, str(draft)))

@@ -165,6 +165,14 @@ def decode(kind: type[Record], data: bytes) -> Record:
     return record
 
 
+def decode_if_valid(kind: type[Record], data: bytes | None) -> Record | None:
+    """Like ``decode``, but returns None for a file that is missing, damaged or of a newer format."""
+    try:
+        return decode(kind, data) if data else None
+    except StoreError:
+        return None
+
+
 @contextlib.contextmanager
 def parsed(data: bytes) -> Iterator[dict[str, Any]]:
     """Yields a JSON file's fields. An error that a bad field causes in the block becomes a StoreError."""

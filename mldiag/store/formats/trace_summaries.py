@@ -1,4 +1,4 @@
-"""Locates one rank's files in a profile session, and encodes its trace summary."""
+"""Locates one rank's files in a profile session, and decodes its trace summary."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mldiag.model.errors import StoreError
 from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.formats.layout import profile_host
-from mldiag.store.formats.records import encode, parsed
+from mldiag.store.formats.records import parsed
 
 if TYPE_CHECKING:
     from mldiag.store.profiles import Part, Profile
@@ -43,10 +43,8 @@ class TraceFiles:
 
     def summary(self) -> TraceSummary | None:
         """Returns the summary that the agent stored, if there is one."""
-        try:
-            return decode_summary(self.source.files.read(self.path(SUMMARY)))
-        except FileNotFoundError:
-            return None
+        data = self.source.files.read_if_exists(self.path(SUMMARY))
+        return decode_summary(data) if data else None
 
 
 def trace_files(source: RunFiles, profile: Profile) -> list[TraceFiles]:
@@ -62,10 +60,6 @@ def stacks_address(profile: Profile, part: Part) -> str | None:
     if not (part.has_stacks and part.state == "done" and part.rank is not None):
         return None
     return f"{profile.path}/{profile_host(part.host, part.rank)}{STACKS}"
-
-
-def encode_summary(summary: TraceSummary) -> bytes:
-    return encode(summary)
 
 
 def decode_summary(data: bytes) -> TraceSummary | None:

@@ -64,10 +64,9 @@ class Deleter:
         self._files.remove_all([_marker_path(run_layout)], prune=True)
 
     def _is_located_here(self, run: Run, status: Status) -> bool:
-        try:
-            named = decode(Pointer, self._home.read(_location(run, status))).store
-        except FileNotFoundError:
+        if (data := self._home.read_if_exists(_location(run, status))) is None:
             return False
+        named = decode(Pointer, data).store
         return lies_within(named, [run.store]) and lies_within(run.store, [named])
 
     def _forget(self, files: Files, run: Run, writers: list[Status]) -> None:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from mldiag.model.errors import StoreError
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.chunk import Chunk, StoredChunk, encode_chunk
 from mldiag.store.formats.layout import CHUNKS_IN_A_PACK
 from mldiag.store.formats.packs import ChunkFiles, open_chunk
-from mldiag.store.formats.records import Info, Status
+from mldiag.store.formats.records import Status
+
+if TYPE_CHECKING:
+    from mldiag.store.run_files import RunFiles
 
 Value = TypeVar("Value")
 
@@ -112,14 +114,6 @@ class ChunkCache:
 _CACHES: weakref.WeakKeyDictionary[Files, ChunkCache] = weakref.WeakKeyDictionary()
 
 
-class ChunkOwner(Protocol):
-    """What a chunk reader needs from the run that it belongs to. ``RunFiles`` implements it."""
-
-    def info(self, status: Status) -> Info: ...
-
-    def report(self, problems: Iterable[str]) -> None: ...
-
-
 class WriterChunks:
     """Reads one writer's chunks as of a status. A missing or damaged one is reported, and reads as empty.
 
@@ -127,7 +121,7 @@ class WriterChunks:
     in which it ran. The parent sees all but its children's points.
     """
 
-    def __init__(self, run: ChunkOwner, stored: ChunkFiles, status: Status, cache: ChunkCache | None) -> None:
+    def __init__(self, run: RunFiles, stored: ChunkFiles, status: Status, cache: ChunkCache | None) -> None:
         self.run, self.status, self.first = run, status, status.first_chunk
         self._stored, self._files, self._layout = stored, stored.files, stored.layout
         self._cache = cache or _CACHES.get(self._files) or _CACHES.setdefault(self._files, ChunkCache())
@@ -253,8 +247,7 @@ class WriterChunks:
 
     def _fetch_tail(self) -> StoredChunk | None:
         path = self._layout.log_tail(self.status.writer)
-        with contextlib.suppress(FileNotFoundError):
-            data = self._files.read(path)
+        if (data := self._files.read_if_exists(path)) is not None:
             try:
                 return StoredChunk(data)
             except StoreError as error:
