@@ -17,9 +17,10 @@ import httpx
 
 import mldiag
 from benchmarks.profiling import MLDIAG, output, verdict, workplace
-from mldiag.viewers.backend import run_module
+from mldiag.viewers.backend import WITHOUT_TENSORFLOW
 from mldiag.viewers.ports import free_port
 
+STOCK_TENSORBOARD = WITHOUT_TENSORFLOW + "from tensorboard.main import run_main; run_main()"
 ROUNDS, TARGET = 7, 1.5
 SIZES = (1_000, 100_000)
 JOB = """
@@ -62,7 +63,7 @@ def await_last_point(client: httpx.Client, viewer: str, steps: int) -> None:
 def bare(client: httpx.Client, folder: str, steps: int) -> float:
     port, began = free_port(), time.perf_counter()
     flags = (f"--logdir={folder}", "--host=127.0.0.1", f"--port={port}")
-    with running(sys.executable, *run_module("tensorboard.main"), *flags):
+    with running(sys.executable, "-c", STOCK_TENSORBOARD, *flags):
         await_last_point(client, f"http://127.0.0.1:{port}/", steps)
         return time.perf_counter() - began
 

@@ -20,7 +20,8 @@ from mldiag.model.schedule import Ranks
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.formats.chunk import Table
-from mldiag.store.formats.records import Event, Info, StackDump, Status, build
+from mldiag.store.formats.field_types import build
+from mldiag.store.formats.records import Event, Info, StackDump, Status
 
 MAX_EVENTS = 500
 MAX_ERROR_LENGTH = 4000

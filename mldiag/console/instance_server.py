@@ -23,8 +23,9 @@ from mldiag.console.rendering import redirect
 from mldiag.console.server import run_app
 from mldiag.console.viewer_proxy.client import text_response
 from mldiag.settings import ConsoleSettings, Settings
+from mldiag.store.formats.field_types import build
 from mldiag.viewers.detached import read_config
-from mldiag.viewers.instance import Instance, from_known_fields
+from mldiag.viewers.instance import Instance
 from mldiag.viewers.registry import InstanceRegistry
 
 _NOT_YOURS = (
@@ -51,9 +52,9 @@ def main() -> None:
     @functools.cache
     def console(stores: frozenset[str]) -> ASGIApp:
         """A later click may add a store to the instance, under settings that this process has not seen."""
-        settings = from_known_fields(Settings, config["settings"])
+        settings = build(Settings, config["settings"])
         settings = dataclasses.replace(settings, allowed_stores=(*settings.allowed_stores, *stores))
-        return create_app(settings, from_known_fields(ConsoleSettings, config["options"]))
+        return create_app(settings(ConsoleSettings, config["options"]))
 
     async def restricted(scope: Scope, receive: Receive, send: Send) -> None:
         app: ASGIApp

@@ -63,10 +63,8 @@ def queue(connection: Connection, tables: Tables, keys: Iterable[str]) -> dict[s
 
 def add_pointers(connection: Connection, tables: Tables, pointers: Sequence[SeenPointer]) -> None:
     """Records new pointers, and queues their runs."""
-    ids, changes = (
-        queue(connection, tables, (pointer.key for pointer in pointers if pointer.key)),
-        RowChanges(),
-    )
+    ids = queue(connection, tables, (pointer.key for pointer in pointers if pointer.key))
+    changes = RowChanges()
     for name, key, since in pointers:
         changes.replace(tables.pointers, name=name, folder=ids[key] if key else None, awaited_since=since)
     changes.write(connection)

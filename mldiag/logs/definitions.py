@@ -16,8 +16,9 @@ from mldiag.model.errors import MLDiagError, NotFoundError, SettingError, StoreE
 from mldiag.model.identity import path_key
 from mldiag.settings import load_settings
 from mldiag.store.backends.files import Files
+from mldiag.store.formats.field_types import build
 from mldiag.store.formats.layout import log_metrics
-from mldiag.store.formats.records import build, encode, parsed
+from mldiag.store.formats.records import encode, parsed
 from mldiag.store.run import Run
 
 PREFIX = "log/"

@@ -17,7 +17,7 @@ from mldiag.model.jsontext import dumps
 from mldiag.publish.publisher import Publisher
 from mldiag.remote import bootstrap
 from mldiag.settings import Settings, load_settings
-from mldiag.store.formats.records import build
+from mldiag.store.formats.field_types import build
 
 MARK = "mldiag-pod"  # the shell's $0, by which a wrapped command is recognized
 SECRET_PREFIX = "MLDIAG_MASKED_"  # of variables whose values the agent must mask

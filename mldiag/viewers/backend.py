@@ -10,22 +10,15 @@ from typing import Any
 from mldiag.viewers.allowlist import AllowedRoute
 from mldiag.viewers.mirror import Content
 
-# Both viewers import TensorFlow if they find it, which takes many seconds, and gains nothing on
-# local files.
-_WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; "
-_STOCK = "import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+# Both viewers import TensorFlow if they find it, which takes many seconds and gains nothing on local files.
+WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None; "
 # An orchestrator may have added mldiag to its own path only.
 _PRIVATE = "sys.path.append(sys.argv.pop(1)); from mldiag.viewers.servers import main; main()"
 
 
-def run_module(module: str) -> list[str]:
-    """Returns Python arguments that start a stock viewer, which is open to all users of the machine."""
-    return ["-c", _WITHOUT_TENSORFLOW + _STOCK, module]
-
-
 def run_privately(module: str) -> list[str]:
     """Returns Python arguments that start a viewer which requires the instance's secret."""
-    return ["-c", _WITHOUT_TENSORFLOW + _PRIVATE, str(Path(__file__).parents[2]), module]
+    return ["-c", WITHOUT_TENSORFLOW + _PRIVATE, str(Path(__file__).parents[2]), module]
 
 
 @dataclass(frozen=True)

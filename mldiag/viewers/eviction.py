@@ -40,13 +40,13 @@ def is_abandoned(instance: Instance, now: float) -> bool:
     return not instance.active and now - instance.used_at > _KEPT_SECONDS
 
 
-def make_room(new: Instance, others: Iterable[Instance], limit: int, asks_first: bool) -> list[Instance]:
+def make_room(new: Instance, others: Iterable[Instance], limit: int, owner_chooses: bool) -> list[Instance]:
     """Returns the owner's instances to evict. Raises LimitError if the owner must choose one."""
     own = [other for other in others if (other.owner, other.backend) == (new.owner, new.backend)]
     own.sort(key=lambda other: (other.active, other.useful, other.used_at))
     excess = own[: max(0, len(own) + 1 - limit)]
-    if asks_first:
-        # One that never showed anything is evicted without asking.
+    if owner_chooses:
+        # A stopped instance that never showed anything is evicted without the owner's confirmation.
         excess = [other for other in excess if not (other.active or other.useful)]
         if len(own) - len(excess) >= limit:
             raise LimitError(limit, own[len(excess) :])

@@ -6,18 +6,18 @@ import dataclasses
 import json
 import time
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from urllib.parse import urlencode
 
 from mldiag.model.identity import Pipeline, Task
 from mldiag.model.links import url_segment
+from mldiag.store.formats.field_types import build
 
 InstanceState = Literal["starting", "running", "stopped", "failed"]
 StopReason = Literal["asked", "idle", "expired", "empty", "crashed", "did_not_start"]
 SubjectKind = Literal["run", "runs", "pipeline_run"]
-Record = TypeVar("Record")
-
-_STORED_AS = {"supervisor": "keeper", "server": "door"}  # fields that have another key in the record file
+# These fields have other keys in the file. Changing them would orphan instances that run during an upgrade.
+_STORED_AS = {"supervisor": "keeper", "server": "door"}
 _STOP_MESSAGES: dict[StopReason | None, str] = {
     "asked": "It was stopped.",
     "idle": "It stopped because nobody used it.",
@@ -161,21 +161,13 @@ def decode(data: bytes) -> Instance | None:
     try:
         fields = json.loads(data)
         subject = fields["subject"]
-        fields["subject"] = from_known_fields(
-            InstanceSubject, {**subject, "task": subject["task"] and from_known_fields(Task, subject["task"])}
-        )
-        fields["runs"] = {
-            run_id: from_known_fields(ShownRun, shown) for run_id, shown in fields["runs"].items()
-        }
+        subject["task"] = subject["task"] and build(Task, subject["task"])
+        fields["subject"] = build(InstanceSubject, subject)
+        fields["runs"] = {run_id: build(ShownRun, shown) for run_id, shown in fields["runs"].items()}
         fields["pipelines"] = {each and Pipeline(*each) for each in fields["pipelines"]}
         fields["stores"] = set(fields["stores"])
         for name, key in _STORED_AS.items():
-            fields[name] = fields[key] and from_known_fields(DetachedProcess, fields[key])
-        return from_known_fields(Instance, fields)
+            fields[name] = fields[key] and build(DetachedProcess, fields[key])
+        return build(Instance, fields)
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
-
-
-def from_known_fields(kind: type[Record], fields: dict[str, Any]) -> Record:
-    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in fields.items() if name in known})

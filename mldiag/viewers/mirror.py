@@ -38,8 +38,7 @@ class _CopyTask:
 
 
 class Mirror:
-    """Keeps a local folder up to date with one run. It reads each chunk and trace once, and lists nothing
-    else.
+    """Keeps a local folder up to date with one run. It reads each chunk and trace only once.
 
     The ``copy`` methods raise StoreError, and may then be called again.
     """

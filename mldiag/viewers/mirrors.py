@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from mldiag.index import runs_of_pipeline_run
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import MLDiagError, StoreError
 from mldiag.settings import ConsoleSettings, Settings
@@ -153,7 +154,7 @@ class MirrorSet:
         assert self._subject.task is not None
         self._searches += 1
         try:
-            for run_id in subjects.pipeline_run_ids(self._settings, self._options, self._subject.task):
+            for run_id in runs_of_pipeline_run(self._settings, self._options, self._subject.task):
                 if self._needs_check(run_id) and (run := self._resolve(run_id)).attempts:
                     self._follow(run).refresh(self._backend.shows)
             self._search_problem = ""

@@ -98,7 +98,8 @@ class InstanceRegistry:
             return False
 
     def lock_file(self, instance: Instance) -> Path:
-        return self.folder / f"{instance.id}.keeper"  # running supervisors hold their lock under this name
+        # Changing the suffix would orphan supervisors that run during an upgrade.
+        return self.folder / f"{instance.id}.keeper"
 
     def _path(self, *key: str) -> Path:
         return self.folder / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}.json"

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mldiag.index import runs_of_pipeline_run
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import NotFoundError, SettingError
-from mldiag.model.identity import Task, path_key
+from mldiag.model.identity import path_key
 from mldiag.model.links import url_segment
 from mldiag.settings import ConsoleSettings, Settings
 from mldiag.store.backends.files import Files
@@ -62,7 +63,7 @@ def of_pipeline_run(
     name = f"pipeline.{_digest([*task.of_pipeline, task.pipeline_run])}"
     subject = InstanceSubject("pipeline_run", name, f"{task.pipeline} / {task.pipeline_run}", task)
     own = run.attempts[-1].run.parent or run.id  # a task's mirror holds its child runs' curves
-    run_ids = list(dict.fromkeys([own, *pipeline_run_ids(settings, options, task)]))
+    run_ids = list(dict.fromkeys([own, *runs_of_pipeline_run(settings, options, task)]))
     runs = _resolve_all(run_ids, lambda run_id: run if run_id == run.id else resolve(run_id))
     return ViewRequest(subject, [each for each in runs if each.attempts])
 
@@ -74,12 +75,6 @@ def of_instance(
         return of_runs(instance.runs, resolve)
     first = of_runs([next(iter(instance.runs))], resolve).runs[0]
     return of_pipeline_run(first, resolve, settings, options)
-
-
-def pipeline_run_ids(settings: Settings, options: ConsoleSettings, task: Task) -> list[str]:
-    from mldiag.index import runs_of_pipeline_run  # slow to import, and most instances show one run
-
-    return runs_of_pipeline_run(settings, options, task)
 
 
 def _resolve_all(run_ids: Sequence[str], resolve: RunResolver) -> list[LocatedRun]:

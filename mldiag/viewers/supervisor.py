@@ -19,10 +19,11 @@ from typing import Any
 
 from mldiag.model.errors import MLDiagError
 from mldiag.settings import ConsoleSettings, Settings
+from mldiag.store.formats.field_types import build
 from mldiag.viewers import supervisor_calls
 from mldiag.viewers.detached import read_config
 from mldiag.viewers.errors import ViewerError
-from mldiag.viewers.instance import Instance, StopReason, from_known_fields
+from mldiag.viewers.instance import Instance, StopReason
 from mldiag.viewers.process import ViewerProcess
 from mldiag.viewers.registry import InstanceRegistry
 
@@ -44,7 +45,7 @@ class Supervisor:
     def __init__(self, config: dict[str, Any]) -> None:
         self._config, self._folder = config, Path(config["folder"])
         self._registry = InstanceRegistry(Path(config["registry"]))
-        self._options = from_known_fields(ConsoleSettings, config["options"])
+        self._options = build(ConsoleSettings, config["options"])
         self._used_at, self._ready, self._terminated = time.time(), False, False
         self._ended, self._active_shows = threading.Event(), set[object]()
         self._callers: list[threading.Thread] = []
@@ -63,7 +64,7 @@ class Supervisor:
         if instance is None:
             raise SystemExit("The instance was stopped or deleted before it had started.")
         self._instance = instance
-        settings = from_known_fields(Settings, config["settings"])
+        settings = build(Settings, config["settings"])
         self._mirrors = MirrorSet(instance, settings, self._options, self._updating, progress)
 
     def run(self) -> None:

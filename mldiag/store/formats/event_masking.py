@@ -15,7 +15,7 @@ from typing import Any
 
 from mldiag.model.secrets import MASK, Masker, is_secret_name
 from mldiag.store.formats.protobuf import encoded_fields, nested, read_varint
-from mldiag.store.formats.tfevents import FOOTER_BYTES, HEADER_BYTES, framed, masked_crc
+from mldiag.store.formats.tfevents import FOOTER_BYTES, HEADER_BYTES, framed, unframed
 
 _LENGTH_DELIMITED = 2  # the wire type of strings and messages
 _STRING_COLUMN = b"\x20\x01"  # HParamInfo {4: type = DATA_TYPE_STRING}
@@ -38,10 +38,8 @@ class EventMasker:
 
     def record(self, record: bytes) -> bytes:
         """Returns a framed record masked, or nothing if it is so damaged that TensorBoard would skip it."""
-        event = record[HEADER_BYTES:-FOOTER_BYTES]
-        if masked_crc(event) != record[-FOOTER_BYTES:]:
-            return b""
         try:
+            event = unframed(record)
             masked = self._event(event)
         except (ValueError, IndexError, RecursionError):
             return b""

@@ -1,4 +1,4 @@
-"""Checks a decoded record against its annotations, so that one malformed file cannot break a list of runs.
+"""Builds dataclasses from JSON and checks their types, so that one bad file cannot break a list of runs.
 
 pydantic does this too, but is too large a dependency for a training image.
 """
@@ -12,9 +12,16 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+Record = typing.TypeVar("Record")
 Check = Callable[[Any], bool]
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as jsontext writes them
+
+
+def build(kind: type[Record], fields: dict[str, Any]) -> Record:
+    """Creates a dataclass from those of the fields that it declares."""
+    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in fields.items() if name in known})
 
 
 def check_fields(record: object) -> None:

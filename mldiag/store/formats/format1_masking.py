@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,11 +13,8 @@ FIRST_FULLY_MASKED_FORMAT = 2
 
 def masked_log(entries: Iterable[tuple[float, str, str]]) -> Iterator[tuple[float, str, str]]:
     """Masks a chunk's log entries (time, stream, text), without adding or removing a line."""
-    masker = Masker()
-    streams: dict[str, StreamMasker] = {}
+    streams: dict[str, StreamMasker] = defaultdict(Masker().stream)
     for at, stream, text in entries:
-        if stream not in streams:
-            streams[stream] = masker.stream()
         yield at, stream, streams[stream].text(str(text))
 
 

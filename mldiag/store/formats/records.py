@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from mldiag.model import jsontext
 from mldiag.model.captures import Capture
@@ -18,10 +18,8 @@ from mldiag.model.identity import Task
 from mldiag.model.requests import Request
 from mldiag.model.schedule_text import parse_ranks
 from mldiag.model.states import Outcome, State
-from mldiag.store.formats.field_types import check_fields
+from mldiag.store.formats.field_types import Record, build, check_fields
 from mldiag.store.formats.format1_masking import FIRST_FULLY_MASKED_FORMAT, mask_record
-
-Record = TypeVar("Record")
 
 FORMAT = 2  # the version that every stored file carries
 
@@ -183,12 +181,6 @@ def parsed(data: bytes) -> Iterator[dict[str, Any]]:
         yield fields
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
         raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
-
-
-def build(kind: type[Record], fields: dict[str, Any]) -> Record:
-    """Creates a dataclass from those of the fields that it declares."""
-    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in fields.items() if name in known})
 
 
 def _complete(status: Status, fields: dict[str, Any]) -> None:

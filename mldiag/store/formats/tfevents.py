@@ -20,6 +20,7 @@ from mldiag.store.formats.chunk import StoredChunk
 from mldiag.store.formats.protobuf import nested, varint
 from mldiag.store.formats.records import Status
 from mldiag.store.read.chunks import WriterChunks
+from mldiag.store.read.columns import Column
 from mldiag.store.read.corrections import rows_of
 from mldiag.store.read.follow import Follower, Key, keys_of, spread, whole
 from mldiag.store.series import Arrays
@@ -71,11 +72,10 @@ class EventFiles:
         groups = _groups(chunks.status)
         begun, keys = set(), [key for key in keys_of(chunks) if key.group in groups]
         for key, parts in whole(chunks, keys, attempt_number):
-            points = Arrays(array("q"), array("d"), array("d"))
-            for part in map(_thinned, parts):
-                for column, more in zip(points, part, strict=True):
-                    column.extend(more)  # type: ignore[attr-defined]
-            points = rows_of(points, sorted(range(len(points.steps)), key=points.steps.__getitem__))
+            column = Column(key.name, key.group)
+            for part in parts:
+                column.append(_thinned(part))
+            points = rows_of(column.points, sorted(range(len(column)), key=column.steps.__getitem__))
             if (folder := _folder(chunks.status, key)) not in begun:
                 begun.add(folder)
                 yield folder, _version(chunks.status)
@@ -151,6 +151,14 @@ def framed(event: bytes) -> bytes:
     """Wraps an encoded event in TFRecord framing."""
     length = struct.pack("<Q", len(event))
     return length + masked_crc(length) + event + masked_crc(event)
+
+
+def unframed(record: bytes) -> bytes:
+    """Returns the event in a TFRecord. Raises ValueError if its checksum is wrong."""
+    event = record[HEADER_BYTES:-FOOTER_BYTES]
+    if masked_crc(event) != record[-FOOTER_BYTES:]:
+        raise ValueError("the checksum is wrong")
+    return event
 
 
 def masked_crc(data: bytes) -> bytes:

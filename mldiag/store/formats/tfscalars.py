@@ -10,7 +10,7 @@ import struct
 from typing import Any, NamedTuple
 
 from mldiag.store.formats.protobuf import fields, signed
-from mldiag.store.formats.tfevents import FOOTER_BYTES, HEADER_BYTES, masked_crc
+from mldiag.store.formats.tfevents import unframed
 
 _STARTED = b"\x3a\x02\x08\x01"
 _DTYPES = {1: ("<f", 5), 2: ("<d", 6)}  # how a number is packed, and the field that lists them
@@ -27,11 +27,8 @@ class Scalar(NamedTuple):
 
 def scalars_in(record: bytes) -> list[Scalar]:
     """Returns the scalars in a framed record, or none if it is damaged."""
-    payload = record[HEADER_BYTES:-FOOTER_BYTES]
-    if masked_crc(payload) != record[-FOOTER_BYTES:]:
-        return []
     try:
-        event = dict(_fields(payload))
+        event = dict(_fields(unframed(record)))
         step = signed(event.get(2, 0))
         (time,) = struct.unpack("<d", event.get(1, bytes(8)))
         values = [dict(_fields(value)) for number, value in _fields(event.get(5, b"")) if number == 1]
@@ -46,11 +43,10 @@ def scalars_in(record: bytes) -> list[Scalar]:
 
 def restart_in(record: bytes) -> tuple[int, float] | None:
     """Returns the step and time of a ``purge_step``: Event {7: session_log}, with SessionLog {1: START}."""
-    payload = record[HEADER_BYTES:-FOOTER_BYTES]
-    if _STARTED not in payload or masked_crc(payload) != record[-FOOTER_BYTES:]:
+    if _STARTED not in record:
         return None
     try:
-        event = dict(_fields(payload))
+        event = dict(_fields(unframed(record)))
         started = dict(_fields(event.get(7, b""))).get(1) == 1
         return (signed(event.get(2, 0)), struct.unpack("<d", event.get(1, bytes(8)))[0]) if started else None
     except (IndexError, ValueError, TypeError, struct.error):

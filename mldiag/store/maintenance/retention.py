@@ -71,19 +71,15 @@ class _RunSize:
 
 def collect(store: str, home: str, retention: Retention, dry_run: bool) -> GcReport:
     """Cleans up a store, to which ``home`` may point. Raises StoreError if it cannot be listed."""
-    collector = _Collector(store, home, GcReport(dry_run))
-    collector.run(retention)
-    return collector.report
+    return _Collector(store, home, GcReport(dry_run)).run(retention)
 
 
 class _Collector:
-    """Carries out one garbage collection."""
-
     def __init__(self, store: str, home: str, report: GcReport) -> None:
         self._files, self._home, self.report = Files(store), home, report
         self._deleter = Deleter(store, home)
 
-    def run(self, retention: Retention) -> None:
+    def run(self, retention: Retention) -> GcReport:
         report, now = self.report, time.time()
         found = self._files.each(self._measure, self._files.names(layout.RUNS))
         runs = sorted(_with_children(list(filter(None, found))), key=lambda each: each.last_active_at)
@@ -103,6 +99,7 @@ class _Collector:
                 claims = [(path, _CLAIM.match(path)) for path in self._files.sizes("firsts")]
                 old = [path for path, claim in claims if claim and now - int(claim[1]) / 1000 > _CLAIMS_KEPT]
                 self._files.remove_all(old, prune=True)
+        return report
 
     def _measure(self, key: str) -> _RunSize | None:
         with self._reporting_errors():

@@ -10,10 +10,8 @@ from typing import NamedTuple
 from mldiag.model import names
 from mldiag.store.read.pieces import Piece, Stretch
 
-RESUMING = (
-    names.DETECTED,
-    names.DETECTED_TIMING,
-)  # in these groups, a lower step means that a framework has resumed
+# In these groups, a lower step means that a framework has resumed.
+RESUMING = (names.DETECTED, names.DETECTED_TIMING)
 
 
 @dataclass

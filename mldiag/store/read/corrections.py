@@ -13,11 +13,8 @@ from mldiag.model import names
 from mldiag.store.formats.chunk import Table
 from mldiag.store.series import Arrays
 
-_PROBE_GROUPS = (
-    names.USER,
-    names.DETECTED,
-    *names.TIMING_GROUPS,
-)  # not event files, which number their own steps
+# Event files are left out, because they number their own steps.
+_PROBE_GROUPS = (names.USER, names.DETECTED, *names.TIMING_GROUPS)
 
 
 class Correction(NamedTuple):

@@ -102,7 +102,7 @@ class StepTimes:
         self.is_outdated = False
         self._group, self._passes = group, PassTracker()
         # Each starts with the last point that the previous call sent, to continue from there.
-        self._host, self._device = self._column(names.HOST_STEP_TIME), self._column(names.DEVICE_STEP_TIME)
+        self._host, self._device = Column(names.HOST_STEP_TIME, group), Column(names.DEVICE_STEP_TIME, group)
         self._sent = {self._host: 0, self._device: 0}
         self._sent_until: int | None = None  # a position
 
@@ -146,14 +146,11 @@ class StepTimes:
     def _carry_over(self, waiting: Piece | None, last_device: Piece | None) -> None:
         size, sent = len(self._host), self._sent[self._host]
         first = waiting.start if waiting else max(size - 1, 0)
-        host, device = self._column(names.HOST_STEP_TIME), self._column(names.DEVICE_STEP_TIME)
+        host, device = Column(names.HOST_STEP_TIME, self._group), Column(names.DEVICE_STEP_TIME, self._group)
         host.append(joined([Piece(self._host, first, size)]))
         device.append(joined([last_device._replace(start=last_device.stop - 1)] if last_device else []))
         self._sent = {host: max(sent - first, 0) if waiting else len(host), device: len(device)}
         self._host, self._device = host, device
-
-    def _column(self, name: str) -> Column:
-        return Column(name, self._group)
 
 
 def keys_of(writer: WriterChunks) -> list[Key]:

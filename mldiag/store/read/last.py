@@ -94,9 +94,8 @@ def _correct(last: LastValues, attempts: Sequence[AttemptChunks]) -> None:
             _steady_step_time(last, source)
             continue
         points = ends.get(name)
-        if (
-            points is None or not points.steps or points.steps[-1] == 0
-        ):  # at step 0, earlier attempts decide its step
+        # At step 0, earlier attempts decide its step.
+        if points is None or not points.steps or points.steps[-1] == 0:
             points = SeriesReader(name).arrays(attempts)
         with contextlib.suppress(IndexError):
             last.values[name], last.steps[name] = points.values[-1], points.steps[-1]

@@ -13,8 +13,8 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
+from benchmarks.viewers import STOCK_TENSORBOARD
 from mldiag.store.formats.tfevents import masked_crc
-from mldiag.viewers.backend import run_module
 from mldiag.viewers.ports import free_port
 from mldiag.viewers.process import ViewerProcess
 from mldiag.viewers.servers import SECRET_HEADER
@@ -77,7 +77,7 @@ def test_restarts_files_and_kinds_of_summary_read_as_in_stock_tensorboard(user):
         )
         stack.callback(viewer.stop)
         flags = (f"--logdir={logs}", "--host=127.0.0.1", f"--port={stock}", "--load_fast=true")
-        serve(user, "stock", sys.executable, *run_module("tensorboard.main"), *flags, port=stock)
+        serve(user, "stock", sys.executable, "-c", STOCK_TENSORBOARD, *flags, port=stock)
         viewer.wait_until_ready(lambda ask: True)
         assert answers(private, {SECRET_HEADER: viewer.secret}) == answers(stock, {})
 
