@@ -17,7 +17,7 @@ import httpx
 
 import mldiag
 from benchmarks.profiling import MLDIAG, output, verdict, workplace
-from mldiag.viewers.backend import WITHOUT_TENSORFLOW
+from mldiag.viewers.interface import WITHOUT_TENSORFLOW
 from mldiag.viewers.ports import free_port
 
 STOCK_TENSORBOARD = WITHOUT_TENSORFLOW + "from tensorboard.main import run_main; run_main()"

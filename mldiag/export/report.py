@@ -103,12 +103,12 @@ def _charts(run: Run, mask: Callable[[str], str]) -> Iterator[str]:
             caption = f"{mask(name)}: {show(low)} to {show(high)}, last {show(series.values[-1])}"
             yield (
                 f'<figure><svg width="{_WIDTH}" height="{_HEIGHT}" role="img"><polyline '
-                f'points="{_outline(points, low, high)}"/></svg>'
+                f'points="{_polyline_points(points, low, high)}"/></svg>'
                 f"<figcaption>{escape(caption)}</figcaption></figure>"
             )
 
 
-def _outline(points: Sequence[tuple[float, float]], low: float, high: float) -> str:
+def _polyline_points(points: Sequence[tuple[float, float]], low: float, high: float) -> str:
     """Returns SVG points for each pixel column's lowest and highest value, so that no spike is lost."""
     start, end = min(points)[0], max(points)[0]
     columns: dict[int, list[float]] = {}

@@ -10,8 +10,8 @@ from typing import Any
 from mldiag.logs import LogMetrics
 from mldiag.model import jsontext
 from mldiag.model.errors import NotFoundError
-from mldiag.store.read.arrangement import Arrangement
-from mldiag.store.read.pieces import joined
+from mldiag.store.read.positions import Arrangement
+from mldiag.store.read.segments import joined
 from mldiag.store.read.series import SeriesReader, read_each
 from mldiag.store.read.sources import ColumnSource, recorders_of
 from mldiag.store.run import Run
@@ -115,12 +115,12 @@ def _rows(
 ) -> Iterator[Sequence[Sequence[Any]]]:
     """Yields batches of one series' valid points, and then of its replaced points."""
     batch: list[list[Any]] = [[] for _ in _POINT_COLUMNS]
-    for is_replaced, pieces in ((False, arrangement.kept), (True, arrangement.replaced)):
-        for piece in pieces:
-            source = sources.get(piece.attempt)
-            after = (source and source.rank, piece.attempt, source and source.host, is_replaced)
-            for first in range(piece.start, piece.stop, _BATCH):
-                part = piece._replace(start=first, stop=min(piece.stop, first + _BATCH))
+    for is_replaced, segments in ((False, arrangement.kept), (True, arrangement.replaced)):
+        for segment in segments:
+            source = sources.get(segment.attempt)
+            after = (source and source.rank, segment.attempt, source and source.host, is_replaced)
+            for first in range(segment.start, segment.stop, _BATCH):
+                part = segment._replace(start=first, stop=min(segment.stop, first + _BATCH))
                 before, behind = ([[cell] * part.size for cell in cells] for cells in (labels, after))
                 for column, cells in zip(batch, [*before, *joined([part]), *behind], strict=True):
                     column.extend(cells)  # type: ignore[arg-type]

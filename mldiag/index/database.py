@@ -62,7 +62,7 @@ class Database:
         except (ImportError, ValueError, exc.SQLAlchemyError) as error:
             fix = f"Install its driver (the 'postgres' extra), or give a URL such as {_EXAMPLES}."
             raise self._error(error, fix) from None
-        sqlalchemy.event.listen(engine, "connect", _tune)
+        sqlalchemy.event.listen(engine, "connect", _set_pragmas)
         return engine
 
     def _retry(self, work: Callable[[Connection], Result], writes: bool) -> Result:
@@ -137,6 +137,6 @@ def _parse(text: str) -> URL:
     raise DatabaseError(f"index_url does not name a database. Give a URL such as {_EXAMPLES}.")
 
 
-def _tune(connection: sqlite3.Connection, _: Any) -> None:
+def _set_pragmas(connection: sqlite3.Connection, _: Any) -> None:
     connection.execute("PRAGMA synchronous = OFF")  # what a power cut damages is built again
     connection.execute("PRAGMA cache_size = -65536")  # a batch that spills would lock readers out

@@ -43,7 +43,7 @@ class SortOrder:
 
 
 @dataclass(frozen=True)
-class Selection:
+class RunSelection:
     """Chooses runs. A run must match every field that is set, and any one of several states or names."""
 
     readable: frozenset[Pipeline] | None  # the pipelines that the user may read; None allows every run

@@ -22,7 +22,7 @@ from sqlalchemy import (
     true,
 )
 
-from mldiag.index.filters import FieldCondition, Selection, SortOrder
+from mldiag.index.filters import FieldCondition, RunSelection, SortOrder
 from mldiag.index.schema import Tables, number_of, storable
 from mldiag.index.writing import field_id
 
@@ -41,7 +41,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Clause]] = {
 class Search:
     """Queries the runs that match a selection. It is valid for one transaction."""
 
-    def __init__(self, connection: Connection, tables: Tables, selection: Selection) -> None:
+    def __init__(self, connection: Connection, tables: Tables, selection: RunSelection) -> None:
         self.connection, self.tables, self.selection = connection, tables, selection
         self._scopes: list[int] | None = None
         if (readable := selection.readable) is not None:
@@ -58,7 +58,7 @@ class Search:
         # Inlined, because there may be more scopes than a statement takes values.
         return table.c.scope.in_(bindparam(None, self._scopes, expanding=True, literal_execute=True))
 
-    def matching(self, runs: FromClause, selection: Selection | None = None) -> list[Clause]:
+    def matching(self, runs: FromClause, selection: RunSelection | None = None) -> list[Clause]:
         chosen = selection or self.selection
         lists = {"state": chosen.states, "pipeline": chosen.pipelines, "task": chosen.tasks}
         clauses: list[Clause] = [self.visible(runs)]
@@ -74,7 +74,7 @@ class Search:
     def states(self) -> dict[str, int]:
         """Counts the matching runs in each state, ignoring the selection's own states."""
         runs, others = self.tables.runs, dataclasses.replace(self.selection, states=())
-        if others == Selection(others.readable):
+        if others == RunSelection(others.readable):
             return dict(self.tally("state", 10))
         # An expression, since grouping by the column itself tempts SQLite to pass over a better index.
         counted = (

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from mldiag.logs.definitions import Definition, DefinitionStore, no_such_metric
 from mldiag.logs.entries import Entry
 from mldiag.logs.explorer import Explorer
-from mldiag.logs.tally import (
+from mldiag.logs.metric_points import (
     LogPoint,
     PointCollector,
     PointExtractor,
@@ -26,8 +26,8 @@ from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, lowest_rank
 from mldiag.store.formats.records import Status
 from mldiag.store.read import series as stored
-from mldiag.store.read.arrangement import Arrangement
 from mldiag.store.read.chunks import ChunkCache
+from mldiag.store.read.positions import Arrangement
 from mldiag.store.run import Run, attempts_across
 from mldiag.store.series import Series
 

@@ -10,7 +10,7 @@ from mldiag.model import names
 from mldiag.publish.destination import MetricPoint
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column
-from mldiag.store.read.follow import Follower, Key, StepTimes, in_batches, keys_of, spread, whole
+from mldiag.store.read.follow import Follower, Key, StepTimeMerger, in_batches, keys_of, spread, whole
 from mldiag.store.read.sources import shown_name
 from mldiag.store.series import Arrays
 
@@ -26,7 +26,7 @@ class PointFeed:
 
     def __init__(self, points_per_chunk: int) -> None:
         self._points_per_chunk, self._next_chunk, self._has_ended = points_per_chunk, 0, False
-        self._follower, self._step_times = Follower(), dict[Key, StepTimes]()
+        self._follower, self._step_times = Follower(), dict[Key, StepTimeMerger]()
         self._groups: dict[str, int] = {}  # for each name, the index of the group that has precedence
         self._outdated: set[str] = set()
         self._unread: tuple[WriterChunks, int] | None = None
@@ -88,7 +88,7 @@ class PointFeed:
                 points = self._follower.placed(key, found[key])
             else:
                 host, device = (found.get(key._replace(name=each)) for each in _HOST_AND_DEVICE)
-                step_times = self._step_times.setdefault(key, StepTimes(key.group))
+                step_times = self._step_times.setdefault(key, StepTimeMerger(key.group))
                 points = step_times.take(host, device, is_last)
                 self._outdated |= {key.name} if step_times.is_outdated else set()
             yield from self._thinned(writer, key.name, points)

@@ -40,7 +40,9 @@ def is_abandoned(instance: Instance, now: float) -> bool:
     return not instance.active and now - instance.used_at > _KEPT_SECONDS
 
 
-def make_room(new: Instance, others: Iterable[Instance], limit: int, owner_chooses: bool) -> list[Instance]:
+def choose_evictions(
+    new: Instance, others: Iterable[Instance], limit: int, owner_chooses: bool
+) -> list[Instance]:
     """Returns the owner's instances to evict. Raises LimitError if the owner must choose one."""
     own = [other for other in others if (other.owner, other.backend) == (new.owner, new.backend)]
     own.sort(key=lambda other: (other.active, other.useful, other.used_at))

@@ -17,9 +17,9 @@ from mldiag.model.quantities import format_seconds
 from mldiag.settings import ConsoleSettings, Settings, user_folder
 from mldiag.store.catalog import lies_within
 from mldiag.viewers import detached, eviction, subjects
-from mldiag.viewers.backend import ViewerBackend
 from mldiag.viewers.errors import ViewerError
 from mldiag.viewers.instance import Instance, ShownRun, StopReason
+from mldiag.viewers.interface import ViewerBackend
 from mldiag.viewers.ports import free_port
 from mldiag.viewers.process import log_tail
 from mldiag.viewers.registry import InstanceRegistry
@@ -208,7 +208,7 @@ class InstanceManager:
         gone = eviction.superseded(new, others)
         gone += [each for each in others if each not in gone and eviction.is_abandoned(each, time.time())]
         rest = [each for each in others if each not in gone and self.is_allowed(each)]
-        gone += eviction.make_room(new, rest, self._options.viewers_per_user, backend.asks_at_limit)
+        gone += eviction.choose_evictions(new, rest, self._options.viewers_per_user, backend.asks_at_limit)
         gone += [old] if old else []
         for each in gone:
             self.registry.remove(each)

@@ -57,7 +57,7 @@ class Supervisor:
         (self._folder / "mirror").mkdir(exist_ok=True)
         self._viewer = ViewerProcess(self._folder / "viewer", *config["viewer"])
         # Only now, so that the viewer starts while these load.
-        from mldiag.viewers.mirrors import MirrorSet
+        from mldiag.viewers.mirror_set import MirrorSet
 
         with self._registry.locked():  # the starting process holds it until the record is written
             instance = self._record()

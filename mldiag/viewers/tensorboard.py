@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 from mldiag.viewers import xprof
 from mldiag.viewers.allowlist import AllowedRoute, any_text, asset, data, one_of, page, relative_path
-from mldiag.viewers.backend import ViewerBackend, run_privately
+from mldiag.viewers.interface import ViewerBackend, run_privately
 from mldiag.viewers.located import LocatedAttempt
 
 _PINNED = 4

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from mldiag.store.formats.layout import profile_host
 from mldiag.viewers.allowlist import any_text, asset, data, file_name, one_of, page, relative_path, word
-from mldiag.viewers.backend import ViewerBackend, run_privately
+from mldiag.viewers.interface import ViewerBackend, run_privately
 from mldiag.viewers.located import LocatedAttempt
 
 

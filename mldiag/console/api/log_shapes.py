@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from mldiag.console.rendering import Number
 from mldiag.logs.definitions import MAX_NAME, Definition, Scope, full_name, plain_word
 from mldiag.logs.entries import MAX_TEXT, Filter, Kind, Severity
-from mldiag.logs.tally import StepSource
+from mldiag.logs.metric_points import StepSource
 
 _Step = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 _ATTEMPT = "An attempt's id. By default, the newest."

@@ -13,7 +13,7 @@ from mldiag.console.rendering import Notice
 from mldiag.console.request_context import Context, RequestContext, json_route
 from mldiag.console.state import Console, result_cache
 from mldiag.index.database import DatabaseError
-from mldiag.index.filters import COLUMNS, Selection, parse_condition, parse_order, parse_words
+from mldiag.index.filters import COLUMNS, RunSelection, parse_condition, parse_order, parse_words
 from mldiag.index.groups import Grouping, groups
 from mldiag.index.run_index import RunIndex
 from mldiag.index.search import Search
@@ -49,7 +49,7 @@ def query_index(
 
     Results are cached, since an open table repeats its query and counting the matches reads them all.
     """
-    selection = Selection(context.principal.readable(), **filters)
+    selection = RunSelection(context.principal.readable(), **filters)
 
     def answer(search: Search) -> dict[str, Any]:
         state = search.connection.execute(search.tables.state.select()).one()

@@ -10,9 +10,9 @@ import numpy as np
 from mldiag.console.charts.arrays import ChartPoints
 from mldiag.console.charts.downsample import ChartWindow, Downsampled, downsample
 from mldiag.console.charts.track import Track
-from mldiag.store.read.arrangement import Arrangement, as_drawn, in_order_recorded
 from mldiag.store.read.columns import Column
-from mldiag.store.read.pieces import Piece, joined
+from mldiag.store.read.positions import Arrangement, as_drawn, in_order_recorded
+from mldiag.store.read.segments import Segment, joined
 
 _MOST_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
 
@@ -21,7 +21,7 @@ class ChartData(NamedTuple):
     """Everything that a chart draws for one series in one window."""
 
     sample: Downsampled  # whose ``steps`` are positions
-    pieces: list[Piece]  # for each of its points, the one that it is from
+    pieces: list[Segment]  # for each of its points, the one that it is from
     steps: list[int]  # likewise, as the script gave them
     faint: list[ChartPoints]
     passes: int
@@ -34,10 +34,10 @@ class _SyncedTrack:
 
     def __init__(self) -> None:
         self.track = Track()
-        self.pieces: Sequence[Piece] = ()
+        self.pieces: Sequence[Segment] = ()
         self._edits: dict[Column, int] = {}  # each column's number of edits at the last update
 
-    def update(self, pieces: Sequence[Piece]) -> None:
+    def update(self, pieces: Sequence[Segment]) -> None:
         can_borrow = len(pieces) == 1 and pieces[0].is_whole_column
         if can_borrow != self.track.is_borrowing:
             self.track, self.pieces = Track(), ()
@@ -94,9 +94,9 @@ class ChartBuilder:
         self._arrangement = arrangement
 
 
-def _layers(pieces: Sequence[Piece]) -> list[list[Piece]]:
+def _layers(pieces: Sequence[Segment]) -> list[list[Segment]]:
     """Groups pieces into lines in which the positions never decrease."""
-    layers: list[list[Piece]] = []
+    layers: list[list[Segment]] = []
     for piece in pieces:
         fitting = (each for each in layers[-_MOST_LAYERS:] if each[-1].last_position <= piece.first_position)
         if layer := next(fitting, None):
@@ -118,5 +118,5 @@ def _segments(layer: _SyncedTrack, window: ChartWindow) -> list[ChartPoints]:
     return [sample.points.rows(each) for each in rows if len(each)]
 
 
-def _are_joined(before: Piece, after: Piece) -> bool:
+def _are_joined(before: Segment, after: Segment) -> bool:
     return before.attempt == after.attempt and abs(after.first_position - before.last_position) <= 1

@@ -12,13 +12,13 @@ from typing import Literal
 from mldiag.console.charts.reader import CurveRequest
 from mldiag.model import names
 from mldiag.store.profiles import profiles_of
-from mldiag.store.read.arrangement import in_order_recorded
-from mldiag.store.read.pieces import Piece
+from mldiag.store.read.positions import in_order_recorded
+from mldiag.store.read.segments import Segment
 from mldiag.viewers.located import LocatedAttempt
 
 MOST_MARKS = 1000
 
-Clock = Callable[[], list[Piece]]  # called only where needed: it decodes a whole series
+Clock = Callable[[], list[Segment]]  # called only where needed: it decodes a whole series
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def marks_of(request: CurveRequest) -> list[ChartMark]:
     return sorted(marks[:MOST_MARKS], key=lambda mark: mark.time)
 
 
-def _clock(request: CurveRequest, attempt: LocatedAttempt, preferred: str = names.STEP_TIME) -> list[Piece]:
+def _clock(request: CurveRequest, attempt: LocatedAttempt, preferred: str = names.STEP_TIME) -> list[Segment]:
     """Returns points that map the attempt's times to steps, from ``preferred`` or else another series."""
     groups = request.names_in(attempt)
     best = sorted(groups, key=lambda name: (name != preferred, groups[name] == names.SYSTEM, name != "loss"))
@@ -59,7 +59,7 @@ def _clock(request: CurveRequest, attempt: LocatedAttempt, preferred: str = name
     return sorted(own, key=in_order_recorded)
 
 
-def _retry(attempt: LocatedAttempt, *clocks: list[Piece]) -> ChartMark:
+def _retry(attempt: LocatedAttempt, *clocks: list[Segment]) -> ChartMark:
     step = min((clock[0].first_position for clock in clocks if clock), default=None)
     message = "It has recorded nothing." if step is None else f"It begins at step {step:,}."
     own = attempt.attempt
@@ -103,7 +103,7 @@ def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Chart
         )
 
 
-def _step_at(clock: list[Piece], at: float) -> int | None:
+def _step_at(clock: list[Segment], at: float) -> int | None:
     """Returns the position of the last point that was recorded by that time."""
     if not clock:
         return None
@@ -112,7 +112,7 @@ def _step_at(clock: list[Piece], at: float) -> int | None:
     return piece._replace(start=row).first_position
 
 
-def _time_of(clock: list[Piece], step: int | None) -> float | None:
+def _time_of(clock: list[Segment], step: int | None) -> float | None:
     if step is None or not clock:
         return None
     piece = next((piece for piece in clock if piece.last_position >= step), clock[-1])

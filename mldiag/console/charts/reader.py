@@ -12,8 +12,8 @@ from cachetools import LRUCache
 
 from mldiag.console.charts.downsample import ChartWindow
 from mldiag.console.charts.drawing import ChartBuilder, ChartData
-from mldiag.store.read.arrangement import Arrangement
 from mldiag.store.read.chunks import ChunkCache, WriterChunks
+from mldiag.store.read.positions import Arrangement
 from mldiag.store.read.series import SeriesReader, read_each
 from mldiag.store.read.sources import AttemptChunks, groups_of
 from mldiag.store.series import SPEEDS

@@ -14,7 +14,7 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from mldiag import __version__
 from mldiag.viewers.allowlist import AllowedRoute
-from mldiag.viewers.backend import ViewerBackend
+from mldiag.viewers.interface import ViewerBackend
 from mldiag.viewers.servers import SECRET_HEADER
 from mldiag.viewers.supervisor_calls import ViewerEndpoint
 

@@ -16,10 +16,10 @@ from mldiag.console.viewer_proxy.instance_rights import instances_of
 from mldiag.model.links import from_url_segment, url_segment
 from mldiag.viewers import subjects
 from mldiag.viewers.allowlist import RequestRefused, match_route
-from mldiag.viewers.backend import ViewerBackend
 from mldiag.viewers.backends import BACKENDS
 from mldiag.viewers.errors import ViewerError
 from mldiag.viewers.instance import Instance, run_link
+from mldiag.viewers.interface import ViewerBackend
 from mldiag.viewers.supervisor_calls import ViewerEndpoint, endpoint_of
 
 router = APIRouter()

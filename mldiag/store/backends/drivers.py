@@ -26,7 +26,7 @@ def check_driver(location: str) -> None:
     if "://" in location:
         options = options_for(location)
         if location.startswith("minio://"):
-            kubeflow.check_reach(options)
+            kubeflow.check_endpoint_known(options)
 
 
 def check_installed(location: str) -> None:
@@ -65,7 +65,7 @@ def _connect(location: str, **flags: bool) -> tuple[Any, str]:
 
     options = options_for(location)
     if location.startswith("minio://"):
-        options = kubeflow.completed(options)
+        options = kubeflow.with_endpoint(options)
     if "assume_role" in options:
         options = _with_role(options)
     url = f"{_driver_name(location)}://{location.partition('://')[2]}"

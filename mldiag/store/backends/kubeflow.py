@@ -24,7 +24,7 @@ _PORT = 9000
 _TIMEOUT_SECONDS = 10
 
 
-def check_reach(options: Options) -> None:
+def check_endpoint_known(options: Options) -> None:
     """Raises SettingError if the store's address is unknown, because the driver would then ask Amazon."""
     if not (options.get("endpoint_url") or _named_endpoint() or _in_a_pod()):
         raise SettingError(
@@ -33,9 +33,9 @@ def check_reach(options: Options) -> None:
         )
 
 
-def completed(options: Options) -> Options:
+def with_endpoint(options: Options) -> Options:
     """Returns the options with the store's endpoint, and its credentials if they have none."""
-    check_reach(options)
+    check_endpoint_known(options)
     if options.get("endpoint_url"):
         return options
     # In a step, the AWS variables are the job's own, and meant for another store.

@@ -153,7 +153,7 @@ def decode(kind: type[Record], data: bytes) -> Record:
         leaked = mask_record(fields) if fields["format"] < FIRST_FULLY_MASKED_FORMAT else ()
         record = build(kind, fields)
         if isinstance(record, Status):
-            _complete(record, fields)
+            _convert_status(record, fields)
         elif isinstance(record, Info):
             record.leaked = leaked
             record.stacks = [build(StackDump, dump) for dump in fields.get("stacks", ())]
@@ -183,7 +183,7 @@ def parsed(data: bytes) -> Iterator[dict[str, Any]]:
         raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
 
 
-def _complete(status: Status, fields: dict[str, Any]) -> None:
+def _convert_status(status: Status, fields: dict[str, Any]) -> None:
     """Converts a status's nested JSON into dataclasses, and rejects values that are out of range."""
     status.task = build(Task, fields["task"]) if status.task else None
     status.outcome = build(Outcome, fields["outcome"]) if status.outcome else None

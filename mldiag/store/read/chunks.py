@@ -55,7 +55,7 @@ class SeriesIndex:
 
 
 @dataclass
-class _WriterState:
+class _SharedChunkState:
     """What has been learned about one writer's chunks. All its readers share it."""
 
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -98,13 +98,13 @@ class ChunkCache:
 
     def __init__(self, budget: int = PACKED_BYTES) -> None:
         self.packed: _SizedCache[bytes] = _SizedCache(budget)
-        self._states: _SizedCache[_WriterState] = _SizedCache(_INDEX_BYTES)
+        self._states: _SizedCache[_SharedChunkState] = _SizedCache(_INDEX_BYTES)
         self._lock = threading.Lock()
 
-    def state_of(self, key: Hashable) -> _WriterState:
+    def state_of(self, key: Hashable) -> _SharedChunkState:
         """Returns a writer's shared state, and updates its size in the cache."""
         with self._lock:
-            state = self._states.get(key) or _WriterState()
+            state = self._states.get(key) or _SharedChunkState()
             tail = state.tail.nbytes if state.tail else 0
             self._states.put(key, state, 2000 + state.contents.nbytes + 1000 * len(state.notes) + tail)
             return state

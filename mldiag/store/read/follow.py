@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from mldiag.model import names
 from mldiag.store.formats.chunk import StoredChunk
-from mldiag.store.read.arrangement import PassTracker
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column
 from mldiag.store.read.corrections import Corrections
-from mldiag.store.read.pieces import Piece, joined, pieces_of, step_time_stretches, stretch_of
+from mldiag.store.read.positions import PassTracker
+from mldiag.store.read.segments import Segment, joined, segments_of, step_time_stretches, stretch_of
 from mldiag.store.read.series import SeriesReader, read_each
 from mldiag.store.read.sources import AttemptChunks
 from mldiag.store.series import LONGEST_COVERED_SPAN, Arrays
@@ -85,17 +85,17 @@ class Follower:
         return columns
 
     def placed(self, key: Key, column: Column) -> Arrays:
-        passes, pieces = self._passes[key], []
-        for piece in pieces_of(column):
+        passes, segments = self._passes[key], []
+        for segment in segments_of(column):
             highest = passes.highest
-            passes.begins_pass(stretch_of(piece), key.group)
-            pieces.append(piece._replace(offset=passes.offset))
-            if highest is not None and pieces[-1].first_position < highest:
+            passes.begins_pass(stretch_of(segment), key.group)
+            segments.append(segment._replace(offset=passes.offset))
+            if highest is not None and segments[-1].first_position < highest:
                 self.outdated.add(key)
-        return joined(pieces, by_position=True)
+        return joined(segments, by_position=True)
 
 
-class StepTimes:
+class StepTimeMerger:
     """Merges a follower's host and device step times. It holds back what a device time may still cover."""
 
     def __init__(self, group: str) -> None:
@@ -110,10 +110,10 @@ class StepTimes:
         for column, new in ((self._host, host), (self._device, device)):
             if new:
                 column.append(new.points)
-        stretches, pieces = step_time_stretches(self._host, self._device), list[Piece]()
+        stretches, segments = step_time_stretches(self._host, self._device), list[Segment]()
         if not stretches:
             return joined([])
-        self.is_outdated |= len(stretches) > len(pieces_of(self._host)) and bool(self._device)
+        self.is_outdated |= len(stretches) > len(segments_of(self._host)) and bool(self._device)
         for stretch in stretches:
             if stretch is stretches[0] and self._passes.first is not None:
                 stride = stretch.stride or self._passes.stride
@@ -121,33 +121,33 @@ class StepTimes:
                 self._passes.stride = stride
             elif not self._passes.begins_pass(stretch, self._group) and stretch is not stretches[0]:
                 self.is_outdated, self._sent_until = True, None
-            pieces += [piece._replace(offset=self._passes.offset) for piece in stretch.pieces]
-        last_device = next((p for p in reversed(stretches[-1].pieces) if p.column is self._device), None)
+            segments += [segment._replace(offset=self._passes.offset) for segment in stretch.segments]
+        last_device = next((p for p in reversed(stretches[-1].segments) if p.column is self._device), None)
         waiting = None
-        if last_device and pieces[-1].column is self._host and not is_last:
-            is_near = pieces[-1].last_step - last_device.last_step <= LONGEST_COVERED_SPAN
-            waiting = pieces.pop() if is_near else None
-        points = joined(list(self._new(pieces)), by_position=True)
+        if last_device and segments[-1].column is self._host and not is_last:
+            is_near = segments[-1].last_step - last_device.last_step <= LONGEST_COVERED_SPAN
+            waiting = segments.pop() if is_near else None
+        points = joined(list(self._new(segments)), by_position=True)
         self._sent_until = points.steps[-1] if points.steps else self._sent_until
         self._carry_over(waiting, last_device)
         return points
 
-    def _new(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        for piece in pieces:
-            rest = piece._replace(start=max(piece.start, self._sent[piece.column]))
+    def _new(self, segments: Iterable[Segment]) -> Iterator[Segment]:
+        for segment in segments:
+            rest = segment._replace(start=max(segment.start, self._sent[segment.column]))
             if rest.size > 0 and self._sent_until is not None:
                 # Detects a device time that arrives after the host's times for its steps were sent.
-                covers_from = rest.first_position if rest == piece else piece.first_position + 1
-                self.is_outdated |= piece.column is self._device and covers_from <= self._sent_until
+                covers_from = rest.first_position if rest == segment else segment.first_position + 1
+                self.is_outdated |= segment.column is self._device and covers_from <= self._sent_until
                 rest = rest.split(self._sent_until)[1]
             if rest.size > 0:
                 yield rest
 
-    def _carry_over(self, waiting: Piece | None, last_device: Piece | None) -> None:
+    def _carry_over(self, waiting: Segment | None, last_device: Segment | None) -> None:
         size, sent = len(self._host), self._sent[self._host]
         first = waiting.start if waiting else max(size - 1, 0)
         host, device = Column(names.HOST_STEP_TIME, self._group), Column(names.DEVICE_STEP_TIME, self._group)
-        host.append(joined([Piece(self._host, first, size)]))
+        host.append(joined([Segment(self._host, first, size)]))
         device.append(joined([last_device._replace(start=last_device.stop - 1)] if last_device else []))
         self._sent = {host: max(sent - first, 0) if waiting else len(host), device: len(device)}
         self._host, self._device = host, device
@@ -173,9 +173,9 @@ def whole(
         yield key, _by_chunk(arrangement.kept)
 
 
-def _by_chunk(kept: Sequence[Piece]) -> list[Arrays]:
+def _by_chunk(kept: Sequence[Segment]) -> list[Arrays]:
     points = joined(kept, by_position=True)
-    columns = {piece.column for piece in kept}
+    columns = {segment.column for segment in kept}
     ends = sorted(max((column.chunk_ends for column in columns), key=len, default=[]))
     times = points.times if len(columns) == 1 else list(itertools.accumulate(points.times, max))
     edges = [0, *(bisect.bisect_right(times, end) for end in ends[:-1]), len(times)]

@@ -12,10 +12,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from mldiag.model import names
 from mldiag.store.attempts import made_steps
 from mldiag.store.profiles import profiled
-from mldiag.store.read.arrangement import Arrangement, AttemptPoints, arrange
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column, fill
-from mldiag.store.read.pieces import Piece, Stretch, joined, pieces_of, step_time_stretches, stretch_of
+from mldiag.store.read.positions import Arrangement, AttemptPoints, arrange
+from mldiag.store.read.segments import Segment, Stretch, joined, segments_of, step_time_stretches, stretch_of
 from mldiag.store.read.sources import AttemptChunks, ColumnSource, sources_of
 from mldiag.store.series import SPEEDS, Arrays, Series
 
@@ -39,8 +39,8 @@ class SeriesReader:
 
     @property
     def nbytes(self) -> int:
-        pieces = len(self._arranged[1].kept) + len(self._arranged[1].replaced) if self._arranged else 0
-        return 200 * pieces + sum(column.nbytes for column in self._columns.values())
+        segments = len(self._arranged[1].kept) + len(self._arranged[1].replaced) if self._arranged else 0
+        return 200 * segments + sum(column.nbytes for column in self._columns.values())
 
     @property
     def is_measured(self) -> bool:
@@ -79,23 +79,23 @@ class SeriesReader:
         arrangement = self.read(attempts)
         return self._series(arrangement.kept, self._series(arrangement.replaced))
 
-    def timing_of(self, piece: Piece) -> str:
-        return "device" if piece.column.name == names.DEVICE_STEP_TIME else "host"
+    def timing_of(self, segment: Segment) -> str:
+        return "device" if segment.column.name == names.DEVICE_STEP_TIME else "host"
 
     def profiled_of(self, attempt: int, steps: Iterable[int]) -> list[bool]:
         source = self.sources[attempt]
         captures = [capture for writer in source.attempt.writers for capture in writer.status.captures]
         return profiled(steps, source.rank or 0, captures) if captures else [False for _ in steps]
 
-    def _series(self, pieces: Sequence[Piece], replaced: Series | None = None) -> Series:
+    def _series(self, segments: Sequence[Segment], replaced: Series | None = None) -> Series:
         timing = slowed = None
         if self.is_measured:
-            timing = [each for piece in pieces for each in [self.timing_of(piece)] * piece.size]
+            timing = [each for segment in segments for each in [self.timing_of(segment)] * segment.size]
         if self.name in SPEEDS:
             slowed = []
-            for attempt, own in itertools.groupby(pieces, lambda piece: piece.attempt):
+            for attempt, own in itertools.groupby(segments, lambda segment: segment.attempt):
                 slowed += self.profiled_of(attempt, itertools.chain.from_iterable(p.steps for p in own))
-        return _as_series(self.name, pieces, replaced, timing, slowed)
+        return _as_series(self.name, segments, replaced, timing, slowed)
 
     def _column(self, source: ColumnSource, name: str) -> Column:
         key = (source.attempt.number, source.host, source.group, source.rank, name)
@@ -112,10 +112,12 @@ class SeriesReader:
             device, host = columns
             stretches = step_time_stretches(host, device)
         else:
-            stretches = list(map(stretch_of, pieces_of(columns[0])))
+            stretches = list(map(stretch_of, segments_of(columns[0])))
         if resumed_at:
             stretches[0] = _with_baseline_moved(stretches[0], *resumed_at)
-        rolled_back = [piece for each in columns if each.rolled_back for piece in pieces_of(each.rolled_back)]
+        rolled_back = [
+            segment for each in columns if each.rolled_back for segment in segments_of(each.rolled_back)
+        ]
         return AttemptPoints(source.attempt.number, source.group, stretches, rolled_back, has_steps)
 
     def _resumed_at(self, source: ColumnSource, is_first: bool) -> tuple[int, int] | None:
@@ -135,7 +137,7 @@ class SeriesReader:
         # A loop that reports every hundredth step from 0 has its first time at step 100.
         if not timed or timed.steps[0] <= (timed.steps[1] - timed.steps[0] if len(timed) > 1 else 1):
             return None
-        step, count = timed.steps[0], pieces_of(column)[0].split(1)[0].size
+        step, count = timed.steps[0], segments_of(column)[0].split(1)[0].size
         if not is_system:
             count = bisect.bisect_left(column.times, timed.times[0], hi=count)
             since = timed.times[0] - column.times[count - 1]
@@ -162,23 +164,23 @@ def _may_have_baseline(source: ColumnSource) -> bool:
 
 
 def _with_baseline_moved(stretch: Stretch, step: int, count: int) -> Stretch:
-    (piece,) = stretch.pieces
-    rest = piece._replace(start=count)
+    (segment,) = stretch.segments
+    rest = segment._replace(start=count)
     step = min(step, rest.first_step) if rest.size else step
-    pieces = [piece._replace(stop=count, shift=step), *([rest] if rest.size else [])]
-    return Stretch(pieces, step, pieces[-1].last_step, stretch.stride if rest.size > 1 else 0)
+    segments = [segment._replace(stop=count, shift=step), *([rest] if rest.size else [])]
+    return Stretch(segments, step, segments[-1].last_step, stretch.stride if rest.size > 1 else 0)
 
 
 def _as_series(
     name: str,
-    pieces: Sequence[Piece],
+    segments: Sequence[Segment],
     replaced: Series | None = None,
     timing: list[str] | None = None,
     slowed: list[bool] | None = None,
 ) -> Series:
-    points, positions = joined(pieces), []
-    if any(piece.offset for piece in pieces):
-        positions = [position for piece in pieces for position in piece.positions]
+    points, positions = joined(segments), []
+    if any(segment.offset for segment in segments):
+        positions = [position for segment in segments for position in segment.positions]
     columns = points.steps.tolist(), points.times.tolist(), points.values.tolist()
     return Series(name, *columns, timing, slowed, positions, replaced)
 
@@ -189,7 +191,7 @@ def arrange_given(parts: Iterable[tuple[int, Series]]) -> Arrangement:
     for attempt, part in parts:
         column = Column(part.name, names.USER)
         column.append(Arrays(array("q", part.steps), array("d", part.times), array("d", part.values)))
-        found.append(AttemptPoints(attempt, names.USER, list(map(stretch_of, pieces_of(column)))))
+        found.append(AttemptPoints(attempt, names.USER, list(map(stretch_of, segments_of(column)))))
     return arrange(found)
 
 

@@ -19,9 +19,9 @@ def made(name, backend="tensorboard", **fields):
 
 def test_stopped_ones_count_and_are_offered_first():
     own = [made("recent", used_at=9), made("old", used_at=1), made("stopped", used_at=5, state="stopped")]
-    assert eviction.make_room(made("new"), own, 4, asks_first=True) == []
+    assert eviction.choose_evictions(made("new"), own, 4, owner_chooses=True) == []
     with pytest.raises(LimitError) as full:
-        eviction.make_room(made("new"), own, 3, asks_first=True)
+        eviction.choose_evictions(made("new"), own, 3, owner_chooses=True)
     assert [each.id for each in full.value.instances] == ["stopped", "old", "recent"]
     assert [each.id for each in own if eviction.is_abandoned(each, time.time())] == ["stopped"]
 
@@ -29,10 +29,10 @@ def test_stopped_ones_count_and_are_offered_first():
 def test_profile_viewers_are_bounded_apart_and_never_lock_anyone_out():
     others = [made("board"), made("recent", "xprof", used_at=9), made("old", "xprof", used_at=1)]
     others.append(made("bobs", "xprof", owner="bob"))
-    assert [each.id for each in eviction.make_room(made("new", "xprof"), others, 2, asks_first=False)] == [
-        "old"
-    ]
-    assert eviction.make_room(made("new"), others, 2, asks_first=True) == []
+    assert [
+        each.id for each in eviction.choose_evictions(made("new", "xprof"), others, 2, owner_chooses=False)
+    ] == ["old"]
+    assert eviction.choose_evictions(made("new"), others, 2, owner_chooses=True) == []
 
 
 def test_a_later_pipeline_run_displaces_only_its_owners_instances_in_another_store():

@@ -1,4 +1,4 @@
-"""Cuts an attempt's columns into pieces whose steps never decrease, and merges host and device step times."""
+"""Cuts columns into segments whose steps never decrease, and merges host and device step times."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mldiag.store.read.corrections import within_64_bits
 from mldiag.store.series import Arrays
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """A view of consecutive rows of a column. It is never empty, unless it comes from ``split``."""
 
     column: Column
@@ -73,7 +73,7 @@ class Piece(NamedTuple):
         except OverflowError:
             return array("q", (within_64_bits(step + added) for step in steps))
 
-    def split(self, position: int) -> tuple[Piece, Piece]:
+    def split(self, position: int) -> tuple[Segment, Segment]:
         """Returns the points before a position, and the rest."""
         step = position - self.offset - self.shift
         row = bisect.bisect_left(self.column.steps, step, self.start, self.stop)
@@ -81,34 +81,34 @@ class Piece(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """The points between two decreases of the step. For step time it has pieces of two columns."""
+    """The points between two decreases of the step. For step time it has segments of two columns."""
 
-    pieces: list[Piece]
+    segments: list[Segment]
     first_step: int
     last_step: int
     stride: int  # between its last two steps, or 0 if it has one point
 
 
-def pieces_of(column: Column) -> list[Piece]:
+def segments_of(column: Column) -> list[Segment]:
     edges = [0, *column.breaks(), len(column)] if column else []
-    return [Piece(column, start, stop) for start, stop in itertools.pairwise(edges)]
+    return [Segment(column, start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def stretch_of(piece: Piece) -> Stretch:
-    steps, last = piece.column.steps, piece.stop - 1
-    stride = steps[last] - steps[last - 1] if piece.size > 1 else 0
-    return Stretch([piece], piece.first_step, piece.last_step, stride)
+def stretch_of(segment: Segment) -> Stretch:
+    steps, last = segment.column.steps, segment.stop - 1
+    stride = steps[last] - steps[last - 1] if segment.size > 1 else 0
+    return Stretch([segment], segment.first_step, segment.last_step, stride)
 
 
-def joined(pieces: Sequence[Piece], by_position: bool = False) -> Arrays:
-    """Concatenates the pieces' points. The result may share its arrays with a column."""
-    if len(pieces) == 1 and pieces[0].is_whole_column:
-        return pieces[0].column.points
+def joined(segments: Sequence[Segment], by_position: bool = False) -> Arrays:
+    """Concatenates the segments' points. The result may share its arrays with a column."""
+    if len(segments) == 1 and segments[0].is_whole_column:
+        return segments[0].column.points
     points = Arrays(array("q"), array("d"), array("d"))
-    for piece in pieces:
-        points.steps.extend(piece.positions if by_position else piece.steps)
-        points.times.extend(piece.times)
-        points.values.extend(piece.values)
+    for segment in segments:
+        points.steps.extend(segment.positions if by_position else segment.steps)
+        points.times.extend(segment.times)
+        points.values.extend(segment.values)
     return points
 
 
@@ -118,40 +118,40 @@ def step_time_stretches(host: Column, device: Column) -> list[Stretch]:
     Across a long gap the host's times stay, because that is a rare evaluation and not the loop's own logging.
     """
     if not (host and device):
-        return list(map(stretch_of, pieces_of(host or device)))
-    hosts, stretches, start = pieces_of(host), [], 0
+        return list(map(stretch_of, segments_of(host or device)))
+    hosts, stretches, start = segments_of(host), [], 0
     cuts, breaks = sorted([*device.breaks(), *device.gaps()]), set(device.breaks())
-    for number, piece in enumerate(hosts):
+    for number, segment in enumerate(hosts):
         stop = len(device)
         if number + 1 < len(hosts):
             rows = range(len(device))
             stop = bisect.bisect_right(rows, number, start, key=lambda row: _nearest(hosts, device, row))
         inner = cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, stop)]
-        spans = [Piece(device, *rows) for rows in itertools.pairwise([start, *inner, stop]) if stop > start]
+        spans = [Segment(device, *rows) for rows in itertools.pairwise([start, *inner, stop]) if stop > start]
         # If only the device's steps go back, the host timed none of them, so they form their own stretch.
         apart = next((at for at, span in enumerate(spans) if at and span.start in breaks), len(spans))
-        stretches.append(stretch_of(piece)._replace(pieces=list(_covered(piece, spans[:apart]))))
+        stretches.append(stretch_of(segment)._replace(segments=list(_covered(segment, spans[:apart]))))
         stretches += map(stretch_of, spans[apart:])
         start = stop
     return stretches
 
 
-def _nearest(hosts: Sequence[Piece], device: Column, row: int) -> int:
-    """Returns the index of the host's piece that ran a device time's step closest to that time."""
+def _nearest(hosts: Sequence[Segment], device: Column, row: int) -> int:
+    """Returns the index of the host's segment that ran a device time's step closest to that time."""
     step, time = device.steps[row], device.times[row]
     steps, times = hosts[0].column.steps, hosts[0].column.times
-    current = bisect.bisect_right(hosts, time, key=lambda piece: times[piece.start]) - 1
+    current = bisect.bisect_right(hosts, time, key=lambda segment: times[segment.start]) - 1
 
     def distance(number: int) -> tuple[bool, float]:
-        piece = hosts[number]
-        at = min(bisect.bisect_left(steps, step, piece.start, piece.stop), piece.stop - 1)
-        # The host may have left the step at either end of its piece untimed.
-        return not piece.first_step - 1 <= step <= piece.last_step + 1, abs(times[at] - time)
+        segment = hosts[number]
+        at = min(bisect.bisect_left(steps, step, segment.start, segment.stop), segment.stop - 1)
+        # The host may have left the step at either end of its segment untimed.
+        return not segment.first_step - 1 <= step <= segment.last_step + 1, abs(times[at] - time)
 
     return min(range(max(current - 1, 0), min(current + 2, len(hosts))), key=distance)
 
 
-def _covered(host: Piece, spans: Iterable[Piece]) -> Iterator[Piece]:
+def _covered(host: Segment, spans: Iterable[Segment]) -> Iterator[Segment]:
     """Yields the device's spans, and between them the host's points that they do not cover."""
     for span in spans:
         before, host = host.split(span.first_step)[0], host.split(span.last_step + 1)[1]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mldiag.model import names
-from mldiag.store.read.pieces import Piece, Stretch
+from mldiag.store.read.segments import Segment, Stretch
 
 # In these groups, a lower step means that a framework has resumed.
 RESUMING = (names.DETECTED, names.DETECTED_TIMING)
@@ -33,10 +33,10 @@ class PassTracker:
         if begins:
             self.offset = (self.highest or 0) + (0 if group == names.SYSTEM else max(self.stride, 1)) - step
         continues = self.first is not None and not goes_back
-        is_single = len(stretch.pieces) == 1 and stretch.pieces[0].size == 1
+        is_single = len(stretch.segments) == 1 and stretch.segments[0].size == 1
         self.stride = step - self.previous if is_single and continues else stretch.stride
         self.first, self.previous = step if self.first is None else self.first, stretch.last_step
-        reached = stretch.pieces[-1].last_step + self.offset
+        reached = stretch.segments[-1].last_step + self.offset
         restarts = self.highest is None or (goes_back and group in RESUMING)
         self.highest = reached if restarts else max(reached, self.highest or 0)
         return begins
@@ -48,7 +48,7 @@ class AttemptPoints(NamedTuple):
     attempt: int
     group: str
     stretches: Sequence[Stretch]
-    rolled_back: Sequence[Piece] = ()
+    rolled_back: Sequence[Segment] = ()
     made_steps: bool = True
 
 
@@ -56,17 +56,19 @@ class AttemptPoints(NamedTuple):
 class Arrangement:
     """A series' points, split into those that count and those that were replaced."""
 
-    kept: list[Piece] = field(default_factory=list)  # in the order recorded
-    replaced: list[Piece] = field(default_factory=list)
+    kept: list[Segment] = field(default_factory=list)  # in the order recorded
+    replaced: list[Segment] = field(default_factory=list)
     passes: int = 1
 
 
 def arrange(parts: Iterable[AttemptPoints]) -> Arrangement:
     """Joins attempts. Each replaces the last pass from its own first step on, and no earlier pass."""
     found, offset = Arrangement(), 0
-    current: list[Piece] = []  # the last pass
+    current: list[Segment] = []  # the last pass
     for part in parts:
-        found.replaced += [piece._replace(offset=offset, attempt=part.attempt) for piece in part.rolled_back]
+        found.replaced += [
+            segment._replace(offset=offset, attempt=part.attempt) for segment in part.rolled_back
+        ]
         if not part.stretches:
             continue
         first, *later = part.stretches
@@ -74,15 +76,15 @@ def arrange(parts: Iterable[AttemptPoints]) -> Arrangement:
         if is_unplaced and current and current[-1].last_position:
             # The attempt died before its first step, so its points go at the last known step.
             placed = {"shift": current[-1].last_step, "offset": offset, "attempt": part.attempt}
-            current += [piece._replace(**placed) for piece in first.pieces]  # type: ignore[arg-type]
+            current += [segment._replace(**placed) for segment in first.segments]  # type: ignore[arg-type]
             continue
-        resumed_at = first.pieces[0].first_step
+        resumed_at = first.segments[0].first_step
         if resumed_at == 0 and part.group != names.SYSTEM:
-            resumed_at = _step_after_baseline(first.pieces[0], current, offset)
-        halves = [piece.split(resumed_at + offset) for piece in current]
+            resumed_at = _step_after_baseline(first.segments[0], current, offset)
+        halves = [segment.split(resumed_at + offset) for segment in current]
         current = [before for before, _ in halves if before.size]
         found.replaced += [after for _, after in halves if after.size]
-        passes = PassTracker(offset, max((piece.last_position for piece in current), default=None))
+        passes = PassTracker(offset, max((segment.last_position for segment in current), default=None))
         for stretch in part.stretches:
             goes_back = stretch is not first and stretch.first_step < passes.previous
             if passes.begins_pass(stretch, part.group):
@@ -91,54 +93,54 @@ def arrange(parts: Iterable[AttemptPoints]) -> Arrangement:
             elif goes_back and part.group in RESUMING:
                 found.replaced += _cut(current, stretch.first_step + offset)
             offset = passes.offset
-            current += [piece._replace(offset=offset, attempt=part.attempt) for piece in stretch.pieces]
+            current += [segment._replace(offset=offset, attempt=part.attempt) for segment in stretch.segments]
     found.kept += current
     found.replaced.sort(key=in_order_recorded)
     return found
 
 
-def _step_after_baseline(piece: Piece, earlier: Sequence[Piece], offset: int) -> int:
+def _step_after_baseline(segment: Segment, earlier: Sequence[Segment], offset: int) -> int:
     """Returns the step that a retry resumes at after recording a baseline at step 0, or else 0.
 
     A script may record step 0 on every start, and then jump over the points before its checkpoint.
     """
-    _, second, third = [*piece._replace(stop=min(piece.stop, piece.start + 3)).steps, 0, 0][:3]
+    _, second, third = [*segment._replace(stop=min(segment.stop, segment.start + 3)).steps, 0, 0][:3]
     skips_points = any(each.split(offset + 1)[1].split(offset + second)[0].size for each in earlier)
     return second if skips_points and second > 2 * max(1, third - second) else 0
 
 
-def in_order_recorded(piece: Piece) -> tuple[int, float, int]:
-    return piece.attempt, piece.column.times[piece.start], piece.start
+def in_order_recorded(segment: Segment) -> tuple[int, float, int]:
+    return segment.attempt, segment.column.times[segment.start], segment.start
 
 
-def _cut(pieces: list[Piece], position: int) -> list[Piece]:
+def _cut(segments: list[Segment], position: int) -> list[Segment]:
     """Removes the points from a position onward from the end of a list, and returns them."""
     removed = []
-    while pieces and pieces[-1].last_position >= position:
-        before, after = pieces.pop().split(position)
+    while segments and segments[-1].last_position >= position:
+        before, after = segments.pop().split(position)
         removed.append(after)
         if before.size:
-            pieces.append(before)
+            segments.append(before)
     return removed[::-1]
 
 
-def as_drawn(kept: Sequence[Piece]) -> tuple[list[Piece], list[Piece]]:
+def as_drawn(kept: Sequence[Segment]) -> tuple[list[Segment], list[Segment]]:
     """Splits points into a line that never goes back, and those that later points have overtaken.
 
     A single late point overtakes nothing: it goes into the line at its position.
     """
-    line: list[Piece] = []
-    overtaken: list[Piece] = []
-    for piece in kept:
-        if line and piece.first_position < line[-1].last_position:
-            late, rest = piece.split(line[-1].last_position)
+    line: list[Segment] = []
+    overtaken: list[Segment] = []
+    for segment in kept:
+        if line and segment.first_position < line[-1].last_position:
+            late, rest = segment.split(line[-1].last_position)
             if late.size == 1 and not (rest.size and rest.first_position == line[-1].last_position):
                 at = bisect.bisect_right(line, late.first_position, key=lambda each: each.last_position)
                 before, after = line[at].split(late.first_position + 1)
                 line[at : at + 1] = [each for each in (before, late, after) if each.size]
-                piece = rest
+                segment = rest
             else:
-                overtaken += _cut(line, piece.first_position)
-        if piece.size:
-            line.append(piece)
+                overtaken += _cut(line, segment.first_position)
+        if segment.size:
+            line.append(segment)
     return line, overtaken
