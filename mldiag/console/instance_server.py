@@ -54,7 +54,7 @@ def main() -> None:
         """A later click may add a store to the instance, under settings that this process has not seen."""
         settings = build(Settings, config["settings"])
         settings = dataclasses.replace(settings, allowed_stores=(*settings.allowed_stores, *stores))
-        return create_app(settings(ConsoleSettings, config["options"]))
+        return create_app(settings, build(ConsoleSettings, config["options"]))
 
     async def restricted(scope: Scope, receive: Receive, send: Send) -> None:
         app: ASGIApp

@@ -70,7 +70,7 @@ def test_minio_never_falls_back_on_amazon(monkeypatch):
     for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(SettingError, match="AWS_ENDPOINT_URL"):
-        kubeflow.completed(S3)
+        kubeflow.with_endpoint(S3)
 
 
 def test_seaweedfs_is_reached_on_s3s_port_and_not_its_first(monkeypatch):
