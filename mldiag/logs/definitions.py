@@ -16,8 +16,9 @@ from mldiag.model.errors import MLDiagError, NotFoundError, SettingError, StoreE
 from mldiag.model.identity import path_key
 from mldiag.settings import load_settings
 from mldiag.store.backends.files import Files
+from mldiag.store.formats.field_types import build
 from mldiag.store.formats.layout import log_metrics
-from mldiag.store.formats.records import build, encode, parsed
+from mldiag.store.formats.records import encode, parsed
 from mldiag.store.run import Run
 
 PREFIX = "log/"
@@ -115,11 +116,7 @@ class DefinitionStore:
             raise no_such_metric(name)
         shown = list(stored.values())[-1]
         try:
-            for path, each in stored.items():
-                if each.scope == shown.scope:
-                    self._files.remove(path)
-        except FileNotFoundError:  # someone else was quicker
-            pass
+            self._files.remove_all([path for path, each in stored.items() if each.scope == shown.scope])
         finally:
             self._listing.cache_clear()
         return shown
@@ -136,9 +133,7 @@ class DefinitionStore:
         return found
 
     def _read_file(self, path: str, scope: Scope) -> Definition | str | None:
-        try:
-            data = self._files.read(path)
-        except FileNotFoundError:
+        if (data := self._files.read_if_exists(path)) is None:
             return None
         try:
             return _decode(data, scope)

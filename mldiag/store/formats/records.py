@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from mldiag.model import jsontext
 from mldiag.model.captures import Capture
@@ -18,10 +18,8 @@ from mldiag.model.identity import Task
 from mldiag.model.requests import Request
 from mldiag.model.schedule_text import parse_ranks
 from mldiag.model.states import Outcome, State
-from mldiag.store.formats.field_types import check_fields
+from mldiag.store.formats.field_types import Record, build, check_fields
 from mldiag.store.formats.format1_masking import FIRST_FULLY_MASKED_FORMAT, mask_record
-
-Record = TypeVar("Record")
 
 FORMAT = 2  # the version that every stored file carries
 
@@ -155,7 +153,7 @@ def decode(kind: type[Record], data: bytes) -> Record:
         leaked = mask_record(fields) if fields["format"] < FIRST_FULLY_MASKED_FORMAT else ()
         record = build(kind, fields)
         if isinstance(record, Status):
-            _complete(record, fields)
+            _convert_status(record, fields)
         elif isinstance(record, Info):
             record.leaked = leaked
             record.stacks = [build(StackDump, dump) for dump in fields.get("stacks", ())]
@@ -163,6 +161,14 @@ def decode(kind: type[Record], data: bytes) -> Record:
             _check_request(record)
         check_fields(record)
     return record
+
+
+def decode_if_valid(kind: type[Record], data: bytes | None) -> Record | None:
+    """Like ``decode``, but returns None for a file that is missing, damaged or of a newer format."""
+    try:
+        return decode(kind, data) if data else None
+    except StoreError:
+        return None
 
 
 @contextlib.contextmanager
@@ -177,13 +183,7 @@ def parsed(data: bytes) -> Iterator[dict[str, Any]]:
         raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
 
 
-def build(kind: type[Record], fields: dict[str, Any]) -> Record:
-    """Creates a dataclass from those of the fields that it declares."""
-    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in fields.items() if name in known})
-
-
-def _complete(status: Status, fields: dict[str, Any]) -> None:
+def _convert_status(status: Status, fields: dict[str, Any]) -> None:
     """Converts a status's nested JSON into dataclasses, and rejects values that are out of range."""
     status.task = build(Task, fields["task"]) if status.task else None
     status.outcome = build(Outcome, fields["outcome"]) if status.outcome else None
