@@ -1,7 +1,7 @@
 """Looks up what a plan needs to know about earlier runs.
 
-The first run of a day or week leaves a claim: an empty file, ``firsts/TASK/PERIOD/TIME-GROUP-RUN``. So asking
-whether another run was first costs one listing and a few statuses, however many runs there are.
+The first run of a day or week leaves a claim: an empty file, ``firsts/TASK/PERIOD/TIME-GROUP-RUN``. So
+checking whether another run was first costs one listing and a few statuses, however many runs there are.
 """
 
 from __future__ import annotations

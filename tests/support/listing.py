@@ -1,6 +1,6 @@
 """Asks a console in this process for its list of runs."""
 
-from mldiag.console.api.search_shapes import RunList
+from mldiag.console.api.search_schemas import RunList
 from tests.support.user import strict_json, wait_for
 
 

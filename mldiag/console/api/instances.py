@@ -36,7 +36,7 @@ class InstanceRun(BaseModel):
     directory: str = Field(description="Its summary directory in the store.")
 
 
-class Instance(BaseModel):
+class ViewerInstance(BaseModel):
     """A TensorBoard or XProf instance, running or not."""
 
     id: str
@@ -62,16 +62,16 @@ class Instance(BaseModel):
 class InstanceList(BaseModel):
     """The instances that you may see, and your limits."""
 
-    instances: list[Instance] = Field(description="The newest first.")
+    instances: list[ViewerInstance] = Field(description="The newest first.")
     limit: int = Field(description="How many TensorBoard instances one user may have, running or not.")
     owned: int = Field(description="How many you have.")
     idle: float = Field(description="Seconds without use after which an instance stops.")
 
 
-class AtTheLimit(Problem):
+class InstanceLimitProblem(Problem):
     """The error when you already have as many instances as are allowed."""
 
-    instances: list[Instance] = Field(description="Yours, the best one to delete first.")
+    instances: list[ViewerInstance] = Field(description="Yours, the best one to delete first.")
 
 
 class NewInstance(BaseModel):
@@ -102,7 +102,7 @@ class DeletedInstance(BaseModel):
 
 
 _AT_LIMIT: dict[int | str, dict[str, Any]] = {
-    409: {"model": AtTheLimit, "description": "You are at your limit. Delete one, and try again."}
+    409: {"model": InstanceLimitProblem, "description": "You are at your limit. Delete one, and try again."}
 }
 
 
@@ -120,7 +120,7 @@ def list_instances(context: Context) -> object:
     }
 
 
-@router.post("/instances", response_model=Instance, responses=_AT_LIMIT)
+@router.post("/instances", response_model=ViewerInstance, responses=_AT_LIMIT)
 async def start_instance(context: Context, body: NewInstance) -> Response:
     """Starts TensorBoard on runs or on a pipeline run, and responds once it is serving.
 
@@ -143,7 +143,7 @@ async def start_instance(context: Context, body: NewInstance) -> Response:
     return await _start_or_offer(context, start)
 
 
-@router.get("/instances/{instance}", response_model=Instance)
+@router.get("/instances/{instance}", response_model=ViewerInstance)
 @json_route()
 def get_instance(context: Context, instance: InstanceId) -> object:
     """One instance."""
@@ -151,7 +151,7 @@ def get_instance(context: Context, instance: InstanceId) -> object:
     return rights.describe([rights.find(instance)])[0]
 
 
-@router.patch("/instances/{instance}", response_model=Instance, responses=_AT_LIMIT)
+@router.patch("/instances/{instance}", response_model=ViewerInstance, responses=_AT_LIMIT)
 async def change_instance(context: Context, instance: InstanceId, change: InstanceChange) -> Response:
     """Stops it, restarts it, or changes its duration. A duration that has already passed stops it.
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
-from mldiag.console.api import log_shapes as schemas
+from mldiag.console.api import log_schemas as schemas
 from mldiag.console.rendering import HEADERS
 from mldiag.console.request_context import Context, RequestContext, RunId, attempt_of, json_route
 from mldiag.console.state import chunk_cache_of, log_metrics_of

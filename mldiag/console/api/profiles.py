@@ -98,7 +98,7 @@ def list_sessions(
 
 
 @router.post("/runs/{run}/profiles", response_model=Session, status_code=201)
-@json_route("Asking the job", 201)
+@json_route("Requesting the capture", 201)
 def capture(context: Context, run: RunId, body: CaptureRequest) -> object:
     """Asks the running job for a capture. It needs edit rights, and answers 409 if the job has ended."""
     if (body.duration is None) == (body.steps is None):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query
 
-from mldiag.console.api.search_shapes import RunFields, RunGroupList, RunList
+from mldiag.console.api.search_schemas import RunFields, RunGroupList, RunList
 from mldiag.console.rendering import Notice
 from mldiag.console.request_context import Context, RequestContext, json_route
 from mldiag.console.state import Console, result_cache

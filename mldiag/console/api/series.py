@@ -13,8 +13,8 @@ from fastapi import APIRouter, Query
 
 from mldiag.console.api.series_schemas import RunMetrics, SeriesList
 from mldiag.console.charts.arrays import Axis, ChartPoints
+from mldiag.console.charts.builder import ChartBuilder
 from mldiag.console.charts.downsample import ChartWindow
-from mldiag.console.charts.drawing import ChartBuilder
 from mldiag.console.charts.marks import marks_of
 from mldiag.console.charts.metric_display import Section, section_of, sort_key, unit_of
 from mldiag.console.charts.reader import Curve, CurveCache, CurveKey
@@ -127,9 +127,7 @@ def read_series(
         curves = list(request.curves(wanted, window))
     alone = attempts[0].attempt.id if attempt or number else None
     from_logs = {each: logs.arrangement(run.stored, each, alone) for each in chosen if each not in groups}
-    curves += [
-        Curve(n, ChartBuilder().picture(found, window)) for n, found in from_logs.items() if found.kept
-    ]
+    curves += [Curve(n, ChartBuilder().build(found, window)) for n, found in from_logs.items() if found.kept]
     curves.sort(key=lambda curve: chosen.index(curve.name))
     return {"series": list(map(_series_json, curves))}
 
@@ -155,7 +153,7 @@ def _resolve_name(name: str, known: Collection[str], run: LocatedRun) -> str:
 
 
 def _series_json(curve: Curve) -> dict[str, Any]:
-    picture, sample = curve.picture, curve.picture.sample
+    chart, sample = curve.chart, curve.chart.sample
     return {
         "name": curve.name,
         "rank": curve.rank,
@@ -163,14 +161,14 @@ def _series_json(curve: Curve) -> dict[str, Any]:
         "count": sample.size,
         "non_finite": sample.non_finite,
         **_columns(sample.points),
-        "steps": picture.steps,
+        "steps": chart.steps,
         "means": None if sample.means is None else sample.means.tolist(),
         "timing": curve.timing,
         "profiled": curve.profiled,
-        "passes": picture.passes,
-        "replaced": picture.replaced,
-        "overtaken": picture.overtaken,
-        "faint": list(map(_columns, picture.faint)),
+        "passes": chart.passes,
+        "replaced": chart.replaced,
+        "overtaken": chart.overtaken,
+        "faint": list(map(_columns, chart.faint)),
     }
 
 

@@ -49,7 +49,7 @@ class RunMetrics(BaseModel):
     problems: list[str] = Field(description="Files that are left out.")
 
 
-class FaintLine(BaseModel):
+class SupersededPoints(BaseModel):
     """Points that were replaced or overtaken, which a chart draws faintly."""
 
     positions: list[int]
@@ -57,7 +57,7 @@ class FaintLine(BaseModel):
     values: list[Number]
 
 
-class Series(BaseModel):
+class ChartSeries(BaseModel):
     """The points of one metric on one rank or host. Its lists are columns, in the order of `x`."""
 
     name: str
@@ -81,10 +81,12 @@ class Series(BaseModel):
     overtaken: int = Field(
         description="How many points the script went back over, for a reason that is not known."
     )
-    faint: list[FaintLine] = Field(description="The replaced and the overtaken points, downsampled alike.")
+    faint: list[SupersededPoints] = Field(
+        description="The replaced and the overtaken points, downsampled alike."
+    )
 
 
 class SeriesList(BaseModel):
     """The requested series that the run has."""
 
-    series: list[Series]
+    series: list[ChartSeries]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mldiag.console.charts.arrays import Array, Axis, ChartPoints
-from mldiag.console.charts.track import Track
+from mldiag.console.charts.line import ChartLine
 
 _LARGEST_STEP = 2.0**63 - 1024  # the last float that is an int64
 
@@ -36,43 +36,43 @@ class Downsampled(NamedTuple):
 
 
 class _RowRange(NamedTuple):
-    """The rows of a track, from ``start`` to ``stop``, that lie in a window."""
+    """The rows of a line, from ``start`` to ``stop``, that lie in a window."""
 
-    track: Track
+    line: ChartLine
     xs: Array
     start: int
     stop: int
 
     @property
     def non_finite(self) -> list[Array]:
-        return [rows[slice(*rows.searchsorted([self.start, self.stop]))] for rows in self.track.non_finite]
+        return [rows[slice(*rows.searchsorted([self.start, self.stop]))] for rows in self.line.non_finite]
 
 
-def downsample(track: Track, window: ChartWindow) -> Downsampled:
+def downsample(line: ChartLine, window: ChartWindow) -> Downsampled:
     """Picks few enough points to draw.
 
     It keeps the window's first and last point, each bucket's lowest and highest, the non-finite ones, and
-    the nearest point on either side, so that the curve runs out of the picture. Where more points are
+    the nearest point on either side, so that the curve runs out of the chart. Where more points are
     non-finite than there are buckets, each bucket keeps its first of each kind.
     """
-    span = _span(track.along(window.axis), window)
-    points, size = span.track.points, span.stop - span.start
+    span = _span(line.along(window.axis), window)
+    points, size = span.line.points, span.stop - span.start
     non_finite = sum(map(len, span.non_finite))
     before = np.arange(max(span.start - 1, 0), span.start)
-    after = np.arange(span.stop, min(span.stop + 1, len(track)))
+    after = np.arange(span.stop, min(span.stop + 1, len(line)))
     inside, means = np.arange(span.start, min(span.stop, span.start + 2 * window.buckets)), None
     if size > 2 * window.buckets:
         inside, means = _extremes(span, _edges(span, window), non_finite <= window.buckets)
         means = np.concatenate([points.values[before], means, points.values[after]])
     rows = np.concatenate([before, inside, after])
-    return Downsampled(points.rows(rows), span.track.origins[rows], means, size, non_finite)
+    return Downsampled(points.rows(rows), span.line.origins[rows], means, size, non_finite)
 
 
-def _span(track: Track, window: ChartWindow) -> _RowRange:
-    xs = track.points.along(window.axis)
+def _span(line: ChartLine, window: ChartWindow) -> _RowRange:
+    xs = line.points.along(window.axis)
     exact = int if window.axis == "step" else float
     first = bisect.bisect_left(xs, window.start, key=exact)
-    return _RowRange(track, xs, first, bisect.bisect_right(xs, window.end, lo=first, key=exact))
+    return _RowRange(line, xs, first, bisect.bisect_right(xs, window.end, lo=first, key=exact))
 
 
 def _edges(span: _RowRange, window: ChartWindow) -> Array:
@@ -88,7 +88,7 @@ def _extremes(span: _RowRange, edges: Array, all_non_finite: bool) -> tuple[Arra
     """Returns the rows to keep, and the mean of each one's bucket."""
     inner = span.xs.searchsorted(edges).clip(span.start, span.stop)
     bounds = np.unique(np.concatenate([[span.start], inner, [span.stop]]))
-    cells = span.track.pyramid.over(span.track.points.values, bounds[:-1], bounds[1:])
+    cells = span.line.pyramid.over(span.line.points.values, bounds[:-1], bounds[1:])
     finite = np.diff(bounds)
     kept = [np.array([span.start, span.stop - 1])]
     for rows in span.non_finite:

@@ -16,7 +16,7 @@ from mldiag.store.read.arrangement import in_order_recorded
 from mldiag.store.read.pieces import Piece
 from mldiag.viewers.located import LocatedAttempt
 
-MOST_MARKS = 1000
+MAX_MARKS = 1000
 
 Clock = Callable[[], list[Piece]]  # called only where needed: it decodes a whole series
 
@@ -45,7 +45,7 @@ def marks_of(request: CurveRequest) -> list[ChartMark]:
             marks.append(_retry(attempt, clock(), _clock(request, attempt, "loss")))
         marks += [*_captures(attempt, about, clock), *_events(attempt, about, clock)]
     marks.sort(key=lambda mark: (("retry", "capture", "event").index(mark.kind), -mark.time))
-    return sorted(marks[:MOST_MARKS], key=lambda mark: mark.time)
+    return sorted(marks[:MAX_MARKS], key=lambda mark: mark.time)
 
 
 def _clock(request: CurveRequest, attempt: LocatedAttempt, preferred: str = names.STEP_TIME) -> list[Piece]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from mldiag.console.charts.builder import ChartBuilder, ChartData
 from mldiag.console.charts.downsample import ChartWindow
-from mldiag.console.charts.drawing import ChartBuilder, ChartData
 from mldiag.store.read.arrangement import Arrangement
 from mldiag.store.read.chunks import ChunkCache, WriterChunks
 from mldiag.store.read.series import SeriesReader, read_each
@@ -37,7 +37,7 @@ class Curve:
     """One series as it is sent to a chart."""
 
     name: str
-    picture: ChartData
+    chart: ChartData
     rank: int | None = None
     host: str | None = None
     timing: list[str] | None = None
@@ -48,11 +48,11 @@ class _DecodedSeries:
     """The cached state of one series: its decoded points and its chart arrays."""
 
     def __init__(self, wanted: CurveKey) -> None:
-        self.reader, self.drawing = SeriesReader(wanted.name, wanted.rank, wanted.host), ChartBuilder()
+        self.reader, self.builder = SeriesReader(wanted.name, wanted.rank, wanted.host), ChartBuilder()
 
     @property
     def nbytes(self) -> int:
-        return _OWN_BYTES + self.reader.nbytes + self.drawing.nbytes
+        return _OWN_BYTES + self.reader.nbytes + self.builder.nbytes
 
 
 class CurveCache:
@@ -121,10 +121,10 @@ class CurveRequest:
         found = read_each([each.reader for each in ready.values()], self._chunks, room)
         for each, (_, arrangement) in zip(list(ready), found, strict=True):
             decoded = ready.pop(each)
-            picture = decoded.drawing.picture(arrangement, window)
+            chart = decoded.builder.build(arrangement, window)
             self._decoded.put(self._key(each), decoded)
             if arrangement.kept or arrangement.replaced:
-                yield _curve(decoded.reader, picture)
+                yield _curve(decoded.reader, chart)
 
     def arrangement(self, name: str) -> Arrangement:
         """Returns a series' arrangement, which is valid until the request ends."""
@@ -144,13 +144,13 @@ class CurveRequest:
         return self._decoded.get(self._key(wanted)) or _DecodedSeries(wanted)
 
 
-def _curve(reader: SeriesReader, picture: ChartData) -> Curve:
-    timing = [reader.timing_of(piece) for piece in picture.pieces] if reader.is_measured else None
+def _curve(reader: SeriesReader, chart: ChartData) -> Curve:
+    timing = [reader.timing_of(piece) for piece in chart.pieces] if reader.is_measured else None
     slowed = None
     if reader.name in SPEEDS:
-        attempts = [piece.attempt for piece in picture.pieces]
-        by_attempt = {attempt: reader.profiled_of(attempt, picture.steps) for attempt in set(attempts)}
+        attempts = [piece.attempt for piece in chart.pieces]
+        by_attempt = {attempt: reader.profiled_of(attempt, chart.steps) for attempt in set(attempts)}
         slowed = [by_attempt[attempt][row] for row, attempt in enumerate(attempts)]
     *_, last = reader.sources.values()
     one_host = all(source.host == last.host for source in reader.sources.values())
-    return Curve(reader.name, picture, last.rank, last.host if one_host else None, timing, slowed)
+    return Curve(reader.name, chart, last.rank, last.host if one_host else None, timing, slowed)

@@ -17,7 +17,7 @@ let fields = { pipelines: {}, tasks: {}, metrics: {}, config: {} };
 let fieldsAsOf = null;
 let shown = { runs: [], columns: [], metric: "" };
 let defaults = { filters: null, metrics: [] };
-let asking = null;
+let pendingRequest = null;
 let typing = 0;
 
 // The commonest metrics of the visible runs. Columns stay put until the filters change.
@@ -100,8 +100,8 @@ function tick(ids, on) {
 
 // Only the newest request is drawn. Throws if the console does not answer.
 async function load() {
-  asking?.abort();
-  const [view, mine] = [currentView(), (asking = new AbortController())];
+  pendingRequest?.abort();
+  const [view, mine] = [currentView(), (pendingRequest = new AbortController())];
   try {
     draw(view, await ask(view, mine.signal));
     showProblem(byId("error"), null);
@@ -115,8 +115,8 @@ async function load() {
       drawWrongView();
     }
   } finally {
-    if (asking === mine) {
-      asking = null;
+    if (pendingRequest === mine) {
+      pendingRequest = null;
       list.removeAttribute("aria-busy");
     }
   }
@@ -188,5 +188,5 @@ addEventListener("popstate", show);
 
 show();
 poll(Number(list.dataset.interval), async () => {
-  if (!asking) await load();
+  if (!pendingRequest) await load();
 });

@@ -22,7 +22,7 @@ class InstanceRights:
     """One user's rights on the instances, cached for one request. Its methods block."""
 
     def __init__(self, context: RequestContext) -> None:
-        self._visitor, self._instances = context.principal, context.service(instances_of)
+        self._principal, self._instances = context.principal, context.service(instances_of)
         self._may_read = functools.cache(context.principal.may_read)
         self._may_edit = functools.cache(context.principal.may_edit)
 
@@ -33,10 +33,10 @@ class InstanceRights:
         return all(map(self._may_read, instance.pipelines))
 
     def owns(self, instance: Instance) -> bool:
-        return instance.owner == self._visitor.name
+        return instance.owner == self._principal.name
 
     def may_change(self, instance: Instance) -> bool:
-        return self.owns(instance) or self._visitor.is_admin or all(map(self._may_edit, instance.pipelines))
+        return self.owns(instance) or self._principal.is_admin or all(map(self._may_edit, instance.pipelines))
 
     def find(self, instance_id: str, change: bool = False) -> Instance:
         """Returns an instance by id. An owner finds one even without read rights, so as to delete it."""

@@ -21,14 +21,14 @@ NAMES = ["loss", names.STEP_TIME, names.HOST_STEP_TIME, names.DEVICE_STEP_TIME]
 
 
 def columns(curve):
-    picture = curve.picture
-    positions, times, values = (column.tolist() for column in picture.sample.points)
+    chart = curve.chart
+    positions, times, values = (column.tolist() for column in chart.sample.points)
     shown = zip(positions, times, map(repr, values), strict=True)
     faint = [
-        (p, t, repr(v)) for part in picture.faint for p, t, v in zip(*(c.tolist() for c in part), strict=True)
+        (p, t, repr(v)) for part in chart.faint for p, t, v in zip(*(c.tolist() for c in part), strict=True)
     ]
     assert positions == sorted(positions)
-    return sorted([*shown, *faint]), picture.replaced
+    return sorted([*shown, *faint]), chart.replaced
 
 
 def points(series):

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from mldiag.console.api.instances import AtTheLimit, InstanceList
+from mldiag.console.api.instances import InstanceLimitProblem, InstanceList
 from mldiag.console.auth.principals import Principal
 from tests.support.console import curve
 from tests.support.instances import finished, records, viewers_in
@@ -99,7 +99,7 @@ def test_at_the_limit_the_api_offers_the_users_own_and_goes_on_after_a_deletion(
     assert "has stored no metrics" in ada.get("/runs/silent/tensorboard").text  # and it takes no room
     first = ada.post(API, json={"runs": ["first"]}).json()
     full = ada.post(API, json={"runs": ["second"]})
-    offer = AtTheLimit.model_validate(full.json())
+    offer = InstanceLimitProblem.model_validate(full.json())
     assert full.status_code == 409 and [each.id for each in offer.instances] == [first["id"]]
     assert "You have 1 TensorBoard instance, and viewers_per_user allows 1" in offer.message
 

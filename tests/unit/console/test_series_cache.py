@@ -22,7 +22,7 @@ def test_a_late_device_time_takes_the_place_of_host_times_already_shown(tmp_path
         writer.record([step], {names.DEVICE_STEP_TIME: [0.5]}, names.TIMING)
         (curve,) = read(curves, attempts_in(tmp_path), CurveKey("step_time"))
         own = mldiag.open_store(tmp_path).run("r").series("step_time")
-        assert (curve.picture.sample.points.steps.tolist(), curve.timing) == (own.steps, own.timing)
+        assert (curve.chart.sample.points.steps.tolist(), curve.timing) == (own.steps, own.timing)
     assert len(own) == (400 if gap > 100 else 400 - 2 * (gap - 1))
 
 
@@ -32,7 +32,7 @@ def test_each_chunk_is_read_once_whatever_is_asked_and_by_how_many(tmp_path):
         writer.record(range(first, first + 10), {"a": [1] * 10, "b": [2] * 10})
 
     def size(name):
-        return read(curves, attempts_in(bucket.uri), CurveKey(name))[0].picture.sample.size
+        return read(curves, attempts_in(bucket.uri), CurveKey(name))[0].chart.sample.size
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(size, "ababab")) == [400] * 6
@@ -63,9 +63,7 @@ def test_a_cache_that_is_too_small_stays_within_its_budget_and_right(tmp_path):
     for _ in range(2):
         found = read(curves, attempts_in(tmp_path), *map(CurveKey, metrics))
         for at, curve in enumerate(found):
-            assert curve.picture.sample.points.values.tolist() == [
-                math.sin(step + at) for step in range(5000)
-            ]
+            assert curve.chart.sample.points.values.tolist() == [math.sin(step + at) for step in range(5000)]
         assert len(found) == 12 and 0 < curves.nbytes <= 520_000
 
 
@@ -82,6 +80,6 @@ def test_a_store_that_fails_midway_loses_and_doubles_nothing(tmp_path):
     with pytest.raises(mldiag.StoreError, match="the bucket is away"):
         read(curves, attempts_in(bucket.uri), CurveKey("a"))
     bucket.before_request = lambda path: None
-    assert read(curves, attempts_in(bucket.uri), CurveKey("a"))[0].picture.sample.points.values.tolist() == [
+    assert read(curves, attempts_in(bucket.uri), CurveKey("a"))[0].chart.sample.points.values.tolist() == [
         *range(40)
     ]

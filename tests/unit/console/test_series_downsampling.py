@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from mldiag.console.charts.arrays import ChartPoints
 from mldiag.console.charts.downsample import ChartWindow, downsample
-from mldiag.console.charts.track import Track
+from mldiag.console.charts.line import ChartLine
 
 ODD = (math.nan, math.inf, -math.inf)
 
 
 def track_of(points, cuts=()):
-    track = Track()
+    track = ChartLine()
     for rows in np.split(np.arange(len(points.steps)), sorted(cuts)):
         track.replace_from(len(track), points.rows(rows), rows)
     return track

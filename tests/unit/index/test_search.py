@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from mldiag.console.api.search_shapes import RunFields, RunGroupList
+from mldiag.console.api.search_schemas import RunFields, RunGroupList
 from mldiag.model.identity import Task
 from tests.support.listing import ids, listed
 from tests.support.stored import Member, Writer, console_client, task

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from mldiag.console.api.log_shapes import LogPage
+from mldiag.console.api.log_schemas import LogPage
 from tests.support.in_process_cli import user as user
 from tests.support.stored import Writer, console_client
 

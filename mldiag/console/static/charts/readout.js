@@ -5,7 +5,7 @@ import { COLOURS, nearestRow } from "./lines.js";
 
 const NEAR = 7; // pixels
 const MOST_ROWS = 12;
-const MOST_MARKS = 3;
+const MAX_MARKS = 3;
 
 export const swatch = (colour) => el("i", { class: `swatch series-${colour % COLOURS}${colour >= COLOURS ? " dashed" : ""}` });
 export const markSymbol = (kind) => el("i", { class: `mark-symbol ${kind}` });
@@ -57,11 +57,11 @@ export function tooltip(picture, found, x, plot) {
     place && el("div", { class: "quiet" }, place, " "),
     ...rows,
     more(present.length - MOST_ROWS, "lines"),
-    ...marks.slice(0, MOST_MARKS).map((mark) =>
+    ...marks.slice(0, MAX_MARKS).map((mark) =>
       el("div", { class: "about-mark" }, markSymbol(mark.kind), el("b", {}, mark.title),
         picture.overlay && ` of ${mark.run.label}`, " ", el("div", { class: "quiet" }, mark.message)),
     ),
-    more(marks.length - MOST_MARKS, "marks"),
+    more(marks.length - MAX_MARKS, "marks"),
   ].filter(Boolean);
 }
 

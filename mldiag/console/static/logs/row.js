@@ -1,7 +1,7 @@
 // One entry as a line.
 import { el } from "../dom.js";
 
-const MOST_MARKS = 50; // in a line
+const MAX_MARKS = 50; // in a line
 const DAY = new Intl.DateTimeFormat([], { month: "short", day: "2-digit" });
 const CLOCK = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
 const SIGNS = { warning: "W", error: "E", critical: "C" };
@@ -12,7 +12,7 @@ function marked(text, pattern) {
   const parts = [];
   let from = 0;
   for (const match of pattern ? text.matchAll(pattern) : []) {
-    if (parts.length >= 2 * MOST_MARKS) break;
+    if (parts.length >= 2 * MAX_MARKS) break;
     parts.push(text.slice(from, match.index), el("mark", {}, match[0]));
     from = match.index + match[0].length;
   }

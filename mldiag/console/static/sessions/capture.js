@@ -38,7 +38,7 @@ function showHosts(hosts) {
 
 async function followHosts(runPath) {
   const turn = ++opening;
-  if (!known.size) rows.replaceChildren(el("tr", { class: "waiting" }, el("td", { colspan: 5, class: "quiet" }, "Asking the run…")));
+  if (!known.size) rows.replaceChildren(el("tr", { class: "waiting" }, el("td", { colspan: 5, class: "quiet" }, "Requesting the capture…")));
   while (dialog.open && turn === opening) {
     try {
       showHosts((await get(runPath)).attempts.at(-1).hosts);

@@ -15,7 +15,7 @@ _Step = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 _ATTEMPT = "An attempt's id. By default, the newest."
 
 
-class LogFilter(BaseModel):
+class LogEntryFilter(BaseModel):
     """Selects log entries. An entry must match every field that is set."""
 
     model_config = ConfigDict(extra="forbid")
@@ -40,11 +40,11 @@ class LogFilter(BaseModel):
     until: float | None = Field(default=None, description="At or before this time, in Unix seconds.")
 
     def as_filter(self) -> Filter:
-        given = self.model_dump(include=LogFilter.model_fields.keys() - {"kind"})
+        given = self.model_dump(include=LogEntryFilter.model_fields.keys() - {"kind"})
         return Filter(tuple(self.kind), **{**given, "host": self.host or None})
 
 
-class LogQuery(LogFilter):
+class LogQuery(LogEntryFilter):
     """A filter on one attempt's log."""
 
     attempt: str | None = Field(default=None, description=_ATTEMPT)
@@ -63,7 +63,7 @@ class LogPageQuery(LogQuery):
     limit: int = Field(default=500, ge=1, le=5000, description="The maximum number of entries.")
 
 
-class LogEntry(BaseModel):
+class LogPageEntry(BaseModel):
     """A line of output, a metric value or an event."""
 
     id: str
@@ -83,7 +83,7 @@ class LogPage(BaseModel):
     """One page of a log, with the cursors to continue from."""
 
     attempt: str
-    entries: list[LogEntry] = Field(description="The oldest first, in either direction.")
+    entries: list[LogPageEntry] = Field(description="The oldest first, in either direction.")
     before: str = Field(description="The cursor to read backward from.")
     after: str = Field(description="The cursor to read forward from, now or later.")
     more: bool = Field(description="There may be more in this direction, even if this page is empty.")
@@ -118,7 +118,7 @@ class NewLogMetric(_Extraction):
     model_config = ConfigDict(extra="forbid")
 
     name: str = Field(description=f"At most {MAX_NAME} characters. It gets `log/` in front.")
-    filter: LogFilter = Field(default_factory=LogFilter)
+    filter: LogEntryFilter = Field(default_factory=LogEntryFilter)
     scope: Scope = Field(
         default="run", description="`task` is every run of its task or, outside a pipeline, of its name."
     )

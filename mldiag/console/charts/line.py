@@ -13,7 +13,7 @@ from mldiag.store.series import Arrays
 _NON_FINITE: tuple[Callable[[Array], Array], ...] = (np.isnan, np.isposinf, np.isneginf)
 
 
-class Track:
+class ChartLine:
     """A line's points in order of position. An update costs time only for the points that change.
 
     It copies its points, unless it can ``borrow`` a whole column.
@@ -25,7 +25,7 @@ class Track:
         self._borrowed: Arrays | None = None
         self._non_finite = [GrowingArray(np.int64) for _ in _NON_FINITE]
         self._times_rise = True
-        self._by_time: Track | None = None
+        self._by_time: ChartLine | None = None
         self.pyramid = MinMaxPyramid()
 
     def __len__(self) -> int:
@@ -75,11 +75,11 @@ class Track:
         self._times_rise &= bool((times[1:] >= times[:-1]).all())
         self._by_time = None
 
-    def along(self, axis: Axis) -> Track:
+    def along(self, axis: Axis) -> ChartLine:
         """Returns the same points in the order of the axis."""
         if axis == "step" or self._times_rise:
             return self
         if self._by_time is None:
-            self._by_time, order = Track(), self.points.times.argsort(kind="stable")
+            self._by_time, order = ChartLine(), self.points.times.argsort(kind="stable")
             self._by_time.replace_from(0, self.points.rows(order), self.origins[order])
         return self._by_time

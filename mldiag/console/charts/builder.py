@@ -9,12 +9,12 @@ import numpy as np
 
 from mldiag.console.charts.arrays import ChartPoints
 from mldiag.console.charts.downsample import ChartWindow, Downsampled, downsample
-from mldiag.console.charts.track import Track
+from mldiag.console.charts.line import ChartLine
 from mldiag.store.read.arrangement import Arrangement, as_drawn, in_order_recorded
 from mldiag.store.read.columns import Column
 from mldiag.store.read.pieces import Piece, joined
 
-_MOST_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
+_MAX_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
 
 
 class ChartData(NamedTuple):
@@ -29,18 +29,18 @@ class ChartData(NamedTuple):
     overtaken: int
 
 
-class _SyncedTrack:
-    """Keeps a track equal to a list of pieces, copying only from the first point that differs."""
+class _SyncedLine:
+    """Keeps a line equal to a list of pieces, copying only from the first point that differs."""
 
     def __init__(self) -> None:
-        self.track = Track()
+        self.line = ChartLine()
         self.pieces: Sequence[Piece] = ()
         self._edits: dict[Column, int] = {}  # each column's number of edits at the last update
 
     def update(self, pieces: Sequence[Piece]) -> None:
         can_borrow = len(pieces) == 1 and pieces[0].is_whole_column
-        if can_borrow != self.track.is_borrowing:
-            self.track, self.pieces = Track(), ()
+        if can_borrow != self.line.is_borrowing:
+            self.line, self.pieces = ChartLine(), ()
         row = number = same = 0
         for old, new in zip(self.pieces, pieces, strict=False):
             same = 0
@@ -51,12 +51,12 @@ class _SyncedTrack:
                 break
             row, number, same = row + same, number + 1, 0
         if can_borrow:
-            self.track.borrow(pieces[0].column.points, row + same)
+            self.line.borrow(pieces[0].column.points, row + same)
         else:
             rest = list(pieces[number:])
             rest[:1] = [piece._replace(start=piece.start + same) for piece in rest[:1]]
             origins = np.repeat(np.arange(number, len(pieces), dtype=np.int32), [each.size for each in rest])
-            self.track.replace_from(row + same, ChartPoints.of(*joined(rest, by_position=True)), origins)
+            self.line.replace_from(row + same, ChartPoints.of(*joined(rest, by_position=True)), origins)
         self.pieces, self._edits = pieces, {piece.column: len(piece.column.edits) for piece in pieces}
 
 
@@ -65,27 +65,27 @@ class ChartBuilder:
 
     def __init__(self) -> None:
         self._arrangement: Arrangement | None = None
-        self._line, self._layers = _SyncedTrack(), list[_SyncedTrack]()
+        self._main, self._layers = _SyncedLine(), list[_SyncedLine]()
         self._replaced = self._overtaken = 0
 
     @property
     def nbytes(self) -> int:
-        return sum(line.track.nbytes for line in (self._line, *self._layers))
+        return sum(each.line.nbytes for each in (self._main, *self._layers))
 
-    def picture(self, arrangement: Arrangement, window: ChartWindow) -> ChartData:
+    def build(self, arrangement: Arrangement, window: ChartWindow) -> ChartData:
         if arrangement is not self._arrangement:
             self._update(arrangement)
-        sample = downsample(self._line.track, window)
-        pieces = [self._line.pieces[origin] for origin in sample.origins.tolist()]
+        sample = downsample(self._main.line, window)
+        pieces = [self._main.pieces[origin] for origin in sample.origins.tolist()]
         steps = [at - piece.offset for at, piece in zip(sample.points.steps.tolist(), pieces, strict=True)]
         faint = [part for layer in self._layers for part in _segments(layer, window)]
         return ChartData(sample, pieces, steps, faint, arrangement.passes, self._replaced, self._overtaken)
 
     def _update(self, arrangement: Arrangement) -> None:
         line, overtaken = as_drawn(arrangement.kept)
-        self._line.update(line)
-        layers = _layers(sorted([*arrangement.replaced, *overtaken], key=in_order_recorded))[-_MOST_LAYERS:]
-        self._layers = [*self._layers, *(_SyncedTrack() for _ in layers[len(self._layers) :])][: len(layers)]
+        self._main.update(line)
+        layers = _layers(sorted([*arrangement.replaced, *overtaken], key=in_order_recorded))[-_MAX_LAYERS:]
+        self._layers = [*self._layers, *(_SyncedLine() for _ in layers[len(self._layers) :])][: len(layers)]
         for layer, pieces in zip(self._layers, layers, strict=True):
             layer.update(pieces)
         self._replaced, self._overtaken = (
@@ -98,7 +98,7 @@ def _layers(pieces: Sequence[Piece]) -> list[list[Piece]]:
     """Groups pieces into lines in which the positions never decrease."""
     layers: list[list[Piece]] = []
     for piece in pieces:
-        fitting = (each for each in layers[-_MOST_LAYERS:] if each[-1].last_position <= piece.first_position)
+        fitting = (each for each in layers[-_MAX_LAYERS:] if each[-1].last_position <= piece.first_position)
         if layer := next(fitting, None):
             layer.append(piece)
         else:
@@ -106,9 +106,9 @@ def _layers(pieces: Sequence[Piece]) -> list[list[Piece]]:
     return layers
 
 
-def _segments(layer: _SyncedTrack, window: ChartWindow) -> list[ChartPoints]:
+def _segments(layer: _SyncedLine, window: ChartWindow) -> list[ChartPoints]:
     """Returns a layer's points, split where a line between two would cross steps that were not replaced."""
-    sample, pieces = downsample(layer.track, window), layer.pieces
+    sample, pieces = downsample(layer.line, window), layer.pieces
     cuts = [
         row
         for row in (np.flatnonzero(np.diff(sample.origins)) + 1).tolist()
