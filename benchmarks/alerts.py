@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 import mldiag
 from benchmarks.profiling import MLDIAG, verdict, workplace
-from mldiag.analysis.diagnosis.measurements import History
-from mldiag.analysis.health.pace import Silence, Speed
+from mldiag.analysis.diagnosis.measurements import SystemHistory
+from mldiag.analysis.health.pace import SpeedMonitor, StallTimer
 from mldiag.analysis.health.stragglers import Stragglers
-from mldiag.analysis.health.trends import DISK, MEMORY, course_of
+from mldiag.analysis.health.trends import DISK, MEMORY, exhaustion_forecast
 from mldiag.model import alerts
 from mldiag.store.formats.records import Pace
 
@@ -48,7 +48,7 @@ class Machine:
     """Simulates a host's memory (a filling cache, a sawtooth and noise) and its disk (a few checkpoints)."""
 
     chance: random.Random
-    history: History
+    history: SystemHistory
 
     def __post_init__(self) -> None:
         draw = self.chance.uniform
@@ -76,10 +76,10 @@ def simulate(seed: int, seconds: float = SECONDS, fault: str | None = None) -> s
     pause_every, pause, marked = chance.uniform(300, 1800), chance.uniform(5, 50), chance.random() < 0.5
     waiting = chance.uniform(0.1, 0.6)
     speed, silence, stragglers, machine = (
-        Speed(1.15),
-        Silence(60, 0),
+        SpeedMonitor(1.15),
+        StallTimer(60, 0),
         Stragglers(),
-        Machine(chance, History()),
+        Machine(chance, SystemHistory()),
     )
     shares: list[collections.deque[float]] = [collections.deque(maxlen=24) for _ in range(8)]
     raised, now, level, step, pauses, compare_at = set(), 0.0, 0.0, 0, 0, 5.0
@@ -94,7 +94,7 @@ def simulate(seed: int, seconds: float = SECONDS, fault: str | None = None) -> s
             # Judged by its length alone: a real pause would also be excused by its stack.
             raised |= {alerts.HANG} if took + rest > silence.limit() else set()
         steps, times, step_times = zip(*rows, strict=True)
-        silence.heard(times, now)
+        silence.record_progress(times, now)
         raised |= {alerts.SLOWDOWN} if speed.add(steps, step_times, lambda _: False) else set()
         fading = math.exp((began - now) / 120)
         level = level * fading + chance.gauss(0, drift * math.sqrt(1 - fading**2))
@@ -111,10 +111,12 @@ def simulate(seed: int, seconds: float = SECONDS, fault: str | None = None) -> s
         if now > compare_at:
             compare_at = now + min(100, max(5, now / 30))
             paces = [Pace(rank, step, speed.step_time, sum(s) / len(s)) for rank, s in enumerate(shares)]
-            raised |= {alerts.STRAGGLER} if stragglers.look(paces) else set()
+            raised |= {alerts.STRAGGLER} if stragglers.check(paces) else set()
         if now // 30 > began // 30 or now < 300:
-            raised |= {alerts.MEMORY} if course_of(machine.history.memory_use(), 0, MEMORY) else set()
-            raised |= {alerts.DISK} if course_of(machine.history.space("disk"), 0, DISK) else set()
+            raised |= (
+                {alerts.MEMORY} if exhaustion_forecast(machine.history.memory_use(), 0, MEMORY) else set()
+            )
+            raised |= {alerts.DISK} if exhaustion_forecast(machine.history.space("disk"), 0, DISK) else set()
     return raised
 
 

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import os
 
-from mldiag.analysis.performance import accounts
 from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.comparison import Comparison
 from mldiag.analysis.performance.rates import StepWork
+from mldiag.analysis.performance.run_goodput import (
+    PipelineRunGoodput,
+    RunGoodput,
+    pipeline_run_goodput,
+    run_goodput,
+)
 from mldiag.model.quantities import parse_number
 from mldiag.settings import Settings, load_settings
 from mldiag.store.catalog import open_store
@@ -38,7 +43,7 @@ def goodput(
     flops_per_step: float | None = None,
     peak_tflops: float | None = None,
     device_count: int | None = None,
-) -> accounts.RunGoodput:
+) -> RunGoodput:
     """Split a run's wall time into productive steps, start-up, input wait and the like.
 
     The keyword arguments override the values in the run's config.
@@ -57,10 +62,10 @@ def goodput(
     given = (examples_per_step, flops_per_step, peak_tflops, device_count)
     work = StepWork(*(value if value is None else parse_number(value) for value in given))
     opened, settings = _open_run(run, store)
-    return accounts.run_goodput(opened, work, settings.peak_tflops)
+    return run_goodput(opened, work, settings.peak_tflops)
 
 
-def pipeline_goodput(run: Run | str, store: _Store = None) -> accounts.PipelineRunGoodput:
+def pipeline_goodput(run: Run | str, store: _Store = None) -> PipelineRunGoodput:
     """Split up the wall time of all the runs in one pipeline run.
 
     :param run: Any run of that pipeline run, or its id or name, or ``"latest"``.
@@ -71,7 +76,7 @@ def pipeline_goodput(run: Run | str, store: _Store = None) -> accounts.PipelineR
     """
     opened, settings = _open_run(run, store)
     runs = pipeline_run_around(opened, settings.store, settings.allowed_stores)
-    return accounts.pipeline_run_goodput([accounts.run_goodput(r, None, settings.peak_tflops) for r in runs])
+    return pipeline_run_goodput([run_goodput(r, None, settings.peak_tflops) for r in runs])
 
 
 def _open_run(run: Run | str, store: _Store) -> tuple[Run, Settings]:

@@ -27,7 +27,7 @@ from mldiag.agent.ship.shipper import Shipper, stale_after
 from mldiag.agent.spool import Spool
 from mldiag.agent.system.host import process_tree
 from mldiag.agent.system.sampler import Sampler
-from mldiag.analysis.diagnosis.series import Series
+from mldiag.analysis.diagnosis.series import HostMeasurements
 from mldiag.job import Job
 from mldiag.model.secrets import Masker
 from mldiag.store.formats.records import Info, Status, decode
@@ -76,7 +76,7 @@ def build_parts(
     sampler = Sampler(pid, settings.sample_interval, seal_now.set, str(spool.path))
     requests = RequestForwarder(job, spool, state.add_unanswered_capture, seal_now.set)
 
-    series, stacks, hosts = Series(), StackCollector(spool.path), OtherHosts(job, spool.writer)
+    series, stacks, hosts = HostMeasurements(), StackCollector(spool.path), OtherHosts(job, spool.writer)
     webhook = Webhook(job, webhook_url, hosts.claim, functools.partial(state.warn, "webhook"))
     stopper = JobStopper(state, spool.stopping, functools.partial(process_tree, pid))
     checks = HealthChecks(settings, state, series, stacks, hosts, webhook, stopper, lambda: log.output_at)

@@ -16,12 +16,12 @@ from mldiag.agent.health.stopping import JobStopper
 from mldiag.agent.health.webhook import Webhook
 from mldiag.agent.run_state import RunState
 from mldiag.agent.system.host import is_alive
-from mldiag.analysis.diagnosis.series import Series
+from mldiag.analysis.diagnosis.series import HostMeasurements
 from mldiag.analysis.health.hangs import outline
 from mldiag.analysis.health.losses import Losses
-from mldiag.analysis.health.pace import Silence, Speed
+from mldiag.analysis.health.pace import SpeedMonitor, StallTimer
 from mldiag.analysis.health.stragglers import Stragglers
-from mldiag.analysis.health.trends import DISK, MEMORY, course_of
+from mldiag.analysis.health.trends import DISK, MEMORY, exhaustion_forecast
 from mldiag.model import alerts, names
 from mldiag.model.quantities import describe_bytes, describe_seconds
 from mldiag.model.states import describe_error
@@ -48,7 +48,7 @@ class HealthChecks:
         self,
         settings: Settings,
         state: RunState,
-        series: Series,
+        series: HostMeasurements,
         stacks: StackCollector,
         peers: OtherHosts,
         webhook: Webhook,
@@ -60,8 +60,8 @@ class HealthChecks:
         self._finder = HangFinder(self._stacks, settings.hang_after, self._peers_steps)
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._due: collections.deque[Event] = collections.deque()
-        self._silences: dict[int, Silence] = {}
-        self._speeds: dict[int, Speed] = {}
+        self._silences: dict[int, StallTimer] = {}
+        self._speeds: dict[int, SpeedMonitor] = {}
         self._waiting: dict[int, collections.deque[float]] = {}
         self._hang: Hang | None = None
         self._peers_paces: list[Pace] = []
@@ -79,15 +79,15 @@ class HealthChecks:
             if now - self._updated_at > 3 * self._settings.shipping_interval + 5:  # the agent was paused
                 for silence in self._silences.values():
                     silence.since = now
-                    silence.excuse(now)
+                    silence.mark_explained(now)
             for table in sorted(tables, key=lambda table: table.times[0]):
                 self._due += self._series.add(table)
                 if table.rank is not None and table.group in names.TIMING_GROUPS:
                     times[table.rank] += table.times
                     self._add_step_times(table, table.rank)
             for rank, ends in times.items():
-                silence = self._silences.setdefault(rank, Silence(self._settings.hang_after, now))
-                silence.heard(sorted(ends), now)
+                silence = self._silences.setdefault(rank, StallTimer(self._settings.hang_after, now))
+                silence.record_progress(sorted(ends), now)
             self._updated_at = now
 
     def forget_losses(self) -> None:
@@ -126,7 +126,7 @@ class HealthChecks:
         stragglers = Stragglers()
         while self._settings.alerts and not self._stopped.wait(self._seconds_between_comparisons()):
             self._read_peers()
-            if found := stragglers.look([*self.paces(), *self._peers_paces]):
+            if found := stragglers.check([*self.paces(), *self._peers_paces]):
                 self._due.append(Event(alerts.STRAGGLER, time.time(), found[1], found[0]))
 
     def stop(self) -> None:
@@ -165,8 +165,11 @@ class HealthChecks:
         if names.HOST_STEP_TIME in table.columns:
             self._stepping_since = self._stepping_since or time.time()
             if self._blocks.setdefault(rank, table.block) != table.block:  # a slower trial is no slowdown
-                self._blocks[rank], self._speeds[rank] = table.block, Speed(self._settings.slowdown_alert)
-            speed = self._speeds.setdefault(rank, Speed(self._settings.slowdown_alert))
+                self._blocks[rank], self._speeds[rank] = (
+                    table.block,
+                    SpeedMonitor(self._settings.slowdown_alert),
+                )
+            speed = self._speeds.setdefault(rank, SpeedMonitor(self._settings.slowdown_alert))
             profiled = functools.partial(self._state.is_profiled, rank=rank)
             slowdown = speed.add(table.steps, table.columns[names.HOST_STEP_TIME], profiled)
             if slowdown and rank == min(self._speeds):
@@ -237,9 +240,9 @@ class HealthChecks:
             # Memory that grows before the first step is the job loading, and not a leak.
             since = self._stepping_since or started + 600
             courses = {
-                (alerts.MEMORY, "memory"): course_of(history.memory_use(), since, MEMORY),
-                (alerts.MEMORY, "/dev/shm"): course_of(history.space("shm"), since, MEMORY),
-                (alerts.DISK, "the working directory's disk"): course_of(
+                (alerts.MEMORY, "memory"): exhaustion_forecast(history.memory_use(), since, MEMORY),
+                (alerts.MEMORY, "/dev/shm"): exhaustion_forecast(history.space("shm"), since, MEMORY),
+                (alerts.DISK, "the working directory's disk"): exhaustion_forecast(
                     history.space("disk"), started, DISK
                 ),
             }

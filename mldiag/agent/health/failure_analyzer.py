@@ -10,7 +10,7 @@ import time
 from mldiag.agent.collect.log_backlog import LogPiece, LogPosition
 from mldiag.analysis.diagnosis.log_filter import LogFilter
 from mldiag.analysis.diagnosis.rules import RuleBook, load_rules
-from mldiag.analysis.diagnosis.series import Series
+from mldiag.analysis.diagnosis.series import HostMeasurements
 from mldiag.analysis.diagnosis.timing import PRECISION, stamp
 from mldiag.model.causes import Verdict
 from mldiag.model.errors import SettingError
@@ -48,7 +48,7 @@ class FailureAnalyzer:
             parts = list(self._filter.labelled_parts())
         return [LogPiece(place._replace(offset=place.offset + start), data) for place, start, data in parts]
 
-    def verdict(self, status: Status, outcome: Outcome, series: Series) -> Verdict:
+    def verdict(self, status: Status, outcome: Outcome, series: HostMeasurements) -> Verdict:
         from mldiag.analysis.diagnosis.stored import host_verdict  # most jobs never need it
 
         if self._error:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from mldiag.agent.health.stacks import StackCollector
-from mldiag.analysis.health.hangs import Stack, behind, has_a_reason, moves
-from mldiag.analysis.health.pace import Silence
+from mldiag.analysis.health.hangs import Stack, behind, is_pause_explained, moves
+from mldiag.analysis.health.pace import StallTimer
 from mldiag.model.quantities import describe_seconds
 
 _STACK_SAMPLES = 3
@@ -34,7 +34,7 @@ class HangFinder:
         self._next_check = 0.0
 
     def find(
-        self, silences: Mapping[int, Silence], steps: Mapping[int, int], now: float, output_at: float
+        self, silences: Mapping[int, StallTimer], steps: Mapping[int, int], now: float, output_at: float
     ) -> Hang | None:
         silent = {rank: each.since for rank, each in silences.items() if now - each.since > each.limit()}
         if not silent or now < self._next_check:
@@ -48,12 +48,12 @@ class HangFinder:
             return None
         silent = {stack.rank: silent[stack.rank] for stack in stacks}
         quiet, seconds = [silences[rank] for rank in silent], now - max(silent.values())
-        limit = max(each.limit(patient=True) for each in quiet)
+        limit = max(each.limit(slow_work=True) for each in quiet)
         if seconds < limit:
             is_printing = now - output_at < self._shortest
-            if is_printing or has_a_reason([stacks]) or has_a_reason(self._sample_stacks(stacks)):
+            if is_printing or is_pause_explained([stacks]) or is_pause_explained(self._sample_stacks(stacks)):
                 for each in quiet:
-                    each.excuse(now)
+                    each.mark_explained(now)
             if any(now - each.unexplained_since <= each.limit() for each in quiet):
                 return None
             limit = max(each.limit() for each in quiet)

@@ -13,7 +13,7 @@ from mldiag.agent.health.checks import HealthChecks
 from mldiag.agent.health.failure_analyzer import FailureAnalyzer
 from mldiag.agent.health.stacks import Crash, StackCollector
 from mldiag.agent.run_state import RunState
-from mldiag.analysis.diagnosis.series import Series
+from mldiag.analysis.diagnosis.series import HostMeasurements
 from mldiag.model.causes import Verdict
 from mldiag.model.concurrency import at_most
 from mldiag.model.states import UNSUCCESSFUL, Outcome, describe_error
@@ -29,7 +29,7 @@ class Monitor:
         store: str,
         state: RunState,
         log: JobLog,
-        series: Series,
+        series: HostMeasurements,
         stacks: StackCollector,
         checks: HealthChecks,
         analyzer: FailureAnalyzer,

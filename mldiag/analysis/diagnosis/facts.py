@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mldiag.analysis.diagnosis.incidents import LogIncidents
-from mldiag.analysis.diagnosis.series import Series
+from mldiag.analysis.diagnosis.series import HostMeasurements
 from mldiag.model import alerts, causes
 from mldiag.model.causes import Verdict, verdict_of
 from mldiag.model.quantities import describe_bytes
@@ -28,7 +28,7 @@ class Facts:
     step: int | None = None
     ranks: Sequence[int] = ()
     events: Sequence[Event] = ()
-    series: Series = field(default_factory=Series)
+    series: HostMeasurements = field(default_factory=HostMeasurements)
 
     @property
     def signal(self) -> str | None:

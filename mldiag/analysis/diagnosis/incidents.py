@@ -86,7 +86,7 @@ class LogIncidents:
 
 
 @dataclass
-class _WriterState:
+class _SourceState:
     """The parser's state for one writer, such as a rank, whose lines are interleaved with others'."""
 
     incident: Incident | None = None
@@ -118,7 +118,7 @@ class _IncidentParser:
 
     def __init__(self, rules: RuleBook) -> None:
         self.log, self._rules = LogIncidents(), rules
-        self._sources: dict[str, _WriterState] = {}
+        self._sources: dict[str, _SourceState] = {}
         self._open: list[Incident] = []  # those that progress has not followed
         self._mark: tuple[str, ...] = ()
         self._position = 0
@@ -129,7 +129,7 @@ class _IncidentParser:
         self._position += 1
         if line is None:
             self._sources = {
-                name: _WriterState(ordinary=each.ordinary) for name, each in self._sources.items()
+                name: _SourceState(ordinary=each.ordinary) for name, each in self._sources.items()
             }
             self._time = math.inf
             return
@@ -141,12 +141,12 @@ class _IncidentParser:
         if not line.message.strip() or line.message.startswith(("mldiag: ", "+ ", "++ ")):  # or set -x
             return
         self.log.last_lines = [*self.log.last_lines[-2:], line]
-        source = self._sources.setdefault(line.source, _WriterState())
+        source = self._sources.setdefault(line.source, _SourceState())
         if not self._is_traceback(line, source):
             self._classify(line, source)
         source.previous = line
 
-    def _is_traceback(self, line: ParsedLine, source: _WriterState) -> bool:
+    def _is_traceback(self, line: ParsedLine, source: _SourceState) -> bool:
         """Consume a traceback's frames and source lines, whose words must not match any rule."""
         message = line.message
         if chain := _CHAINED.match(message):
@@ -187,7 +187,7 @@ class _IncidentParser:
         source.after_frame = False
         return is_code
 
-    def _add_dumped(self, line: ParsedLine, source: _WriterState) -> None:
+    def _add_dumped(self, line: ParsedLine, source: _SourceState) -> None:
         """Consume a line of a ``faulthandler`` dump, which lists each thread's calls innermost first."""
         if "File " not in line.message:
             source.in_crashed_thread = not line.message.startswith("Thread")
@@ -196,7 +196,7 @@ class _IncidentParser:
             crash.calls = [*crash.calls, line.message.strip()][:2]
             crash.frame = crash.frame or _user_frame([line.message.strip()])
 
-    def _begin_traceback(self, line: ParsedLine, source: _WriterState) -> None:
+    def _begin_traceback(self, line: ParsedLine, source: _SourceState) -> None:
         if not (source.chained and source.incident):
             before = source.previous
             source.incident = incident = self._new_incident(line, source)
@@ -208,7 +208,7 @@ class _IncidentParser:
         source.incident.has_traceback = True
         source.frames, source.chained, source.lines_left = [], False, 0
 
-    def _new_incident(self, line: ParsedLine, source: _WriterState) -> Incident:
+    def _new_incident(self, line: ParsedLine, source: _SourceState) -> Incident:
         incident = Incident(line.source, self._position, source.ordinary, self.log.step, self._time)
         incident.marks.add(self._mark)
         self.log.incidents.append(incident)
@@ -216,7 +216,7 @@ class _IncidentParser:
         self._open = [*self._open[-_MAX_OPEN:], incident]
         return incident
 
-    def _classify(self, line: ParsedLine, source: _WriterState) -> None:
+    def _classify(self, line: ParsedLine, source: _SourceState) -> None:
         message, lowered = line.message, line.message.lower()
         exception = _EXCEPTION_ALONE.match(message)
         if source.frames is not None and not exception and (source.frames or not line.level):
@@ -250,7 +250,7 @@ class _IncidentParser:
                 earlier.restarted = True
 
     def _add_error_line(
-        self, error_line: ErrorLine, source: _WriterState, ends_traceback: bool, joins: bool
+        self, error_line: ErrorLine, source: _SourceState, ends_traceback: bool, joins: bool
     ) -> None:
         line, rule, incident = error_line.line, error_line.rule, source.incident
         stands_alone = line.level or (rule and rule.role == ENDING and not error_line.exception)
@@ -273,7 +273,7 @@ class _IncidentParser:
         if error_line.exception:
             source.frames, source.chained, source.lines_left = None, False, _MESSAGE_LINES
 
-    def _add_ordinary(self, line: ParsedLine, source: _WriterState, within_message: bool) -> None:
+    def _add_ordinary(self, line: ParsedLine, source: _SourceState, within_message: bool) -> None:
         incident, lowered = source.incident, line.message.lower()
         if incident and incident.error_lines:
             if within_message and not line.level and self._position - incident.ended_at <= 2:

@@ -51,7 +51,7 @@ class LogFilter:
         self._load = rules
         self._automaton: Any = None
         self._pending = bytearray()
-        self._labels: list[tuple[int, int, Any]] = []  # with offsets into _rest
+        self._labels: list[tuple[int, int, Any]] = []  # with offsets into _pending
         self._count = self._tail_bytes = 0
         self._tail: collections.deque[LogBlock] = collections.deque()
         self._previous: list[LogBlock] = []

@@ -81,7 +81,7 @@ class MemoryPeak:
         )
 
 
-class History:
+class SystemHistory:
     """One host's system samples in bounded memory: old ones are thinned out, and recent ones all kept."""
 
     def __init__(self) -> None:

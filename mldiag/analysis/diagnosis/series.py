@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mldiag.analysis.diagnosis.measurements import History
-from mldiag.analysis.diagnosis.timing import StepTimes
+from mldiag.analysis.diagnosis.measurements import SystemHistory
+from mldiag.analysis.diagnosis.timing import RecentSteps
 from mldiag.analysis.health.losses import Losses
 from mldiag.model import names
 from mldiag.store.formats.chunk import Table
@@ -14,11 +14,11 @@ def is_evidence(group: str, name: str) -> bool:
     return group == names.SYSTEM or name == names.HOST_STEP_TIME or names.is_loss(name)
 
 
-class Series:
+class HostMeasurements:
     """One host's system samples, latest step times and losses."""
 
     def __init__(self) -> None:
-        self.history, self.steps, self.losses = History(), StepTimes(), Losses()
+        self.history, self.steps, self.losses = SystemHistory(), RecentSteps(), Losses()
 
     def add(self, table: Table) -> list[Event]:
         """Take in a table, and return any alerts that its losses raise."""

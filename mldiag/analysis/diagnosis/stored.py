@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from mldiag.analysis.diagnosis.facts import Facts
 from mldiag.analysis.diagnosis.log_filter import LogFilter
 from mldiag.analysis.diagnosis.rules import RuleBook, load_rules
-from mldiag.analysis.diagnosis.series import Series, is_evidence
+from mldiag.analysis.diagnosis.series import HostMeasurements, is_evidence
 from mldiag.analysis.diagnosis.timing import stamp
 from mldiag.analysis.diagnosis.verdicts import diagnose
 from mldiag.analysis.performance.last_good import find_last_good, with_changes
@@ -67,7 +67,7 @@ def attempt_verdict(
 
 
 def host_verdict(
-    status: Status, blocks: Iterable[bytes | None], series: Series, rules: RuleBook, masker: Masker
+    status: Status, blocks: Iterable[bytes | None], series: HostMeasurements, rules: RuleBook, masker: Masker
 ) -> Verdict:
     """Diagnose one host from its status, its log's excerpt and its measurements."""
     outcome = status.outcome or Outcome("lost")
@@ -91,7 +91,7 @@ def verdict_from_outside(
     masker: Masker,
 ) -> Verdict:
     """Diagnose a remote host from what it stored, its runtime's log and its scheduler's report."""
-    log_filter, series = LogFilter(lambda: rules), Series()
+    log_filter, series = LogFilter(lambda: rules), HostMeasurements()
     if source:
         _read_host(source, status, log_filter, series, whole=False)
     for at, text in log:
@@ -103,13 +103,15 @@ def verdict_from_outside(
 
 
 def _from_the_store(source: RunFiles, status: Status, rules: RuleBook, extra: bytes, whole: bool) -> Verdict:
-    log_filter, series = LogFilter(lambda: rules), Series()
+    log_filter, series = LogFilter(lambda: rules), HostMeasurements()
     _read_host(source, status, log_filter, series, whole)
     log_filter.add(stamp(math.inf) + extra)  # no step came after it
     return host_verdict(status, log_filter.excerpt(), series, rules, Masker())
 
 
-def _read_host(source: RunFiles, status: Status, log_filter: LogFilter, series: Series, whole: bool) -> None:
+def _read_host(
+    source: RunFiles, status: Status, log_filter: LogFilter, series: HostMeasurements, whole: bool
+) -> None:
     middle = range(status.first_chunk + _FIRST_CHUNKS, status.chunk_count - _RECENT_CHUNKS)
     for chunk in chunks_with_tail(source.chunks(status), range(0) if whole else middle):
         wanted = frozenset(name for group, _, name in chunk.names() if is_evidence(group, name))

@@ -17,7 +17,7 @@ def stamp(at: float) -> bytes:
     return f"{STAMP}{at:.3f}\n".encode()
 
 
-class StepTimes:
+class RecentSteps:
     """The times of each rank's last few steps."""
 
     def __init__(self) -> None:

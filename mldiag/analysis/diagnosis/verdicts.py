@@ -12,7 +12,7 @@ from mldiag.analysis.diagnosis.facts import Facts, measured_verdict
 from mldiag.analysis.diagnosis.first_cause import CandidateCause, candidates_in, first_cause
 from mldiag.analysis.diagnosis.incidents import LogIncidents, read_log
 from mldiag.analysis.diagnosis.lines import lines_of
-from mldiag.analysis.diagnosis.measurements import History
+from mldiag.analysis.diagnosis.measurements import SystemHistory
 from mldiag.analysis.diagnosis.rules import ENDING, RuleBook
 from mldiag.model import causes
 from mldiag.model.causes import UNKNOWN, Verdict, verdict_of
@@ -146,7 +146,7 @@ def _exit_verdict(facts: Facts, from_log: Verdict, log: LogIncidents) -> Verdict
     return dataclasses.replace(from_log, summary=summary, advice=advice, evidence=evidence)
 
 
-def _with_sizes(verdict: Verdict, history: History) -> Verdict:
+def _with_sizes(verdict: Verdict, history: SystemHistory) -> Verdict:
     quoted = " ".join(verdict.evidence)
     if verdict.cause == "device_oom":
         advice = " ".join(filter(None, [device_advice(quoted), verdict.advice]))
@@ -170,7 +170,7 @@ def _with_sizes(verdict: Verdict, history: History) -> Verdict:
     return dataclasses.replace(verdict, evidence=evidence, advice=memory.advice(), memory=figures)
 
 
-def _gpus(history: History) -> list[str]:
+def _gpus(history: SystemHistory) -> list[str]:
     used = {name: value for name, value in history.gpus.items() if name.endswith("/memory_used_bytes")}
     if not used:
         return []

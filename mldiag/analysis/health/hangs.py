@@ -41,7 +41,7 @@ class Stack:
         return f"in {function} ({os.path.basename(file)}:{line}){native}"
 
 
-def has_a_reason(snapshots: Sequence[Sequence[Stack]]) -> bool:
+def is_pause_explained(snapshots: Sequence[Sequence[Stack]]) -> bool:
     """Whether a pause is explained: a rank is in a phase, is doing known slow work, or is moving."""
     stacks = (stack for snapshot in snapshots for stack in snapshot)
     return any(stack.occupied or long_work_in(stack.calls) for stack in stacks) or moves(snapshots)

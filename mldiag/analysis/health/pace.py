@@ -20,40 +20,40 @@ _RECENT_BLOCKS = 7
 _SEEN_BEFORE_SHARE = 0.2
 
 
-class Silence:
+class StallTimer:
     """Measures how long a rank has made no progress. ``now`` is when the caller last checked the job."""
 
     def __init__(self, shortest_hang: float, now: float) -> None:
         self.since = self.unexplained_since = now
-        self.excused = False  # whether this pause is known work, and so does not raise the limit
+        self.explained = False  # whether this pause is known work, and so does not raise the limit
         self._shortest, self._longest_pause = shortest_hang, 0.0
         self._last: float | None = None
         self._count = 0
 
-    def heard(self, times: Sequence[float], now: float) -> None:
+    def record_progress(self, times: Sequence[float], now: float) -> None:
         """Record progress. ``times`` are when steps and phases ended, in order."""
-        series = [*times] if self._last is None or self.excused else [self._last, *times]
+        series = [*times] if self._last is None or self.explained else [self._last, *times]
         self._longest_pause = max([self._longest_pause, *map(operator.sub, series[1:], series)])
         self._last, self._count = times[-1], self._count + len(times)
-        self.since, self.unexplained_since, self.excused = now, now, False
+        self.since, self.unexplained_since, self.explained = now, now, False
 
-    def excuse(self, now: float) -> None:
+    def mark_explained(self, now: float) -> None:
         """Record that the pause so far is explained by known work."""
-        self.unexplained_since, self.excused = now, True
+        self.unexplained_since, self.explained = now, True
 
-    def limit(self, patient: bool = False) -> float:
-        """Return the longest pause that is not a hang. ``patient`` allows for work known to be slow."""
-        patient = patient or self._count < _MIN_STEPS_SEEN
-        shortest = self._shortest * (_SLOW_WORK_FACTOR if patient else 1)
+    def limit(self, slow_work: bool = False) -> float:
+        """Return the longest pause that is not a hang. ``slow_work`` allows for work known to be slow."""
+        slow_work = slow_work or self._count < _MIN_STEPS_SEEN
+        shortest = self._shortest * (_SLOW_WORK_FACTOR if slow_work else 1)
         return max(shortest, _PAUSES_TO_A_HANG * self._longest_pause)
 
 
-class Speed:
+class SpeedMonitor:
     """Detects a lasting slowdown: ten slow blocks of steps in a row. Blocks grow with the run, to 30 s."""
 
     def __init__(self, ratio: float) -> None:
         self.step: int | None = None
-        self._scale = BlockDetector(ratio, _BLOCK_STEPS, _SLOW_BLOCKS, _WARM_UP_BLOCKS)
+        self._detector = BlockDetector(ratio, _BLOCK_STEPS, _SLOW_BLOCKS, _WARM_UP_BLOCKS)
         self._age = 0.0
         self._recent: collections.deque[float] = collections.deque(maxlen=_RECENT_BLOCKS)
 
@@ -77,11 +77,11 @@ class Speed:
         return found
 
     def _add(self, steps: int, seconds: float) -> Slowdown | None:
-        scale, self._age = self._scale, self._age + seconds
-        scale.block_seconds = min(_MAX_BLOCK, max(_MIN_BLOCK, self._age / _BLOCKS_IN_A_RUN))
-        if not scale.add(steps, seconds):
+        detector, self._age = self._detector, self._age + seconds
+        detector.block_seconds = min(_MAX_BLOCK, max(_MIN_BLOCK, self._age / _BLOCKS_IN_A_RUN))
+        if not detector.add(steps, seconds):
             return None
         # A run whose loops differ in speed may only have returned to a step time that it had before.
-        slowdown = None if scale.share_as_slow() > _SEEN_BEFORE_SHARE else scale.slowdown()
-        scale.reset()  # the new step time is the baseline from here on
+        slowdown = None if detector.share_as_slow() > _SEEN_BEFORE_SHARE else detector.slowdown()
+        detector.reset()  # the new step time is the baseline from here on
         return slowdown

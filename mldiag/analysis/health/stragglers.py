@@ -22,7 +22,7 @@ class Stragglers:
         self._named: set[int] = set()
         self._steps: dict[int, int | None] = {}
 
-    def look(self, paces: Sequence[Pace]) -> tuple[int, str] | None:
+    def check(self, paces: Sequence[Pace]) -> tuple[int, str] | None:
         """Take in the ranks' recent step rates, and return a new straggler's rank and a message."""
         # A rank whose step has not changed is saving, has finished or hangs.
         moving = [pace for pace in paces if pace.step != self._steps.get(pace.rank)]

@@ -38,7 +38,9 @@ class Forecast(NamedTuple):
         return max(0.0, self.limit - self.used) / self.per_second
 
 
-def course_of(samples: Sequence[SystemSample], since: float, criteria: GrowthCriteria) -> Forecast | None:
+def exhaustion_forecast(
+    samples: Sequence[SystemSample], since: float, criteria: GrowthCriteria
+) -> Forecast | None:
     """Return a forecast if the resource is about to run out.
 
     It looks at the later half of the time after ``since``, and at its last eighth for growth that began late.

@@ -29,7 +29,7 @@ _NO_COUNTERPART = "no child run of {} with the same config has succeeded"
 
 
 @dataclass(frozen=True)
-class Judgement:
+class CheckedComparison:
     """A comparison with one baseline, and the result of checking it against each margin."""
 
     baseline: str  # "last-good", "pinned", or the run as it was named
@@ -69,7 +69,7 @@ class Baselines:
     def lineage(self) -> Lineage:
         return Lineage.of(self.task_run, self._settings.store, self._settings.allowed_stores)
 
-    def judge(self, baseline: str | Run, margins: Margins | None = None) -> Judgement:
+    def judge(self, baseline: str | Run, margins: Margins | None = None) -> CheckedComparison:
         """Compare the run with a baseline. Each child run is checked against its counterpart there."""
         word = baseline_word(baseline) if isinstance(baseline, str) else baseline.id
         margins = margins or Margins()
@@ -82,10 +82,12 @@ class Baselines:
         problems = [*(base.run.problems if base else ()), *self.run.problems]
         comparison = dataclasses.replace(comparison, notes=[*comparison.notes, *dict.fromkeys(problems)])
         if margins and self._children(self.run):
-            return Judgement(word, comparison, self._checks_with_children(comparison, base, margins))
-        return Judgement(word, comparison, checks_of(comparison, margins))
+            return CheckedComparison(word, comparison, self._checks_with_children(comparison, base, margins))
+        return CheckedComparison(word, comparison, checks_of(comparison, margins))
 
-    def gate(self, baseline: str | None, margins: Margins, rejects_as: str | None) -> Sequence[Judgement]:
+    def gate(
+        self, baseline: str | None, margins: Margins, rejects_as: str | None
+    ) -> Sequence[CheckedComparison]:
         """Check the run, by default against the last good run and the pinned one, to catch slow drift.
 
         With ``rejects_as``, the gate's name, a run that fails is recorded as no longer good.

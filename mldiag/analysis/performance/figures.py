@@ -86,14 +86,14 @@ class Figures:
 
     @functools.cached_property
     def goodput(self) -> Goodput:
-        stretches, offsets = [], place_attempts(self._measured, functools.cache(self._losses))
+        timelines, offsets = [], place_attempts(self._measured, functools.cache(self._losses))
         for recorded, steps, offset in zip(self._recorded, self._measured, offsets, strict=True):
             attempt, last_step_at = recorded.attempt, steps.ends[-1] if steps else 0.0
             hangs = [e["time"] for e in self.run.events if (e["kind"], e["attempt"]) == (HANG, attempt.id)]
             hung, ended_at = any(at > last_step_at for at in hangs), attempt.ended_at or time.time()
             started_at = recorded.agent_started_at
-            stretches.append(AttemptTimeline(self.queued_at, started_at, ended_at, steps, hung, offset))
-        return goodput_of(stretches)
+            timelines.append(AttemptTimeline(self.queued_at, started_at, ended_at, steps, hung, offset))
+        return goodput_of(timelines)
 
     @functools.cached_property
     def machine(self) -> MachineRecord | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mldiag.analysis.performance.baselines import Baselines, Judgement
+from mldiag.analysis.performance.baselines import Baselines, CheckedComparison
 from mldiag.analysis.performance.report import judgement_lines, printable, title_of
 from mldiag.model.identity import Task
 from mldiag.model.links import comparison_link
@@ -21,7 +21,7 @@ _FAILURES_SHOWN = 3
 class GateResult:
     """A gate's outcome for every instance of a task, against every baseline."""
 
-    judgements: Sequence[Judgement]  # those that failed come first
+    judgements: Sequence[CheckedComparison]  # those that failed come first
     console_url: str | None
 
     @property
@@ -47,7 +47,7 @@ class GateResult:
         failed = [each for each in self.judgements if not each.passed][:_FAILURES_SHOWN]
         return printable(f"regression: {' '.join(map(_describe_failure, failed))}")
 
-    def link(self, judgement: Judgement) -> str:
+    def link(self, judgement: CheckedComparison) -> str:
         base = judgement.comparison.base
         return comparison_link(self.console_url, judgement.comparison.run.id, base.id if base else None)
 
@@ -75,6 +75,6 @@ def instances_for(gate: Task, runs: Sequence[Run]) -> Sequence[Run]:
     return own or [run for run in runs if run.state != "running"] or runs
 
 
-def _describe_failure(judgement: Judgement) -> str:
+def _describe_failure(judgement: CheckedComparison) -> str:
     failed = "; ".join(f"{check.name} {check.text}" for check in judgement.checks if check.state == "failed")
     return f"{title_of(judgement)}: {failed}. In short: {judgement.comparison.summary}."

@@ -77,7 +77,7 @@ class StepFunction:
 class MachineRecord:
     """The load on one host throughout an attempt."""
 
-    columns: Sequence[StepFunction]  # one for each field of Conditions
+    columns: Sequence[StepFunction]  # one for each field of MachineLoad
     knows_device: bool  # whether an accelerator's utilization was sampled
 
     @property

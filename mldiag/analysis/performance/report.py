@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mldiag.analysis.performance.accounts import RunGoodput
 from mldiag.analysis.performance.attribution import Difference
-from mldiag.analysis.performance.baselines import Judgement
+from mldiag.analysis.performance.baselines import CheckedComparison
 from mldiag.analysis.performance.causes import describe_change
 from mldiag.analysis.performance.comparison import ComparedRun, Comparison
 from mldiag.analysis.performance.goodput import PARTS, Goodput
 from mldiag.analysis.performance.rates import Rates
+from mldiag.analysis.performance.run_goodput import RunGoodput
 from mldiag.model.margins import LAST_GOOD, PINNED
 from mldiag.model.quantities import describe_bytes, describe_rise, describe_seconds
 
@@ -37,13 +37,13 @@ class Section:
     figures: int = 0  # how many of the last columns hold numbers
 
 
-def title_of(judgement: Judgement) -> str:
+def title_of(judgement: CheckedComparison) -> str:
     run, base = judgement.comparison.run, judgement.comparison.base
     against = base and f"{_BASELINES.get(judgement.baseline, base.name)} ({base.id})"
     return f"{run.name} ({run.id})" + (f" against {against}" if against else "")
 
 
-def comparison_sections(judgement: Judgement) -> list[Section]:
+def comparison_sections(judgement: CheckedComparison) -> list[Section]:
     found = judgement.comparison
     checks = [(each.name, each.state.replace("_", " "), each.text) for each in judgement.checks]
     causes = [(each.text, f"{describe_change(each.seconds)} a {each.per}") for each in found.causes]
@@ -111,7 +111,7 @@ def lines_of(sections: Sequence[Section]) -> Iterator[str]:
             yield "  ".join(cells).rstrip()
 
 
-def judgement_lines(judgement: Judgement) -> list[str]:
+def judgement_lines(judgement: CheckedComparison) -> list[str]:
     found = judgement.comparison
     head = [title_of(judgement), found.summary, *found.notes]
     return [*map(printable, head), *lines_of(comparison_sections(judgement))]

@@ -9,15 +9,15 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from mldiag.analysis.performance.accounts import (
+from mldiag.analysis.performance.baselines import Baselines
+from mldiag.analysis.performance.comparison import Comparison
+from mldiag.analysis.performance.history import HistoryRun, history_run
+from mldiag.analysis.performance.run_goodput import (
     PipelineRunGoodput,
     RunGoodput,
     pipeline_run_goodput,
     run_goodput,
 )
-from mldiag.analysis.performance.baselines import Baselines
-from mldiag.analysis.performance.comparison import Comparison
-from mldiag.analysis.performance.history import HistoryRun, history_run
 from mldiag.console.request_context import Context, RequestContext, RunId, json_route
 from mldiag.console.state import result_cache
 from mldiag.model.links import from_url_segment

@@ -1,7 +1,7 @@
 """The routes for comparisons, goodput, history and pins."""
 
-from mldiag.analysis.performance.accounts import PipelineRunGoodput, RunGoodput
 from mldiag.analysis.performance.comparison import Comparison
+from mldiag.analysis.performance.run_goodput import PipelineRunGoodput, RunGoodput
 from tests.support.stored import Member, console_client
 from tests.support.timelines import nightly
 from tests.support.user import strict_json

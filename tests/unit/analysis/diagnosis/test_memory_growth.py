@@ -2,14 +2,14 @@
 
 import pytest
 
-from mldiag.analysis.diagnosis.measurements import History
+from mldiag.analysis.diagnosis.measurements import SystemHistory
 
 MIB = 2**20
 
 
 def growth_of(path):
     """Takes pairs of seconds and the job's MiB, in a container of 400 MiB of which others hold 110."""
-    history = History()
+    history = SystemHistory()
     for at, size in path:
         values = {"process/memory": size, "cgroup/memory_used": size + 110, "cgroup/memory_limit": 400}
         history.add(at, {f"system/{name}_bytes": value * MIB for name, value in values.items()})

@@ -5,11 +5,11 @@ import pytest
 
 from benchmarks.alerts import simulate
 from mldiag.analysis.diagnosis.measurements import SystemSample
-from mldiag.analysis.health.hangs import Stack, behind, has_a_reason
+from mldiag.analysis.health.hangs import Stack, behind, is_pause_explained
 from mldiag.analysis.health.losses import Losses
-from mldiag.analysis.health.pace import Silence, Speed
+from mldiag.analysis.health.pace import SpeedMonitor, StallTimer
 from mldiag.analysis.health.stragglers import Stragglers
-from mldiag.analysis.health.trends import DISK, MEMORY, course_of
+from mldiag.analysis.health.trends import DISK, MEMORY, exhaustion_forecast
 from mldiag.store.formats.chunk import Table
 from mldiag.store.formats.records import Pace
 
@@ -23,15 +23,15 @@ def stack(rank, *functions, call=None):
 
 
 def test_the_hang_limit_follows_the_runs_own_step_time():
-    silence = Silence(60, 0)
-    silence.heard([1, 2], 2)
+    silence = StallTimer(60, 0)
+    silence.record_progress([1, 2], 2)
     assert silence.limit() == 1800  # it may still be compiling
-    silence.heard([3, 4, 5], 5)
-    assert (silence.limit(), silence.limit(patient=True)) == (60, 1800)
-    silence.excuse(1000)
-    silence.heard([1005], 1005)
+    silence.record_progress([3, 4, 5], 5)
+    assert (silence.limit(), silence.limit(slow_work=True)) == (60, 1800)
+    silence.mark_explained(1000)
+    silence.record_progress([1005], 1005)
     assert silence.limit() == 60
-    silence.heard([1055], 1055)
+    silence.record_progress([1055], 1055)
     assert silence.limit() == 200
 
 
@@ -46,7 +46,7 @@ def test_the_hang_limit_follows_the_runs_own_step_time():
     ],
 )
 def test_known_work_and_a_changing_stack_are_not_a_hang(looks, excused):
-    assert has_a_reason([[stack(0, *functions)] for functions in looks]) == excused
+    assert is_pause_explained([[stack(0, *functions)] for functions in looks]) == excused
 
 
 def test_the_rank_that_blocks_the_others_is_found():
@@ -67,7 +67,7 @@ def test_the_rank_that_blocks_the_others_is_found():
     ],
 )
 def test_a_slowdown_is_lasting_and_over_the_threshold(slow, factor, profiled, alerts):
-    speed = Speed(1.15)
+    speed = SpeedMonitor(1.15)
     found = [
         speed.add([n], [0.1 * (factor if n in slow else 1)], lambda n: profiled and n in slow)
         for n in range(1200)
@@ -76,7 +76,7 @@ def test_a_slowdown_is_lasting_and_over_the_threshold(slow, factor, profiled, al
 
 
 def test_coming_back_from_a_quicker_loop_is_not_a_slowdown():
-    speed, paces = Speed(1.15), [0.01] * 1500 + [0.005] * 3000 + [0.01] * 2000
+    speed, paces = SpeedMonitor(1.15), [0.01] * 1500 + [0.005] * 3000 + [0.01] * 2000
     assert not any(speed.add([n], [pace], lambda _: False) for n, pace in enumerate(paces))
 
 
@@ -84,7 +84,7 @@ def test_coming_back_from_a_quicker_loop_is_not_a_slowdown():
 def test_a_straggler_is_slower_or_never_waits_and_is_named_once(odd, named):
     stragglers = Stragglers()
     looks = [[Pace(0, n, 1.0, 0.4), Pace(1, n, 1.0, 0.4), Pace(2, n, *odd)] for n in range(9)]
-    assert [found[0] for paces in looks if (found := stragglers.look(paces))] == named
+    assert [found[0] for paces in looks if (found := stragglers.check(paces))] == named
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_straggler_is_slower_or_never_waits_and_is_named_once(odd, named):
     ],
 )
 def test_only_continuing_growth_is_forecast_to_run_out(use, criteria, seconds_left):
-    course = course_of([SystemSample(at, use(at), 100) for at in range(0, 601, 5)], 0, criteria)
+    course = exhaustion_forecast([SystemSample(at, use(at), 100) for at in range(0, 601, 5)], 0, criteria)
     assert (course and course.seconds_left) == (seconds_left and pytest.approx(seconds_left, rel=0.3))
 
 
