@@ -21,7 +21,7 @@ from mldiag.model import setting_values as parsers
 from mldiag.model.alerts import parse_stop_on
 from mldiag.model.errors import SettingError
 from mldiag.model.folders import can_be_made, expand_home, home_folder, temporary_home
-from mldiag.model.options import options_text
+from mldiag.model.profile_options import options_text
 from mldiag.model.quantities import (
     YES,
     parse_bytes,
@@ -33,7 +33,6 @@ from mldiag.model.quantities import (
 )
 from mldiag.model.schedule_text import parse_ranks, parse_schedule
 from mldiag.model.setting_values import is_set, list_of, local_path, store_location, trimmed, web_address
-from mldiag.model.summaries import parse_summary_dir
 
 
 def _setting(default: object, parse: Callable[[Any], object], help: str, secret: bool = False) -> Any:
@@ -59,7 +58,9 @@ class Settings:
     profile_options: str = _setting("", options_text, "Profiler options, such as memory,shapes.")
     max_captures: int | None = _setting(None, parse_count, "The most captures that one attempt may make.")
     max_capture_bytes: int | None = _setting(None, parsers.size_or_zero, "An attempt's trace size limit.")
-    summary_dir: str | None = _setting(None, parse_summary_dir, "Where the script writes TensorBoard events.")
+    summary_dir: str | None = _setting(
+        None, parsers.summary_dir, "Where the script writes TensorBoard events."
+    )
     image: str | None = _setting(None, trimmed, "The container image to record with the run.")
     peak_tflops: float | None = _setting(None, parse_number, "One device's peak TFLOPS, for computing MFU.")
     ship_interval: float | None = _setting(None, parse_seconds, "The time between writes to the store.")

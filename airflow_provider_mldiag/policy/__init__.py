@@ -15,7 +15,7 @@ def dag_policy(dag: Any) -> None:
     """Instrument the DAG if the policy names it. Its author has not asked for that, so this never raises."""
     try:
         from airflow_provider_mldiag.identity import fleet_settings
-        from mldiag.plans.fleet import chooses
+        from mldiag.plans.policy import chooses
 
         settings = fleet_settings()
         if chooses(settings.policy, dag.dag_id, dag.tags or ()):

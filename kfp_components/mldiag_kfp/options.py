@@ -12,7 +12,7 @@ from typing import Any
 from mldiag.job import SETTING_OPTIONS
 from mldiag.model.errors import SettingError
 from mldiag.model.jsontext import dumps, plain_config
-from mldiag.model.options import options_text
+from mldiag.model.profile_options import options_text
 from mldiag.model.schedule_text import as_text
 from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set

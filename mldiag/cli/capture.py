@@ -10,7 +10,7 @@ from mldiag.cli import options
 from mldiag.cli.profiles import print_profile, profile_as_json
 from mldiag.cli.terminal import print_json
 from mldiag.model.errors import SettingError
-from mldiag.model.options import options_text
+from mldiag.model.profile_options import options_text
 from mldiag.model.quantities import format_seconds, parse_seconds
 from mldiag.model.requests import DEFAULT_TIMEOUT, MOST_STEPS
 from mldiag.model.schedule import Length

@@ -111,7 +111,7 @@ ScheduleRule = Union[Window, EverySteps, AtStep, AtTime, OnSlowdown]
 
 
 @dataclass(frozen=True)
-class Appointment:
+class ClockCapture:
     """A capture by the clock, ``at`` seconds into the job."""
 
     at: float
@@ -156,7 +156,7 @@ class Schedule:
         found = [(start, length) for start, length in starts if start is not None]
         return min(found, key=lambda each: (each[0], -(each[1].seconds or 0)), default=None)
 
-    def next_appointment(self, after: float = -1.0) -> Appointment | None:
+    def next_clock_capture(self, after: float = -1.0) -> ClockCapture | None:
         """Return the first capture by the clock later than ``after``, merged with any that overlap it."""
         merged = self._earliest_after(after)
         if merged is None or merged.length.seconds is None:
@@ -168,26 +168,26 @@ class Schedule:
                 break
             latest, end = other.at, max(end, other.at + other.length.seconds)
         length = Length(seconds=round(min(end - merged.at, MAX_CAPTURE_SECONDS), 3))
-        return Appointment(merged.at, length, merged.repeats)
+        return ClockCapture(merged.at, length, merged.repeats)
 
-    def promised_appointments(self) -> list[Appointment]:
+    def promised_clock_captures(self) -> list[ClockCapture]:
         """Return each rule's first capture by the clock, merged."""
-        found: list[Appointment] = []
+        found: list[ClockCapture] = []
         for at in sorted({rule.seconds for rule in self.rules if isinstance(rule, AtTime)}):
             if not found or at >= found[-1].at + (found[-1].length.seconds or 0):
-                found += filter(None, [self.next_appointment(at - _BELOW_RESOLUTION)])
+                found += filter(None, [self.next_clock_capture(at - _BELOW_RESOLUTION)])
         return found
 
-    def appointment_after(self, earlier: Appointment) -> Appointment | None:
-        return self.next_appointment(earlier.at + max(0, (earlier.length.seconds or 0) - _BELOW_RESOLUTION))
+    def clock_capture_after(self, earlier: ClockCapture) -> ClockCapture | None:
+        return self.next_clock_capture(earlier.at + max(0, (earlier.length.seconds or 0) - _BELOW_RESOLUTION))
 
     @property
     def on_slowdown(self) -> Length | None:
         return next((rule.length for rule in self.rules if isinstance(rule, OnSlowdown)), None)
 
-    def _earliest_after(self, after: float) -> Appointment | None:
+    def _earliest_after(self, after: float) -> ClockCapture | None:
         starts = [(rule.next_start(after), rule) for rule in self.rules if isinstance(rule, AtTime)]
-        found = [Appointment(at, rule.length, rule.repeats) for at, rule in starts if at is not None]
+        found = [ClockCapture(at, rule.length, rule.repeats) for at, rule in starts if at is not None]
         found.sort(key=lambda each: (each.at, -(each.length.seconds or 0), -(each.length.steps or 0)))
         return found[0] if found else None
 

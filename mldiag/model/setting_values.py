@@ -57,6 +57,12 @@ def local_path(value: object) -> str:
     return os.path.abspath(expand_home(trimmed(value)))
 
 
+def summary_dir(value: object) -> str:
+    if "://" in str(value):
+        raise SettingError("summary_dir is the local folder that the script writes its event files to.")
+    return trimmed(value)
+
+
 def size_or_zero(value: object) -> int:
     return 0 if trimmed(value) == "0" else parse_bytes(value)
 

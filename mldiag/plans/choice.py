@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from mldiag.model.errors import StoreError
-from mldiag.model.options import options_text
+from mldiag.model.profile_options import options_text
 from mldiag.model.states import describe_error
 from mldiag.plans.history import STORE_TIMEOUT, PlanHistory
 from mldiag.plans.runs import CronWindow, FirstOf, wall_clock

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mldiag.model.errors import SettingError
-from mldiag.model.options import options_text
+from mldiag.model.profile_options import options_text
 from mldiag.model.quantities import parse_bytes, parse_count
 from mldiag.model.schedule_text import as_text, parse_ranks, parse_schedule
 from mldiag.model.setting_values import is_set

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from mldiag.model.captures import ON_DEMAND, UNFINISHED
 from mldiag.model.errors import MLDiagError, SettingError
 from mldiag.model.identity import new_dated_id
-from mldiag.model.options import options_text
+from mldiag.model.profile_options import options_text
 from mldiag.model.requests import DEFAULT_TIMEOUT, Request
 from mldiag.model.schedule import Length, Ranks
 from mldiag.model.schedule_text import as_text, parse_ranks

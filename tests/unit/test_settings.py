@@ -3,7 +3,7 @@
 import pytest
 
 from mldiag import SettingError
-from mldiag.plans.fleet import chooses
+from mldiag.plans.policy import chooses
 from mldiag.settings import load_console_settings, load_fleet_settings, load_settings
 
 

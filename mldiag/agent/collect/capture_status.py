@@ -111,7 +111,7 @@ class CaptureTracker:
         for rule in schedule.rules:
             if isinstance(rule, AtStep):
                 yield rule.session_id(rule.step), unreached
-        for appointment in schedule.promised_appointments():
+        for appointment in schedule.promised_clock_captures():
             if lasted < appointment.at:
                 reason = f"the job ended after {lasted:.0f}s, before {format_seconds(appointment.at)}"
             elif appointment.length.steps and step is None:

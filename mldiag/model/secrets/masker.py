@@ -8,7 +8,13 @@ from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 from mldiag.model.secrets.known import MASK, KnownValues
-from mldiag.model.secrets.names import Secrecy, describes_a_secret, secrecy_of, secrecy_of_key, words_of
+from mldiag.model.secrets.names import (
+    Sensitivity,
+    describes_a_secret,
+    sensitivity_of,
+    sensitivity_of_key,
+    words_of,
+)
 from mldiag.model.secrets.patterns import TextSpan, pattern, word_set
 from mldiag.model.secrets.scanner import Scanner, merged
 from mldiag.model.secrets.shapes import URL_PASSWORD, secret_arguments
@@ -57,7 +63,9 @@ class Masker:
                 self._note_public_names(_NAME_PARTS.split(value))
         for _, value in variables:
             self._learn_text(value)
-        self._learn(value for key, value in variables if key != "PWD" and is_secret(secrecy_of(key), value))
+        self._learn(
+            value for key, value in variables if key != "PWD" and is_secret(sensitivity_of(key), value)
+        )
 
     def learn_command(self, command: Sequence[str]) -> None:
         for argument, spans in zip(command, _secrets_of_command(command)):
@@ -67,9 +75,9 @@ class Masker:
     def learn_config(self, value: Any, secret: bool = False) -> None:
         """Learn a config's secrets. ``secret`` says that all of ``value`` is under a secret's name."""
         if isinstance(value, dict):
-            for key, item, secrecy in _entries(value):
+            for key, item, sensitivity in _entries(value):
                 is_inherited = secret and not describes_a_secret(str(key))
-                self.learn_config(item, is_inherited or _holds_secret(secrecy, key, item))
+                self.learn_config(item, is_inherited or _holds_secret(sensitivity, key, item))
         elif isinstance(value, (list, tuple)):
             if all(isinstance(item, str) for item in value):
                 self.learn_command(value)
@@ -77,7 +85,7 @@ class Masker:
                 self.learn_config(item, secret)
         elif isinstance(value, str):
             self._learn_text(value)
-            if secret and is_secret(Secrecy.SECRET, value):
+            if secret and is_secret(Sensitivity.SECRET, value):
                 self._learn([value])
 
     def _learn_text(self, text: str) -> None:
@@ -114,13 +122,17 @@ class Masker:
         """Return a masked copy of JSON-like data. Everything under a secret's name is masked."""
         if isinstance(value, dict):
             return {
-                self._key(key): MASK if _holds_secret(secrecy, key, item) else self.data(item)
-                for key, item, secrecy in _entries(value)
+                self._key(key): MASK if _holds_secret(sensitivity, key, item) else self.data(item)
+                for key, item, sensitivity in _entries(value)
             }
         if isinstance(value, (list, tuple)):
             if all(isinstance(item, str) for item in value):
                 return self.command(value)
-            if len(value) == 2 and isinstance(value[0], str) and secrecy_of(value[0]) >= Secrecy.SECRET:
+            if (
+                len(value) == 2
+                and isinstance(value[0], str)
+                and sensitivity_of(value[0]) >= Sensitivity.SECRET
+            ):
                 return [value[0], self.data({value[0]: value[1]}).popitem()[1]]
             return [self.data(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
@@ -152,26 +164,26 @@ def _replaced(text: str, spans: list[TextSpan]) -> str:
     return MASK.join([*kept, text[position:]])
 
 
-def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any, Secrecy]]:
+def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any, Sensitivity]]:
     """Yield each key, value and rating. In ``{name: X, value: Y}``, Y is rated by the name X."""
     named = next((item for key, item in mapping.items() if str(key).lower() in _ENTRY_NAMES), None)
     for key, item in mapping.items():
         is_named = isinstance(named, str) and str(key).lower() in ("value", "parametervalue")
-        yield key, item, secrecy_of_key(str(named if is_named else key))
+        yield key, item, sensitivity_of_key(str(named if is_named else key))
 
 
-def _holds_secret(secrecy: Secrecy, name: Any, value: Any) -> bool:
-    if not secrecy or value is None or isinstance(value, bool):
+def _holds_secret(sensitivity: Sensitivity, name: Any, value: Any) -> bool:
+    if not sensitivity or value is None or isinstance(value, bool):
         return False
     if isinstance(value, dict):
-        return secrecy >= Secrecy.SECRET and bool(value)
+        return sensitivity >= Sensitivity.SECRET and bool(value)
     if isinstance(value, (list, tuple)):
-        weaker = Secrecy.POSSIBLE if secrecy == Secrecy.TOKEN else secrecy
+        weaker = Sensitivity.POSSIBLE if sensitivity == Sensitivity.TOKEN else sensitivity
         return any(_holds_secret(weaker, name, item) for item in value)
     # A tokenizer's output is not in a config, so here a token that reads as a word is a secret too.
-    if secrecy == Secrecy.TOKEN and isinstance(value, str) and words_of(str(name)) == ["token"]:
-        secrecy = Secrecy.TOKEN if is_special_token(value) else Secrecy.SECRET
-    return is_secret(secrecy, str(value))
+    if sensitivity == Sensitivity.TOKEN and isinstance(value, str) and words_of(str(name)) == ["token"]:
+        sensitivity = Sensitivity.TOKEN if is_special_token(value) else Sensitivity.SECRET
+    return is_secret(sensitivity, str(value))
 
 
 def _secrets_of_command(command: Sequence[str]) -> list[list[TextSpan]]:
@@ -181,7 +193,7 @@ def _secrets_of_command(command: Sequence[str]) -> list[list[TextSpan]]:
         name, _, value = argument.partition("=")
         is_shell_line = name.isupper() and " " in value
         is_assignment = _ASSIGNED_NAME.fullmatch(name) and not is_shell_line
-        if is_assignment and _holds_secret(secrecy_of_key(name), name, value):
+        if is_assignment and _holds_secret(sensitivity_of_key(name), name, value):
             found[at].append((len(name) + 1, len(argument)))
         if at and _is_value_of(command[at - 1], argument):
             found[at].append((0, len(argument)))
@@ -197,14 +209,14 @@ def _secrets_of_command(command: Sequence[str]) -> list[list[TextSpan]]:
 def _is_value_of(name: str, value: str) -> bool:
     if value.startswith("--") or not _ASSIGNED_NAME.fullmatch(name):
         return False
-    secrecy = secrecy_of(name)
+    sensitivity = sensitivity_of(name)
     if _FLAG.fullmatch(name) and words_of(name)[0] not in ("no", "use"):
-        return is_secret(secrecy, value)
+        return is_secret(sensitivity, value)
     # As in "aws configure set aws_secret_access_key VALUE". It may also be a list of column names.
     is_assignment = "=" in value.rstrip("=")
     return (
-        secrecy >= Secrecy.TOKEN
+        sensitivity >= Sensitivity.TOKEN
         and not is_assignment
-        and is_secret(Secrecy.LIKELY, value)
-        and not secrecy_of(value)
+        and is_secret(Sensitivity.LIKELY, value)
+        and not sensitivity_of(value)
     )

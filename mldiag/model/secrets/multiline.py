@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mldiag.model.secrets.names import Secrecy, secrecy_of
+from mldiag.model.secrets.names import Sensitivity, sensitivity_of
 from mldiag.model.secrets.patterns import TextSpan, pattern
 from mldiag.model.secrets.values import is_secret, is_word
 
@@ -29,8 +29,8 @@ class Continuation:
 
     most_lines = 2000
 
-    def __init__(self, secrecy: Secrecy = Secrecy.SECRET, head: str = "") -> None:
-        self.secrecy, self._lines = secrecy, 0
+    def __init__(self, sensitivity: Sensitivity = Sensitivity.SECRET, head: str = "") -> None:
+        self.sensitivity, self._lines = sensitivity, 0
         self._column = len(head.rstrip("\"'"))
         prefix = head.rstrip(" \t\"'{[(│├└─").translate(_DIGITS)
         # A dash may end a log's prefix, or start a list's item.
@@ -56,15 +56,15 @@ class Continuation:
         return next((each for each in self._prefixes if line[: len(each)].translate(_DIGITS) == each), None)
 
     def _add(self, line: str, start: int, end: int, spans: list[TextSpan]) -> None:
-        if is_secret(self.secrecy, line[start:end]):
+        if is_secret(self.sensitivity, line[start:end]):
             spans.append((start, end))
 
 
 class Brackets(Continuation):
     """A list, a dictionary or a call. Its values are masked, and its keys stay."""
 
-    def __init__(self, secrecy: Secrecy, head: str) -> None:
-        super().__init__(secrecy, head)
+    def __init__(self, sensitivity: Sensitivity, head: str) -> None:
+        super().__init__(sensitivity, head)
         self._depth = 0
 
     def scan(self, text: str, start: int, end: int, spans: list[TextSpan]) -> int | None:
@@ -96,8 +96,8 @@ class Brackets(Continuation):
 class IndentedBlock(Continuation):
     """What is indented below ``name:``, as in YAML. With ``is_text``, its lines hold no keys."""
 
-    def __init__(self, secrecy: Secrecy, head: str, is_text: bool = False) -> None:
-        super().__init__(secrecy, head)
+    def __init__(self, sensitivity: Sensitivity, head: str, is_text: bool = False) -> None:
+        super().__init__(sensitivity, head)
         self._is_text = is_text
 
     def _is_inside(self, content: str, deeper: int) -> bool:
@@ -111,18 +111,22 @@ class IndentedBlock(Continuation):
             return True
         if not self._is_inside(line[start:end], deeper):
             # A prompt's answer is not indented.
-            if self._lines == 1 and is_secret(Secrecy.POSSIBLE, line[start:end]) and ":" not in line[start:]:
+            if (
+                self._lines == 1
+                and is_secret(Sensitivity.POSSIBLE, line[start:end])
+                and ":" not in line[start:]
+            ):
                 spans.append((start, end))
             return False
         entry = None if self._is_text else _YAML_ENTRY.match(line, start)
         start = entry.end() if entry else start
         name = entry["name"] if entry else None
-        if name and secrecy_of(name) == Secrecy.PLAIN and _is_setting(name):
+        if name and sensitivity_of(name) == Sensitivity.PLAIN and _is_setting(name):
             return True
         value = line[start:end].rstrip(",")
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
         is_a_variables_name = value.isupper() and "_" in value and is_word(value.rpartition("_")[2])
-        if not (value.startswith("#") or (is_a_variables_name and secrecy_of(value))):
+        if not (value.startswith("#") or (is_a_variables_name and sensitivity_of(value))):
             self._add(line, start + is_quoted, start + len(value) - is_quoted, spans)
         return True
 
@@ -155,8 +159,8 @@ class OpenQuote(Continuation):
 
     most_lines = 100
 
-    def __init__(self, secrecy: Secrecy, head: str, quote: str) -> None:
-        super().__init__(secrecy, head)
+    def __init__(self, sensitivity: Sensitivity, head: str, quote: str) -> None:
+        super().__init__(sensitivity, head)
         self._quote = quote
 
     def _take(self, line: str, spans: list[TextSpan]) -> bool:
@@ -207,7 +211,7 @@ class TableColumn(Continuation):
     """The cells below a table's heading. They are counted from the right, as an index has no heading."""
 
     def __init__(self, heading: str, at: int, delimiter: str) -> None:
-        super().__init__(Secrecy.LIKELY)
+        super().__init__(Sensitivity.LIKELY)
         self._cells = _CELLS[delimiter]
         cells = list(self._cells.finditer(heading))
         self._count, self._from_right = len(cells), sum(cell.end() > at for cell in cells)
@@ -240,7 +244,7 @@ class PrivateKey(Continuation):
         end = line.find("-----END ")
         body = _KEY_LINE.search(line if end < 0 else line[:end])
         if not self._is_certain:
-            if body and len(body["text"]) in (64, 70, 76) and is_secret(Secrecy.POSSIBLE, body["text"]):
+            if body and len(body["text"]) in (64, 70, 76) and is_secret(Sensitivity.POSSIBLE, body["text"]):
                 self._is_certain = True
             else:
                 return False

@@ -8,7 +8,7 @@ import functools
 from mldiag.model.secrets.patterns import pattern, word_set
 
 
-class Secrecy(enum.IntEnum):
+class Sensitivity(enum.IntEnum):
     """How strongly a name suggests a secret. ``values.is_secret`` says which values each level masks."""
 
     PLAIN = 0
@@ -70,7 +70,7 @@ def words_of(name: str) -> list[str]:
 
 def is_secret_name(name: str) -> bool:
     """Whether a value under this name is usually a secret."""
-    return secrecy_of(name) >= Secrecy.LIKELY
+    return sensitivity_of(name) >= Sensitivity.LIKELY
 
 
 def describes_a_secret(name: str) -> bool:
@@ -79,55 +79,61 @@ def describes_a_secret(name: str) -> bool:
     return bool(last) and last[0] in _DESCRIPTIONS - {"user", "username"} and not is_secret_name(name)
 
 
-def secrecy_of_key(name: str) -> Secrecy:
+def sensitivity_of_key(name: str) -> Sensitivity:
     """Rate a key of structured data, which may be a flattened path such as ``secrets/db``."""
-    secrecy = secrecy_of(name)
-    in_group = secrecy < Secrecy.SECRET and _GROUP.search(name[-200:]) and not describes_a_secret(name)
-    return Secrecy.SECRET if in_group else secrecy
+    sensitivity = sensitivity_of(name)
+    in_group = (
+        sensitivity < Sensitivity.SECRET and _GROUP.search(name[-200:]) and not describes_a_secret(name)
+    )
+    return Sensitivity.SECRET if in_group else sensitivity
 
 
 @functools.lru_cache(maxsize=8192)
-def secrecy_of(name: str) -> Secrecy:
+def sensitivity_of(name: str) -> Sensitivity:
     words = words_of(name)
     if tuple(words[-2:]) in _PAIRS:
-        return Secrecy.SECRET
+        return Sensitivity.SECRET
     if words[-3:] == ["image", "pull", "secrets"]:  # Kubernetes lists only their names
-        return Secrecy.PLAIN
+        return Sensitivity.PLAIN
     if not words or (words[-1] in _DESCRIPTIONS and words[-3:] != ["access", "key", "id"]):
-        return Secrecy.PLAIN
+        return Sensitivity.PLAIN
     if words[-1] == "id" or (len(words) > 1 and words[-1] in _FORMS):
         words.pop()
-    secrecy = _secrecy_of_ending(name, *(["", *words])[-2:])
-    if secrecy:
-        return secrecy
+    sensitivity = _sensitivity_of_ending(name, *(["", *words])[-2:])
+    if sensitivity:
+        return sensitivity
     # As in PASSWORD_PROD and api_key_openai. What follows may as well describe the secret.
-    inner = (_secrecy_of_ending("", before, word) for before, word in zip(["", *words], words[:-1]))
-    if any(each >= Secrecy.SECRET for each in inner):
-        return Secrecy.LIKELY
-    return Secrecy.POSSIBLE if words[0] in ("token", "key") and words[-1] in _SERVICES else Secrecy.PLAIN
+    inner = (_sensitivity_of_ending("", before, word) for before, word in zip(["", *words], words[:-1]))
+    if any(each >= Sensitivity.SECRET for each in inner):
+        return Sensitivity.LIKELY
+    return (
+        Sensitivity.POSSIBLE if words[0] in ("token", "key") and words[-1] in _SERVICES else Sensitivity.PLAIN
+    )
 
 
-def _secrecy_of_ending(name: str, before: str, last: str) -> Secrecy:
+def _sensitivity_of_ending(name: str, before: str, last: str) -> Sensitivity:
     if _PASSWORD.fullmatch(last):
-        return Secrecy.PASSWORD
+        return Sensitivity.PASSWORD
     if _SECRET.fullmatch(last):
-        return Secrecy.SECRET
+        return Sensitivity.SECRET
     if last.endswith("token"):
         before = last[: -len("token")] or before
         if before in _MODEL_TOKENS:
-            return Secrecy.PLAIN
+            return Sensitivity.PLAIN
         is_certain = before in _SERVICES or name in ("TOKEN", "--token")
-        return Secrecy.SECRET if is_certain else Secrecy.TOKEN
+        return Sensitivity.SECRET if is_certain else Sensitivity.TOKEN
     if last in ("key", "keys", "tokens") and before in _SERVICES:
-        return Secrecy.SECRET
+        return Sensitivity.SECRET
     if last == "key" and before not in _PLAIN_KEYS:
-        return Secrecy.LIKELY if name.isupper() and before else Secrecy.POSSIBLE
+        return Sensitivity.LIKELY if name.isupper() and before else Sensitivity.POSSIBLE
     if last in ("pwd", "pass", "pw") and before not in _PLAIN_PASSES:
         if before in _ACCOUNTS:
-            return Secrecy.PASSWORD
+            return Sensitivity.PASSWORD
         if last == "pwd" and not before:  # or the working directory
-            return Secrecy.SECRET
-        return Secrecy.POSSIBLE if name == "PASS" else Secrecy.LIKELY
+            return Sensitivity.SECRET
+        return Sensitivity.POSSIBLE if name == "PASS" else Sensitivity.LIKELY
     if last in ("auth", "cookie", "cookies", "pat", "jwt", "bearer", "sessionid"):
-        return Secrecy.LIKELY
-    return Secrecy.POSSIBLE if last in ("sig", "signature", "tokens") and not before else Secrecy.PLAIN
+        return Sensitivity.LIKELY
+    return (
+        Sensitivity.POSSIBLE if last in ("sig", "signature", "tokens") and not before else Sensitivity.PLAIN
+    )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from mldiag.model.secrets import multiline, notation
 from mldiag.model.secrets.multiline import Continuation
-from mldiag.model.secrets.names import Secrecy, secrecy_of, words_of
+from mldiag.model.secrets.names import Sensitivity, sensitivity_of, words_of
 from mldiag.model.secrets.patterns import TextSpan
 from mldiag.model.secrets.shapes import shaped_secrets
 from mldiag.model.secrets.values import MAX_EXAMINED, is_secret, is_word, looks_generated
@@ -114,46 +114,50 @@ class _Scan:
     def _read_name(self, start: int, end: int) -> None:
         text = self.text
         name, before = text[start:end], text[max(0, start - 20) : start]
-        secrecy = secrecy_of(name)
-        is_ambiguous = Secrecy.PLAIN < secrecy <= Secrecy.TOKEN and name.isalpha() and name != "PASS"
+        sensitivity = sensitivity_of(name)
+        is_ambiguous = (
+            Sensitivity.PLAIN < sensitivity <= Sensitivity.TOKEN and name.isalpha() and name != "PASS"
+        )
         if is_ambiguous and (word := notation.WORD_BEFORE.search(before)):  # "API key", "ms/token"
-            secrecy = secrecy_of(f"{word[1]} {name}".lower())
-        if not secrecy:
+            sensitivity = sensitivity_of(f"{word[1]} {name}".lower())
+        if not sensitivity:
             return
         self._go_to(start)
         in_query = before[-1:] in ("?", "&") and text.startswith("=", end)
         if in_query:
             value = notation.QUERY_VALUE.match(text, end + 1)
             signs_the_url = name.lower() in ("key", "sig", "signature")
-            self._mask_if(Secrecy.TOKEN if signs_the_url else secrecy, end + 1, value.end() if value else end)
-        elif (notation.IS_A_NAME.search(before) and self._read_named_entry(secrecy, start, end)) or (
-            secrecy >= Secrecy.SECRET and self._read_group(secrecy, name, start, end)
+            self._mask_if(
+                Sensitivity.TOKEN if signs_the_url else sensitivity, end + 1, value.end() if value else end
+            )
+        elif (notation.IS_A_NAME.search(before) and self._read_named_entry(sensitivity, start, end)) or (
+            sensitivity >= Sensitivity.SECRET and self._read_group(sensitivity, name, start, end)
         ):
             return
         elif separator := notation.SEPARATOR.match(text, end, self._line_end):
-            self._read_after(secrecy, start, name, separator.lastgroup or "", separator.end())
-        if secrecy >= Secrecy.SECRET and not in_query:
+            self._read_after(sensitivity, start, name, separator.lastgroup or "", separator.end())
+        if sensitivity >= Sensitivity.SECRET and not in_query:
             self._follow_column(start, end)
 
-    def _read_group(self, secrecy: Secrecy, name: str, start: int, end: int) -> bool:
+    def _read_group(self, sensitivity: Sensitivity, name: str, start: int, end: int) -> bool:
         """Read a name that heads other entries: ``[secrets]``, a printed tree's branch, ``secrets/db``."""
         text, before = self.text, self.text[max(0, start - 2) : start]
         if before[-1:] == "[" and text.startswith("]", end) and self._ends_line(end + 1):
-            self._follow_next_lines(multiline.IniSection(secrecy, self._head(start)))
+            self._follow_next_lines(multiline.IniSection(sensitivity, self._head(start)))
         elif before == "─ " and self._ends_line(end):
-            self._follow_next_lines(multiline.IndentedBlock(secrecy, self._head(start)))
+            self._follow_next_lines(multiline.IndentedBlock(sensitivity, self._head(start)))
         elif name.endswith("s") and before[-1:] != "/" and (member := notation.MEMBER.match(text, end)):
             if separator := notation.SEPARATOR.match(text, member.end(), self._line_end):
-                self._read_after(Secrecy.LIKELY, start, name, separator.lastgroup or "", separator.end())
+                self._read_after(Sensitivity.LIKELY, start, name, separator.lastgroup or "", separator.end())
         else:
             return False
         return True
 
-    def _read_escaped_block(self, secrecy: Secrecy, start: int, at: int) -> None:
+    def _read_escaped_block(self, sensitivity: Sensitivity, start: int, at: int) -> None:
         """Read YAML inside a quoted string, whose line breaks are escaped."""
         text = self.text
         head = text[max(self._line_start, start - 80) : start]
-        block = multiline.IndentedBlock(_inside(secrecy), " " * (len(head) - len(head.rstrip(" "))))
+        block = multiline.IndentedBlock(_inside(sensitivity), " " * (len(head) - len(head.rstrip(" "))))
         while text.startswith("\\n", at) and (line := notation.ESCAPED_LINE.match(text, at + 2)):
             found: list[TextSpan] = []
             continues = block.take(line[0], found)
@@ -162,13 +166,13 @@ class _Scan:
                 break
             at = self._read_to = line.end()
 
-    def _read_named_entry(self, secrecy: Secrecy, start: int, end: int) -> bool:
+    def _read_named_entry(self, sensitivity: Sensitivity, start: int, end: int) -> bool:
         """Read ``name: DB_PASSWORD``, whose value is in the next entry."""
         if follows := notation.VALUE_FOLLOWS.match(self.text, end, self._line_end):
-            self._read_value(secrecy, start, follows.end(), "equals")
+            self._read_value(sensitivity, start, follows.end(), "equals")
         elif self._ends_line(end, "\"', \r"):
             head = self._head(start).rstrip("\"' :=").rstrip("\"'")
-            self._follow_next_lines(multiline.ValueEntry(secrecy, head.rpartition(" ")[0] + " "))
+            self._follow_next_lines(multiline.ValueEntry(sensitivity, head.rpartition(" ")[0] + " "))
         else:
             return False
         return True
@@ -176,44 +180,48 @@ class _Scan:
     def _ends_line(self, at: int, ignored: str = " \r") -> bool:
         return self._line_end - at < 200 and not self.text[at : self._line_end].strip(ignored)
 
-    def _read_after(self, secrecy: Secrecy, start: int, name: str, separator: str, at: int) -> None:
+    def _read_after(self, sensitivity: Sensitivity, start: int, name: str, separator: str, at: int) -> None:
         text = self.text
         is_flag = name.startswith("-") and (name.startswith("--") or text[start - 1 : start] in " \n\"'")
         if is_flag and separator in ("space", "padding", "comma"):
             if self._ends_line(at, " \\\r"):
                 if separator == "comma" or text.startswith("\\", at):
-                    self._follow_next_lines(multiline.NextArgument(secrecy, self._head(start)))
+                    self._follow_next_lines(multiline.NextArgument(sensitivity, self._head(start)))
             elif not text[at : at + 3].lstrip("\"'").startswith("-"):
-                self._read_value(secrecy, start, at, "space" if _is_switch(name) else "flag")
+                self._read_value(sensitivity, start, at, "space" if _is_switch(name) else "flag")
         elif separator == "comma":
-            self._read_pair(secrecy, start, at)
+            self._read_pair(sensitivity, start, at)
         elif separator == "tag":
             close = text.find("</", at, min(self._line_end, at + 8192))
             if text[start - 1 : start] in ("<", ":"):
                 if close > 0:
-                    self._mask_if(secrecy, at, close)
+                    self._mask_if(sensitivity, at, close)
                 elif self._ends_line(at):
-                    self._follow_next_lines(multiline.XmlElement(_inside(secrecy), self._head(start - 1)))
+                    self._follow_next_lines(multiline.XmlElement(_inside(sensitivity), self._head(start - 1)))
         elif separator == "html_cell":
             close = text.find("</t", at, min(self._line_end, at + 8192))
             if close > 0 and text[at:close].lower() not in COMMON_WORDS:
-                self._mask_if(secrecy, at, close)
+                self._mask_if(sensitivity, at, close)
         elif separator == "cell":
             cell = notation.CELL.match(text, at, min(self._line_end, at + 8192))
             value = cell[0].rstrip() if cell else ""
             # After a later cell that holds only a name, a plain word is the next column's heading.
             is_first = not self._head(start).strip(" |│┃*`")
-            is_heading = value.lower() in COMMON_WORDS or not (is_first or is_secret(Secrecy.LIKELY, value))
+            is_heading = value.lower() in COMMON_WORDS or not (
+                is_first or is_secret(Sensitivity.LIKELY, value)
+            )
             if self._opens_cell(start) and not is_heading:
-                self._mask_if(secrecy, at, at + len(value))
-        elif separator == "colon" and secrecy >= Secrecy.SECRET and text.startswith("\\n", at):
-            self._read_escaped_block(secrecy, start, at)
+                self._mask_if(sensitivity, at, at + len(value))
+        elif separator == "colon" and sensitivity >= Sensitivity.SECRET and text.startswith("\\n", at):
+            self._read_escaped_block(sensitivity, start, at)
         elif self._ends_line(at) or notation.BLOCK_TEXT.match(text, at, self._line_end):
             if separator == "colon" and self._is_a_key(start):
                 is_text = not self._ends_line(at)
-                self._follow_next_lines(multiline.IndentedBlock(_inside(secrecy), self._head(start), is_text))
+                self._follow_next_lines(
+                    multiline.IndentedBlock(_inside(sensitivity), self._head(start), is_text)
+                )
         else:
-            self._read_value(secrecy, start, at, separator)
+            self._read_value(sensitivity, start, at, separator)
 
     def _opens_cell(self, start: int) -> bool:
         before = self.text[max(self._line_start, start - 200) : start]
@@ -225,78 +233,86 @@ class _Scan:
         word = notation.WORD_BEFORE.search(before)
         return not word or word[1].isupper()
 
-    def _read_pair(self, secrecy: Secrecy, start: int, at: int) -> None:
+    def _read_pair(self, sensitivity: Sensitivity, start: int, at: int) -> None:
         """Read ``("password", "value")``. A longer list, or one in square brackets, may be of names."""
         opening = self.text[max(0, start - 10) : start].rstrip("\\\"'b")
         if opening[-1:] in ("(", "[") and self.text[start - 1] in "\"'":
             is_tuple = opening[-1] == "(" and not opening[-2:-1].isalnum()
-            self._read_value(secrecy if is_tuple else min(secrecy, Secrecy.LIKELY), start, at, "comma")
+            self._read_value(
+                sensitivity if is_tuple else min(sensitivity, Sensitivity.LIKELY), start, at, "comma"
+            )
 
-    def _read_value(self, secrecy: Secrecy, start: int, at: int, separator: str) -> None:
+    def _read_value(self, sensitivity: Sensitivity, start: int, at: int, separator: str) -> None:
         text = self.text
         if separator == "space":  # a sentence, in which only the value can show that it is a secret
-            secrecy = Secrecy.POSSIBLE if secrecy > Secrecy.POSSIBLE else Secrecy.PLAIN
+            sensitivity = Sensitivity.POSSIBLE if sensitivity > Sensitivity.POSSIBLE else Sensitivity.PLAIN
         if quote := notation.OPENING_QUOTE.match(text, at, self._line_end):
-            self._read_string(secrecy, start, quote.end(), quote[1])
-        elif notation.REFERENCE.match(text, at, self._line_end) or not secrecy:
+            self._read_string(sensitivity, start, quote.end(), quote[1])
+        elif notation.REFERENCE.match(text, at, self._line_end) or not sensitivity:
             return
         elif (bracket := notation.OPENING_BRACKET.match(text, at, self._line_end)) and separator != "space":
-            self._read_brackets(secrecy, start, at, bracket[0][:-1])
+            self._read_brackets(sensitivity, start, at, bracket[0][:-1])
         elif separator != "comma":
-            self._read_bare(secrecy, start, at, separator)
+            self._read_bare(sensitivity, start, at, separator)
 
-    def _read_string(self, secrecy: Secrecy, start: int, at: int, quote: str) -> None:
+    def _read_string(self, sensitivity: Sensitivity, start: int, at: int, quote: str) -> None:
         text = self.text
-        limit = self._line_end if secrecy >= Secrecy.SECRET else min(self._line_end, at + 32 * MAX_EXAMINED)
+        limit = (
+            self._line_end
+            if sensitivity >= Sensitivity.SECRET
+            else min(self._line_end, at + 32 * MAX_EXAMINED)
+        )
         body = notation.STRING_BODY[quote].match(text, at, limit) if quote in notation.STRING_BODY else None
         close = body.end() if body else text.find(quote, at, limit)
         close = limit if close < 0 else close
         if scheme := notation.SCHEME.match(text, at, close):
-            at, secrecy = scheme.end(), max(secrecy, Secrecy.TOKEN)
-        is_masked = self._mask_if(secrecy, at, close)
-        if secrecy >= Secrecy.SECRET:
+            at, sensitivity = scheme.end(), max(sensitivity, Sensitivity.TOKEN)
+        is_masked = self._mask_if(sensitivity, at, close)
+        if sensitivity >= Sensitivity.SECRET:
             self._read_to = max(self._read_to, close * is_masked, close * (close == limit))
-        if close == self._line_end and secrecy >= Secrecy.SECRET and (is_masked or len(quote) == 3):
-            self._follow_next_lines(multiline.OpenQuote(secrecy, self._head(start), quote))
+        if close == self._line_end and sensitivity >= Sensitivity.SECRET and (is_masked or len(quote) == 3):
+            self._follow_next_lines(multiline.OpenQuote(sensitivity, self._head(start), quote))
         elif is_masked and self._ends_line(close + len(quote)):
-            self._follow_next_lines(multiline.StringParts(secrecy, self._head(start)))
+            self._follow_next_lines(multiline.StringParts(sensitivity, self._head(start)))
 
-    def _read_brackets(self, secrecy: Secrecy, start: int, at: int, called: str) -> None:
+    def _read_brackets(self, sensitivity: Sensitivity, start: int, at: int, called: str) -> None:
         is_password_with_bracket = looks_generated(called) or (called[-1:].isdigit() and called[:1].isupper())
         if is_password_with_bracket:
-            return self._read_bare(secrecy, start, at, "equals")
+            return self._read_bare(sensitivity, start, at, "equals")
         is_code = called and (notation.LOOK_UP.search(called) or not called.rpartition(".")[2][:1].isupper())
-        secrecy = min(secrecy, Secrecy.POSSIBLE) if is_code else _inside(secrecy)
+        sensitivity = min(sensitivity, Sensitivity.POSSIBLE) if is_code else _inside(sensitivity)
         starts_with_digit = self.text[at + 1 : at + 2].isdigit()
-        if secrecy < Secrecy.SECRET and (at < self._weak_brackets_end or starts_with_digit):
+        if sensitivity < Sensitivity.SECRET and (at < self._weak_brackets_end or starts_with_digit):
             return None
-        brackets = multiline.Brackets(secrecy, self._head(start))
+        brackets = multiline.Brackets(sensitivity, self._head(start))
         close = brackets.scan(self.text, at + len(called), self._line_end, self.spans)
-        if secrecy >= Secrecy.SECRET:
+        if sensitivity >= Sensitivity.SECRET:
             self._read_to = close or self._line_end
         else:  # a stronger name inside it must still be read
             self._weak_brackets_end = close or self._line_end
-        if close is None and secrecy > Secrecy.POSSIBLE:
+        if close is None and sensitivity > Sensitivity.POSSIBLE:
             self._follow_next_lines(brackets)
         return None
 
-    def _read_bare(self, secrecy: Secrecy, start: int, at: int, separator: str) -> None:
+    def _read_bare(self, sensitivity: Sensitivity, start: int, at: int, separator: str) -> None:
         text = self.text
         scheme = notation.SCHEME.match(text, at, self._line_end)
         if scheme and separator != "space":
-            at, secrecy = scheme.end(), Secrecy.TOKEN
+            at, sensitivity = scheme.end(), Sensitivity.TOKEN
         end = self._end_of_word(at, at + MAX_EXAMINED)
         word, words = text[at:end], words_of(text[start:at])
         if words[-1:] in (["cookie"], ["cookies"]) and "=" in word:
             cookies = notation.COOKIES.match(text, at, self._line_end)
-            self._mask_if(Secrecy.SECRET, at, cookies.end() if cookies else end)
+            self._mask_if(Sensitivity.SECRET, at, cookies.end() if cookies else end)
             return
         is_spaced = separator != "flag" and text[at - 1] in " \t"
         if separator in ("padding", "leader") and not self._ends_line(end):
-            secrecy = min(secrecy, Secrecy.LIKELY)
+            sensitivity = min(sensitivity, Sensitivity.LIKELY)
         if words == ["token"] and separator == "equals" and self._ends_line(end) and _is_rare_word(word):
-            secrecy = Secrecy.SECRET  # a tokenizer's output goes on with an id, a tag or a probability
-        if not is_secret(secrecy, word) or self._is_variable(word, words, end):
+            sensitivity = (
+                Sensitivity.SECRET
+            )  # a tokenizer's output goes on with an id, a tag or a probability
+        if not is_secret(sensitivity, word) or self._is_variable(word, words, end):
             return
         if separator == "flag" and word.lower() in MESSAGE_WORDS:  # an error about the flag
             return
@@ -304,11 +320,11 @@ class _Scan:
             return
         if len(word) > MAX_EXAMINED - 8:
             end = self._end_of_word(at, self._line_end)
-        if secrecy >= Secrecy.SECRET and is_spaced:
+        if sensitivity >= Sensitivity.SECRET and is_spaced:
             end = self._end_of_phrase(end, is_word(word))
             if separator == "colon" and self._ends_line(end) and end - start > _FOLDED_AFTER:
                 # YAML folds a long value onto indented lines.
-                self._follow_next_lines(multiline.IndentedBlock(secrecy, self._head(start), is_text=True))
+                self._follow_next_lines(multiline.IndentedBlock(sensitivity, self._head(start), is_text=True))
         self.spans.append((at, end))
         self._read_to = end
 
@@ -326,7 +342,7 @@ class _Scan:
 
     def _is_variable(self, word: str, name: list[str], end: int) -> bool:
         """Whether the value is a variable in quoted source code, as in ``login(token=hf_token)``."""
-        if not word.replace("_", "").replace(".", "").isalpha() or not secrecy_of(word):
+        if not word.replace("_", "").replace(".", "").isalpha() or not sensitivity_of(word):
             return False
         is_argument = self.text[end : end + 1] in (",", ")") and word.islower()
         return words_of(word) == name or is_argument or (word.isupper() and "_" in word)
@@ -346,8 +362,8 @@ class _Scan:
         has_message_word = any(word.strip(".,:") in MESSAGE_WORDS for word in rest)
         return has_message_word or is_error_class
 
-    def _mask_if(self, secrecy: Secrecy, start: int, end: int) -> bool:
-        if not is_secret(secrecy, self.text[start : min(end, start + MAX_EXAMINED)]):
+    def _mask_if(self, sensitivity: Sensitivity, start: int, end: int) -> bool:
+        if not is_secret(sensitivity, self.text[start : min(end, start + MAX_EXAMINED)]):
             return False
         self.spans.append((start, end))
         self._read_to = end
@@ -370,9 +386,9 @@ class _Scan:
                 return
 
 
-def _inside(secrecy: Secrecy) -> Secrecy:
+def _inside(sensitivity: Sensitivity) -> Sensitivity:
     """Return how a name's rating applies to the values in its list or dictionary."""
-    return Secrecy.POSSIBLE if secrecy == Secrecy.TOKEN else secrecy
+    return Sensitivity.POSSIBLE if sensitivity == Sensitivity.TOKEN else sensitivity
 
 
 def _is_rare_word(word: str) -> bool:

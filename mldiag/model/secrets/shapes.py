@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from mldiag.model.secrets.names import Secrecy
+from mldiag.model.secrets.names import Sensitivity
 from mldiag.model.secrets.patterns import TextSpan, pattern
 from mldiag.model.secrets.values import is_secret, looks_generated
 
@@ -51,37 +51,37 @@ _TOKENS = [
     )
 ]
 _ARGUMENTS = [
-    (literal, pattern(source), secrecy)
-    for literal, source, secrecy in (
+    (literal, pattern(source), sensitivity)
+    for literal, source, sensitivity in (
         (
             "curl",
             rf"curl{_OTHER_ARGUMENTS}(?:-[a-zA-Z]{{0,4}}[uU]|--(?:proxy-)?user)(?:=|{_GAP})?"
             r"""[^\s:"']{0,100}:(?P<secret>[^\s"']+)""",
-            Secrecy.PASSWORD,
+            Sensitivity.PASSWORD,
         ),
         (
             "login",
             rf"login(?:(?<=wandb login)|(?<=wandb', 'login)|(?<=wandb\", \"login))"
             rf"(?:{_GAP}--(?:host{_GAP}\S{{1,200}}?|[\w=:/.-]{{1,200}})){{0,4}}{_GAP}{_ARGUMENT}",
-            Secrecy.TOKEN,
+            Sensitivity.TOKEN,
         ),
-        ("login", rf"login{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
+        ("login", rf"login{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Sensitivity.PASSWORD),
         (
             "login(",
             r"""login\(["'](?:[^"'\n]{1,100}["'], ?["'])?(?P<secret>[^"'\n]{1,256})["'](?!, ?["'])""",
-            Secrecy.LIKELY,
+            Sensitivity.LIKELY,
         ),
-        ("Auth(", r"""Auth\(["'][^"'\n]{0,100}["'], ?["'](?P<secret>[^"'\n]{1,256})""", Secrecy.PASSWORD),
-        ("twine", rf"twine{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
-        ("alias", rf"alias{_GAP}set{_OTHER_ARGUMENTS}https?://{_ANY}{_ANY}{_ARGUMENT}", Secrecy.PASSWORD),
-        ("sshpass", rf"sshpass{_GAP}-p(?:{_GAP})?{_ARGUMENT}", Secrecy.PASSWORD),
-        ("mysql", rf"""mysql(?:dump|admin)?{_OTHER_ARGUMENTS}-p["']?{_ARGUMENT}""", Secrecy.PASSWORD),
-        ("mongo", rf"mongo(?:sh|dump|restore)?{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
-        ("redis-cli", rf"redis-cli{_OTHER_ARGUMENTS}-a{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
-        ("-stdin", rf"echo{_GAP}{_ARGUMENT}[\"']? ?\|[^\n|]{{0,300}}-stdin", Secrecy.PASSWORD),
-        ("IDENTIFIED BY", rf"IDENTIFIED BY{_GAP}{_ARGUMENT}", Secrecy.PASSWORD),
-        ("@tcp(", r":(?P<secret>[^\s:@]{1,100})@tcp\(", Secrecy.PASSWORD),
-        ("Bearer ", r"Bearer (?P<secret>[\w.~+/=-]{12,})", Secrecy.TOKEN),
+        ("Auth(", r"""Auth\(["'][^"'\n]{0,100}["'], ?["'](?P<secret>[^"'\n]{1,256})""", Sensitivity.PASSWORD),
+        ("twine", rf"twine{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Sensitivity.PASSWORD),
+        ("alias", rf"alias{_GAP}set{_OTHER_ARGUMENTS}https?://{_ANY}{_ANY}{_ARGUMENT}", Sensitivity.PASSWORD),
+        ("sshpass", rf"sshpass{_GAP}-p(?:{_GAP})?{_ARGUMENT}", Sensitivity.PASSWORD),
+        ("mysql", rf"""mysql(?:dump|admin)?{_OTHER_ARGUMENTS}-p["']?{_ARGUMENT}""", Sensitivity.PASSWORD),
+        ("mongo", rf"mongo(?:sh|dump|restore)?{_OTHER_ARGUMENTS}-p{_GAP}{_ARGUMENT}", Sensitivity.PASSWORD),
+        ("redis-cli", rf"redis-cli{_OTHER_ARGUMENTS}-a{_GAP}{_ARGUMENT}", Sensitivity.PASSWORD),
+        ("-stdin", rf"echo{_GAP}{_ARGUMENT}[\"']? ?\|[^\n|]{{0,300}}-stdin", Sensitivity.PASSWORD),
+        ("IDENTIFIED BY", rf"IDENTIFIED BY{_GAP}{_ARGUMENT}", Sensitivity.PASSWORD),
+        ("@tcp(", r":(?P<secret>[^\s:@]{1,100})@tcp\(", Sensitivity.PASSWORD),
+        ("Bearer ", r"Bearer (?P<secret>[\w.~+/=-]{12,})", Sensitivity.TOKEN),
     )
 ]
 
@@ -89,7 +89,7 @@ _ARGUMENTS = [
 def shaped_secrets(text: str) -> Iterator[TextSpan]:
     if "@" in text:
         for found in URL_PASSWORD.finditer(text):
-            if is_secret(Secrecy.PASSWORD, found["secret"]):
+            if is_secret(Sensitivity.PASSWORD, found["secret"]):
                 yield found.span("secret")
         yield from (found.span(1) for found in _URL_TOKEN.finditer(text) if looks_generated(found[1]))
     for literal, shape in _TOKENS:
@@ -100,8 +100,8 @@ def shaped_secrets(text: str) -> Iterator[TextSpan]:
 
 def secret_arguments(text: str) -> Iterator[TextSpan]:
     """Find secrets that tools take by position or after a short flag, as ``curl -u user:pw`` does."""
-    for literal, shape, secrecy in _ARGUMENTS:
+    for literal, shape, sensitivity in _ARGUMENTS:
         if literal in text:
             for found in shape.finditer(text):
-                if is_secret(secrecy, found["secret"]):
+                if is_secret(sensitivity, found["secret"]):
                     yield found.span("secret")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mldiag.model.secrets.names import Secrecy
+from mldiag.model.secrets.names import Sensitivity
 from mldiag.model.secrets.patterns import pattern
 
 MAX_EXAMINED = 256  # of a longer value, the start decides
@@ -29,22 +29,22 @@ _BETWEEN_WORDS = pattern(r"[\s.,!?']+")
 _FILE = pattern(r"[\w./\\:@~-]+\.(?:json|ya?ml|pem|key|crt|p12|txt|env|cfg|ini|toml|csv|py|pt|ckpt|parquet)")
 
 
-def is_secret(secrecy: Secrecy, value: str) -> bool:
+def is_secret(sensitivity: Sensitivity, value: str) -> bool:
     """Whether ``value`` is a secret, given the kind of name that it stands beside."""
     value = value[:MAX_EXAMINED].strip()
-    if not secrecy or _PLACEHOLDER.fullmatch(value):
+    if not sensitivity or _PLACEHOLDER.fullmatch(value):
         return False
-    if secrecy == Secrecy.PASSWORD:
+    if sensitivity == Sensitivity.PASSWORD:
         return True
     if is_path(value) or _MEASUREMENT.fullmatch(value):
         return False
-    if secrecy == Secrecy.SECRET:
+    if sensitivity == Sensitivity.SECRET:
         return True
     if _NUMBER.fullmatch(value) or is_special_token(value):
         return False
-    if secrecy == Secrecy.TOKEN:
+    if sensitivity == Sensitivity.TOKEN:
         return len(value) > 5 and value.isascii() and not _is_ordinary_text(value)
-    if secrecy == Secrecy.LIKELY:
+    if sensitivity == Sensitivity.LIKELY:
         return len(value) > 5 and not is_ordinary_name(value)
     return looks_generated(value)
 

@@ -11,7 +11,7 @@ from typing import Callable, Protocol
 
 from mldiag.model.captures import ON_DEMAND, PROGRAMMATIC, SCHEDULED, Capture, CaptureState
 from mldiag.model.names import PROFILER
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.model.requests import NEWS_FILE
 from mldiag.model.schedule import Ranks, Schedule
 from mldiag.probe.process import current_place, current_rank

@@ -10,10 +10,10 @@ from time import monotonic, time
 from typing import Any, Callable
 
 from mldiag.model.captures import ON_DEMAND, SCHEDULED, Capture
-from mldiag.model.options import ProfileOptions, parse_options
+from mldiag.model.profile_options import ProfileOptions, parse_options
 from mldiag.model.quantities import format_seconds
 from mldiag.model.requests import REQUESTS_FOLDER, Request, lead_seconds
-from mldiag.model.schedule import Appointment, Length, Ranks
+from mldiag.model.schedule import ClockCapture, Length, Ranks
 from mldiag.model.schedule_text import parse_ranks
 from mldiag.probe.capture.capture_context import CaptureContext, new_capture_record
 from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING
@@ -55,7 +55,7 @@ class Inbox:
     def __init__(self, context: CaptureContext, tick: Callable[[], object]) -> None:
         self.waiting: dict[str, PendingRequest] = {}
         self.disturbed_until = 0.0  # by a capture, perhaps on another host
-        self.appointment: Appointment | None = None
+        self.appointment: ClockCapture | None = None
         self.context, self._tick = context, tick
         self._folder = context.path(REQUESTS_FOLDER)
         self.started_at = time()
@@ -179,7 +179,7 @@ class Inbox:
     def _add_due_by_clock(self) -> None:
         elapsed = time() - self.context.job["created_at"]
         while (due := self.appointment) and due.at <= elapsed:
-            self.appointment = self.context.schedule.appointment_after(due)
+            self.appointment = self.context.schedule.clock_capture_after(due)
             if not (due.repeats and self._newest_repeat in self.waiting):  # late ones must not pile up
                 self.schedule(due.session_id, SCHEDULED, due.length, led=True)
                 self._newest_repeat = due.session_id if due.repeats else self._newest_repeat
@@ -195,4 +195,4 @@ class Inbox:
 
     def is_promised(self, request: Request) -> bool:
         """Whether the schedule names this very capture, so that skipping it needs an explanation."""
-        return any(a.session_id == request.session for a in self.context.schedule.promised_appointments())
+        return any(a.session_id == request.session for a in self.context.schedule.promised_clock_captures())

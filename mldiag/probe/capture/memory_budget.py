@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from time import monotonic
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.model.quantities import describe_bytes
 from mldiag.probe.capture import memory
 from mldiag.probe.profilers.base import Profiler

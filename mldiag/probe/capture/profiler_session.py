@@ -7,7 +7,7 @@ import os
 import threading
 from typing import Callable, ClassVar
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.model.states import describe_error
 from mldiag.probe import pending_calls
 from mldiag.probe.capture.memory_budget import MemoryBudget

@@ -10,7 +10,7 @@ from typing import Iterator
 
 from mldiag.model.captures import PROGRAMMATIC, SCHEDULED, TRIGGERED, Capture
 from mldiag.model.identity import path_key
-from mldiag.model.options import parse_options
+from mldiag.model.profile_options import parse_options
 from mldiag.model.schedule import AtStep, Length, Window
 from mldiag.model.schedule_text import parse_ranks, parse_schedule
 from mldiag.model.slowdown import BLOCK_SECONDS
@@ -77,7 +77,7 @@ class CaptureScheduler:
         context.options = parse_options(settings.get("profile_options"))
         self._speed = SpeedMonitor(self._clock, context.options) if context.schedule.on_slowdown else None
         self.speed_check_at = 0.0 if self._speed else math.inf
-        self._inbox.appointment = context.schedule.next_appointment()
+        self._inbox.appointment = context.schedule.next_clock_capture()
         self._has_settings = True
         self._plan_from(self._clock.next)
         self._set_due()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.model.slowdown import Slowdown, SlowdownDetector
 from mldiag.probe.imports import when_imported
 from mldiag.probe.recording.clock import TRAINING_PHASE, StepClock, now

@@ -8,7 +8,7 @@ import threading
 from typing import Any
 
 from mldiag.model.captures import Capture
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.model.schedule import Window
 from mldiag.probe import pending_calls
 from mldiag.probe.capture.capture_context import CaptureContext, join_reasons

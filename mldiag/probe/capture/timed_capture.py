@@ -15,7 +15,7 @@ from time import monotonic
 from typing import Callable
 
 from mldiag.model.captures import STACKS_FILE, Capture
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.model.states import describe_error
 from mldiag.probe import pending_calls
 from mldiag.probe.capture.capture_context import CaptureContext, join_reasons

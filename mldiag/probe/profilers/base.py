@@ -7,7 +7,7 @@ import contextlib
 import math
 from typing import Any, ClassVar
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.probe.imports import imported
 
 

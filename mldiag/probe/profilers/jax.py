@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.probe.process import running_jax
 from mldiag.probe.profilers import script_profiler
 from mldiag.probe.profilers.base import Profiler

@@ -8,7 +8,7 @@ import os
 import threading
 from typing import Any, Iterator
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.probe.profilers.base import Profiler
 from mldiag.probe.recording.clock import now
 from mldiag.probe.stacks.thread_stacks import job_threads

@@ -15,7 +15,7 @@ import os
 import sys
 from typing import Any, Callable, ClassVar
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.probe.devices.cuda import is_capturing_graph
 from mldiag.probe.imports import imported, when_imported
 from mldiag.probe.profilers import script_profiler

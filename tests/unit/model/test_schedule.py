@@ -96,17 +96,17 @@ def test_times_and_slowdowns_read_as_people_type_them(text, meaning):
 
 def test_captures_by_the_clock_that_overlap_merge():
     schedule = parse_schedule("after 50s for 20s, every 1min for 30s, after 5s for 3")
-    found, appointment = [], schedule.next_appointment()
+    found, appointment = [], schedule.next_clock_capture()
     for _ in range(4):
         found.append((appointment.session_id, str(appointment.length)))
-        appointment = schedule.appointment_after(appointment)
+        appointment = schedule.clock_capture_after(appointment)
     assert found == [
         ("after-5s", "3 steps"),
         ("after-50s", "40s"),
         ("after-2min", "30s"),
         ("after-3min", "30s"),
     ]
-    assert [promised.at for promised in schedule.promised_appointments()] == [5, 50]
+    assert [promised.at for promised in schedule.promised_clock_captures()] == [5, 50]
 
 
 rules = st.one_of(

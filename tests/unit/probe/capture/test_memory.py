@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mldiag.model.options import ProfileOptions
+from mldiag.model.profile_options import ProfileOptions
 from mldiag.probe.capture import memory_budget
 from mldiag.probe.capture.memory import FreeMemory
 

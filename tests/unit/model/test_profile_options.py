@@ -1,7 +1,7 @@
 import pytest
 
 from mldiag import SettingError
-from mldiag.model.options import ProfileOptions, options_text, parse_options
+from mldiag.model.profile_options import ProfileOptions, options_text, parse_options
 
 
 @pytest.mark.parametrize(
