@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
@@ -18,6 +16,7 @@ from mldiag.logs.definitions import full_name
 from mldiag.logs.entries import as_lines
 from mldiag.model.identity import path_key
 from mldiag.model.links import from_url_segment
+from mldiag.store.read.follow import in_batches
 from mldiag.viewers.located import LocatedAttempt
 
 router = APIRouter()
@@ -70,14 +69,11 @@ async def download_logs(
     """Downloads all matching entries as a text file, in the form that `mldiag logs` prints."""
     chosen, explorer = await context.in_thread(lambda: _explore(context, run_id, query), "Reading the log")
     lines = as_lines(explorer.entries(), with_hosts=not query.host and len(chosen.attempt.hosts) > 1)
-
-    def pieces() -> Iterator[bytes]:
-        while batch := list(itertools.islice(lines, _LINES_AT_A_TIME)):
-            yield "".join(f"{line}\n" for line in batch).encode(errors="backslashreplace")
-
+    texts = ("".join(f"{line}\n" for line in batch) for batch in in_batches(lines, _LINES_AT_A_TIME))
+    pieces = (text.encode(errors="backslashreplace") for text in texts)
     name = f"{path_key(chosen.run.name).partition('--')[0]}-{path_key(chosen.title).partition('--')[0]}.log"
     headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{name}"'}
-    return StreamingResponse(pieces(), headers=headers, media_type="text/plain")
+    return StreamingResponse(pieces, headers=headers, media_type="text/plain")
 
 
 @router.get("/runs/{run}/logs/preview", tags=["Logs"], response_model=schemas.LogPreview)

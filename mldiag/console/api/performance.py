@@ -23,6 +23,7 @@ from mldiag.console.state import result_cache
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
 from mldiag.store.lineage import pipeline_run_around
+from mldiag.store.read.follow import in_batches
 from mldiag.store.run import Run
 
 router = APIRouter(tags=["Performance"])
@@ -92,8 +93,8 @@ class PerformanceReader:
             return self._context.cached(_RESULTS, key, lambda: work(run))
 
         # A few at a time: a run of a million steps needs some hundred megabytes.
-        batches = (runs[first : first + _AT_ONCE] for first in range(0, len(runs), _AT_ONCE))
-        return [each for batch in batches for each in self._run.source.files.each(compute, batch)]
+        files = self._run.source.files
+        return [each for batch in in_batches(runs, _AT_ONCE) for each in files.each(compute, batch)]
 
 
 @router.get("/runs/{run}/comparison", response_model=Comparison)

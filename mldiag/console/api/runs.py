@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -12,27 +12,19 @@ from mldiag.console.rendering import Number
 from mldiag.console.request_context import AttemptId, Context, RunId, attempt_of, json_route
 from mldiag.model.identity import Task
 from mldiag.model.states import State
-from mldiag.store.attempts import Host
+from mldiag.store.attempts import Attempt
 
 router = APIRouter(tags=["Runs"])
 
 
-class RunAttempt(BaseModel):
+@dataclasses.dataclass(frozen=True)
+class RunAttempt(Attempt):
     """One attempt of a run, with its hosts."""
 
-    id: str
-    number: int = Field(description="From 1, by start.")
-    try_number: int | None = Field(description="The orchestrator's own count.")
-    state: State
-    exit_code: int | None
-    signal: str | None
-    error: str | None
-    started_at: float
-    ended_at: float | None
-    step: int | None
-    last_metrics: dict[str, Number]
+    number: Annotated[int, Field(description="From 1, by start.")]
+    try_number: Annotated[int | None, Field(description="The orchestrator's own count.")]
+    last_metrics: dict[str, Number]  # type: ignore[assignment]
     step_timing: Literal["device", "host"] | None
-    hosts: list[Host]
     store: str
 
 

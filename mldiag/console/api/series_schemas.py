@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from mldiag.console.charts.marks import ChartMark
 from mldiag.console.charts.metric_display import Section, Unit
 from mldiag.console.rendering import Number
 from mldiag.model.states import State
@@ -21,19 +22,6 @@ class Metric(BaseModel):
     unit: Unit | None
 
 
-class Mark(BaseModel):
-    """A capture, retry or event to mark on a chart."""
-
-    kind: Literal["capture", "retry", "event"]
-    title: str
-    message: str
-    attempt: str
-    time: float = Field(description="Unix seconds.")
-    step: int | None = Field(description="Null if the attempt recorded nothing.")
-    end_time: float | None
-    end_step: int | None
-
-
 class RunMetrics(BaseModel):
     """What a run's charts need before they request any points."""
 
@@ -45,7 +33,7 @@ class RunMetrics(BaseModel):
     metrics: list[Metric]
     ranks: list[int]
     hosts: list[str]
-    marks: list[Mark] = Field(description="Captures, retries and events, by time. At most 1,000.")
+    marks: list[ChartMark] = Field(description="Captures, retries and events, by time. At most 1,000.")
     problems: list[str] = Field(description="Files that are left out.")
 
 

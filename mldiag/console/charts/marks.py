@@ -7,7 +7,9 @@ import functools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from mldiag.console.charts.reader import CurveRequest
 from mldiag.model import names
@@ -23,16 +25,16 @@ Clock = Callable[[], list[Piece]]  # called only where needed: it decodes a whol
 
 @dataclass(frozen=True)
 class ChartMark:
-    """A moment or a span to mark on a chart, placed by both time and step."""
+    """A capture, retry or event to mark on a chart, placed by both time and step."""
 
     kind: Literal["capture", "retry", "event"]
     title: str
     message: str
     attempt: str
-    time: float
-    step: int | None
-    end_time: float | None = None
-    end_step: int | None = None
+    time: Annotated[float, Field(description="Unix seconds.")]
+    step: Annotated[int | None, Field(description="Null if the attempt recorded nothing.")]
+    end_time: float | None
+    end_step: int | None
 
 
 def marks_of(request: CurveRequest) -> list[ChartMark]:
@@ -63,7 +65,7 @@ def _retry(attempt: LocatedAttempt, *clocks: list[Piece]) -> ChartMark:
     step = min((clock[0].first_position for clock in clocks if clock), default=None)
     message = "It has recorded nothing." if step is None else f"It begins at step {step:,}."
     own = attempt.attempt
-    return ChartMark("retry", f"{attempt.title} started", message, own.id, own.started_at, step)
+    return ChartMark("retry", f"{attempt.title} started", message, own.id, own.started_at, step, None, None)
 
 
 def _captures(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[ChartMark]:
@@ -98,9 +100,8 @@ def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Chart
         if kind in ("started", "succeeded"):
             continue
         title = kind.replace("_", " ").capitalize() + (f" on {host}" if len(own.hosts) > 1 else "") + about
-        yield ChartMark(
-            "event", title, event["message"], own.id, event["time"], _step_at(clock(), event["time"])
-        )
+        step = _step_at(clock(), event["time"])
+        yield ChartMark("event", title, event["message"], own.id, event["time"], step, None, None)
 
 
 def _step_at(clock: list[Piece], at: float) -> int | None:
