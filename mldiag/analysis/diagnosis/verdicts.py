@@ -52,7 +52,7 @@ _CAUSE_OF_SIGNAL = {
 
 def diagnose(blocks: Iterable[bytes | None], facts: Facts, rules: RuleBook, masker: Masker) -> Verdict:
     """Return why a job failed on one host, with secrets masked. None in ``blocks`` is a gap in the log."""
-    log = read_log(lines_of(_masked(blocks, masker)), rules, facts.series.steps.all_stepped_after)
+    log = read_log(lines_of(_masked(blocks, masker)), rules, facts.series.all_stepped_after)
     candidates = candidates_in(log)
     killed = facts.signal in ("SIGKILL", "SIGTERM") or facts.vanished or bool(facts.stopped_by)
     chosen = first_cause(candidates, killed)

@@ -48,9 +48,8 @@ def step_parts(base: MeanStep, run: MeanStep) -> list[Difference]:
     """Split each run's step time into parts. What no clock or trace accounts for is "other"."""
     pair, traced = (base, run), bool(base.traces and run.traces)
     inputs = [step.input_wait for step in pair]
-    if traced:  # such as a wait inside a TensorFlow graph
+    if traced and not all(inputs):  # only a trace shows some waits, such as one inside a TensorFlow graph
         inputs = [max(step.input_wait, _per_step(step.traces[0], "input")) for step in pair]
-        inputs = [step.input_wait for step in pair] if all(step.input_wait for step in pair) else inputs
     compiling = [min(step.compiling, step.time) for step in pair]
     inputs = [min(wait, step.time - took) for step, wait, took in zip(pair, inputs, compiling, strict=True)]
     parts = {"input": inputs, "compile": compiling}

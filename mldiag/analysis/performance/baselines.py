@@ -13,7 +13,7 @@ from typing import Any
 from mldiag.analysis.performance.changes import experiment_settings
 from mldiag.analysis.performance.checks import MarginCheck, checks_of
 from mldiag.analysis.performance.comparison import Comparison, compare_figures, without_baseline
-from mldiag.analysis.performance.figures import Figures
+from mldiag.analysis.performance.figures import Figures, task_run_of
 from mldiag.model.margins import LAST_GOOD, PINNED, Margins, baseline_word
 from mldiag.settings import Settings
 from mldiag.store.catalog import Store, read_run
@@ -62,8 +62,7 @@ class Baselines:
 
     @functools.cached_property
     def task_run(self) -> Run:
-        """The run itself, or a child run's parent."""
-        return (self.run.parent and read_run(self.run.source.files, self.run.parent)) or self.run
+        return task_run_of(self.run)
 
     @functools.cached_property
     def lineage(self) -> Lineage:
@@ -160,9 +159,8 @@ class Baselines:
 
 def _children_of(run: Run) -> list[Run]:
     """Return a run's child runs, in the order in which they began."""
-    ids = list(dict.fromkeys(child for status in run.writers() for child in status.children))
     files = run.source.files
-    return list(filter(None, files.each(lambda child: read_run(files, child), ids)))
+    return list(filter(None, files.each(lambda child: read_run(files, child), run.children)))
 
 
 def _counterpart(child: Run, siblings: Sequence[Run], candidates: Sequence[Run]) -> Run | None:

@@ -81,7 +81,7 @@ class Comparison:
 
 def without_baseline(run: Figures, why: str) -> Comparison:
     metrics = [Difference(name, None, value) for name, value in run.final_metrics.items()]
-    side = _side(run, run.steps.steady(run.steps.pauses_recur), None, None)
+    side = _side(run, run.steps.steady(), None, None)
     return Comparison(f"no baseline: {why}", "no_baseline", side, comparable=False, metrics=metrics)
 
 

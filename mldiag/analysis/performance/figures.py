@@ -29,6 +29,11 @@ _LOSS = re.compile("loss(?!.?scale)|nll|perplexity", re.IGNORECASE)
 _HELD_OUT = re.compile("val|test", re.IGNORECASE)
 
 
+def task_run_of(run: Run) -> Run:
+    """Return a child run's parent, or else the run itself."""
+    return (run.parent and read_run(run.source.files, run.parent)) or run
+
+
 class Figures:
     """One run's step times, rates and goodput. ``given`` overrides its config. Raises StoreError."""
 
@@ -42,7 +47,7 @@ class Figures:
         ]
         timed = list(map(steps_to_compare, self._recorded, self._measured))
         # Use the last attempt that has enough steps to measure its speed.
-        steady = [min(BLOCKS, len(steps.steady(steps.pauses_recur))) for steps in timed]
+        steady = [min(BLOCKS, len(steps.steady())) for steps in timed]
         chosen = max(range(len(timed)), key=lambda at: (steady[at], at))
         self.has_enough_steps = steady[chosen] == BLOCKS
         self.steps: StepTable = timed[chosen]
@@ -54,7 +59,7 @@ class Figures:
         return [(self.steps.seconds[row], self.steps.counts[row]) for row in rows]
 
     def rates(self, rows: Sequence[int] | None = None) -> Rates:
-        rows = self.steps.steady(self.steps.pauses_recur) if rows is None else rows
+        rows = self.steps.steady() if rows is None else rows
         return rates_of(mean_of(self.points(rows)), self.work, self._recorded_throughput(rows))
 
     @property
@@ -98,7 +103,7 @@ class Figures:
     @functools.cached_property
     def machine(self) -> MachineRecord | None:
         """The load on the machine. It is sampled for a whole task, so a child run has its parent's."""
-        run = (self.run.parent and read_run(self.run.source.files, self.run.parent)) or self.run
+        run = task_run_of(self.run)
         attempt = next((each for each in run.attempts if each.id == self.attempt.id), None)
         return read_machine(run, attempt, self.has_accelerators) if attempt else None
 

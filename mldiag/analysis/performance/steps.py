@@ -75,14 +75,14 @@ class StepTable:
         usual = statistics.fmean(others) if others else math.inf
         return max(0.0, sum(self.own[row] - usual * self.counts[row] for row in compiled))
 
-    def steady(self, with_pauses: bool) -> list[int]:
+    def steady(self, with_pauses: bool = False) -> list[int]:
         """Return the rows that show the job's speed: no warm-up, profiling, evaluation or checkpoint."""
         rows = [
             row
             for row in range(len(self))
             if self.is_training[row]
             and not (self.warming[row] or self.profiled[row])
-            and (with_pauses or row not in self.pauses)
+            and (with_pauses or self.pauses_recur or row not in self.pauses)
         ]
         evaluation, checkpoints = self.during[EVALUATION], self.during[CHECKPOINTS]
         clear = [row for row in rows if not (evaluation[row] or checkpoints[row])]
