@@ -75,9 +75,9 @@ class Masker:
     def learn_config(self, value: Any, secret: bool = False) -> None:
         """Learn a config's secrets. ``secret`` says that all of ``value`` is under a secret's name."""
         if isinstance(value, dict):
-            for key, item, sensitivity in _entries(value):
+            for key, item, level in _entries(value):
                 is_inherited = secret and not describes_a_secret(str(key))
-                self.learn_config(item, is_inherited or _holds_secret(sensitivity, key, item))
+                self.learn_config(item, is_inherited or _holds_secret(level, key, item))
         elif isinstance(value, (list, tuple)):
             if all(isinstance(item, str) for item in value):
                 self.learn_command(value)
@@ -122,8 +122,8 @@ class Masker:
         """Return a masked copy of JSON-like data. Everything under a secret's name is masked."""
         if isinstance(value, dict):
             return {
-                self._key(key): MASK if _holds_secret(sensitivity, key, item) else self.data(item)
-                for key, item, sensitivity in _entries(value)
+                self._key(key): MASK if _holds_secret(level, key, item) else self.data(item)
+                for key, item, level in _entries(value)
             }
         if isinstance(value, (list, tuple)):
             if all(isinstance(item, str) for item in value):
@@ -172,18 +172,18 @@ def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any, Sensitivity]]:
         yield key, item, sensitivity_of_key(str(named if is_named else key))
 
 
-def _holds_secret(sensitivity: Sensitivity, name: Any, value: Any) -> bool:
-    if not sensitivity or value is None or isinstance(value, bool):
+def _holds_secret(level: Sensitivity, name: Any, value: Any) -> bool:
+    if not level or value is None or isinstance(value, bool):
         return False
     if isinstance(value, dict):
-        return sensitivity >= Sensitivity.SECRET and bool(value)
+        return level >= Sensitivity.SECRET and bool(value)
     if isinstance(value, (list, tuple)):
-        weaker = Sensitivity.POSSIBLE if sensitivity == Sensitivity.TOKEN else sensitivity
+        weaker = Sensitivity.POSSIBLE if level == Sensitivity.TOKEN else level
         return any(_holds_secret(weaker, name, item) for item in value)
     # A tokenizer's output is not in a config, so here a token that reads as a word is a secret too.
-    if sensitivity == Sensitivity.TOKEN and isinstance(value, str) and words_of(str(name)) == ["token"]:
-        sensitivity = Sensitivity.TOKEN if is_special_token(value) else Sensitivity.SECRET
-    return is_secret(sensitivity, str(value))
+    if level == Sensitivity.TOKEN and isinstance(value, str) and words_of(str(name)) == ["token"]:
+        level = Sensitivity.TOKEN if is_special_token(value) else Sensitivity.SECRET
+    return is_secret(level, str(value))
 
 
 def _secrets_of_command(command: Sequence[str]) -> list[list[TextSpan]]:
@@ -209,13 +209,13 @@ def _secrets_of_command(command: Sequence[str]) -> list[list[TextSpan]]:
 def _is_value_of(name: str, value: str) -> bool:
     if value.startswith("--") or not _ASSIGNED_NAME.fullmatch(name):
         return False
-    sensitivity = sensitivity_of(name)
+    level = sensitivity_of(name)
     if _FLAG.fullmatch(name) and words_of(name)[0] not in ("no", "use"):
-        return is_secret(sensitivity, value)
+        return is_secret(level, value)
     # As in "aws configure set aws_secret_access_key VALUE". It may also be a list of column names.
     is_assignment = "=" in value.rstrip("=")
     return (
-        sensitivity >= Sensitivity.TOKEN
+        level >= Sensitivity.TOKEN
         and not is_assignment
         and is_secret(Sensitivity.LIKELY, value)
         and not sensitivity_of(value)

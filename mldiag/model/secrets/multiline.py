@@ -29,8 +29,8 @@ class Continuation:
 
     most_lines = 2000
 
-    def __init__(self, sensitivity: Sensitivity = Sensitivity.SECRET, head: str = "") -> None:
-        self.sensitivity, self._lines = sensitivity, 0
+    def __init__(self, level: Sensitivity = Sensitivity.SECRET, head: str = "") -> None:
+        self.level, self._lines = level, 0
         self._column = len(head.rstrip("\"'"))
         prefix = head.rstrip(" \t\"'{[(│├└─").translate(_DIGITS)
         # A dash may end a log's prefix, or start a list's item.
@@ -56,15 +56,15 @@ class Continuation:
         return next((each for each in self._prefixes if line[: len(each)].translate(_DIGITS) == each), None)
 
     def _add(self, line: str, start: int, end: int, spans: list[TextSpan]) -> None:
-        if is_secret(self.sensitivity, line[start:end]):
+        if is_secret(self.level, line[start:end]):
             spans.append((start, end))
 
 
 class Brackets(Continuation):
     """A list, a dictionary or a call. Its values are masked, and its keys stay."""
 
-    def __init__(self, sensitivity: Sensitivity, head: str) -> None:
-        super().__init__(sensitivity, head)
+    def __init__(self, level: Sensitivity, head: str) -> None:
+        super().__init__(level, head)
         self._depth = 0
 
     def scan(self, text: str, start: int, end: int, spans: list[TextSpan]) -> int | None:
@@ -96,8 +96,8 @@ class Brackets(Continuation):
 class IndentedBlock(Continuation):
     """What is indented below ``name:``, as in YAML. With ``is_text``, its lines hold no keys."""
 
-    def __init__(self, sensitivity: Sensitivity, head: str, is_text: bool = False) -> None:
-        super().__init__(sensitivity, head)
+    def __init__(self, level: Sensitivity, head: str, is_text: bool = False) -> None:
+        super().__init__(level, head)
         self._is_text = is_text
 
     def _is_inside(self, content: str, deeper: int) -> bool:
@@ -159,8 +159,8 @@ class OpenQuote(Continuation):
 
     most_lines = 100
 
-    def __init__(self, sensitivity: Sensitivity, head: str, quote: str) -> None:
-        super().__init__(sensitivity, head)
+    def __init__(self, level: Sensitivity, head: str, quote: str) -> None:
+        super().__init__(level, head)
         self._quote = quote
 
     def _take(self, line: str, spans: list[TextSpan]) -> bool:

@@ -81,11 +81,9 @@ def describes_a_secret(name: str) -> bool:
 
 def sensitivity_of_key(name: str) -> Sensitivity:
     """Rate a key of structured data, which may be a flattened path such as ``secrets/db``."""
-    sensitivity = sensitivity_of(name)
-    in_group = (
-        sensitivity < Sensitivity.SECRET and _GROUP.search(name[-200:]) and not describes_a_secret(name)
-    )
-    return Sensitivity.SECRET if in_group else sensitivity
+    level = sensitivity_of(name)
+    in_group = level < Sensitivity.SECRET and _GROUP.search(name[-200:]) and not describes_a_secret(name)
+    return Sensitivity.SECRET if in_group else level
 
 
 @functools.lru_cache(maxsize=8192)
@@ -99,9 +97,9 @@ def sensitivity_of(name: str) -> Sensitivity:
         return Sensitivity.PLAIN
     if words[-1] == "id" or (len(words) > 1 and words[-1] in _FORMS):
         words.pop()
-    sensitivity = _sensitivity_of_ending(name, *(["", *words])[-2:])
-    if sensitivity:
-        return sensitivity
+    level = _sensitivity_of_ending(name, *(["", *words])[-2:])
+    if level:
+        return level
     # As in PASSWORD_PROD and api_key_openai. What follows may as well describe the secret.
     inner = (_sensitivity_of_ending("", before, word) for before, word in zip(["", *words], words[:-1]))
     if any(each >= Sensitivity.SECRET for each in inner):

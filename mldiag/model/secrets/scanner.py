@@ -114,13 +114,11 @@ class _Scan:
     def _read_name(self, start: int, end: int) -> None:
         text = self.text
         name, before = text[start:end], text[max(0, start - 20) : start]
-        sensitivity = sensitivity_of(name)
-        is_ambiguous = (
-            Sensitivity.PLAIN < sensitivity <= Sensitivity.TOKEN and name.isalpha() and name != "PASS"
-        )
+        level = sensitivity_of(name)
+        is_ambiguous = Sensitivity.PLAIN < level <= Sensitivity.TOKEN and name.isalpha() and name != "PASS"
         if is_ambiguous and (word := notation.WORD_BEFORE.search(before)):  # "API key", "ms/token"
-            sensitivity = sensitivity_of(f"{word[1]} {name}".lower())
-        if not sensitivity:
+            level = sensitivity_of(f"{word[1]} {name}".lower())
+        if not level:
             return
         self._go_to(start)
         in_query = before[-1:] in ("?", "&") and text.startswith("=", end)
@@ -128,24 +126,24 @@ class _Scan:
             value = notation.QUERY_VALUE.match(text, end + 1)
             signs_the_url = name.lower() in ("key", "sig", "signature")
             self._mask_if(
-                Sensitivity.TOKEN if signs_the_url else sensitivity, end + 1, value.end() if value else end
+                Sensitivity.TOKEN if signs_the_url else level, end + 1, value.end() if value else end
             )
-        elif (notation.IS_A_NAME.search(before) and self._read_named_entry(sensitivity, start, end)) or (
-            sensitivity >= Sensitivity.SECRET and self._read_group(sensitivity, name, start, end)
+        elif (notation.IS_A_NAME.search(before) and self._read_named_entry(level, start, end)) or (
+            level >= Sensitivity.SECRET and self._read_group(level, name, start, end)
         ):
             return
         elif separator := notation.SEPARATOR.match(text, end, self._line_end):
-            self._read_after(sensitivity, start, name, separator.lastgroup or "", separator.end())
-        if sensitivity >= Sensitivity.SECRET and not in_query:
+            self._read_after(level, start, name, separator.lastgroup or "", separator.end())
+        if level >= Sensitivity.SECRET and not in_query:
             self._follow_column(start, end)
 
-    def _read_group(self, sensitivity: Sensitivity, name: str, start: int, end: int) -> bool:
+    def _read_group(self, level: Sensitivity, name: str, start: int, end: int) -> bool:
         """Read a name that heads other entries: ``[secrets]``, a printed tree's branch, ``secrets/db``."""
         text, before = self.text, self.text[max(0, start - 2) : start]
         if before[-1:] == "[" and text.startswith("]", end) and self._ends_line(end + 1):
-            self._follow_next_lines(multiline.IniSection(sensitivity, self._head(start)))
+            self._follow_next_lines(multiline.IniSection(level, self._head(start)))
         elif before == "─ " and self._ends_line(end):
-            self._follow_next_lines(multiline.IndentedBlock(sensitivity, self._head(start)))
+            self._follow_next_lines(multiline.IndentedBlock(level, self._head(start)))
         elif name.endswith("s") and before[-1:] != "/" and (member := notation.MEMBER.match(text, end)):
             if separator := notation.SEPARATOR.match(text, member.end(), self._line_end):
                 self._read_after(Sensitivity.LIKELY, start, name, separator.lastgroup or "", separator.end())
@@ -153,11 +151,11 @@ class _Scan:
             return False
         return True
 
-    def _read_escaped_block(self, sensitivity: Sensitivity, start: int, at: int) -> None:
+    def _read_escaped_block(self, level: Sensitivity, start: int, at: int) -> None:
         """Read YAML inside a quoted string, whose line breaks are escaped."""
         text = self.text
         head = text[max(self._line_start, start - 80) : start]
-        block = multiline.IndentedBlock(_inside(sensitivity), " " * (len(head) - len(head.rstrip(" "))))
+        block = multiline.IndentedBlock(_inside(level), " " * (len(head) - len(head.rstrip(" "))))
         while text.startswith("\\n", at) and (line := notation.ESCAPED_LINE.match(text, at + 2)):
             found: list[TextSpan] = []
             continues = block.take(line[0], found)
@@ -166,13 +164,13 @@ class _Scan:
                 break
             at = self._read_to = line.end()
 
-    def _read_named_entry(self, sensitivity: Sensitivity, start: int, end: int) -> bool:
+    def _read_named_entry(self, level: Sensitivity, start: int, end: int) -> bool:
         """Read ``name: DB_PASSWORD``, whose value is in the next entry."""
         if follows := notation.VALUE_FOLLOWS.match(self.text, end, self._line_end):
-            self._read_value(sensitivity, start, follows.end(), "equals")
+            self._read_value(level, start, follows.end(), "equals")
         elif self._ends_line(end, "\"', \r"):
             head = self._head(start).rstrip("\"' :=").rstrip("\"'")
-            self._follow_next_lines(multiline.ValueEntry(sensitivity, head.rpartition(" ")[0] + " "))
+            self._follow_next_lines(multiline.ValueEntry(level, head.rpartition(" ")[0] + " "))
         else:
             return False
         return True
@@ -180,28 +178,28 @@ class _Scan:
     def _ends_line(self, at: int, ignored: str = " \r") -> bool:
         return self._line_end - at < 200 and not self.text[at : self._line_end].strip(ignored)
 
-    def _read_after(self, sensitivity: Sensitivity, start: int, name: str, separator: str, at: int) -> None:
+    def _read_after(self, level: Sensitivity, start: int, name: str, separator: str, at: int) -> None:
         text = self.text
         is_flag = name.startswith("-") and (name.startswith("--") or text[start - 1 : start] in " \n\"'")
         if is_flag and separator in ("space", "padding", "comma"):
             if self._ends_line(at, " \\\r"):
                 if separator == "comma" or text.startswith("\\", at):
-                    self._follow_next_lines(multiline.NextArgument(sensitivity, self._head(start)))
+                    self._follow_next_lines(multiline.NextArgument(level, self._head(start)))
             elif not text[at : at + 3].lstrip("\"'").startswith("-"):
-                self._read_value(sensitivity, start, at, "space" if _is_switch(name) else "flag")
+                self._read_value(level, start, at, "space" if _is_switch(name) else "flag")
         elif separator == "comma":
-            self._read_pair(sensitivity, start, at)
+            self._read_pair(level, start, at)
         elif separator == "tag":
             close = text.find("</", at, min(self._line_end, at + 8192))
             if text[start - 1 : start] in ("<", ":"):
                 if close > 0:
-                    self._mask_if(sensitivity, at, close)
+                    self._mask_if(level, at, close)
                 elif self._ends_line(at):
-                    self._follow_next_lines(multiline.XmlElement(_inside(sensitivity), self._head(start - 1)))
+                    self._follow_next_lines(multiline.XmlElement(_inside(level), self._head(start - 1)))
         elif separator == "html_cell":
             close = text.find("</t", at, min(self._line_end, at + 8192))
             if close > 0 and text[at:close].lower() not in COMMON_WORDS:
-                self._mask_if(sensitivity, at, close)
+                self._mask_if(level, at, close)
         elif separator == "cell":
             cell = notation.CELL.match(text, at, min(self._line_end, at + 8192))
             value = cell[0].rstrip() if cell else ""
@@ -211,17 +209,15 @@ class _Scan:
                 is_first or is_secret(Sensitivity.LIKELY, value)
             )
             if self._opens_cell(start) and not is_heading:
-                self._mask_if(sensitivity, at, at + len(value))
-        elif separator == "colon" and sensitivity >= Sensitivity.SECRET and text.startswith("\\n", at):
-            self._read_escaped_block(sensitivity, start, at)
+                self._mask_if(level, at, at + len(value))
+        elif separator == "colon" and level >= Sensitivity.SECRET and text.startswith("\\n", at):
+            self._read_escaped_block(level, start, at)
         elif self._ends_line(at) or notation.BLOCK_TEXT.match(text, at, self._line_end):
             if separator == "colon" and self._is_a_key(start):
                 is_text = not self._ends_line(at)
-                self._follow_next_lines(
-                    multiline.IndentedBlock(_inside(sensitivity), self._head(start), is_text)
-                )
+                self._follow_next_lines(multiline.IndentedBlock(_inside(level), self._head(start), is_text))
         else:
-            self._read_value(sensitivity, start, at, separator)
+            self._read_value(level, start, at, separator)
 
     def _opens_cell(self, start: int) -> bool:
         before = self.text[max(self._line_start, start - 200) : start]
@@ -233,72 +229,66 @@ class _Scan:
         word = notation.WORD_BEFORE.search(before)
         return not word or word[1].isupper()
 
-    def _read_pair(self, sensitivity: Sensitivity, start: int, at: int) -> None:
+    def _read_pair(self, level: Sensitivity, start: int, at: int) -> None:
         """Read ``("password", "value")``. A longer list, or one in square brackets, may be of names."""
         opening = self.text[max(0, start - 10) : start].rstrip("\\\"'b")
         if opening[-1:] in ("(", "[") and self.text[start - 1] in "\"'":
             is_tuple = opening[-1] == "(" and not opening[-2:-1].isalnum()
-            self._read_value(
-                sensitivity if is_tuple else min(sensitivity, Sensitivity.LIKELY), start, at, "comma"
-            )
+            self._read_value(level if is_tuple else min(level, Sensitivity.LIKELY), start, at, "comma")
 
-    def _read_value(self, sensitivity: Sensitivity, start: int, at: int, separator: str) -> None:
+    def _read_value(self, level: Sensitivity, start: int, at: int, separator: str) -> None:
         text = self.text
         if separator == "space":  # a sentence, in which only the value can show that it is a secret
-            sensitivity = Sensitivity.POSSIBLE if sensitivity > Sensitivity.POSSIBLE else Sensitivity.PLAIN
+            level = Sensitivity.POSSIBLE if level > Sensitivity.POSSIBLE else Sensitivity.PLAIN
         if quote := notation.OPENING_QUOTE.match(text, at, self._line_end):
-            self._read_string(sensitivity, start, quote.end(), quote[1])
-        elif notation.REFERENCE.match(text, at, self._line_end) or not sensitivity:
+            self._read_string(level, start, quote.end(), quote[1])
+        elif notation.REFERENCE.match(text, at, self._line_end) or not level:
             return
         elif (bracket := notation.OPENING_BRACKET.match(text, at, self._line_end)) and separator != "space":
-            self._read_brackets(sensitivity, start, at, bracket[0][:-1])
+            self._read_brackets(level, start, at, bracket[0][:-1])
         elif separator != "comma":
-            self._read_bare(sensitivity, start, at, separator)
+            self._read_bare(level, start, at, separator)
 
-    def _read_string(self, sensitivity: Sensitivity, start: int, at: int, quote: str) -> None:
+    def _read_string(self, level: Sensitivity, start: int, at: int, quote: str) -> None:
         text = self.text
-        limit = (
-            self._line_end
-            if sensitivity >= Sensitivity.SECRET
-            else min(self._line_end, at + 32 * MAX_EXAMINED)
-        )
+        limit = self._line_end if level >= Sensitivity.SECRET else min(self._line_end, at + 32 * MAX_EXAMINED)
         body = notation.STRING_BODY[quote].match(text, at, limit) if quote in notation.STRING_BODY else None
         close = body.end() if body else text.find(quote, at, limit)
         close = limit if close < 0 else close
         if scheme := notation.SCHEME.match(text, at, close):
-            at, sensitivity = scheme.end(), max(sensitivity, Sensitivity.TOKEN)
-        is_masked = self._mask_if(sensitivity, at, close)
-        if sensitivity >= Sensitivity.SECRET:
+            at, level = scheme.end(), max(level, Sensitivity.TOKEN)
+        is_masked = self._mask_if(level, at, close)
+        if level >= Sensitivity.SECRET:
             self._read_to = max(self._read_to, close * is_masked, close * (close == limit))
-        if close == self._line_end and sensitivity >= Sensitivity.SECRET and (is_masked or len(quote) == 3):
-            self._follow_next_lines(multiline.OpenQuote(sensitivity, self._head(start), quote))
+        if close == self._line_end and level >= Sensitivity.SECRET and (is_masked or len(quote) == 3):
+            self._follow_next_lines(multiline.OpenQuote(level, self._head(start), quote))
         elif is_masked and self._ends_line(close + len(quote)):
-            self._follow_next_lines(multiline.StringParts(sensitivity, self._head(start)))
+            self._follow_next_lines(multiline.StringParts(level, self._head(start)))
 
-    def _read_brackets(self, sensitivity: Sensitivity, start: int, at: int, called: str) -> None:
+    def _read_brackets(self, level: Sensitivity, start: int, at: int, called: str) -> None:
         is_password_with_bracket = looks_generated(called) or (called[-1:].isdigit() and called[:1].isupper())
         if is_password_with_bracket:
-            return self._read_bare(sensitivity, start, at, "equals")
+            return self._read_bare(level, start, at, "equals")
         is_code = called and (notation.LOOK_UP.search(called) or not called.rpartition(".")[2][:1].isupper())
-        sensitivity = min(sensitivity, Sensitivity.POSSIBLE) if is_code else _inside(sensitivity)
+        level = min(level, Sensitivity.POSSIBLE) if is_code else _inside(level)
         starts_with_digit = self.text[at + 1 : at + 2].isdigit()
-        if sensitivity < Sensitivity.SECRET and (at < self._weak_brackets_end or starts_with_digit):
+        if level < Sensitivity.SECRET and (at < self._weak_brackets_end or starts_with_digit):
             return None
-        brackets = multiline.Brackets(sensitivity, self._head(start))
+        brackets = multiline.Brackets(level, self._head(start))
         close = brackets.scan(self.text, at + len(called), self._line_end, self.spans)
-        if sensitivity >= Sensitivity.SECRET:
+        if level >= Sensitivity.SECRET:
             self._read_to = close or self._line_end
         else:  # a stronger name inside it must still be read
             self._weak_brackets_end = close or self._line_end
-        if close is None and sensitivity > Sensitivity.POSSIBLE:
+        if close is None and level > Sensitivity.POSSIBLE:
             self._follow_next_lines(brackets)
         return None
 
-    def _read_bare(self, sensitivity: Sensitivity, start: int, at: int, separator: str) -> None:
+    def _read_bare(self, level: Sensitivity, start: int, at: int, separator: str) -> None:
         text = self.text
         scheme = notation.SCHEME.match(text, at, self._line_end)
         if scheme and separator != "space":
-            at, sensitivity = scheme.end(), Sensitivity.TOKEN
+            at, level = scheme.end(), Sensitivity.TOKEN
         end = self._end_of_word(at, at + MAX_EXAMINED)
         word, words = text[at:end], words_of(text[start:at])
         if words[-1:] in (["cookie"], ["cookies"]) and "=" in word:
@@ -307,12 +297,10 @@ class _Scan:
             return
         is_spaced = separator != "flag" and text[at - 1] in " \t"
         if separator in ("padding", "leader") and not self._ends_line(end):
-            sensitivity = min(sensitivity, Sensitivity.LIKELY)
+            level = min(level, Sensitivity.LIKELY)
         if words == ["token"] and separator == "equals" and self._ends_line(end) and _is_rare_word(word):
-            sensitivity = (
-                Sensitivity.SECRET
-            )  # a tokenizer's output goes on with an id, a tag or a probability
-        if not is_secret(sensitivity, word) or self._is_variable(word, words, end):
+            level = Sensitivity.SECRET  # a tokenizer's output goes on with an id, a tag or a probability
+        if not is_secret(level, word) or self._is_variable(word, words, end):
             return
         if separator == "flag" and word.lower() in MESSAGE_WORDS:  # an error about the flag
             return
@@ -320,11 +308,11 @@ class _Scan:
             return
         if len(word) > MAX_EXAMINED - 8:
             end = self._end_of_word(at, self._line_end)
-        if sensitivity >= Sensitivity.SECRET and is_spaced:
+        if level >= Sensitivity.SECRET and is_spaced:
             end = self._end_of_phrase(end, is_word(word))
             if separator == "colon" and self._ends_line(end) and end - start > _FOLDED_AFTER:
                 # YAML folds a long value onto indented lines.
-                self._follow_next_lines(multiline.IndentedBlock(sensitivity, self._head(start), is_text=True))
+                self._follow_next_lines(multiline.IndentedBlock(level, self._head(start), is_text=True))
         self.spans.append((at, end))
         self._read_to = end
 
@@ -362,8 +350,8 @@ class _Scan:
         has_message_word = any(word.strip(".,:") in MESSAGE_WORDS for word in rest)
         return has_message_word or is_error_class
 
-    def _mask_if(self, sensitivity: Sensitivity, start: int, end: int) -> bool:
-        if not is_secret(sensitivity, self.text[start : min(end, start + MAX_EXAMINED)]):
+    def _mask_if(self, level: Sensitivity, start: int, end: int) -> bool:
+        if not is_secret(level, self.text[start : min(end, start + MAX_EXAMINED)]):
             return False
         self.spans.append((start, end))
         self._read_to = end
@@ -386,9 +374,9 @@ class _Scan:
                 return
 
 
-def _inside(sensitivity: Sensitivity) -> Sensitivity:
+def _inside(level: Sensitivity) -> Sensitivity:
     """Return how a name's rating applies to the values in its list or dictionary."""
-    return Sensitivity.POSSIBLE if sensitivity == Sensitivity.TOKEN else sensitivity
+    return Sensitivity.POSSIBLE if level == Sensitivity.TOKEN else level
 
 
 def _is_rare_word(word: str) -> bool:

@@ -51,8 +51,8 @@ _TOKENS = [
     )
 ]
 _ARGUMENTS = [
-    (literal, pattern(source), sensitivity)
-    for literal, source, sensitivity in (
+    (literal, pattern(source), level)
+    for literal, source, level in (
         (
             "curl",
             rf"curl{_OTHER_ARGUMENTS}(?:-[a-zA-Z]{{0,4}}[uU]|--(?:proxy-)?user)(?:=|{_GAP})?"
@@ -100,8 +100,8 @@ def shaped_secrets(text: str) -> Iterator[TextSpan]:
 
 def secret_arguments(text: str) -> Iterator[TextSpan]:
     """Find secrets that tools take by position or after a short flag, as ``curl -u user:pw`` does."""
-    for literal, shape, sensitivity in _ARGUMENTS:
+    for literal, shape, level in _ARGUMENTS:
         if literal in text:
             for found in shape.finditer(text):
-                if is_secret(sensitivity, found["secret"]):
+                if is_secret(level, found["secret"]):
                     yield found.span("secret")

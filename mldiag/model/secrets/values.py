@@ -29,22 +29,22 @@ _BETWEEN_WORDS = pattern(r"[\s.,!?']+")
 _FILE = pattern(r"[\w./\\:@~-]+\.(?:json|ya?ml|pem|key|crt|p12|txt|env|cfg|ini|toml|csv|py|pt|ckpt|parquet)")
 
 
-def is_secret(sensitivity: Sensitivity, value: str) -> bool:
+def is_secret(level: Sensitivity, value: str) -> bool:
     """Whether ``value`` is a secret, given the kind of name that it stands beside."""
     value = value[:MAX_EXAMINED].strip()
-    if not sensitivity or _PLACEHOLDER.fullmatch(value):
+    if not level or _PLACEHOLDER.fullmatch(value):
         return False
-    if sensitivity == Sensitivity.PASSWORD:
+    if level == Sensitivity.PASSWORD:
         return True
     if is_path(value) or _MEASUREMENT.fullmatch(value):
         return False
-    if sensitivity == Sensitivity.SECRET:
+    if level == Sensitivity.SECRET:
         return True
     if _NUMBER.fullmatch(value) or is_special_token(value):
         return False
-    if sensitivity == Sensitivity.TOKEN:
+    if level == Sensitivity.TOKEN:
         return len(value) > 5 and value.isascii() and not _is_ordinary_text(value)
-    if sensitivity == Sensitivity.LIKELY:
+    if level == Sensitivity.LIKELY:
         return len(value) > 5 and not is_ordinary_name(value)
     return looks_generated(value)
 
