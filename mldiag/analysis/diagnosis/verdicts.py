@@ -12,7 +12,7 @@ from mldiag.analysis.diagnosis.facts import Facts, measured_verdict
 from mldiag.analysis.diagnosis.first_cause import CandidateCause, candidates_in, first_cause
 from mldiag.analysis.diagnosis.incidents import LogIncidents, read_log
 from mldiag.analysis.diagnosis.lines import lines_of
-from mldiag.analysis.diagnosis.measurements import History
+from mldiag.analysis.diagnosis.measurements import SystemHistory
 from mldiag.analysis.diagnosis.rules import ENDING, RuleBook
 from mldiag.model import causes
 from mldiag.model.causes import UNKNOWN, Verdict, verdict_of
@@ -52,7 +52,7 @@ _CAUSE_OF_SIGNAL = {
 
 def diagnose(blocks: Iterable[bytes | None], facts: Facts, rules: RuleBook, masker: Masker) -> Verdict:
     """Return why a job failed on one host, with secrets masked. None in ``blocks`` is a gap in the log."""
-    log = read_log(lines_of(_masked(blocks, masker)), rules, facts.series.steps.all_stepped_after)
+    log = read_log(lines_of(_masked(blocks, masker)), rules, facts.series.all_stepped_after)
     candidates = candidates_in(log)
     killed = facts.signal in ("SIGKILL", "SIGTERM") or facts.vanished or bool(facts.stopped_by)
     chosen = first_cause(candidates, killed)
@@ -146,7 +146,7 @@ def _exit_verdict(facts: Facts, from_log: Verdict, log: LogIncidents) -> Verdict
     return dataclasses.replace(from_log, summary=summary, advice=advice, evidence=evidence)
 
 
-def _with_sizes(verdict: Verdict, history: History) -> Verdict:
+def _with_sizes(verdict: Verdict, history: SystemHistory) -> Verdict:
     quoted = " ".join(verdict.evidence)
     if verdict.cause == "device_oom":
         advice = " ".join(filter(None, [device_advice(quoted), verdict.advice]))
@@ -170,7 +170,7 @@ def _with_sizes(verdict: Verdict, history: History) -> Verdict:
     return dataclasses.replace(verdict, evidence=evidence, advice=memory.advice(), memory=figures)
 
 
-def _gpus(history: History) -> list[str]:
+def _gpus(history: SystemHistory) -> list[str]:
     used = {name: value for name, value in history.gpus.items() if name.endswith("/memory_used_bytes")}
     if not used:
         return []

@@ -13,7 +13,7 @@ from typing import Any
 from mldiag.analysis.performance.changes import experiment_settings
 from mldiag.analysis.performance.checks import MarginCheck, checks_of
 from mldiag.analysis.performance.comparison import Comparison, compare_figures, without_baseline
-from mldiag.analysis.performance.figures import Figures
+from mldiag.analysis.performance.figures import Figures, task_run_of
 from mldiag.model.margins import LAST_GOOD, PINNED, Margins, baseline_word
 from mldiag.settings import Settings
 from mldiag.store.catalog import Store, read_run
@@ -29,7 +29,7 @@ _NO_COUNTERPART = "no child run of {} with the same config has succeeded"
 
 
 @dataclass(frozen=True)
-class Judgement:
+class CheckedComparison:
     """A comparison with one baseline, and the result of checking it against each margin."""
 
     baseline: str  # "last-good", "pinned", or the run as it was named
@@ -62,14 +62,13 @@ class Baselines:
 
     @functools.cached_property
     def task_run(self) -> Run:
-        """The run itself, or a child run's parent."""
-        return (self.run.parent and read_run(self.run.source.files, self.run.parent)) or self.run
+        return task_run_of(self.run)
 
     @functools.cached_property
     def lineage(self) -> Lineage:
         return Lineage.of(self.task_run, self._settings.store, self._settings.allowed_stores)
 
-    def judge(self, baseline: str | Run, margins: Margins | None = None) -> Judgement:
+    def judge(self, baseline: str | Run, margins: Margins | None = None) -> CheckedComparison:
         """Compare the run with a baseline. Each child run is checked against its counterpart there."""
         word = baseline_word(baseline) if isinstance(baseline, str) else baseline.id
         margins = margins or Margins()
@@ -82,10 +81,12 @@ class Baselines:
         problems = [*(base.run.problems if base else ()), *self.run.problems]
         comparison = dataclasses.replace(comparison, notes=[*comparison.notes, *dict.fromkeys(problems)])
         if margins and self._children(self.run):
-            return Judgement(word, comparison, self._checks_with_children(comparison, base, margins))
-        return Judgement(word, comparison, checks_of(comparison, margins))
+            return CheckedComparison(word, comparison, self._checks_with_children(comparison, base, margins))
+        return CheckedComparison(word, comparison, checks_of(comparison, margins))
 
-    def gate(self, baseline: str | None, margins: Margins, rejects_as: str | None) -> Sequence[Judgement]:
+    def gate(
+        self, baseline: str | None, margins: Margins, rejects_as: str | None
+    ) -> Sequence[CheckedComparison]:
         """Check the run, by default against the last good run and the pinned one, to catch slow drift.
 
         With ``rejects_as``, the gate's name, a run that fails is recorded as no longer good.
@@ -158,9 +159,8 @@ class Baselines:
 
 def _children_of(run: Run) -> list[Run]:
     """Return a run's child runs, in the order in which they began."""
-    ids = list(dict.fromkeys(child for status in run.writers() for child in status.children))
     files = run.source.files
-    return list(filter(None, files.each(lambda child: read_run(files, child), ids)))
+    return list(filter(None, files.each(lambda child: read_run(files, child), run.children)))
 
 
 def _counterpart(child: Run, siblings: Sequence[Run], candidates: Sequence[Run]) -> Run | None:

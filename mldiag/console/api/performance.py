@@ -9,20 +9,21 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from mldiag.analysis.performance.accounts import (
+from mldiag.analysis.performance.baselines import Baselines
+from mldiag.analysis.performance.comparison import Comparison
+from mldiag.analysis.performance.history import HistoryRun, history_run
+from mldiag.analysis.performance.run_goodput import (
     PipelineRunGoodput,
     RunGoodput,
     pipeline_run_goodput,
     run_goodput,
 )
-from mldiag.analysis.performance.baselines import Baselines
-from mldiag.analysis.performance.comparison import Comparison
-from mldiag.analysis.performance.history import HistoryRun, history_run
 from mldiag.console.request_context import Context, RequestContext, RunId, json_route
 from mldiag.console.state import result_cache
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
 from mldiag.store.lineage import pipeline_run_around
+from mldiag.store.read.follow import in_batches
 from mldiag.store.run import Run
 
 router = APIRouter(tags=["Performance"])
@@ -92,8 +93,8 @@ class PerformanceReader:
             return self._context.cached(_RESULTS, key, lambda: work(run))
 
         # A few at a time: a run of a million steps needs some hundred megabytes.
-        batches = (runs[first : first + _AT_ONCE] for first in range(0, len(runs), _AT_ONCE))
-        return [each for batch in batches for each in self._run.source.files.each(compute, batch)]
+        files = self._run.source.files
+        return [each for batch in in_batches(runs, _AT_ONCE) for each in files.each(compute, batch)]
 
 
 @router.get("/runs/{run}/comparison", response_model=Comparison)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from mldiag.console.charts.marks import ChartMark
 from mldiag.console.charts.metric_display import Section, Unit
 from mldiag.console.rendering import Number
 from mldiag.model.states import State
@@ -21,19 +22,6 @@ class Metric(BaseModel):
     unit: Unit | None
 
 
-class Mark(BaseModel):
-    """A capture, retry or event to mark on a chart."""
-
-    kind: Literal["capture", "retry", "event"]
-    title: str
-    message: str
-    attempt: str
-    time: float = Field(description="Unix seconds.")
-    step: int | None = Field(description="Null if the attempt recorded nothing.")
-    end_time: float | None
-    end_step: int | None
-
-
 class RunMetrics(BaseModel):
     """What a run's charts need before they request any points."""
 
@@ -45,11 +33,11 @@ class RunMetrics(BaseModel):
     metrics: list[Metric]
     ranks: list[int]
     hosts: list[str]
-    marks: list[Mark] = Field(description="Captures, retries and events, by time. At most 1,000.")
+    marks: list[ChartMark] = Field(description="Captures, retries and events, by time. At most 1,000.")
     problems: list[str] = Field(description="Files that are left out.")
 
 
-class FaintLine(BaseModel):
+class SupersededPoints(BaseModel):
     """Points that were replaced or overtaken, which a chart draws faintly."""
 
     positions: list[int]
@@ -57,7 +45,7 @@ class FaintLine(BaseModel):
     values: list[Number]
 
 
-class Series(BaseModel):
+class ChartSeries(BaseModel):
     """The points of one metric on one rank or host. Its lists are columns, in the order of `x`."""
 
     name: str
@@ -81,10 +69,12 @@ class Series(BaseModel):
     overtaken: int = Field(
         description="How many points the script went back over, for a reason that is not known."
     )
-    faint: list[FaintLine] = Field(description="The replaced and the overtaken points, downsampled alike.")
+    faint: list[SupersededPoints] = Field(
+        description="The replaced and the overtaken points, downsampled alike."
+    )
 
 
 class SeriesList(BaseModel):
     """The requested series that the run has."""
 
-    series: list[Series]
+    series: list[ChartSeries]

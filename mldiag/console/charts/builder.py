@@ -9,19 +9,19 @@ import numpy as np
 
 from mldiag.console.charts.arrays import ChartPoints
 from mldiag.console.charts.downsample import ChartWindow, Downsampled, downsample
-from mldiag.console.charts.track import Track
+from mldiag.console.charts.line import ChartLine
 from mldiag.store.read.columns import Column
 from mldiag.store.read.positions import Arrangement, as_drawn, in_order_recorded
 from mldiag.store.read.segments import Segment, joined
 
-_MOST_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
+_MAX_LAYERS = 10  # of faint lines over the same positions; the latest are drawn
 
 
 class ChartData(NamedTuple):
     """Everything that a chart draws for one series in one window."""
 
     sample: Downsampled  # whose ``steps`` are positions
-    pieces: list[Segment]  # for each of its points, the one that it is from
+    segments: list[Segment]  # for each of its points, the one that it is from
     steps: list[int]  # likewise, as the script gave them
     faint: list[ChartPoints]
     passes: int
@@ -29,20 +29,20 @@ class ChartData(NamedTuple):
     overtaken: int
 
 
-class _SyncedTrack:
-    """Keeps a track equal to a list of pieces, copying only from the first point that differs."""
+class _SyncedLine:
+    """Keeps a line equal to a list of segments, copying only from the first point that differs."""
 
     def __init__(self) -> None:
-        self.track = Track()
-        self.pieces: Sequence[Segment] = ()
+        self.line = ChartLine()
+        self.segments: Sequence[Segment] = ()
         self._edits: dict[Column, int] = {}  # each column's number of edits at the last update
 
-    def update(self, pieces: Sequence[Segment]) -> None:
-        can_borrow = len(pieces) == 1 and pieces[0].is_whole_column
-        if can_borrow != self.track.is_borrowing:
-            self.track, self.pieces = Track(), ()
+    def update(self, segments: Sequence[Segment]) -> None:
+        can_borrow = len(segments) == 1 and segments[0].is_whole_column
+        if can_borrow != self.line.is_borrowing:
+            self.line, self.segments = ChartLine(), ()
         row = number = same = 0
-        for old, new in zip(self.pieces, pieces, strict=False):
+        for old, new in zip(self.segments, segments, strict=False):
             same = 0
             if old._replace(stop=new.stop) == new:
                 edited = new.column.edits[self._edits[new.column] :]
@@ -51,13 +51,13 @@ class _SyncedTrack:
                 break
             row, number, same = row + same, number + 1, 0
         if can_borrow:
-            self.track.borrow(pieces[0].column.points, row + same)
+            self.line.borrow(segments[0].column.points, row + same)
         else:
-            rest = list(pieces[number:])
-            rest[:1] = [piece._replace(start=piece.start + same) for piece in rest[:1]]
-            origins = np.repeat(np.arange(number, len(pieces), dtype=np.int32), [each.size for each in rest])
-            self.track.replace_from(row + same, ChartPoints.of(*joined(rest, by_position=True)), origins)
-        self.pieces, self._edits = pieces, {piece.column: len(piece.column.edits) for piece in pieces}
+            rest = list(segments[number:])
+            rest[:1] = [segment._replace(start=segment.start + same) for segment in rest[:1]]
+            origins = np.repeat(np.arange(number, len(segments), dtype=np.int32), [each.size for each in rest])
+            self.line.replace_from(row + same, ChartPoints.of(*joined(rest, by_position=True)), origins)
+        self.segments, self._edits = segments, {segment.column: len(segment.column.edits) for segment in segments}
 
 
 class ChartBuilder:
@@ -65,54 +65,54 @@ class ChartBuilder:
 
     def __init__(self) -> None:
         self._arrangement: Arrangement | None = None
-        self._line, self._layers = _SyncedTrack(), list[_SyncedTrack]()
+        self._main, self._layers = _SyncedLine(), list[_SyncedLine]()
         self._replaced = self._overtaken = 0
 
     @property
     def nbytes(self) -> int:
-        return sum(line.track.nbytes for line in (self._line, *self._layers))
+        return sum(each.line.nbytes for each in (self._main, *self._layers))
 
-    def picture(self, arrangement: Arrangement, window: ChartWindow) -> ChartData:
+    def build(self, arrangement: Arrangement, window: ChartWindow) -> ChartData:
         if arrangement is not self._arrangement:
             self._update(arrangement)
-        sample = downsample(self._line.track, window)
-        pieces = [self._line.pieces[origin] for origin in sample.origins.tolist()]
-        steps = [at - piece.offset for at, piece in zip(sample.points.steps.tolist(), pieces, strict=True)]
+        sample = downsample(self._main.line, window)
+        segments = [self._main.segments[origin] for origin in sample.origins.tolist()]
+        steps = [at - segment.offset for at, segment in zip(sample.points.steps.tolist(), segments, strict=True)]
         faint = [part for layer in self._layers for part in _segments(layer, window)]
-        return ChartData(sample, pieces, steps, faint, arrangement.passes, self._replaced, self._overtaken)
+        return ChartData(sample, segments, steps, faint, arrangement.passes, self._replaced, self._overtaken)
 
     def _update(self, arrangement: Arrangement) -> None:
         line, overtaken = as_drawn(arrangement.kept)
-        self._line.update(line)
-        layers = _layers(sorted([*arrangement.replaced, *overtaken], key=in_order_recorded))[-_MOST_LAYERS:]
-        self._layers = [*self._layers, *(_SyncedTrack() for _ in layers[len(self._layers) :])][: len(layers)]
-        for layer, pieces in zip(self._layers, layers, strict=True):
-            layer.update(pieces)
+        self._main.update(line)
+        layers = _layers(sorted([*arrangement.replaced, *overtaken], key=in_order_recorded))[-_MAX_LAYERS:]
+        self._layers = [*self._layers, *(_SyncedLine() for _ in layers[len(self._layers) :])][: len(layers)]
+        for layer, segments in zip(self._layers, layers, strict=True):
+            layer.update(segments)
         self._replaced, self._overtaken = (
             sum(p.size for p in of) for of in (arrangement.replaced, overtaken)
         )
         self._arrangement = arrangement
 
 
-def _layers(pieces: Sequence[Segment]) -> list[list[Segment]]:
-    """Groups pieces into lines in which the positions never decrease."""
+def _layers(segments: Sequence[Segment]) -> list[list[Segment]]:
+    """Groups segments into lines in which the positions never decrease."""
     layers: list[list[Segment]] = []
-    for piece in pieces:
-        fitting = (each for each in layers[-_MOST_LAYERS:] if each[-1].last_position <= piece.first_position)
+    for segment in segments:
+        fitting = (each for each in layers[-_MAX_LAYERS:] if each[-1].last_position <= segment.first_position)
         if layer := next(fitting, None):
-            layer.append(piece)
+            layer.append(segment)
         else:
-            layers.append([piece])
+            layers.append([segment])
     return layers
 
 
-def _segments(layer: _SyncedTrack, window: ChartWindow) -> list[ChartPoints]:
+def _segments(layer: _SyncedLine, window: ChartWindow) -> list[ChartPoints]:
     """Returns a layer's points, split where a line between two would cross steps that were not replaced."""
-    sample, pieces = downsample(layer.track, window), layer.pieces
+    sample, segments = downsample(layer.line, window), layer.segments
     cuts = [
         row
         for row in (np.flatnonzero(np.diff(sample.origins)) + 1).tolist()
-        if not _are_joined(pieces[sample.origins[row - 1]], pieces[sample.origins[row]])
+        if not _are_joined(segments[sample.origins[row - 1]], segments[sample.origins[row]])
     ]
     rows = np.split(np.arange(len(sample.origins)), cuts)
     return [sample.points.rows(each) for each in rows if len(each)]
