@@ -5,9 +5,8 @@ from __future__ import annotations
 import click
 
 from mldiag.analysis.performance.baselines import Baselines
-from mldiag.cli import options, terminal
-from mldiag.cli.options import opened_run
-from mldiag.cli.terminal import print_json
+from mldiag.cli import options
+from mldiag.cli.terminal import print_result
 from mldiag.settings import load_settings
 
 
@@ -18,7 +17,7 @@ from mldiag.settings import load_settings
 @options.as_json
 def baseline(action: str, reference: str, store: str | None, as_json: bool) -> None:
     """Pin a run as its task's baseline, remove the pin, or show the task's baselines."""
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         lineage = Baselines(run, load_settings({"store": store})).lineage
         if action == "pin":
             lineage.pin(run)
@@ -26,8 +25,8 @@ def baseline(action: str, reference: str, store: str | None, as_json: bool) -> N
             lineage.unpin()
         found = {"pinned": lineage.pinned(), "last_good": next(lineage.good_runs_before(run), None)}
         ids = {name: each and each.id for name, each in found.items()}
-        if as_json:
-            print_json(ids)
-        else:
-            terminal.print_lines([f"pinned baseline of {run.name}: {ids['pinned'] or 'none'}"])
-            terminal.print_lines([f"last good run before {run.id}: {ids['last_good'] or 'none'}"])
+        lines = [
+            f"pinned baseline of {run.name}: {ids['pinned'] or 'none'}",
+            f"last good run before {run.id}: {ids['last_good'] or 'none'}",
+        ]
+        print_result(as_json, ids, lines)

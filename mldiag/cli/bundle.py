@@ -7,10 +7,9 @@ from pathlib import Path
 
 import click
 
-from mldiag.cli import options, terminal
-from mldiag.cli.options import opened_run
+from mldiag.cli import options
 from mldiag.cli.output_file import write_file
-from mldiag.cli.terminal import print_json
+from mldiag.cli.terminal import print_json, print_lines
 from mldiag.export.bundle import Bundle
 from mldiag.probe.safety import say
 from mldiag.settings import load_settings
@@ -29,12 +28,12 @@ def bundle(
     """Pack a run into one zip file that can be read offline, for example by support."""
     if output == "-" and (as_json or sys.stdout.isatty()):
         raise click.UsageError("A zip is neither text nor JSON. Name a file with -o.")
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         packed = Bundle([run], load_settings({"store": store}).console_url, traces)
         target = None if output == "-" else Path(output or packed.file_name)
         listed = packed.contents()
         if not as_json:
-            (terminal.print_lines if only_list else lambda lines: say(*lines))(listed)
+            (print_lines if only_list else lambda lines: say(*lines))(listed)
         if not only_list:
             write_file(packed.zipped(), target)
             say(f"wrote {target or 'the bundle'}")

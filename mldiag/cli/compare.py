@@ -8,8 +8,8 @@ import click
 
 from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.report import judgement_lines
-from mldiag.cli import options, terminal
-from mldiag.cli.terminal import print_json
+from mldiag.cli import options
+from mldiag.cli.terminal import print_result, visible
 from mldiag.model.margins import LAST_GOOD, parse_margins
 from mldiag.probe.safety import say
 from mldiag.settings import load_settings
@@ -48,14 +48,9 @@ def compare(
     base, reference = (LAST_GOOD, *references)[-2:]
     run = open_store(store or None).run(reference)
     judgement = Baselines(run, load_settings({"store": store})).judge(base, margins)
-    if as_json:
-        print_json(judgement.as_json())
-    else:
-        terminal.print_lines(judgement_lines(judgement))
+    print_result(as_json, judgement.as_json(), judgement_lines(judgement))
     if margins and judgement.unjudged:
-        say(*(terminal.visible(f"warning: {text}") for text in judgement.unjudged))
+        say(*(visible(f"warning: {text}") for text in judgement.unjudged))
     if not judgement.passed:
-        say(
-            *(terminal.visible(f"failed: {c.name} {c.text}") for c in judgement.checks if c.state == "failed")
-        )
+        say(*(visible(f"failed: {c.name} {c.text}") for c in judgement.checks if c.state == "failed"))
         sys.exit(1)

@@ -14,9 +14,8 @@ from mldiag.analysis.diagnosis.log_filter import LogFilter
 from mldiag.analysis.diagnosis.rules import RuleBook, load_rules
 from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.analysis.diagnosis.verdicts import diagnose as make_verdict
-from mldiag.cli import options, terminal
-from mldiag.cli.options import opened_run
-from mldiag.cli.terminal import print_json
+from mldiag.cli import options
+from mldiag.cli.terminal import print_json, print_result, print_verdict
 from mldiag.model.causes import Verdict
 from mldiag.model.errors import SettingError
 from mldiag.model.secrets import Masker
@@ -61,7 +60,7 @@ def diagnose(
             [*logs, *filter(None, [status])] or ["-"], exit_code, load_rules(rule_files), bool(logs)
         )
         return _print(verdict, as_json)
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         chosen = run.attempt(attempt)
         found = attempt_verdict(
             run, chosen, load_rules(rule_files) if rule_files else None, _status_text(status)
@@ -79,7 +78,7 @@ def diagnose(
             "advice": "",
             "retry": False,
         }
-        return print_json({**empty, "summary": message}) if as_json else terminal.print_lines([message])
+        return print_result(as_json, {**empty, "summary": message}, [message])
 
 
 def _diagnose_logs(paths: Sequence[str], exit_code: int | None, rules: RuleBook, named: bool) -> Verdict:
@@ -120,4 +119,4 @@ def _print(verdict: Verdict, as_json: bool) -> None:
     if as_json:
         print_json(verdict.as_json())
     else:
-        terminal.print_verdict(verdict)
+        print_verdict(verdict)

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import click
 
-from mldiag.cli import options, terminal
-from mldiag.cli.terminal import print_json
+from mldiag.cli import options
+from mldiag.cli.terminal import print_json, print_lines
 from mldiag.model.errors import SettingError
 from mldiag.model.quantities import describe_bytes, parse_bytes, parse_seconds
 from mldiag.probe.safety import say
@@ -41,12 +41,10 @@ def gc(older_than: str | None, max_size: str | None, dry_run: bool, store: str |
     else:
         deleted, compacted = ("would delete", "would compact") if dry_run else ("deleted", "compacted")
         for verb, entries in ((deleted, done.deleted), ("spared", done.spared)):
-            terminal.print_lines(
-                f"{verb} {e.id} {e.name} ({describe_bytes(e.size)}, {e.reason})" for e in entries
-            )
+            print_lines(f"{verb} {e.id} {e.name} ({describe_bytes(e.size)}, {e.reason})" for e in entries)
         sizes = f"{describe_bytes(done.size_before)} before, {describe_bytes(done.size_after)} after"
         fewer = f"{compacted} {done.runs_compacted} into {done.files_saved:,} fewer files"
-        terminal.print_lines([f"runs: {deleted} {len(done.deleted)} ({sizes}); {fewer}"])
+        print_lines([f"runs: {deleted} {len(done.deleted)} ({sizes}); {fewer}"])
     if retention.max_size is not None and done.size_after > retention.max_size:
         say("warning: the runs that are left take more than --max-size")
     if done.problems:

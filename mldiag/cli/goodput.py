@@ -6,9 +6,8 @@ import click
 
 import mldiag
 from mldiag.analysis.performance import report
-from mldiag.cli import options, terminal
-from mldiag.cli.options import opened_run
-from mldiag.cli.terminal import print_json
+from mldiag.cli import options
+from mldiag.cli.terminal import print_result
 
 
 @click.command()
@@ -28,7 +27,7 @@ def goodput(
         raise click.UsageError(
             "These figures describe one run. Leave out --pipeline-run, or put them in each run's config."
         )
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         if pipeline_run:
             whole = mldiag.pipeline_goodput(run, store or None)
             sections = [report.goodput_section(whole), report.runs_section(whole.runs)]
@@ -40,7 +39,4 @@ def goodput(
             data = found.as_json()
             lines = [report.describe_goodput(found), *found.notes, *report.lines_of(sections)]
             lines += ["", missing] if (missing := report.missing_for(found.rates)) else []
-        if as_json:
-            print_json(data)
-        else:
-            terminal.print_lines(lines)
+        print_result(as_json, data, lines)

@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 import click
 
-from mldiag.cli import options, terminal
-from mldiag.cli.log_filter import filter_flags, filter_of
-from mldiag.cli.options import opened_run
-from mldiag.cli.terminal import print_json
+from mldiag.cli import options
+from mldiag.cli.log_options import filter_flags, filter_of
+from mldiag.cli.terminal import print_json, print_lines
 from mldiag.logs import Definition, LogMetrics, home_store_of
 from mldiag.logs.definitions import full_name, plain_word
 from mldiag.model import jsontext
@@ -50,7 +49,7 @@ def add(
     author = local_user()
     number = None if number_after is None else plain_word(number_after)
     wanted = Definition(full_name(metric), filter_of(flags), number, plain_word(step_after), scope, author)
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         metrics = LogMetrics(home_store_of(run))
         saved = metrics.definitions.save([run], wanted)
         if as_json:
@@ -66,13 +65,13 @@ def add(
 @options.as_json
 def list_(reference: str, store: str | None, as_json: bool) -> None:
     """List the log-based metrics that apply to a run."""
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         found, problems = LogMetrics(home_store_of(run)).definitions.of([run])
         run.problems.extend(problems)
         if as_json:
             print_json([each.as_data() for each in found])
         elif found:
-            terminal.print_lines(map(_describe, found))
+            print_lines(map(_describe, found))
         else:
             say(f"run {run.id} has no log-based metrics. `mldiag log-metrics add` saves one.")
 
@@ -84,7 +83,7 @@ def list_(reference: str, store: str | None, as_json: bool) -> None:
 @options.as_json
 def delete(reference: str, metric: str, store: str | None, as_json: bool) -> None:
     """Delete a log-based metric, for every run in its scope."""
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         gone = LogMetrics(home_store_of(run)).definitions.delete([run], full_name(metric))
         if as_json:
             print_json(gone.as_data())

@@ -9,10 +9,9 @@ from typing import Any
 
 import click
 
-from mldiag.cli import options, terminal
-from mldiag.cli.log_filter import filter_flags, filter_of
-from mldiag.cli.options import opened_run
-from mldiag.cli.terminal import print_json
+from mldiag.cli import options
+from mldiag.cli.log_options import filter_flags, filter_of
+from mldiag.cli.terminal import print_json, print_lines
 from mldiag.logs import Entry, Explorer, Filter
 from mldiag.logs.entries import as_lines
 from mldiag.model import jsontext
@@ -53,16 +52,16 @@ def logs(
 
     def show(entries: Iterable[Entry], of: Run) -> None:
         if as_json and follow:
-            terminal.print_lines(jsontext.dumps(as_data(entry)) for entry in entries)
+            print_lines(jsontext.dumps(as_data(entry)) for entry in entries)
         elif as_json:
             print_json([as_data(entry) for entry in entries], indent=None)
         else:
-            terminal.print_lines(as_lines(entries, several_hosts(of)))
+            print_lines(as_lines(entries, several_hosts(of)))
 
     def several_hosts(of: Run) -> bool:
         return wanted.host is None and len(of.attempt(attempt).hosts) > 1
 
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         if follow:
             attempt = run.attempt(attempt).id  # It stays with this attempt if a retry starts.
             with contextlib.suppress(KeyboardInterrupt):
@@ -70,14 +69,12 @@ def logs(
                     show(entries, current)
         elif plain:  # Plain output needs no steps or severities, and is quicker to read without them.
             found = run.logs(attempt=attempt, host=wanted.host)
-            lines, several = (
-                run.last_lines(tail, attempt=attempt, host=wanted.host) if tail else found,
-                several_hosts(run),
-            )
+            lines = run.last_lines(tail, attempt=attempt, host=wanted.host) if tail else found
+            several = several_hosts(run)
             if as_json:
                 print_json([line._asdict() for line in lines], indent=None)
             else:
-                terminal.print_lines(f"[{line.host}] {line.text}" if several else line.text for line in lines)
+                print_lines(f"[{line.host}] {line.text}" if several else line.text for line in lines)
         else:
             explorer = Explorer(run, attempt, wanted)
             show(_last_entries(explorer, tail)[0] if tail else explorer.entries(), run)

@@ -9,10 +9,9 @@ from typing import Any
 
 import click
 
-from mldiag.cli import options, terminal
+from mldiag.cli import options
 from mldiag.cli.metric_text import last_value_rows
-from mldiag.cli.options import opened_run
-from mldiag.cli.terminal import date_text, print_json, print_lines, print_table
+from mldiag.cli.terminal import date_text, print_json, print_lines, print_table, visible
 from mldiag.logs import PREFIX, LogMetrics, home_store_of
 from mldiag.probe.safety import say
 from mldiag.store.series import Series
@@ -42,7 +41,7 @@ def metrics(
     """List a run's metrics, or print the points of one."""
     if replaced and name is None:
         raise click.UsageError("--replaced needs a metric's name: mldiag metrics RUN loss --replaced")
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         if name is None:
             of_logs = LogMetrics(home_store_of(run))
             names = list(dict.fromkeys([*run.metric_names(attempt), *of_logs.names([run])]))
@@ -51,7 +50,7 @@ def metrics(
             elif sys.stdout.isatty():
                 print_table(("metric", "last", "at step"), last_value_rows(run.last_values(attempt), names))
             else:  # Bare names suit a shell loop.
-                terminal.print_lines(names)
+                print_lines(names)
             say(*filter(None, [run.step_note]))
             return
         # Saved filters may be in another store, so they are read only when the name needs them.
@@ -77,7 +76,7 @@ def metrics(
             steps = f"steps {min(series.replaced.steps)} to {max(series.replaced.steps)}"
             notes.append(
                 f"a retry or a rollback has replaced {count:,} more point{'s' * (count > 1)}, at {steps}. "
-                f"`{terminal.visible(command)}` prints them."
+                f"`{visible(command)}` prints them."
             )
         say(*filter(None, notes))
 

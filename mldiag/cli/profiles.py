@@ -10,7 +10,6 @@ import click
 
 from mldiag.analysis import profile_summaries
 from mldiag.cli import options
-from mldiag.cli.options import opened_run
 from mldiag.cli.terminal import print_facts, print_json, print_lines, print_table
 from mldiag.model.trace_summary import TraceSummary, describe_shares, describe_steps, describe_time
 from mldiag.probe.safety import say
@@ -27,7 +26,7 @@ _OPERATIONS_SHOWN = 10
 @options.as_json
 def profiles(reference: str, store: str | None, as_json: bool) -> None:
     """List a run's profile sessions, each with its summary."""
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         if as_json:
             print_json([profile_as_json(run, profile) for profile in run.profiles])
         elif run.profiles:

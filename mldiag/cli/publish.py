@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import click
 
-from mldiag.cli import options, terminal
+from mldiag.cli import options
+from mldiag.cli.terminal import print_result
 from mldiag.model.destinations import DESTINATIONS
 from mldiag.model.errors import MLDiagError
+from mldiag.publish.publisher import Publisher, check_publishing
 from mldiag.settings import load_settings
 
 
@@ -17,8 +19,6 @@ from mldiag.settings import load_settings
 @options.as_json
 def publish(reference: str, to: str | None, store: str | None, as_json: bool) -> None:
     """Send a stored run to other services, such as Cloud Logging. Repeating it creates no duplicates."""
-    from mldiag.publish.publisher import Publisher, check_publishing
-
     settings = load_settings({"store": store, "publish_to": to})
     if not settings.publishes_to:
         raise click.UsageError("Name a destination with --to, such as --to cloud_logging.")
@@ -28,7 +28,4 @@ def publish(reference: str, to: str | None, store: str | None, as_json: bool) ->
         if problems := publisher.publish_run(run):
             raise MLDiagError("\n".join(problems))
         links = {each.title: each.url(run.writers()[-1]) for each in publisher.destinations}
-    if as_json:
-        terminal.print_json(links)
-    else:
-        terminal.print_lines([f"{title}: {url}" for title, url in links.items()])
+    print_result(as_json, links, [f"{title}: {url}" for title, url in links.items()])

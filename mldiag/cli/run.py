@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from mldiag.agent.preflight import check_setup
+from mldiag.agent.process.supervise import exit_like, supervise
 from mldiag.job import SETTING_OPTIONS, Job, chosen_settings, given_names, name_of_command
 from mldiag.model import jsontext
 from mldiag.model.config_values import config_value
@@ -49,9 +51,6 @@ def _not_empty(_context: object, _parameter: object, value: str | None) -> str |
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], name: str | None, config: dict[str, Any], **flags: Any) -> None:
     """Run a command and record it: mldiag run --profile 100-110 -- python train.py"""
-    from mldiag.agent.preflight import check_setup
-    from mldiag.agent.process.supervise import exit_like, supervise
-
     chosen = chosen_settings(flags)
     settings = load_settings(chosen)
     job = Job(

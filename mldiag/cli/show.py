@@ -8,10 +8,17 @@ from collections.abc import Sequence
 import click
 
 from mldiag.analysis.diagnosis.stored import attempt_verdict
-from mldiag.cli import options, terminal
+from mldiag.cli import options
 from mldiag.cli.metric_text import last_value_rows, main_metric
-from mldiag.cli.options import opened_run
-from mldiag.cli.terminal import date_text, duration_text, print_facts, print_json, print_lines, print_table
+from mldiag.cli.terminal import (
+    date_text,
+    duration_text,
+    print_facts,
+    print_json,
+    print_lines,
+    print_table,
+    print_verdict,
+)
 from mldiag.model import jsontext
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt
@@ -24,15 +31,15 @@ from mldiag.store.run import Run, details, read_children
 @options.as_json
 def show(reference: str, store: str | None, as_json: bool) -> None:
     """Show a run's state, config, attempts, events and verdict."""
-    with opened_run(store, reference) as run:
+    with options.opened_run(store, reference) as run:
         verdict = attempt_verdict(run, run.attempt())
         if as_json:
             print_json({**details(run), "verdict": verdict and verdict.as_json()})
             return
         _print_run(run)
         if verdict:
-            terminal.print_lines([""])
-            terminal.print_verdict(verdict)
+            print_lines([""])
+            print_verdict(verdict)
 
 
 def _print_run(run: Run) -> None:
@@ -60,8 +67,8 @@ def _print_run(run: Run) -> None:
     )
     values = run.last_values()
     children = [
-        (id, *((child.name, child.state, child.step, main_metric(child)) if child else ("", "deleted")))
-        for id, child in read_children(run).items()
+        (id, each.name, each.state, each.step, main_metric(each)) if each else (id, "", "deleted", "", "")
+        for id, each in read_children(run).items()
     ]
     attempts = [
         (a.number, a.id, _outcome_text(a), date_text(a.started_at), duration_text(a)) for a in run.attempts
@@ -72,7 +79,7 @@ def _print_run(run: Run) -> None:
             [(k, v if isinstance(v, str) else jsontext.dumps(v)) for k, v in run.config.items()],
         ),
         (("metric", "last", "at step"), last_value_rows(values, values.values)),
-        (("child", "name", "state", "step", "last"), [(*row, "", "")[:5] for row in children]),
+        (("child", "name", "state", "step", "last"), children),
         (("attempt", "id", "state", "started", "took"), attempts),
         (("profile", "state", "reason"), [(p.id, p.state, p.reason) for p in run.profiles]),
         (("event", "time", ""), [(e["kind"], date_text(e["time"]), e["message"]) for e in run.events]),

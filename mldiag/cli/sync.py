@@ -7,8 +7,11 @@ import sys
 
 import click
 
+from mldiag.agent.process.detached_agent import await_deliveries
+from mldiag.agent.ship.sync import Delivery
+from mldiag.agent.ship.sync import sync as deliver
 from mldiag.cli import options
-from mldiag.model import jsontext
+from mldiag.cli.terminal import print_json
 from mldiag.model.setting_values import store_location
 from mldiag.probe.safety import say
 from mldiag.settings import load_settings
@@ -19,10 +22,6 @@ from mldiag.settings import load_settings
 @options.as_json
 def sync(to: str | None, as_json: bool) -> None:
     """Deliver runs from this machine's spool, after a store was unreachable or an agent was killed."""
-    from mldiag.agent.process.detached_agent import await_deliveries
-    from mldiag.agent.ship.sync import Delivery
-    from mldiag.agent.ship.sync import sync as deliver
-
     settings, target = load_settings(), store_location(to) if to else None
     deliveries = [
         Delivery(str(spool), run_id, store, "delivered")
@@ -30,7 +29,7 @@ def sync(to: str | None, as_json: bool) -> None:
     ]
     deliveries += deliver(settings, target)
     if as_json:
-        click.echo(jsontext.dumps([dataclasses.asdict(delivery) for delivery in deliveries], indent=2))
+        print_json([dataclasses.asdict(delivery) for delivery in deliveries])
     for delivery in deliveries:
         if delivery.error:
             say(f"{delivery.spool} is not delivered, and is kept. {delivery.error}")

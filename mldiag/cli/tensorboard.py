@@ -5,24 +5,27 @@ from __future__ import annotations
 import math
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from mldiag.cli import options
-from mldiag.cli.terminal import print_lines, print_table, visible
-from mldiag.model import jsontext
+from mldiag.cli.terminal import clock_text, print_json, print_result, print_table, visible
+from mldiag.console.extra import missing_extra
 from mldiag.model.errors import MLDiagError, NotFoundError
 from mldiag.model.links import DEFAULT_CONSOLE_URL
 from mldiag.model.quantities import format_seconds, parse_seconds
 from mldiag.probe.safety import say
 from mldiag.settings import Settings, load_console_settings, load_settings, local_user
-
-if TYPE_CHECKING:
-    from mldiag.viewers.errors import LimitError
-    from mldiag.viewers.instance import Instance
-    from mldiag.viewers.located import LocatedRun
-    from mldiag.viewers.manager import InstanceManager
+from mldiag.store.backends.drivers import check_driver
+from mldiag.store.catalog import Store
+from mldiag.viewers import subjects
+from mldiag.viewers.detached import find_process
+from mldiag.viewers.errors import LimitError, ViewerError
+from mldiag.viewers.instance import Instance, instance_json
+from mldiag.viewers.located import LocatedRun, locate
+from mldiag.viewers.manager import InstanceManager
+from mldiag.viewers.tensorboard import TENSORBOARD
 
 _instance_id = click.argument("instance_id", metavar="ID")
 
@@ -52,19 +55,11 @@ def start(
     as_json: bool,
 ) -> None:
     """Start TensorBoard on one or more runs, and print its address once it serves."""
-    from mldiag.console.extra import missing_extra
-
     if pipeline_run and len(references) > 1:
         raise click.UsageError("--pipeline-run takes one RUN.")
     seconds = None if duration is None else parse_seconds(duration)
     if problem := missing_extra():
         raise MLDiagError(problem)
-    from mldiag.store.backends.drivers import check_driver
-    from mldiag.viewers import subjects
-    from mldiag.viewers.errors import LimitError, ViewerError
-    from mldiag.viewers.located import locate
-    from mldiag.viewers.manager import InstanceManager
-    from mldiag.viewers.tensorboard import TENSORBOARD
 
     settings, limits = load_settings({"store": store}), load_console_settings()
     check_driver(settings.store)
@@ -104,7 +99,7 @@ def list_instances(store: str | None, as_json: bool) -> None:
     home = load_settings({"store": store}).store
     found = [each for each in _instances().list_all() if store is None or each.home == home]
     if as_json:
-        print(jsontext.dumps([_as_data(each) for each in found], indent=2))
+        print_json([_as_data(each) for each in found])
     elif found:
         _print_instances(found)
     else:
@@ -129,10 +124,7 @@ def delete(instance_id: str, as_json: bool) -> None:
     instance = _find(instances, instance_id)
     instances.delete(instance)
     instance.end("asked")
-    if as_json:
-        print(jsontext.dumps({**_as_data(instance), "state": "deleted"}, indent=2))
-    else:
-        print_lines([f"{instance.id} is deleted."])
+    print_result(as_json, {**_as_data(instance), "state": "deleted"}, [f"{instance.id} is deleted."])
 
 
 @tensorboard.command("set-duration")
@@ -146,15 +138,10 @@ def set_duration(instance_id: str, duration: str, as_json: bool) -> None:
 
 
 def _instances() -> InstanceManager:
-    from mldiag.viewers.manager import InstanceManager
-
     return InstanceManager(load_settings(), load_console_settings())
 
 
 def _find_run(settings: Settings, reference: str) -> LocatedRun:
-    from mldiag.store.catalog import Store
-    from mldiag.viewers.located import locate
-
     run = locate(settings, reference)
     return run if run.attempts else locate(settings, Store(settings.store).run(reference).id)
 
@@ -183,9 +170,6 @@ def _choose(error: LimitError) -> Instance:
 
 def _as_data(instance: Instance) -> dict[str, Any]:
     """Returns the instance as JSON data. If it has no server of its own, ``url`` is the console's link."""
-    from mldiag.viewers.detached import find_process
-    from mldiag.viewers.instance import instance_json
-
     if instance.active and instance.server and find_process(instance.server):
         url = f"http://127.0.0.1:{instance.server.port}/{instance.address}"
     else:
@@ -195,14 +179,13 @@ def _as_data(instance: Instance) -> dict[str, Any]:
 
 def _print(instance: Instance, as_json: bool) -> None:
     data = _as_data(instance)
-    if as_json:
-        print(jsontext.dumps(data, indent=2))
-        return
     facts = [("instance", instance.id), ("state", f"{instance.state}. {instance.ending or ''}".rstrip(". "))]
     facts += [("directory", each) for each in instance.directories]
-    facts += [("time left", _time_left(data)), ("url", data["url"])] if instance.active else []
-    facts += [] if instance.active else [("duration", format_seconds(instance.duration))]
-    print_lines(f"{name:<12}{value}" for name, value in facts)
+    if instance.active:
+        facts += [("time left", clock_text(data["seconds_left"])), ("url", data["url"])]
+    else:
+        facts += [("duration", format_seconds(instance.duration))]
+    print_result(as_json, data, (f"{name:<12}{value}" for name, value in facts))
 
 
 def _print_instances(instances: list[Instance]) -> None:
@@ -211,12 +194,5 @@ def _print_instances(instances: list[Instance]) -> None:
         first, *more = each.directories
         directory = first + (f" and {len(more)} more" if more else "")
         facts = (each.id, each.backend, data["title"], each.owner, each.state)
-        rows.append((*facts, _time_left(data), directory, data["url"]))
+        rows.append((*facts, clock_text(data["seconds_left"]), directory, data["url"]))
     print_table(("id", "viewer", "shows", "owner", "state", "time left", "directory", "url"), rows)
-
-
-def _time_left(data: dict[str, Any]) -> str:
-    if data["seconds_left"] is None:
-        return ""
-    minutes, seconds = divmod(round(data["seconds_left"]), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"

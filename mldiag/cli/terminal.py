@@ -29,6 +29,14 @@ def print_json(data: Any, indent: int | None = 2) -> None:
     click.echo(jsontext.dumps(data, indent))
 
 
+def print_result(as_json: bool, data: Any, lines: Iterable[str]) -> None:
+    """Prints ``data`` with ``--json``, and ``lines`` without."""
+    if as_json:
+        print_json(data)
+    else:
+        print_lines(lines)
+
+
 def print_facts(facts: dict[str, Any]) -> None:
     """Prints names and values as plain lines, so that a long path is not wrapped and can be copied."""
     print_lines(f"{name:<12}{value}" for name, value in facts.items() if value not in (None, ""))
@@ -69,5 +77,11 @@ def date_text(at: float) -> str:
 
 
 def duration_text(attempt: Attempt) -> str:
-    minutes, seconds = divmod(round((attempt.ended_at or time.time()) - attempt.started_at), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+    return clock_text((attempt.ended_at or time.time()) - attempt.started_at)
+
+
+def clock_text(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"

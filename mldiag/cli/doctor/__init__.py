@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import click
 
-from mldiag.cli import options, terminal
+from mldiag.cli import options
 from mldiag.cli.doctor import programs, services, storage
-from mldiag.cli.doctor.finding import FAILED, OK, Finding
-from mldiag.cli.terminal import print_json
+from mldiag.cli.doctor.result import FAILED, OK, CheckResult
+from mldiag.cli.terminal import print_json, print_lines
 from mldiag.model.errors import SettingError
 from mldiag.settings import load_console_settings, load_fleet_settings, load_settings
 
@@ -28,28 +28,32 @@ from mldiag.settings import load_console_settings, load_fleet_settings, load_set
 @options.as_json
 def doctor(python: str, store: str | None, as_json: bool) -> None:
     """Check, from this machine, the store, the profilers, the viewers and the console's address."""
-    findings = []
-    for finding in _run_checks(store, python):
-        findings.append(finding)
+    results = []
+    for result in _run_checks(store, python):
+        results.append(result)
         if not as_json:
-            fix = [f"{'':19}{finding.fix}"] if finding.fix else []
-            terminal.print_lines([f"{finding.state:8}{finding.check:11}{finding.detail}", *fix])
+            fix = [f"{'':19}{result.fix}"] if result.fix else []
+            print_lines([f"{result.state:8}{result.check:11}{result.detail}", *fix])
     if as_json:
-        print_json([dataclasses.asdict(finding) for finding in findings])
-    sys.exit(any(finding.state == FAILED for finding in findings))
+        print_json([dataclasses.asdict(result) for result in results])
+    sys.exit(any(result.state == FAILED for result in results))
 
 
-def _run_checks(store: str | None, python: str) -> Iterator[Finding]:
+def _run_checks(store: str | None, python: str) -> Iterator[CheckResult]:
     try:
         settings, console = load_settings({"store": store}), load_console_settings()
         load_fleet_settings({})
     except SettingError as error:
-        yield Finding("settings", FAILED, str(error), "Correct it, and run this again for the other checks.")
+        yield CheckResult(
+            "settings", FAILED, str(error), "Correct it, and run this again for the other checks."
+        )
         return
     if settings.disable:
-        yield Finding("settings", FAILED, "disable is on, so nothing is recorded", "Unset MLDIAG_DISABLE.")
+        yield CheckResult(
+            "settings", FAILED, "disable is on, so nothing is recorded", "Unset MLDIAG_DISABLE."
+        )
     else:
-        yield Finding("settings", OK, "they can be read")
+        yield CheckResult("settings", OK, "they can be read")
     yield storage.store(settings)
     yield storage.spool(settings)
     yield from programs.profilers(python)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 
-from mldiag.cli.doctor.finding import FAILED, OK, WARNING, Finding
+from mldiag.cli.doctor.result import FAILED, OK, WARNING, CheckResult
 from mldiag.console.extra import missing_extra
 from mldiag.model.secrets import Masker
 from mldiag.settings import Settings
@@ -33,35 +33,37 @@ class _Failed(Exception):
     """A checked program did not work."""
 
 
-def profilers(python: str) -> Iterator[Finding]:
+def profilers(python: str) -> Iterator[CheckResult]:
     try:
         installed = _output([python, "-c", _INSTALLED, *_WORK]).split()
     except _Failed as error:
-        yield Finding(
+        yield CheckResult(
             "profiler", FAILED, f"{python} cannot be used: {error}", "Give --python a Python 3.8 or later."
         )
         return
     if not installed:
         fix = "Name the interpreter that trains with --python, or run this in the training image."
-        yield Finding("profiler", WARNING, f"{python} has neither JAX, PyTorch nor TensorFlow", fix)
+        yield CheckResult("profiler", WARNING, f"{python} has neither JAX, PyTorch nor TensorFlow", fix)
     for framework in installed:
         try:
-            yield Finding("profiler", OK, f"{framework} {_capture(python, framework)} has captured a step")
+            yield CheckResult(
+                "profiler", OK, f"{framework} {_capture(python, framework)} has captured a step"
+            )
         except _Failed as error:
             fix = f"Install {framework} again in that environment, in the build for this machine's drivers."
-            yield Finding("profiler", FAILED, f"{framework}: {error}", fix)
+            yield CheckResult("profiler", FAILED, f"{framework}: {error}", fix)
 
 
-def viewers(settings: Settings) -> Finding:
+def viewers(settings: Settings) -> CheckResult:
     if problem := missing_extra():
         detail, _, fix = problem.partition(". ")
         where = "Only the console's machine needs it. " if settings.console_url else ""
-        return Finding("viewers", WARNING, detail, where + fix)
+        return CheckResult("viewers", WARNING, detail, where + fix)
     try:
-        return Finding("viewers", OK, _output([sys.executable, "-c", _VIEW]))
+        return CheckResult("viewers", OK, _output([sys.executable, "-c", _VIEW]))
     except _Failed as error:
         fix = "Install the 'console' extra again; `pip check` names packages that conflict."
-        return Finding("viewers", FAILED, f"they do not load: {error}", fix)
+        return CheckResult("viewers", FAILED, f"they do not load: {error}", fix)
 
 
 def _capture(python: str, framework: str) -> str:

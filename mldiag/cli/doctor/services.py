@@ -5,7 +5,7 @@ from __future__ import annotations
 import urllib.error
 import urllib.request
 
-from mldiag.cli.doctor.finding import FAILED, OK, WARNING, Finding
+from mldiag.cli.doctor.result import FAILED, OK, WARNING, CheckResult
 from mldiag.console.extra import missing_extra
 from mldiag.model.concurrency import at_most
 from mldiag.model.errors import MLDiagError
@@ -22,11 +22,11 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def console(settings: Settings) -> Finding:
+def console(settings: Settings) -> CheckResult:
     url = settings.console_url
     if url is None:
         fix = "Set MLDIAG_CONSOLE_URL to the address of `mldiag serve`, or to Airflow's with /mldiag."
-        return Finding(
+        return CheckResult(
             "console", WARNING, f"console_url is not set, so links lead to {DEFAULT_CONSOLE_URL}", fix
         )
     try:
@@ -34,18 +34,18 @@ def console(settings: Settings) -> Finding:
     except urllib.error.HTTPError as error:
         if error.code == 404 or error.code >= 500:
             fix = "Check the address and its path, and the console's log."
-            return Finding("console", FAILED, f"{url} answers {error.code} {error.reason}", fix)
+            return CheckResult("console", FAILED, f"{url} answers {error.code} {error.reason}", fix)
     except Exception as error:
         fix = "Start it with `mldiag serve`, or correct console_url. Only browsers need to reach it."
-        return Finding(
+        return CheckResult(
             "console", WARNING, f"{url} does not answer from here: {getattr(error, 'reason', error)}", fix
         )
-    return Finding("console", OK, f"{url} answers")
+    return CheckResult("console", OK, f"{url} answers")
 
 
-def index(settings: Settings, url: str) -> Finding:
+def index(settings: Settings, url: str) -> CheckResult:
     if missing_extra():
-        return Finding("index", WARNING, "index_url is not tried", "Run this on the console's machine.")
+        return CheckResult("index", WARNING, "index_url is not tried", "Run this on the console's machine.")
     from mldiag.index.database import Database
 
     def query() -> None:
@@ -59,7 +59,7 @@ def index(settings: Settings, url: str) -> Finding:
         at_most(3 * _SECONDS, query)
     except MLDiagError as error:
         problem, _, fix = str(error).rpartition(". ")
-        return Finding("index", FAILED, problem, fix)
+        return CheckResult("index", FAILED, problem, fix)
     except TimeoutError as error:
-        return Finding("index", FAILED, f"its database gave {error}", "Check index_url, and the network.")
-    return Finding("index", OK, "its database answers, and has the tables")
+        return CheckResult("index", FAILED, f"its database gave {error}", "Check index_url, and the network.")
+    return CheckResult("index", OK, "its database answers, and has the tables")

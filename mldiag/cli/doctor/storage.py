@@ -9,7 +9,7 @@ import time
 
 from mldiag.agent.preflight import check_setup
 from mldiag.agent.spool import Spool
-from mldiag.cli.doctor.finding import FAILED, OK, WARNING, Finding
+from mldiag.cli.doctor.result import FAILED, OK, WARNING, CheckResult
 from mldiag.job import Job
 from mldiag.model.concurrency import at_most
 from mldiag.model.errors import SettingError, StoreError
@@ -29,33 +29,33 @@ _FIXES = (
 )
 
 
-def store(settings: Settings) -> Finding:
+def store(settings: Settings) -> CheckResult:
     location = settings.store
     try:
         warning = check_setup(settings)
         seconds = at_most(settings.exit_wait, lambda: _round_trip(Files(location)))
     except SettingError as error:
         problem, _, fix = str(error).partition(". ")
-        return Finding("store", FAILED, problem, fix or "Correct it.")
+        return CheckResult("store", FAILED, problem, fix or "Correct it.")
     except (StoreError, TimeoutError) as error:
         told = str(error) if isinstance(error, StoreError) else f"{location} gave {error}"
-        return Finding("store", FAILED, Job(settings, "").masker().text(told), _fix(settings, error))
+        return CheckResult("store", FAILED, Job(settings, "").masker().text(told), _fix(settings, error))
     if warning:
         problem, _, fix = warning.rpartition(". Set")
-        return Finding("store", WARNING, problem, f"Set{fix}")
-    return Finding("store", OK, f"{location} can be written, listed and read ({seconds:.2f} s)")
+        return CheckResult("store", WARNING, problem, f"Set{fix}")
+    return CheckResult("store", OK, f"{location} can be written, listed and read ({seconds:.2f} s)")
 
 
-def spool(settings: Settings) -> Finding:
+def spool(settings: Settings) -> CheckResult:
     try:
         made = Spool.create(Job(settings, "doctor").masked(Job(settings, "").masker()))
     except OSError as error:
-        return Finding(
+        return CheckResult(
             "spool", FAILED, f"it cannot be made: {error}", "Set spool_dir to a writable local folder."
         )
     made.remove()
     made.release()
-    return Finding("spool", OK, f"{made.path.parent} can be written")
+    return CheckResult("spool", OK, f"{made.path.parent} can be written")
 
 
 def _round_trip(files: Files) -> float:

@@ -8,7 +8,7 @@ OK, WARNING, FAILED = "ok", "warning", "failed"
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     """What one check found, and how to fix it unless it is OK."""
 
     check: str
