@@ -17,7 +17,7 @@ _CACHE_SECONDS = 60
 _UNSUPPORTED = ("assume_role_method", "credential_config_file", "impersonation_chain", "key_secret_name")
 
 
-def lend_connection(*, in_task: bool) -> None:
+def use_store_connection(*, in_task: bool) -> None:
     """Make the store use the connection that ``store_conn_id`` names, if any.
 
     A task reads it once, because only its main thread may ask Airflow. A server reads it again each minute.

@@ -12,7 +12,7 @@ _PACKAGE = "airflow_provider_mldiag"
 _OPERATORS = ("bash", "python", "virtualenv", "kubernetes", "vertex", "vertex_ai", "gate")
 _LINKS = (
     *(f"console.{name}Link" for name in ("Diagnostics", "TensorBoard", "Profiles")),
-    *(f"vertex.{name}Link" for name in ("VertexJob", "CloudLogging", "VertexTensorBoard", "CloudProfiler")),
+    *(f"pushed.{name}Link" for name in ("VertexJob", "CloudLogging", "VertexTensorBoard", "CloudProfiler")),
     "pushed.ComparisonLink",
 )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _MAX_DOUBLINGS = 20
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RetryByCause(RetryPolicy):
     """A ``retry_policy`` that fails a task at once if a retry cannot help, and waits longer for capacity.
 
@@ -30,15 +32,12 @@ class RetryByCause(RetryPolicy):
     :raises TypeError: If either is not a ``timedelta``.
     """
 
-    def __init__(
-        self,
-        *,
-        capacity_delay: timedelta = timedelta(minutes=10),
-        max_capacity_delay: timedelta = timedelta(hours=4),
-    ) -> None:
-        if not (isinstance(capacity_delay, timedelta) and isinstance(max_capacity_delay, timedelta)):
+    capacity_delay: timedelta = timedelta(minutes=10)
+    max_capacity_delay: timedelta = timedelta(hours=4)
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(each, timedelta) for each in (self.capacity_delay, self.max_capacity_delay)):
             raise TypeError("capacity_delay and max_capacity_delay take a timedelta.")
-        self.capacity_delay, self.max_capacity_delay = capacity_delay, max_capacity_delay
 
     def evaluate(
         self, exception: BaseException, try_number: int, max_tries: int, context: Context | None = None

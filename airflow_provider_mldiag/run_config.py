@@ -17,9 +17,7 @@ def rendered_config(value: Any, render: Callable[[Any], Any], is_nested: bool = 
         return {key: rendered_config(item, render, True) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(rendered_config(item, render, True) for item in value)
-    if not isinstance(value, str):
-        return render(value)
-    if not is_nested:  # the whole config as one template, or as the text of a dict
+    if not (isinstance(value, str) and is_nested):  # the whole config may be one template, or a dict's text
         return render(value)
     if "{{" not in value and "{%" not in value:
         return value

@@ -10,10 +10,6 @@ import sys
 import time
 from typing import Any
 
-from airflow.providers.common.compat.sdk import AirflowException as AirflowException
-from airflow.providers.common.compat.sdk import AirflowTaskTimeout as AirflowTaskTimeout
-from airflow.providers.common.compat.sdk import conf as conf
-from airflow.providers.common.compat.sdk import get_current_context as get_current_context
 from airflow.providers.common.compat.version_compat import AIRFLOW_V_3_0_PLUS
 
 AIRFLOW_3 = AIRFLOW_V_3_0_PLUS

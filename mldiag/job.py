@@ -8,14 +8,15 @@ A training process may import this module, so it needs only the standard library
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 import os
 import shlex
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from mldiag.model.identity import Task, new_dated_id, new_run_id
 from mldiag.model.jsontext import plain_config
@@ -27,6 +28,7 @@ from mldiag.settings import SETTINGS, Settings
 
 _TIMEOUT_MARGIN = 1.0
 _CLOCK_SKEW = 3.0  # the orchestrator starts its timer a little before mldiag does
+_Documented = TypeVar("_Documented")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,6 @@ class RunOption:
     metavar: str  # what stands for the value in the command's help
     help: str
     parse: Callable[[Any], Any]  # raises SettingError for a wrong value
-    templated: bool = True  # whether Airflow renders Jinja in it
 
 
 def _setting_option(name: str, type: str, metavar: str) -> RunOption:
@@ -57,6 +58,13 @@ RUN_OPTIONS = (
     _setting_option("stop_on", "str | Iterable[str] | None", "E"),
 )
 SETTING_OPTIONS = {option.name: option for option in RUN_OPTIONS if option.name in SETTINGS}
+
+
+def document_run_options(target: _Documented, options: Iterable[RunOption] = RUN_OPTIONS) -> _Documented:
+    """Add a ``:param`` line for each option to the docstring of a class or function."""
+    lines = [f":param {option.name}: {option.help}" for option in options]
+    target.__doc__ = "\n".join([inspect.cleandoc(target.__doc__ or ""), *lines])
+    return target
 
 
 def chosen_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,6 +123,9 @@ class Job:
             else self.settings.exit_wait
         )
 
+    def with_settings(self, **changes: Any) -> Job:
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
+
     def masker(self, *environments: Mapping[str, str]) -> Masker:
         """Return a masker that knows the secrets in the environment, the command and the config."""
         masker = Masker()
@@ -127,14 +138,11 @@ class Job:
 
     def masked(self, masker: Masker) -> Job:
         """Return a copy without secrets, which is safe to write down."""
-        command, config = tuple(masker.command(self.command)), masker.data(self.config)
-        name, settings = masker.text(self.name), dataclasses.replace(self.settings, webhook_url=None)
         return dataclasses.replace(
-            self,
-            settings=settings,
-            name=name,
-            command=command,
-            config=config,
+            self.with_settings(webhook_url=None),
+            command=tuple(masker.command(self.command)),
+            config=masker.data(self.config),
+            name=masker.text(self.name),
             warnings=tuple(map(masker.text, self.warnings)),
         )
 

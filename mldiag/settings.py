@@ -135,7 +135,6 @@ def declared_in(*classes: type) -> dict[str, Field[Any]]:
 
 
 SETTINGS = declared_in(Settings, ConsoleSettings, FleetSettings)
-SETTING_NAMES = tuple(SETTINGS)
 
 
 def load_settings(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from urllib.parse import quote, urlencode, urlsplit
 
-from airflow_provider_mldiag.version_compat import AIRFLOW_3, conf
+from airflow.providers.common.compat.sdk import conf
+
+from airflow_provider_mldiag.version_compat import AIRFLOW_3
 from mldiag.console.extra import missing_extra
 from mldiag.model.identity import Task
 from mldiag.model.links import task_url

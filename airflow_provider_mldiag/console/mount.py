@@ -39,7 +39,7 @@ def mounted_app() -> FastAPI:
 
 
 def _console() -> FastAPI:
-    from airflow_provider_mldiag.connection import lend_connection
+    from airflow_provider_mldiag.connection import use_store_connection
     from airflow_provider_mldiag.console import principals, task_tab
     from mldiag.console.app import create_app
     from mldiag.console.auth import viewer_redirect
@@ -47,7 +47,7 @@ def _console() -> FastAPI:
 
     settings, options = airflow_settings(), airflow_console_settings()
     options = dataclasses.replace(options, airflow_url=options.airflow_url or address.airflow_url())
-    lend_connection(in_task=False)
+    use_store_connection(in_task=False)
     check_installed(settings.store)  # not its credentials: the connection may be added later
     viewer_redirect.check_settings(options)
     app = create_app(

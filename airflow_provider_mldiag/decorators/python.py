@@ -7,8 +7,9 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import DecoratedOperator, TaskDecorator, task_decorator_factory
 
-from airflow_provider_mldiag.operators.base import check_arguments, document_run_options
+from airflow_provider_mldiag.operators.base import check_arguments
 from airflow_provider_mldiag.operators.python import MLDiagPythonOperator
+from mldiag.job import document_run_options
 
 
 class _MLDiagDecoratedOperator(DecoratedOperator, MLDiagPythonOperator):

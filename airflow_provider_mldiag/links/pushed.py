@@ -24,3 +24,31 @@ class ComparisonLink(PushedLink):
     """Leads from a gate to the comparison that it made."""
 
     name = "Comparison"
+
+
+class VertexJobLink(PushedLink):
+    """Opens a Vertex AI job's page."""
+
+    name = "Vertex AI job"
+
+
+class CloudLoggingLink(PushedLink):
+    """Opens the job's log."""
+
+    name = "Cloud Logging"
+
+
+class VertexTensorBoardLink(PushedLink):
+    """Opens the job's TensorBoard experiment."""
+
+    name = "Vertex AI TensorBoard"
+
+
+class CloudProfilerLink(PushedLink):
+    """Opens that experiment's Profile tab."""
+
+    name = "Cloud Profiler"
+
+
+# Each has the name of one of a Vertex AI job's links.
+VERTEX_LINKS = (VertexJobLink(), CloudLoggingLink(), VertexTensorBoardLink(), CloudProfilerLink())

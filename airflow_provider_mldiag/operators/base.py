@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import json
 import os
 import time
@@ -13,43 +12,36 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from airflow.providers.common.compat.sdk import BaseOperator, conf
 
 from airflow_provider_mldiag import version_compat
-from airflow_provider_mldiag.compat import redacted
 from airflow_provider_mldiag.console import address
 from airflow_provider_mldiag.identity import airflow_settings, task_of
 from airflow_provider_mldiag.links.console import LINKS
+from airflow_provider_mldiag.masking import redacted
 from airflow_provider_mldiag.run_config import rendered_config
-from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, Job, chosen_settings, given_names
+from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, Job, chosen_settings, document_run_options, given_names
 from mldiag.model import jsontext
 from mldiag.model.errors import SettingError
 from mldiag.model.setting_values import is_set
 from mldiag.model.states import describe_error
+from mldiag.plans.choice import TRIGGER_KEY, apply_plan
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from mldiag.settings import Settings
 
-TEMPLATE_FIELDS = tuple(option.name for option in RUN_OPTIONS if option.templated)
+OPTION_NAMES = tuple(option.name for option in RUN_OPTIONS)
 RUN_ID_KEY = "mldiag_run_id"
 METRICS_KEY = "mldiag_metrics"
 _MAX_UNKNOWN_KEYS = 5
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
 _Operator = TypeVar("_Operator", bound=type[BaseOperator])
-_Documented = TypeVar("_Documented")
 
 
 def with_run_options(operator: _Operator) -> _Operator:
     """Decorate a subclass of ``DiagnosedOperator``, so that Airflow templates and documents the options."""
-    operator.template_fields = (*operator.template_fields, *TEMPLATE_FIELDS)
+    operator.template_fields = (*operator.template_fields, *OPTION_NAMES)
     operator.template_fields_renderers = {**operator.template_fields_renderers, "run_config": "json"}
     return document_run_options(operator)
-
-
-def document_run_options(target: _Documented) -> _Documented:
-    """Add a ``:param`` line for each run option to the docstring of a class or function."""
-    lines = [f":param {option.name}: {option.help}" for option in RUN_OPTIONS]
-    target.__doc__ = "\n".join([inspect.cleandoc(target.__doc__ or ""), *lines])
-    return target
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
@@ -68,10 +60,10 @@ def is_literal(value: object) -> bool:
 
 def prepare_for_task(settings: Settings) -> Settings:
     """Fill in the console's address, and make the store's credentials available to this process."""
-    from airflow_provider_mldiag.connection import lend_connection
+    from airflow_provider_mldiag.connection import use_store_connection
 
     if not settings.store_is_local or "://" in settings.home_store:
-        lend_connection(in_task=True)
+        use_store_connection(in_task=True)
     return dataclasses.replace(settings, console_url=settings.console_url or address.for_logs())
 
 
@@ -82,16 +74,8 @@ def _trigger_values(context: Context) -> dict[str, Any]:
     return {**{key: params[key] for key in params if str(key).startswith("mldiag_")}, **conf}
 
 
-def _triggered_profile(context: Context) -> Any:
-    from mldiag.plans.choice import TRIGGER_KEY
-
-    return _trigger_values(context).get(TRIGGER_KEY)
-
-
 def _unknown_trigger_keys(context: Context) -> list[str]:
     """Return a warning for each key of the DAG run's conf that looks like mldiag's, but is not read."""
-    from mldiag.plans.choice import TRIGGER_KEY
-
     return [
         f"the DAG run's {key[:100]!r} is ignored. The one key that mldiag reads is {TRIGGER_KEY}."
         for key in map(str, _trigger_values(context))
@@ -101,8 +85,6 @@ def _unknown_trigger_keys(context: Context) -> list[str]:
 
 def _without_wrong_values(arguments: dict[str, Any], triggered: bool) -> tuple[dict[str, Any], list[str]]:
     """Leave out each wrong argument, with a warning. A wrong schedule means that nothing is profiled."""
-    from mldiag.plans.choice import TRIGGER_KEY
-
     kept, warnings = dict(arguments), []
     for name, value in arguments.items():
         try:
@@ -218,7 +200,7 @@ class DiagnosedOperator(BaseOperator):
         instance = context.get("ti")
         if instance is None:  # a unit test that calls execute({})
             return None
-        triggered = _triggered_profile(context)
+        triggered = _trigger_values(context).get(TRIGGER_KEY)
         chosen = chosen_settings({name: getattr(self, name) for name in SETTING_OPTIONS})
         if is_set(triggered):
             chosen["profile"] = triggered
@@ -251,7 +233,6 @@ class DiagnosedOperator(BaseOperator):
 
     def _mldiag_announce(self, context: Context, job: Job) -> Job:
         """Log the run's link and warnings, push its id, and apply the task's plan."""
-        from mldiag.plans.choice import apply_plan
         from mldiag.store.backends.files import Files
         from mldiag.store.catalog import read_run
 
@@ -266,7 +247,7 @@ class DiagnosedOperator(BaseOperator):
             json.loads(self._mldiag_plan),
             Files(job.settings.store),
             read_run,
-            triggered=is_set(_triggered_profile(context)),
+            triggered=is_set(_trigger_values(context).get(TRIGGER_KEY)),
             moment=version_compat.due_at(context.get("dag_run")),
         )
         self._say(line)
@@ -278,8 +259,9 @@ class DiagnosedOperator(BaseOperator):
             # Strict JSON, because PostgreSQL refuses NaN in an XCom.
             self._push(context, METRICS_KEY, json.loads(jsontext.dumps(last_metrics)))
 
-    def _say(self, text: str) -> None:
-        (self.log.warning if text.startswith("warning") else self.log.info)("mldiag: %s", text)
+    def _say(self, *lines: str) -> None:
+        for line in lines:
+            (self.log.warning if line.startswith("warning") else self.log.info)("mldiag: %s", line)
 
     def _push(self, context: Context, key: str, value: object) -> None:
         try:

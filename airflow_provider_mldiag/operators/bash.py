@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowException, AirflowTaskTimeout
 
-from airflow_provider_mldiag.compat import known_secrets
 from airflow_provider_mldiag.failures import is_stop_request, with_verdict
+from airflow_provider_mldiag.masking import known_secrets
 from airflow_provider_mldiag.operators.base import DiagnosedOperator, with_run_options
 from airflow_provider_mldiag.version_compat import standard
 from mldiag.model.causes import CAUSE, verdict_of
@@ -37,7 +37,7 @@ _SECONDS_FOR_A_VERDICT = 4.0
 class _SupervisingHook(SubprocessHook):
     """A ``SubprocessHook`` that runs its command under an agent while ``job`` is set."""
 
-    def __init__(self, say: Callable[[str], None]) -> None:
+    def __init__(self, say: Callable[..., None]) -> None:
         # It logs under the parent's name, so that logging rules for that name still apply.
         super().__init__(logger_name=f"{SubprocessHook.__module__}.{SubprocessHook.__name__}")
         self.job: Job | None = None
@@ -85,8 +85,7 @@ class _SupervisingHook(SubprocessHook):
             verdict = spawn.summary.verdict if spawn.summary else None
             if verdict is None:
                 verdict = verdict_of("timeout", [describe_error(error)], CAUSE)
-                for line in verdict.lines():
-                    self._say(line)
+                self._say(*verdict.lines())
             with_verdict(error, verdict)
 
 

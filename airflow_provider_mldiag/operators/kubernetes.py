@@ -14,6 +14,8 @@ from airflow.providers.common.compat.sdk import AirflowTaskTimeout
 
 from airflow_provider_mldiag import version_compat
 from airflow_provider_mldiag.failures import is_stop_request, raise_with_verdict
+from airflow_provider_mldiag.identity import fleet_settings
+from airflow_provider_mldiag.masking import known_secrets
 from airflow_provider_mldiag.operators.base import DiagnosedOperator, with_run_options
 from mldiag.model.errors import SettingError
 from mldiag.model.states import describe_error
@@ -112,8 +114,6 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
 
     def _with_agent(self, pod: Any, job: Job) -> Any:
         from airflow_provider_mldiag import pod_wrapping
-        from airflow_provider_mldiag.compat import known_secrets
-        from airflow_provider_mldiag.identity import fleet_settings
         from mldiag.remote import job_spec
         from mldiag.remote.finalizer import Finalizer
 
@@ -141,8 +141,7 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
 
     def _job_in_pod(self, job: Job, name: str, image: str | None) -> Job:
         return dataclasses.replace(
-            job,
-            settings=dataclasses.replace(job.settings, image=image),
+            job.with_settings(image=image),
             host=name,
             command=tuple(map(str, (*self.cmds, *self.arguments))),
             skip_exit_codes=tuple(code for code in range(256) if code in self.skip_on_exit_code),
@@ -181,7 +180,6 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
         return self._run_diagnosed(context, functools.partial(parent.execute, context))
 
     def _follow_pod(self) -> JobFollower | None:
-        from airflow_provider_mldiag.compat import known_secrets
         from mldiag.remote.follower import JobFollower
 
         if self.pod is not None:  # it may be that of an earlier try
@@ -189,10 +187,8 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
         if self._pod_job is None or self._pod_name is None:
             return None
         job = self._job_in_pod(self._pod_job, self._pod_name.partition("/")[2], self.image)
-        self._pod_backend.container, self._pod_backend.with_log = (
-            self.base_container_name,
-            bool(self.get_logs),
-        )
+        self._pod_backend.container = self.base_container_name
+        self._pod_backend.with_log = bool(self.get_logs)
         return JobFollower(self._pod_backend, job, known_secrets(), self._say)
 
     def _observe_pod(self) -> JobFollower | None:
@@ -218,8 +214,7 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
             return None
         self._end_run(context, final.last_metrics)
         if final.verdict and not (final.is_from_agent and self.get_logs):
-            for line in final.verdict.lines():
-                self._say(line)
+            self._say(*final.verdict.lines())
         return final.verdict
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
 
-from airflow_provider_mldiag.compat import known_secrets, watching_secrets
 from airflow_provider_mldiag.failures import is_stop_request, raise_with_verdict
+from airflow_provider_mldiag.masking import known_secrets, watching_secrets
 from airflow_provider_mldiag.operators.base import DiagnosedOperator, with_run_options
 from airflow_provider_mldiag.version_compat import AIRFLOW_3, standard
 from mldiag.model.states import Outcome, describe_error, outcome_of_block
@@ -65,11 +65,11 @@ class DiagnosedCallable(DiagnosedOperator):
             self._sidecar = None
             outcome = self._mldiag_outcome(error)
             report = sidecar.finish(outcome, error if outcome.error else None)
-            for line in report.lines() if report else ():
-                self._say(line)
-            self._end_run(context, report.last_metrics if report else None)
-            if error is not None and report is not None:
-                raise_with_verdict(error, report.verdict)
+            if report is not None:
+                self._say(*report.lines())
+                self._end_run(context, report.last_metrics)
+                if error is not None:
+                    raise_with_verdict(error, report.verdict)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the sidecar, because a virtualenv task may pickle the operator for its callable."""

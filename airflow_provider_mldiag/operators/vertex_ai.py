@@ -21,6 +21,7 @@ from airflow_provider_mldiag import version_compat
 from airflow_provider_mldiag.operators.base import with_run_options
 from airflow_provider_mldiag.operators.vertex_base import VertexOperator, with_parameters_of
 from mldiag.model.errors import SettingError
+from mldiag.plans.choice import TRIGGER_KEY
 from mldiag.vertex.client import CUSTOM_JOBS, PIPELINE_JOBS, TRAINING_PIPELINES
 
 if TYPE_CHECKING:
@@ -92,8 +93,9 @@ class _TrainingDropIn(_DropIn):
     def _describe(self: Any, job: Job) -> Job:
         script = getattr(self, "python_module_name", None) or getattr(self, "script_path", "")
         command = [*(getattr(self, "command", None) or [script]), *(self.args or ())]
-        settings = dataclasses.replace(job.settings, image=self.container_uri)
-        return dataclasses.replace(job, settings=settings, command=tuple(map(str, command)))
+        return dataclasses.replace(
+            job.with_settings(image=self.container_uri), command=tuple(map(str, command))
+        )
 
     def _changes(self: Any, wrapper: AgentWrapper, undo: contextlib.ExitStack) -> dict[str, Any]:
         wrapper.configure(self.staging_bucket, self.tensorboard, self.cloud_profiler)
@@ -185,14 +187,10 @@ class MLDiagRunPipelineJobOperator(_DropIn, pipeline_job.RunPipelineJobOperator)
     _kind = PIPELINE_JOBS
 
     def _changes(self, wrapper: AgentWrapper, undo: contextlib.ExitStack) -> dict[str, Any]:
-        from mldiag.plans.choice import TRIGGER_KEY
-
         schedule = {TRIGGER_KEY: wrapper.job.settings.profile} if "profile" in wrapper.job.given else {}
         return {"parameter_values": {**schedule, **(self.parameter_values or {})}}
 
     def _create(self, context: Context, wrapper: AgentWrapper) -> str:
-        from mldiag.plans.choice import TRIGGER_KEY
-
         try:
             return super()._create(context, wrapper)
         except ValueError as error:

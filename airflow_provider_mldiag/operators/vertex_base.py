@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from airflow.providers.common.compat.sdk import AirflowException, AirflowTaskTimeout, get_current_context
 
 from airflow_provider_mldiag.failures import raise_with_verdict, with_verdict
-from airflow_provider_mldiag.links.vertex import VERTEX_LINKS
+from airflow_provider_mldiag.links.pushed import VERTEX_LINKS
+from airflow_provider_mldiag.masking import known_secrets
 from airflow_provider_mldiag.operators.base import DiagnosedOperator
 from airflow_provider_mldiag.version_compat import AIRFLOW_3
 from mldiag.model.errors import SettingError
@@ -146,7 +147,6 @@ class VertexOperator(DiagnosedOperator):
         )
 
     def _follow(self, context: Context, job: Job | None) -> JobFollower:
-        from airflow_provider_mldiag.compat import known_secrets
         from mldiag.remote.follower import JobFollower
         from mldiag.vertex.backend import VertexBackend
         from mldiag.vertex.wrapping import AgentWrapper
@@ -157,13 +157,13 @@ class VertexOperator(DiagnosedOperator):
             )
         check_installed()
         self._client = client = self._access(job).open()
-        secrets = list(known_secrets())
+        secrets = known_secrets()
 
         def create(job: Job) -> str:
             return self._create(context, AgentWrapper(client, job, secrets, self._say))
 
         backend = VertexBackend(client, create, self._kind)
-        self._follower = JobFollower(backend, backend.place(self._describe(job)), secrets, self._say)
+        self._follower = JobFollower(backend, backend.with_placement(self._describe(job)), secrets, self._say)
         self._has_followed = True
         return self._follower
 
@@ -193,8 +193,7 @@ class VertexOperator(DiagnosedOperator):
     def _report(self, context: Context, final: FinalResult) -> Verdict | None:
         """Push the last metrics, and log and return the verdict."""
         self._end_run(context, final.last_metrics)
-        for line in final.verdict.lines() if final.verdict else ():
-            self._say(line)
+        self._say(*final.verdict.lines() if final.verdict else ())
         return final.verdict
 
     def _push_links(self, context: Context, snapshot: JobSnapshot) -> None:

@@ -31,7 +31,7 @@ from typing import Any
 
 from airflow.providers.common.compat.sdk import MappedOperator, XComArg
 
-from airflow_provider_mldiag.operators.base import TEMPLATE_FIELDS, DiagnosedOperator, check_arguments
+from airflow_provider_mldiag.operators.base import OPTION_NAMES, DiagnosedOperator, check_arguments
 from airflow_provider_mldiag.operators.bash import DiagnosedCommand, MLDiagBashOperator
 from airflow_provider_mldiag.operators.python import DiagnosedCallable, MLDiagPythonOperator
 from airflow_provider_mldiag.operators.virtualenv import (
@@ -40,10 +40,8 @@ from airflow_provider_mldiag.operators.virtualenv import (
     MLDiagPythonVirtualenvOperator,
 )
 from airflow_provider_mldiag.version_compat import default_args_of, standard_in_use
-from mldiag.job import RUN_OPTIONS
 from mldiag.plans.task_plan import TaskPlan
 
-_OPTION_NAMES = [option.name for option in RUN_OPTIONS]
 _POD_OPERATORS = "airflow.providers.cncf.kubernetes.operators"
 # Airflow's operator, mldiag's operator, and mldiag's mixin. A subclass comes before its base.
 _REPLACEMENTS = (
@@ -92,7 +90,7 @@ def patch(task: Any, options: Mapping[str, Any], plan: TaskPlan | None, by_polic
         _change_class(task, _patched_class(operator_class(task), by_policy))
     # In a DAG that does not use mldiag, a default named profile or store is meant for something else.
     defaults = {} if by_policy else default_args_of(task)
-    for name in _OPTION_NAMES:
+    for name in OPTION_NAMES:
         if name not in _mapped_names(task) and arguments(task).get(name) is None:
             value = defaults[name] if defaults.get(name) is not None else options.get(name)
             check_arguments({name: value})
@@ -102,7 +100,7 @@ def patch(task: Any, options: Mapping[str, Any], plan: TaskPlan | None, by_polic
 
 
 def _change_class(task: Any, kind: Any) -> None:
-    fields = (*task.template_fields, *TEMPLATE_FIELDS)  # the task's own may differ from its class's
+    fields = (*task.template_fields, *OPTION_NAMES)  # the task's own may differ from its class's
     if isinstance(task, MappedOperator):
         task.operator_class, task.template_fields_renderers = kind, kind.template_fields_renderers
         task.operator_extra_links = kind.operator_extra_links
@@ -150,7 +148,7 @@ def _names_added_by(replacement: type) -> frozenset[str]:
     own = [each for each in replacement.__mro__ if each.__module__.startswith("airflow_provider_mldiag.")]
     private = {name for each in own for name in vars(each) if name.startswith("_") and "__" not in name}
     inherited = {name for each in replacement.__mro__ if each not in own for name in vars(each)}
-    return frozenset({*_OPTION_NAMES, *private} - inherited)
+    return frozenset({*OPTION_NAMES, *private} - inherited)
 
 
 def _replacement_for(kind: type) -> Any:
@@ -183,7 +181,7 @@ def _patched_class(original: Any, by_policy: bool) -> Any:
         "__module__": original.__module__,
         "__doc__": original.__doc__,
         "__reduce_ex__": lambda self, _protocol: (*_reduce(self, original, by_policy), self.__getstate__()),
-        "template_fields": (*original.template_fields, *TEMPLATE_FIELDS),
+        "template_fields": (*original.template_fields, *OPTION_NAMES),
         "template_fields_renderers": {**original.template_fields_renderers, "run_config": "json"},
     }
     return type(original)(original.__name__, (_replacement_for(original), original), members)

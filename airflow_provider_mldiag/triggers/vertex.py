@@ -10,7 +10,7 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_provider_mldiag.connection import lend_connection
+from airflow_provider_mldiag.connection import use_store_connection
 from mldiag.model.states import describe_error
 from mldiag.remote.follower_status import Heartbeat, store_cancellation
 from mldiag.vertex.backend import VertexBackend
@@ -66,7 +66,7 @@ class VertexJobTrigger(BaseTrigger):
                 if snapshot.outcome or snapshot.reason_to_give_up(self.pending_timeout, self.deadline):
                     break
                 if heartbeat.is_due:
-                    await sync_to_async(lend_connection)(in_task=True)
+                    await sync_to_async(use_store_connection)(in_task=True)
                     await asyncio.to_thread(heartbeat.beat)
             except Exception as error:
                 if not is_transient(error):
@@ -86,7 +86,7 @@ class VertexJobTrigger(BaseTrigger):
     async def _cancel(self) -> None:
         try:
             await asyncio.to_thread((await self._open()).cancel, self.name)
-            await sync_to_async(lend_connection)(in_task=True)
+            await sync_to_async(use_store_connection)(in_task=True)
             await asyncio.to_thread(store_cancellation, self.store, self.run_id)
         except Exception as error:
             self.log.warning("mldiag: cancelling %s has failed: %s", self.name, describe_error(error))

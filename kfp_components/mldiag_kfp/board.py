@@ -42,7 +42,7 @@ def main(
 def _gather(options_text: str, uri: str, given: dict[str, Any], logs: Path) -> tuple[str, list[Any]]:
     """Copy the files, and return the Markdown summary and KFP's viewers."""
     options, folder = options_from_inputs(given, options_text), TaskFolder.of(uri)
-    settings = step_settings(options.settings, options, folder, own_pod=False)
+    settings = step_settings(options.settings, folder)
     runs = runs_of_pipeline_run(settings, folder, wait=False)
     if not runs:
         raise MLDiagError(f"{settings.store} has no run of this pipeline run. Give it the steps' store.")

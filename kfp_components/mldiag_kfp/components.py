@@ -11,7 +11,7 @@ from kfp.dsl import Artifact, Markdown, Output
 
 from mldiag.remote import bootstrap
 from mldiag_kfp.compile_time.python_components import vertex_job
-from mldiag_kfp.compile_time.step_command import BOARD
+from mldiag_kfp.compile_time.step_command import TENSORBOARD_MODULE
 from mldiag_kfp.options import Options
 from mldiag_kfp.wrapping import with_options
 
@@ -85,7 +85,8 @@ def mldiag_tensorboard(
         console_url: The address of the console that links lead to.
         install_from: A wheel or git URL of mldiag, if the image lacks it.
     """
-    start = ["sh", "-c", bootstrap.script(BOARD, _WITHOUT_MLDIAG), "mldiag-board", bootstrap.installer()]
+    script = bootstrap.script(TENSORBOARD_MODULE, _WITHOUT_MLDIAG)
+    start = ["sh", "-c", script, "mldiag-board", bootstrap.installer()]
     outputs = [logs.path, summary.path, mlpipeline_ui_metadata.path]
     return dsl.ContainerSpec(
         image=_IMAGE, command=start, args=[_OPTIONS.encode(), logs.uri, "{{$}}", *outputs]

@@ -28,17 +28,16 @@ _RUNS_SEARCHED = 20
 
 def main(options_text: str, uri: str, report: str, given: dict[str, Any]) -> int:
     """Run the step and return its exit code. Compiled pipelines call this, so never change the arguments."""
-    fails = True
+    fails, passed, blocks = True, True, None
     try:
         fails = parse_on_regression(given["on_regression"]) == "fail"
         result = _compare(options_text, TaskFolder.of(uri), given, fails)
     except Exception as error:
         why = error if isinstance(error, MLDiagError) else describe_error(error)
-        passed, lines, blocks = False, [f"nothing was compared. {why}"], None
+        passed, lines = False, [f"nothing was compared. {why}"]
     else:
-        if isinstance(result, str):
-            passed, lines, blocks = True, [result], None
-        else:
+        lines = ["diagnostics are off, so nothing is compared"]
+        if result is not None:
             lines = [*result.lines(), *(f"warning: {text}" for text in result.warnings), result.headline]
             passed, blocks = result.passed, list(_markdown(result))
     # KFP publishes only the log of a step that fails, so the log holds the whole report too.
@@ -47,13 +46,12 @@ def main(options_text: str, uri: str, report: str, given: dict[str, Any]) -> int
     return int(fails and not passed)
 
 
-def _compare(options_text: str, folder: TaskFolder, given: dict[str, Any], fails: bool) -> GateResult | str:
-    """Return the comparison's result, or the reason why there is nothing to compare."""
-    options, names = Options.decode(options_text), given["names"]
-    settings = step_settings(options.settings, options, folder, own_pod=False)
+def _compare(options_text: str, folder: TaskFolder, given: dict[str, Any], fails: bool) -> GateResult | None:
+    """Return the comparison's result, or None if diagnostics are off."""
+    settings, names = step_settings(Options.decode(options_text).settings, folder), given["names"]
     margins = parse_margins(given.get("slower"), given.get("more_memory"), given.get("worse"))
     if settings.disable:
-        return "diagnostics are off, so nothing is compared"
+        return None
     own, recorded = folder.task(settings.deployment, None), runs_of_pipeline_run(settings, folder, wait=False)
     step, runs = names[-1], instances_for(own, [r for r in recorded if r.task and r.task.task in names])
     # Running a pipeline again must not let a cached result through a gate that it has failed.

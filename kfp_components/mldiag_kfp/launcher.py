@@ -81,7 +81,8 @@ def _prepare_job(options: Options, folder: TaskFolder, inputs: object, command: 
     chosen = dict(options.settings)
     if is_set(triggered):
         chosen["profile"] = str(triggered)
-    settings = step_settings(chosen, options, folder, own_pod)
+    image = options.image if own_pod else None  # a subprocess does not run in the image
+    settings = step_settings(chosen, folder, image)
     task = folder.task(settings.deployment, inputs)
     retries = os.environ.get("KFP_RETRY_INDEX", "")
     job = Job(
@@ -104,13 +105,12 @@ def _prepare_job(options: Options, folder: TaskFolder, inputs: object, command: 
     return job
 
 
-def step_settings(chosen: dict[str, str], options: Options, folder: TaskFolder, own_pod: bool) -> Settings:
+def step_settings(chosen: dict[str, str], folder: TaskFolder, image: str | None = None) -> Settings:
     """Load a step's settings. With no store configured, it is a folder under the pipeline root."""
-    known = {"image": options.image if own_pod else None}  # a subprocess does not run in the image
-    settings = load_settings(chosen, known)
+    settings = load_settings(chosen, {"image": image})
     unconfigured = settings.store == default_store()
     if unconfigured and folder.default_store and not settings.disable:
-        return load_settings(chosen, {**known, "store": folder.default_store})
+        return load_settings(chosen, {"image": image, "store": folder.default_store})
     return settings
 
 

@@ -18,6 +18,7 @@ from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set
 from mldiag.remote.bootstrap import checked_source
 from mldiag.settings import SETTINGS, load_settings
+from mldiag.store.formats.records import build
 
 STEP_SETTINGS = (*SETTING_OPTIONS, "console_url")
 _MAX_BYTES = 100_000  # Linux allows one argument 128 kB
@@ -38,14 +39,6 @@ class Options:
     plan: dict[str, Any] | None = None  # the data of this step's TaskPlan
     from_inputs: bool = False  # a ready-made component: its inputs are settings too
 
-    @property
-    def profile_options(self) -> str:
-        return self.settings.get("profile_options", "")
-
-    @property
-    def stop_on(self) -> str:
-        return self.settings.get("stop_on", "")
-
     def over(self, weaker: Options) -> Options:
         """Merge the user's choices, with these winning. ``image`` and ``own_ui_metadata`` are left unset."""
         plans = [plan for plan in (self.plan, weaker.plan) if plan]
@@ -63,21 +56,6 @@ class Options:
             from_inputs=self.from_inputs or weaker.from_inputs,
         )
 
-    def with_inputs(self, given: dict[str, Any]) -> Options:
-        if not self.from_inputs:
-            return self
-        if not given:  # a required input is always there
-            raise SettingError("The step's inputs cannot be read. Put no placeholder inside one's text.")
-        text = {name: str(value) for name, value in given.items() if is_set(value)}
-        own = Options(
-            {name: text[name] for name in STEP_SETTINGS if name in text},
-            plain_config(given.get("run_config")),
-            tensorboard_image=text.get("tensorboard_image"),
-        )
-        return dataclasses.replace(
-            own.over(self), image=text.get("image"), own_ui_metadata=self.own_ui_metadata
-        )
-
     def encode(self) -> str:
         """Return JSON that survives as an argument of the step. Raises SettingError if it is too long."""
         text = dumps({name: value for name, value in dataclasses.asdict(self).items() if value})
@@ -91,11 +69,10 @@ class Options:
 
     @classmethod
     def decode(cls, text: str) -> Options:
-        data, known = json.loads(text), {each.name for each in dataclasses.fields(cls)}
+        data = json.loads(text)
         # Pipelines that were compiled earlier have these two beside the settings.
         moved = {name: data[name] for name in ("profile_options", "stop_on") if name in data}
-        data["settings"] = {**data.get("settings", {}), **moved}
-        return cls(**{name: value for name, value in data.items() if name in known})
+        return build(cls, {**data, "settings": {**data.get("settings", {}), **moved}})
 
 
 def holds_a_parameter(value: object) -> bool:

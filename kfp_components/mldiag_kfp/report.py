@@ -30,8 +30,8 @@ _MAX_WAIT = 150.0
 
 def main(options_text: str, report_uri: str, report_path: str, final_status: Mapping[str, Any]) -> None:
     """Run the step. Compiled pipelines call this, so never change the arguments."""
-    options, folder = Options.decode(options_text), TaskFolder.of(report_uri)
-    settings = step_settings(options.settings, options, folder, own_pod=False)
+    folder = TaskFolder.of(report_uri)
+    settings = step_settings(Options.decode(options_text).settings, folder)
     blocks = _report(runs_of_pipeline_run(settings, folder, wait=True), settings, final_status)
     write_bytes(Path(report_path), "\n\n".join(blocks).encode(errors="backslashreplace") + b"\n")
 

@@ -98,7 +98,7 @@ def _run(given: dict[str, Any], folder: TaskFolder) -> Result:
     training = Training(**{name: given[name] for name in fields if is_set(given.get(name))})
     options = options_from_inputs(given)
     chosen = options.settings
-    settings = step_settings(chosen, options, folder, own_pod=False)
+    settings = step_settings(chosen, folder)
     if settings.store == default_store():
         settings = load_settings(chosen, {"store": f"{training.staging}/mldiag"})
     task = folder.task(settings.deployment, given)

@@ -112,11 +112,9 @@ class Finalizer:
             verdict=None,
         )
         if outcome.state in UNSUCCESSFUL:
-            found = [
-                self._diagnose(agent or status, outcome, end, bool(agent)),
-                agent.verdict if agent else None,
-            ]
-            status.verdict = max(filter(None, found), key=lambda verdict: verdict.weight)
+            found = self._diagnose(agent or status, outcome, end, bool(agent))
+            verdicts = filter(None, [found, agent.verdict if agent else None])
+            status.verdict = max(verdicts, key=lambda verdict: verdict.weight)
             if outcome.state != "cancelled" and not status.verdict.last_good:
                 status.verdict = self._with_changes(status.verdict, status, agent)
         return status

@@ -141,8 +141,7 @@ class JobFollower:
             self.backend.cancel(self.snapshot.name)
             self._say("the job is cancelled")
         if hurried:
-            settings = dataclasses.replace(self.job.settings, exit_wait=_EXIT_WAIT_WHEN_KILLED)
-            self.job, self._log = dataclasses.replace(self.job, settings=settings), ()
+            self.job, self._log = self.job.with_settings(exit_wait=_EXIT_WAIT_WHEN_KILLED), ()
         return self.finalize(reason)
 
     def finalize(self, reason: str | None = None) -> FinalResult:

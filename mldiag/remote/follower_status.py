@@ -30,11 +30,8 @@ def store_start(finalizer: Finalizer, snapshot: JobSnapshot) -> None:
     """Open the status. It is dated before any agent's, so that the primary host's agent supersedes it."""
     started_at = min([snapshot.created_at, *(agent.started_at for agent in finalizer.agents.values())])
     status = finalizer.new_status(finalizer.job.host, started_at - 0.001)
-    status.writer, status.heartbeat_at, status.stale_after = (
-        follower_writer(status),
-        time.time(),
-        _STALE_AFTER,
-    )
+    status.writer = follower_writer(status)
+    status.heartbeat_at, status.stale_after = time.time(), _STALE_AFTER
     status.events, status.links = _events(snapshot), dict(snapshot.links)
     finalizer.write(status, cloud_job=_masked_description(snapshot, finalizer.masker))
 

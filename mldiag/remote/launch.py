@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Callable
 from typing import NoReturn
@@ -36,6 +35,6 @@ def _checked(job: Job) -> Job:
     except SettingError as error:
         if not job.settings.publish_to:
             raise
-        job = _checked(dataclasses.replace(job, settings=dataclasses.replace(job.settings, publish_to="")))
+        job = _checked(job.with_settings(publish_to=""))
         say(f"warning: the run is not published. {error}")
     return job

@@ -4,10 +4,9 @@
 job through ``client``. In a replica, ``launcher`` starts the agent.
 """
 
-from __future__ import annotations
-
-import importlib
 from typing import TYPE_CHECKING
+
+from mldiag.model.lazy_exports import lazy_exports
 
 if TYPE_CHECKING:
     from mldiag.remote.follower import JobFailed, Result
@@ -16,10 +15,10 @@ if TYPE_CHECKING:
 
 __all__ = ["JobFailed", "Result", "Training", "run"]
 # Imported on first use, because each replica and each parse of a DAG imports this package.
-_MODULES = {"Training": "vertex.training", "run": "vertex.running"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'mldiag.vertex' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mldiag.{_MODULES.get(name, 'remote.follower')}"), name)
+__getattr__ = lazy_exports(
+    __name__,
+    JobFailed="mldiag.remote.follower",
+    Result="mldiag.remote.follower",
+    Training="mldiag.vertex.training",
+    run="mldiag.vertex.running",
+)

@@ -28,14 +28,13 @@ class VertexBackend(JobBackend):
     create: Callable[[Job], str] | None = None
     kind: str = CUSTOM_JOBS
 
-    def place(self, job: Job) -> Job:
+    def with_placement(self, job: Job) -> Job:
         """Return the job to follow: on the primary replica, and published to this project by default."""
-        settings = dataclasses.replace(
-            job.settings,
+        job = job.with_settings(
             google_project=job.settings.google_project or self.client.project,
             google_location=job.settings.google_location or self.client.location,
         )
-        return dataclasses.replace(job, settings=settings, host=PRIMARY_REPLICA)
+        return dataclasses.replace(job, host=PRIMARY_REPLICA)
 
     def submit(self, job: Job) -> str:
         create = self.create

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import importlib.util
 import itertools
@@ -42,6 +41,7 @@ class VertexClient:
     location: str
     credentials: Any = dataclasses.field(default=None, repr=False)
     endpoint: str | None = None
+    _clients: dict[str, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
     def parent(self) -> str:
@@ -74,9 +74,8 @@ class VertexClient:
         return by_age[-1].name if by_age else None
 
     def create(self, custom_job: Any) -> str:
-        return str(
-            self._jobs.create_custom_job(parent=self.parent, custom_job=custom_job, timeout=_TIMEOUT).name
-        )
+        create = self._method("create", CUSTOM_JOBS)
+        return str(create(parent=self.parent, custom_job=custom_job, timeout=_TIMEOUT).name)
 
     def create_once(self, kind: str, labels: Mapping[str, str], create: Callable[[], str]) -> str:
         """Retry ``create``, unless the labels show that it took effect. The API has no request ids."""
@@ -128,22 +127,18 @@ class VertexClient:
         return address
 
     def _method(self, verb: str, kind: str, plural: str = "") -> Any:
-        client = self._jobs if kind == CUSTOM_JOBS else self._pipelines
+        client = self._client("Job" if kind == CUSTOM_JOBS else "Pipeline")
         return getattr(client, f"{verb}_{_NOUNS[kind]}{plural}")
 
-    @functools.cached_property
-    def _jobs(self) -> Any:
-        return self._client("JobServiceClient")
-
-    @functools.cached_property
-    def _pipelines(self) -> Any:
-        return self._client("PipelineServiceClient")
-
-    def _client(self, name: str) -> Any:
-        """Create a REST client, because gRPC does not survive the forks of Airflow's workers."""
-        kind = getattr(importlib.import_module("google.cloud.aiplatform_v1"), name)
-        address = self.endpoint or f"{self.location}-aiplatform.googleapis.com"
-        return kind(credentials=self.credentials, transport="rest", client_options={"api_endpoint": address})
+    def _client(self, service: str) -> Any:
+        """Return a REST client, because gRPC does not survive the forks of Airflow's workers."""
+        if service not in self._clients:
+            kind = getattr(importlib.import_module("google.cloud.aiplatform_v1"), f"{service}ServiceClient")
+            options = {"api_endpoint": self.endpoint or f"{self.location}-aiplatform.googleapis.com"}
+            self._clients[service] = kind(
+                credentials=self.credentials, transport="rest", client_options=options
+            )
+        return self._clients[service]
 
 
 def is_transient(error: BaseException) -> bool:

@@ -25,13 +25,11 @@ def _in_this_replica(job: Job) -> Job:
     task = json.loads(os.environ.get("CLUSTER_SPEC") or "{}").get("task", {})
     pool = str(task.get("type", ""))
     host = f"{pool}-{task.get('index', 0)}" if pool.startswith("workerpool") else PRIMARY_REPLICA
-    settings = job.settings
-    if "vertex_tensorboard" in settings.publishes_to and os.environ.get("AIP_TENSORBOARD_RESOURCE_NAME"):
+    if "vertex_tensorboard" in job.settings.publishes_to and os.environ.get("AIP_TENSORBOARD_RESOURCE_NAME"):
         logs = os.environ.get("AIP_TENSORBOARD_LOG_DIR", "").rstrip("/") or None
-        experiment = os.environ.get("CLOUD_ML_JOB_ID")
-        settings = dataclasses.replace(settings, vertex_experiment=experiment, vertex_log_dir=logs)
-    if os.environ.get(cloud_profiler.VARIABLE) and not settings.disable:
+        job = job.with_settings(vertex_experiment=os.environ.get("CLOUD_ML_JOB_ID"), vertex_log_dir=logs)
+    if os.environ.get(cloud_profiler.VARIABLE) and not job.settings.disable:
         has_tensorflow = importlib.util.find_spec("tensorflow")
         need = "starts only if the job imports" if has_tensorflow else "cannot load without"
         say(f"Cloud Profiler {need} TensorFlow. mldiag's own captures reach its dashboard in any framework.")
-    return dataclasses.replace(job, host=host, settings=settings)
+    return dataclasses.replace(job, host=host)

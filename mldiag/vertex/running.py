@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from pathlib import Path
 from typing import Any
 
-from mldiag.job import SETTING_OPTIONS, Job, chosen_settings, given_names
+from mldiag.job import SETTING_OPTIONS, Job, chosen_settings, document_run_options, given_names
 from mldiag.model.jsontext import plain_config
 from mldiag.probe.safety import say
 from mldiag.remote.follower import JobFollower, Result
@@ -51,9 +50,7 @@ def run(
     return follower_of(training, job, credentials).run(poll_interval, training.pending_seconds)
 
 
-run.__doc__ = inspect.cleandoc(run.__doc__ or "") + "".join(
-    f"\n:param {option.name}: {option.help}" for option in SETTING_OPTIONS.values()
-)
+document_run_options(run, SETTING_OPTIONS.values())
 
 
 def follower_of(training: Training, job: Job, credentials: Any = None) -> JobFollower:
@@ -64,4 +61,4 @@ def follower_of(training: Training, job: Job, credentials: Any = None) -> JobFol
     backend = VertexBackend(
         client, lambda job: AgentWrapper(client, job, (), say).create(training, Path.cwd())
     )
-    return JobFollower(backend, backend.place(training.describe(job)))
+    return JobFollower(backend, backend.with_placement(training.describe(job)))

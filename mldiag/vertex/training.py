@@ -103,9 +103,7 @@ class Training:
 
     def describe(self, job: Job) -> Job:
         """Return the job with this training's image and command."""
-        return replace(
-            job, settings=replace(job.settings, image=self.image), command=tuple(self.command_line)
-        )
+        return replace(job.with_settings(image=self.image), command=tuple(self.command_line))
 
     def custom_job(self, name: str, package: str | None, output_dir: str) -> dict[str, Any]:
         """Return the job as Vertex AI's API takes it, still without the agent."""

@@ -6,7 +6,6 @@ installed privately, from the staging bucket, which Vertex AI mounts under /gcs.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import hashlib
 import shutil
@@ -54,14 +53,13 @@ class AgentWrapper:
         """Take the job's staging folder and TensorBoard. Call it before anything is wrapped."""
         self._check_store()
         # The submitter writes the pointers in the home store, which a replica may be unable to reach.
-        settings = dataclasses.replace(self.job.settings, home_store=self.job.settings.store)
+        self.job = self.job.with_settings(home_store=self.job.settings.store)
         if tensorboard:
-            names = ",".join(dict.fromkeys([*settings.publishes_to, "vertex_tensorboard"]))
-            settings = dataclasses.replace(
-                settings, publish_to=names, vertex_tensorboard=tensorboard_name(tensorboard)
+            names = ",".join(dict.fromkeys([*self.job.settings.publishes_to, "vertex_tensorboard"]))
+            self.job = self.job.with_settings(
+                publish_to=names, vertex_tensorboard=tensorboard_name(tensorboard)
             )
             self._variables = {cloud_profiler.VARIABLE: "1"} if with_profiler else {}
-        self.job = dataclasses.replace(self.job, settings=settings)
         self._staging = bucket_folder(staging_bucket) if staging_bucket else self._staging
 
     def create(self, training: Training, base_folder: Path) -> str:

@@ -8,7 +8,7 @@ import mldiag
 from mldiag.analysis.diagnosis.rules import load_rules
 from mldiag.cli import COMMANDS, cli
 from mldiag.plans.plan import load_plan
-from mldiag.settings import SETTING_NAMES, load_console_settings, load_fleet_settings, load_settings
+from mldiag.settings import SETTINGS, load_console_settings, load_fleet_settings, load_settings
 from tests.support.docs import PAGES, USER_PAGES, commands, samples
 from tests.support.user import ROOT
 
@@ -102,7 +102,7 @@ def test_settings_rules_and_plans_are_accepted(tmp_path, monkeypatch):
 
 
 def test_every_command_setting_and_public_name_is_documented():
-    for page, names in (("commands.md", COMMANDS), ("settings.md", SETTING_NAMES)):
+    for page, names in (("commands.md", COMMANDS), ("settings.md", SETTINGS)):
         text = (ROOT / "docs/reference" / page).read_text()
         assert [name for name in names if not re.search(f"`{name}[` ]", text)] == []
     manual = "".join(page.read_text() for page in USER_PAGES)

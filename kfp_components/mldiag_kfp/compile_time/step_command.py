@@ -17,7 +17,8 @@ from mldiag_kfp.artifacts import METRICS, SUMMARY, UI_METADATA
 from mldiag_kfp.options import Options
 
 SCHEMA_VERSION = "0.0.1"
-BOARD = "mldiag_kfp.board"
+TENSORBOARD_MODULE = "mldiag_kfp.board"
+_OWN_FUNCTIONS = ("mldiag_failure_report", "mldiag_vertex_job", "mldiag_gate")
 _PLAIN_ARTIFACT = "system.Artifact"
 _MARK = "mldiag-step"  # the shell's $0
 _MARK_AT, _OPTIONS_AT, _PREFIX_LENGTH = 3, 5, 11
@@ -83,7 +84,7 @@ def options_in(command: Sequence[Any]) -> Options | None:
 
 def is_mldiag_component(command: Sequence[Any]) -> bool:
     """Return whether a command belongs to one of mldiag's components that must not be wrapped."""
-    marks = ("\ndef mldiag_failure_report(", "\ndef mldiag_vertex_job(", "\ndef mldiag_gate(", BOARD)
+    marks = (TENSORBOARD_MODULE, *(f"\ndef {name}(" for name in _OWN_FUNCTIONS))
     return any(mark in str(word) for word in command for mark in marks)
 
 

@@ -128,15 +128,11 @@ class PodSnapshot:
                     yield _line(f"Container {each['name']} ended with code {end['exitCode']}", end)
 
     def _history(self) -> list[Event]:
-        found = [
-            Event("pod", at, f"{event.get('reason')}: {event.get('message', '')}".strip())
-            for event in self.events
-            if (
-                at := parse_timestamp(
-                    event.get("lastTimestamp") or event["metadata"].get("creationTimestamp")
-                )
-            )
-        ]
+        found = []
+        for event in self.events:
+            stamp = event.get("lastTimestamp") or event["metadata"].get("creationTimestamp")
+            if at := parse_timestamp(stamp):
+                found.append(Event("pod", at, f"{event.get('reason')}: {event.get('message', '')}".strip()))
         return sorted(found, key=lambda event: event.time)[-_MAX_EVENTS:]
 
 
