@@ -6,6 +6,6 @@ updates the ``run_state``. ``child_runs`` sorts the rows by experiment, and ``he
 alerts. ``ship`` writes the chunks and the status to the store on other threads, so a store that hangs never
 holds up collection.
 
-``wiring`` builds these parts, and ``agent.Agent`` runs their threads and the shutdown. ``process`` has the
-three ways to run an agent: as the job's parent, as a sidecar, and detached after the job's exit.
+``agent.Agent`` builds these parts, and runs their threads and the shutdown. ``process`` has the three
+ways to run an agent: as the job's parent, as a sidecar, and detached after the job's exit.
 """

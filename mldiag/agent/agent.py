@@ -1,10 +1,11 @@
-"""Runs the agent's threads, from the job's start to a bounded wait for the store at its end."""
+"""Builds the agent's parts and runs their threads, from the job's start to a bounded wait for the store at its end."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
 import dataclasses
+import functools
 import logging
 import random
 import threading
@@ -14,18 +15,35 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from mldiag.agent.collect.collector import Collector
 from mldiag.agent.collect.environment import describe_git, find_python
+from mldiag.agent.collect.job_log import JobLog
+from mldiag.agent.collect.secret_listener import SecretListener
+from mldiag.agent.health.checks import HealthChecks
+from mldiag.agent.health.failure_analyzer import FailureAnalyzer
+from mldiag.agent.health.monitor import Monitor
+from mldiag.agent.health.other_hosts import OtherHosts
+from mldiag.agent.health.stacks import StackCollector
+from mldiag.agent.health.stopping import JobStopper
+from mldiag.agent.health.webhook import Webhook
+from mldiag.agent.initial_records import first_info, first_status
 from mldiag.agent.process.exit_report import ExitReport, describe_children
+from mldiag.agent.run_state import RunState
+from mldiag.agent.ship.capture_requests import RequestForwarder
+from mldiag.agent.ship.outbox import Outbox
+from mldiag.agent.ship.ship_loop import ResumedShipLoop, ShipLoop
+from mldiag.agent.ship.shipper import Shipper
 from mldiag.agent.spool import Spool
 from mldiag.agent.system.host import process_tree
-from mldiag.agent.wiring import build_parts
+from mldiag.agent.system.sampler import Sampler
+from mldiag.analysis.diagnosis.series import Series
 from mldiag.job import Job
 from mldiag.model.errors import MLDiagError
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, Outcome, describe_error
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.layout import RunLayout
-from mldiag.store.formats.records import Status
+from mldiag.store.formats.records import Info, Status, decode
 
 if TYPE_CHECKING:
     from mldiag.agent.ship.live_publisher import LivePublisher
@@ -61,41 +79,68 @@ class Agent:
         resume: bool = False,
     ) -> None:
         self._job, self._spool, self._masker, self._pid, self._variables = job, spool, masker, pid, variables
-        self._parts = parts = build_parts(job, spool, masker, say, pid, variables, webhook_url, resume)
+        settings, seal_now = job.settings, threading.Event()
+        self._seal_now = seal_now  # set by a part whose data should not wait for the next interval
+        if resume:
+            status, info = decode(Status, spool.status.read_bytes()), decode(Info, spool.info.read_bytes())
+        else:
+            status, info = first_status(job, spool), first_info(job, variables)
+        self._state = state = RunState(status, info, spool.path, masker, say, seal_now.set)
+
+        secrets, analyzer = SecretListener(spool.secrets_pipe, masker), FailureAnalyzer(settings, masker)
+        self._log = JobLog(masker, settings.log_limit, seal_now.set, analyzer.add_lines, analyzer.evidence)
+        self._sampler = Sampler(pid, settings.sample_interval, seal_now.set, str(spool.path))
+        self._requests = RequestForwarder(job, spool, state.add_unanswered_capture, seal_now.set)
+
+        series, stacks, hosts = Series(), StackCollector(spool.path), OtherHosts(job, spool.writer)
+        self._webhook = Webhook(job, webhook_url, hosts.claim, functools.partial(state.warn, "webhook"))
+        self._stopper = JobStopper(state, spool.stopping, functools.partial(process_tree, pid))
+        self._checks = HealthChecks(
+            settings, state, series, stacks, hosts, self._webhook, self._stopper, lambda: self._log.output_at
+        )
+        self._monitor = Monitor(settings.store, state, self._log, series, stacks, self._checks, analyzer)
+
+        self._outbox = Outbox(spool.outbox)
+        new_shipper = functools.partial(Shipper, settings, spool, self._outbox, job.run_id, masker)
+        loop_class = ResumedShipLoop if resume else ShipLoop
+        self._shipping = loop_class(settings, spool.path, new_shipper, state.warn)
+        self._shipping.take_end(status)
+        self._collector = Collector(spool, self._outbox, state, masker, self._monitor)
+
         self._events: collections.deque[tuple[str, str, float]] = collections.deque()
         self._described = threading.Event()
         self._pointing: threading.Thread | None = None
         self._publisher: LivePublisher | None = None
-        parts.state.event("started", f"started on {job.host}", spool.created_at)
+        state.event("started", f"started on {job.host}", spool.created_at)
         for warning in job.warnings:
-            parts.state.event("warning", warning, spool.created_at)
-        self._thread(parts.secrets.listen)
-        self._shipment = parts.collector.seal([], [], None, None)
-        parts.shipping.submit(self._shipment)
+            state.event("warning", warning, spool.created_at)
+        self._thread(secrets.listen)
+        self._shipment = self._collector.seal([], [], None, None)
+        self._shipping.submit(self._shipment)
 
     def start(self, copy: int | None, streams: Sequence[str]) -> None:
         """Starts the threads. ``copy`` and ``streams`` come from the ``Relay``, if there is one."""
-        parts, settings = self._parts, self._job.settings
+        settings = self._job.settings
         # Storage drivers log requests that they then retry, and the agent shares the job's standard error.
         logging.getLogger().addHandler(logging.NullHandler())
-        self._thread(lambda: parts.log.follow(copy, streams))
+        self._thread(lambda: self._log.follow(copy, streams))
         for work in (
-            parts.shipping.run,
+            self._shipping.run,
             self._collect,
-            parts.shipping.keep_heartbeat,
+            self._shipping.keep_heartbeat,
             self._describe_environment,
-            parts.sampler.watch_machine,
-            parts.sampler.watch_accelerators,
-            parts.requests.watch_store,
-            parts.requests.watch_spool,
-            parts.checks.run,
-            parts.checks.compare_ranks,
+            self._sampler.watch_machine,
+            self._sampler.watch_accelerators,
+            self._requests.watch_store,
+            self._requests.watch_spool,
+            self._checks.run,
+            self._checks.compare_ranks,
         ):
             self._thread(work)
         if settings.publish_to:
             self._attempt(self._start_publishing)
         if settings.home_store != settings.store:
-            self._pointing = self._thread(parts.shipping.point_from_home)
+            self._pointing = self._thread(self._shipping.point_from_home)
 
     def event(self, kind: str, message: str) -> None:
         """Adds an event to the run. It takes no lock, because the caller has signals to forward."""
@@ -103,28 +148,28 @@ class Agent:
 
     def warn(self, about: str, text: str) -> None:
         """Prints and stores a warning, once for each ``about``."""
-        self._parts.state.warn(about, text)
+        self._state.warn(about, text)
 
     def log(self, text: bytes) -> None:
         """Adds text to the stored log."""
-        self._parts.log.add("log", text)
+        self._log.add("log", text)
 
     @property
     def has_stopped_the_job(self) -> bool:
         """Whether the agent has stopped the job because of ``stop_on``."""
-        return self._parts.stopper.reason is not None
+        return self._stopper.reason is not None
 
     def wait_until_stopped(self) -> None:
         """Waits for all processes of a job that the agent is stopping."""
-        self._parts.stopper.wait()
+        self._stopper.wait()
 
     def pause(self) -> ExitReport:
         """Saves everything to the spool and leaves the run open, for a detached agent to continue."""
-        self._parts.log.wait_for_end(2.0)
+        self._log.wait_for_end(2.0)
         self._described.wait(2.0)
         self._seal(last=True)
         # The run should be in the store as soon as the command has returned.
-        self._parts.shipping.wait_for_first_try(min(_SECONDS_FOR_A_STATUS, self._job.seconds_for_exit()))
+        self._shipping.wait_for_first_try(min(_SECONDS_FOR_A_STATUS, self._job.seconds_for_exit()))
         return self._report(dataclasses.replace(self._shipment.status, outcome=Outcome("running")), False)
 
     def finish(
@@ -141,22 +186,22 @@ class Agent:
         :param keep_spool: Whether a detached agent has been started, and still needs the spool.
         :param deliver_later: Tries to start a detached agent for data that the exit cannot wait for.
         """
-        parts, shipping = self._parts, self._parts.shipping
+        shipping = self._shipping
         deadline = time.monotonic() + self._job.seconds_for_exit(outcome.state in UNSUCCESSFUL)
-        parts.sampler.stop()
-        parts.checks.stop()
-        parts.requests.stop()
-        if not parts.log.wait_for_end(2.0):
+        self._sampler.stop()
+        self._checks.stop()
+        self._requests.stop()
+        if not self._log.wait_for_end(2.0):
             self.log(b"[mldiag: output that its reader had not yet taken is not stored]\n")
         self._described.wait(2.0)
-        self._attempt(parts.monitor.add_crashes)
-        outcome = parts.stopper.revise(outcome)
+        self._attempt(self._monitor.add_crashes)
+        outcome = self._stopper.revise(outcome)
         if outcome.state == "failed" and not shipping.problem:
             self._attempt(self._seal)  # the script may have named the run
-            parts.monitor.find_baseline(min(_SECONDS_FOR_A_BASELINE, _seconds_until(deadline) / 4))
+            self._monitor.find_baseline(min(_SECONDS_FOR_A_BASELINE, _seconds_until(deadline) / 4))
         self._seal(outcome)
         deadline = self._wait_for_store(deadline, interrupted)
-        parts.webhook.finish(0.0 if interrupted() else min(_SECONDS_FOR_ALERTS, _seconds_until(deadline)))
+        self._webhook.finish(0.0 if interrupted() else min(_SECONDS_FOR_ALERTS, _seconds_until(deadline)))
         delivered = shipping.delivered
         if self._publisher and delivered:
             self._publisher.finish(_seconds_until(deadline), interrupted)
@@ -174,7 +219,7 @@ class Agent:
 
     def _wait_for_store(self, deadline: float, interrupted: Callable[[], bool]) -> float:
         """Waits for the final shipment. Returns the deadline, which an interruption brings forward."""
-        shipping, reserve = self._parts.shipping, min(_SECONDS_FOR_A_STATUS, _seconds_until(deadline) / 4)
+        shipping, reserve = self._shipping, min(_SECONDS_FOR_A_STATUS, _seconds_until(deadline) / 4)
         while not shipping.finished.wait(0.05) and time.monotonic() < deadline - reserve:
             if interrupted():
                 shipping.skip_conversions()
@@ -195,7 +240,7 @@ class Agent:
     def _start_publishing(self) -> None:
         from mldiag.agent.ship.live_publisher import LivePublisher
 
-        self._publisher = LivePublisher(self._job, self._spool.writer, self.warn, self._parts.state.add_link)
+        self._publisher = LivePublisher(self._job, self._spool.writer, self.warn, self._state.add_link)
 
     def _thread(self, work: Callable[[], None]) -> threading.Thread:
         thread = threading.Thread(target=self._attempt, args=(work,), daemon=True)
@@ -211,35 +256,35 @@ class Agent:
             self.warn(type(error).__name__, text)
 
     def _collect(self) -> None:
-        parts, interval = self._parts, self._job.settings.shipping_interval
+        interval = self._job.settings.shipping_interval
         wait = min(interval, 1.0)  # so that a job that is short, or crashes early, has something to show
         while self._shipment.status.outcome is None:
-            parts.seal_now.wait(wait)
-            parts.seal_now.clear()
-            if parts.outbox.has_room:
+            self._seal_now.wait(wait)
+            self._seal_now.clear()
+            if self._outbox.has_room:
                 self._attempt(self._seal)
             wait = interval * random.uniform(0.8, 1.0)  # hosts that start together should not write together
 
     def _seal(self, outcome: Outcome | None = None, last: bool = False) -> None:
         """Turns all new data into a shipment. With ``outcome`` or ``last``, the log is completed too."""
-        parts, state = self._parts, self._parts.state
+        state = self._state
         with state.lock:
-            if parts.shipping.end:
-                parts.sampler.take()  # dropped: after the run's end, they measure a daemon and not the job
+            if self._shipping.end:
+                self._sampler.take()  # dropped: after the run's end, they measure a daemon and not the job
             if self._shipment.status.outcome is None:
-                if parts.sampler.devices is not None:
-                    state.add_environment(devices=parts.sampler.devices)
+                if self._sampler.devices is not None:
+                    state.add_environment(devices=self._sampler.devices)
                 while self._events:
                     state.event(*self._events.popleft())
                 self._masker.refresh()
                 state.close_abandoned_captures()
-                log, tail = parts.log.take(self._masker.refresh, final=last or outcome is not None)
-                self._shipment = parts.collector.seal(parts.sampler.take(), log, tail, outcome)
-            parts.shipping.submit(self._shipment)
+                log, tail = self._log.take(self._masker.refresh, final=last or outcome is not None)
+                self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)
+            self._shipping.submit(self._shipment)
 
     def _describe_environment(self) -> None:
         """Finds the git commit and the job's Python, which is slow because it runs other programs."""
-        state, shipping = self._parts.state, self._parts.shipping
+        state, shipping = self._state, self._shipping
         try:
             state.add_environment(git=describe_git(self._job))
             if not state.knows_python:

@@ -36,7 +36,7 @@ class ResumedAgent(Agent):
 
     @property
     def end(self) -> ProvisionalEnd | None:
-        return self._parts.shipping.end
+        return self._shipping.end
 
     def failure_among(self, background: BackgroundProcesses) -> Outcome | None:
         """Collects the newest rows, and returns the outcome of a background trainer that failed."""
@@ -47,19 +47,19 @@ class ResumedAgent(Agent):
 
     def end_for_now(self, outcome: Outcome, at: float) -> None:
         """Stores the run as ended at ``at``, while collection continues in case a trainer appears."""
-        parts, state = self._parts, self._parts.state
-        self._attempt(parts.monitor.add_crashes)
+        state = self._state
+        self._attempt(self._monitor.add_crashes)
         with state.lock:
-            outcome = parts.stopper.revise(outcome)
-            parts.monitor.conclude(outcome)
+            outcome = self._stopper.revise(outcome)
+            self._monitor.conclude(outcome)
             state.end(outcome)
             state.status.ended_at = at
-            parts.shipping.take_end(state.status)
-        parts.seal_now.set()
+            self._shipping.take_end(state.status)
+        self._seal_now.set()
 
     def reopen(self) -> None:
-        self._parts.shipping.end = None
-        self._parts.seal_now.set()
+        self._shipping.end = None
+        self._seal_now.set()
 
 
 def _progress(status: Status) -> tuple[int | None, str]:

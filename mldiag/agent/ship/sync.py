@@ -12,11 +12,11 @@ import psutil
 
 from mldiag.agent.collect.collector import Collector
 from mldiag.agent.collect.spool_reader import has_live_writers
+from mldiag.agent.initial_records import first_info, first_status
 from mldiag.agent.run_state import RunState
 from mldiag.agent.ship.outbox import Outbox
 from mldiag.agent.ship.shipper import Shipper
 from mldiag.agent.spool import Spool, abandoned_spools
-from mldiag.agent.wiring import first_info, first_status
 from mldiag.job import Job
 from mldiag.model.errors import MLDiagError, StoreError
 from mldiag.model.states import Outcome, describe_error
