@@ -1,4 +1,4 @@
-"""Builds the agent's parts and runs their threads, from the job's start to a bounded wait for the store at its end."""
+"""Builds the agent's parts and runs their threads, from the job's start to the last wait for the store."""
 
 from __future__ import annotations
 

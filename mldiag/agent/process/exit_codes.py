@@ -10,6 +10,7 @@ import struct
 import sys
 from pathlib import Path
 
+from mldiag.agent.system.scheduling import read_stat
 from mldiag.probe.startup.process_start import EXITS_FILE
 
 # From linux/pidfd.h. Of ``struct pidfd_info``, only the mask at its start and the exit code are read.
@@ -28,8 +29,8 @@ def open_pidfd(pid: int) -> int | None:
 
 def exit_code(pid: int, pidfd: int | None) -> int | None:
     """Returns the exit code, negative for a signal. Before Linux 6.15, only a zombie's is known."""
-    with contextlib.suppress(OSError, ValueError, IndexError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    with contextlib.suppress(ValueError, IndexError):
+        fields = read_stat(f"/proc/{pid}")
         if fields[0] == b"Z":
             return os.waitstatus_to_exitcode(int(fields[49]))
     if pidfd is not None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from mldiag.agent.system.cgroup import find_cgroup
+from mldiag.agent.system.scheduling import read_stat
 
 _FLAGS, _FORKED_WITHOUT_EXEC = 6, 0x40  # a field after the name in proc_pid_stat(5), and PF_FORKNOEXEC
 _SHARE_OF_TIME, _ALLOWANCE = 0.001, 0.05  # the budget for measuring forks: a share, after some free seconds
@@ -162,5 +163,5 @@ class ForkMemory:
 
 
 def _is_fork(process: psutil.Process) -> bool:
-    fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+    fields = read_stat(f"/proc/{process.pid}")
     return len(fields) > _FLAGS and bool(int(fields[_FLAGS]) & _FORKED_WITHOUT_EXEC)

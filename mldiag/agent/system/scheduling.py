@@ -54,7 +54,7 @@ class SchedulerStats:
     def find_threads(self) -> None:
         """Updates the list of the job's threads. A process stays on it after its parent has exited."""
         alive = {int(name) for name in os.listdir(self._proc) if name.isdigit()}
-        parents = {pid: self._stat(f"{self._proc}/{pid}") for pid in alive - self._seen}
+        parents = {pid: read_stat(f"{self._proc}/{pid}") for pid in alive - self._seen}
         self._members, self._seen = self._members & alive, alive
         while born := [pid for pid, stat in parents.items() if stat and int(stat[_PARENT]) in self._members]:
             self._members.update(born)
@@ -78,7 +78,7 @@ class SchedulerStats:
 
     def cpu_seconds(self) -> float:
         """Returns the job's total CPU time, including threads and child processes that have ended."""
-        stats = (self._stat(f"{self._proc}/{pid}") for pid in self._members)
+        stats = (read_stat(f"{self._proc}/{pid}") for pid in self._members)
         return sum(int(ticks) for stat in stats for ticks in stat[_CPU_TIMES]) / self._tick
 
     def allowed_cpus(self, threads: Collection[ThreadTime]) -> set[int]:
@@ -89,7 +89,7 @@ class SchedulerStats:
         return cpus
 
     def last_cpu(self, thread: ThreadTime) -> int | None:
-        stat = self._stat(thread.folder)
+        stat = read_stat(thread.folder)
         return int(stat[_PROCESSOR]) if stat else None
 
     def _thread_folders(self) -> Iterator[str]:
@@ -97,9 +97,10 @@ class SchedulerStats:
             with contextlib.suppress(OSError):
                 yield from (f"{folder}/{name}" for name in os.listdir(folder))
 
-    @staticmethod
-    def _stat(folder: str) -> list[bytes]:
-        return _read(f"{folder}/stat").rpartition(b")")[2].split()
+
+def read_stat(folder: str) -> list[bytes]:
+    """Returns the fields after the name in a process's or thread's stat file, or none if it has ended."""
+    return _read(f"{folder}/stat").rpartition(b")")[2].split()
 
 
 def _read(path: str) -> bytes:

@@ -9,43 +9,31 @@ import os
 import sys
 from typing import Any
 
-from mldiag.probe.cgroups import group_folders
-
-_NO_LIMIT = 2**62  # v1 writes "none" as a number near 2**63
-_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file")
-_V2 = ("memory.max", "memory.current", "active_file", "inactive_file")
+from mldiag.probe.cgroups import memory_cgroups, read_counters, read_text
 
 
 class FreeMemory:
     """Measures what is left under the limits of the process's cgroup, its ancestors and the host."""
 
     def __init__(self, proc: str = "/proc") -> None:
-        self._proc = proc
-        folders, is_v1 = group_folders(f"{proc}/self", "memory")
-        limit_file, self._usage_file, *self._caches = _V1 if is_v1 else _V2
-        self._limits: dict[str, int] = {}
-        for folder in folders:
-            with contextlib.suppress(OSError, ValueError):  # v2 writes "max"
-                if (limit := int(_read(f"{folder}/{limit_file}"))) < _NO_LIMIT:
-                    self._limits[folder] = limit
+        self._proc, self._groups = proc, memory_cgroups(f"{proc}/self")
 
     def measure(self) -> float:
         """Returns the free bytes, or infinity. Cached files count as free, since the kernel drops them."""
         free = [math.inf]
-        with contextlib.suppress(OSError, KeyError, ValueError):
-            free.append(1024 * _counters(f"{self._proc}/meminfo")["MemAvailable:"])
-        for folder, limit in self._limits.items():
+        with contextlib.suppress(KeyError, ValueError):
+            free.append(1024 * read_counters(f"{self._proc}/meminfo")["MemAvailable:"])
+        for group in self._groups:
             with contextlib.suppress(OSError, ValueError):
-                counters = _counters(f"{folder}/memory.stat")
-                cached = sum(counters.get(name, 0) for name in self._caches)
-                free.append(max(0, limit - int(_read(f"{folder}/{self._usage_file}")) + cached))
+                if group.limit is not None:
+                    free.append(max(0, group.limit - group.used(("active_file", "inactive_file"))))
         return min(free)
 
 
 def resident_bytes() -> int:
     """Returns the resident size without mapped files, such as a data set's, or zero if it is unknown."""
     try:
-        _, resident, shared, *_ = map(int, _read("/proc/self/statm").split())
+        _, resident, shared, *_ = map(int, read_text("/proc/self/statm").split())
     except (OSError, ValueError):
         return 0
     return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
@@ -75,12 +63,3 @@ def _mallinfo() -> Any:
         return None
     function.restype = type("Mallinfo", (ctypes.Structure,), {"_fields_": [("fields", ctypes.c_size_t * 10)]})
     return function
-
-
-def _counters(path: str) -> dict[str, int]:
-    return {words[0]: int(words[1]) for words in map(str.split, _read(path).splitlines())}
-
-
-def _read(path: str) -> str:
-    with open(path) as file:
-        return file.read()
