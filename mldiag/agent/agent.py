@@ -123,8 +123,8 @@ class Agent:
         settings = self._job.settings
         # Storage drivers log requests that they then retry, and the agent shares the job's standard error.
         logging.getLogger().addHandler(logging.NullHandler())
-        self._thread(lambda: self._log.follow(copy, streams))
         for work in (
+            lambda: self._log.follow(copy, streams),
             self._shipping.run,
             self._collect,
             self._shipping.keep_heartbeat,
@@ -277,7 +277,7 @@ class Agent:
                 while self._events:
                     state.event(*self._events.popleft())
                 self._masker.refresh()
-                state.close_abandoned_captures()
+                state.captures.close_abandoned()
                 log, tail = self._log.take(self._masker.refresh, final=last or outcome is not None)
                 self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)
             self._shipping.submit(self._shipment)

@@ -49,7 +49,7 @@ class RunState:
     ) -> None:
         self.lock = threading.RLock()
         self.status, self.info = status, info
-        self._captures = CaptureTracker(status, spool, masker, self.warn)
+        self.captures = CaptureTracker(status, spool, masker, self.warn)
         self._masker, self._say, self._seal_soon = masker, say, seal_soon
         self._warned: set[str] = set()
         self._given_config = dict(info.config)
@@ -111,14 +111,8 @@ class RunState:
     def add_unanswered_capture(self, capture: Capture, ranks: Ranks) -> None:
         with self.lock:
             if self.status.outcome is None:
-                self._captures.add_unanswered(capture, ranks)
+                self.captures.add_unanswered(capture, ranks)
         self._seal_soon()
-
-    def close_abandoned_captures(self) -> None:
-        self._captures.close_abandoned()
-
-    def is_profiled(self, step: int, rank: int) -> bool:
-        return self._captures.is_profiled(step, rank)
 
     def step_at(self, at: float) -> int:
         """Returns the step that the job had reached at a time, to label a system sample."""
@@ -154,7 +148,9 @@ class RunState:
         return rank == self.status.ranks[0]
 
     def _new_progress(self) -> ProgressTracker:
-        return ProgressTracker(self.status, lambda step: self.is_profiled(step, self.status.ranks[0]))
+        return ProgressTracker(
+            self.status, lambda step: self.captures.is_profiled(step, self.status.ranks[0])
+        )
 
     def add_note(self, note: dict[str, Any]) -> None:
         """Applies a note, which is any message from the job that is not a row of values."""
@@ -162,7 +158,7 @@ class RunState:
         if kind == "warning":
             self.warn(note["about"], note["text"], note["time"])
         elif kind == "capture":
-            self._captures.add(build(Capture, note))
+            self.captures.add(build(Capture, note))
         elif kind == "untimed_step":
             if self._is_lead_rank(note["rank"]):
                 self._progress.add_untimed_step(note["step"], note["time"])
@@ -199,7 +195,7 @@ class RunState:
 
     def end(self, outcome: Outcome) -> None:
         status, now = self.status, time.time()
-        self._captures.end(self.info, now)
+        self.captures.end(self.info, now)
         error = outcome.error and self._masker.text(outcome.error)[:MAX_ERROR_LENGTH]
         status.outcome, status.ended_at = dataclasses.replace(outcome, error=error), now
         self.event("ended", describe_outcome(status.outcome), now)
@@ -210,7 +206,7 @@ class RunState:
     def for_experiment(self, status: Status) -> RunState:
         """Returns a state for the steps and values of one of this job's experiments. It prints nothing."""
         state = RunState(status, Info(environment=self.info.environment), Path(), self._masker)
-        state._captures = self._captures
+        state.captures = self.captures
         return state
 
     def take_progress_from(self, other: Status) -> None:

@@ -38,6 +38,11 @@ class _BlockRows:
     spans: list[Table] = dataclasses.field(default_factory=list)
     tables: list[Table] = dataclasses.field(default_factory=list)
 
+    def extend(self, other: _BlockRows) -> None:
+        self.notes += other.notes
+        self.spans += other.spans
+        self.tables += other.tables
+
 
 class ExperimentTracker:
     """Builds the tree of a task's experiments from the job's notes and rows.
@@ -100,16 +105,11 @@ class ExperimentTracker:
             if table.block:
                 self._block(table.block).add_table(table)
         for block_id, earlier in self._waiting.items():
-            later = rows.pop(block_id, _BlockRows())
-            earlier.spans += later.spans
-            earlier.tables += later.tables
+            earlier.extend(rows.pop(block_id, _BlockRows()))
         rows.update(self._place_waiting(final))
         of_experiments: dict[Experiment, _BlockRows] = defaultdict(_BlockRows, {self._task: _BlockRows()})
         for of_block, found in rows.items():
-            together = of_experiments[self._of_block.get(of_block, self._task)]
-            together.notes += found.notes
-            together.spans += found.spans
-            together.tables += found.tables
+            of_experiments[self._of_block.get(of_block, self._task)].extend(found)
             self._mark_changed(of_block)
         watched = []
         for experiment, found in of_experiments.items():

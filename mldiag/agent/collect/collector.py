@@ -81,7 +81,7 @@ class Collector:
                 self._outbox.add(Chunk(tables + batch.spans, log, cursor))
             if self._monitor:
                 if had_own_losses and experiments.has_separate_losses:
-                    self._monitor.forget_losses()
+                    self._monitor.checks.forget_losses()
                 self._monitor.observe(watched + system, batch.notes)
             if self._outbox.durable:
                 self._rows.remove_finished()

@@ -16,7 +16,7 @@ _LONG_BEFORE = 365 * 86400.0
 class SummaryOwners:
     """A snapshot of the blocks that began before ``as_of``, for the thread that reads event files."""
 
-    def __init__(self, blocks: Iterable[BlockRecord] = (), as_of: float = math.inf) -> None:
+    def __init__(self, blocks: Iterable[BlockRecord], as_of: float) -> None:
         self.as_of = as_of
         self._writers: dict[str, list[tuple[str, str, float, float]]] = defaultdict(list)
         self._changes: list[float] = []

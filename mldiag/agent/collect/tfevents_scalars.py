@@ -38,7 +38,7 @@ class ScalarSearch:
     until: float  # a file of no known writer that was opened after this time is another job's
     rank: int  # for files of no known writer
     final: bool
-    owners: SummaryOwners = field(default_factory=SummaryOwners)
+    owners: SummaryOwners
 
 
 @dataclass

@@ -167,7 +167,7 @@ class HealthChecks:
             if self._blocks.setdefault(rank, table.block) != table.block:  # a slower trial is no slowdown
                 self._blocks[rank], self._speeds[rank] = table.block, Speed(self._settings.slowdown_alert)
             speed = self._speeds.setdefault(rank, Speed(self._settings.slowdown_alert))
-            profiled = functools.partial(self._state.is_profiled, rank=rank)
+            profiled = functools.partial(self._state.captures.is_profiled, rank=rank)
             slowdown = speed.add(table.steps, table.columns[names.HOST_STEP_TIME], profiled)
             if slowdown and rank == min(self._speeds):
                 rise = slowdown.current / slowdown.usual - 1

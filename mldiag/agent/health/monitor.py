@@ -6,6 +6,7 @@ import contextlib
 import resource
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from mldiag.agent.collect.job_log import JobLog
@@ -21,81 +22,74 @@ from mldiag.store.formats.chunk import Table
 from mldiag.store.formats.records import Info
 
 
+@dataclass
 class Monitor:
     """The collector's link to the health checks. A failure in a check or the verdict is only a warning."""
 
-    def __init__(
-        self,
-        store: str,
-        state: RunState,
-        log: JobLog,
-        series: Series,
-        stacks: StackCollector,
-        checks: HealthChecks,
-        analyzer: FailureAnalyzer,
-    ) -> None:
-        self._store, self._state, self._log, self._series = store, state, log, series
-        self._stacks, self._checks, self._analyzer = stacks, checks, analyzer
-        self._since_last_good: Callable[[Verdict, Info], Verdict] | None = None
+    store: str
+    state: RunState
+    log: JobLog
+    series: Series
+    stacks: StackCollector
+    checks: HealthChecks
+    analyzer: FailureAnalyzer
+    _since_last_good: Callable[[Verdict, Info], Verdict] | None = None
 
     def observe(self, tables: list[Table], notes: list[dict[str, Any]]) -> None:
         """Passes a batch to the checks, and puts the ranks' step rates into the status."""
         with self._errors_as_warning("the health checks failed"):
-            self._checks.add(tables)
+            self.checks.add(tables)
             for note in notes:
                 if note["kind"] == "waiting":
-                    self._checks.add_waiting(note["rank"], note["share"])
-            self._state.status.paces = self._checks.paces()
-
-    def forget_losses(self) -> None:
-        self._checks.forget_losses()
+                    self.checks.add_waiting(note["rank"], note["share"])
+            self.state.status.paces = self.checks.paces()
 
     def add_crashes(self) -> None:
         """Adds the stacks of crashed processes to the log and to the run's info."""
-        self._log.finish_lines()
-        crashes = list(self._stacks.crashes())
+        self.log.finish_lines()
+        crashes = list(self.stacks.crashes())
         texts = [_marked_with_rank(crash) for crash in crashes]
         for crash, text in zip(crashes, texts, strict=True):
-            self._log.add("log", text.encode(), crash.time)
+            self.log.add("log", text.encode(), crash.time)
         if texts:
-            with self._state.lock:
-                self._state.add_stacks("crash", "\n".join(texts))
+            with self.state.lock:
+                self.state.add_stacks("crash", "\n".join(texts))
                 for crash in crashes:
                     if crash.is_only_rank and crash.rank is not None:
-                        self._state.add_rank(crash.rank)  # it may have crashed before it recorded a step
+                        self.state.add_rank(crash.rank)  # it may have crashed before it recorded a step
 
     def find_baseline(self, seconds: float) -> None:
         """Finds the task's last good run for the verdict. If that fails, readers look for it later."""
         from mldiag.analysis.performance.last_good import find_last_good, with_changes
 
-        with self._state.lock:
-            status, info = self._state.snapshot()
+        with self.state.lock:
+            status, info = self.state.snapshot()
         if min(status.ranks, default=0) == 0:  # only one host, since it reads all of that run's statuses
             with contextlib.suppress(Exception):
-                found = at_most(seconds, lambda: find_last_good(self._store, status, info))
+                found = at_most(seconds, lambda: find_last_good(self.store, status, info))
                 self._since_last_good = lambda verdict, info: with_changes(verdict, found, info)
 
     def conclude(self, outcome: Outcome) -> None:
         """Raises the last alerts and, for a job that did not succeed, sets the status's verdict."""
         with self._errors_as_warning("the health checks failed"):
-            self._checks.raise_due()
+            self.checks.raise_due()
             if outcome.state == "succeeded":
-                self._checks.warn_if_stop_on_is_unusable(final=True)
+                self.checks.warn_if_stop_on_is_unusable(final=True)
         if outcome.state in UNSUCCESSFUL:
             with self._errors_as_warning("there is no verdict"):
-                status, peak = self._state.status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+                status, peak = self.state.status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
                 if outcome.exit_code and sys.platform == "linux":  # there in KiB
-                    self._series.history.largest_process = 1024.0 * peak
-                status.verdict = self._analyzer.verdict(status, outcome, self._series)
+                    self.series.history.largest_process = 1024.0 * peak
+                status.verdict = self.analyzer.verdict(status, outcome, self.series)
                 if self._since_last_good:
-                    status.verdict = self._since_last_good(status.verdict, self._state.snapshot()[1])
+                    status.verdict = self._since_last_good(status.verdict, self.state.snapshot()[1])
 
     @contextlib.contextmanager
     def _errors_as_warning(self, consequence: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._state.warn(consequence, f"{consequence}: {describe_error(error)}")
+            self.state.warn(consequence, f"{consequence}: {describe_error(error)}")
 
 
 def _marked_with_rank(crash: Crash) -> str:

@@ -44,14 +44,14 @@ class BackgroundProcess:
 
 
 class BackgroundProcesses:
-    """Tracks the processes that started after ``since`` and inherited the run's spool variable.
+    """Tracks the processes that have the run's spool variable, and began after ``since`` or this process.
 
     ``owner`` is the process of a ``with`` block, which may outlive its run. Its forks no longer belong to the
     run, and its other children belong to it only once the owner is no longer there to end them.
     """
 
-    def __init__(self, spool: Path, since: float, owner: int | None = None) -> None:
-        self.since, self.owner = since, owner
+    def __init__(self, spool: Path, since: float | None = None, owner: int | None = None) -> None:
+        self.since, self.owner = psutil.Process().create_time() if since is None else since, owner
         self.alive: dict[int, BackgroundProcess] = {}
         self._spool, self._rows = spool, os.path.realpath(spool / ROWS_FOLDER) + os.sep
         self._seen: set[int] = {os.getpid()}

@@ -72,7 +72,7 @@ def main(arguments: list[str]) -> None:
             outcome = _outcome_of_death(spool, agent, "stop_requested" in messages.fields)
         else:
             channel.wait(0.2)
-    background = BackgroundProcesses(spool.path, since=psutil.Process().create_time(), owner=int(pid))
+    background = BackgroundProcesses(spool.path, owner=int(pid))
     handoff = RunHandoff(spool, masker, say, webhook_url, later, streams.split(","), int(pid) == 1)
     report = handoff.end_run(agent, outcome, background)
     if is_alive(job_process):

@@ -101,15 +101,13 @@ def supervise(
     summary = None
     try:
         if agent and spool:
-            import psutil
-
             from mldiag.agent.process.background_processes import BackgroundProcesses
             from mldiag.agent.process.detached_agent import RunHandoff
 
             later, streams = (relay.later, relay.streams) if relay else (None, [])
             container_ends = container_ends or os.getpid() == 1
             handoff = RunHandoff(spool, masker, say, job.settings.webhook_url, later, streams, container_ends)
-            background = BackgroundProcesses(spool.path, since=psutil.Process().create_time())
+            background = BackgroundProcesses(spool.path)
             summary = handoff.end_run(agent, revise(outcome), background, lambda: bool(signals.take()))
     except Exception as error:
         say(f"warning: the run's end is not stored; try `mldiag sync`: {describe_error(error)}")

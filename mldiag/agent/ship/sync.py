@@ -17,6 +17,7 @@ from mldiag.agent.run_state import RunState
 from mldiag.agent.ship.outbox import Outbox
 from mldiag.agent.ship.shipper import Shipper
 from mldiag.agent.spool import Spool, abandoned_spools
+from mldiag.agent.system.host import is_alive
 from mldiag.job import Job
 from mldiag.model.errors import MLDiagError, StoreError
 from mldiag.model.states import Outcome, describe_error
@@ -87,6 +88,6 @@ def _is_running(spool: Spool) -> bool:
     try:
         process = psutil.Process(pid)
         # A process that started later has only been given the same id.
-        return bool(process.status() != psutil.STATUS_ZOMBIE and process.create_time() < alive_at + 2)
+        return is_alive(process) and process.create_time() < alive_at + 2
     except psutil.Error:
         return False

@@ -67,9 +67,6 @@ class Gpus:
             for device in self._own
         ]
 
-    def sample(self) -> dict[str, float]:
-        return self.of_job(self.measure())
-
     def measure(self) -> GpuReadings:
         query = self._devices.query
         readings = {device: (self._memory_used(device), self._listed(device)) for device in self._devices.all}

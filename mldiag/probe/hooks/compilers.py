@@ -13,14 +13,10 @@ from mldiag.probe.recording.detection import Detection
 LIBRARY = LibraryPatcher("the compiler")
 
 
-def _compiled(detection: Detection, since: float) -> None:
-    detection.spent(COMPILING, since)
-
-
 def _listen_to_jax(monitoring: Any) -> None:
     def on_event(event: str, seconds: float, **_: object) -> None:
         if "/compile/" in event:
-            LIBRARY.call(_compiled, now() - seconds)
+            LIBRARY.call(Detection.spent, COMPILING, now() - seconds)
 
     monitoring.register_event_duration_secs_listener(on_event)
 
@@ -32,11 +28,13 @@ def _listen_to_torch(module: Any) -> None:
         began_at[0] = now()
 
     module.callback_handler.register_start_callback(begins)
-    module.callback_handler.register_end_callback(lambda *_: LIBRARY.call(_compiled, began_at[0]))
+    module.callback_handler.register_end_callback(
+        lambda *_: LIBRARY.call(Detection.spent, COMPILING, began_at[0])
+    )
 
 
 def _enter_tracing(_detection: Detection, *_: object) -> Callable[[], None]:
-    return functools.partial(LIBRARY.call, _compiled, now())
+    return functools.partial(LIBRARY.call, Detection.spent, COMPILING, now())
 
 
 PATCHES = {

@@ -26,7 +26,6 @@ class Recorder:
         context = RecordingContext(spool, block, sibling.context if sibling else None)
         self.context: RecordingContext = context
         self.job, self.clock, self.guarded = context.job, context.clock, context.guarded
-        self._writer = context.writer
         self._dumps: StackDumps | None = sibling._dumps if sibling else None
         if not sibling and self.job["settings"].get("crash_stacks"):
             with contextlib.suppress(OSError):
@@ -42,7 +41,7 @@ class Recorder:
     def continue_in_child(self) -> None:
         """Gives a fork segments and threads of its own. If its parent trains, the fork times no steps."""
         self._device.continue_in_child()
-        self._writer.continue_in_child()
+        self.context.writer.continue_in_child()
         if self.clock.next:
             self.clock.timed = False
         self.steps.recorded_steps.leave_counting_to_parent()
@@ -76,4 +75,4 @@ class Recorder:
         atexit.unregister(self.settle)
         if not self.context.is_described:
             self.guarded(self.context.describe_process)
-        self._writer.close()
+        self.context.writer.close()

@@ -72,7 +72,7 @@ class MappedSegment:
         self._frame(FRAME_HEAD.pack(FRAME_HEAD.size + len(payload) + CHECKSUM.size, NOTE) + payload)
 
     def _frame(self, body: bytes) -> None:
-        self.write(body + CHECKSUM.pack(crc32(body)))
+        self.write(body + pack_checksum(crc32(body)))
 
 
 def _no_room(_frame: bytes) -> None:

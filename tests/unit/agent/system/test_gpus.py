@@ -24,6 +24,10 @@ def cuda_file(tmp_path, monkeypatch):
     return tmp_path / "nvidia-uvm"
 
 
+def sample(gpus):
+    return gpus.of_job(gpus.measure())
+
+
 def this_process():
     return [psutil.Process()]
 
@@ -61,7 +65,7 @@ def test_the_devices_are_those_that_cuda_shows(monkeypatch, visible, uuids):
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     gpus = Gpus(mixed_host())
-    measured, devices = {int(name.split("/")[1]) for name in gpus.sample()}, gpus.describe()
+    measured, devices = {int(name.split("/")[1]) for name in sample(gpus)}, gpus.describe()
     assert [device["uuid"] for device in devices] == uuids.split()
     assert measured == {device["index"] for device in devices}
 
@@ -78,7 +82,7 @@ def test_a_slice_has_its_own_memory_and_peak(monkeypatch, cuda_file):
     theirs, ours = nvml.nvmlDeviceGetHandleByIndex(3).slices
     theirs.processes, ours.processes = {NEIGHBOUR: 9 * GIB}, {os.getpid(): GIB}
     gpus = Gpus(nvml, this_process)
-    values = gpus.sample()
+    values = sample(gpus)
     assert (values["gpu/3/memory_used_bytes"], "gpu/3/power_watts" in values) == (GIB, False)
     assert peak_of(gpus.describe()[0]["name"]) == pytest.approx(312 * 2 / 7)
 
@@ -95,11 +99,11 @@ def test_a_neighbours_memory_on_the_same_gpu_is_not_the_jobs(cuda_file, nvml_lis
 
     hold(NEIGHBOUR, 15 * GIB)
     gpus = Gpus(Nvml(gpu), this_process)
-    assert gpus.sample()["gpu/0/memory_used_bytes"] == 0
+    assert sample(gpus)["gpu/0/memory_used_bytes"] == 0
     with cuda_file.open():
-        assert gpus.sample()["gpu/0/memory_used_bytes"] == 0
+        assert sample(gpus)["gpu/0/memory_used_bytes"] == 0
         hold(os.getpid() if nvml_lists == "our ids" else NEIGHBOUR + 1, 2 * GIB)
-        values = gpus.sample()
+        values = sample(gpus)
     assert (values["gpu/0/memory_used_bytes"], values["gpu/0/memory_others_bytes"]) == (2 * GIB, 15 * GIB)
 
 
@@ -107,10 +111,10 @@ def test_a_process_whose_title_has_overwritten_its_variables_still_counts(cuda_f
     monkeypatch.setattr(psutil.Process, "environ", lambda _: {})
     gpu = Gpu("NVIDIA L4", "GPU-a")
     gpus = Gpus(Nvml(gpu), this_process)
-    gpus.sample()
+    sample(gpus)
     with cuda_file.open():
         gpu.unlisted += GIB
-        assert gpus.sample()["gpu/0/memory_used_bytes"] == GIB
+        assert sample(gpus)["gpu/0/memory_used_bytes"] == GIB
 
 
 def test_a_job_that_may_use_any_gpu_has_those_that_it_does_use():
@@ -119,7 +123,7 @@ def test_a_job_that_may_use_any_gpu_has_those_that_it_does_use():
         Gpu("NVIDIA L4", "GPU-b", 1, {os.getpid(): GIB}),
     )
     gpus = Gpus(Nvml(theirs, ours), this_process)
-    assert {name.split("/")[1] for name in gpus.sample()} == {"1"}
+    assert {name.split("/")[1] for name in sample(gpus)} == {"1"}
 
 
 def test_an_older_run_that_lists_all_of_the_hosts_gpus_is_read_with_the_jobs():
