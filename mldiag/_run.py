@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mldiag.probe.recording.experiments import Block
 
 
-class _OpenBlock(NamedTuple):
+class _EnteredBlock(NamedTuple):
     """What one ``__enter__`` has started, and its ``__exit__`` must end."""
 
     thread: int
@@ -87,7 +87,7 @@ class run(contextlib.ContextDecorator):
         self._settings = _parse_options(options)
         self.id: str | None = None
         self._name, self._config, self._store = name and str(name), config, store
-        self._open: list[_OpenBlock] = []  # a decorated function may call itself, or run in several threads
+        self._open: list[_EnteredBlock] = []  # a decorated function may recurse, or run in several threads
 
     def __enter__(self) -> run:
         config, sidecar, block = plain_config(self._config), None, None
@@ -105,7 +105,7 @@ class run(contextlib.ContextDecorator):
             from mldiag.probe.recording import experiments
 
             block = recorder.guarded(experiments.begin, self._name, config, self._settings)
-        self._open.append(_OpenBlock(threading.get_ident(), sidecar, block))
+        self._open.append(_EnteredBlock(threading.get_ident(), sidecar, block))
         self.id = recorder.job["run_id"] if recorder else None
         return self
 

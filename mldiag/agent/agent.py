@@ -109,7 +109,7 @@ class Agent:
 
         self._events: collections.deque[tuple[str, str, float]] = collections.deque()
         self._described = threading.Event()
-        self._pointing: threading.Thread | None = None
+        self._home_pointer_thread: threading.Thread | None = None
         self._publisher: LivePublisher | None = None
         state.event("started", f"started on {job.host}", spool.created_at)
         for warning in job.warnings:
@@ -140,7 +140,7 @@ class Agent:
         if settings.publish_to:
             self._attempt(self._start_publishing)
         if settings.home_store != settings.store:
-            self._pointing = self._thread(self._shipping.point_from_home)
+            self._home_pointer_thread = self._thread(self._shipping.write_home_pointers)
 
     def event(self, kind: str, message: str) -> None:
         """Adds an event to the run. It takes no lock, because the caller has signals to forward."""
@@ -205,8 +205,8 @@ class Agent:
         delivered = shipping.delivered
         if self._publisher and delivered:
             self._publisher.finish(_seconds_until(deadline), interrupted)
-        if self._pointing:
-            self._pointing.join(min(3.0, _seconds_until(deadline)))
+        if self._home_pointer_thread:
+            self._home_pointer_thread.join(min(3.0, _seconds_until(deadline)))
         report = self._report(self._shipment.status, delivered)
         report.children.extend(describe_children([child.status for child in self._shipment.children]))
         if delivered:

@@ -14,7 +14,7 @@ from typing import Any
 from mldiag.agent.child_runs.blocks import BlockRecord
 from mldiag.agent.child_runs.experiment import Experiment
 from mldiag.agent.child_runs.statuses import ChildRun, ChildRuns
-from mldiag.agent.collect.tfevents_owners import SummaryOwners
+from mldiag.agent.collect.tfevents_owners import EventFileOwners
 from mldiag.agent.run_state import RunState
 from mldiag.agent.spool import Spool
 from mldiag.agent.system.host import is_alive
@@ -117,8 +117,8 @@ class ExperimentTracker:
             watched += self._children.watch(experiment, found.tables)
         return watched, [table for each in list(self._unsaved) for table in self._renumber(each)]
 
-    def summary_owners(self, as_of: float) -> SummaryOwners:
-        return SummaryOwners(self._blocks.values(), as_of)
+    def event_file_owners(self, as_of: float) -> EventFileOwners:
+        return EventFileOwners(self._blocks.values(), as_of)
 
     def end_blocks(self, task: Outcome | None) -> None:
         """Ends the blocks whose process has died, or all open ones if the task has ended."""

@@ -15,7 +15,7 @@ from mldiag.store.backends.files import Files
 from mldiag.store.formats import layout
 from mldiag.store.formats.records import Pointer, Status, encode
 
-_SECONDS_FOR_HOME = 3.0
+_SECONDS_FOR_HOME_STORE = 3.0
 
 
 class ChildShipper:
@@ -24,19 +24,19 @@ class ChildShipper:
     def __init__(self, settings: Settings) -> None:
         self._files, self._home = Files(settings.store), Files(settings.home_store)
         self._written: dict[str, ChildRun] = {}
-        self._to_announce: dict[str, Status] = {}  # in the home store, if that is another
-        self._announcing: threading.Thread | None = None
+        self._unwritten_pointers: dict[str, Status] = {}  # for a separate home store
+        self._pointer_thread: threading.Thread | None = None
 
     def ship(self, children: Sequence[ChildRun], heartbeat: float, final: bool) -> None:
         """Writes the children that are due. One that is merely running is due every ``heartbeat`` seconds."""
         due = [child for child in children if self._is_due(child, heartbeat)]
         self._files.each(self._write, due)
-        if self._to_announce and not (self._announcing and self._announcing.is_alive()):
+        if self._unwritten_pointers and not (self._pointer_thread and self._pointer_thread.is_alive()):
             # Another store's faults must not hold this one up.
-            self._announcing = threading.Thread(target=self._announce_at_home, daemon=True)
-            self._announcing.start()
-        if final and self._announcing:
-            self._announcing.join(_SECONDS_FOR_HOME)
+            self._pointer_thread = threading.Thread(target=self._write_home_pointers, daemon=True)
+            self._pointer_thread.start()
+        if final and self._pointer_thread:
+            self._pointer_thread.join(_SECONDS_FOR_HOME_STORE)
 
     def _is_due(self, child: ChildRun, heartbeat: float) -> bool:
         known = self._written.get(child.status.run_id)
@@ -58,19 +58,19 @@ class ChildShipper:
             if self._home.location == self._files.location:
                 self._files.write(layout.child_pointer(status, time.time()), self._pointer(status))
             else:
-                self._to_announce[status.run_id] = status
+                self._unwritten_pointers[status.run_id] = status
         self._written[status.run_id] = child
 
-    def _announce_at_home(self) -> None:
-        with contextlib.suppress(StoreError):  # the task's own pointer warns of it, and the next try goes on
-            while self._to_announce:
-                self._home.each(self._announce, list(self._to_announce.values()))
+    def _write_home_pointers(self) -> None:
+        with contextlib.suppress(StoreError):  # the task's own pointer gives the warning; retried later
+            while self._unwritten_pointers:
+                self._home.each(self._write_home_pointer, list(self._unwritten_pointers.values()))
 
-    def _announce(self, status: Status) -> None:
+    def _write_home_pointer(self, status: Status) -> None:
         write = functools.partial(self._home.write, data=self._pointer(status))
         write(f"{layout.RunLayout.of(status.run_id).locations}/{status.writer}.json")
         write(layout.child_pointer(status, time.time()))
-        self._to_announce.pop(status.run_id, None)
+        self._unwritten_pointers.pop(status.run_id, None)
 
     def _pointer(self, status: Status) -> bytes:
         return encode(Pointer(status.run_id, status.attempt, self._files.location, status.started_at))

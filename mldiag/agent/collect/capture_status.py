@@ -131,7 +131,7 @@ class CaptureTracker:
     def _check_not_empty(self, capture: Capture) -> Capture:
         if capture.profiler == "python" or _holds_operations(self._spool / capture.traces, capture.profiler):
             return capture
-        if capture.has_stacks:  # for a job that hangs, they are the answer
+        if capture.has_stacks:  # keep the capture: the stacks explain a hang
             idle = "no operation ran while it was captured; see the stacks"
             return dataclasses.replace(capture, reason="; ".join(filter(None, [capture.reason, idle])))
         shutil.rmtree(self._spool / capture.traces, ignore_errors=True)

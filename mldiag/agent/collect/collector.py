@@ -107,7 +107,7 @@ class Collector:
         if root is None or status.outcome:
             return ScalarBatch()
         until = status.heartbeat_at if outcome and outcome.state == "lost" else math.inf
-        owners = self._experiments.summary_owners(math.inf if outcome else rows_read_at)
+        owners = self._experiments.event_file_owners(math.inf if outcome else rows_read_at)
         rank = min(status.ranks, default=0)
         search = ScalarSearch(root, status.started_at, until, rank, outcome is not None, owners)
         try:

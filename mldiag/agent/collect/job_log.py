@@ -162,7 +162,7 @@ class JobLog:
                 tail_changed = True
         if not final:
             return head, self._tail_entries([]) if tail_changed else None
-        # The head is stored already, so what belongs into its earlier gaps can only follow it.
+        # The head is already stored, so lines from its gaps are appended after it.
         missed = [entry for gap in earlier_gaps for _, _, entry in self._within(gap, evidence)]
         head += [LogEntry(missed[0].time, "log", _OUT_OF_PLACE), *missed] if missed else []
         if not self._tail:

@@ -38,7 +38,7 @@ class _Correction(NamedTuple):
 
 
 @dataclass
-class _StepTimes:
+class _StepTimeSeries:
     """The step times of one group of series, measured either on the host or on the device."""
 
     plain: SteadyStepTime = field(default_factory=SteadyStepTime)
@@ -56,7 +56,7 @@ class ProgressTracker:
         self._last: dict[str, _MetricPoint] = {}
         self._last_recorded: _MetricPoint | None = None  # by the script
         self._last_untimed: _MetricPoint | None = None  # a step that began and has no time
-        self._step_times: dict[tuple[str, str], _StepTimes] = {}
+        self._step_times: dict[tuple[str, str], _StepTimeSeries] = {}
         self._corrections: list[_Correction] = []
         self._steps_over_time: list[tuple[float, int]] = []
         self._resumes = status.step is not None  # ``mldiag sync`` goes on from a status
@@ -85,7 +85,7 @@ class ProgressTracker:
             else:
                 self._add_last_values(table)
         group = next((g for g in names.TIMING_GROUPS if any(key[0] == g for key in self._step_times)), "")
-        host, device = (self._step_times.get((group, name), _StepTimes()) for name in _TIMINGS)
+        host, device = (self._step_times.get((group, name), _StepTimeSeries()) for name in _TIMINGS)
         self._set_step(host.last or device.last)
         is_device = device.points and 2 * device.covered >= host.points
         self._set_step_time(*((device, "device") if is_device else (host, "host")), may_be_asynchronous)
@@ -141,7 +141,7 @@ class ProgressTracker:
                 continue
             times = self._step_times.get((table.group, name))
             if times is None:
-                times = self._step_times[table.group, name] = _StepTimes()
+                times = self._step_times[table.group, name] = _StepTimeSeries()
             last, count = times.last or point, len(piece)
             gap = point.step - last.step
             # A time is the mean of the steps since the last one, unless the counter has jumped.
@@ -165,7 +165,7 @@ class ProgressTracker:
         has_begun_next = recorded and recorded.step == reached.step + 1
         status.step = reached.step + bool(has_begun_next)
 
-    def _set_step_time(self, times: _StepTimes, timing: str, may_be_asynchronous: bool) -> None:
+    def _set_step_time(self, times: _StepTimeSeries, timing: str, may_be_asynchronous: bool) -> None:
         status, own = self._status, self._last.get(names.STEP_TIME)
         if own and own.precedence == -names.GROUPS.index(names.USER):
             return

@@ -13,7 +13,7 @@ from mldiag.agent.child_runs.blocks import BlockRecord
 _LONG_BEFORE = 365 * 86400.0
 
 
-class SummaryOwners:
+class EventFileOwners:
     """A snapshot of the blocks that began before ``as_of``, for the thread that reads event files."""
 
     def __init__(self, blocks: Iterable[BlockRecord], as_of: float) -> None:

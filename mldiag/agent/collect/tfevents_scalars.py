@@ -15,7 +15,7 @@ from pathlib import Path
 from threading import Thread
 
 from mldiag.agent.collect.event_files import EventFile, EventWriters, read_records
-from mldiag.agent.collect.tfevents_owners import SummaryOwners
+from mldiag.agent.collect.tfevents_owners import EventFileOwners
 from mldiag.model.identity import path_key
 from mldiag.model.names import MAX_NAME_LENGTH, ROLLED_BACK, SUMMARY
 from mldiag.store.backends.files import write_bytes
@@ -38,7 +38,7 @@ class ScalarSearch:
     until: float  # a file of no known writer that was opened after this time is another job's
     rank: int  # for files of no known writer
     final: bool
-    owners: SummaryOwners
+    owners: EventFileOwners
 
 
 @dataclass

@@ -40,9 +40,9 @@ class HangFinder:
         if not silent or now < self._next_check:
             return None
         self._next_check = now + self._shortest / 2
-        all_stacks = self._stacks.ask()
+        all_stacks = self._stacks.collect()
         stacks = [stack for stack in all_stacks if stack.trains and stack.rank in silent]
-        if len(silent) < len(silences):  # while others train, one that waits for them has only finished first
+        if len(silent) < len(silences):  # a rank that waits while others train has only finished first
             stacks = [stack for stack in stacks if not (stack.waits or stack.occupied)]
         if not stacks:
             return None
@@ -67,14 +67,16 @@ class HangFinder:
         if now < self._next_check or now - output_at < self._shortest:
             return False
         self._next_check = now + self._shortest / 2
-        stacks = [stack for stack in self._stacks.ask() if stack.pid in hang.pids]
+        stacks = [stack for stack in self._stacks.collect() if stack.pid in hang.pids]
         if all(stack.finished and not stack.waits for stack in stacks):
             return False  # its training is over, and an upload may be silent for any time
         return not moves(self._sample_stacks(stacks))
 
     def _sample_stacks(self, first: list[Stack]) -> list[list[Stack]]:
         pids = {stack.pid for stack in first}
-        later = [[each for each in self._stacks.ask() if each.pid in pids] for _ in range(_STACK_SAMPLES - 1)]
+        later = [
+            [each for each in self._stacks.collect() if each.pid in pids] for _ in range(_STACK_SAMPLES - 1)
+        ]
         return [first, *later]
 
 

@@ -43,7 +43,7 @@ class StackCollector:
         """Returns what each live training process has announced about itself, by process id."""
         return {pid: facts for pid, facts in self._read(TRAINER_SUFFIX) if is_alive(pid)}
 
-    def ask(self) -> list[Stack]:
+    def collect(self) -> list[Stack]:
         """Returns the current stacks of the job's processes, trainers first."""
         question, trainers, asked_at = os.urandom(6).hex(), self.trainers(), time.monotonic()
         draft = self._folder / f".{question}"

@@ -106,14 +106,14 @@ class BackgroundProcesses:
         if self.is_recording or self._busy_at == now:
             self.worked_at = time.time()
 
-    def failure(self, *, has_values: bool, went_on: bool) -> Outcome | None:
-        """Returns the outcome of a trainer that failed. ``went_on``: values came after the job's exit."""
+    def failure(self, *, has_values: bool, recorded_after_exit: bool) -> Outcome | None:
+        """Returns the outcome of a trainer that failed."""
         noted = noted_exits(self._spool) if self._ended else {}
         for each, ended_at in self._ended:
             pid, code = each.pid, exit_code(each.pid, each.pidfd)
             error, lasted = noted.get(pid), ended_at - self._began_at > _SECONDS_OF_TEARDOWN
             is_trainer = each.has_recorded or not has_values
-            if not is_trainer or not (error or lasted or (went_on and each.has_recorded)):
+            if not is_trainer or not (error or lasted or (recorded_after_exit and each.has_recorded)):
                 continue
             who = f"process {pid}, which the job left running,"
             if code:

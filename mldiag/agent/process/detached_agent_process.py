@@ -42,8 +42,10 @@ class ResumedAgent(Agent):
         """Collects the newest rows, and returns the outcome of a background trainer that failed."""
         self._attempt(self._seal)
         status = self._shipment.status
-        went_on = _progress(status) != self._progress_at_first
-        return background.failure(has_values=bool(status.last_metrics), went_on=went_on)
+        recorded_after_exit = _progress(status) != self._progress_at_first
+        return background.failure(
+            has_values=bool(status.last_metrics), recorded_after_exit=recorded_after_exit
+        )
 
     def end_for_now(self, outcome: Outcome, at: float) -> None:
         """Stores the run as ended at ``at``, while collection continues in case a trainer appears."""

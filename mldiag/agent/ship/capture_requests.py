@@ -38,7 +38,7 @@ class RequestForwarder:
         self._stored = Requests(Files(job.settings.store), RunLayout.of(job.run_id), job.attempt)
         self._period = polling_seconds(job.settings.store)
         self._stopped = threading.Event()
-        self._bell: bytes | None = None
+        self._marker: bytes | None = None  # changes with each new request
         self._known: set[str] = set()
         self._open: list[Request] = []
 
@@ -69,14 +69,14 @@ class RequestForwarder:
                 self._expire(request)
 
     def _fetch(self) -> None:
-        bell = self._stored.bell()
-        if bell != self._bell:
+        marker = self._stored.bell()
+        if marker != self._marker:
             for name in self._stored.names(besides=self._known):
                 request = self._stored.read(name)
                 if request:
                     self._hand_over(request)
                 self._known.add(name)
-            self._bell = bell
+            self._marker = marker
 
     def _hand_over(self, request: Request) -> None:
         if time.time() > request.expires_at:

@@ -38,13 +38,13 @@ class LivePublisher:
             )
             self._threads[to.title].start()
 
-    def finish(self, seconds: float, hurried: Callable[[], bool]) -> None:
+    def finish(self, seconds: float, interrupted: Callable[[], bool]) -> None:
         """Publish the rest, waiting ``seconds`` at most. Call it once the store has the final status."""
         deadline = time.monotonic() + min(seconds, _MAX_EXIT_WAIT)
         self._ended.set()
         for title, thread in self._threads.items():
             while thread.is_alive() and time.monotonic() < deadline:
-                deadline = 0 if hurried() else deadline
+                deadline = 0 if interrupted() else deadline
                 thread.join(0.05)
             if thread.is_alive():
                 self._report(title, f"{title} did not take the run in time")

@@ -95,10 +95,10 @@ class ShipLoop:
             with contextlib.suppress(MLDiagError):  # ``run`` reports the store's failures
                 self._shipper.write_interim(self._latest)
 
-    def point_from_home(self) -> None:
-        """Tells the home store where a run that is stored elsewhere can be found."""
+    def write_home_pointers(self) -> None:
+        """Points the home store to a run that is stored elsewhere, and warns if that fails."""
         try:
-            self._shipper.point_from_home(self._latest.status)
+            self._shipper.write_home_pointers(self._latest.status)
         except MLDiagError as error:
             if self._settings.console_url:
                 self._warn("home store", f"the console will not find this run. {error}")
@@ -125,7 +125,7 @@ class ShipLoop:
         self._shipper.ship(shipment)
         if shipment.status.outcome and self._shipper.has_interim_end:
             with contextlib.suppress(MLDiagError):
-                self._shipper.point_again(shipment.status)
+                self._shipper.write_late_pointer(shipment.status)
 
     def _warn_of_store(self) -> None:
         problem = self.problem or f"The store {self._settings.store} did not take the run in time"
@@ -156,4 +156,4 @@ class ResumedShipLoop(ShipLoop):
         self._last_stored = content
         if before is None or before[0] != end or shipment.status.outcome:
             with contextlib.suppress(StoreError):
-                self._shipper.point_again(status)
+                self._shipper.write_late_pointer(status)

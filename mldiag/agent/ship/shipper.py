@@ -152,8 +152,8 @@ class Shipper:
             self.status_stored_at = self._interim_heartbeat = now
             self.has_interim_end = status.outcome is not None
 
-    def point_again(self, status: Status) -> None:
-        """Writes a new pointer, without which the index does not read a run that has ended again."""
+    def write_late_pointer(self, status: Status) -> None:
+        """Writes a new pointer, which makes the index reread a run that it has already seen end."""
         pointer = self._pointer(status)[1]
         Files(self._settings.home_store).write(layout.late_pointer(status.writer, time.time()), pointer)
 
@@ -203,14 +203,14 @@ class Shipper:
             self._write_status(dataclasses.replace(status, chunk_count=self._shipped))
         self._milestones = ()
 
-    def point_from_home(self, status: Status) -> None:
+    def write_home_pointers(self, status: Status) -> None:
         """Writes pointers in the home store to a run that is stored elsewhere."""
         home, (path, pointer) = Files(self._settings.home_store), self._pointer(status)
         home.write(f"{self._layout.locations}/{status.writer}.json", pointer)
         home.write(path, pointer)
         self._list_in_pipeline_run(home, status)
         home.write(layout.task_entry(status), b"")
-        self._point_if_late(home, status, status.started_at)
+        self._write_pointer_if_late(home, status, status.started_at)
 
     def _list_in_pipeline_run(self, files: Files, status: Status) -> None:
         if status.task:
@@ -220,7 +220,7 @@ class Shipper:
         pointer = Pointer(status.run_id, status.attempt, self._settings.store, status.started_at)
         return layout.pointer(status.writer, status.started_at), encode(pointer)
 
-    def _point_if_late(self, home: Files, status: Status, last_written_at: float) -> None:
+    def _write_pointer_if_late(self, home: Files, status: Status, last_written_at: float) -> None:
         if (now := time.time()) - last_written_at > status.stale_after:
             home.write(layout.late_pointer(status.writer, now), self._pointer(status)[1])
 
@@ -245,7 +245,7 @@ class Shipper:
     def _put_status(self, status: Status) -> None:
         self._files.write(self._layout.status(status.writer), encode(status))
         if self._settings.home_store == self._settings.store:  # another store's faults must not hold this up
-            self._point_if_late(self._files, status, self._status_written_at or status.started_at)
+            self._write_pointer_if_late(self._files, status, self._status_written_at or status.started_at)
         self._status_written_at = time.time()
 
     def _write_if_changed(self, path: str, data: bytes) -> None:

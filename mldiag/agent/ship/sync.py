@@ -70,7 +70,7 @@ def _deliver(spool: Spool, job: Job, store: str) -> str:
     shipper.ship(shipment, flush=True)
     if job.settings.home_store != job.settings.store:
         with contextlib.suppress(StoreError):
-            shipper.point_from_home(status)
+            shipper.write_home_pointers(status)
     if running and not status.outcome:
         return "running"
     spool.remove()

@@ -39,7 +39,7 @@ class TensorBoardCopy:
 
     def __init__(self, files: Files, outbox: Outbox) -> None:
         self._files, self._outbox = files, outbox
-        # Where another process has written the first files, this one cannot know how their steps went.
+        # Files that an earlier process wrote count as outdated, because their steps are unknown here.
         self._taken_over_at = outbox.settled
         self._runs: dict[str, _WrittenFolder] = {}
         self._written_to: dict[str, str] = {}  # the run of each block

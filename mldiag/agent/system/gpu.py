@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from mldiag.agent.system.gpu_devices import GpuDevice, GpuDevices
-from mldiag.agent.system.gpu_users import GpuUsers
+from mldiag.agent.system.gpu_processes import GpuProcesses
 
 Processes = Callable[[], list[psutil.Process]]
 GpuReadings = dict[GpuDevice, dict[str, float]]
@@ -19,11 +19,11 @@ GpuReadings = dict[GpuDevice, dict[str, float]]
 _SECONDS_TO_CHOOSE = 30.0  # for a script to import its framework and set CUDA_VISIBLE_DEVICES
 
 
-class Gpus:
+class GpuMetrics:
     """Measures the job's GPUs. ``measure`` reads all, and ``of_job`` picks the job's once they are known."""
 
     def __init__(self, nvml: Any, processes: Processes = list, spool: str | None = None) -> None:
-        self._nvml, self._devices, self._users = nvml, GpuDevices(nvml), GpuUsers(processes, spool)
+        self._nvml, self._devices, self._processes = nvml, GpuDevices(nvml), GpuProcesses(processes, spool)
         self._driver = self._devices.query("nvmlSystemGetDriverVersion")
         self._totals: dict[GpuDevice, int] = {}
         self._began_at = time.monotonic()
@@ -34,7 +34,7 @@ class Gpus:
         self._own = self._choose()
 
     @classmethod
-    def find(cls, processes: Processes = list, spool: str | None = None) -> Gpus | None:
+    def find(cls, processes: Processes = list, spool: str | None = None) -> GpuMetrics | None:
         """Returns None on a host without a working NVIDIA driver."""
         try:
             ctypes.CDLL("libnvidia-ml.so.1")  # spares hosts without a driver a slow import
@@ -52,7 +52,7 @@ class Gpus:
     def has_chosen(self) -> bool:
         """Whether the job has had enough time to choose its GPUs."""
         waited = time.monotonic() - self._began_at
-        return bool(self._used) or self._users.trains or waited > _SECONDS_TO_CHOOSE
+        return bool(self._used) or self._processes.trains or waited > _SECONDS_TO_CHOOSE
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -70,8 +70,10 @@ class Gpus:
     def measure(self) -> GpuReadings:
         query = self._devices.query
         readings = {device: (self._memory_used(device), self._listed(device)) for device in self._devices.all}
-        self._users.update()  # afterwards: a process that it does not find yet was not listed either
-        self._used.update(each for each, (_, listed) in readings.items() if self._users.pids & listed.keys())
+        self._processes.update()  # afterwards: a process that it does not find yet was not listed either
+        self._used.update(
+            each for each, (_, listed) in readings.items() if self._processes.pids & listed.keys()
+        )
         self._own = self._choose()
         figures: GpuReadings = {}
         for device, (used, listed) in readings.items():
@@ -97,7 +99,7 @@ class Gpus:
 
     def _choose(self) -> list[GpuDevice]:
         # A job that may use any GPU of a shared host has those that it does use.
-        choices = [each for each in self._users.choices if each.visible is not None or not self._used]
+        choices = [each for each in self._processes.choices if each.visible is not None or not self._used]
         own = self._used.union(*map(self._devices.visible, choices))
         return [device for device in self._devices.all if device in own]
 
@@ -117,16 +119,16 @@ class Gpus:
         return {process.pid: process.usedGpuMemory for process in processes}
 
     def _memory_of_job(self, device: GpuDevice, used: int, listed: dict[int, int | None]) -> int:
-        users, sizes = self._users, {pid: size for pid, size in listed.items() if size is not None}
+        job, sizes = self._processes, {pid: size for pid, size in listed.items() if size is not None}
         if self._used and len(sizes) == len(listed):
-            return sum(size for pid, size in sizes.items() if pid in users.pids)
+            return sum(size for pid, size in sizes.items() if pid in job.pids)
         # In a container, NVML may give the host's process ids, or none. Then the job's memory is what came
         # after it started CUDA.
         unlisted = max(0, used - sum(sizes.values()))
-        if users.uses_cuda is False:
+        if job.uses_cuda is False:
             self._neighbours[device], self._unlisted[device] = set(listed), unlisted
             return 0
         # A run may be opened by a script that already holds memory.
-        neighbours = self._neighbours.setdefault(device, set() if users.uses_cuda else set(listed))
+        neighbours = self._neighbours.setdefault(device, set() if job.uses_cuda else set(listed))
         newer = [size for pid, size in sizes.items() if pid not in neighbours]
         return sum(newer) if newer else max(0, unlisted - self._unlisted.get(device, 0))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mldiag.model.devices import choose_visible
-from mldiag.probe.devices.visible import Choice
+from mldiag.probe.devices.visible import GpuSelection
 
 # Prints the GPUs' UUIDs in CUDA's order. It opens no context, and so takes none of their memory.
 _ASK_CUDA = """
@@ -56,7 +56,7 @@ class GpuDevices:
             return answer.decode() if isinstance(answer, bytes) else answer
         return None
 
-    def visible(self, choice: Choice) -> list[GpuDevice]:
+    def visible(self, choice: GpuSelection) -> list[GpuDevice]:
         chosen = self.gpus
         if choice.visible is not None:
             by_number = any(word.strip()[:1].isdigit() for word in choice.visible.split(","))

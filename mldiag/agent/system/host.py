@@ -64,7 +64,7 @@ class HostMetrics:
                 if not memory.rss:
                     continue  # it has exited
                 cpu_seconds[process] = total = times.user + times.system
-                # A process that was there before us brings time that is not this interval's.
+                # Do not count the CPU time that a process used before sampling began.
                 earlier = total if process.create_time() < self._started - 2 else 0.0
                 spent += total - self._cpu_seconds.get(process, earlier)
                 # Not PSS: reading that locks the job's memory map for as long as it takes to walk it.

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mldiag.agent.system.contention import ContentionMeter
-from mldiag.agent.system.gpu import GpuReadings, Gpus
+from mldiag.agent.system.gpu import GpuMetrics, GpuReadings
 from mldiag.agent.system.host import HostMetrics, process_tree
-from mldiag.agent.system.tpu import Tpus
+from mldiag.agent.system.tpu import TpuMetrics
 from mldiag.model.names import SYSTEM_PREFIX
 
 _TICK = 0.5
@@ -51,17 +51,17 @@ class Sampler:
 
     def watch_accelerators(self) -> None:
         try:
-            if gpus := Gpus.find(lambda: process_tree(self._pid), self._spool):
+            if gpus := GpuMetrics.find(lambda: process_tree(self._pid), self._spool):
                 self._watch_gpus(gpus)
         finally:
             self._gpus_done.set()
-        if not gpus and (tpus := Tpus.find()):
+        if not gpus and (tpus := TpuMetrics.find()):
             self.devices = tpus.describe()
             for due in self._ticks():
                 if due:
                     self._keep(tpus.sample())
 
-    def _watch_gpus(self, gpus: Gpus) -> None:
+    def _watch_gpus(self, gpus: GpuMetrics) -> None:
         """Samples the GPUs. The first samples are held back until the script has chosen its GPUs."""
         held: list[tuple[float, GpuReadings]] = []
 

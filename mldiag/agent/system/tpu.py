@@ -14,14 +14,14 @@ _TPU_DEVICES = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
 _ADDRESS = "localhost:8431"
 
 
-class Tpus:
+class TpuMetrics:
     """Measures this host's TPU chips."""
 
     def __init__(self, chip: Any, count: int, address: str = _ADDRESS) -> None:
         self._chip, self._count, self._address = chip, count, address
 
     @classmethod
-    def find(cls, pci: Path = Path("/sys/bus/pci/devices")) -> Tpus | None:
+    def find(cls, pci: Path = Path("/sys/bus/pci/devices")) -> TpuMetrics | None:
         """Returns None on a host without TPUs. Raises MLDiagError if it has some and tpu-info is missing."""
         ids = set()
         for slot in pci.glob("*"):

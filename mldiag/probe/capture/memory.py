@@ -16,7 +16,9 @@ class FreeMemory:
     """Measures what is left under the limits of the process's cgroup, its ancestors and the host."""
 
     def __init__(self, proc: str = "/proc") -> None:
-        self._proc, self._groups = proc, memory_cgroups(f"{proc}/self")
+        self._proc, groups = proc, memory_cgroups(f"{proc}/self")
+        # Without its counters, a group's cached files would look like memory in use.
+        self._groups = [group for group in groups if os.access(f"{group.folder}/memory.stat", os.R_OK)]
 
     def measure(self) -> float:
         """Returns the free bytes, or infinity. Cached files count as free, since the kernel drops them."""

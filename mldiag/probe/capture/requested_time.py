@@ -109,20 +109,26 @@ class CaptureElection:
         command = " ".join(getattr(sys, "orig_argv", ()))
         helper = loader is not None or "multiprocessing.resource_tracker" in command
         pooled = bool(workers and "PoolWorker" in workers.current_process().name)
-        # Among equals the youngest: a wrapper starts the trainer, and not the other way round.
-        merit = [makes_steps, framework_in_use() is not None, any_framework_loaded(), not pooled, started_at]
-        offer = {"pid": os.getpid(), "rank": place.rank, "certainty": place.certainty, "merit": merit}
-        offer.update(stands=not (_is_launcher() or helper), stacks=describe_stacks("when it was asked"))
+        # On a tie the newest process wins, because a wrapper starts before its trainer.
+        priority = [
+            makes_steps,
+            framework_in_use() is not None,
+            any_framework_loaded(),
+            not pooled,
+            started_at,
+        ]
+        offer = {"pid": os.getpid(), "rank": place.rank, "certainty": place.certainty, "priority": priority}
+        offer.update(eligible=not (_is_launcher() or helper), stacks=describe_stacks("when it was asked"))
         os.makedirs(self._folder, exist_ok=True)
         write_json(os.path.join(self._folder, f"{os.getpid()}.json"), offer)
 
     def is_won(self, rank: int) -> bool:
         if _has_live_trainer(self._spool, rank):  # even if that one does not answer
             return False
-        offers = [offer for offer in self._offers() if offer["stands"]]
+        offers = [offer for offer in self._offers() if offer["eligible"]]
         certainty = max((offer["certainty"] for offer in offers), default=0)
-        rivals = [offer for offer in offers if (offer["rank"], offer["certainty"]) == (rank, certainty)]
-        return bool(rivals) and max(rivals, key=lambda offer: offer["merit"])["pid"] == os.getpid()
+        candidates = [offer for offer in offers if (offer["rank"], offer["certainty"]) == (rank, certainty)]
+        return bool(candidates) and max(candidates, key=lambda offer: offer["priority"])["pid"] == os.getpid()
 
     def other_stacks(self, rank: int) -> str:
         """Returns the stacks of the rank's other processes, since a hang may be a data loader's."""

@@ -14,21 +14,21 @@ from mldiag.probe.recording.spool import write_json
 _FOLDER = "devices"
 
 
-class Choice(NamedTuple):
+class GpuSelection(NamedTuple):
     """The variables by which CUDA chooses and numbers a process's GPUs."""
 
     visible: str | None
     order: str | None
 
     @classmethod
-    def of(cls, variables: Mapping[str, str]) -> Choice:
+    def of(cls, variables: Mapping[str, str]) -> GpuSelection:
         return cls(variables.get("CUDA_VISIBLE_DEVICES"), variables.get("CUDA_DEVICE_ORDER"))
 
 
 class GpuReport(NamedTuple):
     """One process's choice of GPUs, and whether it makes training steps."""
 
-    choice: Choice
+    choice: GpuSelection
     trains: bool
 
 
@@ -37,13 +37,13 @@ class VisibleDevices:
 
     def __init__(self, spool: str) -> None:
         self._folder = os.path.join(spool, _FOLDER)
-        self._reported = GpuReport(Choice.of(os.environ), False)
+        self._reported = GpuReport(GpuSelection.of(os.environ), False)
         self._is_fixed = False
 
     def report(self, trains: bool) -> None:
         """Writes the report if it has changed."""
         # CUDA reads the variables once. A later change is meant for child processes.
-        report = GpuReport(self._reported.choice if self._is_fixed else Choice.of(os.environ), trains)
+        report = GpuReport(self._reported.choice if self._is_fixed else GpuSelection.of(os.environ), trains)
         cuda = imported("torch.cuda")
         self._is_fixed = bool(running_jax() or (cuda and cuda.is_initialized()))
         if report != self._reported:
@@ -61,5 +61,5 @@ def read_reports(spool: str) -> dict[int, GpuReport]:
         for name in filter(str.isdigit, os.listdir(folder)):
             with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, name)) as file:
                 choice, trains = json.load(file)
-                reports[int(name)] = GpuReport(Choice(*choice), trains)
+                reports[int(name)] = GpuReport(GpuSelection(*choice), trains)
     return reports

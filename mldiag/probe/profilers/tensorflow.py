@@ -38,7 +38,7 @@ class TensorFlowProfiler(Profiler):
 
     def wait_for_device(self) -> None:
         tf = self._tf
-        # Asking for the devices would fix their configuration, which the script may not have done yet.
+        # Listing the devices would fix their configuration, which the script may not have done yet.
         context = sys.modules["tensorflow.python.eager.context"].context()
         if context._initialized and tf.executing_eagerly() and hasattr(tf.raw_ops, "SyncDevice"):
             for device in tf.config.list_logical_devices("GPU"):
@@ -57,7 +57,7 @@ class TensorFlowProfiler(Profiler):
         try:
             profiler.start(folder, chosen)
         except Exception:
-            if not was_running:  # refused by a profiler server, it would keep a session that never began
+            if not was_running:  # if a profiler server blocks the start, TensorFlow keeps a dead session
                 _state()._profiler = None
             raise
 

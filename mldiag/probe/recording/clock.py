@@ -6,7 +6,7 @@ import re
 import time
 from time import monotonic
 
-from mldiag.probe.recording.loop_position import CallStack, current_place
+from mldiag.probe.recording.loop_position import CallStack, current_stack
 from mldiag.probe.recording.spool import NO_STEP_TIME
 
 # One monotonic reading gives both a point's date and a duration that a clock change cannot spoil.
@@ -55,7 +55,7 @@ class StepClock:
         return not all(map(TRAINING_PHASE.search, self.phases))
 
     def save_stack(self, at: float) -> None:
-        self.stack_due_at, self.stack = at + _STACK_SECONDS, current_place()
+        self.stack_due_at, self.stack = at + _STACK_SECONDS, current_stack()
 
     def enter_loop(self, start: int | None, least: int) -> bool:
         """Begins a loop. Returns True if its first step was reported as done, which was then a baseline."""

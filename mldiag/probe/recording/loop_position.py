@@ -16,7 +16,7 @@ CallStack = Sequence[Tuple[CodeType, int]]  # each call's code and line, outermo
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def current_place() -> CallStack:
+def current_stack() -> CallStack:
     calls = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:

@@ -8,8 +8,8 @@ from tpu_info import device, metrics
 from tpu_info.proto import tpu_metric_service_pb2 as messages
 from tpu_info.proto import tpu_metric_service_pb2_grpc as service
 
-from mldiag.agent.system.gpu import Gpus
-from mldiag.agent.system.tpu import Tpus
+from mldiag.agent.system.gpu import GpuMetrics
+from mldiag.agent.system.tpu import TpuMetrics
 from mldiag.viewers.ports import free_port
 from tests.support.limits import in_cgroup
 from tests.support.user import wait_for
@@ -56,7 +56,7 @@ def test_data_ships_sooner_as_memory_nears_a_real_limit(small_cgroup, user):
 
 
 def test_a_real_gpu_is_measured(user):
-    if Gpus.find() is None:
+    if GpuMetrics.find() is None:
         pytest.skip("this machine has no NVIDIA GPU")
     user.run(["sleep", "3"])
     assert user.latest().series("system/gpu/0/memory_total_bytes").values[0] > 2**30
@@ -76,7 +76,7 @@ def test_tpu_figures_are_read_through_googles_client_once_the_runtime_answers():
             return messages.MetricResponse(metric={"metrics": rows})
 
     address = f"127.0.0.1:{free_port()}"
-    tpus = Tpus(device.TpuChip.V5E, 1, address)
+    tpus = TpuMetrics(device.TpuChip.V5E, 1, address)
     assert tpus.sample() == {}
     server = grpc.server(ThreadPoolExecutor(1))
     service.add_RuntimeMetricServiceServicer_to_server(Runtime(), server)

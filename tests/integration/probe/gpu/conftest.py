@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from mldiag.agent.system.gpu import Gpus
+from mldiag.agent.system.gpu import GpuMetrics
 
 
 @functools.cache
 def has_gpu():
     asked = "import sys, torch; sys.exit(torch.version.cuda is None)"
-    return Gpus.find() is not None and subprocess.run([sys.executable, "-c", asked]).returncode == 0
+    return GpuMetrics.find() is not None and subprocess.run([sys.executable, "-c", asked]).returncode == 0
 
 
 @pytest.fixture(autouse=True)

@@ -42,5 +42,5 @@ def test_without_an_exit_code_a_trainer_is_judged_by_the_note_that_it_left(user,
             (user.folder / "spool").mkdir()
             (user.folder / "spool/exits.jsonl").write_text(f"[{process.pid}, {noted}]\n")
         background.scan()
-        failure = background.failure(has_values=True, went_on=True)
+        failure = background.failure(has_values=True, recorded_after_exit=True)
         assert (failure and failure.state) == state

@@ -5,8 +5,8 @@ import os
 import psutil
 import pytest
 
-from mldiag.agent.system import gpu_devices, gpu_users
-from mldiag.agent.system.gpu import Gpus
+from mldiag.agent.system import gpu_devices, gpu_processes
+from mldiag.agent.system.gpu import GpuMetrics
 from mldiag.analysis.performance.rates import accelerators, peak_of
 from mldiag.model.devices import other_gpus
 from tests.support.nvml import GIB, Gpu, Nvml
@@ -17,7 +17,7 @@ NEIGHBOUR = 4_000_000
 @pytest.fixture(autouse=True)
 def cuda_file(tmp_path, monkeypatch):
     """A process of the test starts CUDA by opening it."""
-    monkeypatch.setattr(gpu_users, "_CUDA_FILE", str(tmp_path / "nvidia-uvm"))
+    monkeypatch.setattr(gpu_processes, "_CUDA_FILE", str(tmp_path / "nvidia-uvm"))
     for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
         monkeypatch.delenv(name, raising=False)
     (tmp_path / "nvidia-uvm").touch()
@@ -64,7 +64,7 @@ def test_the_devices_are_those_that_cuda_shows(monkeypatch, visible, uuids):
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    gpus = Gpus(mixed_host())
+    gpus = GpuMetrics(mixed_host())
     measured, devices = {int(name.split("/")[1]) for name in sample(gpus)}, gpus.describe()
     assert [device["uuid"] for device in devices] == uuids.split()
     assert measured == {device["index"] for device in devices}
@@ -73,7 +73,7 @@ def test_the_devices_are_those_that_cuda_shows(monkeypatch, visible, uuids):
 def test_among_different_models_cuda_is_asked_for_its_order(monkeypatch):
     monkeypatch.setattr(gpu_devices, "_ASK_CUDA", "print('GPU-aa20 GPU-aa10 GPU-b')")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    assert [device["name"] for device in Gpus(mixed_host()).describe()] == ["NVIDIA H100 PCIe"]
+    assert [device["name"] for device in GpuMetrics(mixed_host()).describe()] == ["NVIDIA H100 PCIe"]
 
 
 def test_a_slice_has_its_own_memory_and_peak(monkeypatch, cuda_file):
@@ -81,7 +81,7 @@ def test_a_slice_has_its_own_memory_and_peak(monkeypatch, cuda_file):
     nvml = mixed_host()
     theirs, ours = nvml.nvmlDeviceGetHandleByIndex(3).slices
     theirs.processes, ours.processes = {NEIGHBOUR: 9 * GIB}, {os.getpid(): GIB}
-    gpus = Gpus(nvml, this_process)
+    gpus = GpuMetrics(nvml, this_process)
     values = sample(gpus)
     assert (values["gpu/3/memory_used_bytes"], "gpu/3/power_watts" in values) == (GIB, False)
     assert peak_of(gpus.describe()[0]["name"]) == pytest.approx(312 * 2 / 7)
@@ -98,7 +98,7 @@ def test_a_neighbours_memory_on_the_same_gpu_is_not_the_jobs(cuda_file, nvml_lis
             gpu.processes[pid] = size
 
     hold(NEIGHBOUR, 15 * GIB)
-    gpus = Gpus(Nvml(gpu), this_process)
+    gpus = GpuMetrics(Nvml(gpu), this_process)
     assert sample(gpus)["gpu/0/memory_used_bytes"] == 0
     with cuda_file.open():
         assert sample(gpus)["gpu/0/memory_used_bytes"] == 0
@@ -110,7 +110,7 @@ def test_a_neighbours_memory_on_the_same_gpu_is_not_the_jobs(cuda_file, nvml_lis
 def test_a_process_whose_title_has_overwritten_its_variables_still_counts(cuda_file, monkeypatch):
     monkeypatch.setattr(psutil.Process, "environ", lambda _: {})
     gpu = Gpu("NVIDIA L4", "GPU-a")
-    gpus = Gpus(Nvml(gpu), this_process)
+    gpus = GpuMetrics(Nvml(gpu), this_process)
     sample(gpus)
     with cuda_file.open():
         gpu.unlisted += GIB
@@ -122,7 +122,7 @@ def test_a_job_that_may_use_any_gpu_has_those_that_it_does_use():
         Gpu("NVIDIA L4", "GPU-a", 0, {NEIGHBOUR: GIB}),
         Gpu("NVIDIA L4", "GPU-b", 1, {os.getpid(): GIB}),
     )
-    gpus = Gpus(Nvml(theirs, ours), this_process)
+    gpus = GpuMetrics(Nvml(theirs, ours), this_process)
     assert {name.split("/")[1] for name in sample(gpus)} == {"1"}
 
 

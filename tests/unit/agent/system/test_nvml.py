@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pynvml
 
-from mldiag.agent.system.gpu import Gpus
+from mldiag.agent.system.gpu import GpuMetrics
 
 
 def test_a_gpu_that_cannot_report_one_figure_still_reports_the_others():
@@ -21,7 +21,7 @@ def test_a_gpu_that_cannot_report_one_figure_still_reports_the_others():
         "nvmlDeviceGetPowerUsage": lambda handle: 250_000,
     }
     assert all(hasattr(pynvml, name) for name in calls)
-    gpus = Gpus(SimpleNamespace(NVMLError=pynvml.NVMLError, **calls))
+    gpus = GpuMetrics(SimpleNamespace(NVMLError=pynvml.NVMLError, **calls))
     values = gpus.of_job(gpus.measure())
     assert (values["gpu/0/utilization_percent"], values["gpu/0/power_watts"]) == (93, 250)
     assert (values["gpu/1/memory_used_bytes"], "gpu/1/utilization_percent" in values) == (31, False)

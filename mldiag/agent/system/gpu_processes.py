@@ -8,19 +8,19 @@ from collections.abc import Callable
 
 import psutil
 
-from mldiag.probe.devices.visible import Choice, read_reports
+from mldiag.probe.devices.visible import GpuSelection, read_reports
 
 _CUDA_FILE = "/dev/nvidia-uvm"  # a process opens it as it starts CUDA. NVML does not.
 
 
-class GpuUsers:
+class GpuProcesses:
     """Tracks how the job's processes use GPUs. ``update`` refreshes the attributes."""
 
     def __init__(self, processes: Callable[[], list[psutil.Process]], spool: str | None) -> None:
         self._processes, self._spool = processes, spool
-        self._first = Choice.of(os.environ)
-        self._of_cuda: dict[int, Choice] = {}  # also of processes that have ended
-        self._changed: set[Choice] = set()
+        self._first = GpuSelection.of(os.environ)
+        self._of_cuda: dict[int, GpuSelection] = {}  # also of processes that have ended
+        self._changed: set[GpuSelection] = set()
         self.pids: set[int] = set()
         self.choices = {self._first}
         self.trains = False
@@ -35,7 +35,7 @@ class GpuUsers:
             with contextlib.suppress(psutil.Error, OSError):
                 report, variables = reports.get(process.pid), process.environ()
                 # The variables are gone from a process that has set its title, or that is ending.
-                choice = report.choice if report else Choice.of(variables) if variables else self._first
+                choice = report.choice if report else GpuSelection.of(variables) if variables else self._first
                 if not report and choice != self._first:
                     self._changed.add(choice)
                 if can_tell and _has_started_cuda(process.pid):
