@@ -14,7 +14,7 @@ from typing import Any
 from mldiag.agent.child_runs.blocks import BlockRecord
 from mldiag.agent.child_runs.experiment import Experiment
 from mldiag.agent.child_runs.statuses import ChildRun, ChildRuns
-from mldiag.agent.collect.tfevents_owners import SummaryOwners
+from mldiag.agent.collect.tfevents_owners import EventFileOwners
 from mldiag.agent.run_state import RunState
 from mldiag.agent.spool import Spool
 from mldiag.agent.system.host import is_alive
@@ -37,6 +37,11 @@ class _BlockRows:
     notes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     spans: list[Table] = dataclasses.field(default_factory=list)
     tables: list[Table] = dataclasses.field(default_factory=list)
+
+    def extend(self, other: _BlockRows) -> None:
+        self.notes += other.notes
+        self.spans += other.spans
+        self.tables += other.tables
 
 
 class ExperimentTracker:
@@ -100,16 +105,11 @@ class ExperimentTracker:
             if table.block:
                 self._block(table.block).add_table(table)
         for block_id, earlier in self._waiting.items():
-            later = rows.pop(block_id, _BlockRows())
-            earlier.spans += later.spans
-            earlier.tables += later.tables
+            earlier.extend(rows.pop(block_id, _BlockRows()))
         rows.update(self._place_waiting(final))
         of_experiments: dict[Experiment, _BlockRows] = defaultdict(_BlockRows, {self._task: _BlockRows()})
         for of_block, found in rows.items():
-            together = of_experiments[self._of_block.get(of_block, self._task)]
-            together.notes += found.notes
-            together.spans += found.spans
-            together.tables += found.tables
+            of_experiments[self._of_block.get(of_block, self._task)].extend(found)
             self._mark_changed(of_block)
         watched = []
         for experiment, found in of_experiments.items():
@@ -117,8 +117,8 @@ class ExperimentTracker:
             watched += self._children.watch(experiment, found.tables)
         return watched, [table for each in list(self._unsaved) for table in self._renumber(each)]
 
-    def summary_owners(self, as_of: float) -> SummaryOwners:
-        return SummaryOwners(self._blocks.values(), as_of)
+    def event_file_owners(self, as_of: float) -> EventFileOwners:
+        return EventFileOwners(self._blocks.values(), as_of)
 
     def end_blocks(self, task: Outcome | None) -> None:
         """Ends the blocks whose process has died, or all open ones if the task has ended."""

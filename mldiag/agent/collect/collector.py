@@ -81,7 +81,7 @@ class Collector:
                 self._outbox.add(Chunk(tables + batch.spans, log, cursor))
             if self._monitor:
                 if had_own_losses and experiments.has_separate_losses:
-                    self._monitor.forget_losses()
+                    self._monitor.checks.forget_losses()
                 self._monitor.observe(watched + system, batch.notes)
             if self._outbox.durable:
                 self._rows.remove_finished()
@@ -107,7 +107,7 @@ class Collector:
         if root is None or status.outcome:
             return ScalarBatch()
         until = status.heartbeat_at if outcome and outcome.state == "lost" else math.inf
-        owners = self._experiments.summary_owners(math.inf if outcome else rows_read_at)
+        owners = self._experiments.event_file_owners(math.inf if outcome else rows_read_at)
         rank = min(status.ranks, default=0)
         search = ScalarSearch(root, status.started_at, until, rank, outcome is not None, owners)
         try:

@@ -44,14 +44,14 @@ class BackgroundProcess:
 
 
 class BackgroundProcesses:
-    """Tracks the processes that started after ``since`` and inherited the run's spool variable.
+    """Tracks the processes that have the run's spool variable, and began after ``since`` or this process.
 
     ``owner`` is the process of a ``with`` block, which may outlive its run. Its forks no longer belong to the
     run, and its other children belong to it only once the owner is no longer there to end them.
     """
 
-    def __init__(self, spool: Path, since: float, owner: int | None = None) -> None:
-        self.since, self.owner = since, owner
+    def __init__(self, spool: Path, since: float | None = None, owner: int | None = None) -> None:
+        self.since, self.owner = psutil.Process().create_time() if since is None else since, owner
         self.alive: dict[int, BackgroundProcess] = {}
         self._spool, self._rows = spool, os.path.realpath(spool / ROWS_FOLDER) + os.sep
         self._seen: set[int] = {os.getpid()}
@@ -106,14 +106,14 @@ class BackgroundProcesses:
         if self.is_recording or self._busy_at == now:
             self.worked_at = time.time()
 
-    def failure(self, *, has_values: bool, went_on: bool) -> Outcome | None:
-        """Returns the outcome of a trainer that failed. ``went_on``: values came after the job's exit."""
+    def failure(self, *, has_values: bool, recorded_after_exit: bool) -> Outcome | None:
+        """Returns the outcome of a trainer that failed."""
         noted = noted_exits(self._spool) if self._ended else {}
         for each, ended_at in self._ended:
             pid, code = each.pid, exit_code(each.pid, each.pidfd)
             error, lasted = noted.get(pid), ended_at - self._began_at > _SECONDS_OF_TEARDOWN
             is_trainer = each.has_recorded or not has_values
-            if not is_trainer or not (error or lasted or (went_on and each.has_recorded)):
+            if not is_trainer or not (error or lasted or (recorded_after_exit and each.has_recorded)):
                 continue
             who = f"process {pid}, which the job left running,"
             if code:

@@ -12,11 +12,12 @@ import psutil
 
 from mldiag.agent.collect.collector import Collector
 from mldiag.agent.collect.spool_reader import has_live_writers
+from mldiag.agent.initial_records import first_info, first_status
 from mldiag.agent.run_state import RunState
 from mldiag.agent.ship.outbox import Outbox
 from mldiag.agent.ship.shipper import Shipper
 from mldiag.agent.spool import Spool, abandoned_spools
-from mldiag.agent.wiring import first_info, first_status
+from mldiag.agent.system.host import is_alive
 from mldiag.job import Job
 from mldiag.model.errors import MLDiagError, StoreError
 from mldiag.model.states import Outcome, describe_error
@@ -69,7 +70,7 @@ def _deliver(spool: Spool, job: Job, store: str) -> str:
     shipper.ship(shipment, flush=True)
     if job.settings.home_store != job.settings.store:
         with contextlib.suppress(StoreError):
-            shipper.point_from_home(status)
+            shipper.write_home_pointers(status)
     if running and not status.outcome:
         return "running"
     spool.remove()
@@ -87,6 +88,6 @@ def _is_running(spool: Spool) -> bool:
     try:
         process = psutil.Process(pid)
         # A process that started later has only been given the same id.
-        return bool(process.status() != psutil.STATUS_ZOMBIE and process.create_time() < alive_at + 2)
+        return is_alive(process) and process.create_time() < alive_at + 2
     except psutil.Error:
         return False
