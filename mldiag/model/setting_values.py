@@ -8,6 +8,7 @@ import re
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
+from mldiag.model.destinations import DESTINATIONS
 from mldiag.model.errors import SettingError
 from mldiag.model.folders import expand_home
 from mldiag.model.quantities import parse_bytes
@@ -97,7 +98,7 @@ tensorboard_name = matching(
 
 
 def destinations(value: object) -> str:
-    names = list_of(one_of("cloud_logging", "ml_diagnostics", "vertex_tensorboard", "off"))(value)
+    names = list_of(one_of(*DESTINATIONS, "off"))(value)
     return "" if "off" in names else ",".join(dict.fromkeys(names))
 
 

@@ -55,9 +55,14 @@ class _SyncedLine:
         else:
             rest = list(segments[number:])
             rest[:1] = [segment._replace(start=segment.start + same) for segment in rest[:1]]
-            origins = np.repeat(np.arange(number, len(segments), dtype=np.int32), [each.size for each in rest])
+            origins = np.repeat(
+                np.arange(number, len(segments), dtype=np.int32), [each.size for each in rest]
+            )
             self.line.replace_from(row + same, ChartPoints.of(*joined(rest, by_position=True)), origins)
-        self.segments, self._edits = segments, {segment.column: len(segment.column.edits) for segment in segments}
+        self.segments, self._edits = (
+            segments,
+            {segment.column: len(segment.column.edits) for segment in segments},
+        )
 
 
 class ChartBuilder:
@@ -77,7 +82,9 @@ class ChartBuilder:
             self._update(arrangement)
         sample = downsample(self._main.line, window)
         segments = [self._main.segments[origin] for origin in sample.origins.tolist()]
-        steps = [at - segment.offset for at, segment in zip(sample.points.steps.tolist(), segments, strict=True)]
+        steps = [
+            at - segment.offset for at, segment in zip(sample.points.steps.tolist(), segments, strict=True)
+        ]
         faint = [part for layer in self._layers for part in _segments(layer, window)]
         return ChartData(sample, segments, steps, faint, arrangement.passes, self._replaced, self._overtaken)
 
