@@ -18,7 +18,7 @@ from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set
 from mldiag.remote.bootstrap import checked_source
 from mldiag.settings import SETTINGS, load_settings
-from mldiag.store.formats.records import build
+from mldiag.store.formats.field_types import build
 
 STEP_SETTINGS = (*SETTING_OPTIONS, "console_url")
 _MAX_BYTES = 100_000  # Linux allows one argument 128 kB

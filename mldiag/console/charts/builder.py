@@ -85,7 +85,7 @@ class ChartBuilder:
         steps = [
             at - segment.offset for at, segment in zip(sample.points.steps.tolist(), segments, strict=True)
         ]
-        faint = [part for layer in self._layers for part in _segments(layer, window)]
+        faint = [part for layer in self._layers for part in _unbroken_parts(layer, window)]
         return ChartData(sample, segments, steps, faint, arrangement.passes, self._replaced, self._overtaken)
 
     def _update(self, arrangement: Arrangement) -> None:
@@ -113,7 +113,7 @@ def _layers(segments: Sequence[Segment]) -> list[list[Segment]]:
     return layers
 
 
-def _segments(layer: _SyncedLine, window: ChartWindow) -> list[ChartPoints]:
+def _unbroken_parts(layer: _SyncedLine, window: ChartWindow) -> list[ChartPoints]:
     """Returns a layer's points, split where a line between two would cross steps that were not replaced."""
     sample, segments = downsample(layer.line, window), layer.segments
     cuts = [

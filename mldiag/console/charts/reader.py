@@ -145,10 +145,10 @@ class CurveRequest:
 
 
 def _curve(reader: SeriesReader, chart: ChartData) -> Curve:
-    timing = [reader.timing_of(piece) for piece in chart.pieces] if reader.is_measured else None
+    timing = [reader.timing_of(piece) for piece in chart.segments] if reader.is_measured else None
     slowed = None
     if reader.name in SPEEDS:
-        attempts = [piece.attempt for piece in chart.pieces]
+        attempts = [piece.attempt for piece in chart.segments]
         by_attempt = {attempt: reader.profiled_of(attempt, chart.steps) for attempt in set(attempts)}
         slowed = [by_attempt[attempt][row] for row, attempt in enumerate(attempts)]
     *_, last = reader.sources.values()
