@@ -25,9 +25,9 @@ def use_store_connection(*, in_task: bool) -> None:
     conn_id = fleet_settings().store_conn_id
     if conn_id and in_task:
         logins = _read(conn_id, in_task=True)
-        credentials.lend(lambda: logins)
+        credentials.set_provider(lambda: logins)
     elif conn_id:
-        credentials.lend(lambda: _read_cached(conn_id, time.monotonic() // _CACHE_SECONDS))
+        credentials.set_provider(lambda: _read_cached(conn_id, time.monotonic() // _CACHE_SECONDS))
 
 
 @functools.lru_cache(maxsize=1)

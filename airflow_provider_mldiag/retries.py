@@ -51,7 +51,7 @@ class RetryByCause(RetryPolicy):
         if verdict.cause != "capacity":
             return RetryDecision.retry(reason=f"mldiag: a retry can help after {verdict.cause}")
         task: Any = (context or {}).get("task")
-        # A task that is cleared goes on counting its tries, and gets its retries anew.
+        # A task that is cleared goes on counting its tries, and gets its retries again.
         earlier = try_number - 1 - max(0, max_tries - (task.retries or 0) if task else 0)
         delay = min(self.capacity_delay * 2 ** min(max(0, earlier), _MAX_DOUBLINGS), self.max_capacity_delay)
         delay = max(delay, task.retry_delay) if task else delay

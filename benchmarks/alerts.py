@@ -19,7 +19,7 @@ from mldiag.analysis.health.pace import SpeedMonitor, StallTimer
 from mldiag.analysis.health.stragglers import Stragglers
 from mldiag.analysis.health.trends import DISK, MEMORY, exhaustion_forecast
 from mldiag.model import alerts
-from mldiag.store.formats.records import Pace
+from mldiag.store.formats.records import RankSpeed
 
 RUNS, SECONDS, FAULTY_RUNS = 300, 4 * 3600.0, 40
 REAL_RUNS, REAL_SECONDS = 6, 150
@@ -110,7 +110,7 @@ def simulate(seed: int, seconds: float = SECONDS, fault: str | None = None) -> s
             seen.append(chance.gauss(share, math.sqrt(share * (1 - share) / 25)))
         if now > compare_at:
             compare_at = now + min(100, max(5, now / 30))
-            paces = [Pace(rank, step, speed.step_time, sum(s) / len(s)) for rank, s in enumerate(shares)]
+            paces = [RankSpeed(rank, step, speed.step_time, sum(s) / len(s)) for rank, s in enumerate(shares)]
             raised |= {alerts.STRAGGLER} if stragglers.check(paces) else set()
         if now // 30 > began // 30 or now < 300:
             raised |= (

@@ -7,7 +7,7 @@ import sys
 import click
 
 from mldiag.analysis.performance.baselines import Baselines
-from mldiag.analysis.performance.report import judgement_lines
+from mldiag.analysis.performance.report import comparison_lines
 from mldiag.cli import options
 from mldiag.cli.terminal import print_result, visible
 from mldiag.model.margins import LAST_GOOD, parse_margins
@@ -47,10 +47,10 @@ def compare(
     margins = parse_margins(fail_if_slower, fail_if_more_memory, fail_if_worse)
     base, reference = (LAST_GOOD, *references)[-2:]
     run = open_store(store or None).run(reference)
-    judgement = Baselines(run, load_settings({"store": store})).judge(base, margins)
-    print_result(as_json, judgement.as_json(), judgement_lines(judgement))
-    if margins and judgement.unjudged:
-        say(*(visible(f"warning: {text}") for text in judgement.unjudged))
-    if not judgement.passed:
-        say(*(visible(f"failed: {c.name} {c.text}") for c in judgement.checks if c.state == "failed"))
+    checked = Baselines(run, load_settings({"store": store})).judge(base, margins)
+    print_result(as_json, checked.as_json(), comparison_lines(checked))
+    if margins and checked.unjudged:
+        say(*(visible(f"warning: {text}") for text in checked.unjudged))
+    if not checked.passed:
+        say(*(visible(f"failed: {c.name} {c.text}") for c in checked.checks if c.state == "failed"))
         sys.exit(1)

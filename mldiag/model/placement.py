@@ -22,7 +22,7 @@ _TASK_VARIABLES = (  # the rank, and the number of ranks
 
 
 @dataclass(frozen=True)
-class Place:
+class RankInfo:
     """A process's rank in its job, and how reliably it is known."""
 
     rank: int = 0
@@ -30,18 +30,18 @@ class Place:
     certainty: int = ASSUMED
 
 
-def place_of(variables: Mapping[str, str]) -> Place:
+def rank_info_of(variables: Mapping[str, str]) -> RankInfo:
     rank = _number(variables, "RANK")
     if rank is not None:
-        return Place(rank, _number(variables, "WORLD_SIZE") or None, OF_PROCESS)
+        return RankInfo(rank, _number(variables, "WORLD_SIZE") or None, OF_PROCESS)
     task = _cluster_task(variables)
     if task:
         return task[1]
     for rank_variable, world_variable in _TASK_VARIABLES:
         rank = _number(variables, rank_variable)
         if rank is not None:
-            return Place(rank, _number(variables, world_variable) or None, OF_TASK)
-    return Place()
+            return RankInfo(rank, _number(variables, world_variable) or None, OF_TASK)
+    return RankInfo()
 
 
 def host_of(variables: Mapping[str, str], machine: str) -> str:
@@ -60,12 +60,12 @@ def _number(variables: Mapping[str, str], name: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
-def _cluster_task(variables: Mapping[str, str]) -> tuple[str, Place] | None:
+def _cluster_task(variables: Mapping[str, str]) -> tuple[str, RankInfo] | None:
     return next(filter(None, (_parse_cluster(variables.get(name, "")) for name in _CLUSTER_VARIABLES)), None)
 
 
 @functools.lru_cache(maxsize=8)
-def _parse_cluster(text: str) -> tuple[str, Place] | None:
+def _parse_cluster(text: str) -> tuple[str, RankInfo] | None:
     """Parse a cluster spec. Ranks count through the chief, the workers, and then other roles by name."""
     try:
         spec = json.loads(text)
@@ -77,5 +77,5 @@ def _parse_cluster(text: str) -> tuple[str, Place] | None:
     # An evaluator is often left out of the cluster. It comes last, so that all tasks count alike.
     before = roles[: roles.index(role)] if role in sizes else roles
     rank = sum(sizes.get(name, 0) for name in before) + index
-    place = Place(rank, max(rank + 1, sum(sizes.values())), OF_TASK)
+    place = RankInfo(rank, max(rank + 1, sum(sizes.values())), OF_TASK)
     return (f"{role}-{index}", place) if index >= 0 else None

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, Mapping
 
-from mldiag.model.placement import OF_PROCESS, Place, place_of
+from mldiag.model.placement import OF_PROCESS, RankInfo, rank_info_of
 
 _FLAG_PREFIXES = (
     *("XLA_", "JAX_", "LIBTPU_", "TPU_", "TORCH_", "PYTORCH_", "OMP_"),
@@ -16,7 +16,7 @@ _FLAG_PREFIXES = (
 )
 
 seen_training: str | None = None
-_from_framework: Place | None = None  # kept, because a script may leave its group before it ends
+_from_framework: RankInfo | None = None  # kept, because a script may leave its group before it ends
 
 
 def accelerator_flags(environment: Mapping[str, str]) -> dict[str, str]:
@@ -33,10 +33,10 @@ def describe_process() -> dict[str, Any]:
     }
 
 
-def current_place() -> Place:
+def current_rank_info() -> RankInfo:
     """Returns the rank and world size, from the environment or else from the framework's process group."""
     global _from_framework
-    place = place_of(os.environ)
+    place = rank_info_of(os.environ)
     if place.certainty == OF_PROCESS:
         return place
     _from_framework = _from_torch() or _from_jax() or _from_framework
@@ -44,21 +44,23 @@ def current_place() -> Place:
 
 
 def current_rank() -> int:
-    return current_place().rank
+    return current_rank_info().rank
 
 
-def _from_torch() -> Place | None:
+def _from_torch() -> RankInfo | None:
     world = getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
     group = getattr(world, "default_pg", None)
     # A group of one says nothing: each task of a sweep may have made its own.
-    return Place(group.rank(), group.size(), OF_PROCESS) if group is not None and group.size() > 1 else None
+    return (
+        RankInfo(group.rank(), group.size(), OF_PROCESS) if group is not None and group.size() > 1 else None
+    )
 
 
-def _from_jax() -> Place | None:
+def _from_jax() -> RankInfo | None:
     state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
     if state is None or getattr(state, "client", None) is None or (state.num_processes or 1) == 1:
         return None
-    return Place(state.process_id, state.num_processes, OF_PROCESS)
+    return RankInfo(state.process_id, state.num_processes, OF_PROCESS)
 
 
 def seen_training_with(name: str) -> None:

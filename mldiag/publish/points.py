@@ -10,7 +10,15 @@ from mldiag.model import names
 from mldiag.publish.destination import MetricPoint
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column
-from mldiag.store.read.follow import Follower, Key, StepTimeMerger, in_batches, keys_of, spread, whole
+from mldiag.store.read.follow import (
+    Follower,
+    Key,
+    StepTimeMerger,
+    evenly_spaced_rows,
+    in_batches,
+    keys_of,
+    read_whole_series,
+)
 from mldiag.store.read.sources import shown_name
 from mldiag.store.series import Arrays
 
@@ -74,7 +82,7 @@ class PointFeed:
         self, chunks: WriterChunks, attempt_number: int, only: set[str] | None
     ) -> Iterator[MetricPoint]:
         keys = [key for key in _shown_keys(keys_of(chunks)) if only is None or key.name in only]
-        for key, parts in whole(chunks, keys, attempt_number):
+        for key, parts in read_whole_series(chunks, keys, attempt_number):
             for points in parts:
                 yield from self._thinned(chunks.status.writer, key.name, points)
 
@@ -96,7 +104,7 @@ class PointFeed:
     def _thinned(self, writer: str, name: str, points: Arrays) -> Iterator[MetricPoint]:
         digest = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:12]
         previous, repeats = None, 0
-        for row in spread(len(points.steps), self._points_per_chunk):
+        for row in evenly_spaced_rows(len(points.steps), self._points_per_chunk):
             step, at = points.steps[row], points.times[row]
             previous, repeats = (step, at), repeats + 1 if (step, at) == previous else 0
             yield MetricPoint(

@@ -37,7 +37,7 @@ def start(module: str, config: Mapping[str, Any], log: Path, inherit: Sequence[i
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
-            env={**os.environ, **credentials.passed_on()},
+            env={**os.environ, **credentials.variables_for_child()},
             pass_fds=(descriptor, *inherit),
             start_new_session=True,
         )

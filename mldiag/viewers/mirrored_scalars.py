@@ -13,7 +13,7 @@ from mldiag.store.read.follow import in_batches
 from mldiag.viewers.located import LocatedAttempt
 
 _CHUNKS_PER_WRITE = 100
-_GROWTH_BETWEEN_REVISIONS = 1.1  # so that writing a live run anew takes time in proportion to its length
+_GROWTH_BETWEEN_REVISIONS = 1.1  # so that writing a live run again takes time in proportion to its length
 MOST_CHILDREN = 200  # of a writer, the newest; TensorBoard slows down with each run
 
 
@@ -55,7 +55,7 @@ def copy_scalars(
     progress["is_stale"] |= bool(moved_blocks) and progress["next"] > chunks.first
     progress["blocks"] = list(writer.blocks)
     for batch in in_batches(chunks.each(range(progress["next"], chunks.count)), _CHUNKS_PER_WRITE):
-        for folder, data in events.following(status, [chunk for _, chunk in batch]).items():
+        for folder, data in events.encode_next(status, [chunk for _, chunk in batch]).items():
             append(folder, progress["file"], data)
         shown = sorted({*progress["shown"], *(block for _, chunk in batch for block in chunk.blocks())})
         progress.update(events=events.state, next=batch[-1][0] + 1, shown=shown)
@@ -66,7 +66,7 @@ def copy_scalars(
         remove_files(are_current=False)  # left by an interrupted rewrite
         # Under another name, since a running TensorBoard continues a file from its last offset.
         number = max(progress["file"] + 1, chunks.count)
-        for folder, data in events.anew(chunks, attempt.number, goes_on=writer.outcome is None):
+        for folder, data in events.encode_all(chunks, attempt.number, goes_on=writer.outcome is None):
             append(folder, number, data)
         remove_files(are_current=True)
         progress.update(events=events.state, file=number, is_stale=False)

@@ -29,7 +29,7 @@ def host(tmp_path_factory, undo):
 def minio(host):
     """This process can read it. Those that it starts are given credentials by each test."""
     server = Minio(host)
-    credentials.lend(lambda: {"s3": server.options})
+    credentials.set_provider(lambda: {"s3": server.options})
     return server
 
 

@@ -111,14 +111,14 @@ class CaptureTracker:
         for rule in schedule.rules:
             if isinstance(rule, AtStep):
                 yield rule.session_id(rule.step), unreached
-        for appointment in schedule.promised_clock_captures():
-            if lasted < appointment.at:
-                reason = f"the job ended after {lasted:.0f}s, before {format_seconds(appointment.at)}"
-            elif appointment.length.steps and step is None:
+        for clock_capture in schedule.promised_clock_captures():
+            if lasted < clock_capture.at:
+                reason = f"the job ended after {lasted:.0f}s, before {format_seconds(clock_capture.at)}"
+            elif clock_capture.length.steps and step is None:
                 reason = _NO_STEPS
             else:
                 reason = "no training process of the job was running then"
-            yield appointment.session_id, reason
+            yield clock_capture.session_id, reason
         if schedule.on_slowdown and step is None:
             yield "slowdown", _NO_STEPS
 

@@ -27,7 +27,7 @@ from mldiag.model.quantities import describe_bytes, describe_seconds
 from mldiag.model.states import describe_error
 from mldiag.settings import Settings
 from mldiag.store.formats.chunk import Table
-from mldiag.store.formats.records import Event, Pace
+from mldiag.store.formats.records import Event, RankSpeed
 
 _TICK = 0.5
 _SECONDS_BETWEEN_CHECKS = 5.0
@@ -64,7 +64,7 @@ class HealthChecks:
         self._speeds: dict[int, SpeedMonitor] = {}
         self._waiting: dict[int, collections.deque[float]] = {}
         self._hang: Hang | None = None
-        self._peers_paces: list[Pace] = []
+        self._peers_paces: list[RankSpeed] = []
         self._filling: set[str] = set()
         self._started_at, self._stepping_since = time.time(), 0.0
         self._updated_at = self._seen_alive_at = time.monotonic()
@@ -100,12 +100,13 @@ class HealthChecks:
         with self._lock:
             self._waiting.setdefault(rank, collections.deque(maxlen=_SHARES_KEPT)).append(share)
 
-    def paces(self) -> list[Pace]:
+    def paces(self) -> list[RankSpeed]:
         """Returns each rank's step and recent step time."""
         with self._lock:
             shares = {rank: statistics.fmean(each) for rank, each in self._waiting.items() if len(each) > 1}
             return [
-                Pace(rank, s.step, s.step_time, shares.get(rank)) for rank, s in sorted(self._speeds.items())
+                RankSpeed(rank, s.step, s.step_time, shares.get(rank))
+                for rank, s in sorted(self._speeds.items())
             ]
 
     def run(self) -> None:

@@ -8,7 +8,7 @@ from mldiag.job import Job
 from mldiag.model.errors import StoreError
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.layout import RunLayout
-from mldiag.store.formats.records import Pace, Status, decode
+from mldiag.store.formats.records import RankSpeed, Status, decode
 from mldiag.store.run_files import RunFiles
 
 
@@ -21,7 +21,7 @@ class OtherHosts:
         self._known: list[str] = []
         self._listings_left = 3
 
-    def paces(self, missing: int) -> list[Pace]:
+    def paces(self, missing: int) -> list[RankSpeed]:
         """Returns the other hosts' step rates. Hosts are listed only until ``missing`` ranks are found."""
         statuses: list[Status] = []
         with contextlib.suppress(StoreError, FileNotFoundError):

@@ -79,4 +79,4 @@ def agent_environment() -> dict[str, str]:
     """Returns this process's variables, plus its import path and its credentials for the store."""
     path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path if isinstance(folder, str))
     own = {name: value for name, value in os.environ.items() if name != SPOOL_VARIABLE}
-    return {**own, **credentials.passed_on(), entry.PATH_VARIABLE: path}
+    return {**own, **credentials.variables_for_child(), entry.PATH_VARIABLE: path}

@@ -93,7 +93,7 @@ class TensorBoardCopy:
         files: dict[str, bytes] = {}
         for run_id, own_chunks in chunks.items():
             status, name = runs[run_id], event_file(task.writer, runs[run_id].started_at, numbers.start)
-            for folder, data in self._written(status).events.following(status, own_chunks).items():
+            for folder, data in self._written(status).events.encode_next(status, own_chunks).items():
                 self._written(status).folders.update(_locations(status, folder))
                 files |= {f"{place}/{name}": data for place in _locations(status, folder)}
         return files
@@ -104,7 +104,7 @@ class TensorBoardCopy:
         name, kept = event_file(status.writer, status.started_at, 0), set()
         with tempfile.TemporaryDirectory(prefix="mldiag-") as scratch:
             drafts: dict[str, Path] = {}
-            for folder, data in written.events.anew(chunks, goes_on=status.outcome is None):
+            for folder, data in written.events.encode_all(chunks, goes_on=status.outcome is None):
                 with drafts.setdefault(folder, Path(scratch, str(len(drafts)))).open("ab") as draft:
                     draft.write(data)
             for folder, path in drafts.items():

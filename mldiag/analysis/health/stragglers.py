@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from mldiag.model.quantities import describe_seconds
-from mldiag.store.formats.records import Pace
+from mldiag.store.formats.records import RankSpeed
 
 _SLOWER = 1.25
 _LESS_WAITING = 0.3
@@ -22,7 +22,7 @@ class Stragglers:
         self._named: set[int] = set()
         self._steps: dict[int, int | None] = {}
 
-    def check(self, paces: Sequence[Pace]) -> tuple[int, str] | None:
+    def check(self, paces: Sequence[RankSpeed]) -> tuple[int, str] | None:
         """Take in the ranks' recent step rates, and return a new straggler's rank and a message."""
         # A rank whose step has not changed is saving, has finished or hangs.
         moving = [pace for pace in paces if pace.step != self._steps.get(pace.rank)]
@@ -38,12 +38,12 @@ class Stragglers:
         return found
 
 
-def straggler_among(paces: Sequence[Pace]) -> tuple[int, str] | None:
+def straggler_among(paces: Sequence[RankSpeed]) -> tuple[int, str] | None:
     """Return the rank that is much slower than the rest or waits much less, with a message."""
     return _slowest(paces) or _never_waiting(paces)
 
 
-def _slowest(paces: Sequence[Pace]) -> tuple[int, str] | None:
+def _slowest(paces: Sequence[RankSpeed]) -> tuple[int, str] | None:
     timed = sorted((pace.step_time, pace.rank) for pace in paces if pace.step_time)
     if len(timed) < 2:
         return None
@@ -52,7 +52,7 @@ def _slowest(paces: Sequence[Pace]) -> tuple[int, str] | None:
     return (rank, f"rank {rank} is a straggler: {detail}") if seconds > _SLOWER * usual else None
 
 
-def _never_waiting(paces: Sequence[Pace]) -> tuple[int, str] | None:
+def _never_waiting(paces: Sequence[RankSpeed]) -> tuple[int, str] | None:
     shares = sorted((pace.waiting, pace.rank) for pace in paces if pace.waiting is not None)
     if len(shares) < 2:
         return None

@@ -6,7 +6,6 @@ import bisect
 import contextlib
 import functools
 import math
-import re
 import statistics
 import time
 from collections.abc import Sequence
@@ -20,13 +19,11 @@ from mldiag.analysis.performance.resumption import LossCurve, place_attempts
 from mldiag.analysis.performance.steps import StepTable, measured_steps, steps_to_compare
 from mldiag.model.alerts import HANG
 from mldiag.model.errors import NotFoundError, SettingError
+from mldiag.model.names import is_held_out, is_loss
 from mldiag.model.quantities import parse_number
 from mldiag.store.catalog import read_run
 from mldiag.store.formats.records import Info
 from mldiag.store.run import Run
-
-_LOSS = re.compile("loss(?!.?scale)|nll|perplexity", re.IGNORECASE)
-_HELD_OUT = re.compile("val|test", re.IGNORECASE)
 
 
 def task_run_of(run: Run) -> Run:
@@ -118,8 +115,9 @@ class Figures:
 
     def _losses(self, index: int) -> LossCurve:
         """Return an attempt's training loss, if it has one."""
-        known = {name for attempt in self.run.attempts for name in attempt.last_metrics if _LOSS.search(name)}
-        for name in sorted(known, key=lambda name: (bool(_HELD_OUT.search(name)), len(name), name))[:1]:
+        recorded = {name for attempt in self.run.attempts for name in attempt.last_metrics}
+        known = {name for name in recorded if is_loss(name) or "perplexity" in name.lower()}
+        for name in sorted(known, key=lambda name: (is_held_out(name), len(name), name))[:1]:
             with contextlib.suppress(NotFoundError):
                 found = self.run.arrays(name, attempt=self.run.attempts[index].id)
                 points = sorted(zip(found.times, found.values, strict=True), key=lambda point: point[0])

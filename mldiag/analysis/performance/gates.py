@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mldiag.analysis.performance.baselines import Baselines, CheckedComparison
-from mldiag.analysis.performance.report import judgement_lines, printable, title_of
+from mldiag.analysis.performance.report import comparison_lines, printable, title_of
 from mldiag.model.identity import Task
 from mldiag.model.links import comparison_link
 from mldiag.model.margins import Margins
@@ -47,13 +47,13 @@ class GateResult:
         failed = [each for each in self.judgements if not each.passed][:_FAILURES_SHOWN]
         return printable(f"regression: {' '.join(map(_describe_failure, failed))}")
 
-    def link(self, judgement: CheckedComparison) -> str:
-        base = judgement.comparison.base
-        return comparison_link(self.console_url, judgement.comparison.run.id, base.id if base else None)
+    def link(self, checked: CheckedComparison) -> str:
+        base = checked.comparison.base
+        return comparison_link(self.console_url, checked.comparison.run.id, base.id if base else None)
 
     def lines(self) -> Iterator[str]:
-        for judgement in self.judgements:
-            yield from (self.link(judgement), *judgement_lines(judgement), "")
+        for checked in self.judgements:
+            yield from (self.link(checked), *comparison_lines(checked), "")
 
     def as_json(self) -> dict[str, Any]:
         comparisons = [{**each.as_json(), "url": self.link(each)} for each in self.judgements]
@@ -75,6 +75,6 @@ def instances_for(gate: Task, runs: Sequence[Run]) -> Sequence[Run]:
     return own or [run for run in runs if run.state != "running"] or runs
 
 
-def _describe_failure(judgement: CheckedComparison) -> str:
-    failed = "; ".join(f"{check.name} {check.text}" for check in judgement.checks if check.state == "failed")
-    return f"{title_of(judgement)}: {failed}. In short: {judgement.comparison.summary}."
+def _describe_failure(checked: CheckedComparison) -> str:
+    failed = "; ".join(f"{check.name} {check.text}" for check in checked.checks if check.state == "failed")
+    return f"{title_of(checked)}: {failed}. In short: {checked.comparison.summary}."

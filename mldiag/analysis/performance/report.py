@@ -37,15 +37,15 @@ class Section:
     figures: int = 0  # how many of the last columns hold numbers
 
 
-def title_of(judgement: CheckedComparison) -> str:
-    run, base = judgement.comparison.run, judgement.comparison.base
-    against = base and f"{_BASELINES.get(judgement.baseline, base.name)} ({base.id})"
+def title_of(checked: CheckedComparison) -> str:
+    run, base = checked.comparison.run, checked.comparison.base
+    against = base and f"{_BASELINES.get(checked.baseline, base.name)} ({base.id})"
     return f"{run.name} ({run.id})" + (f" against {against}" if against else "")
 
 
-def comparison_sections(judgement: CheckedComparison) -> list[Section]:
-    found = judgement.comparison
-    checks = [(each.name, each.state.replace("_", " "), each.text) for each in judgement.checks]
+def comparison_sections(checked: CheckedComparison) -> list[Section]:
+    found = checked.comparison
+    checks = [(each.name, each.state.replace("_", " "), each.text) for each in checked.checks]
     causes = [(each.text, f"{describe_change(each.seconds)} a {each.per}") for each in found.causes]
     changes = [(each.name, each.kind, each.base or "", each.run or "") for each in found.changes]
     metrics = [_row(each.name, each.base, each.run, _number) for each in found.metrics]
@@ -111,10 +111,10 @@ def lines_of(sections: Sequence[Section]) -> Iterator[str]:
             yield "  ".join(cells).rstrip()
 
 
-def judgement_lines(judgement: CheckedComparison) -> list[str]:
-    found = judgement.comparison
-    head = [title_of(judgement), found.summary, *found.notes]
-    return [*map(printable, head), *lines_of(comparison_sections(judgement))]
+def comparison_lines(checked: CheckedComparison) -> list[str]:
+    found = checked.comparison
+    head = [title_of(checked), found.summary, *found.notes]
+    return [*map(printable, head), *lines_of(comparison_sections(checked))]
 
 
 def printable(text: str) -> str:

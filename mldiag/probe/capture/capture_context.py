@@ -14,7 +14,7 @@ from mldiag.model.names import PROFILER
 from mldiag.model.profile_options import ProfileOptions
 from mldiag.model.requests import NEWS_FILE
 from mldiag.model.schedule import Ranks, Schedule
-from mldiag.probe.process import current_place, current_rank
+from mldiag.probe.process import current_rank, current_rank_info
 from mldiag.probe.recording.clock import now
 from mldiag.probe.recording.context import RecordingContext
 from mldiag.probe.safety import at_exit
@@ -138,7 +138,7 @@ class CaptureContext:
         if most is not None and len(sizes) >= most:
             return "the run's budget of captures is used up"
         # No rank knows what the others have written, so each has an equal share.
-        sharers = sum(each in self.ranks for each in range(current_place().world or 1)) or 1
+        sharers = sum(each in self.ranks for each in range(current_rank_info().world or 1)) or 1
         if most_bytes is not None and sum(sizes) * sharers >= most_bytes:
             return "the run's budget of bytes is used up"
         return None

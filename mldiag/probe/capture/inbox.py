@@ -17,7 +17,7 @@ from mldiag.model.schedule import ClockCapture, Length, Ranks
 from mldiag.model.schedule_text import parse_ranks
 from mldiag.probe.capture.capture_context import CaptureContext, new_capture_record
 from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING
-from mldiag.probe.process import current_place, current_rank
+from mldiag.probe.process import current_rank, current_rank_info
 from mldiag.probe.recording.spool import write_json
 from mldiag.probe.threads import allocate_lock, start_thread
 
@@ -55,7 +55,7 @@ class Inbox:
     def __init__(self, context: CaptureContext, tick: Callable[[], object]) -> None:
         self.waiting: dict[str, PendingRequest] = {}
         self.disturbed_until = 0.0  # by a capture, perhaps on another host
-        self.appointment: ClockCapture | None = None
+        self.clock_capture: ClockCapture | None = None
         self.context, self._tick = context, tick
         self._folder = context.path(REQUESTS_FOLDER)
         self.started_at = time()
@@ -84,9 +84,9 @@ class Inbox:
                 self._tick()
 
     def _seconds_to_sleep(self) -> float:
-        appointment, left = self.appointment, _TICK
-        if appointment:
-            left = self.context.job["created_at"] + appointment.at - time()
+        clock_capture, left = self.clock_capture, _TICK
+        if clock_capture:
+            left = self.context.job["created_at"] + clock_capture.at - time()
         electing = any(w.offered_at and monotonic() < w.offered_at + 1 for w in list(self.waiting.values()))
         return _TICK / 4 if electing else min(_TICK, max(0.01, left))
 
@@ -134,7 +134,9 @@ class Inbox:
     def needs_leader(self, waiting: PendingRequest) -> bool:
         """Whether several ranks take part, and the leader has not yet made its choice."""
         request = waiting.request
-        alone = waiting.ranks.is_single or (current_place().world == 1 and len(request.writers or ()) <= 1)
+        alone = waiting.ranks.is_single or (
+            current_rank_info().world == 1 and len(request.writers or ()) <= 1
+        )
         return request.leader is not None and not request.settled and not alone
 
     def awaits_leader(self, waiting: PendingRequest) -> bool:
@@ -178,8 +180,8 @@ class Inbox:
 
     def _add_due_by_clock(self) -> None:
         elapsed = time() - self.context.job["created_at"]
-        while (due := self.appointment) and due.at <= elapsed:
-            self.appointment = self.context.schedule.clock_capture_after(due)
+        while (due := self.clock_capture) and due.at <= elapsed:
+            self.clock_capture = self.context.schedule.clock_capture_after(due)
             if not (due.repeats and self._newest_repeat in self.waiting):  # late ones must not pile up
                 self.schedule(due.session_id, SCHEDULED, due.length, led=True)
                 self._newest_repeat = due.session_id if due.repeats else self._newest_repeat

@@ -52,7 +52,7 @@ def _is_due(inbox: Inbox, waiting: PendingRequest, step: int) -> bool:
 
 
 def _choose_first_step(inbox: Inbox, waiting: PendingRequest, step: int) -> None:
-    """Picks a step that all ranks will hear of in time. It measures the pace anew, which may have changed."""
+    """Picks a step that all ranks will hear of in time. It measures the speed, which may have changed."""
     context, request, at = inbox.context, waiting.request, monotonic()
     assert request.steps is not None
     if context.current is not None:

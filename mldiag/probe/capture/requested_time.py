@@ -18,7 +18,7 @@ from mldiag.model.captures import ON_DEMAND
 from mldiag.probe.capture.inbox import Inbox, PendingRequest
 from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING, why_blocked
 from mldiag.probe.capture.timed_capture import TimedCapture
-from mldiag.probe.process import current_place, current_rank
+from mldiag.probe.process import current_rank, current_rank_info
 from mldiag.probe.profilers import any_framework_loaded, find_profiler, framework_in_use
 from mldiag.probe.recording.spool import write_json
 from mldiag.probe.stacks.thread_stacks import describe_stacks
@@ -104,7 +104,7 @@ class CaptureElection:
 
     def offer(self, makes_steps: bool, started_at: float) -> None:
         """Writes this process's offer, with the facts that make it likely to be the one that trains."""
-        place, workers = current_place(), sys.modules.get("multiprocessing.process")
+        place, workers = current_rank_info(), sys.modules.get("multiprocessing.process")
         loader = getattr(sys.modules.get("torch.utils.data._utils.worker"), "_worker_info", None)
         command = " ".join(getattr(sys, "orig_argv", ()))
         helper = loader is not None or "multiprocessing.resource_tracker" in command

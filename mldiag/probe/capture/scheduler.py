@@ -77,7 +77,7 @@ class CaptureScheduler:
         context.options = parse_options(settings.get("profile_options"))
         self._speed = SpeedMonitor(self._clock, context.options) if context.schedule.on_slowdown else None
         self.speed_check_at = 0.0 if self._speed else math.inf
-        self._inbox.appointment = context.schedule.next_clock_capture()
+        self._inbox.clock_capture = context.schedule.next_clock_capture()
         self._has_settings = True
         self._plan_from(self._clock.next)
         self._set_due()
@@ -92,7 +92,7 @@ class CaptureScheduler:
         atexit.unregister(parent._at_exit)
 
     def rewind(self) -> None:
-        """Plans anew after the step counter has gone back, and undoes what followed from its old value."""
+        """Plans again after the step counter has gone back, and undoes what followed from its old value."""
         with self._exclusively() as allowed:
             if allowed:
                 current = self._context.current

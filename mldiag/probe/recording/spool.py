@@ -24,7 +24,7 @@ from typing import Any, Callable, Sequence
 from zlib import crc32
 
 from mldiag.model.names import USER
-from mldiag.probe.process import current_place
+from mldiag.probe.process import current_rank_info
 from mldiag.probe.safety import raised_by_signal_handler, say, signals_deferred
 from mldiag.probe.startup.environment_watch import masker
 
@@ -114,7 +114,7 @@ class SpoolWriter:
     def _source(self) -> dict[str, Any]:
         if self.block is None:
             return {"rank": self._rank()}
-        place = current_place()  # for the agent to tell the ranks of one experiment from parallel trials
+        place = current_rank_info()  # for the agent to tell the ranks of one experiment from parallel trials
         group = None if place.world == 1 else f"{place.world}:{os.environ.get('MASTER_PORT', '')}"
         return {"rank": self._rank(), "block": self.block, "group": group, "certainty": place.certainty}
 

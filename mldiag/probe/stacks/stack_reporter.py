@@ -13,7 +13,7 @@ from typing import Any
 
 from mldiag.model.stacks import ANSWER_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX, waits_for_others
 from mldiag.probe.capture.capture_context import CaptureContext
-from mldiag.probe.process import current_place
+from mldiag.probe.process import current_rank_info
 from mldiag.probe.recording.loop_position import has_left_loops
 from mldiag.probe.recording.spool import write_json
 from mldiag.probe.stacks.dumps import StackDumps
@@ -36,7 +36,7 @@ class StackReporter:
     def poll(self) -> None:
         with contextlib.suppress(OSError):
             if self._context.makes_steps:
-                place = current_place()
+                place = current_rank_info()
                 if place.rank != self._announced_rank:
                     self._announce(place.rank, place.world)
                 if place.world != 1:
@@ -82,12 +82,12 @@ class StackReporter:
         finished = self._context.makes_steps and has_left_loops(clock.stack, calls)
         answer = {
             "question": question,
-            "rank": current_place().rank,
+            "rank": current_rank_info().rank,
             "trains": self._context.makes_steps,
             "finished": finished,
             "occupied": finished or clock.left_loop or clock.in_other_phase,
             "calls": [(code.co_filename, line, code.co_name) for code, line in calls],
-            "text": describe_stacks(f"rank {current_place().rank}"),
+            "text": describe_stacks(f"rank {current_rank_info().rank}"),
         }
         self._write(ANSWER_SUFFIX, answer)
 

@@ -36,7 +36,7 @@ def protocol_of(location: str) -> str:
     return _PROTOCOLS.get(scheme, scheme)
 
 
-def lend(provider: Callable[[], Logins]) -> None:
+def set_provider(provider: Callable[[], Logins]) -> None:
     """Supplies credentials to this process and to the mldiag processes that it starts.
 
     ``provider`` is called again after the store has refused a request.
@@ -45,7 +45,7 @@ def lend(provider: Callable[[], Logins]) -> None:
     _provider = provider
 
 
-def passed_on() -> dict[str, str]:
+def variables_for_child() -> dict[str, str]:
     """Returns the environment variables that pass the supplied credentials to another mldiag process."""
     return {_INHERITED_VARIABLE: json.dumps(_provider())} if _provider else {}
 

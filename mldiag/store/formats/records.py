@@ -45,7 +45,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Pace:
+class RankSpeed:
     """One rank's recent step rate."""
 
     rank: int
@@ -87,7 +87,7 @@ class Status:
     captures: list[Capture] = field(default_factory=list)
     chunk_count: int = 0
     summaries: dict[str, int] = field(default_factory=dict)  # the number of copied event files, by folder
-    paces: list[Pace] = field(default_factory=list)
+    paces: list[RankSpeed] = field(default_factory=list)
     verdict: Verdict | None = None
     links: dict[str, str] = field(default_factory=dict)  # to other consoles, by title
     peak_memory: dict[str, float] = field(default_factory=dict)  # bytes, of "host" and "device"
@@ -189,7 +189,7 @@ def _convert_status(status: Status, fields: dict[str, Any]) -> None:
     status.outcome = build(Outcome, fields["outcome"]) if status.outcome else None
     status.events = [build(Event, event) for event in fields["events"]]
     status.captures = [build(Capture, capture) for capture in fields["captures"]]
-    status.paces = [build(Pace, pace) for pace in fields.get("paces", ())]
+    status.paces = [build(RankSpeed, pace) for pace in fields.get("paces", ())]
     status.verdict = build(Verdict, fields["verdict"]) if status.verdict else None
     status.last_metrics = {name: float(value) for name, value in status.last_metrics.items()}
     status.started_at, status.heartbeat_at = float(status.started_at), float(status.heartbeat_at)

@@ -22,7 +22,7 @@ from mldiag.store.formats.records import Status
 from mldiag.store.read.chunks import WriterChunks
 from mldiag.store.read.columns import Column
 from mldiag.store.read.corrections import rows_of
-from mldiag.store.read.follow import Follower, Key, keys_of, spread, whole
+from mldiag.store.read.follow import Follower, Key, evenly_spaced_rows, keys_of, read_whole_series
 from mldiag.store.series import Arrays
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4  # around each event: its length with a checksum, and its own checksum
@@ -52,7 +52,7 @@ class EventFiles:
     def folders(status: Status) -> list[str]:
         return [_folder(status, Key(group, rank, "")) for group in (USER, DETECTED) for rank in (0, None)]
 
-    def following(self, status: Status, chunks: Sequence[StoredChunk]) -> dict[str, bytes]:
+    def encode_next(self, status: Status, chunks: Sequence[StoredChunk]) -> dict[str, bytes]:
         """Encodes the writer's next chunks, and returns one new file for each folder."""
         for chunk in chunks:
             self._follower.correct(chunk)
@@ -62,16 +62,16 @@ class EventFiles:
                 records.setdefault(folder, [_version(status)]).append(data)
         return {folder: b"".join(parts) for folder, parts in records.items()}
 
-    def anew(
+    def encode_all(
         self, chunks: WriterChunks, attempt_number: int = 1, goes_on: bool = False
     ) -> Iterator[tuple[str, bytes]]:
         """Encodes all chunks again, and yields each folder's one file in parts.
 
-        Pass ``goes_on`` if ``following`` will be called for later chunks.
+        Pass ``goes_on`` if ``encode_next`` will be called for later chunks.
         """
         groups = _groups(chunks.status)
         begun, keys = set(), [key for key in keys_of(chunks) if key.group in groups]
-        for key, parts in whole(chunks, keys, attempt_number):
+        for key, parts in read_whole_series(chunks, keys, attempt_number):
             column = Column(key.name, key.group)
             for part in parts:
                 column.append(_thinned(part))
@@ -128,7 +128,11 @@ def _encoded(status: Status, series: Mapping[Key, Arrays]) -> Iterator[tuple[str
 
 def _thinned(points: Arrays) -> Arrays:
     count = len(points.steps)
-    return points if count <= MAX_ROWS_PER_CHUNK else rows_of(points, spread(count, MAX_ROWS_PER_CHUNK))
+    return (
+        points
+        if count <= MAX_ROWS_PER_CHUNK
+        else rows_of(points, evenly_spaced_rows(count, MAX_ROWS_PER_CHUNK))
+    )
 
 
 def _records(keys: Iterable[Key], series: Sequence[Arrays]) -> Iterator[bytes]:

@@ -160,7 +160,7 @@ def keys_of(writer: WriterChunks) -> list[Key]:
     return sorted(found, key=lambda key: (names.GROUPS.index(key.group), key.rank or 0, key.name))
 
 
-def whole(
+def read_whole_series(
     writer: WriterChunks, keys: Sequence[Key], attempt_number: int = 1
 ) -> Iterator[tuple[Key, list[Arrays]]]:
     """Yields a writer's complete series, with positions in place of steps, split where the chunks end.
@@ -186,7 +186,7 @@ def _by_chunk(kept: Sequence[Segment]) -> list[Arrays]:
     ]
 
 
-def spread(count: int, most: int) -> Sequence[int]:
+def evenly_spaced_rows(count: int, most: int) -> Sequence[int]:
     """Returns at most ``most`` evenly spaced rows out of ``count``, including the first and the last."""
     return range(count) if count <= most else [row * (count - 1) // (most - 1) for row in range(most)]
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mldiag.model.placement import host_of, place_of
+from mldiag.model.placement import host_of, rank_info_of
 
 
 def cluster(role, index, **sizes):
@@ -34,5 +34,5 @@ def cluster(role, index, **sizes):
     ],
 )
 def test_rank_and_host_come_from_the_launchers_variables(variables, rank, world, host):
-    place = place_of(variables)
+    place = rank_info_of(variables)
     assert (place.rank, place.world, host_of(variables, "machine")) == (rank, world, host)

@@ -96,10 +96,10 @@ def test_times_and_slowdowns_read_as_people_type_them(text, meaning):
 
 def test_captures_by_the_clock_that_overlap_merge():
     schedule = parse_schedule("after 50s for 20s, every 1min for 30s, after 5s for 3")
-    found, appointment = [], schedule.next_clock_capture()
+    found, clock_capture = [], schedule.next_clock_capture()
     for _ in range(4):
-        found.append((appointment.session_id, str(appointment.length)))
-        appointment = schedule.clock_capture_after(appointment)
+        found.append((clock_capture.session_id, str(clock_capture.length)))
+        clock_capture = schedule.clock_capture_after(clock_capture)
     assert found == [
         ("after-5s", "3 steps"),
         ("after-50s", "40s"),

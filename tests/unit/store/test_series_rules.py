@@ -70,7 +70,7 @@ def test_a_retry_replaces_only_the_epoch_that_was_under_way(user):
     ("timed", "seconds", "recorded", "expected"),
     [
         ([8, 9], 1, [0, 9], [0, 4, 7, 8, 9]),
-        ([0, 1], 1, [0, 1], [0, 1]),  # it began anew
+        ([0, 1], 1, [0, 1], [0, 1]),  # it began again
         ([5, 10], 0.2, [0, 5, 10], [0, 5, 10]),  # so did this one, which reports every fifth step
     ],
 )

@@ -11,7 +11,7 @@ from mldiag.analysis.health.pace import SpeedMonitor, StallTimer
 from mldiag.analysis.health.stragglers import Stragglers
 from mldiag.analysis.health.trends import DISK, MEMORY, exhaustion_forecast
 from mldiag.store.formats.chunk import Table
-from mldiag.store.formats.records import Pace
+from mldiag.store.formats.records import RankSpeed
 
 COLLECTIVE = ("/site-packages/torch/distributed/distributed_c10d.py", 1, "all_reduce")
 
@@ -83,7 +83,7 @@ def test_coming_back_from_a_quicker_loop_is_not_a_slowdown():
 @pytest.mark.parametrize(("odd", "named"), [((1.5, 0.4), [2]), ((1.0, 0.02), [2]), ((1.1, 0.3), [])])
 def test_a_straggler_is_slower_or_never_waits_and_is_named_once(odd, named):
     stragglers = Stragglers()
-    looks = [[Pace(0, n, 1.0, 0.4), Pace(1, n, 1.0, 0.4), Pace(2, n, *odd)] for n in range(9)]
+    looks = [[RankSpeed(0, n, 1.0, 0.4), RankSpeed(1, n, 1.0, 0.4), RankSpeed(2, n, *odd)] for n in range(9)]
     assert [found[0] for paces in looks if (found := stragglers.check(paces))] == named
 
 

@@ -8,7 +8,7 @@ import pytest
 import mldiag
 from mldiag.analysis.performance.changes import changes_between, summarize_changes
 from mldiag.analysis.performance.ratio import ratio_of, verdict_of
-from mldiag.store.formats.records import Info, Pace
+from mldiag.store.formats.records import Info, RankSpeed
 from tests.support.in_process_cli import user as user
 from tests.support.timelines import EPOCH, Timeline, noisy
 
@@ -222,7 +222,7 @@ def test_noise_in_a_capture_does_not_move_time_in_or_out_of_operations(user, dev
 
 
 def test_without_profiles_the_samples_of_waiting_name_the_slow_rank(user):
-    paces = [Pace(rank, 200, 0.2, 0.02 if rank == 2 else 0.6) for rank in range(4)]
+    paces = [RankSpeed(rank, 200, 0.2, 0.02 if rank == 2 else 0.6) for rank in range(4)]
     found = compared(user, lambda t: t.steps([0.1] * 50), lambda t: t.steps([0.2] * 50), paces=paces)
     assert found.summary == "step time +100%, mostly in waiting for rank 2"
 
