@@ -131,7 +131,7 @@ class Job:
         masker = Masker()
         for environment in (os.environ, *environments):
             masker.learn_environment(environment)
-        masker.add(filter(None, [self.settings.webhook_url]))
+        masker.add(self.settings.secrets.values())
         masker.learn_command(self.command)
         masker.learn_config(self.config)
         return masker
@@ -139,7 +139,7 @@ class Job:
     def masked(self, masker: Masker) -> Job:
         """Return a copy without secrets, which is safe to write down."""
         return dataclasses.replace(
-            self.with_settings(webhook_url=None),
+            self.with_settings(**dict.fromkeys(self.settings.secrets)),
             command=tuple(masker.command(self.command)),
             config=masker.data(self.config),
             name=masker.text(self.name),

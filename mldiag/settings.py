@@ -36,7 +36,7 @@ from mldiag.model.setting_values import is_set, list_of, local_path, store_locat
 
 
 def _setting(default: object, parse: Callable[[Any], object], help: str, secret: bool = False) -> Any:
-    """Declare a setting. A ``secret`` one is hidden from ``repr`` and from Airflow's configuration page."""
+    """Declare a setting. A ``secret`` one is masked, and is never shown, stored or sent to a remote job."""
     return field(default=default, repr=not secret, metadata={"parse": parse, "help": help})
 
 
@@ -83,6 +83,12 @@ class Settings:
     # Users cannot set these two. Inside a Vertex AI job, they come from the job.
     vertex_experiment: str | None = None
     vertex_log_dir: str | None = None
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The secret settings that have a value, by name."""
+        values = {each.name: getattr(self, each.name) for each in fields(self) if not each.repr}
+        return {name: value for name, value in values.items() if value}
 
     @property
     def publishes_to(self) -> list[str]:

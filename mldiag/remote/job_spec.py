@@ -22,8 +22,8 @@ from mldiag.store.formats.field_types import build
 MARK = "mldiag-pod"  # the shell's $0, by which a wrapped command is recognized
 SECRET_PREFIX = "MLDIAG_MASKED_"  # of variables whose values the agent must mask
 _MAX_BYTES = 100_000  # Linux allows one argument 128 kB
-# Paths on the sender's machine, and a secret. The command follows the prefix.
-_NOT_SENT = {"spool_dir", "failure_rules", "allowed_stores", "source_dir", "webhook_url", "command"}
+# Paths on the sender's machine. The command follows the prefix.
+_NOT_SENT = {"spool_dir", "failure_rules", "allowed_stores", "source_dir", "command"}
 _RUN_WITHOUT_AGENT = 'shift 3\nmldiag_exec "$@"\n'
 
 
@@ -37,7 +37,8 @@ def prefix(job: Job, install_from: str | None = None, launcher: str = "mldiag.po
     settings = fields.pop("settings")
     if "://" not in job.settings.home_store:  # the job cannot reach it, so the sender writes the pointers
         settings["home_store"] = job.settings.store
-    settings = {k: v for k, v in settings.items() if v != defaults[k] and k not in _NOT_SENT}
+    left_out = _NOT_SENT.union(job.settings.secrets)
+    settings = {k: v for k, v in settings.items() if k not in left_out and v != defaults[k]}
     extras = ",".join(sorted({each.extra for each in Publisher(job.settings).destinations} - {""}))
     text = dumps({"settings": settings, "job": fields, "install_from": install_from, "extras": extras})
     if len(text) > _MAX_BYTES:

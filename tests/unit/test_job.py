@@ -4,11 +4,14 @@ The adapters' source is parsed, because importing Airflow and kfp takes seconds.
 """
 
 import ast
+import dataclasses
 
 import pytest
 
 from mldiag.cli.run import run as run_command
-from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, chosen_settings
+from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, Job, chosen_settings
+from mldiag.remote import job_spec
+from mldiag.settings import Settings
 from tests.support.user import ROOT
 
 AIRFLOW, KFP = "airflow_provider_mldiag", "kfp_components/mldiag_kfp"
@@ -67,3 +70,15 @@ def test_the_command_has_a_flag_for_each_option():
 def test_only_options_that_are_set_override_settings():
     arguments = {"profile": 0, "store": " ", "stop_on": None, "run_config": {"a": 1}, "task_id": "t"}
     assert chosen_settings(arguments) == {"profile": 0}
+
+
+def test_any_secret_setting_is_masked_and_stays_out_of_a_remote_command(user):
+    @dataclasses.dataclass(frozen=True)
+    class WithKey(Settings):
+        sign_in: str | None = dataclasses.field(default=None, repr=False)
+
+    value = "plain-words-that-look-harmless"
+    job = Job(WithKey("s3://runs", "s3://runs", sign_in=value), "train")
+    assert job.masker().text(f"sent {value}") == "sent ***"
+    assert value not in str(dataclasses.asdict(job.masked(job.masker())))
+    assert value not in " ".join(job_spec.prefix(job))
