@@ -16,6 +16,10 @@ settings.load_profile("seeded")
 # gcsfs reads it when it is imported, and would otherwise ask Google itself about each bucket, over gRPC.
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
+# Playwright looks for its own browser under XDG_CACHE_HOME, which each test changes.
+_CACHE = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+os.environ.setdefault("PLAYWRIGHT_BROWSERS_PATH", os.path.join(_CACHE, "ms-playwright"))
+
 # A suite started in the background ignores Ctrl-C, and so would the jobs that the tests send it to.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.integration.index import test_keeping_current
+from tests.integration.index.conftest import clock as clock
 from tests.unit.index.test_search import *  # noqa: F403
 
 _OF_SQLITES_FILE = (

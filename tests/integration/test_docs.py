@@ -65,7 +65,7 @@ def prelude_for(page, sample):
         return None  # the tests of Vertex AI and of pods run these
     if "# was BashOperator" in sample:
         return IN_AIRFLOW
-    if "kfp" in sample or page == "kfp.md":
+    if "kfp" in sample or "client." in sample or page == "kfp.md":
         return IN_KFP
     return IN_AIRFLOW if "airflow" in sample or "MLDiag" in sample or page == "airflow.md" else PLAIN
 

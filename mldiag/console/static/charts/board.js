@@ -138,10 +138,15 @@ export class Board extends EventTarget {
   }
 
   #redraw() {
-    this.#frame ??= requestAnimationFrame(() => {
-      this.#frame = undefined;
-      for (const chart of this.#visible) chart.draw();
-    });
+    this.#frame ??= requestAnimationFrame(() => this.drawPending());
+  }
+
+  // Draws now what is due in the next frame, so that a key acts on the view that the last click chose.
+  drawPending() {
+    if (this.#frame === undefined) return;
+    cancelAnimationFrame(this.#frame);
+    this.#frame = undefined;
+    for (const chart of this.#visible) chart.draw();
   }
 
   #query(run, buckets) {

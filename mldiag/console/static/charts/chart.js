@@ -120,6 +120,7 @@ export class Chart {
   }
 
   #press(event) {
+    this.#board.drawPending();
     if (!this.#picture || event.ctrlKey || event.metaKey || event.altKey) return;
     const { view } = this.#board;
     const { lines, marks, range: [from, to] } = this.#picture;

@@ -143,7 +143,7 @@ def test_a_sidecar_that_starts_after_the_job_has_died_still_stores_it(user):
         "    pid = real()\n"
         "    while not pid and not os.path.exists('go'): time.sleep(0.05)\n"
         "    return pid\n"
-        "if 'sidecar_process' in sys.argv: os.fork = fork\n"
+        "if 'sidecar_process' in str(sys.argv): os.fork = fork; open('delayed', 'w')\n"
     )
     script = user.script("""
         with mldiag.run():
@@ -155,6 +155,7 @@ def test_a_sidecar_that_starts_after_the_job_has_died_still_stores_it(user):
     user.start(script, env={"PYTHONPATH": str(user.folder / "site")}, **nowhere).wait()
     (user.folder / "go").touch()
     run = user.ended()
+    assert (user.folder / "delayed").exists()
     assert (run.state, run.series("loss").values, len(texts(run))) == ("failed", [3], 30_000)
 
 

@@ -153,7 +153,7 @@ def test_a_torn_row_is_dropped_and_reported(user):
         user.script("""
         for step in range(3):
             metrics.record("loss", step, step=step)
-        mldiag.probe.current.recorder._writer.segment.write(b"\\x2c\\0\\0\\0\\x01\\0\\0\\0half a row")
+        mldiag.probe.current.recorder.context.writer.segment.write(b"\\x2c\\0\\0\\0\\x01\\0\\0\\0half a row")
         os._exit(1)
     """),
         check=False,

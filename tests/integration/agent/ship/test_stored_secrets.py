@@ -163,10 +163,11 @@ def test_a_series_name_holds_no_secret_of_the_config_also_if_it_is_recorded_befo
         "    pid = real()\n"
         "    while not pid and not os.path.exists('go'): time.sleep(0.05)\n"
         "    return pid\n"
-        "if 'sidecar_process' in sys.argv: os.fork = fork\n"
+        "if 'sidecar_process' in str(sys.argv): os.fork = fork; open('delayed', 'w')\n"
     )
     user.call(user.script(body), env={"PYTHONPATH": str(user.folder / "site")})
     run = user.ended()
+    assert (user.folder / "delayed").exists()
     assert (run.series("own/***").values, run.series("child/***").values) == ([1], [2])
     assert b"MadeUp" not in user.stored_bytes()
 

@@ -23,13 +23,9 @@ LOOP = """
 """
 
 
-# For tests that need no framework: the Python profiler's traces go through the same conversion.
-PLAIN_LOOP = LOOP.replace("import torch", "").replace("torch.rand(100_000).sort()", "sorted(range(100))")
-
-
 def workers(job):
     commands = answers(psutil.Process.cmdline, psutil.Process(job.pid).children())
-    return [child for child, words in commands.items() if "trace_worker_process" in words]
+    return [child for child, words in commands.items() if "trace_worker_process" in " ".join(words)]
 
 
 def stored(user):
@@ -84,7 +80,7 @@ def test_when_time_is_short_the_original_is_stored_and_readers_derive_the_rest(u
 
 
 def test_a_signal_during_the_exit_wait_drops_the_conversion_and_not_the_run(user):
-    job, worker = start_and_find_the_worker(user, PLAIN_LOOP)
+    job, worker = start_and_find_the_worker(user, LOOP)
     worker.suspend()
     print(file=job.stdin, flush=True)
     wait_for(lambda: list(user.store.rglob("steps-7-8/*.trace.json.gz")) and user.latest().state != "running")
@@ -95,7 +91,7 @@ def test_a_signal_during_the_exit_wait_drops_the_conversion_and_not_the_run(user
 
 def test_a_bad_trace_is_reported_and_spoils_no_other(user):
     user.run(
-        user.script(PLAIN_LOOP.replace("input()", "pass")),
+        user.script(LOOP.replace("input()", "pass")),
         "--run-id",
         "r",
         "--profile",
@@ -116,7 +112,7 @@ def test_a_bad_trace_is_reported_and_spoils_no_other(user):
 
 
 def test_a_killed_worker_is_replaced(user):
-    job, worker = start_and_find_the_worker(user, PLAIN_LOOP)
+    job, worker = start_and_find_the_worker(user, LOOP)
     worker.kill()
     wait_for(lambda: gone(worker))
     job.communicate("\n")
@@ -124,7 +120,7 @@ def test_a_killed_worker_is_replaced(user):
 
 
 def test_the_worker_ends_with_a_killed_agent_and_sync_does_its_work(user):
-    job, worker = start_and_find_the_worker(user, PLAIN_LOOP)
+    job, worker = start_and_find_the_worker(user, LOOP)
     job.send_signal(signal.SIGKILL)
     wait_for(lambda: gone(worker), what="the worker's end")
     job.communicate("\n")

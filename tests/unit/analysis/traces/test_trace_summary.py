@@ -12,7 +12,8 @@ from mldiag.analysis.traces.summary import summarize
 from mldiag.analysis.traces.xplane_writer import XSpaceWriter
 from mldiag.model.trace_summary import describe_operations, describe_shares, describe_steps
 from mldiag.probe.capture.phase_marks import PHASE_BEGINS, PHASE_ENDS
-from mldiag.store.formats.trace_summaries import decode_summary, encode_summary
+from mldiag.store.formats.records import encode
+from mldiag.store.formats.trace_summaries import decode_summary
 from tests.support.chrome_traces import annotation, converted, launched, span, step
 
 LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
@@ -87,7 +88,7 @@ def test_nothing_counts_twice(tmp_path):
     }
     assert describe_shares(summary) == "input 20%, compute 15%, communication 10%, other 55%"
     assert describe_operations(summary, 2) == "DataLoader 38%, aten::mm 34%"
-    assert decode_summary(encode_summary(summary)) == summary
+    assert decode_summary(encode(summary)) == summary
 
 
 def test_an_operation_that_waits_for_its_collective_is_not_computing(tmp_path):
@@ -236,7 +237,7 @@ def test_damage_raises_nothing_but_a_trace_error(tmp_path, at, noise, cut):
     at %= len(whole)
     xplane.write_bytes(whole[:at] + noise + (b"" if cut else whole[at + len(noise) :]))
     with contextlib.suppress(TraceError):
-        assert decode_summary(encode_summary(summarize(xplane, "host", 0)))
+        assert decode_summary(encode(summarize(xplane, "host", 0)))
 
 
 def test_the_bare_list_of_a_pytorch_without_kineto_is_read_too(tmp_path):
