@@ -82,7 +82,7 @@ def test_a_bundle_holds_all_attempts_and_no_secret_and_reads_offline(user):
 
 
 def test_traces_are_added_only_when_asked_and_listing_writes_nothing(user):
-    script = user.script("for step in mldiag.steps(range(5)): sorted(range(9))")
+    script = user.script("import torch\nfor step in mldiag.steps(range(5)): torch.ones(3).sum()")
     user.run(script, "--run-id", "r", "--profile", "2-3", env={"MLDIAG_EXIT_WAIT": "300"})
     listed = [each["name"] for each in user.json("bundle", "r", "--list")["files"]]
     assert not list(user.folder.glob("*.zip")) and not any(name.startswith("traces/") for name in listed)
