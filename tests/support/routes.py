@@ -3,7 +3,7 @@
 import functools
 import re
 
-from fastapi.routing import APIRoute
+from fastapi.routing import APIRoute, iter_route_contexts
 
 from mldiag.console.app import create_app
 from mldiag.settings import load_settings
@@ -20,11 +20,10 @@ def guarded_run(store, task):
 
 @functools.cache
 def all_routes():
-    routes = create_app(load_settings()).routes
-    assert [route.path for route in routes if not isinstance(route, APIRoute)] == ["/static"]
-    return [
-        (method, route) for route in routes if isinstance(route, APIRoute) for method in sorted(route.methods)
-    ]
+    routes = list(iter_route_contexts(create_app(load_settings()).routes))
+    handled = [route for route in routes if isinstance(route.original_route, APIRoute)]
+    assert [route.path for route in routes if route not in handled] == ["/static"]
+    return [(method, route) for route in handled for method in sorted(route.methods)]
 
 
 def requests_about(run_id, instance="none"):

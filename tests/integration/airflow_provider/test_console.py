@@ -142,7 +142,8 @@ def test_from_a_link_through_the_login_and_from_airflows_pages_to_a_curve(airflo
         assert page.url == asked
 
         page.goto(task_page(airflow.url, "fold/mapped/1"))
-        page.get_by_role("link", name="Diagnostics").click()
+        page.get_by_role("button", name="More", exact=True).click()  # it holds the tabs that do not fit
+        page.get_by_role("menuitem", name="Diagnostics").click()
         frame_of(page).get_by_role("heading", name="vision.fold[1]").wait_for()
         page.screenshot(path=shots / "tab.png")
         frame_of(page).get_by_role("link", name="Open the task").click()
