@@ -50,6 +50,16 @@ def _section(keys: Iterable[str]) -> dict[str, object]:
 
 
 def task_of(instance: Any, settings: Settings) -> Task:
-    """Return the identity of a task instance, given the instance or its key."""
+    """Return the identity of a task instance, given the instance or its key. A key knows of no loop."""
     index = instance.map_index if instance.map_index is not None and instance.map_index >= 0 else None
-    return Task("airflow", settings.deployment, instance.dag_id, instance.run_id, instance.task_id, index)
+    task = Task("airflow", settings.deployment, instance.dag_id, instance.run_id, instance.task_id, index)
+    loop = getattr(instance, "loop", None)  # loops came with Airflow 3.4
+    return task.in_iteration(loop.index if loop else None)
+
+
+def is_in_a_loop(operator: Any) -> bool:
+    """Return whether a task repeats within a DAG run, as part of a task group's ``loop()``."""
+    group = getattr(operator, "task_group", None)
+    while group is not None and not hasattr(group, "max_iterations"):
+        group = group.parent_group
+    return group is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from airflow.providers.common.compat.sdk import conf
@@ -24,9 +25,12 @@ def known_url() -> str | None:
     return airflow_url() if urlsplit(airflow_url()).netloc else None
 
 
-def of_task(task: Task) -> str | None:
+def of_task(task: Task, instance: Any) -> str | None:
     """Returns the URL of a task instance's page in Airflow, if Airflow's address is known."""
     url = known_url()
+    if url and task.iteration:  # only its region tells an iteration's page from the others
+        region = {"region_id": instance.region_id, "region_index": instance.region_index}
+        return f"{task_url(task, url, None)}?{urlencode(region)}"
     if AIRFLOW_3 or url is None:
         return task_url(task, url, None)
     index = {} if task.index is None else {"map_index": task.index}

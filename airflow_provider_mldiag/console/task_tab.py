@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from typing import Any
+from urllib.parse import urlencode
 
 from airflow.models.dagbag import DBDagBag
 from airflow.models.dagrun import DagRun
@@ -11,9 +12,11 @@ from airflow.utils.session import create_session
 from fastapi import APIRouter, Response
 from sqlalchemy import select
 
+from airflow_provider_mldiag.identity import is_in_a_loop
 from airflow_provider_mldiag.links.console import has_a_run
 from mldiag.console.rendering import Notice, redirect
 from mldiag.console.request_context import Context
+from mldiag.index.entries import pipeline_run_of
 from mldiag.model.identity import Task
 from mldiag.model.links import url_segment
 
@@ -28,17 +31,18 @@ async def open_task(
     index = int(map_index) if re.fullmatch(r"[0-9]{1,9}", map_index) else None
     task = Task("airflow", context.settings.deployment, dag_id, run_id, task_id, index)
 
-    def check() -> None:
+    def address() -> str:
         context.require_access([task.of_pipeline])
-        if not context.resolve_run(task.run_id).attempts:
-            _require_future_run(task)
+        if context.resolve_run(task.run_id).attempts or not is_in_a_loop(_recording_operator(task)):
+            return f"./runs/{url_segment(task.run_id)}"
+        # Airflow does not tell a tab which iteration is selected, so the tab lists them all.
+        return "./?" + urlencode({"group": f"{pipeline_run_of(task):016x}", "task": task_id})
 
-    await context.in_thread(check)
-    return redirect(f"./runs/{url_segment(task.run_id)}")
+    return redirect(await context.in_thread(address))
 
 
-def _require_future_run(task: Task) -> None:
-    """Raises a Notice unless the task will record a run when it starts."""
+def _recording_operator(task: Task) -> Any:
+    """Returns the task's operator, or raises a Notice if the task will record no run."""
     operator = _operator_of(task)
     if operator is None:
         text = f"{task.pipeline} has no task {task.task} in a DAG run {task.pipeline_run}."
@@ -54,6 +58,7 @@ def _require_future_run(task: Task) -> None:
         )
     if task.index is None and operator.get_needs_expansion():
         raise Notice("This task is mapped", "Each map index has a run of its own. Open one of them.")
+    return operator
 
 
 def _operator_of(task: Task) -> Any | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 from typing import Any, ClassVar
 
 from airflow.providers.common.compat.sdk import BaseOperatorLink
 
 from airflow_provider_mldiag.console import address
-from airflow_provider_mldiag.identity import airflow_settings, task_of
+from airflow_provider_mldiag.identity import airflow_settings, is_in_a_loop, task_of
 from mldiag.model.links import run_links
 
 _log = logging.getLogger(__name__)
@@ -31,7 +32,13 @@ class _ConsoleLink(BaseOperatorLink):
         try:
             settings = airflow_settings()
             console = settings.console_url or address.for_links()
-            links = run_links(console, task_of(ti_key, settings).run_id, ti_key.try_number)
+            task = task_of(ti_key, settings)
+            if is_in_a_loop(operator):
+                # The key has room for one number: the map index if there is one, or else the iteration.
+                if operator.get_needs_expansion():
+                    return ""
+                task = dataclasses.replace(task, index=None).in_iteration(task.index)
+            links = run_links(console, task.run_id, ti_key.try_number)
         except Exception as error:
             _log.warning("mldiag cannot make a link: %s", error)
             return ""

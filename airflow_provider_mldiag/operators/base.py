@@ -223,7 +223,7 @@ class DiagnosedOperator(BaseOperator):
             config=redacted(jsontext.plain_config(self.run_config)),
             task=task,
             try_number=instance.try_number,
-            task_url=address.of_task(task),
+            task_url=address.of_task(task, instance),
             given=given_names(name=task.run_name, **chosen),
             times_out_at=times_out_at,
             queued_at=version_compat.queued_at(instance, context.get("dag_run"), not self.upstream_task_ids),

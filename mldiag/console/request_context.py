@@ -125,7 +125,10 @@ class RequestContext:
     def task_url(self, attempt: LocatedAttempt, info: Info) -> str | None:
         """Returns the task's URL in its orchestrator: from the settings, or else as recorded."""
         recorded = info.task_url if str(info.task_url).startswith(("http://", "https://")) else None
-        return task_url(attempt.run.task, self.options.airflow_url, self.options.kfp_url) or recorded
+        task = attempt.run.task
+        if recorded and task and task.iteration:  # only the worker knows the address of an iteration
+            return recorded
+        return task_url(task, self.options.airflow_url, self.options.kfp_url) or recorded
 
     def page(self, template: str, values: Mapping[str, Any], refresh: float | None = None) -> Response:
         return respond(self.request, template, values, refresh=refresh)

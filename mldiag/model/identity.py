@@ -7,11 +7,12 @@ import json
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Sequence
 
 # No double dash: that marks an escaped name, so the two kinds cannot collide.
 _PLAIN_NAME = re.compile(r"[a-z0-9]+(?:[-_][a-z0-9]+)*")
+_ITERATION = re.compile(r"iteration ([0-9]{1,10})")
 
 
 class Pipeline(NamedTuple):
@@ -45,8 +46,19 @@ class Task:
         return Pipeline(self.orchestrator, self.deployment, self.pipeline)
 
     @property
+    def iteration(self) -> int | None:
+        """The iteration of the Airflow loop that the task is in, counted from 1."""
+        numbered = _ITERATION.fullmatch(self.instance or "")
+        return int(numbered[1]) if numbered else None
+
+    def in_iteration(self, iteration: int | None) -> Task:
+        """Return the same task in that iteration of an Airflow loop. None leaves it as it is."""
+        return self if iteration is None else replace(self, instance=f"iteration {iteration}")
+
+    @property
     def run_name(self) -> str:
         suffix = "" if self.index is None else f"[{self.index}]"
+        suffix += f" #{self.iteration}" if self.iteration else ""
         return f"{self.pipeline}.{self.task}{suffix}"
 
 

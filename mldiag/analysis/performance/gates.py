@@ -71,6 +71,8 @@ def run_gate(
 
 def instances_for(gate: Task, runs: Sequence[Run]) -> Sequence[Run]:
     """Choose the runs to check. In a mapped group or loop, a gate checks only its own index's run."""
+    if gate.iteration:
+        runs = [run for run in runs if run.task and run.task.iteration == gate.iteration] or runs
     own = [run for run in runs if gate.index is not None and run.task and run.task.index == gate.index]
     return own or [run for run in runs if run.state != "running"] or runs
 
