@@ -17,6 +17,7 @@ from airflow_provider_mldiag.links.console import has_a_run
 from mldiag.console.rendering import Notice, redirect
 from mldiag.console.request_context import Context
 from mldiag.index.entries import pipeline_run_of
+from mldiag.index.groups import group_id
 from mldiag.model.identity import Task
 from mldiag.model.links import url_segment
 
@@ -33,15 +34,17 @@ async def open_task(
 
     def address() -> str:
         context.require_access([task.of_pipeline])
-        if context.resolve_run(task.run_id).attempts or not is_in_a_loop(_recording_operator(task)):
-            return f"./runs/{url_segment(task.run_id)}"
-        # Airflow does not tell a tab which iteration is selected, so the tab lists them all.
-        return "./?" + urlencode({"group": f"{pipeline_run_of(task):016x}", "task": task_id})
+        if not context.resolve_run(task.run_id).attempts:
+            operator = _require_recording_operator(task)
+            # Airflow does not tell a tab which iteration is selected, so the tab lists them all.
+            if is_in_a_loop(operator):
+                return "./?" + urlencode({"group": group_id(pipeline_run_of(task)), "task": task_id})
+        return f"./runs/{url_segment(task.run_id)}"
 
     return redirect(await context.in_thread(address))
 
 
-def _recording_operator(task: Task) -> Any:
+def _require_recording_operator(task: Task) -> Any:
     """Returns the task's operator, or raises a Notice if the task will record no run."""
     operator = _operator_of(task)
     if operator is None:

@@ -25,6 +25,11 @@ _SCORE_NAME = re.compile(
 )
 
 
+def group_id(number: int) -> str:
+    """Returns a group's id as the API and the runs table's address spell it."""
+    return f"{number:016x}"
+
+
 def groups(
     search: Search, by: Grouping, metric: str | None, goal: str | None, offset: int, limit: int
 ) -> list[dict[str, Any]]:
@@ -48,7 +53,7 @@ def groups(
     shown |= search.shown(best.values())
     return [
         {
-            "id": f"{group:016x}",
+            "id": group_id(group),
             "name": _name(shown[run], by),
             "total": sum(states[group].values()),
             "states": states[group],

@@ -68,7 +68,7 @@ class Lineage:
         keys = [key for key in self._newest_first() if self._starts[key] < before and key != path_key(run_id)]
         earlier = filter(None, map(self._own_run, keys[:_MAX_SEARCHED]))
         others = (run for run in earlier if not task or _pipeline_run(run) != task.pipeline_run)
-        alike = _of_iteration(others, task, config) if task and task.instance else others
+        alike = _of_iteration(others, task, config) if task else others
         return (run for run in alike if run.state == "succeeded" and not self.is_rejected(run))
 
     def good_runs_before(self, run: Run) -> Iterator[Run]:
@@ -186,12 +186,12 @@ def _of_iteration(runs: Iterable[Run], task: Task, config: object) -> Iterator[R
     """Keeps the runs of the same loop iteration. Where KFP does not number those, the config decides."""
     if task.iteration:
         yield from (run for run in runs if run.task and run.task.iteration == task.iteration)
-    elif task.index is not None:
-        yield from runs
-    else:
+    elif task.instance and task.index is None:
         for _, together in itertools.groupby(runs, _pipeline_run):
             siblings = list(together)
             yield from (run for run in siblings if len(siblings) == 1 or run.config == config)
+    else:
+        yield from runs
 
 
 def _locations(store: str, task: Task) -> list[tuple[str, str]]:
