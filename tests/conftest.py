@@ -5,7 +5,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from tests.support.instances import end_instances
+from tests.support.instance_records import end_instances
 from tests.support.limits import small_cgroup as small_cgroup
 from tests.support.servers import ended_servers
 from tests.support.user import User, isolated_environment

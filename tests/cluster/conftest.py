@@ -10,7 +10,7 @@ from tests.cluster.kubelet import Node
 from tests.cluster.kubernetes_api import Kubernetes
 from tests.cluster.servers import Minio, Postgres
 from tests.support.google_cloud.server import GoogleCloud
-from tests.support.instances import end_instances
+from tests.support.instance_records import end_instances
 from tests.support.user import BIN, User
 
 

@@ -13,7 +13,7 @@ from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.viewers.ports import free_port
 from tests.support.airflow import DagRun
 from tests.support.console import curve, get, open_viewer, start_console
-from tests.support.instances import end_instances
+from tests.support.instance_records import end_instances
 from tests.support.servers import serve
 from tests.support.user import ROOT, User, wait_for
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.instances import end_instances
+from tests.support.instance_records import end_instances
 from tests.support.user import User
 
 _ASK = """

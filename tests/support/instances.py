@@ -1,29 +1,14 @@
-"""TensorBoard instances outlive whoever starts them, so tests find and end them through their records."""
+"""Finds the processes of TensorBoard instances, and makes runs and stores for them to show."""
 
-import contextlib
 import json
 import sys
 
 import psutil
 
 from mldiag.viewers.detached import find_process
-from mldiag.viewers.registry import InstanceRegistry
 from tests.support.console import gone
 from tests.support.stored import Writer
 from tests.support.user import wait_for
-
-
-def records(folder):
-    """Returns the instances of the user whose folder this is."""
-    machines = (folder / "xdg/state/mldiag/instances").glob("*")
-    return [instance for machine in machines for instance in InstanceRegistry(machine).list_all()]
-
-
-def end_instances(folder):
-    for instance in records(folder):
-        for process in filter(None, map(find_process, (instance.supervisor, instance.server))):
-            with contextlib.suppress(psutil.Error):
-                process.kill()
 
 
 def viewers_in(folder):

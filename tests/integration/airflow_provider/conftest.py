@@ -9,7 +9,7 @@ import pytest
 from mldiag.viewers.ports import free_port
 from tests.support.airflow import LOGIN_PASSWORD, AirflowApi
 from tests.support.console import start_console
-from tests.support.instances import end_instances
+from tests.support.instance_records import end_instances
 from tests.support.servers import serve
 from tests.support.user import ROOT, User
 

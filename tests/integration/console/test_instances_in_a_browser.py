@@ -4,7 +4,8 @@ from playwright.sync_api import expect
 
 from tests.support.browser import wait_for_curve
 from tests.support.console import start_console
-from tests.support.instances import records, viewers_in
+from tests.support.instance_records import records
+from tests.support.instances import viewers_in
 from tests.support.stored import Writer
 
 

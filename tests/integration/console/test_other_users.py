@@ -14,7 +14,8 @@ from mldiag.console.auth import peers
 from mldiag.viewers.detached import find_process
 from tests.support.accounts import two_accounts
 from tests.support.console import get, start_console_process
-from tests.support.instances import processes_of, records, viewers_in
+from tests.support.instance_records import records
+from tests.support.instances import processes_of, viewers_in
 from tests.support.processes import answers
 from tests.support.user import wait_for
 

@@ -1,6 +1,6 @@
 """Every route, as made from the app itself, against a user who lacks a right."""
 
-from tests.support.instances import records
+from tests.support.instance_records import records
 from tests.support.listing import ids
 from tests.support.routes import SECRET, guarded_run, requests_about
 from tests.support.stored import Member, Writer, console_client, task

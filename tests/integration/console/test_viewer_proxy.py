@@ -12,7 +12,8 @@ import pytest
 from mldiag.viewers import xprof
 from mldiag.viewers.supervisor_calls import SupervisorGone, call
 from tests.support.console import get, start_console_process
-from tests.support.instances import end_instances, processes_of, records, viewers_in
+from tests.support.instance_records import end_instances, records
+from tests.support.instances import processes_of, viewers_in
 from tests.support.processes import answers
 from tests.support.stored import console_client
 from tests.support.user import User, wait_for

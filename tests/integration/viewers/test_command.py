@@ -8,7 +8,8 @@ import pytest
 
 from mldiag.viewers.detached import find_process
 from tests.support.console import curve, get
-from tests.support.instances import finished, processes_of, records, wait_until_gone
+from tests.support.instance_records import records
+from tests.support.instances import finished, processes_of, wait_until_gone
 from tests.support.stored import console_client, task
 from tests.support.user import MLDIAG, strict_json
 

@@ -9,14 +9,8 @@ import psutil
 from mldiag.store.backends.files import write_bytes
 from mldiag.viewers.detached import find_process
 from tests.support.console import curve, get, gone, open_viewer, start_console, start_console_process
-from tests.support.instances import (
-    CountedBucket,
-    finished,
-    processes_of,
-    records,
-    viewers_in,
-    wait_until_gone,
-)
+from tests.support.instance_records import records
+from tests.support.instances import CountedBucket, finished, processes_of, viewers_in, wait_until_gone
 from tests.support.processes import answers
 from tests.support.stored import console_client
 from tests.support.user import wait_for

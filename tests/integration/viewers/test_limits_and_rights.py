@@ -7,7 +7,8 @@ import pytest
 from mldiag.console.api.instances import InstanceLimitProblem, InstanceList
 from mldiag.console.auth.principals import Principal
 from tests.support.console import curve
-from tests.support.instances import finished, records, viewers_in
+from tests.support.instance_records import records
+from tests.support.instances import finished, viewers_in
 from tests.support.stored import Member, Writer, console_client, task
 from tests.support.user import wait_for
 

@@ -4,7 +4,8 @@ import time
 from pathlib import Path
 
 from tests.support.console import curve
-from tests.support.instances import finished, processes_of, records, wait_until_gone
+from tests.support.instance_records import records
+from tests.support.instances import finished, processes_of, wait_until_gone
 from tests.support.stored import Member, Writer, console_client, task
 from tests.support.user import wait_for
 

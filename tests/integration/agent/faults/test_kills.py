@@ -12,7 +12,8 @@ import pytest
 
 import mldiag
 from tests.support.console import curve, get, start_console_process
-from tests.support.instances import end_instances, finished, records, viewers_in
+from tests.support.instance_records import end_instances, records
+from tests.support.instances import finished, viewers_in
 from tests.support.processes import marked
 from tests.support.stored import Writer
 from tests.support.user import MLDIAG, wait_for
