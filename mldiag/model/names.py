@@ -9,6 +9,7 @@ from typing import Iterable
 USER = "user"
 TIMING = "timing"
 SYSTEM = "system"
+STEP_PARTS = "step_parts"  # the parts of a step, from stack samples
 DETECTED_TIMING = "detected_timing"  # of steps and phases that a hook saw
 DETECTED = "detected"  # from a framework's own logs
 SUMMARY = "summary"  # from the script's TensorBoard event files
@@ -21,6 +22,7 @@ SOURCES = {
     TIMING: "the script's own steps",
     DETECTED_TIMING: "detected steps",
     SYSTEM: "system samples",
+    STEP_PARTS: "stack samples",
     DETECTED: "the framework's logs",
     SUMMARY: "TensorBoard summaries",
     "xgboost": "XGBoost's evaluations",
@@ -37,7 +39,7 @@ SOURCES = {
 }
 GROUPS = tuple(SOURCES)
 TIMING_GROUPS = (TIMING, DETECTED_TIMING)
-METRIC_GROUPS = tuple(group for group in GROUPS if group not in (*TIMING_GROUPS, SYSTEM))
+METRIC_GROUPS = tuple(group for group in GROUPS if group not in (*TIMING_GROUPS, SYSTEM, STEP_PARTS))
 # What the script meant for a tracker or a reader. Only these are left out if they repeat another series.
 FOUND_GROUPS = tuple(group for group in METRIC_GROUPS if group not in (USER, DETECTED, SUMMARY))
 OUTPUT_GROUPS = (LOG_METRIC, PRINTED)  # the agent reads these from the output, which has no sure rank
@@ -60,6 +62,7 @@ DEVICE_STEP_TIME = "step_time/device_timed"
 PHASE_PREFIX = "phase/"
 EVALUATION, VALIDATION, CHECKPOINT = "evaluation", "validation", "checkpoint"  # detected phases
 SYSTEM_PREFIX = "system/"
+PART_PREFIX = "step_parts/"
 
 MAX_NAME_LENGTH = 1000
 MAX_SERIES = 50_000  # of one process

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from mldiag.model.step_parts import RankTime
+
 # "copy" is between host and device, and "python" is a function of a trace that has no operations.
 Kind = Literal["compute", "communication", "input", "copy", "python"]
 
@@ -37,6 +39,7 @@ class TraceSummary:
     compute_time: float | None
     communication_time: float | None
     operations: list[Operation] = field(default_factory=list)  # the costliest first
+    time: RankTime | None = None  # the parts of its steps
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> TraceSummary:

@@ -24,6 +24,30 @@ def build(kind: type[Record], fields: dict[str, Any]) -> Record:
     return kind(**{name: value for name, value in fields.items() if name in known})
 
 
+def build_nested(kind: type[Record], fields: dict[str, Any]) -> Record:
+    """Like ``build``, and also for each field that holds a dataclass or a list of them."""
+    inner = {
+        name: _build_value(nested, fields[name])
+        for name, nested in _nested_in(kind)  # type: ignore[arg-type]
+        if fields.get(name) is not None
+    }
+    return build(kind, {**fields, **inner})
+
+
+def _build_value(kind: type, value: Any) -> Any:
+    return [build_nested(kind, each) for each in value] if type(value) is list else build_nested(kind, value)
+
+
+@functools.cache
+def _nested_in(kind: type) -> list[tuple[str, type]]:
+    return [
+        (name, each)
+        for name, hint in typing.get_type_hints(kind).items()
+        for each in (hint, *typing.get_args(hint))
+        if isinstance(each, type) and dataclasses.is_dataclass(each)
+    ]
+
+
 def check_fields(record: object) -> None:
     """Raises TypeError if a field of the dataclass does not match its annotation."""
     for name, check in _checks_of(type(record)):  # type: ignore[arg-type]

@@ -15,10 +15,13 @@ from mldiag.model.captures import Capture
 from mldiag.model.causes import Verdict
 from mldiag.model.errors import StoreError
 from mldiag.model.identity import Task
+from mldiag.model.machine_use import MachineUse
 from mldiag.model.requests import Request
 from mldiag.model.schedule_text import parse_ranks
+from mldiag.model.stack_samples import StackSamples
 from mldiag.model.states import Outcome, State
-from mldiag.store.formats.field_types import Record, build, check_fields
+from mldiag.model.step_parts import RankTime
+from mldiag.store.formats.field_types import Record, build_nested, check_fields
 from mldiag.store.formats.format1_masking import FIRST_FULLY_MASKED_FORMAT, mask_record
 
 FORMAT = 2  # the version that every stored file carries
@@ -109,6 +112,8 @@ class Status:
     found: str | None = None  # says where the steps, the loss and the config come from
     # The script's own runs in trackers. Each has the keys "tracker", "id" and "address".
     tracker_runs: list[dict[str, str]] = field(default_factory=list)
+    rank_times: list[RankTime] = field(default_factory=list)  # of the ranks with enough stack samples
+    machine: MachineUse | None = None
 
     def events_at(self, now: float) -> list[Event]:
         """Returns the recorded events, and a final "lost" event if the heartbeat has stopped."""
@@ -141,6 +146,7 @@ class Info:
     # The keys that each source has given the config, in the order of precedence. A key is at the top level,
     # or a dotted path inside an earlier source's section.
     config_sources: dict[str, list[str]] = field(default_factory=dict)
+    stack_samples: list[StackSamples] = field(default_factory=list)
     # Secrets that were masked on reading, for a bundle to mask elsewhere. Not a field, so never stored.
     leaked = tuple[str, ...]()
 
@@ -164,12 +170,11 @@ def decode(kind: type[Record], data: bytes) -> Record:
     """Parses and validates a stored JSON file. Raises StoreError if it is damaged or of a newer format."""
     with parsed(data) as fields:
         leaked = mask_record(fields) if fields["format"] < FIRST_FULLY_MASKED_FORMAT else ()
-        record = build(kind, fields)
+        record = build_nested(kind, fields)
         if isinstance(record, Status):
-            _convert_status(record, fields)
+            _check_status(record)
         elif isinstance(record, Info):
             record.leaked = leaked
-            record.stacks = [build(StackDump, dump) for dump in fields.get("stacks", ())]
         elif isinstance(record, Request):
             _check_request(record)
         check_fields(record)
@@ -196,14 +201,8 @@ def parsed(data: bytes) -> Iterator[dict[str, Any]]:
         raise StoreError(f"It is damaged ({type(error).__name__}: {error}).") from None
 
 
-def _convert_status(status: Status, fields: dict[str, Any]) -> None:
-    """Converts a status's nested JSON into dataclasses, and rejects values that are out of range."""
-    status.task = build(Task, fields["task"]) if status.task else None
-    status.outcome = build(Outcome, fields["outcome"]) if status.outcome else None
-    status.events = [build(Event, event) for event in fields["events"]]
-    status.captures = [build(Capture, capture) for capture in fields["captures"]]
-    status.paces = [build(RankSpeed, pace) for pace in fields.get("paces", ())]
-    status.verdict = build(Verdict, fields["verdict"]) if status.verdict else None
+def _check_status(status: Status) -> None:
+    """Converts a status's numbers, and rejects values that are out of range."""
     status.last_metrics = {name: float(value) for name, value in status.last_metrics.items()}
     status.started_at, status.heartbeat_at = float(status.started_at), float(status.heartbeat_at)
     times = (status.started_at, status.heartbeat_at, status.ended_at or 0)

@@ -1,0 +1,1 @@
+"""Says why a run is slow. ``rules`` has a file for each kind of finding, and ``explanation`` applies them."""

@@ -1,0 +1,32 @@
+"""What the rules of findings look at. It is gathered from statuses and traces, so rules read nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mldiag.model.machine_use import MachineUse
+from mldiag.model.step_parts import RankTime
+from mldiag.model.trace_summary import TraceSummary
+
+
+@dataclass(frozen=True)
+class HostUse:
+    """One host's machine, and the ranks that ran on it."""
+
+    name: str
+    ranks: Sequence[int]
+    seconds: float  # for which the job has run there
+    use: MachineUse
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """One attempt's measurements, or those of some trace files. Each list has the lowest rank first."""
+
+    ranks: Sequence[RankTime] = ()  # from the samples if there are enough, and otherwise from the traces
+    traces: Sequence[TraceSummary] = ()  # of one profile session
+    hosts: Sequence[HostUse] = ()
+
+    def host_of(self, rank: int) -> HostUse | None:
+        return next((host for host in self.hosts if rank in host.ranks), None)

@@ -1,0 +1,26 @@
+"""Explains a run from what its store holds."""
+
+from __future__ import annotations
+
+from mldiag.analysis.findings.explanation import Explanation, explain, measurements_of
+from mldiag.analysis.traces.stored import profile_summaries
+from mldiag.model.stack_samples import StackSamples
+from mldiag.store.run import Run
+
+
+def explain_run(run: Run, attempt: str | int | None = None) -> Explanation:
+    """Explains one attempt; by default, the last. Raises StoreError or NotFoundError."""
+    chosen = run.attempt(attempt).id
+    done = [profile for profile in run.profiles if profile.attempt == chosen and profile.state == "done"]
+    traces = profile_summaries(run, done[-1]) if done else []
+    return explain(measurements_of(run.writers(chosen), traces))
+
+
+def stack_samples(run: Run, attempt: str | int | None = None) -> list[StackSamples]:
+    """Returns the sampled stacks of one attempt, the lowest rank first. Raises as ``explain_run`` does."""
+    found = [
+        each
+        for status in run.writers(run.attempt(attempt).id)
+        for each in run.source.info(status).stack_samples
+    ]
+    return sorted(found, key=lambda each: each.rank)
