@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
     from mldiag import metrics
-    from mldiag._performance import compare, goodput, pipeline_goodput
+    from mldiag._performance import compare, explain, explain_traces, goodput, pipeline_goodput
     from mldiag._run import run
     from mldiag.model.errors import MLDiagError, NotFoundError, ScheduleError, SettingError, StoreError
     from mldiag.plans.plan import Plan, Rule
@@ -27,6 +27,8 @@ __all__ = [
     "SettingError",
     "StoreError",
     "compare",
+    "explain",
+    "explain_traces",
     "goodput",
     "metrics",
     "open_store",
@@ -41,6 +43,7 @@ __all__ = [
 _MODULES = {
     "run": "mldiag._run",
     **dict.fromkeys(("compare", "goodput", "pipeline_goodput"), "mldiag._performance"),
+    **dict.fromkeys(("explain", "explain_traces"), "mldiag._performance"),
     "open_store": "mldiag.store.catalog",
     **dict.fromkeys(("phase", "step", "steps"), "mldiag.probe.loop"),
     **dict.fromkeys(("Plan", "Rule"), "mldiag.plans.plan"),

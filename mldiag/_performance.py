@@ -1,9 +1,13 @@
-"""The public functions for comparing runs and splitting up their time."""
+"""The public functions for explaining runs, comparing them and splitting up their time."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
+from mldiag.analysis.findings.explanation import Explanation
+from mldiag.analysis.findings.stored import explain_run
+from mldiag.analysis.findings.trace_files import explain_trace_files
 from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.comparison import Comparison
 from mldiag.analysis.performance.rates import StepWork
@@ -13,13 +17,42 @@ from mldiag.analysis.performance.run_goodput import (
     pipeline_run_goodput,
     run_goodput,
 )
+from mldiag.model.errors import SettingError
 from mldiag.model.quantities import parse_number
 from mldiag.settings import Settings, load_settings
 from mldiag.store.catalog import open_store
 from mldiag.store.lineage import pipeline_run_around
 from mldiag.store.run import Run
 
-_Store = str | os.PathLike[str] | None
+_Path = str | os.PathLike[str]
+_Store = _Path | None
+
+
+def explain(run: Run | str, store: _Store = None, *, attempt: str | int | None = None) -> Explanation:
+    """Say why a run is slow, and what to change.
+
+    :param run: The run, or its id or name, or ``"latest"``.
+    :param store: The store's path or URL. By default, the configured store.
+    :param attempt: An attempt's id, or its number from 1. By default, the last.
+    :return: The ``findings``, largest first, the seconds of each part of a ``step``, and the ``ranks``.
+    :raises NotFoundError: If the store has no such run or attempt.
+    :raises StoreError: If the store cannot be read.
+    """
+    return explain_run(open_store(store).run(run) if isinstance(run, str) else run, attempt)
+
+
+def explain_traces(paths: _Path | Iterable[_Path]) -> Explanation:
+    """Say why the job that wrote some traces is slow, and what to change. It needs no run and no store.
+
+    :param paths: A PyTorch trace (``.json`` or ``.json.gz``) or an XPlane (``.xplane.pb``), or one for each
+        rank of the same job.
+    :return: The same as ``explain``, with the share of the traced time that is ``device_idle``.
+    :raises MLDiagError: If there is no file, or one cannot be read as a trace.
+    """
+    files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not files:
+        raise SettingError("There is no trace to explain. Give the path of at least one file.")
+    return explain_trace_files(files)
 
 
 def compare(base: Run | str, run: Run | str, store: _Store = None) -> Comparison:

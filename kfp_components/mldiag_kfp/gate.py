@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mldiag.analysis.performance.gates import GateResult, instances_for, run_gate
-from mldiag.analysis.performance.report import Section, comparison_sections, title_of
+from mldiag.analysis.performance.report import comparison_sections, title_of
+from mldiag.analysis.performance.sections import Section
 from mldiag.model.errors import MLDiagError, NotFoundError
 from mldiag.model.identity import Task
 from mldiag.model.margins import parse_margins, parse_on_regression

@@ -12,7 +12,7 @@ from mldiag.model.errors import MLDiagError, SettingError
 
 COMMANDS = (
     *("run", "sync", "capture", "runs", "show", "metrics", "profiles", "logs", "log-metrics"),
-    *("diagnose", "bundle", "compare", "baseline", "goodput", "export", "publish"),
+    *("diagnose", "explain", "bundle", "compare", "baseline", "goodput", "export", "publish"),
     *("plan", "serve", "tensorboard", "gc", "doctor"),
 )
 

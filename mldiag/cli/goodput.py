@@ -6,6 +6,7 @@ import click
 
 import mldiag
 from mldiag.analysis.performance import report
+from mldiag.analysis.performance.sections import lines_of
 from mldiag.cli import options
 from mldiag.cli.terminal import print_result
 
@@ -32,11 +33,11 @@ def goodput(
             whole = mldiag.pipeline_goodput(run, store or None)
             sections = [report.goodput_section(whole), report.runs_section(whole.runs)]
             data = whole.as_json()
-            lines = [report.describe_goodput(whole), *whole.notes, *report.lines_of(sections)]
+            lines = [report.describe_goodput(whole), *whole.notes, *lines_of(sections)]
         else:
             found = mldiag.goodput(run, store or None, **work)  # type: ignore[arg-type]
             sections = [report.goodput_section(found), report.rates_section(found.rates)]
             data = found.as_json()
-            lines = [report.describe_goodput(found), *found.notes, *report.lines_of(sections)]
+            lines = [report.describe_goodput(found), *found.notes, *lines_of(sections)]
             lines += ["", missing] if (missing := report.missing_for(found.rates)) else []
         print_result(as_json, data, lines)

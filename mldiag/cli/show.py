@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shlex
 from collections.abc import Sequence
 
 import click
 
 from mldiag.analysis.diagnosis.stored import attempt_verdict
+from mldiag.analysis.findings.stored import explain_run
 from mldiag.cli import options
 from mldiag.cli.metric_text import LAST_VALUE_HEADINGS, last_value_rows, main_metric
 from mldiag.cli.terminal import (
@@ -20,6 +22,7 @@ from mldiag.cli.terminal import (
     print_verdict,
 )
 from mldiag.model import jsontext
+from mldiag.model.findings import Finding
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt
 from mldiag.store.run import Run, details, read_children
@@ -30,13 +33,21 @@ from mldiag.store.run import Run, details, read_children
 @options.store
 @options.as_json
 def show(reference: str, store: str | None, as_json: bool) -> None:
-    """Show a run's state, config, attempts, events and verdict."""
+    """Show a run's state, config, attempts, events, verdict and first finding."""
     with options.opened_run(store, reference, log_metrics=True) as run:
         verdict = attempt_verdict(run, run.attempt())
+        findings = explain_run(run).findings
         if as_json:
-            print_json({**details(run), "verdict": verdict and verdict.as_json()})
+            found = {
+                "verdict": verdict and verdict.as_json(),
+                "findings": list(map(dataclasses.asdict, findings)),
+            }
+            print_json({**details(run), **found})
             return
         _print_run(run)
+        if findings:
+            print_lines([""])
+            _print_first_finding(run, findings)
         if verdict:
             print_lines([""])
             print_verdict(verdict)
@@ -89,6 +100,11 @@ def _print_run(run: Run) -> None:
         if rows:
             print_lines([""])
             print_table(headings, rows)
+
+
+def _print_first_finding(run: Run, findings: Sequence[Finding]) -> None:
+    more = f"{len(findings) - 1} more" if len(findings) > 1 else "its evidence"
+    print_facts({"finding": findings[0].text, "": f"`mldiag explain {shlex.quote(run.id)}` shows {more}."})
 
 
 def _outcome_text(attempt: Attempt) -> str:

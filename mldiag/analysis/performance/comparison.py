@@ -24,6 +24,7 @@ from mldiag.analysis.traces.stored import profile_summaries
 from mldiag.model import names
 from mldiag.model.captures import PROGRAMMATIC
 from mldiag.model.config_sources import detected_settings
+from mldiag.model.findings import Finding
 from mldiag.model.quantities import describe_rise, describe_seconds
 from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.profiles import Profile
@@ -75,6 +76,8 @@ class Comparison:
     operations: list[OperationDifference] = field(default_factory=list)
     metrics: list[Difference] = field(default_factory=list)
     changes: list[SetupChange] = field(default_factory=list)
+    new_findings: list[Finding] = field(default_factory=list)  # the run's, which the baseline clearly lacks
+    fixed_findings: list[Finding] = field(default_factory=list)  # the baseline's, which the run clearly lacks
 
     def as_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

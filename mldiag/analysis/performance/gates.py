@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mldiag.analysis.performance.baselines import Baselines, CheckedComparison
-from mldiag.analysis.performance.report import comparison_lines, printable, title_of
+from mldiag.analysis.performance.report import comparison_lines, title_of
+from mldiag.analysis.performance.sections import printable
 from mldiag.model.identity import Task
 from mldiag.model.links import comparison_link
 from mldiag.model.margins import Margins

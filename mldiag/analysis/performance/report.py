@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from mldiag.analysis.performance.attribution import Difference
 from mldiag.analysis.performance.baselines import CheckedComparison
@@ -13,6 +12,7 @@ from mldiag.analysis.performance.comparison import ComparedRun, Comparison
 from mldiag.analysis.performance.goodput import PARTS, Goodput
 from mldiag.analysis.performance.rates import Rates
 from mldiag.analysis.performance.run_goodput import RunGoodput
+from mldiag.analysis.performance.sections import Section, lines_of, printable, seconds_text
 from mldiag.model.margins import LAST_GOOD, PINNED
 from mldiag.model.quantities import describe_bytes, describe_rise, describe_seconds
 
@@ -26,15 +26,6 @@ _MACHINE: dict[str, tuple[str, Callable[[float], str]]] = {
     "throttled": ("cgroup throttling", "{:.1%}".format),
     "python_task": ("a fixed task in Python", lambda seconds: f"{seconds * 1e6:.1f} µs"),
 }
-
-
-@dataclass(frozen=True)
-class Section:
-    """One table of a report."""
-
-    headings: Sequence[str]  # the first is its title
-    rows: Sequence[Sequence[str]]
-    figures: int = 0  # how many of the last columns hold numbers
 
 
 def title_of(checked: CheckedComparison) -> str:
@@ -99,26 +90,10 @@ def missing_for(rates: Rates) -> str | None:
     return None if rates.mfu is not None else "For MFU, set peak_tflops: this device's peak is not known."
 
 
-def lines_of(sections: Sequence[Section]) -> Iterator[str]:
-    """Yield the tables as aligned lines that are safe to print."""
-    for section in (each for each in sections if each.rows):
-        rows = [[printable(cell) for cell in row] for row in (section.headings, *section.rows)]
-        widths = [min(60, max(map(len, column))) for column in zip(*rows, strict=True)]
-        texts = len(widths) - section.figures
-        yield ""
-        for row in rows:
-            cells = ((cell.ljust if at < texts else cell.rjust)(widths[at]) for at, cell in enumerate(row))
-            yield "  ".join(cells).rstrip()
-
-
 def comparison_lines(checked: CheckedComparison) -> list[str]:
     found = checked.comparison
     head = [title_of(checked), found.summary, *found.notes]
     return [*map(printable, head), *lines_of(comparison_sections(checked))]
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _rates(rates: Rates) -> list[tuple[str, float | None, Callable[[float], str]]]:
@@ -187,13 +162,6 @@ def _row(name: str, base: float | None, run: float | None, show: Callable[[float
     change = (run - base) / abs(base) if base and run is not None else math.nan
     shown = ("" if value is None else show(value) for value in (base, run))
     return name, *shown, describe_rise(change) if math.isfinite(change) else ""
-
-
-def seconds_text(seconds: float) -> str:
-    for unit, size, least in (("h", 3600, 7200), ("min", 60, 600), ("s", 1, 0.9995)):
-        if seconds >= least:
-            return f"{seconds / size:.{1 if seconds / size >= 10 else 2}f} {unit}"
-    return f"{seconds * 1000:.3g} ms" if seconds >= 1e-6 else "0"
 
 
 def _number(value: float) -> str:
