@@ -100,7 +100,7 @@ class Agent:
 
         self._log = JobLog(masker, settings.log_limit, seal_now.set, on_lines, analyzer.evidence)
         self._sources = SourcesReport(functools.partial(self._say_between_lines, say))
-        self._sampler = Sampler(pid, settings.sample_interval, seal_now.set, str(spool.path))
+        self._sampler = Sampler(pid, settings.sample_interval, seal_now.set, str(spool.path), state.machine)
         self._requests = RequestForwarder(job, spool, state.add_unanswered_capture, seal_now.set)
 
         series, stacks, hosts = HostMeasurements(), StackCollector(spool.path), OtherHosts(job, spool.writer)

@@ -13,6 +13,7 @@ from typing import Any
 from mldiag.agent.collect.capture_status import CaptureTracker
 from mldiag.agent.collect.environment import packages_on
 from mldiag.agent.collect.progress import ProgressTracker
+from mldiag.agent.system.usage import UseTracker
 from mldiag.model import names
 from mldiag.model.captures import Capture
 from mldiag.model.config_sources import MergedConfig
@@ -57,6 +58,7 @@ class RunState:
         self.lock = threading.RLock()
         self.status, self.info = status, info
         self.captures = CaptureTracker(status, spool, masker, self.warn)
+        self.machine = UseTracker(status.machine)
         self._masker, self._say, self._seal_soon = masker, say, seal_soon
         self._warned: set[str] = set()
         self._masked_config: tuple[object, int, MergedConfig] | None = None

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from mldiag.agent.system.cgroup import find_cpu_quota
 from mldiag.agent.system.scheduling import SchedulerStats, ThreadTime
+from mldiag.agent.system.usage import Means
 from mldiag.model import contention as series
 
 _SHORTEST_SPAN, _SPAN_OF_AGE = 0.2, 1 / 50  # a short job needs many samples, and a long one has them anyway
@@ -79,7 +80,8 @@ def _count(until: int) -> None:
 class ContentionMeter:
     """Samples a job's CPU contention. It needs /proc, and binds the calling thread to one CPU."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, on_reading: Callable[[float, Means], None]) -> None:
+        self._on_reading = on_reading
         self._scheduler = SchedulerStats(pid)
         self._host = self._scheduler.host_times()
         self._scheduler.find_threads()
@@ -105,11 +107,12 @@ class ContentionMeter:
                 self._move_to_job()
                 ended = wait(span / count)
                 timings.append(time_fixed_tasks())
-            earlier, found = self._threads, self._sample()
+            earlier, (found, reading) = self._threads, self._sample()
             # A thread's counters vanish with it, so its last span is assumed to be like the one before.
             gone = sum(each.running for each in earlier if not self._scheduler.is_alive(each))
             if not values or not (ended or 2 * gone > sum(each.running for each in earlier)):
                 values = found | _speeds(timings)
+                self._on_reading(time.time(), reading)
             yield values
             is_busy = values[series.RUNNING] + values[series.DELAY] > 100 * _MOSTLY_ASLEEP
             count = _TIMINGS_IN_A_SPAN if is_busy else 1
@@ -126,7 +129,7 @@ class ContentionMeter:
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(0, {cpu})
 
-    def _sample(self) -> dict[str, float]:
+    def _sample(self) -> tuple[dict[str, float], Means]:
         usage, steal = self._usage()
         # A thread can make up only for the time that earlier spans have left unused.
         delay, rest = delay_of(usage._replace(busiest=min(usage.busiest, usage.span + self._unused)))
@@ -143,7 +146,11 @@ class ContentionMeter:
             throttled, self._throttled = self._throttled, self._quota.throttled_seconds()
             seconds[series.THROTTLED] = max(0.0, self._throttled - throttled)
         threads = (usage.running + usage.waiting) / usage.busiest if usage.busiest else 0.0
-        return {**{name: 100 * each / usage.span for name, each in seconds.items()}, series.THREADS: threads}
+        values = {name: 100 * each / usage.span for name, each in seconds.items()}
+        cpus, used = min(usage.cpus, usage.quota), usage.running / usage.span
+        idle = max(0.0, min(cpus, usage.cpus - usage.others / usage.span) - used)
+        reading = Means(usage.span, {"cpus": cpus, "cpus_used": used, "cpus_idle": idle})
+        return {**values, series.THREADS: threads}, reading
 
     def _usage(self) -> tuple[CpuUsage, float]:
         """Returns the usage since the last call, and the share of steal on the CPUs that the job used."""

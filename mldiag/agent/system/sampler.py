@@ -13,6 +13,7 @@ from mldiag.agent.system.contention import ContentionMeter
 from mldiag.agent.system.gpu import GpuMetrics, GpuReadings
 from mldiag.agent.system.host import HostMetrics, process_tree
 from mldiag.agent.system.tpu import TpuMetrics
+from mldiag.agent.system.usage import UseTracker
 from mldiag.model.names import SYSTEM_PREFIX
 
 _TICK = 0.5
@@ -24,8 +25,10 @@ Sample = tuple[float, dict[str, float]]
 class Sampler:
     """Gathers system samples. While memory is nearly full, it calls ``seal_soon`` after each one."""
 
-    def __init__(self, pid: int, interval: float, seal_soon: Callable[[], None], spool: str) -> None:
-        self._machine, self._pid = HostMetrics(pid), pid
+    def __init__(
+        self, pid: int, interval: float, seal_soon: Callable[[], None], spool: str, use: UseTracker
+    ) -> None:
+        self._machine, self._pid, self._use = HostMetrics(pid), pid, use
         self.devices: list[dict[str, Any]] | None = None  # None on a host without accelerators
         self._interval, self._seal_soon, self._spool = interval, seal_soon, spool
         self._gpus_done = threading.Event()
@@ -89,7 +92,8 @@ class Sampler:
 
     def _watch_contention(self) -> None:
         with contextlib.suppress(OSError, ValueError, IndexError):  # a system without Linux's /proc
-            for values in ContentionMeter(self._pid).samples(self._interval, self._stopping.wait):
+            meter = ContentionMeter(self._pid, self._use.add_cpu)
+            for values in meter.samples(self._interval, self._stopping.wait):
                 self._keep(values)
 
     def _keep(self, values: dict[str, float], at: float | None = None) -> None:
