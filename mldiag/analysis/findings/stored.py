@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mldiag.analysis.findings.explanation import Explanation, explain, measurements_of
+from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.traces.stored import profile_summaries
 from mldiag.model.stack_samples import StackSamples
 from mldiag.store.run import Run
@@ -10,10 +11,15 @@ from mldiag.store.run import Run
 
 def explain_run(run: Run, attempt: str | int | None = None) -> Explanation:
     """Explains one attempt; by default, the last. Raises StoreError or NotFoundError."""
+    return explain(stored_measurements(run, attempt))
+
+
+def stored_measurements(run: Run, attempt: str | int | None = None) -> Measurements:
+    """Returns what the rules look at in one attempt. Raises as ``explain_run`` does."""
     chosen = run.attempt(attempt).id
     done = [profile for profile in run.profiles if profile.attempt == chosen and profile.state == "done"]
     traces = profile_summaries(run, done[-1]) if done else []
-    return explain(measurements_of(run.writers(chosen), traces))
+    return measurements_of(run.writers(chosen), traces)
 
 
 def stack_samples(run: Run, attempt: str | int | None = None) -> list[StackSamples]:
