@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mldiag.analysis.performance.gates import GateResult, instances_for, run_gate
-from mldiag.analysis.performance.report import comparison_sections, title_of
+from mldiag.analysis.performance.report import comparison_sections, finding_lines, title_of
 from mldiag.analysis.performance.sections import Section
 from mldiag.model.errors import MLDiagError, NotFoundError
 from mldiag.model.identity import Task
@@ -80,7 +80,7 @@ def _markdown(result: GateResult) -> Iterator[str]:
     for judgement in result.judgements:
         yield f"### {link(title_of(judgement), result.link(judgement))}"
         yield f"**{plain_text(judgement.comparison.summary)}**"
-        yield from map(plain_text, judgement.comparison.notes)
+        yield from map(plain_text, [*finding_lines(judgement), *judgement.comparison.notes])
         yield from map(_table, comparison_sections(judgement))
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from mldiag.analysis.performance.attribution import Difference, OperationDifference, standout_operations
 from mldiag.analysis.performance.goodput import PARTS, Goodput
+from mldiag.analysis.performance.sampled_parts import SampledParts
+from mldiag.model import step_parts
+from mldiag.model.findings import describe_place
 from mldiag.model.quantities import describe_seconds
 
 _MIN_SHARE = 0.1  # of the change in step time
@@ -18,7 +21,13 @@ _DESCRIPTIONS = {
     "communication": "communication, which includes waiting for other ranks",
     "other": "time outside any operation, such as Python's",
 }
+_SAMPLED_DESCRIPTIONS = {
+    **step_parts.PARTS,
+    **{part: f"the {step_parts.PARTS[part]}" for part in ("forward", "backward", "optimizer")},
+    **{part: _DESCRIPTIONS[part] for part in ("compile", "communication")},
+}
 _UNPROFILED = "work that was not profiled"
+_TOO_FEW_SAMPLES = "parts that so few stack samples cannot tell apart"
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,7 @@ class SpeedCause:
     """One reason why a run took more or less time than its baseline."""
 
     kind: str  # "operation", "slow_rank", "restart", or a part of a step or of goodput
-    name: str | None  # the operation's, or the rank's number
+    name: str | None  # the operation's or the function's, or the rank's number
     seconds: float  # more than in the base
     per: str  # "step" or "run"
     text: str
@@ -37,6 +46,7 @@ def of_steps(
     operations: Sequence[OperationDifference],
     straggler: tuple[int, float] | None,
     traced: bool,
+    sampled: SampledParts | None,
 ) -> list[SpeedCause]:
     """Return the causes of a change in step time, largest first."""
     change, causes = sum(part.change for part in parts), []
@@ -47,6 +57,9 @@ def of_steps(
     for part in sorted(parts, key=lambda part: -part.change / change):
         if part.change / change < _MIN_SHARE:
             break
+        if sampled:
+            causes += _of_samples(part, sampled)
+            continue
         named = standout_operations(operations, part) if part.name == "compute" else []
         for each in named:
             text = f"the operation {each.name}"
@@ -54,7 +67,16 @@ def of_steps(
         if not named:
             text = _UNPROFILED if part.name == "other" and not traced else _DESCRIPTIONS[part.name]
             causes.append(SpeedCause(part.name, None, part.change, "step", text))
+    if sampled and not causes:
+        return [SpeedCause("other", None, change, "step", _TOO_FEW_SAMPLES)]
     return causes
+
+
+def _of_samples(part: Difference, sampled: SampledParts) -> Iterator[SpeedCause]:
+    if abs(part.change) > sampled.noise[part.name]:
+        text, place = _SAMPLED_DESCRIPTIONS[part.name], sampled.places.get(part.name)
+        text += f", in {describe_place(place)}" if place else ""
+        yield SpeedCause(part.name, place.function if place else None, part.change, "step", text)
 
 
 def of_wall_time(
@@ -65,7 +87,10 @@ def of_wall_time(
     ``stretch`` is the factor by which a busier machine has made the run's steps longer than the base's.
     """
     least = max(_MIN_SECONDS, _MIN_OF_THE_RUN * run.wall_time)
-    causes = _outside_steps(base, run, {cause.kind for cause in known}, stretch)
+    causes = [
+        *_outside_steps(base, run, {cause.kind for cause in known}, stretch),
+        _other_input_wait(base, run, known, stretch),
+    ]
     return sorted((cause for cause in causes if cause.seconds >= least), key=lambda cause: -cause.seconds)
 
 
@@ -91,6 +116,17 @@ def _outside_steps(base: Goodput, run: Goodput, known: set[str], stretch: float)
         own = run.parts[name] / (1.0 if name == "queueing" else max(1.0, stretch))
         kind = "outside_loop" if name == "other" else name
         yield SpeedCause(kind, None, own - base.parts[name], "run", text)
+
+
+def _other_input_wait(base: Goodput, run: Goodput, known: Sequence[SpeedCause], stretch: float) -> SpeedCause:
+    """Return the added wait for input that the ``known`` change in step time does not hold."""
+    in_steps = run.steps * sum(max(0.0, cause.seconds) for cause in known if cause.kind == "input")
+    # A run with more steps waits more often, and is no slower for that.
+    expected = base.parts["input_wait"] * max(1.0, run.steps / max(1, base.steps))
+    seconds = run.parts["input_wait"] / max(1.0, stretch) - expected - in_steps
+    return SpeedCause(
+        "input", None, seconds, "run", _DESCRIPTIONS["input"] + " outside steady steps" * bool(in_steps)
+    )
 
 
 def describe_change(seconds: float) -> str:

@@ -13,11 +13,14 @@ from mldiag.analysis.performance.attribution import Difference, MeanStep, Operat
 from mldiag.analysis.performance.causes import SpeedCause
 from mldiag.analysis.performance.changes import SetupChange, changes_between, summarize_changes
 from mldiag.analysis.performance.figures import Figures
+from mldiag.analysis.performance.finding_changes import only_in
 from mldiag.analysis.performance.goodput import Goodput
+from mldiag.analysis.performance.input_stalls import speed_with_stalls
 from mldiag.analysis.performance.machine import MachineLoad
 from mldiag.analysis.performance.rates import Rates
 from mldiag.analysis.performance.ratio import BLOCKS, SpeedVerdict
-from mldiag.analysis.performance.speed import SpeedResult, duration_speed, step_speed
+from mldiag.analysis.performance.sampled_parts import sampled_parts
+from mldiag.analysis.performance.speed import SpeedResult, duration_speed
 from mldiag.analysis.performance.step_size import changes_of_size, is_change_of_size
 from mldiag.analysis.performance.steps import StepTable
 from mldiag.analysis.traces.stored import profile_summaries
@@ -26,6 +29,7 @@ from mldiag.model.captures import PROGRAMMATIC
 from mldiag.model.config_sources import detected_settings
 from mldiag.model.findings import Finding
 from mldiag.model.quantities import describe_rise, describe_seconds
+from mldiag.model.step_parts import MODEL_PARTS
 from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.profiles import Profile
 from mldiag.store.projects import code_folder, same_project
@@ -91,27 +95,32 @@ def without_baseline(run: Figures, why: str) -> Comparison:
 
 def compare_figures(base: Figures, run: Figures) -> Comparison:
     pair, with_pauses = (base, run), _pauses_count(base.steps, run.steps)
-    rows = [each.steps.steady(with_pauses) for each in pair]
-    by_steps, (sessions, traces) = step_speed(base, run, rows), _traces(base, run)
+    by_steps, rows = speed_with_stalls(base, run, [each.steps.steady(with_pauses) for each in pair])
+    sessions, traces = _traces(base, run)
     speed = by_steps if by_steps.ratio else duration_speed(base, run)
     ratio, duration = by_steps.ratio, None if by_steps.ratio else speed.ratio
     # Where only one run has steps, the other may have had nothing to train.
     verdict = by_steps.verdict if base.has_enough_steps or run.has_enough_steps else speed.verdict
     before, after = map(_side, pair, rows, sessions, speed.conditions)
-    parts, operations, found = [], [], []
+    parts, operations, found, sampled = [], [], [], None
     if ratio:
         steps = list(map(_mean_step, pair, rows, traces))
         if verdict != "inconclusive":  # a share that is too unsure for a verdict would distort the parts too
             steps = list(map(_scaled, steps, speed.own))
         parts = attribution.step_parts(*steps)
         operations = attribution.operation_differences(steps[0], steps[1], parts)
+        if not all(traces) and (sampled := sampled_parts(pair, rows, parts)):
+            parts = sampled.parts
         if verdict in ("slower", "faster"):
             straggler = attribution.straggler(*steps) or _sampled_straggler(base, run, parts)
-            found = causes.of_steps(parts, operations, straggler, all(traces))
-    outside = [] if duration else causes.of_wall_time(before.goodput, after.goodput, found, _stretch(speed))
+            found = causes.of_steps(parts, operations, straggler, all(traces), sampled)
+    outside = [] if duration else causes.of_wall_time(before.goodput, after.goodput, found, speed.stretch)
     changes = [*_changes_of_size(base, run), *changes_between(base.info, run.info)]
     sizes = _step_sizes(base, run, changes)
     mismatches = list(_why_not_comparable(base, run, changes, sizes))
+    # After samples have split the step, a profile has more to say only about the model's own work.
+    needs_profiles = bool(ratio) and not all(traces)
+    needs_profiles &= not sampled or any(cause.kind in MODEL_PARTS for cause in found)
     old, new = base.final_metrics, run.final_metrics
     comparison = Comparison(
         summary="",
@@ -127,12 +136,14 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
         is_machine_measured=speed.is_machine_measured,
         comparable=not mismatches,
         step_sizes=sizes,
-        notes=[*mismatches, *_machine_notes(speed), *_caveats(base, run, rows, all(traces) or not ratio)],
+        notes=[*mismatches, *_machine_notes(speed), *_caveats(base, run, rows, needs_profiles)],
         causes=causes.in_order(found, outside, after.goodput.steps),
         step_parts=parts,
         operations=operations,
         metrics=[Difference(n, old.get(n), new.get(n)) for n in {**new, **old} if n != names.STEP_TIME],
         changes=changes,
+        new_findings=only_in(run.measurements, base.measurements),
+        fixed_findings=only_in(base.measurements, run.measurements),
     )
     return dataclasses.replace(comparison, summary=_summary(comparison))
 
@@ -155,11 +166,6 @@ def _side(
 def _scaled(step: MeanStep, time: float) -> MeanStep:
     factor = time / step.time
     return MeanStep(time, step.compiling * factor, step.input_wait * factor, step.traces)
-
-
-def _stretch(speed: SpeedResult) -> float:
-    """Return the factor by which the machine slowed the run more than the baseline."""
-    return speed.measured / speed.ratio.value if speed.measured and speed.ratio else 1.0
 
 
 def _machine_notes(speed: SpeedResult) -> Iterator[str]:
@@ -252,7 +258,9 @@ def _timed(timing: str | None) -> str:
     return "recorded by the script" if timing == "recorded" else f"{timing}-timed"
 
 
-def _caveats(base: Figures, run: Figures, rows: Sequence[Sequence[int]], traced: bool) -> Iterator[str]:
+def _caveats(
+    base: Figures, run: Figures, rows: Sequence[Sequence[int]], needs_profiles: bool
+) -> Iterator[str]:
     for role, figures, steady in zip(("base", "run"), (base, run), rows, strict=True):
         if figures.run.state != "succeeded":
             yield f"The {role} has not succeeded: its state is {figures.run.state}."
@@ -260,7 +268,7 @@ def _caveats(base: Figures, run: Figures, rows: Sequence[Sequence[int]], traced:
             yield f"The {role} has {len(steady)} steps outside warm-up and profiles, but needs {BLOCKS}."
     if base.run.id == run.run.id:
         yield "The run is compared with itself."
-    if not traced:
+    if needs_profiles:
         yield 'Profile whole steps in both runs, as with profile="100-110", to see which operations changed.'
 
 

@@ -10,6 +10,8 @@ import statistics
 import time
 from collections.abc import Container, Sequence
 
+from mldiag.analysis.findings.measurements import Measurements
+from mldiag.analysis.findings.stored import stored_measurements
 from mldiag.analysis.performance.goodput import AttemptTimeline, Goodput, goodput_of
 from mldiag.analysis.performance.machine import MachineRecord, read_machine
 from mldiag.analysis.performance.rates import Rates, StepWork, accelerators, peak_of, rates_of
@@ -118,6 +120,11 @@ class Figures:
         run = task_run_of(self.run)
         attempt = next((each for each in run.attempts if each.id == self.attempt.id), None)
         return read_machine(run, attempt, self.has_accelerators) if attempt else None
+
+    @functools.cached_property
+    def measurements(self) -> Measurements:
+        """What the rules of findings look at, in the attempt whose steps are compared."""
+        return stored_measurements(self.run, self.attempt.id)
 
     @property
     def has_accelerators(self) -> bool:

@@ -80,4 +80,5 @@ def instances_for(gate: Task, runs: Sequence[Run]) -> Sequence[Run]:
 
 def _describe_failure(checked: CheckedComparison) -> str:
     failed = "; ".join(f"{check.name} {check.text}" for check in checked.checks if check.state == "failed")
-    return f"{title_of(checked)}: {failed}. In short: {checked.comparison.summary}."
+    new = "".join(f" New finding: {each.text}" for each in checked.comparison.new_findings[:1])
+    return f"{title_of(checked)}: {failed}. In short: {checked.comparison.summary}.{new}"

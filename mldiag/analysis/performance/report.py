@@ -30,8 +30,21 @@ _MACHINE: dict[str, tuple[str, Callable[[float], str]]] = {
 
 def title_of(checked: CheckedComparison) -> str:
     run, base = checked.comparison.run, checked.comparison.base
-    against = base and f"{_BASELINES.get(checked.baseline, base.name)} ({base.id})"
-    return f"{run.name} ({run.id})" + (f" against {against}" if against else "")
+    return f"{run.name} ({run.id})" + (f" against {_baseline_name(checked)} ({base.id})" if base else "")
+
+
+def finding_lines(checked: CheckedComparison) -> list[str]:
+    """Return a line for each finding that is new since the baseline, and then for each that is fixed."""
+    found, since = checked.comparison, _baseline_name(checked)
+    return [
+        *(f"new since {since}: {each.text}" for each in found.new_findings),
+        *(f"fixed since {since}: {each.summary}" for each in found.fixed_findings),
+    ]
+
+
+def _baseline_name(checked: CheckedComparison) -> str:
+    base = checked.comparison.base
+    return _BASELINES.get(checked.baseline) or (base.name if base else "")
 
 
 def comparison_sections(checked: CheckedComparison) -> list[Section]:
@@ -92,7 +105,7 @@ def missing_for(rates: Rates) -> str | None:
 
 def comparison_lines(checked: CheckedComparison) -> list[str]:
     found = checked.comparison
-    head = [title_of(checked), found.summary, *found.notes]
+    head = [title_of(checked), found.summary, *finding_lines(checked), *found.notes]
     return [*map(printable, head), *lines_of(comparison_sections(checked))]
 
 

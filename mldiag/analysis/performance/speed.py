@@ -32,6 +32,11 @@ class SpeedResult:
     evidence: str | None = None  # what the machine did, if that matters
     is_machine_measured: bool = False
 
+    @property
+    def stretch(self) -> float:
+        """The factor by which the machine slowed the run more than the baseline."""
+        return self.measured / self.ratio.value if self.measured and self.ratio else 1.0
+
 
 def step_speed(base: Figures, run: Figures, rows: Sequence[Sequence[int]]) -> SpeedResult:
     pair = (base, run)
