@@ -16,8 +16,11 @@ from fastapi.responses import RedirectResponse
 from mldiag import __version__
 from mldiag.console.auth.principals import PRINCIPAL_KEY
 from mldiag.model import jsontext
+from mldiag.model.findings import KINDS, describe_speedup
 from mldiag.model.links import url_segment
 from mldiag.model.states import Outcome, describe_outcome
+from mldiag.model.step_parts import PARTS
+from mldiag.model.trace_summary import describe_time
 from mldiag.store.attempts import Attempt, Host
 
 Number = float | Literal["NaN", "Infinity", "-Infinity"]  # a float as ``as_json`` writes it
@@ -120,13 +123,16 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["version"] = __version__
+_TEMPLATES.globals.update(version=__version__, finding_titles=KINDS, step_part_names=PARTS)
 _TEMPLATES.filters.update(
     command=shlex.join,
     duration=_duration,
     ending=_ending,
     number=lambda value: f"{value:.6g}",
+    percent=lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
+    seconds=describe_time,
     segment=url_segment,
+    speedup=describe_speedup,
     utc=lambda at: datetime.fromtimestamp(at, timezone.utc),
     value=lambda value: value if isinstance(value, str) else jsontext.dumps(value),
 )

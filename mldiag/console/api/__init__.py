@@ -3,6 +3,7 @@
 from mldiag.console.api import (
     export,
     failures,
+    findings,
     instances,
     logs,
     openapi,
@@ -14,7 +15,5 @@ from mldiag.console.api import (
 )
 
 PREFIX = "/api/v1"
-ROUTERS = [
-    each.router
-    for each in (search, runs, series, logs, profiles, instances, export, failures, performance, openapi)
-]
+_SUBJECTS = (search, runs, series, logs, profiles, instances, export, failures, findings, performance)
+ROUTERS = [each.router for each in (*_SUBJECTS, openapi)]

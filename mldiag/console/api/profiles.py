@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from mldiag.analysis import profile_summaries
 from mldiag.console.rendering import HEADERS
 from mldiag.console.request_context import AttemptId, Context, RequestContext, RunId, attempt_of, json_route
-from mldiag.console.state import result_cache
+from mldiag.console.trace_summaries import all_summaries, known_summary
 from mldiag.model.captures import CaptureState
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.links import url_segment
@@ -28,7 +26,6 @@ from mldiag.store.run import Run
 from mldiag.viewers.located import LocatedAttempt, LocatedRun
 
 router = APIRouter(tags=["Profiles"])
-_SUMMARIES = result_cache(2000, lambda summary: 1 if summary else math.inf)  # a missing one may yet arrive
 SessionId = Annotated[str, Path(description="A session's id, which is unique in its attempt.")]
 
 
@@ -114,7 +111,7 @@ def capture(context: Context, run: RunId, body: CaptureRequest) -> object:
 def get_session(context: Context, run: RunId, session: SessionId, attempt: AttemptId = None) -> object:
     """Returns one session with every rank's summary, computed from the trace if none is stored."""
     chosen, profile = _find(context.require_run(run), attempt, session)
-    summaries = profile_summaries(chosen.run, profile)
+    summaries = all_summaries(context, chosen.run, profile)
     return {
         **_session(run, profile, next(iter(summaries), None)),
         "summaries": [dataclasses.asdict(each) for each in summaries],
@@ -151,9 +148,9 @@ async def get_stacks(
 
 
 def _stored_summary(context: RequestContext, run: Run, profile: Profile) -> TraceSummary | None:
-    """Returns the stored summary of a session's lowest rank. It is cached, because pages poll."""
+    """Returns the stored summary of a session's lowest rank."""
     files = next(iter(trace_files(run.source, profile)), None)
-    return context.cached(_SUMMARIES, (run.store, files.path("")), files.summary) if files else None
+    return known_summary(context, run, files) if files else None
 
 
 def _find(run: LocatedRun, attempt: str | None, session: str) -> tuple[LocatedAttempt, Profile]:

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from mldiag.model import names
 from mldiag.store.series import SPEEDS
 
-Section = Literal["model", "logs", "performance", "system"]
+Section = Literal["model", "logs", "performance", "step_parts", "system"]
 Unit = Literal["seconds", "bytes", "bytes_per_second", "percent", "watts"]
 
 _UNITS: dict[str, Unit] = {
@@ -27,12 +27,14 @@ def section_of(name: str, group: str) -> Section:
         return "system"
     if group == names.LOG_METRIC:
         return "logs"
+    if group == names.STEP_PARTS:
+        return "step_parts"
     is_speed = name.rpartition("/")[2] in SPEEDS or name.endswith(_RATES)
     return "performance" if is_speed or group in names.TIMING_GROUPS else "model"
 
 
 def unit_of(name: str, group: str | None = None) -> Unit | None:
-    if name == names.STEP_TIME or group in names.TIMING_GROUPS:
+    if name == names.STEP_TIME or group in (*names.TIMING_GROUPS, names.STEP_PARTS):
         return "seconds"
     return next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), None)
 

@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from mldiag.console.api.failures import bundle_of, verdict_of
+from mldiag.console.api.findings import explanation_of
 from mldiag.console.request_context import AttemptSelector, Context, RequestContext
 from mldiag.console.state import chunk_cache_of, log_metrics_of
 from mldiag.logs.current import with_last_values
@@ -69,6 +70,7 @@ async def overview(context: Context) -> Response:
         return {
             "events": chosen.events,
             "verdict": verdict_of(context, chosen),
+            "findings": explanation_of(context, chosen, may_read_traces=False).findings,
             "given_config": GIVEN,
             "alert_kinds": (*ALERTS, INCOMPLETE),
             "stacks": [

@@ -3,7 +3,8 @@ import { el } from "../dom.js";
 import { Chart } from "./chart.js";
 import { controls } from "./controls.js";
 
-const SECTIONS = { model: "Model", logs: "From the logs", performance: "Performance", system: "System" };
+const SECTIONS = { model: "Model", logs: "From the logs", performance: "Performance", step_parts: "Parts of a step", system: "System" };
+const FOLDED = ["step_parts"]; // at first: they are many, and the Speed tab stacks them in one chart
 const byId = (id) => document.getElementById(id);
 
 export function showBoard(board) {
@@ -52,10 +53,13 @@ export function showBoard(board) {
 
 function section(view, key, title) {
   const [count, grid] = [el("span", { class: "quiet" }), el("div", { class: "chart-grid" })];
-  const element = el("details", { id: `section-${key}`, class: "chart-section", open: !view.closed.includes(key), hidden: true },
+  const exceptions = FOLDED.includes(key) ? "opened" : "closed";
+  const isOpen = () => view[exceptions].includes(key) === FOLDED.includes(key);
+  const element = el("details", { id: `section-${key}`, class: "chart-section", open: isOpen(), hidden: true },
     el("summary", {}, el("h2", {}, title, " ", count)), grid);
   element.ontoggle = () => {
-    if (element.open === view.closed.includes(key)) view.set({ closed: element.open ? view.closed.filter((each) => each !== key) : [...view.closed, key] });
+    const keys = view[exceptions];
+    if (element.open !== isOpen()) view.set({ [exceptions]: keys.includes(key) ? keys.filter((each) => each !== key) : [...keys, key] });
   };
   // Moves as little as it can: a card that is moved loses the focus.
   function show(charts) {

@@ -17,7 +17,7 @@ let charts = [];
 
 // Loss, then step time, then more of the job's own. The API lists losses first.
 function chosen(metrics) {
-  const own = metrics.filter((metric) => metric.section !== "system");
+  const own = metrics.filter((metric) => !["system", "step_parts"].includes(metric.section));
   const loss = own.find((metric) => /loss$/i.test(metric.name));
   return [...new Set([loss, own.find((metric) => metric.name === "step_time"), ...own])].filter(Boolean).slice(0, 3);
 }

@@ -22,6 +22,7 @@ export class View extends EventTarget {
     this.hosts = [...new Set(query.getAll("host").filter(Boolean))];
     this.filter = query.get("filter") ?? "";
     this.closed = query.getAll("closed");
+    this.opened = query.getAll("opened");
     this.chart = query.get("chart");
     this.runs = [...new Set(query.getAll("run").filter(Boolean))];
   }
@@ -66,6 +67,7 @@ export class View extends EventTarget {
       rank: this.ranks,
       host: this.hosts,
       closed: this.closed,
+      opened: this.opened,
       chart: this.chart,
     };
     for (const [key, given] of Object.entries(values)) {
