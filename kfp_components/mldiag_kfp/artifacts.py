@@ -6,16 +6,18 @@ import json
 import math
 import re
 import shlex
-import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from mldiag.agent.process.exit_report import ExitReport
+from mldiag.analysis.performance.explanation_report import place_of, title_of
 from mldiag.job import Job
 from mldiag.model.causes import Verdict
+from mldiag.model.findings import Finding
+from mldiag.model.markdown import plain_text
 from mldiag.model.states import describe_outcome
 from mldiag.store.backends import kubeflow
 from mldiag.store.backends.files import write_bytes
@@ -27,8 +29,6 @@ UI_METADATA = "mlpipeline_ui_metadata"
 _RESERVED_BY_KFP = ("display_name", "store_session_info")
 _LONGEST_NAME = 255  # a column of KFP's metadata database
 _PROFILES_SHOWN = 20
-# All punctuation but a dash, dot or slash inside a word. "www." would start a link.
-_MARKUP = re.compile(rf"(?<=www)\.|(?!,|(?<=[^\W_])[-./][^\W_])[{re.escape(string.punctuation)}]")
 
 
 @dataclass(frozen=True)
@@ -134,14 +134,18 @@ def verdict_blocks(verdict: Verdict) -> list[str]:
     return [f"**{plain_text(verdict.headline)}**", *filter(None, [evidence, changed]), advice]
 
 
+def finding_blocks(findings: Sequence[Finding]) -> Iterator[str]:
+    """Yield the section that says why the run is slow. A healthy run has none."""
+    if findings:
+        yield "### Findings"
+    for finding in findings:
+        yield f"**{plain_text(title_of(finding))}.** {plain_text(f'{finding.summary} {finding.advice}')}"
+        if details := [*filter(None, [place_of(finding)]), *finding.evidence]:
+            yield "\n".join(f"- {plain_text(line)}" for line in details)
+
+
 def link(label: str, url: str) -> str:
     return f"[{plain_text(label)}]({quote(url, safe=':/?=%[]#;+&')})"
-
-
-def plain_text(text: str) -> str:
-    """Escape text so that Markdown shows it literally, on one line."""
-    printable = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text.strip(" "))
-    return _MARKUP.sub(r"\\\g<0>", printable)
 
 
 def _read(path: Path) -> dict[str, Any]:

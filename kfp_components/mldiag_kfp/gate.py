@@ -13,12 +13,13 @@ from mldiag.analysis.performance.sections import Section
 from mldiag.model.errors import MLDiagError, NotFoundError
 from mldiag.model.identity import Task
 from mldiag.model.margins import parse_margins, parse_on_regression
+from mldiag.model.markdown import plain_text
 from mldiag.model.states import describe_error
 from mldiag.probe.safety import say
 from mldiag.store.backends.files import write_bytes
 from mldiag.store.lineage import Lineage
 from mldiag.store.run import Run
-from mldiag_kfp.artifacts import link, plain_text
+from mldiag_kfp.artifacts import link
 from mldiag_kfp.launcher import step_settings
 from mldiag_kfp.options import Options
 from mldiag_kfp.report import runs_of_pipeline_run

@@ -25,7 +25,7 @@ from mldiag.store.backends.files import write_bytes
 from mldiag.vertex.client import VertexClient, check_installed
 from mldiag.vertex.running import follower_of
 from mldiag.vertex.training import Training
-from mldiag_kfp.artifacts import kfp_metrics, link, verdict_blocks
+from mldiag_kfp.artifacts import finding_blocks, kfp_metrics, link, verdict_blocks
 from mldiag_kfp.launcher import step_settings
 from mldiag_kfp.ready_made import options_from_inputs
 from mldiag_kfp.task_folder import TaskFolder
@@ -110,4 +110,5 @@ def _run(given: dict[str, Any], folder: TaskFolder) -> Result:
 def _write_summary(path: Path, result: Result) -> None:
     blocks = [" · ".join(link(title, url) for title, url in result.links.items())]
     blocks += verdict_blocks(result.verdict) if result.verdict else ()
+    blocks += finding_blocks(result.findings)
     write_bytes(path, "\n\n".join(blocks).encode())

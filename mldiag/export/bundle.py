@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 
 from mldiag import __version__
 from mldiag.analysis.diagnosis.stored import attempt_verdict
+from mldiag.analysis.findings.explanation import Explanation
+from mldiag.analysis.findings.stored import explain_run
 from mldiag.export.formats import FORMATS, StreamBuffer
 from mldiag.export.report import report
 from mldiag.export.tables import Selection, points_table
@@ -24,7 +26,7 @@ from mldiag.model import jsontext
 from mldiag.model.causes import Verdict
 from mldiag.model.identity import path_key
 from mldiag.model.links import run_links
-from mldiag.model.names import SYSTEM_PREFIX
+from mldiag.model.names import PART_PREFIX, SYSTEM_PREFIX
 from mldiag.model.secrets import Masker
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt
@@ -66,14 +68,22 @@ class Bundle:
         system, metrics = (functools.partial(self._points, system=each) for each in (True, False))
         self.parts = [
             BundleFile(
-                "report.html", "One page: the verdict, attempts, charts, and the end of the log", self._html
+                "report.html",
+                "One page: the verdict, findings, attempts, charts, and the end of the log",
+                self._html,
             ),
             BundleFile("error.txt", "The run's URL, and each attempt's error and verdict", self._error),
             BundleFile(
                 "training_config.json", "The config, command, packages, flags and devices", self._config
             ),
-            BundleFile("job_state.json", "Attempts, hosts, events, profiles and verdicts", self._state),
-            BundleFile("system_metrics.csv", "CPU, memory, disks, network and accelerators", system),
+            BundleFile(
+                "job_state.json", "Attempts, hosts, events, profiles, verdicts and findings", self._state
+            ),
+            BundleFile(
+                "system_metrics.csv",
+                "CPU, memory, disks, network, accelerators and the parts of a step",
+                system,
+            ),
             BundleFile("metrics.csv", "What the job recorded", metrics),
             *self._parts_of_attempts(),
         ]
@@ -109,6 +119,12 @@ class Bundle:
     @functools.cached_property
     def _verdicts(self) -> dict[str, Verdict | None]:
         return {attempt.id: attempt_verdict(run, attempt) for run, attempt in self._attempts}
+
+    @functools.cached_property
+    def _explanation(self) -> Explanation:
+        """Why the run is slow, from the last attempt that has measurements: a retry may have made no step."""
+        found = (explain_run(run, attempt.id) for run, attempt in reversed(self._attempts))
+        return next((each for each in found if each.source or each.findings), Explanation())
 
     def _parts_of_attempts(self) -> Iterator[BundleFile]:
         for number, (run, attempt) in enumerate(self._attempts, 1):
@@ -158,7 +174,9 @@ class Bundle:
 
     def _points(self, system: bool) -> Iterator[bytes]:
         names = tuple(
-            name for name in self._snapshot.metric_names() if name.startswith(SYSTEM_PREFIX) == system
+            name
+            for name in self._snapshot.metric_names()
+            if name.startswith((SYSTEM_PREFIX, PART_PREFIX)) == system
         )
         table = points_table([self._snapshot] if names else [], Selection(names), lambda _: None)
         for piece in FORMATS["csv"].encode(table):
@@ -188,6 +206,7 @@ class Bundle:
             for number, (_, attempt) in enumerate(self._attempts, 1)
             for verdict in [self._verdicts[attempt.id]]
         ]
+        explanation = dataclasses.asdict(self._explanation)
         facts = {
             "id": run.id,
             "name": run.name,
@@ -198,6 +217,8 @@ class Bundle:
             "store": run.store,
             "task": run.task and dataclasses.asdict(run.task),
             "attempts": attempts,
+            "findings": explanation.pop("findings"),
+            "speed": explanation,
             "events": sorted((e for each in self._runs for e in each.events), key=lambda e: e["time"]),
             "profiles": [dataclasses.asdict(profile) for each in self._runs for profile in each.profiles],
             "problems": [problem for each in self._runs for problem in each.problems],
@@ -210,7 +231,7 @@ class Bundle:
 
     def _html(self) -> list[bytes]:
         config = self._masker.data(self._last_info.config)
-        page = report(self._snapshot, self._facts, config, self._masker.text)
+        page = report(self._snapshot, self._facts, self._explanation, config, self._masker.text)
         return [page.encode(errors="backslashreplace")]
 
 

@@ -8,6 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
+from mldiag.analysis.findings.explanation import Explanation
+from mldiag.analysis.performance.explanation_report import (
+    headline_of,
+    notes_of,
+    place_of,
+    step_sections,
+    title_of,
+)
 from mldiag.model import jsontext
 from mldiag.model.quantities import describe_bytes, describe_seconds
 from mldiag.store.run import Run
@@ -27,15 +35,22 @@ body { font: 14px/1.45 system-ui, sans-serif; color: #1c2330;
   max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; margin: 0 } h2 { font-size: 1.05rem; margin: 1.4rem 0 .4rem }
 pre { background: #f3f4f6; padding: .6rem; font-size: 12px; white-space: pre-wrap }
-pre, td, h1, p { overflow-wrap: anywhere } td { padding: .1rem 1rem .1rem 0; vertical-align: top }
+pre, td, h1, p, li { overflow-wrap: anywhere } td { padding: .1rem 1rem .1rem 0; vertical-align: top }
 td:not(:last-child) { white-space: nowrap }
 .verdict { border-left: 4px solid #c0392b; padding-left: 1rem }
+.finding { border-left: 4px solid #b9770e; padding-left: 1rem }
 figure { display: inline-block; vertical-align: top; margin: 0 1.2rem .8rem 0; font-size: 12px; width: 300px }
 svg { display: block; background: #f3f4f6 } polyline { fill: none; stroke: #2458c8; stroke-width: 1.5 }
 </style>"""
 
 
-def report(run: Run, facts: Mapping[str, Any], config: Mapping[str, Any], mask: Callable[[str], str]) -> str:
+def report(
+    run: Run,
+    facts: Mapping[str, Any],
+    explanation: Explanation,
+    config: Mapping[str, Any],
+    mask: Callable[[str], str],
+) -> str:
     """Returns the page. ``facts`` is the content of job_state.json. It and ``config`` are masked already."""
     attempts, url = facts["attempts"], escape(facts["url"])
     diagnosed = next((each for each in reversed(attempts) if each["verdict"]), None)
@@ -45,6 +60,7 @@ def report(run: Run, facts: Mapping[str, Any], config: Mapping[str, Any], mask: 
     lines = run.last_lines(_LOG_LINES, attempt=shown["id"], host=host if host in hosts else None)
     log = "\n".join(line[:_LONGEST_LINE] for line in mask("\n".join(each.text for each in lines)).split("\n"))
     sections = {
+        "Findings": _findings(explanation, mask),
         "Attempts": _table(map(_attempt_row, attempts)),
         "Charts": "".join(_charts(run, mask)),
         "Events": _table((_date(e["time"]), e["kind"], e["message"]) for e in facts["events"][-_MAX_EVENTS:]),
@@ -77,6 +93,19 @@ def _verdict(attempt: Mapping[str, Any]) -> str:
         + (f"<p>Changed since the last good run: {escape(changes)}</p>" if changes else "")
         + f"<p>{escape(verdict['advice'])} A retry {retry} help.</p></section>"
     )
+
+
+def _findings(explanation: Explanation, mask: Callable[[str], str]) -> str:
+    if not (explanation.findings or explanation.source):
+        return ""
+    blocks = [f"<p>{escape(headline_of(explanation))}</p>"]
+    for finding in explanation.findings:
+        details = filter(None, [place_of(finding), *finding.evidence])
+        items = "".join(f"<li>{escape(mask(line))}</li>" for line in details)
+        text = f"<b>{escape(title_of(finding))}.</b> {escape(mask(f'{finding.summary} {finding.advice}'))}"
+        blocks.append(f'<section class="finding"><p>{text}</p>{items and f"<ul>{items}</ul>"}</section>')
+    blocks += [_table([section.headings, *section.rows]) for section in step_sections(explanation)]
+    return "\n".join([*blocks, *(f"<p>{escape(mask(note))}</p>" for note in notes_of(explanation))])
 
 
 def _attempt_row(attempt: Mapping[str, Any]) -> Sequence[object]:

@@ -16,11 +16,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from mldiag.analysis.diagnosis.rules import load_rules
 from mldiag.analysis.diagnosis.stored import verdict_from_outside
+from mldiag.analysis.findings.explanation import explain, measurements_of
+from mldiag.analysis.findings.stored import explain_run
 from mldiag.analysis.performance.last_good import find_last_good, with_changes
 from mldiag.job import Job
 from mldiag.model.causes import Verdict
 from mldiag.model.concurrency import at_most
 from mldiag.model.config_sources import merge_layers
+from mldiag.model.findings import Finding
 from mldiag.model.identity import new_dated_id
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, Outcome, describe_error, describe_outcome
@@ -31,10 +34,12 @@ from mldiag.store.backends.files import Files
 from mldiag.store.formats import layout
 from mldiag.store.formats.chunk import Chunk, LogEntry, encode_chunk
 from mldiag.store.formats.records import Event, Info, Pointer, Status, encode
+from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
 
 STOPPED = Outcome("cancelled", signal="SIGTERM")
 _LAST_GOOD_TIMEOUT = 2.0
+_FINDINGS_TIMEOUT = 10.0
 
 _T = TypeVar("_T")
 
@@ -56,6 +61,7 @@ class FinalResult(NamedTuple):
     verdict: Verdict | None
     last_metrics: dict[str, float]
     is_from_agent: bool = False  # if so, the job's own log has the verdict already
+    findings: Sequence[Finding] = ()  # of all hosts together, the largest first
 
 
 def follower_writer(status: Status) -> str:
@@ -154,6 +160,14 @@ class Finalizer:
                 problems = [f"{to.title} did not take the run's end in time"]
             for problem in dict.fromkeys(filter(None, problems)):
                 self._say(f"warning: {problem}")
+
+    def findings(self) -> list[Finding]:
+        """Return why the job was slow, from what its agents have stored. It is empty if that is unknown."""
+        if self.agents and self._store_works:
+            seconds = min(_FINDINGS_TIMEOUT, self.job.seconds_for_exit())
+            with contextlib.suppress(Exception):  # a trace may still have to be converted, and take too long
+                return at_most(seconds, lambda: explain_run(Run(self._source, self.statuses))).findings
+        return explain(measurements_of(self.statuses)).findings
 
     def write_home_pointers(self, agent: Status | None) -> None:
         """Point to the run from a home store that the job cannot reach. Without ``agent``, only for links."""

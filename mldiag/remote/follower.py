@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from mldiag.job import Job
 from mldiag.model.causes import Verdict
 from mldiag.model.errors import MLDiagError, SettingError
+from mldiag.model.findings import Finding
 from mldiag.model.states import describe_error
 from mldiag.probe.safety import say
 from mldiag.remote import follower_status
@@ -29,6 +30,7 @@ class Result:
     links: dict[str, str]  # by title
     last_metrics: dict[str, float]
     verdict: Verdict | None  # None if the job succeeded
+    findings: Sequence[Finding] = ()  # why it was slow, the largest first
 
 
 class JobFailed(MLDiagError):
@@ -53,7 +55,7 @@ class JobFollower:
         self.job = job.masked(self._masker)
         self.snapshot: JobSnapshot | None = None  # None until the system has accepted the job
         self._log: Sequence[RemoteLogLine] | None = None
-        self._is_submitting = False
+        self._is_submitting = self._is_hurried = False
 
     def run(self, poll_interval: float, pending_timeout: float | None = None) -> Result:
         """Submit the job and wait for it. An interruption cancels it. Raises JobFailed unless it succeeds."""
@@ -75,7 +77,9 @@ class JobFollower:
         job, snapshot = self.job, self.snapshot
         links = {"Diagnostics": job.links.diagnostics, **(snapshot.links if snapshot else {})}
         name = snapshot.name if snapshot else None
-        result = Result(job.run_id, job.settings.store, name, links, final.last_metrics, final.verdict)
+        result = Result(
+            job.run_id, job.settings.store, name, links, final.last_metrics, final.verdict, final.findings
+        )
         if failure := self.failure(reason):
             raise JobFailed(failure, result)
         return result
@@ -141,6 +145,7 @@ class JobFollower:
             self.backend.cancel(self.snapshot.name)
             self._say("the job is cancelled")
         if hurried:
+            self._is_hurried = True
             self.job, self._log = self.job.with_settings(exit_wait=_EXIT_WAIT_WHEN_KILLED), ()
         return self.finalize(reason)
 
@@ -151,7 +156,14 @@ class JobFollower:
         finalizer, snapshot, log = self._finalizer(), self.snapshot, self._log
         if log is None and snapshot and not (snapshot.has_succeeded and finalizer.agents):
             log = self._read_log(snapshot)
-        return self.backend.finalize(finalizer, snapshot or JobSnapshot(""), log or (), reason)
+        final = self.backend.finalize(finalizer, snapshot or JobSnapshot(""), log or (), reason)
+        if self._is_hurried:
+            return final
+        try:
+            return final._replace(findings=finalizer.findings())
+        except Exception as error:
+            self._say(f"warning: there are no findings: {describe_error(error)}")
+            return final
 
     def failure(self, reason: str | None) -> str | None:
         """Return the error message for a job that has not succeeded."""

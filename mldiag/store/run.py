@@ -26,7 +26,7 @@ from mldiag.store.read.sources import AttemptChunks, groups_of, sources_of
 from mldiag.store.run_files import RunFiles
 from mldiag.store.series import Arrays, Series
 
-_LISTED_LAST = {names.TIMING: 1, names.DETECTED_TIMING: 1, names.SYSTEM: 2}
+_LISTED_LAST = {names.TIMING: 1, names.DETECTED_TIMING: 1, names.STEP_PARTS: 2, names.SYSTEM: 3}
 
 
 class Run:

@@ -23,7 +23,7 @@ _STEP_LEVELS = (Level.GLOBAL_STEP, Level.STEP, Level.BATCH)
 
 # mldiag gives these a unit or computes with them, and a printed number's unit is not known.
 _RESERVED = (names.STEP_TIME, "throughput", "latency", "tflops", "mfu", "examples_per_step", "flops_per_step")
-_RESERVED_GROUPS = (names.SYSTEM_PREFIX, names.PHASE_PREFIX, "log/", names.STEP_TIME + "/")
+_RESERVED_GROUPS = (names.SYSTEM_PREFIX, names.PART_PREFIX, names.PHASE_PREFIX, "log/", names.STEP_TIME + "/")
 
 
 class Shape:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from urllib.parse import quote
 
+from mldiag.model.names import PART_PREFIX, SYSTEM_PREFIX
 from mldiag.model.states import UNSUCCESSFUL
 from mldiag.publish.destination import MetricPoint, copy_traces, finished_sessions, is_primary_host
 from mldiag.publish.google.base import GoogleDestination
@@ -54,7 +55,7 @@ class MLDiagnostics(GoogleDestination):
             name, payload = point.name, {"step_index": point.step, "unit": _UNITS.get(point.name, "1")}
             if system := _SYSTEM.fullmatch(name):
                 name, payload = _SYSTEM_NAMES[system[1]], _system_payload(status, system[1], system[2])
-            if math.isfinite(point.value) and not name.startswith("system/"):
+            if math.isfinite(point.value) and not name.startswith((SYSTEM_PREFIX, PART_PREFIX)):
                 resource = {"type": "generic_node", "labels": {**place, "node_id": run_id, "namespace": name}}
                 entries.append(log_entry(point, resource, {"values": [point.value], **payload}))
         write_entries(self.api, self.project, _LOG, entries)

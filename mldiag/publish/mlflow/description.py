@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.model.causes import Verdict
 from mldiag.model.errors import SettingError
 from mldiag.model.links import run_links, task_url
+from mldiag.model.markdown import plain_text
 from mldiag.model.states import UNSUCCESSFUL, State
 from mldiag.publish.mlflow.limits import key_of
 from mldiag.publish.mlflow.runs import RUN_ID_TAG
@@ -32,7 +32,6 @@ VERDICT_TAGS = ("mldiag.cause", "mldiag.verdict", "mldiag.advice")
 
 _STATUSES = {"running": "RUNNING", "succeeded": "FINISHED", "skipped": "FINISHED", "cancelled": "KILLED"}
 _MOST_PARAMS = 2000
-_MARKUP = re.compile(r"[\\`*_\[\]<>&~|]")
 
 
 @dataclass(frozen=True)
@@ -82,15 +81,11 @@ def note_of(tags: Mapping[str, str], verdict: Verdict | None) -> str:
     links = " · ".join(f"[{title}](<{tags[tag]}>)" for tag, title in LINK_TITLES.items() if tag in tags)
     paragraphs = [f"{NOTE_OPENING} {links}"]
     if verdict:
-        paragraphs.append(f"**Verdict:** {_plain(verdict.headline)}")
+        paragraphs.append(f"**Verdict:** {plain_text(verdict.headline)}")
         # Indented as code, since the job's own output must not be read as Markdown.
         paragraphs.append("\n".join(f"    {line}" for each in verdict.evidence for line in each.splitlines()))
-        paragraphs.append(f"**Advice:** {_plain(verdict.advice)}")
+        paragraphs.append(f"**Advice:** {plain_text(verdict.advice)}")
     return "\n\n".join(filter(None, paragraphs))
-
-
-def _plain(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def _configured_task_url(run: Run) -> str | None:

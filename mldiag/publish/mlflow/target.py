@@ -71,6 +71,13 @@ class Target:
         self._shown = description
 
     def add_points(self, points: Sequence[MetricPoint]) -> None:
+        # MLflow keeps what is named so in its tab of system metrics, apart from the model's.
+        points = [
+            point._replace(name=names.SYSTEM_PREFIX + point.name)
+            if point.group == names.STEP_PARTS
+            else point
+            for point in points
+        ]
         if self.owner is not Owner.SCRIPT:
             self._metrics.send([(limits.key_of(point.name), point) for point in points])
             return

@@ -15,7 +15,7 @@ from typing import Any
 import google_crc32c
 
 from mldiag.model.identity import path_key
-from mldiag.model.names import DETECTED, GROUPS, SUMMARY, SYSTEM, TIMING, USER
+from mldiag.model.names import DETECTED, GROUPS, STEP_PARTS, SUMMARY, SYSTEM, TIMING, USER
 from mldiag.store.formats.chunk import StoredChunk
 from mldiag.store.formats.protobuf import nested, varint
 from mldiag.store.formats.records import Status
@@ -108,7 +108,7 @@ def _folder(status: Status, key: Key) -> str:
     attempt = path_key(status.attempt)
     folder = attempt if key.rank == 0 else f"{attempt}/host-{path_key(status.host)}"
     # The script may record the same names, which would mix into one curve.
-    return folder if key.group in (USER, TIMING, SYSTEM, SUMMARY) else f"{folder}/detected"
+    return folder if key.group in (USER, TIMING, SYSTEM, STEP_PARTS, SUMMARY) else f"{folder}/detected"
 
 
 def _version(status: Status) -> bytes:
