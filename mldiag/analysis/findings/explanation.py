@@ -54,7 +54,6 @@ def measurements_of(statuses: Sequence[Status], traces: Sequence[TraceSummary] =
     hosts = [
         HostUse(s.host, s.ranks, (s.ended_at or s.heartbeat_at) - s.started_at, s.machine)
         for s in {s.host: s for s in statuses if s.machine}.values()  # a finalizer repeats its agent's status
-        if s.machine
     ]
     return Measurements([times[rank] for rank in sorted(times)], traces, hosts)
 
