@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from mldiag.agent.system.busy_threads import count_busy
 from mldiag.agent.system.cgroup import find_cpu_quota
+from mldiag.agent.system.means import Means
 from mldiag.agent.system.scheduling import SchedulerStats, ThreadTime
-from mldiag.agent.system.usage import Means
 from mldiag.model import contention as series
 
 _SHORTEST_SPAN, _SPAN_OF_AGE = 0.2, 1 / 50  # a short job needs many samples, and a long one has them anyway
@@ -24,6 +25,8 @@ _BUDGET, _ALLOWANCE = 0.002, 0.08
 _TIMINGS_IN_A_SPAN = 4
 _MOST_STEAL = 0.9
 _LONGEST_WAIT = 1.0  # seconds, for a CPU
+_SECONDS_BETWEEN_QUOTAS = 2.0
+_COUNTER_ERROR = 0.05  # seconds
 _HASHED = bytes(1 << 14)
 _MOSTLY_ASLEEP = 0.1  # of the time on a CPU; below it the CPU's speed hardly matters
 
@@ -40,6 +43,7 @@ class CpuUsage(NamedTuple):
     others: float  # of the job's CPUs, used by other processes or stolen
     cpus: int
     quota: float  # in CPUs
+    used: float = 0.0  # like ``running``, with threads and processes that have ended
 
 
 def delay_of(usage: CpuUsage) -> tuple[float, float]:
@@ -87,7 +91,8 @@ class ContentionMeter:
         self._scheduler.find_threads()
         self._scheduler.thread_times()
         self._used, self._sampled_at = self._scheduler.cpu_seconds(), time.monotonic()
-        self._quota = find_cpu_quota(Path(f"/proc/{pid}"))
+        self._proc = Path(f"/proc/{pid}")
+        self._quota, self._quota_due_at = find_cpu_quota(self._proc), self._sampled_at
         self._throttled = self._quota.throttled_seconds() if self._quota else 0.0
         self._threads: list[ThreadTime] = []
         self._unused = 0.0
@@ -147,10 +152,31 @@ class ContentionMeter:
             seconds[series.THROTTLED] = max(0.0, self._throttled - throttled)
         threads = (usage.running + usage.waiting) / usage.busiest if usage.busiest else 0.0
         values = {name: 100 * each / usage.span for name, each in seconds.items()}
-        cpus, used = min(usage.cpus, usage.quota), usage.running / usage.span
-        idle = max(0.0, min(cpus, usage.cpus - usage.others / usage.span) - used)
-        reading = Means(usage.span, {"cpus": cpus, "cpus_used": used, "cpus_idle": idle})
-        return {**values, series.THREADS: threads}, reading
+        if self._sampled_at >= self._quota_due_at:
+            self._find_quota_again()
+        return {**values, series.THREADS: threads}, self._reading(usage, seconds.get(series.THROTTLED, 0.0))
+
+    def _find_quota_again(self) -> None:
+        """A launcher may move the job to another cgroup, and a pod's limit can change while it runs."""
+        quota, self._quota_due_at = find_cpu_quota(self._proc), self._sampled_at + _SECONDS_BETWEEN_QUOTAS
+        if quota != self._quota:
+            self._quota, self._throttled = quota, quota.throttled_seconds() if quota else 0.0
+
+    def _reading(self, usage: CpuUsage, throttled: float) -> Means:
+        """Returns a span's figures under their names in ``MachineUse``."""
+        cpus, span = min(usage.cpus, usage.quota), usage.span
+        pool_threads, processes = count_busy(self._threads, self._scheduler.name_of)
+        idle = min(cpus * span, usage.cpus * span - usage.others) - usage.used
+        seconds = {
+            "cpus_used": usage.used,
+            "cpus_idle": max(0.0, idle),
+            "cpus_of_others": usage.others,
+            "cpus_throttled": throttled,
+            "threads_waiting": usage.waiting,
+            "busiest_thread": usage.longest,
+        }
+        counts = {"cpus_allowed": usage.cpus, "pool_threads": pool_threads, "busy_processes": processes}
+        return Means(span, {"cpus": cpus, **counts, **{name: each / span for name, each in seconds.items()}})
 
     def _usage(self) -> tuple[CpuUsage, float]:
         """Returns the usage since the last call, and the share of steal on the CPUs that the job used."""
@@ -170,10 +196,14 @@ class ContentionMeter:
         visited, self._visited = self._visited & cpus or cpus, set()
         stolen = sum(max(0.0, host.stolen[cpu] - before.stolen[cpu]) for cpu in visited)
         steal = min(_MOST_STEAL, stolen / max(stolen, sum(taken[cpu] for cpu in visited))) if stolen else 0.0
-        others = max(stolen, sum(taken.values()) - max(running, self._used - used_before))
+        used = max(running, self._used - used_before)
+        others = max(stolen, sum(taken.values()) - used)
         quota = self._quota.cpus if self._quota else math.inf
         from_job = min(stolen, running * steal / (1 - steal))
-        return CpuUsage(span, running, waiting, busiest, longest, from_job, others, len(cpus), quota), steal
+        # The processes' counters are coarse, so they count only if they show clearly more.
+        used = used if used > running + _COUNTER_ERROR else running
+        usage = CpuUsage(span, running, waiting, busiest, longest, from_job, others, len(cpus), quota, used)
+        return usage, steal
 
 
 def _speeds(timings: Sequence[tuple[float, float]]) -> dict[str, float]:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import dataclasses
+import os
 import time
 from collections.abc import Callable
 from typing import Any
 
 import psutil
 
+from mldiag.agent.system.gpu_clocks import GpuClock
 from mldiag.agent.system.gpu_devices import GpuDevice, GpuDevices
 from mldiag.agent.system.gpu_processes import GpuProcesses
+from mldiag.model.machine_use import VARIABLE, GpuUse
+from mldiag.probe.devices.visible import GpuSelection
 
 Processes = Callable[[], list[psutil.Process]]
 GpuReadings = dict[GpuDevice, dict[str, float]]
@@ -32,6 +37,12 @@ class GpuMetrics:
         self._neighbours: dict[GpuDevice, set[int]] = {}
         self._unlisted: dict[GpuDevice, int] = {}
         self._own = self._choose()
+        self._at_start = self._devices.visible(GpuSelection.of(os.environ))
+        self._clocks = {
+            each: GpuClock(self._devices, each) for each in self._devices.all if not each.is_slice
+        }
+        self._readings: dict[GpuDevice, GpuUse] = {}
+        self._measured_at = self._began_at
 
     @classmethod
     def find(cls, processes: Processes = list, spool: str | None = None) -> GpuMetrics | None:
@@ -76,6 +87,7 @@ class GpuMetrics:
         )
         self._own = self._choose()
         figures: GpuReadings = {}
+        before, self._measured_at = self._measured_at, time.monotonic()
         for device, (used, listed) in readings.items():
             values = figures[device] = {}
             if used is not None:
@@ -87,7 +99,39 @@ class GpuMetrics:
                     values["utilization_percent"] = rates.gpu
                 if (milliwatts := query("nvmlDeviceGetPowerUsage", device.handle)) is not None:
                     values["power_watts"] = milliwatts / 1000
+            reading = self._readings[device] = self._reading(device, values, self._measured_at - before)
+            if mhz := reading.slowed_mhz or reading.usual_mhz:
+                values["clock_mhz"] = mhz
         return figures
+
+    def uses(self, allocated_by: str | None) -> list[GpuUse]:
+        """Returns the last readings of the job's GPUs, and of those that it was given and has hidden.
+
+        :param allocated_by: Who gave the job the GPUs that it saw at its start, if anyone did.
+        """
+        choices = [each for each in self._processes.choices if each.visible is not None]
+        sources = {device: VARIABLE for choice in choices for device in self._devices.visible(choice)}
+        sources |= dict.fromkeys(self._at_start, allocated_by) if allocated_by else {}
+        return [
+            dataclasses.replace(reading, allocated_by=sources.get(device))
+            for device, reading in self._readings.items()
+            if device in sources or device in self._own
+        ]
+
+    def _reading(self, device: GpuDevice, values: dict[str, float], seconds: float) -> GpuUse:
+        busy = values["utilization_percent"] / 100 if "utilization_percent" in values else None
+        reading = GpuUse(
+            device.index,
+            device.uuids[0] if device.uuids else None,
+            device.name,
+            seconds=seconds,
+            busy=busy,
+            peak_busy=busy or 0.0,
+            peak_memory=values.get("memory_used_bytes"),
+            peak_memory_of_others=values.get("memory_others_bytes", 0.0),
+        )
+        has_clock = device in self._own and not device.is_slice
+        return self._clocks[device].add_to(reading) if has_clock else reading
 
     def of_job(self, figures: GpuReadings) -> dict[str, float]:
         """Picks the job's GPUs from the readings, and adds up its slices of each GPU."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from mldiag.agent.system.allocation import MemoryRequest, gpus_allocated_by
 from mldiag.agent.system.contention import ContentionMeter
 from mldiag.agent.system.gpu import GpuMetrics, GpuReadings
 from mldiag.agent.system.host import HostMetrics, process_tree
@@ -29,6 +31,7 @@ class Sampler:
         self, pid: int, interval: float, seal_soon: Callable[[], None], spool: str, use: UseTracker
     ) -> None:
         self._machine, self._pid, self._use = HostMetrics(pid), pid, use
+        self._memory = MemoryRequest(pid, os.environ, use.memory)
         self.devices: list[dict[str, Any]] | None = None  # None on a host without accelerators
         self._interval, self._seal_soon, self._spool = interval, seal_soon, spool
         self._gpus_done = threading.Event()
@@ -44,13 +47,17 @@ class Sampler:
             for due in self._ticks():
                 nearly_full = self._machine.memory_pressure() > _MEMORY_NEARLY_FULL
                 if due or nearly_full:
-                    self._keep(self._machine.sample())
+                    self._sample_machine()
                 if nearly_full:
                     self._seal_soon()  # running out may kill us too, and take the spool with it
-            self._keep(self._machine.sample())
+            self._sample_machine()
             contention.join(0.5)
         finally:
             self._last_sample_taken.set()
+
+    def _sample_machine(self) -> None:
+        self._keep(values := self._machine.sample())
+        self._use.memory = self._memory.update(values)
 
     def watch_accelerators(self) -> None:
         try:
@@ -67,10 +74,13 @@ class Sampler:
     def _watch_gpus(self, gpus: GpuMetrics) -> None:
         """Samples the GPUs. The first samples are held back until the script has chosen its GPUs."""
         held: list[tuple[float, GpuReadings]] = []
+        allocated_by = gpus_allocated_by(self._pid, os.environ)
 
         def measure(is_last: bool) -> None:
             held.append((time.time(), gpus.measure()))
             self.devices = gpus.describe()
+            for reading in gpus.uses(allocated_by):
+                self._use.add(held[-1][0], reading)
             while held and (gpus.has_chosen or is_last):
                 at, figures = held.pop(0)
                 self._keep(gpus.of_job(figures), at)
@@ -92,7 +102,7 @@ class Sampler:
 
     def _watch_contention(self) -> None:
         with contextlib.suppress(OSError, ValueError, IndexError):  # a system without Linux's /proc
-            meter = ContentionMeter(self._pid, self._use.add_cpu)
+            meter = ContentionMeter(self._pid, self._use.add)
             for values in meter.samples(self._interval, self._stopping.wait):
                 self._keep(values)
 

@@ -38,6 +38,7 @@ class SchedulerStats:
         self._proc, self._tick = str(proc), os.sysconf("SC_CLK_TCK")
         self._members, self._seen = {pid}, {os.getpid()}
         self._threads: dict[str, tuple[int, int]] = {}
+        self._names: dict[str, str] = {}
 
     def host_times(self) -> HostTimes:
         idle, stolen, forks = {}, {}, 0
@@ -60,6 +61,7 @@ class SchedulerStats:
             self._members.update(born)
             parents = {pid: stat for pid, stat in parents.items() if pid not in self._members}
         self._threads = {folder: self._threads.get(folder, (0, 0)) for folder in self._thread_folders()}
+        self._names = {folder: name for folder, name in self._names.items() if folder in self._threads}
 
     def thread_times(self) -> list[ThreadTime]:
         """Returns the times of each thread that has run since the last call."""
@@ -75,6 +77,11 @@ class SchedulerStats:
 
     def is_alive(self, thread: ThreadTime) -> bool:
         return thread.folder in self._threads
+
+    def name_of(self, thread: ThreadTime) -> str:
+        if thread.folder not in self._names:
+            self._names[thread.folder] = _read(f"{thread.folder}/comm").decode(errors="replace")
+        return self._names[thread.folder]
 
     def cpu_seconds(self) -> float:
         """Returns the job's total CPU time, including threads and child processes that have ended."""

@@ -52,8 +52,15 @@ def measurements_of(statuses: Sequence[Status], traces: Sequence[TraceSummary] =
     traced = {trace.rank: trace.time for trace in traces if trace.time}
     times = sampled or traced
     hosts = [
-        HostUse(s.host, s.ranks, (s.ended_at or s.heartbeat_at) - s.started_at, s.machine)
+        HostUse(
+            s.host,
+            s.ranks,
+            (s.ended_at or s.heartbeat_at) - s.started_at,
+            s.machine,
+            s.outcome.state if s.outcome else None,
+        )
         for s in {s.host: s for s in statuses if s.machine}.values()  # a finalizer repeats its agent's status
+        if s.machine
     ]
     return Measurements([times[rank] for rank in sorted(times)], traces, hosts)
 

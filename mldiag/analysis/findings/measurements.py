@@ -18,6 +18,7 @@ class HostUse:
     ranks: Sequence[int]
     seconds: float  # for which the job has run there
     use: MachineUse
+    outcome: str | None = None  # the state in which the job has ended there, if it has
 
 
 @dataclass(frozen=True)
