@@ -30,6 +30,7 @@ class _Stalls:
 
     rows: list[int]
     others: list[int]  # the steady rows without them
+    are_steady: bool  # whether most of them are among the steady rows
     seconds: float  # that they add to the mean step
     error: float  # the 95% bound of that
 
@@ -39,8 +40,13 @@ def speed_with_stalls(
 ) -> tuple[SpeedResult, list[list[int]]]:
     """Return the step speed and each run's compared rows, with their stalls if those clearly differ."""
     before, after = _stalls(base, steady[0]), _stalls(run, steady[1])
-    if not (before and after and _differ(before, after, base.steps.usual)):
+    if not (before and after):
         return step_speed(base, run, steady), list(steady)
+    if not _differ(before, after, base.steps.usual):
+        # The same stalls must not count in one run alone, only because the other evaluates before them.
+        is_uneven = before.rows and after.rows and before.are_steady != after.are_steady
+        rows = [before.others, after.others] if is_uneven else list(steady)
+        return step_speed(base, run, rows), rows
     speed = step_speed(base, run, [before.others, after.others])
     if not (speed.ratio and speed.measured):
         return step_speed(base, run, steady), list(steady)
@@ -86,7 +92,8 @@ def _stalls(figures: Figures, steady: Sequence[int]) -> _Stalls | None:
     count = sum(steps.counts[row] for row in (*others, *rows))
     # Stalls at random steps might as well not have come, so each one is a standard error of its own.
     factor = _REGULAR_ERROR if _is_regular(steps, rows) else Z_95
-    return _Stalls(rows, others, seconds, factor * math.hypot(*(steps.waiting[row] for row in rows)) / count)
+    error = factor * math.hypot(*(steps.waiting[row] for row in rows)) / count
+    return _Stalls(rows, others, 2 * (len(steady) - len(others)) > len(rows), seconds, error)
 
 
 def _is_regular(steps: StepTable, rows: Sequence[int]) -> bool:
