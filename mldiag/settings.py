@@ -69,6 +69,7 @@ class Settings:
     log_limit: int = _setting(32_000_000, parse_bytes, "How much of a host's log is kept, besides its end.")
     failure_rules: tuple[str, ...] = _setting((), list_of(local_path), "Files or folders of failure rules.")
     crash_stacks: bool = _setting(True, parse_switch, "Whether to keep the stacks of a process that crashes.")
+    sample_stacks: bool = _setting(True, parse_switch, "Whether to sample stacks, to say why a job is slow.")
     alerts: bool = _setting(True, parse_switch, "Whether to raise alerts about running jobs.")
     hang_after: float = _setting(60.0, parse_seconds, "The shortest pause that counts as a hang.")
     slowdown_alert: float = _setting(1.15, parse_rise, "The smallest slowdown that raises an alert.")

@@ -30,7 +30,7 @@ from mldiag.agent.health.stacks import StackCollector
 from mldiag.agent.health.stopping import JobStopper
 from mldiag.agent.health.webhook import Webhook
 from mldiag.agent.initial_records import first_info, first_status
-from mldiag.agent.process.exit_report import ExitReport, describe_children
+from mldiag.agent.process.exit_report import ExitReport, describe_children, findings_at_exit
 from mldiag.agent.run_state import RunState
 from mldiag.agent.ship.capture_requests import RequestForwarder
 from mldiag.agent.ship.outbox import Outbox
@@ -104,6 +104,7 @@ class Agent:
         self._requests = RequestForwarder(job, spool, state.add_unanswered_capture, seal_now.set)
 
         series, stacks, hosts = HostMeasurements(), StackCollector(spool.path), OtherHosts(job, spool.writer)
+        self._hosts = hosts
         self._webhook = Webhook(job, webhook_url, hosts.claim, functools.partial(state.warn, "webhook"))
         self._stopper = JobStopper(state, spool.stopping, functools.partial(process_tree, pid))
         self._checks = HealthChecks(
@@ -223,6 +224,10 @@ class Agent:
         if self._home_pointer_thread:
             self._home_pointer_thread.join(min(3.0, _seconds_until(deadline)))
         report = self._report(self._shipment.status, delivered)
+        peers = self._statuses_of_peers(0.0 if interrupted() or not delivered else _seconds_until(deadline))
+        self._attempt(
+            lambda: report.findings.extend(findings_at_exit(self._shipment.status, peers, self._spool.path))
+        )
         report.children.extend(describe_children([child.status for child in self._shipment.children]))
         if delivered:
             if not keep_spool:
@@ -247,6 +252,15 @@ class Agent:
             self._thread(shipping.write_interim_status).join(max(overtime, _seconds_until(deadline)))
         shipping.finished.wait(_seconds_until(deadline))
         return deadline
+
+    def _statuses_of_peers(self, seconds: float) -> list[Status]:
+        """Reads the other hosts' statuses, if there are any, since the rank at fault may be on one."""
+        times, found = self._shipment.status.rank_times, list[Status]()
+        if seconds and any(each.world is None or each.world > len(times) for each in times):
+            self._thread(lambda: found.extend(self._hosts.statuses())).join(
+                min(seconds, _SECONDS_FOR_A_STATUS)
+            )
+        return list(found)
 
     def _report(self, status: Status, delivered: bool) -> ExitReport:
         folder = Files(self._job.settings.store).address(RunLayout.of(self._job.run_id).tensorboard)
@@ -308,7 +322,7 @@ class Agent:
                 self._masker.refresh()
                 state.captures.close_abandoned()
                 log, tail = self._log.take(self._masker.refresh, final=last or outcome is not None)
-                self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome)
+                self._shipment = self._collector.seal(self._sampler.take(), log, tail, outcome, last)
             self._shipping.submit(self._shipment)
 
     def _describe_environment(self) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 from mldiag.agent.collect.capture_status import CaptureTracker
 from mldiag.agent.collect.environment import packages_on
 from mldiag.agent.collect.progress import ProgressTracker
+from mldiag.agent.collect.sampled_times import SampledTimes
 from mldiag.agent.system.usage import UseTracker
 from mldiag.model import names
 from mldiag.model.captures import Capture
@@ -59,6 +60,7 @@ class RunState:
         self.status, self.info = status, info
         self.captures = CaptureTracker(status, spool, masker, self.warn)
         self.machine = UseTracker(status.machine)
+        self.sampled = SampledTimes(masker.text)
         self._masker, self._say, self._seal_soon = masker, say, seal_soon
         self._warned: set[str] = set()
         self._masked_config: tuple[object, int, MergedConfig] | None = None

@@ -57,6 +57,7 @@ class Hotspot:
     calls: str | None = None  # the library function in which most of that time passes
     busy: float | None = None  # the share of that time in which the thread runs, and does not sleep or read
     in_worker: bool = False  # it runs in a loader's workers, so its seconds are theirs and not the step's
+    occurrences: int = 0  # in how many separate steps it was seen, or 0 if they were not counted
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class RankTime:
     occurrences: dict[str, int] = field(default_factory=dict)  # of compiling, checkpoints and evaluations
     loader: Loader | None = None
     first_compile: float = 0.0  # the seconds of compiling before these steps
+    world: int | None = None  # how many ranks the job has, if that is known
 
     @property
     def seconds(self) -> float:

@@ -136,4 +136,6 @@ class ChildRuns:
         config, sources = experiment.config(self._config)
         info = Info(config, of_task.environment, task_url=of_task.task_url, peak_tflops=of_task.peak_tflops)
         info.config_sources = sources
+        self._task.sampled.update_child(status, info)
+        state.status.rank_times = status.rank_times  # which is saved, for an agent that resumes
         return ChildRun(status, info)

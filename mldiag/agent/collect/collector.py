@@ -15,7 +15,7 @@ from mldiag.agent.child_runs.experiments import ExperimentTracker
 from mldiag.agent.collect.event_files import EventWriters
 from mldiag.agent.collect.output_metrics import OutputMetrics
 from mldiag.agent.collect.sources_report import SourcesReport
-from mldiag.agent.collect.spool_reader import RowReader
+from mldiag.agent.collect.spool_reader import RowBatch, RowReader
 from mldiag.agent.collect.tfevents_scalars import CURSOR_PREFIX, ScalarBatch, ScalarReader, ScalarSearch
 from mldiag.agent.health.monitor import Monitor
 from mldiag.agent.run_state import RunState
@@ -55,7 +55,12 @@ class Collector:
         self._log_tail = spool.log_tail.read_bytes() if spool.log_tail.exists() else None
 
     def seal(
-        self, samples: list[Sample], log: list[LogEntry], tail: list[LogEntry] | None, outcome: Outcome | None
+        self,
+        samples: list[Sample],
+        log: list[LogEntry],
+        tail: list[LogEntry] | None,
+        outcome: Outcome | None,
+        is_last: bool = False,
     ) -> Shipment:
         """Seals all new data, and returns what the store should now hold. An ``outcome`` ends the run."""
         state, experiments = self._state, self._experiments
@@ -87,7 +92,7 @@ class Collector:
                 self._save()
             system = self._system_tables(samples)
             state.status.machine = state.machine.update(state.step_at)
-            tables = batch.tables + scalars.tables + system
+            tables = batch.tables + scalars.tables + system + self._read_stack_samples(batch)
             if tables or batch.spans or log or batch.notes:
                 cursor = {**self._rows.cursor, **self._scalars.cursor}
                 self._outbox.add(Chunk(tables + batch.spans, log, cursor))
@@ -100,6 +105,7 @@ class Collector:
             if self._outbox.durable:
                 self._rows.remove_finished()
             samples, log = [], []
+        state.sampled.update(state.status, state.info, is_last=is_last or outcome is not None)
         experiments.end_blocks(outcome or state.status.outcome)
         if outcome:
             if self._monitor:
@@ -110,6 +116,13 @@ class Collector:
         if self._sources:
             self._sources.update(state.status, state.info, children, time.time())
         return dataclasses.replace(self._save(), children=children)
+
+    def _read_stack_samples(self, batch: RowBatch) -> list[Table]:
+        try:
+            return self._state.sampled.add(batch.notes, batch.spans)
+        except Exception as error:  # the rows in hand must still reach their chunk
+            self._state.warn("stack samples", f"stack samples are not read: {describe_error(error)}")
+            return []
 
     def _read_output(self, rows: list[Table], all_read_at: float | None) -> list[Table]:
         """Returns the new points from the job's output, once the rows up to their time have been read."""

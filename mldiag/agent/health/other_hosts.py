@@ -28,10 +28,16 @@ class OtherHosts:
             statuses = [decode(Status, self._files.read(self._layout.status(each))) for each in self._known]
             if self._listings_left and sum(len(status.paces) for status in statuses) < missing:
                 self._listings_left -= 1
-                listed = RunFiles(self._files, self._layout).statuses()
-                statuses = [s for s in listed if s.attempt == self._attempt and s.writer != self._writer]
+                statuses = self.statuses()
                 self._known = [status.writer for status in statuses]
         return [pace for status in statuses if status.outcome is None for pace in status.paces]
+
+    def statuses(self) -> list[Status]:
+        """Lists and reads the other hosts' statuses. Returns none if the store fails."""
+        with contextlib.suppress(StoreError, FileNotFoundError):
+            listed = RunFiles(self._files, self._layout).statuses()
+            return [each for each in listed if each.attempt == self._attempt and each.writer != self._writer]
+        return []
 
     def claim(self, alert: str) -> bool:
         """Claims an alert, unless another host has sent it. If the store fails, it is sent anyway."""

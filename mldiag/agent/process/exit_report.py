@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 import math
 import shlex
@@ -13,11 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from mldiag.agent.ship.trace_shipper import spooled_summary
+from mldiag.analysis.findings.explanation import explain, measurements_of
 from mldiag.model.captures import NO_RANK, Capture
 from mldiag.model.causes import Verdict
+from mldiag.model.findings import Finding
 from mldiag.model.names import STEP_TIME, is_loss
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.model.trace_summary import TraceSummary, describe_operations, describe_shares, describe_steps
+from mldiag.store.formats.field_types import build_nested
 from mldiag.store.formats.records import Status
 from mldiag.store.formats.trace_summaries import decode_summary
 
@@ -47,6 +49,7 @@ class ExitReport:
     step_note: str | None = None
     children: list[str] = field(default_factory=list)  # lines that describe its child runs
     found: str | None = None  # where its steps, loss and config come from, unless that is printed already
+    findings: list[Finding] = field(default_factory=list)  # the largest first
 
     @classmethod
     def of(cls, status: Status, spool: Path, tensorboard_dir: str, delivered: bool) -> ExitReport:
@@ -67,6 +70,7 @@ class ExitReport:
             "captures": [Capture(**capture) for capture in fields["captures"]],
             "traces": {name: TraceSummary.from_json(trace) for name, trace in fields["traces"].items()},
             "verdict": fields["verdict"] and Verdict(**fields["verdict"]),
+            "findings": [build_nested(Finding, finding) for finding in fields["findings"]],
         }
         return cls(**{**fields, **parts})
 
@@ -82,7 +86,18 @@ class ExitReport:
         profiles = [f"profile {line}" for line in self.profile_lines(_PROFILES_SHOWN)]
         verdict = self.verdict.lines() if self.verdict else []
         headline = f"{headline}: {', '.join(shown)}" if shown else headline
-        return [*filter(None, [self.found, headline, self.step_note]), *self.children, *profiles, *verdict]
+        return [
+            *filter(None, [self.found, headline, self.step_note]),
+            *self.children,
+            *profiles,
+            *self._finding_lines(),
+            *verdict,
+        ]
+
+    def _finding_lines(self) -> list[str]:
+        more = len(self.findings) - 1
+        command = f" `mldiag explain {shlex.quote(self.run_id)}` has {more} more." if more > 0 else ""
+        return [finding.text + command for finding in self.findings[:1]]
 
     def describe_value(self, name: str, digits: int = 4) -> str:
         """Formats a last value with its unit, and with its step if that differs from the run's."""
@@ -127,12 +142,26 @@ class ExitReport:
         return lines
 
 
+def findings_at_exit(status: Status, peers: Sequence[Status], spool: Path) -> list[Finding]:
+    """Applies the rules to this host's final status, the other hosts' latest, and the newest session."""
+    done = [capture for capture in status.captures if capture.state == "done"]
+    newest = [capture for capture in done if capture.session == done[-1].session]
+    summaries = (_summary(spool, capture) for capture in sorted(newest, key=lambda capture: capture.rank))
+    return explain(measurements_of([*peers, status], list(filter(None, summaries)))).findings
+
+
+def _summary(spool: Path, capture: Capture) -> TraceSummary | None:
+    try:
+        return decode_summary(spooled_summary(spool, capture).read_bytes())
+    except OSError:
+        return None
+
+
 def _traces(status: Status, spool: Path) -> dict[str, TraceSummary]:
     traces = {}
     for capture in sorted(status.captures, key=lambda capture: -capture.rank):
-        with contextlib.suppress(OSError):
-            if trace := decode_summary(spooled_summary(spool, capture).read_bytes()):
-                traces[capture.session] = trace
+        if trace := _summary(spool, capture):
+            traces[capture.session] = trace
     return traces
 
 

@@ -35,9 +35,9 @@ class GpuReport(NamedTuple):
 class VisibleDevices:
     """Keeps this process's report in the spool up to date."""
 
-    def __init__(self, spool: str) -> None:
+    def __init__(self, spool: str, at_start: Mapping[str, str]) -> None:
         self._folder = os.path.join(spool, _FOLDER)
-        self._reported = GpuReport(GpuSelection.of(os.environ), False)
+        self._reported = GpuReport(GpuSelection.of(at_start), False)
         self._is_fixed = False
 
     def report(self, trains: bool) -> None:

@@ -11,6 +11,7 @@ import sys
 import weakref
 from typing import Any, Callable, Sequence
 
+from mldiag.probe.devices import activity
 from mldiag.probe.hooks import jax_gradients
 from mldiag.probe.hooks.jax_calls import JittedFunction, Role, awaited_output, leaves_of, role_of, with_path
 from mldiag.probe.hooks.library import LibraryPatcher, calling_frame
@@ -33,6 +34,8 @@ def _after_fast_call(jitted: Any, arguments: Any, keywords: Any, result: Any) ->
     """Runs after each call of any jitted function, which includes every operation outside one."""
     python = getattr(jitted, "_fun", None)
     key = id(getattr(jitted, "__wrapped__", None) if python is None else python)  # the old pmap has only that
+    if activity.sampled_call:
+        activity.jitted_call_returned(sys._getframe().f_back, python)
     if key in _trains:
         LIBRARY.call(_function_called, key, arguments, keywords, result)
         return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from time import monotonic
+from typing import Callable
 
 from mldiag.probe.recording.loop_position import CallStack, current_stack
 from mldiag.probe.recording.spool import NO_STEP_TIME
@@ -36,6 +37,7 @@ class StepClock:
         self.has_own_loop = False  # whether the script has called ``mldiag.steps`` or ``mldiag.step``
         self.stack: CallStack = ()  # the calls that led to a recent step
         self.stack_due_at = 0.0
+        self.on_stack_saved: Callable[[], object] | None = None  # is called on the training thread
         self._looped = False
         self._since: float | None = None  # when the current step began
         self._left_loop_at: float | None = None
@@ -56,6 +58,8 @@ class StepClock:
 
     def save_stack(self, at: float) -> None:
         self.stack_due_at, self.stack = at + _STACK_SECONDS, current_stack()
+        if self.on_stack_saved:
+            self.on_stack_saved()
 
     def enter_loop(self, start: int | None, least: int) -> bool:
         """Begins a loop. Returns True if its first step was reported as done, which was then a baseline."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 from typing import Mapping
 
 from mldiag.probe.capture.scheduler import CaptureScheduler
@@ -13,6 +14,7 @@ from mldiag.probe.recording.device_timing import DeviceTimer
 from mldiag.probe.recording.metric_writer import MetricWriter
 from mldiag.probe.recording.script_loop import ScriptLoop
 from mldiag.probe.recording.step_tracker import StepTracker
+from mldiag.probe.sampling.training import TrainingSampler
 from mldiag.probe.stacks.dumps import StackDumps
 
 
@@ -29,7 +31,7 @@ class Recorder:
         self._dumps: StackDumps | None = sibling._dumps if sibling else None
         if not sibling and self.job["settings"].get("crash_stacks"):
             with contextlib.suppress(OSError):
-                self._dumps = StackDumps(spool)
+                self._dumps = StackDumps.of(spool)
         self._device: DeviceTimer = DeviceTimer(context, sibling._device.waiter if sibling else None)
         self.steps = StepTracker(context, self._device, CaptureScheduler(context, self._dumps))
         self.metrics = MetricWriter(context, self._device, self.steps)
@@ -37,7 +39,13 @@ class Recorder:
         self.metrics.call_steps.name_source = self.detection.steps_come_from
         self.script_loop = ScriptLoop(self.steps, self.detection)
         self.steps.captures.apply_settings()
+        self._prepare_sampling()
         atexit.register(self.settle)
+
+    def _prepare_sampling(self) -> None:
+        self._sampler = TrainingSampler(self.context, self.steps.is_capturing)
+        if self.job["settings"].get("sample_stacks"):
+            self.clock.on_stack_saved = functools.partial(self.guarded, self._sampler.follow)
 
     def continue_in_child(self) -> None:
         """Gives a fork segments and threads of its own. If its parent trains, the fork times no steps."""
@@ -49,6 +57,7 @@ class Recorder:
         parent_captures = self.steps.captures
         self.steps.captures = CaptureScheduler(self.context, self._dumps)
         self.steps.captures.continue_in_child(parent_captures)
+        self._prepare_sampling()
 
     def apply_settings(self, settings: Mapping[str, str]) -> Mapping[str, str]:
         """Applies and returns those of an ``mldiag.run``'s settings that the wrapping task was not given."""
@@ -60,6 +69,7 @@ class Recorder:
 
     def settle(self) -> None:
         """Finishes the capture, the step and the device values under way. It may be called again."""
+        self.guarded(self._sampler.stop)
         self.guarded(self.steps.captures.flush)
         self.steps.end_step(timed=False)  # its time would include all that the script did after its loop
         self._device.waiter.flush()
@@ -72,6 +82,7 @@ class Recorder:
 
     def release(self) -> None:
         """Closes what this recorder does not share with its siblings."""
+        self.guarded(self._sampler.stop)
         self.steps.captures.close()
         atexit.unregister(self.settle)
         if not self.context.is_described:

@@ -1,0 +1,30 @@
+"""Finds time in the user's own code, which the model's work neither needs nor hides."""
+
+from __future__ import annotations
+
+from mldiag.analysis.findings.measurements import Measurements
+from mldiag.analysis.findings.waste import Waste, rarer_by, waste_in
+from mldiag.model.findings import Finding
+from mldiag.model.step_parts import PYTHON, SAMPLES
+
+_MOSTLY_ASLEEP = 0.3
+_TARGET = 0.05
+
+
+def find(measurements: Measurements) -> list[Finding]:
+    waste = waste_in(measurements, PYTHON)
+    # Without a framework, the user's own code is the training itself.
+    if waste is None or (waste.time.source == SAMPLES and waste.time.framework is None):
+        return []
+    return [waste.finding(f"{waste.share:.0%} of {waste.whole} is spent in your own Python", _advice(waste))]
+
+
+def _advice(waste: Waste) -> str:
+    hotspot, rarer = waste.hotspot, f"run it {rarer_by(waste.share, _TARGET)} times less often"
+    if hotspot is None and waste.time.source != SAMPLES:
+        return "Run the job under mldiag, or trace it with Python's stacks, to see the function."
+    if hotspot is None:
+        return "No one function stands out: the run's flame graph shows them all."
+    if hotspot.busy is not None and hotspot.busy < _MOSTLY_ASLEEP:
+        return f"It sleeps or waits for a file or the network: move it to a background thread, or {rarer}."
+    return f"Replace its loops with operations on whole arrays, move it out of the step, or {rarer}."

@@ -1,0 +1,76 @@
+"""What is known of the user's script: which code is theirs, where it loops, and which lines run the model."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from mldiag.analysis.samples import libraries
+from mldiag.analysis.samples.libraries import Call
+from mldiag.analysis.samples.source import Statement, loop_around
+
+_MOST_LOOPS, _MOST_FUNCTIONS = 8, 10_000
+
+
+class Script:
+    """Learns from the samples of one rank."""
+
+    def __init__(self) -> None:
+        self.has_forward = False  # whether a framework's frames show where the model begins
+        self._loops: collections.deque[Sequence[Call]] = collections.deque(maxlen=_MOST_LOOPS)
+        self._own_package: str | None = None
+        self._model_lines: dict[tuple[str, str], set[int]] = {}
+
+    def add_loop(self, stack: Sequence[Call]) -> None:
+        """Notes the stack at the end of a step."""
+        self._own_package = libraries.own_package(stack)
+        if stack not in self._loops:
+            self._loops.append(stack)
+
+    def add_model_call(self, stack: Sequence[Call]) -> None:
+        if len(self._model_lines) < _MOST_FUNCTIONS:
+            for call in filter(self.is_users, stack):
+                self._model_lines.setdefault(call.scope, set()).add(call.line)
+
+    def is_users(self, call: Call) -> bool:
+        return libraries.package_of(call.file) in (None, self._own_package)
+
+    def model_lines(self, call: Call) -> set[int]:
+        """Returns the lines of a call's function that have led to the model."""
+        return self._model_lines.get(call.scope, set())
+
+    def ends_steps(self, call: Call) -> bool:
+        """Whether a call is in one of the functions that are under way when a step ends."""
+        return any(each.scope == call.scope for loop in self._loops for each in loop)
+
+    def turning_point(self, stack: Sequence[Call]) -> int:
+        """Returns the depth of the first call in which a stack differs from that of a step's end."""
+
+        def shared(loop: Sequence[Call]) -> int:
+            differing = (
+                depth for depth, pair in enumerate(zip(stack, loop, strict=False)) if len({*pair}) > 1
+            )
+            return next(differing, min(len(stack), len(loop)) - 1)
+
+        return max([0, *map(shared, self._loops)])
+
+    def is_loop_head(self, call: Call) -> bool:
+        """Whether a call is made by the head of a loop in which steps end."""
+        head = loop_around(call)
+        return bool(head and call.line in head.lines and not self.other_loop(call))
+
+    def other_loop(self, call: Call) -> Statement | None:
+        """Returns the head of the innermost loop around a call, unless steps end in that loop."""
+        head = loop_around(call)
+        ends = (each for loop in self._loops for each in loop if each.scope == call.scope)
+        return None if head is None or any(each.line in head.block for each in ends) else head
+
+    def is_between_epochs(self, stack: Sequence[Call]) -> bool:
+        """Whether a stack is outside the innermost of the user's loops around a step."""
+        return not any(self._is_inside(stack, loop) for loop in self._loops)
+
+    def _is_inside(self, stack: Sequence[Call], loop: Sequence[Call]) -> bool:
+        for call in filter(self.is_users, reversed(loop)):
+            if head := loop_around(call):
+                return any(each.scope == call.scope and each.line in head.block for each in stack)
+        return True

@@ -1,0 +1,111 @@
+"""Classifies the samples of one note from the probe. ``mldiag.probe.sampling`` describes the notes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mldiag.analysis.samples import libraries
+from mldiag.analysis.samples.accumulator import Classified, Frames
+from mldiag.analysis.samples.classifier import Classifier
+from mldiag.analysis.samples.libraries import Call, package_of
+from mldiag.model import step_parts as parts
+from mldiag.model.stack_samples import Frame
+from mldiag.probe.sampling.training import Sample
+
+_WARM_UP_STEPS = 2
+_STEPS_FOR_COMPILING = 5  # a first step compiles, and so may a few more, as the types of the state settle
+_INNER_LIBRARY_CALLS = 3  # of each run of library frames, besides the first
+_COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
+
+
+@dataclass
+class Window:
+    """The samples of a second or a few."""
+
+    spans: list[tuple[int, list[Classified]]] = field(default_factory=list)  # each with its count of steps
+    workers: list[Classified] = field(default_factory=list)
+
+    def per_step(self) -> dict[str, float]:
+        steps, found = sum(count for count, _ in self.spans), dict[str, float]()
+        for sample in itertools.chain.from_iterable(samples for _, samples in self.spans):
+            found[sample.part] = found.get(sample.part, 0.0) + sample.seconds / steps
+        return found
+
+
+class WindowReader:
+    """Reads one rank's notes."""
+
+    def __init__(self) -> None:
+        self._classifier = Classifier()
+        self._steps: dict[str | None, int] = {}  # by block, until its warm-up is over
+
+    def read(self, note: dict[str, Any]) -> Window:
+        table = [Call(*fields) for fields in note["frames"]]
+
+        def calls(positions: list[int]) -> list[Call]:
+            return [table[position] for position in positions]
+
+        if note["kind"] == "worker_samples":
+            return Window(
+                workers=[self._of_worker(calls(stack), seconds) for stack, seconds in note["samples"]]
+            )
+        spans = [(steps, [Sample(*fields) for fields in samples]) for steps, samples in note["spans"]]
+        stacks = (calls(sample.stack) for _, samples in spans for sample in samples)
+        self._classifier.is_distributed = note["world"] != 1
+        self._classifier.learn(calls(note["loop"]), calls(note["jitted"]), stacks)
+        window = Window()
+        for steps, samples in spans:
+            found = [self._classify(calls(each.stack), each, bool(note["device"])) for each in samples]
+            if self._is_measured(note["block"], steps, {each.host_part for each in found}):
+                window.spans.append((steps, found))
+                waits = (each for each, done in zip(samples, found, strict=True) if done.part == parts.INPUT)
+                window.workers += [
+                    self._of_worker(calls(other), each.seconds) for each in waits for other in each.others
+                ]
+        return window
+
+    def _is_measured(self, block: str | None, steps: int, host_parts: set[str]) -> bool:
+        before = self._steps.get(block, 0)
+        self._steps[block] = before + steps
+        is_warming_up = before < (_STEPS_FOR_COMPILING if parts.COMPILE in host_parts else _WARM_UP_STEPS - 1)
+        return not is_warming_up and libraries.PROFILING not in host_parts
+
+    def _classify(self, stack: Sequence[Call], sample: Sample, has_accelerator: bool) -> Classified:
+        classifier, is_busy = self._classifier, bool(sample.device)
+        part = host_part = classifier.part_of(stack, sample.state, sample.phase, is_busy)
+        if part == parts.COMPUTE and sample.others:  # TensorFlow's graph waits for Python's next batch
+            part = host_part = parts.INPUT
+        is_hidden = False
+        if sample.device and part != parts.EVALUATION:
+            part = sample.device
+            if host_part in (parts.PYTHON, parts.FRAMEWORK) and classifier.waits_for_device(stack):
+                host_part = parts.COMPUTE
+            is_hidden = host_part not in parts.MODEL_PARTS
+        elif has_accelerator and sample.device is not None:
+            part = classifier.reason_for_idle_device(stack, part)
+        is_asleep = None if sample.state is None else sample.state == "asleep"
+        is_idle = not is_busy if has_accelerator and sample.device is not None else None
+        loader = (sample.loader[0], sample.loader[1]) if sample.loader else None
+        return Classified(
+            self._frames(stack), sample.seconds, part, host_part, is_hidden, is_asleep, is_idle, loader
+        )
+
+    def _of_worker(self, stack: Sequence[Call], seconds: float) -> Classified:
+        # A forked worker's stack begins with that of the training loop.
+        start = next((at for at, call in enumerate(stack) if call.function == "_worker_loop"), 0)
+        return Classified(self._frames(stack[start:]), seconds, parts.INPUT, parts.INPUT)
+
+    def _frames(self, stack: Sequence[Call]) -> Frames:
+        """Shortens a stack to what a user can act on: their own calls, and the libraries' outermost ones."""
+        frames: list[Frame] = []
+        shown = (call for call in stack if package_of(call.file) != libraries.PROBE)
+        for is_users, run in itertools.groupby(shown, self._classifier.script.is_users):
+            for at, call in enumerate(run):
+                if is_users and at and call.function in _COMPREHENSIONS:
+                    continue  # it is a part of its caller's line
+                if is_users or at <= _INNER_LIBRARY_CALLS:
+                    frames.append(Frame(call.file, call.line if is_users else 0, call.function, not is_users))
+        return tuple(frames)

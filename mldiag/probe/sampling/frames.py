@@ -1,0 +1,42 @@
+"""Turns live frames into numbers that refer to a table, so that a sample is quick to take and to write."""
+
+from __future__ import annotations
+
+from types import CodeType, FrameType
+from typing import Iterable
+
+_OUTER_CALLS, _INNER_CALLS = 60, 60  # a deeper stack loses its middle
+
+
+class FrameTable:
+    """The distinct lines in the samples of one note."""
+
+    def __init__(self) -> None:
+        self._positions: dict[tuple[int, int], int] = {}  # hashing a code object is slow, unlike its id
+        self._lines: list[tuple[CodeType, int]] = []
+
+    def stack_of(self, innermost: FrameType) -> list[int]:
+        """Returns the positions of a thread's calls, the outermost first."""
+        calls = []
+        frame: FrameType | None = innermost
+        while frame is not None:
+            calls.append((frame.f_code, frame.f_lineno or 0))
+            frame = frame.f_back
+        return self.positions(reversed(calls))
+
+    def positions(self, calls: Iterable[tuple[CodeType, int]]) -> list[int]:
+        found, known, lines = [], self._positions, self._lines
+        for call in calls:
+            position = known.setdefault((id(call[0]), call[1]), len(lines))
+            if position == len(lines):
+                lines.append(call)
+            found.append(position)
+        del found[_OUTER_CALLS:-_INNER_CALLS]
+        return found
+
+    def copy(self, source: FrameTable, stack: list[int]) -> list[int]:
+        """Returns this table's positions for a stack of another."""
+        return self.positions(map(source._lines.__getitem__, stack))
+
+    def as_json(self) -> list[tuple[str, int, str]]:
+        return [(code.co_filename, line, code.co_name) for code, line in self._lines]
