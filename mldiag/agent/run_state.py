@@ -134,6 +134,10 @@ class RunState:
         """Returns the step that the job had reached at a time, to label a system sample."""
         return self._progress.step_at(at)
 
+    def update_machine(self) -> None:
+        """Takes the machine's new readings. Call it after ``add_tables``, which tells when steps ended."""
+        self.status.machine = self.machine.update(self._progress.finished_at)
+
     def add_sample(self, values: dict[str, float]) -> None:
         self.status.peak_memory = higher_peaks(self.status.peak_memory, values.items())
 

@@ -91,7 +91,7 @@ class Collector:
                 experiments.save()  # before the chunk, whose cursor marks these notes as read
                 self._save()
             system = self._system_tables(samples)
-            state.status.machine = state.machine.update(state.step_at)
+            state.update_machine()
             tables = batch.tables + scalars.tables + system + self._read_stack_samples(batch)
             if tables or batch.spans or log or batch.notes:
                 cursor = {**self._rows.cursor, **self._scalars.cursor}

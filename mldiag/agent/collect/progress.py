@@ -62,6 +62,7 @@ class ProgressTracker:
         self._step_times: dict[tuple[str, str], _StepTimeSeries] = {}
         self._corrections: list[_Correction] = []
         self._steps_over_time: list[tuple[float, int]] = []
+        self._earlier_step = (0.0, -1)  # the end and the number of the last step of earlier batches
         self._resumes = status.step is not None  # ``mldiag sync`` goes on from a status
         if not status.last_metrics:
             status.last_steps, status.last_sources = {}, {}
@@ -69,6 +70,13 @@ class ProgressTracker:
     def step_at(self, at: float) -> int:
         """Returns the step that the job had reached at a time within the last batch."""
         return max((pair for pair in self._steps_over_time if pair[0] <= at), default=(0, 0))[1]
+
+    def finished_at(self, at: float) -> int:
+        """Like ``step_at``, but returns a number that changes only as a step ends, and not as one begins."""
+        if not (self._step_times or self._last_untimed):
+            return self.step_at(at)
+        ended = (pair for pair in self._steps_over_time[1:] if pair[0] <= at)
+        return max(ended, default=self._earlier_step)[1] + 1
 
     def add_untimed_step(self, step: int, at: float) -> None:
         self._last_untimed = _MetricPoint(0, at, step, math.nan)
@@ -80,6 +88,7 @@ class ProgressTracker:
 
     def add_tables(self, tables: Sequence[Table], may_be_asynchronous: bool) -> None:
         status = self._status
+        self._earlier_step = max(self._steps_over_time[1:], default=self._earlier_step)
         self._steps_over_time = [(0.0, status.step or 0)]
         if self._repeats.add(tables):
             self._apply_new_names()

@@ -78,10 +78,10 @@ def _cpu_limit(host: HostUse, times: Sequence[RankTime], device_idle: float) -> 
     share = min(stopped, device_idle)
     if share < _LEAST_SHARE:
         return None
-    wanted = math.ceil(used / max(0.01, 1 - stopped) - 0.25)
+    threads, each = round(use.pool_threads or 0), _threads_for_each_rank(host, math.ceil(limit))
+    wanted = max(threads, math.ceil(used / max(0.01, 1 - stopped) - 0.25))
     wanted = max(math.floor(limit) + 1, min(wanted, round(use.cpus_allowed or wanted)))
     advice = f"Raise the limit to {counted(wanted, 'CPU')}, or remove it."
-    threads, each = round(use.pool_threads or 0), _threads_for_each_rank(host, math.ceil(limit))
     if threads > each:
         advice += f" If it must stay, {_fewer_threads(times, each)} in place of {threads} threads."
     evidence = [
