@@ -5,12 +5,7 @@ A bare and a wrapped copy of each script take turns. It exits 1 if a target is m
 
 from __future__ import annotations
 
-import contextlib
-import os
-import statistics
-import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -18,16 +13,10 @@ import psutil
 import mldiag
 from benchmarks.profiling import MLDIAG, OVERHEAD_TARGET, verdict, workplace
 from benchmarks.sandbox import leave_network
+from benchmarks.turns import Script, interval, loop_source, percent_slower, started, take_turns
 
 ROUNDS, STEPS, AGENT_STEPS = 32, 50, 1000
 AGENT_TARGET = 2.0  # percent of a core
-_QUIET = {
-    "OMP_NUM_THREADS": "1",
-    "WANDB_MODE": "disabled",
-    "WANDB_ERROR_REPORTING": "false",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "DO_NOT_TRACK": "1",
-}
 _PRINT = 'print(f"step {step}: loss {loss:.4f}, accuracy {1 - loss:.4f}, lr {loss / 100:.2e}")'
 _TORCH = "import torch\nw = torch.ones(8, requires_grad=True)"
 # What each script does first, and what it does in a step besides its sleep.
@@ -60,41 +49,6 @@ SCRIPTS = {
         f"update(); {_PRINT}",
     ),
 }
-_LOOP = """
-import itertools, os, sys, time
-{setup}
-counter = itertools.count()
-for line in sys.stdin:
-    began = time.perf_counter()
-    for step in itertools.islice(counter, int(line)):
-        time.sleep(0.02)
-        loss = 1 / (step + 2)
-        {step}
-    with open(sys.argv[1], "w") as answers:
-        print((time.perf_counter() - began) / int(line), file=answers)
-"""
-
-
-class Script:
-    """A running script, which makes steps when it is asked to."""
-
-    def __init__(self, process: subprocess.Popen[str], answers: Path) -> None:
-        self.process, self._answers = process, answers
-
-    def seconds_a_step(self, steps: int) -> float:
-        print(steps, file=self.process.stdin, flush=True)
-        return float(self._answers.read_text())
-
-
-@contextlib.contextmanager
-def started(wrapper: list[str], name: str) -> Iterator[Script]:
-    """Its output goes to a pipe that another process empties, as under an orchestrator."""
-    os.mkfifo(name)
-    command = [*wrapper, sys.executable, "train.py", name]
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as reader:
-        pipes = {"stdin": subprocess.PIPE, "stdout": reader.stdin, "stderr": reader.stdin}
-        with subprocess.Popen(command, env={**os.environ, **_QUIET}, text=True, **pipes) as process:
-            yield Script(process, Path(name))
 
 
 def agent_percent(script: Script) -> float:
@@ -108,15 +62,13 @@ def agent_percent(script: Script) -> float:
 
 def measure(setup: str, step: str) -> tuple[list[float], float]:
     """Returns the percent that each round's wrapped steps were slower, and the agent's share of a core."""
-    Path("train.py").write_text(_LOOP.format(setup=setup, step=step))
-    with started([], "bare") as bare, started([*MLDIAG, "run", "--"], "wrapped") as wrapped:
-        extra = []
+    Path("train.py").write_text(loop_source(setup, f"time.sleep(0.02)\nloss = 1 / (step + 2)\n{step}"))
+    python = [sys.executable, "train.py"]
+    with started(python, "bare") as bare, started([*MLDIAG, "run", "--", *python], "wrapped") as wrapped:
         for script in (bare, wrapped):
             script.seconds_a_step(3 * STEPS)
-        for number in range(ROUNDS):
-            order = (bare, wrapped) if number % 2 else (wrapped, bare)
-            seconds = {script: script.seconds_a_step(STEPS) for script in order}
-            extra.append(100 * (seconds[wrapped] / seconds[bare] - 1))
+        rounds = [take_turns([wrapped, bare], STEPS, number) for number in range(ROUNDS)]
+        extra = [percent_slower(seconds[wrapped], seconds[bare]) for seconds in rounds]
         agent = agent_percent(wrapped)
     if (found := len(mldiag.open_store().run("latest").series("loss"))) < (ROUNDS + 3) * STEPS + AGENT_STEPS:
         raise SystemExit(f"error: only {found} losses were found")
@@ -132,7 +84,7 @@ def main() -> None:
             continue
         with workplace():
             extra, agent = measure(*parts)
-        mean, doubt = statistics.mean(extra), 2.04 * statistics.stdev(extra) / ROUNDS**0.5  # Student's t, 95%
+        mean, doubt = interval(extra)
         print(f"| {name} | {mean:+.2f}% ± {doubt:.2f} | {agent:.2f} |", flush=True)
         met = met and mean <= OVERHEAD_TARGET and agent < AGENT_TARGET
     target = (
