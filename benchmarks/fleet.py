@@ -27,7 +27,7 @@ from mldiag.agent.spool import Spool
 from mldiag.job import Job
 from mldiag.model.names import USER
 from mldiag.model.secrets import Masker
-from mldiag.model.stacks import STACKS_FOLDER, TRAINER_SUFFIX
+from mldiag.model.spool_files import STACKS_FOLDER, TRAINER_SUFFIX
 from mldiag.model.states import Outcome
 from mldiag.probe.recording.spool import SpoolWriter
 from mldiag.settings import load_settings

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 
 __version__ = "0.1.0"
@@ -54,12 +53,17 @@ _MODULES = {
 
 def __getattr__(name: str) -> object:
     if name == "metrics":
-        return importlib.import_module("mldiag.metrics")
+        return _import("mldiag.metrics")
     if name not in _MODULES:
         raise AttributeError(f"module 'mldiag' has no attribute {name!r}")
     loaded = getattr(sys.modules.get(_MODULES[name]), name, None)
-    value = globals()[name] = loaded or getattr(importlib.import_module(_MODULES[name]), name)
+    value = globals()[name] = loaded or getattr(_import(_MODULES[name]), name)
     return value
+
+
+def _import(module: str) -> object:
+    __import__(module)  # every interpreter of a job runs this file, and has not imported importlib
+    return sys.modules[module]
 
 
 def __dir__() -> list[str]:

@@ -17,8 +17,9 @@ from pathlib import Path
 from mldiag.job import Job
 from mldiag.model.folders import close_to_others
 from mldiag.model.identity import new_dated_id, path_key
-from mldiag.model.stacks import STACKS_FOLDER
-from mldiag.probe.recording.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SECRETS_PIPE, SPOOL_VARIABLE
+from mldiag.model.schedule_text import parse_schedule
+from mldiag.model.spool_files import SECRETS_PIPE, STACKS_FOLDER, START_FILE
+from mldiag.probe.recording.spool import FORMAT, JOB_FILE, ROWS_FOLDER, SPOOL_VARIABLE
 from mldiag.settings import Settings, user_folder
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -62,7 +63,9 @@ class Spool:
             spool.rows.mkdir()
             spool.outbox.mkdir()
             (path / STACKS_FOLDER).mkdir()
-            fields = {"format": FORMAT, "created_at": time.time(), **dataclasses.asdict(job)}
+            created_at = time.time()
+            (path / START_FILE).write_text(_start_text(job.settings, created_at))
+            fields = {"format": FORMAT, "created_at": created_at, **dataclasses.asdict(job)}
             (path / JOB_FILE).write_text(json.dumps(fields))
         except OSError:
             shutil.rmtree(path, ignore_errors=True)
@@ -102,6 +105,12 @@ class Spool:
         os.close(self.lock)
         if self.secrets_pipe is not None:
             os.close(self.secrets_pipe)
+
+
+def _start_text(settings: Settings, created_at: float) -> str:
+    """Returns what a starting interpreter needs of the settings, in a form that takes no JSON parser."""
+    first = parse_schedule(settings.profile).next_clock_capture()
+    return f"{settings.crash_stacks:d} {created_at + first.at if first else 'inf'}\n"
 
 
 def job_environment(

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-REQUESTS_FOLDER = "requests"  # in a spool
 NEWS_FILE = "news"  # in a spool: replaced when a request's state changes, so that the agent ships at once
 DEFAULT_TIMEOUT = 60.0
 MOST_STEPS = 1_000_000

@@ -1,13 +1,9 @@
-"""Infers what a thread is doing from its calls, and names the spool's files that carry stacks."""
+"""Infers what a thread is doing from its calls."""
 
 from __future__ import annotations
 
 import re
 from typing import Sequence, Tuple
-
-STACKS_FOLDER = "stacks"
-QUESTION_FILE = "question"
-DUMP_SUFFIX, TRAINER_SUFFIX, ANSWER_SUFFIX = ".dump", ".trainer", ".answer"
 
 Call = Tuple[str, int, str]  # file, line, function
 

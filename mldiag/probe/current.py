@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Callable
 
 from mldiag.probe.recording.spool import SPOOL_VARIABLE, inherited_block, share_secrets
 from mldiag.probe.safety import say
+from mldiag.probe.startup import process_start
+from mldiag.probe.startup.airflow_secrets import watch_airflow_secrets
 
 if TYPE_CHECKING:
     from mldiag.probe.recording.recorder import Recorder
@@ -56,14 +58,16 @@ def attach(spool: str) -> None:
         if name not in sys.modules:
             importlib.import_module(name)
     global recorder
+    stage = process_start.first_stage_in(spool)
+    variables = stage.environment if stage else os.environ
     try:
-        recorder = Recorder(spool, inherited_block(spool))
+        recorder = Recorder(spool, inherited_block(spool, variables))
     except FileNotFoundError:
         recorder = None  # the run has ended, or its variable was copied to another machine
     except (OSError, ValueError, KeyError) as error:
         say(f"warning: nothing is recorded, because the run's spool {spool} cannot be read: {error}")
     if recorder is not None:
-        watch_environment(functools.partial(share_secrets, spool))
+        watch_environment(functools.partial(share_secrets, spool), stage.suspects if stage else ())
         if recorder.detection.on:
             hooks.install()
         if "MLDIAG_CLOUD_PROFILER" in os.environ:
@@ -79,6 +83,13 @@ def detach() -> None:
         leaving.close()
 
 
+def finish() -> None:
+    """Ends what is under way as the process exits. It may have been done before."""
+    if (last := sys.modules[__name__].recorder) is not None:
+        last.settle()
+        last.steps.captures.at_exit()
+
+
 def _continue_in_child() -> None:
     for action in after_fork:
         action()
@@ -86,7 +97,15 @@ def _continue_in_child() -> None:
         recorder.continue_in_child()
 
 
+def _attach_to_inherited_run() -> None:
+    stage = process_start.first_stage
+    spool = stage.spool if stage else os.environ.get(SPOOL_VARIABLE)
+    if spool:
+        if not stage:
+            process_start.prepare(spool)
+        watch_airflow_secrets(spool)
+        attach(spool)
+
+
 os.register_at_fork(after_in_child=_continue_in_child)
-if os.environ.get(SPOOL_VARIABLE):
-    importlib.import_module("mldiag.probe.startup.process_start").prepare(os.environ[SPOOL_VARIABLE])
-    attach(os.environ[SPOOL_VARIABLE])
+_attach_to_inherited_run()

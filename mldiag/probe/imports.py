@@ -1,24 +1,45 @@
-"""Runs code when the job has imported a module, without importing it for the job."""
+"""Runs code when the job imports a module, without importing it for the job."""
 
 from __future__ import annotations
 
 import sys
-from importlib.machinery import ModuleSpec
-from typing import Any, Callable
 
 from mldiag.probe.safety import hide_frame
 
+TYPE_CHECKING = False  # every interpreter of a job imports this file, and typing is slow to import
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any, Callable
+
+_before: dict[str, Callable[[], object]] = {}
 _waiting: dict[str, list[Callable[[Any], object]]] = {}
+_running: set[str] = set()  # the watched modules whose code has begun, and not ended
 
 
 def when_imported(name: str, action: Callable[[Any], object]) -> None:
     """Calls ``action`` with the module: now, or once its code has run. ``action`` must not raise."""
-    if sys.modules.get(name) is not None:
-        action(sys.modules[name])
-        return
+    # Queued first, so that it is not lost if another thread finishes the import meanwhile.
     _waiting.setdefault(name, []).append(action)
+    if sys.modules.get(name) is not None and name not in _running:
+        _run_waiting(name, sys.modules[name])
+    else:
+        _watch()
+
+
+def before_import(name: str, action: Callable[[], object]) -> None:
+    """Calls ``action`` when the job has found the module, and before any of the module's code runs."""
+    _before[name] = action
+    _watch()
+
+
+def _watch() -> None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+
+
+def _run_waiting(name: str, module: Any) -> None:
+    for action in _waiting.pop(name, ()):
+        action(module)
 
 
 def imported(name: str) -> Any:
@@ -34,7 +55,7 @@ class _WatchingFinder:
         self._searching: set[str] = set()  # another wrapping finder would call this one again
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _waiting or name in self._searching:
+        if (name not in _waiting and name not in _before) or name in self._searching:
             return None
         self._searching.add(name)
         try:
@@ -56,6 +77,19 @@ class _WatchingLoader:
     def __getattr__(self, attribute: str) -> Any:
         return getattr(object.__getattribute__(self, "_real"), attribute)
 
+    def create_module(self, spec: ModuleSpec) -> Any:
+        try:
+            if self._name in _before:
+                _before[self._name]()
+            if self._name in _waiting:
+                _running.add(self._name)
+            elif spec.loader is self:  # type: ignore[comparison-overlap]
+                spec.loader = self._real  # so that warnings and tracebacks show no frame of mldiag's
+            return self._real.create_module(spec)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._real
         try:
@@ -63,8 +97,9 @@ class _WatchingLoader:
         except BaseException as error:
             hide_frame(error)
             raise
-        for action in _waiting.pop(self._name, ()):
-            action(sys.modules.get(self._name, module))
+        finally:
+            _running.discard(self._name)
+        _run_waiting(self._name, sys.modules.get(self._name, module))
 
 
 _FINDER = _WatchingFinder()

@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import sys
-from types import FrameType
-from typing import Callable, Iterator
 
 # Not ``signal``: its wrappers are a hundred times slower, and swallow a handler's ValueError.
 import _signal  # type: ignore[import-not-found]  # isort: skip
 
+TYPE_CHECKING = False  # every interpreter of a job imports this file, and typing is slow to import
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Callable, Iterator
+
 _SIGNALS = tuple(_signal.valid_signals())
+
+
+class suppress:
+    """Does what ``contextlib.suppress`` does, for the files that an interpreter imports as it starts."""
+
+    def __init__(self, *kinds: type[BaseException]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        return isinstance(error, self._kinds)
 
 
 def say(*lines: str, on_new_line: bool = False) -> None:
     """Prints lines to standard error's descriptor. ``sys.stderr`` is not reentrant, and may be replaced."""
     text = "\n" * on_new_line + "".join(f"mldiag: {line}\n" for line in lines)
     if sys.__stderr__ is not None:  # if it was closed, its number may be some file's by now
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.write(2, text.encode(errors="backslashreplace"))
 
 
@@ -54,9 +69,19 @@ def at_exit(action: Callable[[], None]) -> None:
         workers.Finalize(None, action, exitpriority=100)
 
 
-@contextlib.contextmanager
-def signals_deferred() -> Iterator[None]:
+class signals_deferred:
     """Blocks signals during brief work that a handler which records would otherwise restart without end."""
+
+    def __enter__(self) -> None:
+        # A generator unblocks them as it is freed, even if a handler's exception cuts ``__exit__`` short.
+        self._blocking = _block_signals()
+        next(self._blocking)
+
+    def __exit__(self, *_: object) -> None:
+        next(self._blocking, None)
+
+
+def _block_signals() -> Iterator[None]:
     before = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
     try:
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _SIGNALS)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import _thread
 import os
 import sys
-import warnings
-from typing import Callable
 
 from mldiag.probe.safety import signals_deferred
+from mldiag.probe.standard_imports import standard_imports
+
+TYPE_CHECKING = False  # every interpreter of a job imports this file, and typing is slow to import
+if TYPE_CHECKING:
+    from typing import Callable
 
 probe_threads: set[int] = set()
 _unfinished: set[object] = set()  # also those that have not started yet
@@ -38,7 +41,12 @@ def _silence_fork_warning() -> None:
     except OSError:
         count = 1 + _thread._count()
     if _unfinished and count <= 1 + len(_unfinished):
-        warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+        message = r"This process \(pid=\d+\) is multi-threaded"
+        if "re" not in sys.modules or "warnings" not in sys.modules:
+            with standard_imports():
+                __import__("warnings").filterwarnings("ignore", message, DeprecationWarning)
+        else:
+            sys.modules["warnings"].filterwarnings("ignore", message, DeprecationWarning)
 
 
 # Saved before gevent or eventlet replace them.

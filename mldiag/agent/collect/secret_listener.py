@@ -33,4 +33,13 @@ class SecretListener:
     def _read_pipe(self) -> None:
         with self._lock:
             for message in self._pipe.receive() if self._pipe else ():
-                self._masker.add(message["secrets"])
+                self._masker.add(
+                    message["secrets"] if "secrets" in message else _secrets_in(message["variables"])
+                )
+
+
+def _secrets_in(variables: dict[str, str]) -> tuple[str, ...]:
+    """Judges the variables of a process that has not loaded a masker of its own."""
+    masker = Masker()
+    masker.learn_environment(variables)
+    return masker.values

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 from mldiag.agent.system.host import is_alive
 from mldiag.analysis.health.hangs import Stack
-from mldiag.model.stacks import ANSWER_SUFFIX, DUMP_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX, Call
+from mldiag.model.spool_files import ANSWER_SUFFIX, DUMP_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX
+from mldiag.model.stacks import Call
 from mldiag.probe.stacks.dumps import DUMP_SIGNAL
+from mldiag.probe.startup.loading import LOADING_SECONDS, any_process_is_loading
 
 _SECONDS_TO_ANSWER = 2.0
 _SECONDS_FOR_HELPERS = 0.5
@@ -50,6 +52,10 @@ class StackCollector:
         draft.symlink_to(question)
         draft.replace(self._folder / QUESTION_FILE)
         time.sleep(_SECONDS_FOR_HELPERS)
+        while (
+            any_process_is_loading(str(self._folder.parent)) and time.monotonic() < asked_at + LOADING_SECONDS
+        ):
+            time.sleep(0.1)
         while True:
             answers = {
                 pid: answer for pid, answer in self._read(ANSWER_SUFFIX) if answer["question"] == question

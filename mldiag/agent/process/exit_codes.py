@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from mldiag.agent.system.scheduling import read_stat
-from mldiag.probe.startup.process_start import EXITS_FILE
+from mldiag.model.spool_files import EXITS_FILE
 
 # From linux/pidfd.h. Of ``struct pidfd_info``, only the mask at its start and the exit code are read.
 _PIDFD_INFO = struct.Struct("=Q52xi")

@@ -16,9 +16,10 @@ from mldiag.job import Job
 from mldiag.model.captures import NO_RANK, ON_DEMAND, Capture, CaptureState
 from mldiag.model.errors import StoreError
 from mldiag.model.quantities import format_seconds
-from mldiag.model.requests import NEWS_FILE, REQUESTS_FOLDER, Request, is_settled_file, polling_seconds
+from mldiag.model.requests import NEWS_FILE, Request, is_settled_file, polling_seconds
 from mldiag.model.schedule import Ranks
 from mldiag.model.schedule_text import parse_ranks
+from mldiag.model.spool_files import REQUESTS_FOLDER
 from mldiag.store.backends.files import Files, write_bytes
 from mldiag.store.formats.layout import RunLayout
 from mldiag.store.requests import Requests

@@ -7,6 +7,7 @@ import itertools
 from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
+from mldiag.model.secret_hints import names_something_public
 from mldiag.model.secrets.known import MASK, KnownValues
 from mldiag.model.secrets.names import (
     Sensitivity,
@@ -15,7 +16,7 @@ from mldiag.model.secrets.names import (
     sensitivity_of_key,
     words_of,
 )
-from mldiag.model.secrets.patterns import TextSpan, pattern, word_set
+from mldiag.model.secrets.patterns import TextSpan, pattern
 from mldiag.model.secrets.scanner import Scanner, merged
 from mldiag.model.secrets.shapes import URL_PASSWORD, secret_arguments
 from mldiag.model.secrets.values import is_ordinary_name, is_secret, is_special_token
@@ -25,8 +26,6 @@ _FLAG = pattern(r"--?[A-Za-z][\w.-]*")
 _ASSIGNED_NAME = pattern(r"[+\w./-]+")
 _MAY_NAME_A_SECRET = pattern(r"(?i)(?:pass|pwd|secret|token|key|sig|auth)\w{0,20}\\?[\"']? ?[=:]|:/.{0,600}@")
 _NAME_PARTS = pattern(r"[/:]")
-# The last words of variables whose values are names that a job prints.
-_PUBLIC_VARIABLES = word_set("user username logname db database host hostname home project bucket namespace")
 _ENTRY_NAMES = ("name", "key", "parameterkey")
 
 
@@ -59,7 +58,7 @@ class Masker:
     def learn_environment(self, environment: Mapping[str, str]) -> None:
         variables = list(environment.items())
         for name, value in variables:
-            if name.rpartition("_")[2].lower() in _PUBLIC_VARIABLES and "@" not in value:
+            if names_something_public(name) and "@" not in value:
                 self._note_public_names(_NAME_PARTS.split(value))
         for _, value in variables:
             self._learn_text(value)

@@ -12,9 +12,10 @@ from typing import Any, Callable
 from mldiag.model.captures import ON_DEMAND, SCHEDULED, Capture
 from mldiag.model.profile_options import ProfileOptions, parse_options
 from mldiag.model.quantities import format_seconds
-from mldiag.model.requests import REQUESTS_FOLDER, Request, lead_seconds
+from mldiag.model.requests import Request, lead_seconds
 from mldiag.model.schedule import ClockCapture, Length, Ranks
 from mldiag.model.schedule_text import parse_ranks
+from mldiag.model.spool_files import REQUESTS_FOLDER
 from mldiag.probe.capture.capture_context import CaptureContext, new_capture_record
 from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING
 from mldiag.probe.process import current_rank, current_rank_info

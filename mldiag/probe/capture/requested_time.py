@@ -22,6 +22,7 @@ from mldiag.probe.process import current_rank, current_rank_info
 from mldiag.probe.profilers import any_framework_loaded, find_profiler, framework_in_use
 from mldiag.probe.recording.spool import write_json
 from mldiag.probe.stacks.thread_stacks import describe_stacks
+from mldiag.probe.startup.loading import LOADING_SECONDS, any_process_is_loading
 
 _FRAMEWORK_SECONDS = 60.0  # in a process younger than this, a scheduled capture waits for the framework
 _OFFER_SECONDS = 0.5  # for every process to have noticed the request
@@ -49,7 +50,10 @@ def _is_chosen(inbox: Inbox, waiting: PendingRequest, election: CaptureElection)
     if context.is_claimed(waiting.record()):
         inbox.take(waiting)
         return False
-    all_offered = monotonic() > waiting.offered_at + _OFFER_SECONDS
+    waited = monotonic() - waiting.offered_at
+    all_offered = waited > _OFFER_SECONDS and (
+        waited > LOADING_SECONDS or not any_process_is_loading(context.spool)
+    )
     return context.makes_steps or (all_offered and election.is_won(current_rank()))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import math
+import os
 import threading
 from typing import Iterator
 
@@ -30,6 +31,7 @@ from mldiag.probe.recording.clock import now
 from mldiag.probe.recording.context import RecordingContext
 from mldiag.probe.stacks.dumps import StackDumps
 from mldiag.probe.stacks.stack_reporter import StackReporter
+from mldiag.probe.startup.process_start import first_stage_in
 
 _EXPORT_SECONDS_AT_EXIT = 10.0
 
@@ -45,10 +47,15 @@ class CaptureScheduler:
         self.speed_check_at = math.inf
         self.paused = False  # while another experiment's scheduler handles this process's requests
         self._clock, self._writer, self._guarded = recording.clock, recording.writer, recording.guarded
-        self._context = CaptureContext(recording, self._at_exit)
-        self._stack_reporter = StackReporter(self._context, dumps)
+        self._context = CaptureContext(recording, self.at_exit)
         self._inbox = Inbox(self._context, lambda: recording.guarded(self._tick))
-        self._visible = VisibleDevices(recording.spool)
+        # The first scheduler takes over from the first stage, which has seen the process start.
+        stage = first_stage_in(recording.spool)
+        self._stage = stage = stage if stage and not stage.is_loaded else None
+        self._stack_reporter = StackReporter(self._context, dumps, stage.requests.question if stage else None)
+        self._visible = VisibleDevices(recording.spool, stage.environment if stage else os.environ)
+        if stage:
+            self._inbox.started_at = stage.requests.started_at
         self._window: Window | None = None
         self._blocker: str | None = None  # why the window's capture has not started
         self._timed_step: tuple[int, Length] | None = None
@@ -58,7 +65,7 @@ class CaptureScheduler:
         self._explained: set[tuple[str, str]] = set()
         self._has_settings = False
         profiler_session.watch_script_profilers()  # now, to see PyTorch's from its warm-up on
-        atexit.register(self._at_exit)
+        atexit.register(self.at_exit)
         self._inbox.open()
 
     @property
@@ -84,12 +91,12 @@ class CaptureScheduler:
 
     def close(self) -> None:
         self._inbox.close()
-        atexit.unregister(self._at_exit)
+        atexit.unregister(self.at_exit)
 
     def continue_in_child(self, parent: CaptureScheduler) -> None:
         if parent._has_settings and self._clock.timed and parent._context.current is None:
             self.apply_settings()
-        atexit.unregister(parent._at_exit)
+        atexit.unregister(parent.at_exit)
 
     def rewind(self) -> None:
         """Plans again after the step counter has gone back, and undoes what followed from its old value."""
@@ -203,7 +210,7 @@ class CaptureScheduler:
         if current:
             current.finished.wait(_EXPORT_SECONDS_AT_EXIT)
 
-    def _at_exit(self) -> None:
+    def at_exit(self) -> None:
         """Closes the inbox first, since a capture that began now would be killed inside the profiler."""
         self._inbox.close()
         self._guarded(self.flush)
@@ -219,9 +226,12 @@ class CaptureScheduler:
         self._report_devices()
         if self.paused and not self._context.current:
             return
+        had_settings = self._has_settings
         self._stack_reporter.poll()
         self._inbox.poll()
         start_timed_requests(self._inbox)
+        if self._stage and had_settings:
+            self._stage.requests.note_answered()
         pending_calls.interrupt_main_thread()
         if self._needs_every_step():
             self.due = -math.inf

@@ -7,11 +7,11 @@ docs/development/add-a-framework.md.
 
 from __future__ import annotations
 
-import functools
-import importlib
+import sys
 
 from mldiag.probe.hooks import configs, trackers
 from mldiag.probe.imports import when_imported
+from mldiag.probe.standard_imports import standard_imports
 
 # A module whose import shows that the job uses a library, and a file for that library.
 _HOOK_FILES = (
@@ -42,20 +42,33 @@ _HOOK_FILES = (
     *configs.HOOK_FILES,
 )
 _loaded: set[str] = set()
+_installed = False
 
 
-@functools.lru_cache(maxsize=None)
+def watched_modules() -> list[str]:
+    return [module for module, _ in _HOOK_FILES]
+
+
 def install() -> None:
-    for module, file in _HOOK_FILES:
-        when_imported(module, functools.partial(_load, file))
+    from functools import partial  # not above, because every interpreter of a job imports this file
+
+    global _installed
+    if not _installed:
+        _installed = True
+        for module, file in _HOOK_FILES:
+            when_imported(module, partial(_load, file))
 
 
 def _load(file: str, _module: object) -> None:
     if file not in _loaded:
         _loaded.add(file)
         try:
-            hooks = importlib.import_module(f"{__name__}.{file}")
+            with standard_imports():
+                from functools import partial
+
+                __import__(f"{__name__}.{file}")
         except ImportError:  # mldiag was removed or upgraded while the job ran
             return
+        hooks = sys.modules[f"{__name__}.{file}"]
         for module, patch in hooks.PATCHES.items():
-            when_imported(module, functools.partial(hooks.LIBRARY.patch, patch))
+            when_imported(module, partial(hooks.LIBRARY.patch, patch))

@@ -20,19 +20,20 @@ import os
 import struct
 import time
 from _thread import get_ident
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Mapping, Sequence
 from zlib import crc32
 
 from mldiag.model.names import USER
+from mldiag.model.spool_files import SECRETS_PIPE
 from mldiag.probe.process import current_rank_info
 from mldiag.probe.safety import raised_by_signal_handler, say, signals_deferred
 from mldiag.probe.startup.environment_watch import masker
+from mldiag.probe.startup.variables import WHOLE_PIPE_WRITE
 
 FORMAT = 2
 SPOOL_VARIABLE = "MLDIAG_RUN_SPOOL"
 BLOCK_VARIABLE = "MLDIAG_RUN_BLOCK"  # the spool's name, a slash, and the block that started this process
 JOB_FILE = "job.json"
-SECRETS_PIPE = "secrets.pipe"
 ROWS_FOLDER = "rows"
 SEGMENT_SUFFIX = ".rows"
 NOTE = 0
@@ -45,7 +46,6 @@ _FIRST_SEGMENT_SIZE = 64 * 1024  # most forked workers write little
 _FIRST_BLOCK_SEGMENT_SIZE = 8 * 1024  # a sweep may run a thousand trials between two of the agent's reads
 _SEGMENT_SIZE = 1024 * 1024
 _RETRY_SECONDS = 2.0
-_WHOLE_PIPE_WRITE = 4096  # a longer one could interleave with another process's
 
 _shared_secrets: set[tuple[str, str]] = set()  # each block would send them again, and fill the pipe
 
@@ -79,9 +79,9 @@ def _no_room(_frame: bytes) -> None:
     raise ValueError("no segment is open")
 
 
-def inherited_block(spool: str) -> str | None:
+def inherited_block(spool: str, variables: Mapping[str, str]) -> str | None:
     """Returns the id of the experiment block that started this process, if it is one of this run's."""
-    name, _, block = os.environ.get(BLOCK_VARIABLE, "").partition("/")
+    name, _, block = variables.get(BLOCK_VARIABLE, "").partition("/")
     return block if name == os.path.basename(spool) else None
 
 
@@ -198,7 +198,7 @@ def share_secrets(spool: str, secrets: Sequence[str]) -> None:
         try:
             for secret in secrets:
                 line = json.dumps({"secrets": [secret]}).encode() + b"\n"
-                if len(line) <= _WHOLE_PIPE_WRITE and (spool, secret) not in _shared_secrets:
+                if len(line) <= WHOLE_PIPE_WRITE and (spool, secret) not in _shared_secrets:
                     os.write(pipe, line)
                     _shared_secrets.add((spool, secret))
         finally:

@@ -6,19 +6,23 @@ They go to a file, so that the job's output stays as it is. The job's own handle
 from __future__ import annotations
 
 import atexit
-import contextlib
 import faulthandler
 import os
-import signal
 import sys
-import weakref
-from typing import Any, Callable
+from _weakref import ref
 
-from mldiag.model.stacks import DUMP_SUFFIX, STACKS_FOLDER
+from mldiag.model.spool_files import DUMP_SUFFIX, STACKS_FOLDER
 from mldiag.probe.imports import when_imported
+from mldiag.probe.safety import suppress
+
+import _signal  # type: ignore[import-not-found]  # isort: skip
+
+TYPE_CHECKING = False  # every interpreter of a job imports this file, and typing is slow to import
+if TYPE_CHECKING:
+    from typing import Any, Callable
 
 # A process ignores it by default, so it is harmless even where the handler has gone.
-DUMP_SIGNAL = signal.SIGURG
+DUMP_SIGNAL: int = _signal.SIGURG
 # A JVM uses SIGSEGV itself, and removing this handler after it has started would remove the JVM's too.
 _JVM_BRIDGES = ("jpype", "jnius", "javabridge")
 
@@ -33,6 +37,17 @@ class _DumpFile:
 class StackDumps:
     """Installs the handlers, or raises OSError. A fork goes on writing to its parent's file."""
 
+    _of_spool: dict[str, StackDumps] = {}  # noqa: RUF012
+
+    @classmethod
+    def of(cls, spool: str) -> StackDumps:
+        """Returns the process's handlers for this spool, which it may have had since it started."""
+        found = cls._of_spool.get(spool)
+        if found is None or found._closed:
+            found = cls(spool)
+            cls._of_spool = {spool: found}
+        return found
+
     def __init__(self, spool: str) -> None:
         self._owner = os.getpid()
         self._path = os.path.join(spool, STACKS_FOLDER, f"{self._owner}{DUMP_SUFFIX}")
@@ -40,7 +55,7 @@ class StackDumps:
         self._catches_crashes: Callable[[], object] = lambda: None
         self._catches_signal: Callable[[], object] = lambda: None
         self._closed = False
-        if not (faulthandler.is_enabled() or _is_caught(signal.SIGSEGV)):
+        if not (faulthandler.is_enabled() or _is_caught(_signal.SIGSEGV)):
             self._catches_crashes = self._install(faulthandler.enable)
         atexit.register(self._at_exit)
         for name in _JVM_BRIDGES:
@@ -51,7 +66,7 @@ class StackDumps:
         if not (self._closed or _is_caught(DUMP_SIGNAL)):
             self._catches_signal = self._install(lambda file: faulthandler.register(DUMP_SIGNAL, file))
         if self._catches_signal():
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_SIGNAL])
+            _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [DUMP_SIGNAL])
         return bool(self._catches_signal())
 
     def close(self) -> None:
@@ -60,7 +75,7 @@ class StackDumps:
         self._stop_catching_crashes()
         if self._catches_signal():
             faulthandler.unregister(DUMP_SIGNAL)
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             if os.path.samestat(os.fstat(self.descriptor), os.stat(self._path)):  # the job may have closed it
                 os.close(self.descriptor)
 
@@ -72,11 +87,11 @@ class StackDumps:
         """Installs a handler, and returns a function whose result is true while that handler is in place."""
         file = _DumpFile(self.descriptor)
         install(file)
-        return weakref.ref(file)
+        return ref(file)
 
     def _at_exit(self) -> None:
         error = getattr(sys, "last_value", None)
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             # In a virtualenv task, Airflow's excepthook reports the error elsewhere than the job's output.
             if error and str(getattr(sys.excepthook, "__module__", "")).startswith("airflow"):
                 lines = sys.modules["traceback"].format_exception(type(error), error, error.__traceback__)
@@ -88,7 +103,7 @@ class StackDumps:
 
 def _is_caught(number: int) -> bool:
     """Whether a signal has a handler, including one of native code that Python does not know of."""
-    with contextlib.suppress(OSError), open("/proc/self/status") as status:
-        masks = [line.split()[1] for line in status if line.startswith("SigCgt:")]
+    with suppress(OSError), open("/proc/self/status", "rb") as status:
+        masks = status.read().partition(b"\nSigCgt:")[2].split(None, 1)[:1]
         return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
-    return signal.getsignal(number) != signal.SIG_DFL
+    return bool(_signal.getsignal(number) != _signal.SIG_DFL)

@@ -11,7 +11,8 @@ import threading
 from time import monotonic
 from typing import Any
 
-from mldiag.model.stacks import ANSWER_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX, waits_for_others
+from mldiag.model.spool_files import ANSWER_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX
+from mldiag.model.stacks import waits_for_others
 from mldiag.probe.capture.capture_context import CaptureContext
 from mldiag.probe.process import current_rank_info
 from mldiag.probe.recording.loop_position import has_left_loops
@@ -25,10 +26,10 @@ _SAMPLES_PER_REPORT = 25
 class StackReporter:
     """Answers the agent's requests for stacks. The probe's thread calls ``poll`` several times a second."""
 
-    def __init__(self, context: CaptureContext, dumps: StackDumps | None) -> None:
+    def __init__(self, context: CaptureContext, dumps: StackDumps | None, old_question: str | None) -> None:
         self._context, self._dumps = context, dumps
         self._folder = context.path(STACKS_FOLDER)
-        self._request = self._read_request()
+        self._request = self._read_request() if old_question is None else old_question
         self._announced_rank: int | None = None
         self._samples = self._waits = 0
         self._sampled_at = 0.0

@@ -5,12 +5,12 @@ A secret is sent as it is set, as by ``load_dotenv``, so the agent has it before
 
 from __future__ import annotations
 
-import functools
 import os
-from typing import Any, Callable, Mapping, Sequence
+from typing import Callable, Mapping, Sequence
 
 from mldiag.model.secrets import Masker
-from mldiag.probe.safety import hide_frame, raised_by_signal_handler
+from mldiag.probe.safety import raised_by_signal_handler
+from mldiag.probe.startup.variables import on_assignment
 
 _PIECE = 300  # characters, each of which JSON may spell with 12 bytes; the pipe takes 4,096 at a time
 
@@ -19,33 +19,17 @@ _share: Callable[[Sequence[str]], None] | None = None
 _shared: set[str] = set()
 
 
-def watch_environment(share: Callable[[Sequence[str]], None]) -> None:
-    """Passes each secret in the environment to ``share`` once, now and whenever one is set."""
+def watch_environment(share: Callable[[Sequence[str]], None], earlier: Sequence[Mapping[str, str]]) -> None:
+    """Passes each secret in the environment to ``share`` once, now and whenever one is set.
+
+    ``earlier`` holds the variables that the process has had, and may since have changed or removed.
+    """
     global _share
-    if _share is None:
-        _wrap_assignment()
     _share = share
     _shared.clear()
-    _learn(os.environ)
-
-
-def _wrap_assignment() -> None:
-    """Wraps ``os.environ``'s assignment, which ``update``, ``setdefault`` and ``os.environb`` also use."""
-    environment: Any = type(os.environ)
-    real = environment.__setitem__
-    if environment.__module__ != "os":  # the script has put something else there
-        return
-
-    @functools.wraps(real)
-    def assign(self: Any, key: Any, value: Any) -> None:
-        try:
-            real(self, key, value)
-        except BaseException as error:
-            hide_frame(error)
-            raise
-        _learn({os.fsdecode(key): os.fsdecode(value)})
-
-    environment.__setitem__ = assign
+    on_assignment(_learn)
+    for variables in (os.environ, *earlier):
+        _learn(variables)
 
 
 def _learn(variables: Mapping[str, str]) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import stat
 import sys
+
+from mldiag.probe.safety import suppress
 
 OUTPUT_FILES = "output_files.txt"  # in the spool: the regular files that the relay reads
 
@@ -21,7 +22,7 @@ def buffer_by_line(spool: str) -> list[io.TextIOWrapper]:
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         if not isinstance(stream, io.TextIOWrapper) or stream.line_buffering or stream.write_through:
             continue
-        with contextlib.suppress(OSError, ValueError):  # closed, or without a descriptor
+        with suppress(OSError, ValueError):  # closed, or without a descriptor
             if _may_reach_the_log(stream.fileno(), spool):
                 stream.reconfigure(line_buffering=True)
                 changed.append(stream)
@@ -30,7 +31,7 @@ def buffer_by_line(spool: str) -> list[io.TextIOWrapper]:
 
 def buffer_by_block(streams: list[io.TextIOWrapper]) -> None:
     for stream in streams:
-        with contextlib.suppress(OSError, ValueError):
+        with suppress(OSError, ValueError):
             stream.reconfigure(line_buffering=False)
 
 

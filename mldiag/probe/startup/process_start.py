@@ -3,60 +3,42 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
-import functools
-import json
 import os
-import re
 import sys
-from typing import Any
 
-from mldiag.probe.imports import when_imported
-from mldiag.probe.recording.spool import share_secrets
+from mldiag.model.spool_files import EXITS_FILE
+from mldiag.probe.safety import suppress
 from mldiag.probe.startup.output import buffer_by_line
 
-EXITS_FILE = "exits.jsonl"  # in the spool: a line of [pid, error or null] for each orderly exit
-_AIRFLOW_MASKER_MODULES = (
-    "airflow.sdk._shared.secrets_masker.secrets_masker",
-    "airflow._shared.secrets_masker.secrets_masker",
-    "airflow.sdk.execution_time.secrets_masker",  # in Airflow 3.0
-    "airflow.utils.log.secrets_masker",  # in Airflow 2
-)
+TYPE_CHECKING = False  # every interpreter of a job imports this file, and typing is slow to import
+if TYPE_CHECKING:
+    from mldiag.probe.startup.first_stage import FirstStage
+
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
+
+first_stage: FirstStage | None = None  # set if the process was attached as it started
 
 
-@functools.lru_cache(maxsize=None)
 def prepare(spool: str) -> None:
     """Runs as the interpreter starts or, if the job has replaced PYTHONPATH, when mldiag is imported."""
     buffer_by_line(spool)
-    for name in _AIRFLOW_MASKER_MODULES:
-        when_imported(name, functools.partial(_watch_airflow_secrets, spool))
     atexit.register(_note_exit, spool)
+
+
+def first_stage_in(spool: str) -> FirstStage | None:
+    """Returns what the process noted before it loaded the probe, if that was in this spool's run."""
+    return first_stage if first_stage and first_stage.spool == spool else None
+
+
+def json_text(text: str) -> str:
+    """Returns a JSON string. The ``json`` module takes as long to import as Python takes to start."""
+    return f'"{text.translate(_JSON_ESCAPES)}"'
 
 
 def _note_exit(spool: str) -> None:
     """Notes how the process ended. If it outlives its launcher, nobody can read its exit code."""
     error = getattr(sys, "last_value", None)
     # Only the exception's type: its text may hold a secret, and is in the log.
-    line = json.dumps([os.getpid(), type(error).__name__ if error else None])
-    with contextlib.suppress(OSError), open(os.path.join(spool, EXITS_FILE), "a") as file:
-        file.write(line + "\n")
-
-
-def _watch_airflow_secrets(spool: str, module: Any) -> None:
-    """Sends the agent each secret that Airflow learns in this process, as in a virtualenv task."""
-    kind: Any = vars(module).get("SecretsMasker")
-    if getattr(kind, "__module__", None) != module.__name__ or not hasattr(kind, "add_mask"):
-        return  # in this version the class lives elsewhere
-    real = kind.add_mask
-    shared: set[str] = set()
-
-    @functools.wraps(real)
-    def add_mask(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        result = real(self, *arguments, **keywords)
-        new = set(getattr(self, "patterns", ())) - shared
-        if new:
-            shared.update(new)
-            share_secrets(spool, [re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL) for pattern in new])
-        return result
-
-    kind.add_mask = add_mask
+    line = f"[{os.getpid()}, {json_text(type(error).__name__) if error else 'null'}]\n"
+    with suppress(OSError), open(os.path.join(spool, EXITS_FILE), "ab") as file:
+        file.write(line.encode(errors="replace"))

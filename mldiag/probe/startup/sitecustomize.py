@@ -70,43 +70,15 @@ def _should_attach():
 
 def _attach():
     # type: () -> None
-    """Imports the probe with the standard library's modules, though the job may have some of the same names.
-
-    Those are then removed from ``sys.modules``, so that the job still gets its own.
-    """
-    added = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-    standard = os.path.dirname(os.__file__)
-    job_folders = [f for f in sys.path if f in added and f != standard and not _is_link_folder(f)]
-    path, before = sys.path, set(sys.modules)
-    sys.path = [folder for folder in path if folder not in job_folders]
+    # The installation may have no .pyc files for this Python, so the first stage keeps its own here.
+    folder, before = os.path.dirname(__file__), (sys.pycache_prefix, sys.dont_write_bytecode)
+    if _is_link_folder(folder) and os.access(folder, os.W_OK):
+        sys.pycache_prefix, sys.dont_write_bytecode = os.path.join(folder, ".bytecode"), False
     try:
-        start = __import__("mldiag.probe.startup.process_start", fromlist=["prepare"])
-        start.prepare(os.environ["MLDIAG_RUN_SPOOL"])
-        __import__("mldiag.probe.current")
+        stage = __import__("mldiag.probe.startup.first_stage", fromlist=["begin"])
     finally:
-        sys.path = path
-        folders = job_folders + [_script_folder()]  # noqa: RUF005
-        new = set(sys.modules) - before
-        for package in {name.partition(".")[0] for name in new} & new - {"mldiag"}:
-            if package not in sys.builtin_module_names and any(_has_module(f, package) for f in folders):
-                for name in new:
-                    if name.partition(".")[0] == package:
-                        del sys.modules[name]
-
-
-def _script_folder():
-    # type: () -> str
-    """Returns the folder that Python is about to put first on the path."""
-    script = sys.argv[0]
-    if script in ("", "-", "-c", "-m"):
-        return os.curdir
-    return script if os.path.isdir(script) else os.path.dirname(os.path.realpath(script))
-
-
-def _has_module(folder, module):
-    # type: (str, str) -> bool
-    stem = os.path.join(folder, module)
-    return os.access(stem + ".py", os.F_OK) or os.access(os.path.join(stem, "__init__.py"), os.F_OK)
+        sys.pycache_prefix, sys.dont_write_bytecode = before
+    stage.begin(os.environ["MLDIAG_RUN_SPOOL"])
 
 
 def _main():

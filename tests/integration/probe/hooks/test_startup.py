@@ -12,7 +12,11 @@ from mldiag.viewers.ports import free_port
 from tests.support.scenarios import torch_folder
 from tests.support.user import BIN, MLDIAG, warnings_in
 
-ATTACHED = "import sys; print(getattr(sys.modules.get('mldiag.probe.current'), 'recorder', None) is not None)"
+# Using a parser loads the probe only in a process that was attached as it started.
+ATTACHED = (
+    "import argparse, sys; argparse.ArgumentParser(); "
+    "print(getattr(sys.modules.get('mldiag.probe.current'), 'recorder', None) is not None)"
+)
 ASK = [sys.executable, "-c", ATTACHED]
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 TRAINING = """
@@ -71,8 +75,9 @@ def test_the_jobs_modules_may_have_standard_names(user):
 
 @pytest.mark.parametrize("variable", ["MLDIAG_RUN_SPOOL=/gone", "MLDIAG_DISABLE=1"])
 def test_a_process_without_a_run_loads_nothing(user, variable):
-    done = user.run(["env", variable, sys.executable, "-c", "import sys; print('mldiag' in sys.modules)"])
-    assert (done.stdout, warnings_in(done.stderr)) == ("False\n", [])
+    code = f"{ATTACHED}; print('mldiag' in sys.modules)"
+    done = user.run(["env", variable, sys.executable, "-c", code])
+    assert (done.stdout, warnings_in(done.stderr)) == ("False\nFalse\n", [])
 
 
 def test_a_nested_run_has_its_own_processes(user):
