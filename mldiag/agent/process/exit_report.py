@@ -90,14 +90,9 @@ class ExitReport:
             *filter(None, [self.found, headline, self.step_note]),
             *self.children,
             *profiles,
-            *self._finding_lines(),
+            *finding_lines(self.findings, self.run_id),
             *verdict,
         ]
-
-    def _finding_lines(self) -> list[str]:
-        more = len(self.findings) - 1
-        command = f" `mldiag explain {shlex.quote(self.run_id)}` has {more} more." if more > 0 else ""
-        return [finding.text + command for finding in self.findings[:1]]
 
     def describe_value(self, name: str, digits: int = 4) -> str:
         """Formats a last value with its unit, and with its step if that differs from the run's."""
@@ -140,6 +135,13 @@ class ExitReport:
         if trace.operations:
             lines.append(f"{of}top operations: {describe_operations(trace, _OPERATIONS_SHOWN)}")
         return lines
+
+
+def finding_lines(findings: Sequence[Finding], run_id: str) -> list[str]:
+    """Returns the line with the first finding, which ends a task's log, or none for a healthy job."""
+    more = len(findings) - 1
+    command = f" `mldiag explain {shlex.quote(run_id)}` has {more} more." if more > 0 else ""
+    return [finding.text + command for finding in findings[:1]]
 
 
 def findings_at_exit(status: Status, peers: Sequence[Status], spool: Path) -> list[Finding]:
