@@ -208,7 +208,7 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
                 return None
             if backend.pod and backend.pod.is_running and self._observe_pod() and backend.pod.is_running:
                 return None  # the pod is kept, and its agent will store its end
-            final = follower.finalize(_reason(error))
+            final = follower.finalize(_reason(error), log_is_shown=bool(self.get_logs))
         except Exception as fault:
             self._say(f"warning: there is no verdict: {describe_error(fault)}")
             return None

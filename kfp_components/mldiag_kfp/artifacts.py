@@ -101,7 +101,7 @@ def _viewer_pod_template() -> dict[str, Any]:
 
 
 def markdown(job: Job, summary: ExitReport) -> str:
-    """Return the step's summary: its links, outcome, last metrics and profiles."""
+    """Return the step's summary: its links, outcome, findings, last metrics and profiles."""
     links = job.links
     targets = {"Diagnostics": links.diagnostics, "TensorBoard": links.tensorboard, "Profiles": links.profiles}
     at_step = "" if summary.step is None else f" at step {summary.step}"
@@ -119,6 +119,7 @@ def markdown(job: Job, summary: ExitReport) -> str:
         blocks.append(f"No console address is set. The links work while this runs: {plain_text(serve)}")
     if not summary.delivered:
         blocks.append("**The store did not take the whole run.** The step's log says why.")
+    blocks += finding_blocks(summary.findings)
     metrics = [f"- {plain_text(name)}: {summary.describe_value(name, 6)}" for name in summary.last_metrics]
     profiles = [f"- {plain_text(line)}" for line in summary.profile_lines(_PROFILES_SHOWN)]
     children = [f"- {plain_text(line.strip())}" for line in summary.children]

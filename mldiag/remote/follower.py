@@ -6,6 +6,7 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from mldiag.agent.process.exit_report import finding_lines
 from mldiag.job import Job
 from mldiag.model.causes import Verdict
 from mldiag.model.errors import MLDiagError, SettingError
@@ -149,8 +150,12 @@ class JobFollower:
             self.job, self._log = self.job.with_settings(exit_wait=_EXIT_WAIT_WHEN_KILLED), ()
         return self.finalize(reason)
 
-    def finalize(self, reason: str | None = None) -> FinalResult:
-        """Store the job's end and verdict. ``reason`` is why it was given up, or could not be submitted."""
+    def finalize(self, reason: str | None = None, *, log_is_shown: bool = False) -> FinalResult:
+        """Store the job's end and verdict, and say its first finding.
+
+        ``reason`` is why it was given up, or could not be submitted. ``log_is_shown`` says that the caller
+        has copied the job's log, which ends with the finding if its agent lived to the end.
+        """
         if self.job.settings.disable:
             return FinalResult(None, {})
         finalizer, snapshot, log = self._finalizer(), self.snapshot, self._log
@@ -160,10 +165,13 @@ class JobFollower:
         if self._is_hurried:
             return final
         try:
-            return final._replace(findings=finalizer.findings())
+            final = final._replace(findings=finalizer.findings())
         except Exception as error:
             self._say(f"warning: there are no findings: {describe_error(error)}")
-            return final
+        if not (log_is_shown and final.is_from_agent):
+            for line in finding_lines(final.findings, self.job.run_id):
+                self._say(line)
+        return final
 
     def failure(self, reason: str | None) -> str | None:
         """Return the error message for a job that has not succeeded."""

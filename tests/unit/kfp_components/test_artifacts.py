@@ -6,15 +6,18 @@ from markdown_it import MarkdownIt
 
 from mldiag.agent.process.exit_report import ExitReport
 from mldiag.job import Job
+from mldiag.model.findings import Finding
 from mldiag.model.states import Outcome
+from mldiag.model.step_parts import Place
 from mldiag.settings import Settings
 from mldiag_kfp.artifacts import kfp_metrics, markdown
 
 
-def rendered(name, console_url="http://console.test", store="/runs"):
+def rendered(name, console_url="http://console.test", store="/runs", findings=()):
     """The pieces of text and the links, as a Markdown parser reads them."""
     job = Job(Settings(store, store, console_url=console_url), name, run_id="abc")
     summary = ExitReport("abc", name, "1", Outcome("succeeded", 0), 9, {name: 0.5}, None, [], "", True)
+    summary.findings.extend(findings)
     blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown(job, summary))
     inline = [block.children for block in blocks if block.type == "inline"]
     links = [piece.attrs["href"] for pieces in inline for piece in pieces if piece.type == "link_open"]
@@ -28,6 +31,24 @@ def test_a_users_names_stay_text(name):
     pieces, links = rendered(name)
     assert (pieces[0], pieces[-1]) == ([("text", name)], [("text", f"{name}: 0.5")])
     assert len(links) == 3
+
+
+def test_the_summary_has_every_finding_as_text():
+    name = "[click](https://evil.test) <img src=x> __call__ *a*"
+    first = Finding(
+        "input", f"In {name}.", "Set num_workers.", 0.6, 3, Place(f"/{name}.py", 41, name), 2.5, [name]
+    )
+    second = Finding("unused_resources", "GPU 1 is unused.", "Ask for one.", None)
+    pieces, links = rendered("loss", findings=[first, second])
+    texts = ["".join(content for _, content in each) for each in pieces]
+    assert texts[texts.index("Findings") + 1 : texts.index("Last metrics")] == [
+        f"Waits for input, up to 2.5x faster without it. In {name}. Set num_workers.",
+        f"/{name}.py:41, in {name}",
+        name,
+        "Unused resources. GPU 1 is unused. Ask for one.",
+    ]
+    assert len(links) == 3
+    assert [("text", "Findings")] not in rendered("loss")[0]
 
 
 def test_a_line_break_in_a_name_is_spelled_out():
