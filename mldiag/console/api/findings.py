@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from mldiag.analysis.findings.explanation import Explanation, explain, measurements_of
 from mldiag.console.request_context import AttemptId, Context, RequestContext, RunId, attempt_of, json_route
-from mldiag.console.trace_summaries import all_summaries, known_summary
+from mldiag.console.trace_summaries import complete_summaries, known_summary
 from mldiag.model.stack_samples import StackSamples
 from mldiag.store.formats.trace_summaries import trace_files
 from mldiag.viewers.located import LocatedAttempt
@@ -34,7 +34,7 @@ def explanation_of(context: RequestContext, chosen: LocatedAttempt, may_read_tra
     run, traces = chosen.run, []
     if done := [profile for profile in chosen.profiles if profile.state == "done"]:
         if may_read_traces:
-            traces = all_summaries(context, run, done[-1])
+            traces = complete_summaries(context, run, done[-1])
         else:
             known = [known_summary(context, run, files) for files in trace_files(run.source, done[-1])]
             traces = [summary for summary in known if summary and all(known)]

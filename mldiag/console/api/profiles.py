@@ -9,9 +9,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from mldiag.analysis import profile_summaries
 from mldiag.console.rendering import HEADERS
 from mldiag.console.request_context import AttemptId, Context, RequestContext, RunId, attempt_of, json_route
-from mldiag.console.trace_summaries import all_summaries, known_summary
+from mldiag.console.trace_summaries import known_summary
 from mldiag.model.captures import CaptureState
 from mldiag.model.errors import NotFoundError, SettingError
 from mldiag.model.links import url_segment
@@ -111,7 +112,7 @@ def capture(context: Context, run: RunId, body: CaptureRequest) -> object:
 def get_session(context: Context, run: RunId, session: SessionId, attempt: AttemptId = None) -> object:
     """Returns one session with every rank's summary, computed from the trace if none is stored."""
     chosen, profile = _find(context.require_run(run), attempt, session)
-    summaries = all_summaries(context, chosen.run, profile)
+    summaries = profile_summaries(chosen.run, profile)
     return {
         **_session(run, profile, next(iter(summaries), None)),
         "summaries": [dataclasses.asdict(each) for each in summaries],

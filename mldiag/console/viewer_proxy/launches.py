@@ -145,6 +145,6 @@ def _why_no_profile(attempt: LocatedAttempt) -> tuple[str, ...]:
         )
     schedule, step = attempt.run.info(attempt.attempt.id).profile, attempt.attempt.step
     if schedule == "off":
-        return ('None is scheduled. Ask for one with profile="100-110" on the task, or --profile 100-110.',)
+        return ('None is scheduled. Ask for one with profile="auto" on the task, or --profile auto.',)
     reached = "No step has been seen." if step is None else f"The last step is {step}."
     return (f"The schedule is {schedule}. {reached}",)

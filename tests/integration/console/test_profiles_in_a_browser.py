@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from mldiag.model.step_parts import PARTS
 from tests.support.browser import wait_for_trace
 from tests.support.user import wait_for
 
@@ -42,7 +43,12 @@ def test_a_pytorch_capture(user, console_url, page):
     page.goto(f"{console_url}/runs/r")
     page.get_by_role("link", name="Summaries").click()
     sessions = page.locator("#sessions")
-    expect(sessions).to_contain_text(re.compile(r"Step time .* over 3 steps\s*input \d+%\s+compute \d+%"))
+    expect(sessions).to_contain_text(re.compile(r"Step time .* over 3 steps"))
+    parts = user.json("profiles", "r")[0]["parts"][0]["summary"]["time"]["parts"]
+    largest = max(parts, key=parts.__getitem__)
+    expect(sessions.locator(".legend")).to_contain_text(
+        f"{PARTS[largest]} {parts[largest] / sum(parts.values()):.0%}"
+    )
     page.get_by_text("Top operations").click()
     expect(sessions.get_by_role("cell", name=MARKUP, exact=True)).to_be_visible()
     assert page.locator("main img").count() == 0

@@ -3,6 +3,7 @@ import { address, get } from "../api.js";
 import { el, formatTime, showProblem, stateBadge } from "../dom.js";
 
 const TRIGGERS = { on_demand: "on demand" };
+const PARTS = JSON.parse(document.getElementById("sessions").dataset.partNames);
 const percent = (share, digits = 0) => `${(share * 100).toFixed(digits)}%`;
 const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const time = (seconds) => (seconds >= 0.9995 ? `${+seconds.toPrecision(3)} s` : `${+(seconds * 1000).toPrecision(3)} ms`);
@@ -19,6 +20,11 @@ function table(headings, rows) {
 
 // Matches `shares` in mldiag/model/trace_summary.py.
 function shares(summary) {
+  if (summary.time) {
+    const { parts } = summary.time;
+    const total = Object.values(parts).reduce((sum, seconds) => sum + seconds, 0) || 1;
+    return Object.keys(PARTS).filter((name) => name in parts).map((name) => [name, parts[name] / total]);
+  }
   const told = ["input", "compute", "communication"]
     .filter((name) => summary[`${name}_time`] !== null && summary.duration)
     .map((name) => [name, summary[`${name}_time`] / summary.duration]);
@@ -27,24 +33,26 @@ function shares(summary) {
 
 function bar(parts) {
   return el("div", { class: "shares", "aria-hidden": "true" }, parts.map(([name, share]) => {
-    const piece = el("span", { class: name });
+    const piece = el("span", { class: `part-${name}` });
     piece.style.width = percent(share, 2);
     return piece;
   }));
 }
 
 function findings(summary, ofSeveral) {
-  const parts = shares(summary);
+  const parts = shares(summary).filter(([, share]) => share > 0.005);
+  const idle = summary.time?.device_idle ?? null;
   const headline = summary.step_time === null
     ? `No whole step in ${time(summary.duration)}`
     : `Step time ${stepTime(summary)} over ${plural(summary.steps, "step")}`;
   const operations = summary.operations.slice(0, 10).map((each) =>
     [el("span", { class: "code" }, each.name), time(each.self_time), percent(each.share, 1), each.count]);
   return [
-    el("p", { class: "headline" }, headline, (ofSeveral || summary.rank > 0) && el("span", { class: "quiet" }, ` on rank ${summary.rank}`)),
-    parts.length > 0 && [bar(parts), el("div", { class: "legend" }, parts.map(([name, share]) => [el("span", { class: name }, `${name} ${percent(share)}`), " "]))],
+    el("p", { class: "headline" }, headline, (ofSeveral || summary.rank > 0) && el("span", { class: "quiet" }, ` on rank ${summary.rank}`),
+      idle !== null && el("span", { class: "quiet" }, ` · ${summary.device.toUpperCase()} idle ${percent(idle)}`)),
+    parts.length > 0 && [bar(parts), el("div", { class: "legend" }, parts.map(([name, share]) => [el("span", { class: `part-${name}` }, `${PARTS[name] ?? name} ${percent(share)}`), " "]))],
     operations.length > 0 && el("details", { "data-name": "operations" },
-      el("summary", {}, "Top operations"), table(["Operation", "Self time#", "Share#", "Count#"], operations)),
+      el("summary", {}, "Top operations"), table(["Operation", "Self time#", summary.steps ? "Share of a step#" : "Share#", "Count#"], operations)),
   ];
 }
 

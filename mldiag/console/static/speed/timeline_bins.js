@@ -1,13 +1,13 @@
 // Puts the series of a step's parts on common ranges of steps, so that they can be stacked.
 
 // A point describes the steps since the point before it. Returns a series' value at each of `positions`.
-// A part without a point took no time there, unless the API left points out: then it gives their mean.
+// A part's series begins when the part first takes time. Where the API left points out, it gives their mean.
 function valuesAt(positions, series) {
   let row = 0;
   return positions.map((position) => {
     while (series.positions[row] < position) row += 1;
-    const value = Number(series.means ? series.means[row] : series.positions[row] === position && series.values[row]);
-    return Number.isFinite(value) ? value : 0;
+    const value = Number((series.means ?? series.values)[row]);
+    return position >= series.positions[0] && Number.isFinite(value) ? value : 0;
   });
 }
 
