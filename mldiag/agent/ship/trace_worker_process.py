@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mldiag.analysis.traces.conversion import convert
-from mldiag.analysis.traces.summary import summarize
+from mldiag.analysis.traces.errors import TraceError
+from mldiag.analysis.traces.summary import convert_and_summarize, summarize, summarize_chrome_trace
 from mldiag.store.backends.files import write_bytes
 from mldiag.store.formats.records import encode
 
@@ -45,6 +45,14 @@ def _listen(tasks: queue.SimpleQueue[dict[str, Any]]) -> None:
 
 
 def _run_task(chrome_trace: str | None, xplane: str, summary: str, host: str, rank: int, stem: str) -> None:
-    if chrome_trace:
-        convert(Path(chrome_trace), Path(xplane), stem)
-    write_bytes(Path(summary), encode(summarize(Path(xplane), host, rank)))
+    if chrome_trace is None:
+        found = summarize(Path(xplane), host, rank)
+    else:
+        try:
+            found = convert_and_summarize(Path(chrome_trace), Path(xplane), stem, host, rank)
+        except (
+            TraceError,
+            OSError,
+        ):  # a trace that is too large for XProf or for the disk still has a summary
+            found = summarize_chrome_trace(Path(chrome_trace), host, rank)
+    write_bytes(Path(summary), encode(found))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mldiag.analysis.findings.explanation import Explanation, explain, measurements_of
 from mldiag.analysis.findings.measurements import Measurements
-from mldiag.analysis.traces.stored import profile_summaries
+from mldiag.analysis.traces.stored import summaries_with_parts
 from mldiag.model.stack_samples import StackSamples
 from mldiag.store.run import Run
 
@@ -18,7 +18,7 @@ def stored_measurements(run: Run, attempt: str | int | None = None) -> Measureme
     """Returns what the rules look at in one attempt. Raises as ``explain_run`` does."""
     chosen = run.attempt(attempt).id
     done = [profile for profile in run.profiles if profile.attempt == chosen and profile.state == "done"]
-    traces = profile_summaries(run, done[-1]) if done else []
+    traces = summaries_with_parts(run, done[-1]) if done else []
     return measurements_of(run.writers(chosen), traces)
 
 

@@ -141,9 +141,8 @@ def _operations(trace: TraceSummary, parts: dict[str, float]) -> dict[tuple[str,
     totals: dict[str, float] = defaultdict(float)
     for each in trace.operations:
         totals[each.kind] += each.self_time
-    if trace.operations and trace.operations[0].share:  # add those that the summary left out
-        first = trace.operations[0]
-        totals["compute"] += max(0.0, first.self_time / first.share - sum(totals.values()))
+    # Add those that the summary left out.
+    totals["compute"] += max(0.0, (trace.operation_time or 0.0) - sum(totals.values()))
     return {
         (each.name, each.kind): each.self_time
         * (parts[each.kind] / totals[each.kind] if each.kind in parts else 1 / trace.steps)

@@ -10,10 +10,12 @@ import codecs
 import contextlib
 import json
 import re
+import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO, Any
 
-from mldiag.analysis.traces.errors import TraceError
+from mldiag.analysis.traces.errors import NotATraceError, TraceError
 
 _BLOCK_BYTES = 1 << 18
 _LONGEST_EVENT = 1 << 23
@@ -21,58 +23,97 @@ _DECODER = json.JSONDecoder(strict=False)
 # A PyTorch without Kineto writes the bare list.
 _START_OF_EVENTS = re.compile(r'"traceEvents"\s*:\s*\[|\A\[(?=\{"name")')
 _BETWEEN_EVENTS = re.compile(r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|ts|args)"\s*:)')
+_END_OF_EVENTS = re.compile(r"(\A|\})[\s,]*\]")
+_GZIP_MAGIC, _GZIP_FORMAT = b"\x1f\x8b", zlib.MAX_WBITS | 16
 _TEXT_FIELD = re.compile(r'"(ph|cat|name)"\s*:\s*"(.*?)"\s*,\s*(?="(?:ph|cat|name|pid|ts|s)"\s*:)', re.DOTALL)
 _NUMBER_FIELD = re.compile(r'"(pid|tid|ts|dur|External id|correlation)"\s*:\s*(-?\d{1,19}(?:\.\d+)?)\s*[,}]')
 
 
 class ChromeTrace:
-    """A streaming reader of one trace file. Raises TraceError if the file is not a Chrome trace."""
+    """A streaming reader of one trace file, which may be gzipped. Raises TraceError or OSError."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._text = file, codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._data, self._text = _blocks_of(file), codecs.getincrementaldecoder("utf-8")(errors="replace")
         head = ""
         while not (start := _START_OF_EVENTS.search(head)):
             if len(head) > _LONGEST_EVENT or (block := self._read()) is None:
-                raise TraceError("it is not a Chrome trace")
+                raise NotATraceError("it is not a Chrome trace" if head else "it is empty")
             head += block
-        self._head, self._rest = head[: start.start()], head[start.end() :]
+        self._head, self._rest, self._tail = head[: start.start()], head[start.end() :], ""
 
-    def header_value(self, name: str) -> Any:
-        """Returns a top-level value that comes before the events, or None."""
-        found = re.search(rf'"{re.escape(name)}"\s*:\s*', self._head)
-        with contextlib.suppress(ValueError, RecursionError):
-            return found and _DECODER.raw_decode(self._head, found.end())[0]
+    @property
+    def is_whole(self) -> bool:
+        """Whether the file goes on to its proper end. It is known once the events have been read."""
+        return self._tail.rstrip().endswith(("]", "}"))
+
+    def value(self, name: str) -> Any:
+        """Returns a top-level value, or None. One that follows the events is known once they are read."""
+        for text in (self._head, self._tail):
+            if found := re.search(rf'"{re.escape(name)}"\s*:\s*', text):
+                with contextlib.suppress(ValueError, RecursionError):
+                    return _DECODER.raw_decode(text, found.end())[0]
         return None
 
-    def events(self) -> Iterator[dict[str, Any]]:
+    def blocks(self) -> Iterator[list[Any]]:
+        """Yields the events, some hundreds at a time. In a damaged file, one may be any JSON value."""
         rest = self._rest
         while True:
             if last := _last_separator(rest):
-                yield from _parse_events(rest[: last.start() + 1])
+                yield _parse_events(rest[: last.start() + 1])
                 rest = rest[last.end() :]
             elif len(rest) > _LONGEST_EVENT:
-                yield _salvage(rest[:_BLOCK_BYTES])
+                yield [_salvage(rest[:_BLOCK_BYTES])]
                 rest = rest[-_BLOCK_BYTES:]
             if (block := self._read()) is None:
                 break
             rest += block
-        yield _parse_event(rest)
+        if end := _END_OF_EVENTS.search(rest):
+            self._tail = rest[end.end() - 1 :]
+        yield [_parse_event(rest)]
 
     def _read(self) -> str | None:
-        data = self._file.read(_BLOCK_BYTES)
-        return self._text.decode(data) if data else None
+        data = next(self._data, None)
+        return None if data is None else self._text.decode(data)
+
+
+@contextlib.contextmanager
+def open_chrome_trace(path: Path) -> Iterator[ChromeTrace]:
+    with path.open("rb") as file:
+        yield ChromeTrace(file)
+
+
+def _blocks_of(file: IO[bytes]) -> Iterator[bytes]:
+    """Yields a file's contents. It unpacks them itself, since the gzip module takes half as long again."""
+    data = file.read(_BLOCK_BYTES)
+    if not data.startswith(_GZIP_MAGIC):
+        while data:
+            yield data
+            data = file.read(_BLOCK_BYTES)
+    while data.startswith(_GZIP_MAGIC):  # a file may have several members
+        member = zlib.decompressobj(_GZIP_FORMAT)
+        while not member.eof:
+            data = data or file.read(_BLOCK_BYTES // 4)
+            try:
+                block = member.decompress(data, _BLOCK_BYTES)
+            except zlib.error as error:
+                raise TraceError(f"it is damaged ({error})") from None
+            if not (data or block):
+                raise TraceError("it is cut short")
+            yield block
+            data = member.unconsumed_tail
+        data = member.unused_data + file.read(len(_GZIP_MAGIC))
 
 
 def _last_separator(text: str) -> re.Match[str] | None:
-    for start in (max(0, len(text) - 4096), 0):
+    for start in (max(0, len(text) - 2048), max(0, len(text) - 16384), 0):
         if gaps := list(_BETWEEN_EVENTS.finditer(text, start)):
             return gaps[-1]
     return None
 
 
-def _parse_events(text: str) -> list[dict[str, Any]]:
+def _parse_events(text: str) -> list[Any]:
     try:
-        return [event for event in _DECODER.decode(f"[{text}]") if type(event) is dict]
+        return _DECODER.decode(f"[{text}]")  # type: ignore[no-any-return]
     except (ValueError, RecursionError):
         return [_parse_event(f"{piece}}}") for piece in _BETWEEN_EVENTS.split(text)]
 

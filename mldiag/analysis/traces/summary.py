@@ -2,244 +2,121 @@
 
 from __future__ import annotations
 
-import bisect
-import heapq
-import itertools
-import sys
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from mldiag.analysis.traces.conversion import STEP_NAME
+from mldiag.analysis.traces.chrome_timeline import ChromeTimelineReader
+from mldiag.analysis.traces.chrome_trace import open_chrome_trace
+from mldiag.analysis.traces.conversion import convert
+from mldiag.analysis.traces.device_work import device_idle, device_work
+from mldiag.analysis.traces.division import Division
 from mldiag.analysis.traces.operations import Work
-from mldiag.analysis.traces.timeline import StepMark, Timeline, Track, read_timeline
+from mldiag.analysis.traces.self_times import SelfTimes
+from mldiag.analysis.traces.spans import Spans
+from mldiag.analysis.traces.step_windows import StepWindows, step_windows
+from mldiag.analysis.traces.timeline import Timeline, Track
+from mldiag.analysis.traces.xplane_timeline import read_timeline
+from mldiag.model.step_parts import COMMUNICATION, INPUT
 from mldiag.model.trace_summary import Kind, Operation, TraceSummary
 
 _OPERATIONS_KEPT = 50
-# A moment counts for the first of these kinds that is active: a wait hidden by compute costs nothing.
-_PRECEDENCE: tuple[Kind, ...] = ("compute", "communication", "input")
-# Whatever runs inside one of these kinds, such as stacking a batch, counts as part of it.
-_OPAQUE = ("input", "communication")
-
-Span = tuple[int, int]
+_PRECEDENCE: tuple[Kind, ...] = ("compute", "communication", "copy", "input", "python")
 
 
 def summarize(xplane: Path, host: str, rank: int) -> TraceSummary:
-    """Summarises one rank's trace in XProf's format. Raises TraceError or OSError."""
-    timeline = read_timeline(xplane)
-    steps = _whole_steps(timeline.steps)
-    phases = _phases(timeline.phase_edges, steps)
-    windows = _outside(phases, *_window(timeline, steps))
+    """Summarises one rank's trace in XProf's format. Raises TraceError or OSError, as do the next two."""
+    return summarize_timeline(read_timeline(xplane), host, rank)
 
-    def measure(tracks: Sequence[Track]) -> list[_TrackTimes]:
-        return [_TrackTimes(windows).add_track(track) for track in tracks]
 
-    threads = [*measure(timeline.threads), _TrackTimes(windows).add_continuations(timeline.continuations)]
-    devices = list(map(measure, timeline.devices))
-    listed = [stream for streams in devices for stream in streams] or threads
-    if not any(track.self_times for track in listed):
-        listed = measure(_frames_of_the_loop(timeline, steps))
-    times = _breakdown(threads, devices)
-    duration = _seconds(windows)
+def summarize_chrome_trace(source: Path, host: str, rank: int) -> TraceSummary:
+    with open_chrome_trace(source) as trace:
+        return summarize_timeline(ChromeTimelineReader().read(trace), host, rank)
+
+
+def convert_and_summarize(source: Path, xplane: Path, stem: str, host: str, rank: int) -> TraceSummary:
+    """Converts a Chrome trace for XProf and summarises it, in one pass over the file."""
+    reader = ChromeTimelineReader()
+    trace = convert(source, xplane, stem, reader.add)
+    return summarize_timeline(reader.finish(trace), host, rank)
+
+
+def summarize_timeline(timeline: Timeline, host: str, rank: int) -> TraceSummary:
+    windows = step_windows(timeline)
+    tracks = _measure(timeline, windows)
+    has_operations = bool(timeline.streams) or any(track.times for track in tracks)
+    if not has_operations:
+        tracks = [SelfTimes(windows.moments).add_track(each) for each in _frames(timeline, windows)]
+    busy = {kind: Spans.union(track.busy(kind) for track in tracks) for kind in _PRECEDENCE}
+    division = Division(timeline, windows, busy) if has_operations and windows.moments else None
+    times: Counter[Work] = Counter()
+    counts: Counter[Work] = Counter()
+    for track in tracks:
+        times.update(track.times)
+        counts.update(track.counts)
+    total, steps = windows.seconds(windows.moments), len(windows.steps)
+    weights = _weights(times, busy, windows)
+    idle = device_idle(timeline, windows)
+    work = None
+    if division and timeline.streams:
+        work = device_work(timeline, windows, division, times, counts, weights.get("compute", 0.0))
     return TraceSummary(
         host=host,
         rank=rank,
         device=timeline.device,
-        duration=duration,
-        steps=len(steps),
-        step_time=(duration + _wait_before_a_step(steps, phases)) / len(steps) if steps else None,
-        input_time=times.get("input"),
-        compute_time=times.get("compute"),
-        communication_time=times.get("communication"),
-        operations=_costliest(listed),
+        duration=windows.moments.length / 1e9,
+        steps=steps,
+        step_time=total / steps if steps else None,
+        input_time=division.seconds(INPUT) if division else None,
+        compute_time=busy["compute"].length / 1e9 if busy["compute"] else None,
+        communication_time=division.seconds(COMMUNICATION) if division else None,
+        operations=_costliest(times, counts, weights),
+        time=division.rank_time(rank, idle) if division else None,
+        operation_time=times.total() / 1e9,
+        device_work=work,
     )
 
 
-def _whole_steps(marks: Sequence[StepMark]) -> list[StepMark]:
-    """Returns each step once, although both mldiag and the script may have marked it."""
-    counts = Counter((mark.name, mark.thread) for mark in marks)
-    chosen = max(counts, key=lambda key: (key[0] == STEP_NAME, counts[key]), default=None)
-    steps: list[StepMark] = []
-    for mark in sorted(marks, key=lambda mark: (mark.start, -mark.end)):
-        if (mark.name, mark.thread) == chosen and (not steps or mark.start >= steps[-1].end):
-            if steps and mark.number == steps[-1].number:  # each of its accumulated batches has a mark
-                steps[-1] = steps[-1]._replace(end=mark.end)
-            else:
-                steps.append(mark)
-    return steps
+def _weights(times: Counter[Work], busy: Mapping[Kind, Spans], windows: StepWindows) -> dict[Kind, float]:
+    """Returns, for each kind of work, the share of a step that a nanosecond of its self time stands for.
 
-
-def _phases(edges: Sequence[tuple[int, bool]], steps: Sequence[StepMark]) -> list[Span]:
-    """Returns the evaluations and checkpoints among the steps, in order, except those around a whole step."""
-    phases: list[Span] = []
-    begun: list[int] = []
-    for at, begins in sorted(edges) if steps else ():
-        if begins:
-            begun.append(at)
-        elif begun:
-            phases.append((begun.pop(), at))
-    phases += [(at, sys.maxsize) for at in begun]
-    starts = [step.start for step in steps]
-
-    def holds_a_step(start: int, end: int) -> bool:
-        following = bisect.bisect_left(starts, start)
-        return following < len(steps) and steps[following].end <= end
-
-    return sorted(phase for phase in phases if not holds_a_step(*phase))
-
-
-def _outside(phases: Sequence[Span], first: int, last: int) -> list[Span]:
-    """Returns the parts of the time from ``first`` to ``last`` that are in no phase."""
-    parts = []
-    for start, end in phases:
-        if start >= last:
-            break
-        parts.append((first, start))
-        first = max(first, end)
-    return [(start, end) for start, end in [*parts, (first, last)] if start < end]
-
-
-def _seconds(spans: Iterable[Span]) -> float:
-    return sum(end - start for start, end in spans) / 1e9
-
-
-def _wait_before_a_step(steps: Sequence[StepMark], phases: Sequence[Span]) -> float:
-    """Estimates the first step's wait for its batch, which a trace lacks if it falls between the marks."""
-    gaps = [_seconds(_outside(phases, one.end, after.start)) for one, after in itertools.pairwise(steps)]
-    return min(gaps) if len(gaps) > 1 else 0.0  # a single gap may be an evaluation
-
-
-def _window(timeline: Timeline, steps: Sequence[StepMark]) -> tuple[int, int]:
-    tracks = [*timeline.threads, *(stream for streams in timeline.devices for stream in streams)]
-    bounds = [track.bounds() for track in tracks] + [span[:2] for span in timeline.continuations]
-    if not steps:
-        bounds += [timeline.bounds] if timeline.bounds else []
-        return min((start for start, _ in bounds), default=0), max((end for _, end in bounds), default=0)
-    last = steps[-1]
-    if (last.thread.last_dispatch or 0) > last.end:  # a further step was begun
-        return steps[0].start, last.end
-    # In an asynchronous loop, the steps' work goes on after the host has left them.
-    return steps[0].start, max([last.end, *(end for _, end in bounds)])
-
-
-def _frames_of_the_loop(timeline: Timeline, steps: Sequence[StepMark]) -> list[Track]:
-    """Returns the Python frames of the loop's thread. Other threads mostly wait, and would fill the list."""
-    loop = steps[0].thread.name if steps else None
-    return [track for track in timeline.frames if track.name == loop] or timeline.frames
-
-
-class _TrackTimes:
-    """Adds up one track's self times inside the windows, which must be in order and must not overlap."""
-
-    def __init__(self, windows: Sequence[Span]) -> None:
-        self._windows = windows
-        self._ends = [end for _, end in windows]
-        self.self_times: Counter[Work] = Counter()
-        self.counts: Counter[Work] = Counter()
-        self._busy: dict[Kind, array[int]] = {}  # alternating starts and ends, in order
-
-    def add_track(self, track: Track) -> _TrackTimes:
-        if not self._windows:
-            return self
-        first, last = self._windows[0][0], self._ends[-1]
-        open_spans: list[tuple[int, Work, Kind]] = []  # the innermost last, each with what it counts as
-        now = first
-        for start, end, work in track.spans():
-            if start >= last or end <= self._windows[bisect.bisect_right(self._ends, start)][0]:
-                continue
-            start, end = max(start, first), min(end, last)
-            now = self._close(open_spans, now, start)
-            parent = None
-            if open_spans:
-                parent_end, parent, kind = open_spans[-1]
-                if parent.kind in _OPAQUE and end <= parent_end:
-                    continue
-                self._add_time(now, start, parent, kind)
-                if work.kind == "communication":  # the caller of a collective goes on to wait for it
-                    open_spans[-1] = (parent_end, parent, work.kind)
-            self.counts[work] += work != parent or work.kind == "python"  # TensorFlow marks some twice
-            open_spans.append((end, work, work.kind))
-            now = start
-        self._close(open_spans, now, last)
-        return self
-
-    def add_continuations(self, spans: Iterable[tuple[int, int, Work]]) -> _TrackTimes:
-        for start, end, work in sorted(spans):
-            self._add_time(start, end, work, work.kind)
-        return self
-
-    def busy(self, kind: Kind) -> Iterator[tuple[int, int]]:
-        times = iter(self._busy.get(kind, ()))
-        return zip(times, times, strict=True)
-
-    def has(self, kind: Kind) -> bool:
-        return kind in self._busy
-
-    def _close(self, open_spans: list[tuple[int, Work, Kind]], now: int, until: int) -> int:
-        while open_spans and open_spans[-1][0] <= until:
-            end, work, kind = open_spans.pop()
-            self._add_time(now, end, work, kind)
-            now = max(now, end)
-        return now
-
-    def _add_time(self, start: int, end: int, work: Work, kind: Kind) -> None:
-        at = bisect.bisect_right(self._ends, start)
-        while start < end and at < len(self._ends):
-            first, last = self._windows[at]
-            self._add_time_in_window(
-                start if start > first else first, end if end < last else last, work, kind
+    Operations that run side by side share the time that they cover, and what is hidden costs nothing.
+    """
+    totals: Counter[Kind] = Counter()
+    for work, time in times.items():
+        totals[work.kind] += time
+    weights, taken = {}, Spans()
+    for kind in _PRECEDENCE:
+        if totals[kind]:
+            weights[kind] = (
+                windows.seconds(busy[kind] - taken) / windows.seconds(windows.moments) / totals[kind]
             )
-            start, at = last, at + 1
-
-    def _add_time_in_window(self, start: int, end: int, work: Work, kind: Kind) -> None:
-        if end > start:
-            self.self_times[work] += end - start
-            busy = self._busy.get(kind)
-            if busy is None:
-                self._busy[kind] = array("q", (start, end))
-            elif start > busy[-1]:
-                busy.extend((start, end))
-            elif end > busy[-1]:
-                busy[-1] = end
+            taken |= busy[kind]
+    return weights
 
 
-def _breakdown(threads: list[_TrackTimes], devices: list[list[_TrackTimes]]) -> dict[Kind, float]:
-    """Returns the seconds of each kind of work that occurs, averaged over the devices."""
-    times: dict[Kind, float] = {}
-    for streams in devices or [[]]:
-        sources: list[tuple[_TrackTimes, Kind]] = []
-        before = 0
-        for kind in _PRECEDENCE:
-            # If there is a device, the host's operations only launch the work.
-            tracks = streams if devices and kind == "compute" else streams + threads
-            if found := [(track, kind) for track in tracks if track.has(kind)]:
-                sources += found
-                covered = _covered(track.busy(each) for track, each in sources)
-                times[kind] = times.get(kind, 0.0) + (covered - before) / 1e9 / max(1, len(devices))
-                before = covered
-    return times
+def _measure(timeline: Timeline, windows: StepWindows) -> list[SelfTimes]:
+    """Measures the devices' work if there is any, since the host's operations then only launch it."""
+    if timeline.streams:
+        return [SelfTimes(windows.moments).add_track(stream) for stream in timeline.streams]
+    threads = [SelfTimes(windows.moments).add_track(thread.operations) for thread in timeline.threads]
+    return [*threads, SelfTimes(windows.moments).add_continuations(timeline.continuations)]
 
 
-def _covered(tracks: Iterable[Iterator[tuple[int, int]]]) -> int:
-    """Returns the length of the union of all spans. Each track must give its spans in order."""
-    total, reached = 0, None
-    for start, end in heapq.merge(*tracks):
-        if reached is None or start > reached:
-            total, reached = total + end - start, end
-        elif end > reached:
-            total, reached = total + end - reached, end
-    return total
+def _frames(timeline: Timeline, windows: StepWindows) -> list[Track]:
+    """Returns the Python frames of the loop's thread. Other threads mostly wait, and would fill the list."""
+    if windows.steps and windows.steps[0].thread.frames:
+        return [windows.steps[0].thread.frames]
+    return [thread.frames for thread in timeline.threads]
 
 
-def _costliest(tracks: Iterable[_TrackTimes]) -> list[Operation]:
-    self_times: Counter[Work] = Counter()
-    counts: Counter[Work] = Counter()
-    for track in tracks:
-        self_times.update(track.self_times)
-        counts.update(track.counts)
-    total = sum(self_times.values())
-    return [
-        Operation(work.name, work.kind, time / 1e9, time / total, counts[work])
-        for work, time in self_times.most_common(_OPERATIONS_KEPT)
+def _costliest(times: Counter[Work], counts: Counter[Work], weights: Mapping[Kind, float]) -> list[Operation]:
+    named: dict[tuple[str, Kind], tuple[int, int]] = {}
+    for work, time in (+times).items():
+        before, count = named.get((work.name, work.kind), (0, 0))
+        named[work.name, work.kind] = before + time, count + counts[work]
+    operations = [
+        Operation(name, kind, time / 1e9, time * weights[kind], count)
+        for (name, kind), (time, count) in named.items()
     ]
+    return sorted(operations, key=lambda each: (-each.share, -each.self_time, each.name))[:_OPERATIONS_KEPT]

@@ -38,7 +38,7 @@ class XPlane:
     """One host or device of a trace. Its events are decoded on demand."""
 
     def __init__(self, data: Buffer, start: int, end: int) -> None:
-        self._data, self.name = data, ""
+        self._data, self._span, self.name = data, (start, end), ""
         self.stat_names: dict[int, str] = {}
         self._line_spans: list[tuple[int, int]] = []
         self._type_spans: dict[int, tuple[int, int]] = {}
@@ -54,6 +54,10 @@ class XPlane:
                     self._type_spans[key] = span
                 else:
                     self.stat_names[key] = self._text(*self._message(*span).get(2, (0, 0)))
+
+    def own_stats(self) -> Stats:
+        """Returns what is known about the host or device itself, such as a GPU's name."""
+        return self.stats(*self._span, field=6)
 
     def lines(self) -> Iterator[XLine]:
         for span in self._line_spans:

@@ -8,13 +8,23 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import itertools
 import marshal
+import operator
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from mldiag.analysis.traces.errors import TraceError
-from mldiag.store.formats.protobuf import integer, nested, padded_varint, text, varint
+from mldiag.store.formats.protobuf import (
+    CONTINUED_14_BITS,
+    UP_TO_14_BITS,
+    integer,
+    nested,
+    padded_varint,
+    text,
+    varint,
+)
 
 # Its start in nanoseconds, its duration negated so that a parent sorts first, its type, and its stats.
 PendingEvent = tuple[int, int, int, bytes]
@@ -22,6 +32,7 @@ PendingEvent = tuple[int, int, int, bytes]
 _BYTES_IN_MEMORY = 32_000_000
 _EVENT_OVERHEAD = 200  # what Python needs for an event, besides its stats
 _EVENTS_PER_BLOCK = 200
+_EVENTS_PER_WRITE = 2000
 _LARGEST_MESSAGE = 2**31 - 1
 _DOUBLE = struct.Struct("<Bd")
 
@@ -65,6 +76,12 @@ class XPlaneWriter:
         encoded = _DOUBLE.pack(0x11, value) if type(value) is float else text(5, str(value))
         return nested(field, b"\x08" + self._stat_id(name) + encoded)
 
+    def number_stats(self, name: str, numbers: Iterable[int | None]) -> list[bytes]:
+        """Encodes one stat for many events at once. The numbers must fit 64 bits, and None gives no stat."""
+        key = b"\x08%b\x20" % self._stat_id(name)
+        heads = [b"\x22%c%b" % (len(key) + size, key) for size in range(11)]
+        return [b"" if n is None else heads[len(encoded := varint(n))] + encoded for n in numbers]
+
     def shared_stat(self, name: str, value: str) -> bytes:
         """Encodes a stat whose text many events share. The text is stored only once."""
         return nested(4, b"\x08" + self._stat_id(name) + b"\x38" + self._stat_id(value))
@@ -72,6 +89,10 @@ class XPlaneWriter:
     def _stat_id(self, name: str) -> bytes:
         known = self._stat_names
         return known.get(name) or known.setdefault(name, varint(len(known) + 1))
+
+    def event_heads(self) -> list[bytes]:
+        """Returns, for each type by its number, how its events begin."""
+        return [b"\x08%b\x10" % varint(number) for number in range(len(self._event_types) + 1)]
 
     def tables(self) -> Iterator[bytes]:
         for number, event_type in enumerate(self._event_types, 1):
@@ -94,8 +115,18 @@ class XSpaceWriter:
 
     def add(self, line: XLineWriter, start: int, duration: int, event_type: int, stats: bytes) -> None:
         """Adds an event to a line. Times are in nanoseconds."""
-        line.events.append((start, -duration, event_type, stats))
-        self._buffered_bytes += _EVENT_OVERHEAD + len(stats)
+        self.add_many(line, [start], [start + duration], [event_type], [stats])
+
+    def add_many(
+        self,
+        line: XLineWriter,
+        starts: Sequence[int],
+        ends: Sequence[int],
+        event_types: Iterable[int],
+        stats: Sequence[bytes],
+    ) -> None:
+        line.events += zip(starts, map(operator.sub, starts, ends), event_types, stats, strict=True)
+        self._buffered_bytes += _EVENT_OVERHEAD * len(stats) + sum(map(len, stats))
         if self._buffered_bytes > _BYTES_IN_MEMORY:
             self._spill()
 
@@ -104,10 +135,11 @@ class XSpaceWriter:
         for plane in self._planes:
             with _message(file, 1):
                 file.write(integer(1, plane.number) + text(2, plane.name) + plane.stats)
+                heads = plane.event_heads()
                 for number, line in enumerate(plane.lines, 1):
                     with _message(file, 3):
                         file.write(integer(1, number) + text(2, line.name))
-                        file.writelines(self._encoded(line, origin))
+                        file.writelines(self._encoded(line, heads, origin))
                 file.writelines(plane.tables())
         file.write(text(4, host))
 
@@ -129,13 +161,40 @@ class XSpaceWriter:
             at += 8 + size
             yield from marshal.loads(self._scratch.read(size))
 
-    def _encoded(self, line: XLineWriter, origin: int) -> Iterator[bytes]:
+    def _encoded(self, line: XLineWriter, heads: Sequence[bytes], origin: int) -> Iterator[bytes]:
         line.events.sort()
         runs = [self._read_back(*run) for run in line.spilled]
-        for start, negated, event_type, stats in heapq.merge(line.events, *runs):
-            times = (varint(event_type), varint((start - origin) * 1000), varint(negated * -1000), stats)
-            event = b"\x08%b\x10%b\x18%b%b" % times
-            yield b"\x22%b%b" % (varint(len(event)), event)
+        events = heapq.merge(line.events, *runs) if runs else iter(line.events)
+        while some := list(itertools.islice(events, _EVENTS_PER_WRITE)):
+            yield _encode_events(some, heads, origin)
+
+
+def _encode_events(events: Iterable[PendingEvent], heads: Sequence[bytes], origin: int) -> bytes:
+    """Encodes events with their times in picoseconds.
+
+    A call of ``varint`` for each time would take a fifth of a conversion. The low bits come from tables
+    instead, which pads a small number with zeros, as the format allows.
+    """
+    more, last, join = CONTINUED_14_BITS, UP_TO_14_BITS, b"".join
+    pieces: list[bytes] = [b""]
+    for start, negated, event_type, stats in events:
+        offset, duration = (start - origin) * 1000, negated * -1000
+        high, long = offset >> 28, duration >> 14
+        event = join(
+            (
+                heads[event_type],
+                more[offset & 0x3FFF],
+                more[offset >> 14 & 0x3FFF],
+                last[high] if high <= 0x3FFF else varint(high),
+                b"\x18",
+                more[duration & 0x3FFF],
+                last[long] if long <= 0x3FFF else varint(long),
+                stats,
+            )
+        )
+        size = len(event)
+        pieces.append((last[size] if size <= 0x3FFF else varint(size)) + event)
+    return b"\x22".join(pieces)
 
 
 @contextlib.contextmanager

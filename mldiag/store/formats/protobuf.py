@@ -11,20 +11,20 @@ from collections.abc import Iterator
 Buffer = bytes | mmap.mmap
 
 _FIXED_SIZES = {1: 8, 5: 4}
-_UP_TO_14_BITS = [bytes([n] if n < 128 else [n & 127 | 128, n >> 7]) for n in range(1 << 14)]
-_CONTINUED_14_BITS = [bytes([n & 127 | 128, n >> 7 | 128]) for n in range(1 << 14)]
+UP_TO_14_BITS = [bytes([n] if n < 128 else [n & 127 | 128, n >> 7]) for n in range(1 << 14)]
+CONTINUED_14_BITS = [bytes([n & 127 | 128, n >> 7 | 128]) for n in range(1 << 14)]
 
 
 def varint(number: int) -> bytes:
     if number < 0:
         number += 1 << 64
     elif number <= 0x3FFF:
-        return _UP_TO_14_BITS[number]
+        return UP_TO_14_BITS[number]
     low = b""
     while number > 0x3FFF:
-        low += _CONTINUED_14_BITS[number & 0x3FFF]
+        low += CONTINUED_14_BITS[number & 0x3FFF]
         number >>= 14
-    return low + _UP_TO_14_BITS[number]
+    return low + UP_TO_14_BITS[number]
 
 
 def padded_varint(number: int) -> bytes:

@@ -96,7 +96,7 @@ def test_what_is_no_trace_is_refused_and_leaves_nothing(tmp_path, name, content)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(TraceError):
         convert(tmp_path / name, tmp_path / "out/a.xplane.pb", "host")
-    assert list((tmp_path / "out").iterdir()) == []
+    assert list(tmp_path.glob("out/*")) == []
 
 
 def test_xprofs_tools_read_a_gpu_trace(tmp_path):

@@ -8,20 +8,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mldiag.analysis.traces.errors import TraceError
-from mldiag.analysis.traces.summary import summarize
+from mldiag.analysis.traces.summary import convert_and_summarize, summarize
 from mldiag.analysis.traces.xplane_writer import XSpaceWriter
-from mldiag.model.trace_summary import describe_operations, describe_shares, describe_steps
+from mldiag.model.trace_summary import TraceSummary, describe_operations, describe_shares, describe_steps
 from mldiag.probe.capture.phase_marks import PHASE_BEGINS, PHASE_ENDS
 from mldiag.store.formats.records import encode
 from mldiag.store.formats.trace_summaries import decode_summary
-from tests.support.chrome_traces import annotation, converted, launched, span, step
+from tests.support.chrome_traces import LOADER, annotation, converted, launched, span, step, torch_summary
 
-LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 QUICK = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
-
-
-def torch_summary(folder, events):
-    return summarize(converted(folder, events), "host", 0)
 
 
 def xplane_summary(folder, planes):
@@ -86,8 +81,8 @@ def test_nothing_counts_twice(tmp_path):
         "gloo:all_reduce": (130, 1),
         "aten::linear": (20, 1),
     }
-    assert describe_shares(summary) == "input 20%, compute 15%, communication 10%, other 55%"
-    assert describe_operations(summary, 2) == "DataLoader 38%, aten::mm 34%"
+    assert describe_shares(summary) == "input 20%, compute 15%, communication 10%, python 55%"
+    assert describe_operations(summary, 2) == "DataLoader 20%, aten::mm 14%"
     assert decode_summary(encode(summary)) == summary
 
 
@@ -126,7 +121,7 @@ def test_on_gpus_the_figures_are_the_devices(tmp_path):
         ],
     )
     assert (summary.device, micro(summary.step_time)) == ("gpu", 1000)
-    assert times(summary) == (100, 500, 125)
+    assert times(summary) == (100, 600, 250)  # while any device computes, nothing else counts
     assert table(summary) == {
         "aten::mm": (1000, 2),
         "ncclDevKernel_AllReduce": (300, 1),
@@ -170,7 +165,8 @@ def test_an_empty_trace_has_no_figures(tmp_path):
 def test_the_fifty_costliest_operations_are_kept(tmp_path):
     summary = torch_summary(tmp_path, [span(f"op{n}", 100 * n, n) for n in range(1, 81)])
     assert list(table(summary)) == [f"op{n}" for n in range(80, 30, -1)]
-    assert summary.operations[0].share == 80 / sum(range(81))
+    assert summary.operations[0].share == pytest.approx(80 / 7980)
+    assert micro(summary.operation_time) == sum(range(81))
 
 
 @pytest.mark.parametrize("own_name", ["train", "my step"])
@@ -275,3 +271,54 @@ def test_marks_in_a_row_with_one_number_are_one_step(tmp_path):
     marks = [mark(batch // 3, 10 * batch, 10) for batch in range(6)]
     summary = xplane_summary(tmp_path, {"/host:CPU": {"python": marks}})
     assert (summary.steps, micro(summary.step_time)) == (2, 30)
+
+
+def test_work_that_goes_on_after_the_last_mark_makes_up_for_the_missing_wait(tmp_path):
+    lines = {
+        "python": [mark(number, 50 * number, 1) for number in range(3)],
+        "worker": [xla("dot", 50 * number + 1, 29) for number in range(3)],
+    }
+    summary = xplane_summary(tmp_path, {"/host:CPU": lines})
+    assert (micro(summary.step_time), micro(summary.time.seconds)) == (50, 150)
+
+
+def test_a_summary_of_the_first_format_gets_shares_of_the_step():
+    stored = {
+        "format": 1,
+        "host": "h",
+        "rank": 0,
+        "device": "cpu",
+        "duration": 10.0,
+        "steps": 5,
+        "step_time": 2.0,
+        "input_time": 1.0,
+        "compute_time": 2.0,
+        "communication_time": None,
+        "operations": [  # two threads computed side by side, and 1 s of operations is not listed
+            {"name": "aten::mm", "kind": "compute", "self_time": 3.0, "share": 0.6, "count": 5},
+            {"name": "DataLoader", "kind": "input", "self_time": 1.0, "share": 0.2, "count": 5},
+        ],
+    }
+    summary = decode_summary(json.dumps(stored).encode())
+    assert describe_operations(summary, 2) == "aten::mm 15%, DataLoader 10%"
+    assert describe_shares(summary) == "input 10%, compute 20%, other 70%"
+    assert (summary.time, summary.operation_time) == (None, 5.0)
+    assert TraceSummary.from_json(json.loads(encode(summary))) == summary
+
+
+@settings(QUICK, max_examples=150, deadline=None)
+@given(
+    st.integers(0, 4),
+    st.sampled_from(["ph", "cat", "name", "pid", "tid", "ts", "dur", "args", "correlation", "bytes"]),
+    st.sampled_from([None, "x", "", -1, 0, 10**30, 1e300, float("nan"), True, [], [1], {}, {"a": []}]),
+)
+def test_any_value_in_an_event_costs_at_most_that_event(tmp_path, at, field, value):
+    copy = launched("aten::to", 10, "Memcpy HtoD (Pinned -> Device)", 20, 50, "gpu_memcpy", bytes=8)
+    events = [step(1, 1, 99), *copy, span("a.py(1): f", 2, 50, "python_function")]
+    (events[at]["args"] if field in ("correlation", "bytes") else events[at])[field] = value
+    source, kept = tmp_path / "a.json", span("kept", 30, 5, "kernel", pid=0, correlation=11)
+    source.write_text(json.dumps({"traceEvents": [kept, 7, *events]}))
+    summary = convert_and_summarize(source, tmp_path / "a.xplane.pb", "host", "host", 0)
+    of_the_conversion = summarize(tmp_path / "a.xplane.pb", "host", 0)
+    assert decode_summary(encode(summary)) == summary
+    assert at == 0 or "kept" in table(summary).keys() & table(of_the_conversion)  # unless the step has moved
