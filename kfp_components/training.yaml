@@ -39,13 +39,13 @@ components:
           parameterType: STRING
         mldiag_profile:
           defaultValue: ''
-          description: A profile schedule for this pipeline run alone, such as 100-110,
-            or off.
+          description: A profile schedule for this pipeline run alone, such as auto
+            or 100-110, or off.
           isOptional: true
           parameterType: STRING
         profile:
           defaultValue: ''
-          description: When to profile, such as 100-110 or 'after 1h for 20s'.
+          description: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
           isOptional: true
           parameterType: STRING
         profile_options:
@@ -263,13 +263,13 @@ root:
         parameterType: STRING
       mldiag_profile:
         defaultValue: ''
-        description: A profile schedule for this pipeline run alone, such as 100-110,
-          or off.
+        description: A profile schedule for this pipeline run alone, such as auto
+          or 100-110, or off.
         isOptional: true
         parameterType: STRING
       profile:
         defaultValue: ''
-        description: When to profile, such as 100-110 or 'after 1h for 20s'.
+        description: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
         isOptional: true
         parameterType: STRING
       profile_options:

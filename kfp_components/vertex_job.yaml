@@ -172,7 +172,7 @@ components:
           parameterType: NUMBER_DOUBLE
         profile:
           defaultValue: ''
-          description: When to profile, such as 100-110 or 'after 1h for 20s'.
+          description: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
           isOptional: true
           parameterType: STRING
         profile_options:
@@ -318,7 +318,7 @@ deploymentSpec:
           \ Vertex AI's CustomJobSpec.\n        pending_timeout: How long the job\
           \ may wait for machines before it is cancelled, or off.\n        poll_interval:\
           \ The seconds between checks of the job's state.\n        profile: When\
-          \ to profile, such as 100-110 or 'after 1h for 20s'.\n        profile_ranks:\
+          \ to profile, such as auto, 100-110 or 'after 1h for 20s'.\n        profile_ranks:\
           \ Ranks to profile: a list or all.\n        profile_options: Profiler options,\
           \ such as memory,shapes.\n        run_config: A mapping or dataclass to\
           \ store as the config.\n        store: Where runs go: a folder or a bucket\
@@ -554,7 +554,7 @@ root:
         parameterType: NUMBER_DOUBLE
       profile:
         defaultValue: ''
-        description: When to profile, such as 100-110 or 'after 1h for 20s'.
+        description: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
         isOptional: true
         parameterType: STRING
       profile_options:

@@ -61,7 +61,7 @@ class run(contextlib.ContextDecorator):
     Inside the block, ``id`` is the run's id (the task's, in a child run), or None if diagnostics are off.
 
     :param name: The run's name. By default, the script's.
-    :param profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+    :param profile: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
     :param profile_ranks: Ranks to profile: a list or all.
     :param profile_options: Profiler options, such as memory,shapes.
     :param config: A mapping or dataclass to store as the config.

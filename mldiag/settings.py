@@ -52,7 +52,9 @@ class Settings:
     deployment: str = _setting("default", trimmed, "Tells apart installations that share a store.")
     disable: bool = _setting(False, parse_switch, "Whether jobs run without diagnostics.")
     profile: str = _setting(
-        "off", parsers.checked_by(parse_schedule), "When to profile, such as 100-110 or 'after 1h for 20s'."
+        "off",
+        parsers.checked_by(parse_schedule),
+        "When to profile, such as auto, 100-110 or 'after 1h for 20s'.",
     )
     profile_ranks: str = _setting("0", parsers.checked_by(parse_ranks), "Ranks to profile: a list or all.")
     profile_options: str = _setting("", options_text, "Profiler options, such as memory,shapes.")

@@ -128,7 +128,7 @@ class DiagnosedOperator(BaseOperator):
     ) -> None:
         """Take the run options. Each can be a template, or come from ``default_args``.
 
-        :param profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+        :param profile: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
         :param profile_ranks: Ranks to profile: a list or all.
         :param profile_options: Profiler options, such as memory,shapes.
         :param run_config: A mapping or dataclass to store as the config.

@@ -39,7 +39,7 @@ def instrument(
 
     :param dag: The DAG, after its tasks are defined.
     :param plan: A ``mldiag.Plan``, a mapping or a file. A relative path starts at the DAG's file.
-    :param profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+    :param profile: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
     :param profile_ranks: Ranks to profile: a list or all.
     :param profile_options: Profiler options, such as memory,shapes.
     :param run_config: A mapping or dataclass to store as the config.

@@ -45,7 +45,7 @@ def mldiag_training(
         image: The container image.
         command: A shell command.
         output: What the command has written to $OUTPUT_DIR.
-        profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+        profile: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
         profile_ranks: Ranks to profile: a list or all.
         profile_options: Profiler options, such as memory,shapes.
         run_config: A mapping or dataclass to store as the config.

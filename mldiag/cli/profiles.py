@@ -33,7 +33,7 @@ def profiles(reference: str, store: str | None, as_json: bool) -> None:
             for profile in run.profiles:
                 print_profile(run, profile)
         else:
-            say(f"run {run.id} has no profiles. Ask for one with --profile 100-110, or profile= on the task.")
+            say(f"run {run.id} has no profiles. Ask for one with --profile auto, or profile= on the task.")
 
 
 def profile_as_json(run: Run, profile: Profile) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Union
 
 from mldiag.model.quantities import format_seconds
 
+AUTO_SESSION = "auto"
 MAX_STEP = 2**63 - 1
 MAX_CAPTURE_SECONDS = 3600.0  # profilers keep a whole capture in the job's memory
 _BELOW_RESOLUTION = 0.0005  # times are whole milliseconds
@@ -107,7 +108,15 @@ class OnSlowdown:
         return f"{self.length} on a slowdown"
 
 
-ScheduleRule = Union[Window, EverySteps, AtStep, AtTime, OnSlowdown]
+@dataclass(frozen=True)
+class Auto:
+    """One capture of a few steps, as soon as the warm-up is over."""
+
+    def __str__(self) -> str:
+        return "a few steady steps after warm-up"
+
+
+ScheduleRule = Union[Window, EverySteps, AtStep, AtTime, OnSlowdown, Auto]
 
 
 @dataclass(frozen=True)
@@ -184,6 +193,10 @@ class Schedule:
     @property
     def on_slowdown(self) -> Length | None:
         return next((rule.length for rule in self.rules if isinstance(rule, OnSlowdown)), None)
+
+    @property
+    def has_auto(self) -> bool:
+        return Auto() in self.rules
 
     def _earliest_after(self, after: float) -> ClockCapture | None:
         starts = [(rule.next_start(after), rule) for rule in self.rules if isinstance(rule, AtTime)]

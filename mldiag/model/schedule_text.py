@@ -14,7 +14,7 @@ _MAX_SECONDS = 366 * 86400.0
 MAX_LENGTH = 2000
 _FORMS = (
     "Write 100, 100-110, 100+5, every 1000 for 5, after 10min for 20s, every 1h for 5, "
-    "on slowdown for 5, or off; commas join them."
+    "on slowdown for 5, or off; commas join them. If in doubt, write auto."
 )
 # One character for another, so that a mistake can be pointed at in the text as it was typed.
 _PLAIN_CHARACTERS = {
@@ -55,6 +55,11 @@ def parse_schedule(value: object) -> Schedule:
             rules.append(_after(tokens))
         elif tokens.take("on", "on_slowdown"):
             rules.append(_on_slowdown(tokens, rules))
+        elif tokens.take("auto"):
+            if tokens.word() == "for":
+                tokens.fail("auto chooses its own length")
+            if schedule.Auto() not in rules:
+                rules.append(schedule.Auto())
         else:
             rules.append(_window(tokens))
     return Schedule(tuple(rules))
@@ -209,7 +214,9 @@ class _Tokens:
         if "\n" in gap or "\r" in gap:
             return True
         joins = (*_UP_TO, "+")
-        return self.word(-2) in joins and (self.word(1) in joins or self.word() in ("every", "after", "on"))
+        return self.word(-2) in joins and (
+            self.word(1) in joins or self.word() in ("every", "after", "on", "auto")
+        )
 
     def take(self, *choices: str) -> bool:
         found = self.word() in choices

@@ -35,7 +35,7 @@ class Rule:
     """One rule of a plan: which tasks are profiled, on what schedule, and in which pipeline runs.
 
     :param tasks: Patterns for the names of tasks or of their groups, such as ``"train_*"``.
-    :param profile: The schedule, such as ``"100-110"``, or ``"off"``. Required.
+    :param profile: The schedule, such as ``"auto"`` or ``"100-110"``, or ``"off"``. Required.
     :param ranks: The ranks to profile, such as ``"0,2"`` or ``"all"``. By default, as the settings say.
     :param runs: ``"always"``, ``"first of day"``, ``"first of week"``, or a cron window such as ``"* 2-4 * *
         mon-fri"``.
@@ -154,7 +154,7 @@ def _rule(value: object) -> Rule:
 
 def _schedule(value: object) -> str:
     if not is_set(value) or not as_text(value):
-        raise SettingError("It is missing. Write a schedule such as 100-110, or off.")
+        raise SettingError("It is missing. Write a schedule such as auto or 100-110, or off.")
     text = as_text(value)
     return text if text.lower() not in ("no", "false") and parse_schedule(text).rules else "off"
 

@@ -30,6 +30,9 @@ def steps(items: Iterable[Item], start: int | None = None) -> Iterator[Item]:
         None if start is None else tracker.whole_step(start),
         least=(tracker.whole_step(items.start) or 0) if isinstance(items, range) else 0,
     )
+    auto = tracker.captures.auto
+    if auto and auto.wants_loop_length:
+        auto.loop_begins(clock.next, recorder.guarded(_length, items) or 0)
     may_wait = not isinstance(items, (range, list, tuple))
     try:
         for done, item in enumerate(items, 1):
@@ -55,12 +58,17 @@ def steps(items: Iterable[Item], start: int | None = None) -> Iterator[Item]:
 def _has_more(items: Any, done: int) -> bool:
     if isinstance(items, (range, list, tuple)) or hasattr(items, "__next__"):
         return False  # there is no wait, or the length counts only the remaining items
+    return done < _length(items)
+
+
+def _length(items: Any) -> int:
+    """Returns the number of items, or 0 if it is unknown."""
     try:
-        return done < len(items)
-    except (TypeError, NotImplementedError) as error:
+        return len(items)
+    except (TypeError, NotImplementedError, OverflowError) as error:
         if raised_by_signal_handler(error):
             raise
-        return False
+        return 0
 
 
 def step(number: int | None = None) -> None:

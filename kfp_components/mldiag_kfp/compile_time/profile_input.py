@@ -11,7 +11,7 @@ from typing import Any
 from mldiag.model.errors import SettingError
 from mldiag.plans.choice import TRIGGER_KEY
 
-DESCRIPTION = "A profile schedule for this pipeline run alone, such as 100-110, or off."
+DESCRIPTION = "A profile schedule for this pipeline run alone, such as auto or 100-110, or off."
 
 
 def declare(component: dict[str, Any]) -> None:

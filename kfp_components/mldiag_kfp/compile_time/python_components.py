@@ -236,7 +236,7 @@ def mldiag_vertex_job(
         job_spec: Any other fields of Vertex AI's CustomJobSpec.
         pending_timeout: How long the job may wait for machines before it is cancelled, or off.
         poll_interval: The seconds between checks of the job's state.
-        profile: When to profile, such as 100-110 or 'after 1h for 20s'.
+        profile: When to profile, such as auto, 100-110 or 'after 1h for 20s'.
         profile_ranks: Ranks to profile: a list or all.
         profile_options: Profiler options, such as memory,shapes.
         run_config: A mapping or dataclass to store as the config.

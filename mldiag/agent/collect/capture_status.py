@@ -13,7 +13,7 @@ import psutil
 
 from mldiag.model.captures import NO_RANK, SCHEDULED, STACKS_FILE, UNFINISHED, Capture
 from mldiag.model.quantities import format_seconds
-from mldiag.model.schedule import AtStep, Ranks, Schedule
+from mldiag.model.schedule import AUTO_SESSION, AtStep, Ranks, Schedule
 from mldiag.model.schedule_text import parse_ranks, parse_schedule
 from mldiag.model.secrets import Masker
 from mldiag.store.backends.files import write_bytes
@@ -119,6 +119,9 @@ class CaptureTracker:
             else:
                 reason = "no training process of the job was running then"
             yield clock_capture.session_id, reason
+        if schedule.has_auto:
+            too_short = f"the job ended at step {step}, before the capture began; name the steps, as in 2-4"
+            yield AUTO_SESSION, _NO_STEPS if step is None else too_short
         if schedule.on_slowdown and step is None:
             yield "slowdown", _NO_STEPS
 

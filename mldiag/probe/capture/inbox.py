@@ -13,7 +13,7 @@ from mldiag.model.captures import ON_DEMAND, SCHEDULED, Capture
 from mldiag.model.profile_options import ProfileOptions, parse_options
 from mldiag.model.quantities import format_seconds
 from mldiag.model.requests import Request, lead_seconds
-from mldiag.model.schedule import ClockCapture, Length, Ranks
+from mldiag.model.schedule import AUTO_SESSION, ClockCapture, Length, Ranks
 from mldiag.model.schedule_text import parse_ranks
 from mldiag.model.spool_files import REQUESTS_FOLDER
 from mldiag.probe.capture.capture_context import CaptureContext, new_capture_record
@@ -128,6 +128,9 @@ class Inbox:
         self._taken.add(waiting.request.session)
         return self.waiting.pop(waiting.request.session, None) is not None
 
+    def has_taken(self, session: str) -> bool:
+        return session in self._taken
+
     def leads(self, request: Request) -> bool:
         is_this_host = request.leader_writer in (None, os.path.basename(self.context.spool))
         return not request.settled and request.leader == current_rank() and is_this_host
@@ -171,7 +174,7 @@ class Inbox:
     def _add(self, request: Request) -> None:
         known = self.waiting.get(request.session)
         if known:
-            if request.settled:
+            if request.settled and not known.request.settled:
                 known.request, known.expires_at = request, monotonic() + request.timeout
         elif request.session not in self._taken:
             given = self.context.job["settings"].get("profile_options", "")
@@ -198,4 +201,5 @@ class Inbox:
 
     def is_promised(self, request: Request) -> bool:
         """Whether the schedule names this very capture, so that skipping it needs an explanation."""
-        return any(a.session_id == request.session for a in self.context.schedule.promised_clock_captures())
+        promised = (capture.session_id for capture in self.context.schedule.promised_clock_captures())
+        return request.session == AUTO_SESSION or request.session in promised

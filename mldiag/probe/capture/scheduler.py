@@ -17,6 +17,7 @@ from mldiag.model.schedule_text import parse_ranks, parse_schedule
 from mldiag.model.slowdown import BLOCK_SECONDS
 from mldiag.probe import pending_calls
 from mldiag.probe.capture import profiler_session
+from mldiag.probe.capture.auto import AutoCapture
 from mldiag.probe.capture.capture_context import CaptureContext, new_capture_record
 from mldiag.probe.capture.inbox import Inbox
 from mldiag.probe.capture.requested_steps import start_step_request
@@ -60,6 +61,8 @@ class CaptureScheduler:
         self._blocker: str | None = None  # why the window's capture has not started
         self._timed_step: tuple[int, Length] | None = None
         self._speed: SpeedMonitor | None = None
+        self._slowdown_check_at = math.inf
+        self.auto: AutoCapture | None = None
         self._lock = threading.Lock()
         self._counts: dict[str, int] = {}
         self._explained: set[tuple[str, str]] = set()
@@ -83,7 +86,9 @@ class CaptureScheduler:
         context.ranks = parse_ranks(settings["profile_ranks"])
         context.options = parse_options(settings.get("profile_options"))
         self._speed = SpeedMonitor(self._clock, context.options) if context.schedule.on_slowdown else None
-        self.speed_check_at = 0.0 if self._speed else math.inf
+        self.auto = AutoCapture(self._inbox) if context.schedule.has_auto else None
+        self._slowdown_check_at = 0.0 if self._speed else math.inf
+        self.speed_check_at = 0.0 if self.auto else self._slowdown_check_at
         self._inbox.clock_capture = context.schedule.next_clock_capture()
         self._has_settings = True
         self._plan_from(self._clock.next)
@@ -140,10 +145,21 @@ class CaptureScheduler:
                     current.step_ended(step)
 
     def check_speed(self, step: int) -> None:
-        """Requests a capture if the schedule asks for one on a slowdown, and the steps have slowed."""
+        """Requests the captures that the schedule asks for after the warm-up, or on a slowdown."""
+        if self.auto and self._clock.timed and not is_capturing_graph():
+            auto, self.auto = self.auto, None  # so that an error is not repeated at every step
+            auto.step_done(step)
+            self.auto = None if auto.is_done else auto
+            if self._inbox.waiting:
+                self.due = -math.inf
+        if now() >= self._slowdown_check_at:
+            self._check_for_slowdown(step)
+        self.speed_check_at = 0.0 if self.auto else self._slowdown_check_at
+
+    def _check_for_slowdown(self, step: int) -> None:
         context, speed, length = self._context, self._speed, self._context.schedule.on_slowdown
         if speed and length:
-            self.speed_check_at = now() + BLOCK_SECONDS
+            self._slowdown_check_at = now() + BLOCK_SECONDS
             disturbed = self.is_capturing or now() < self._inbox.disturbed_until
             slowdown = speed.step_done(step, context.finished_count, disturbed)
             # Ranks wait for each other, so one that is slow slows the leader too.

@@ -19,13 +19,11 @@ class SpeedMonitor:
     def __init__(self, clock: StepClock, options: ProfileOptions) -> None:
         self._clock, self._detector = clock, SlowdownDetector(options.slowdown, options.cooldown)
         self._counts = (0, 0)
-        if not _jax_compilations:
-            _jax_compilations.append(0)
-            when_imported("jax._src.monitoring", _listen_to_jax)
+        count_compilations()
 
     def step_done(self, step: int, captures: int, disturbed: bool) -> Slowdown | None:
         """Returns the slowdown, if there is one. It is called every ``BLOCK_SECONDS``, not every step."""
-        at, counts = now(), (captures, _compilations())
+        at, counts = now(), (captures, compilations())
         if disturbed or counts != self._counts:
             self._counts = counts
             self._detector.disturb()
@@ -38,6 +36,13 @@ class SpeedMonitor:
             self._detector.disturb()
 
 
+def count_compilations() -> None:
+    """Makes ``compilations`` see JAX's from now on. The other frameworks keep a count of their own."""
+    if not _jax_compilations:
+        _jax_compilations.append(0)
+        when_imported("jax._src.monitoring", _listen_to_jax)
+
+
 def _listen_to_jax(monitoring: Any) -> None:
     def count(event: str, *_: object, **__: object) -> None:
         _jax_compilations[0] += "/compile/" in event
@@ -46,7 +51,7 @@ def _listen_to_jax(monitoring: Any) -> None:
         monitoring.register_event_duration_secs_listener(count)
 
 
-def _compilations() -> int:
+def compilations() -> int:
     """Returns a number that changes when a framework traces or compiles."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     tracing = sys.modules.get("tensorflow.python.eager.polymorphic_function.tracing_compilation")

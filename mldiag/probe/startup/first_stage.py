@@ -31,8 +31,13 @@ _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 def begin(spool: str) -> None:
-    with open(os.path.join(spool, START_FILE), "rb") as file:
-        crash_stacks, clock_capture_at = file.read().split()
+    try:
+        with open(os.path.join(spool, START_FILE), "rb") as file:
+            crash_stacks, clock_capture_at = file.read().split()
+    except OSError:  # the whole probe says what is wrong, unless the run has just ended
+        with standard_imports():
+            __import__("mldiag.probe.current")
+        return
     process_start.prepare(spool)
     if int(crash_stacks):
         with suppress(OSError):
@@ -50,11 +55,11 @@ class FirstStage:
         self.requests = RequestWatch(spool, clock_capture_at, self.load)
         self.is_loaded = False
         self._package: Any = sys.modules["mldiag"]
-        self._loader = self._package.__spec__.loader
+        self._loader = self._package.__loader__
         self._hidden = {
             name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith("mldiag.")
         }
-        sys.meta_path.insert(0, self)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, self)
         del sys.modules["mldiag"]
         atexit.register(self._at_exit)
 
@@ -113,13 +118,13 @@ class FirstStage:
         return spec
 
     def create_module(self, _spec: object) -> Any:
+        sys.modules.update(self._hidden)  # first, since other threads go ahead once they see the package
         return self._package
 
     def exec_module(self, package: Any) -> None:
         package.__spec__.loader = self._loader
         # A handler that records must not find half a probe, and Python can drop its exception in an import.
         with signals_deferred():
-            sys.modules.update(self._hidden)
             self.requests.close()
             try:
                 with standard_imports():
@@ -130,7 +135,7 @@ class FirstStage:
                 self.requests.note_answered()
                 say(f"warning: this process is not diagnosed: {error!r}")
             self.is_loaded = True
-            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # type: ignore[comparison-overlap]
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def _at_exit(self) -> None:
         """Runs after the job's exit hooks, of which the earlier ones run after the probe's own."""

@@ -200,3 +200,16 @@ def test_spellings_that_could_mean_two_things_are_refused(text):
 @pytest.mark.parametrize("text", ["0;1", "[0, 1]", "['0', '1']", "0 and 1", "ranks 0 to 1"])
 def test_ranks_are_spelled_as_schedules_are(text):
     assert [rank in parse_ranks(text) for rank in range(3)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "text", ["auto", " AUTO ", ["auto", "auto"], "5-6 auto", "auto and on slowdown for 5"]
+)
+def test_auto_stands_alone_or_beside_other_rules(text):
+    described = [str(rule) for rule in parse_schedule(text).rules]
+    assert parse_schedule(text).has_auto and described.count("a few steady steps after warm-up") == 1
+
+
+def test_auto_takes_no_length():
+    with pytest.raises(ScheduleError, match="auto chooses its own length"):
+        parse_schedule("auto for 5")

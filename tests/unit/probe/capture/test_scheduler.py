@@ -6,6 +6,8 @@ import types
 
 import pytest
 
+from mldiag.probe import current
+from mldiag.probe.capture import auto
 from mldiag.probe.profilers import PROFILERS, script_profiler
 from mldiag.probe.profilers.base import Profiler
 
@@ -110,3 +112,61 @@ def test_a_block_that_cannot_be_profiled_says_so_once(record_run):
     (profile,) = record_run("for _ in range(1000): mldiag.profile('often')(int)()").run.profiles
     assert (profile.id, profile.state) == ("often-1", "skipped")
     assert "not using JAX, PyTorch or TensorFlow" in profile.reason
+
+
+@pytest.fixture
+def step_time(monkeypatch):
+    """Makes every step seem to take the given time, to the schedule ``auto``."""
+
+    def use(seconds):
+        def now():
+            clock = current.recorder.clock
+            return clock.step * seconds + clock.paused
+
+        monkeypatch.setattr(auto, "now", now)
+
+    return use
+
+
+@pytest.mark.parametrize(
+    ("loop", "seconds", "steps"),
+    [
+        ("for n in range(99): mldiag.step(n)", 0.1, range(11, 16)),
+        ("for n in range(99): mldiag.step(n)", 0.001, range(11, 31)),
+        ("for n in range(99): mldiag.step(n)", 5, range(5, 7)),
+        ("for n in range(500, 599): metrics.record('loss', 1, step=n)", 0.1, range(511, 516)),
+        ("for _ in mldiag.steps(n for n in range(99)): pass", 0.1, range(11, 16)),
+        ("for _ in mldiag.steps(range(400)): pass", 0.1, range(40, 45)),
+        ("for _ in mldiag.steps(range(900)): pass", 0.75, range(15, 20)),
+        ("for _ in mldiag.steps(range(16)): pass", 0.001, range(11, 16)),
+        ("for _ in mldiag.steps(range(6)): pass", 0.1, range(3, 6)),
+        ("for _ in range(9):\n for _ in mldiag.steps(range(3)): pass", 0.1, range(11, 16)),
+    ],
+)
+def test_auto_captures_once_after_the_warm_up(captures, step_time, loop, seconds, steps):
+    step_time(seconds)
+    reports, traces = captures(loop, "auto")
+    assert (states(reports), traces, reports["auto"]["cut_off"]) == ({"auto": "done"}, [list(steps)], False)
+
+
+def test_auto_ignores_profiled_steps_and_keeps_clear_of_windows(captures, step_time):
+    step_time(0.1)
+    _, traces = captures("for n in range(99): mldiag.step(n)", "4-5, auto, 18-19, on slowdown for 5")
+    assert traces == [[4, 5], [18, 19], [20, 21, 22, 23, 24]]
+
+
+def test_auto_keeps_to_the_chosen_ranks_and_the_budget(captures):
+    loop = "for _ in mldiag.steps(range(8)): pass"
+    assert captures(loop, "auto", profile_ranks="1") == ({}, [])
+    reports, _ = captures(loop, "1, auto", max_captures="1")
+    assert states(reports) == {"step-1": "done", "auto": "skipped"}
+
+
+@pytest.mark.parametrize(
+    ("loop", "says"),
+    [("pass", "as in 'after 10min for 20s'"), ("for n in range(3): mldiag.step(n)", "as in 2-4")],
+)
+def test_auto_says_what_to_write_if_the_job_has_too_few_steps(record_run, monkeypatch, loop, says):
+    monkeypatch.setenv("MLDIAG_PROFILE", "auto")
+    (profile,) = record_run(loop).run.profiles
+    assert (profile.id, profile.state) == ("auto", "skipped") and says in profile.reason
