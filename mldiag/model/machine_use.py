@@ -61,7 +61,7 @@ class MachineUse:
     cpus_allowed: float | None = None  # on which it may run, whatever its cgroup's limit
     cpus_of_others: float | None = None  # of those, used by other processes
     cpus_throttled: float | None = None  # on which its cgroup was stopped at the limit
-    threads_waiting: float | None = None  # ready to run, without a CPU
+    threads_waiting: float | None = None  # of its busy threads, ready to run without a CPU
     busiest_thread: float | None = None  # the share of the time in which one thread ran
     pool_threads: float | None = None  # the most threads of one process that share its work about equally
     busy_processes: float | None = None  # that share the job's work about equally

@@ -1,5 +1,6 @@
-"""Gives a command a real limit on its memory or its disk."""
+"""Gives a command a real limit on its memory, its CPU time or its disk."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -10,20 +11,28 @@ from tests.support.user import wait_for
 CGROUP_LIMIT = 400 * 2**20
 
 
-@pytest.fixture
-def small_cgroup():
+@contextlib.contextmanager
+def new_cgroup(controller):
     lines = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    path = next((path for _, controllers, path in lines if controllers == "memory"), None)
-    folder = Path(f"/sys/fs/cgroup/memory{path}/mldiag-test-{os.getpid()}")
+    path = next((path for _, controllers, path in lines if controller in controllers.split(",")), None)
+    folder = Path(f"/sys/fs/cgroup/{controller}{path}/mldiag-test-{os.getpid()}")
     try:
         folder.mkdir()
     except OSError:
         pytest.skip("no cgroup v1 can be made below this process's own")
-    (folder / "memory.limit_in_bytes").write_text(str(CGROUP_LIMIT))
-    (folder / "memory.swappiness").write_text("0")
-    yield folder
-    wait_for(lambda: not (folder / "cgroup.procs").read_text())
-    folder.rmdir()
+    try:
+        yield folder
+    finally:
+        wait_for(lambda: not (folder / "cgroup.procs").read_text())
+        folder.rmdir()
+
+
+@pytest.fixture
+def small_cgroup():
+    with new_cgroup("memory") as folder:
+        (folder / "memory.limit_in_bytes").write_text(str(CGROUP_LIMIT))
+        (folder / "memory.swappiness").write_text("0")
+        yield folder
 
 
 def in_cgroup(folder, command):

@@ -16,6 +16,11 @@ class Gpu:
     unlisted: int = 0
     slices: list = field(default_factory=list)
     instance: int = 0
+    utilization: int = 50
+    # The clocks and the power limit are an H100's.
+    mhz: int = 1980
+    reasons: int = 0
+    milliwatts_limit: int = 700_000
 
 
 class Nvml:
@@ -41,9 +46,15 @@ class Nvml:
             "nvmlDeviceGetUUID": lambda gpu: gpu.uuid,
             "nvmlDeviceGetPciInfo": lambda gpu: pynvml.nvmlPciInfo_t(busId=b"00000000:%02X:00.0" % gpu.bus),
             "nvmlDeviceGetMemoryInfo": memory,
-            "nvmlDeviceGetUtilizationRates": lambda gpu: pynvml.c_nvmlUtilization_t(gpu=50),
+            "nvmlDeviceGetUtilizationRates": lambda gpu: pynvml.c_nvmlUtilization_t(gpu=gpu.utilization),
             "nvmlDeviceGetPowerUsage": lambda gpu: 250_000,
             "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [process(*p) for p in gpu.processes.items()],
+            "nvmlDeviceGetClockInfo": lambda gpu, clock: {pynvml.NVML_CLOCK_SM: gpu.mhz}[clock],
+            "nvmlDeviceGetMaxClockInfo": lambda gpu, clock: 1980,
+            "nvmlDeviceGetDefaultApplicationsClock": lambda gpu, clock: 1980,
+            "nvmlDeviceGetCurrentClocksEventReasons": lambda gpu: gpu.reasons,
+            "nvmlDeviceGetEnforcedPowerLimit": lambda gpu: gpu.milliwatts_limit,
+            "nvmlDeviceGetPowerManagementDefaultLimit": lambda gpu: 700_000,
             "nvmlDeviceGetMigMode": lambda gpu: [int(bool(gpu.slices))] * 2,
             "nvmlDeviceGetMaxMigDeviceCount": lambda gpu: 7,
             "nvmlDeviceGetMigDeviceHandleByIndex": slice_at,

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mldiag.agent.system.busy_threads import count_busy
-from mldiag.agent.system.cgroup import find_cpu_quota
+from mldiag.agent.system.cgroup import CpuLimit
 from mldiag.agent.system.means import Means
 from mldiag.agent.system.scheduling import SchedulerStats, ThreadTime
 from mldiag.model import contention as series
@@ -25,7 +25,7 @@ _BUDGET, _ALLOWANCE = 0.002, 0.08
 _TIMINGS_IN_A_SPAN = 4
 _MOST_STEAL = 0.9
 _LONGEST_WAIT = 1.0  # seconds, for a CPU
-_SECONDS_BETWEEN_QUOTAS = 2.0
+_OF_THE_BUSIEST = 0.1  # a thread that runs less only wakes now and then, and its waits delay nothing
 _COUNTER_ERROR = 0.05  # seconds
 _HASHED = bytes(1 << 14)
 _MOSTLY_ASLEEP = 0.1  # of the time on a CPU; below it the CPU's speed hardly matters
@@ -91,9 +91,7 @@ class ContentionMeter:
         self._scheduler.find_threads()
         self._scheduler.thread_times()
         self._used, self._sampled_at = self._scheduler.cpu_seconds(), time.monotonic()
-        self._proc = Path(f"/proc/{pid}")
-        self._quota, self._quota_due_at = find_cpu_quota(self._proc), self._sampled_at
-        self._throttled = self._quota.throttled_seconds() if self._quota else 0.0
+        self._limit = CpuLimit(Path(f"/proc/{pid}"))
         self._threads: list[ThreadTime] = []
         self._unused = 0.0
         self._cpu: int | None = None
@@ -135,6 +133,7 @@ class ContentionMeter:
                     os.sched_setaffinity(0, {cpu})
 
     def _sample(self) -> tuple[dict[str, float], Means]:
+        throttled = self._limit.update()
         usage, steal = self._usage()
         # A thread can make up only for the time that earlier spans have left unused.
         delay, rest = delay_of(usage._replace(busiest=min(usage.busiest, usage.span + self._unused)))
@@ -147,32 +146,24 @@ class ContentionMeter:
             series.OTHERS: usage.others,
             series.STEAL: steal * usage.span,
         }
-        if self._quota:
-            throttled, self._throttled = self._throttled, self._quota.throttled_seconds()
-            seconds[series.THROTTLED] = max(0.0, self._throttled - throttled)
+        if self._limit.quota:
+            seconds[series.THROTTLED] = throttled
         threads = (usage.running + usage.waiting) / usage.busiest if usage.busiest else 0.0
         values = {name: 100 * each / usage.span for name, each in seconds.items()}
-        if self._sampled_at >= self._quota_due_at:
-            self._find_quota_again()
-        return {**values, series.THREADS: threads}, self._reading(usage, seconds.get(series.THROTTLED, 0.0))
-
-    def _find_quota_again(self) -> None:
-        """A launcher may move the job to another cgroup, and a pod's limit can change while it runs."""
-        quota, self._quota_due_at = find_cpu_quota(self._proc), self._sampled_at + _SECONDS_BETWEEN_QUOTAS
-        if quota != self._quota:
-            self._quota, self._throttled = quota, quota.throttled_seconds() if quota else 0.0
+        return {**values, series.THREADS: threads}, self._reading(usage, throttled)
 
     def _reading(self, usage: CpuUsage, throttled: float) -> Means:
         """Returns a span's figures under their names in ``MachineUse``."""
         cpus, span = min(usage.cpus, usage.quota), usage.span
         pool_threads, processes = count_busy(self._threads, self._scheduler.name_of)
+        busy = [each for each in self._threads if each.running >= _OF_THE_BUSIEST * usage.longest]
         idle = min(cpus * span, usage.cpus * span - usage.others) - usage.used
         seconds = {
             "cpus_used": usage.used,
             "cpus_idle": max(0.0, idle),
             "cpus_of_others": usage.others,
             "cpus_throttled": throttled,
-            "threads_waiting": usage.waiting,
+            "threads_waiting": sum(each.waiting for each in busy),
             "busiest_thread": usage.longest,
         }
         counts = {"cpus_allowed": usage.cpus, "pool_threads": pool_threads, "busy_processes": processes}
@@ -198,7 +189,7 @@ class ContentionMeter:
         steal = min(_MOST_STEAL, stolen / max(stolen, sum(taken[cpu] for cpu in visited))) if stolen else 0.0
         used = max(running, self._used - used_before)
         others = max(stolen, sum(taken.values()) - used)
-        quota = self._quota.cpus if self._quota else math.inf
+        quota = self._limit.quota.cpus if self._limit.quota else math.inf
         from_job = min(stolen, running * steal / (1 - steal))
         # The processes' counters are coarse, so they count only if they show clearly more.
         used = used if used > running + _COUNTER_ERROR else running

@@ -43,7 +43,8 @@ class TrainingMeans:
         if self._since_step is None:
             self._since_step = Means() if has_stepped else None
             return
-        self._since_step = self._since_step.plus(reading)
-        if has_stepped:
+        # This reading may reach beyond the last step, so it waits for a later one.
+        if has_stepped and self._since_step.seconds:
             self.means = self.means.plus(self._since_step) if self.in_steps else self._since_step
             self.in_steps, self._since_step = True, Means()
+        self._since_step = self._since_step.plus(reading)

@@ -19,6 +19,8 @@ _LEAST_SECONDS_IN_STEPS = 1.0
 # Without steps, the start of a job cannot be told from its work, and imports may use many threads.
 _LEAST_SECONDS_WHEN_ENDED, _LEAST_SECONDS_WHILE_RUNNING = 5.0, 60.0
 _LEAST_GPU_SECONDS = 10.0  # a reading is of one moment, and comes every few seconds
+# The kernel counts no stop on a CPU whose thread sleeps until a stopped one goes on. Measured, in CPUs.
+_NOT_COUNTED = 0.25
 _TOO_MANY = 1.5  # threads for each CPU
 _ENOUGH_TO_COMPARE = 0.1  # of the time, at a clock that was not slowed
 
@@ -45,11 +47,13 @@ def stopped_share(use: MachineUse) -> float:
     The kernel adds up the stops of each CPU, so their sum is divided by the CPUs that the job wanted.
     """
     waiting, used = use.threads_waiting or 0.0, use.cpus_used or 0.0
-    throttled = min(use.cpus_throttled or 0.0, waiting)  # the rest stopped other processes of the group
+    allowed = use.cpus_allowed or math.inf
+    throttled = min(use.cpus_throttled or 0.0, waiting)  # the rest stopped threads that hardly run, or others
     behind_others = min(waiting - throttled, use.cpus_of_others or 0.0)
-    wanted = min(used + throttled + behind_others, use.cpus_allowed or math.inf)
-    # A thread that only wakes during a stop is counted too, but no step gets shorter than one thread's work.
-    return max(0.0, min(throttled / max(1.0, wanted), 1 - (use.busiest_thread or 0.0)))
+    wanted = min(used + throttled + behind_others - _NOT_COUNTED, allowed)
+    # No step gets shorter than its busiest thread's work, or than all its work on all CPUs.
+    most = 1 - max(use.busiest_thread or 0.0, used / allowed)
+    return max(0.0, min(throttled / max(1.0, wanted), most))
 
 
 def _cpus(host: HostUse, times: Sequence[RankTime]) -> Finding | None:
@@ -83,7 +87,9 @@ def _cpu_limit(host: HostUse, times: Sequence[RankTime], device_idle: float) -> 
     wanted = max(math.floor(limit) + 1, min(wanted, round(use.cpus_allowed or wanted)))
     advice = f"Raise the limit to {counted(wanted, 'CPU')}, or remove it."
     if threads > each:
-        advice += f" If it must stay, {_fewer_threads(times, each)} in place of {threads} threads."
+        advice += (
+            f" If it must stay, {_fewer_threads(times, each)}, since {threads} threads are too many for it."
+        )
     evidence = [
         f"Over {describe_seconds(use.seconds)}, the job used {counted(used, 'CPU')}, and its cgroup was "
         f"stopped at the limit {stopped:.0%} of the time."
