@@ -1,4 +1,4 @@
-"""Runs the demo for ``make demo``: two example DAGs, one of which fails, and a local KFP pipeline.
+"""Runs the demo for ``make demo``: a healthy, a slow and a failing DAG, and a local KFP pipeline.
 
 Airflow's home, the store, the spool and the viewers' cache are all in ``.demo``, which is emptied first.
 """
@@ -77,7 +77,7 @@ def stage(title: str, command: list[str | Path], variables: dict[str, str], exit
 
 
 def report(run: Run, console_url: str) -> None:
-    """Prints a run's results and links, or its verdict if it failed."""
+    """Prints a run's results and links, and its findings, or its verdict if it failed."""
     loss, links = run.series("loss").values, run_links(console_url, run.id)
     profiles = [f"{p.state}, steps {p.first_step}-{p.last_step}: {p.path}" for p in run.profiles]
     facts = {
@@ -90,11 +90,13 @@ def report(run: Run, console_url: str) -> None:
         "Profiles": links.profiles,
     }
     verdict = attempt_verdict(run, run.attempt())
-    if verdict:
+    if verdict or not run.profiles:
         facts = {name: facts[name] for name in ("run", "Diagnostics")}
     print(f"\n{run.name}" + (f" ({run.task.orchestrator})" if run.task else ""))
     for name, value in facts.items():
         print(f"  {name:<14}{value}")
+    for finding in [] if verdict else mldiag.explain(run).findings:
+        print(f"  {'finding':<14}{finding.text}")
     for line in verdict.lines() if verdict else ():
         print(f"  {line}")
 
@@ -105,12 +107,14 @@ def main() -> None:
     port = console_port()
     console_url = f"http://127.0.0.1:{port}"
     variables = environment(console_url)
-    stage("[1/4] Making Airflow's database", [BIN / "airflow", "db", "migrate"], variables)
-    stage("[2/4] Running the example DAG", [BIN / "airflow", "dags", "test", "mldiag_example"], variables)
+    stage("[1/5] Making Airflow's database", [BIN / "airflow", "db", "migrate"], variables)
+    stage("[2/5] Running the example DAG", [BIN / "airflow", "dags", "test", "mldiag_example"], variables)
     pipeline = ROOT / "example_pipelines/train_pipeline.py"
-    stage("[3/4] Running the example pipeline", [sys.executable, pipeline], variables)
+    stage("[3/5] Running the example pipeline", [sys.executable, pipeline], variables)
+    slow: list[str | Path] = [BIN / "airflow", "dags", "test", "mldiag_slow_example"]
+    stage("[4/5] Running a task that is slow on purpose", slow, variables)
     failing: list[str | Path] = [BIN / "airflow", "dags", "test", "mldiag_failure_example"]
-    stage("[4/4] Running a task that fails on purpose", failing, variables, exit_code=1)
+    stage("[5/5] Running a task that fails on purpose", failing, variables, exit_code=1)
     for run in reversed(mldiag.open_store(STORE).runs()):
         report(run, console_url)
     serve = [str(BIN / "mldiag"), "serve", "--store", str(STORE), "--port", str(port)]

@@ -1,11 +1,13 @@
 """Runs the manual's Python samples and commands."""
 
+import json
 import re
 import shlex
 import shutil
 
 import pytest
 
+from tests.support.chrome_traces import span, step
 from tests.support.docs import commands, samples
 from tests.support.stored import Writer
 from tests.support.timelines import Timeline, nightly
@@ -88,6 +90,10 @@ def test_the_commands_that_read_a_store_run(user):
         "loss 1.5\n"
     ).record([0], {"loss": [1]}).end()
     (user.folder / "slurm-123.out").write_text("Killed\n")
+    (user.folder / "traces").mkdir()
+    # No shell expands the pattern here, so it is the file's name.
+    trace = {"traceEvents": [step(0, 0, 100), span("aten::mm", 10, 80)]}
+    (user.folder / "traces/rank-*.json").write_text(json.dumps(trace))
     ran = [words for words in commands() if words[0] not in ONLY_PARSED and "-" not in words]
     for words in sorted(ran, key=lambda words: words[0] == "gc"):  # it deletes these old runs
         named = [{"RUN": latest.id, "BASE": "last-good"}.get(word, word) for word in words]
@@ -99,7 +105,8 @@ def test_the_commands_that_read_a_store_run(user):
 def test_the_quickstarts_runs_end_as_it_says(user):
     shutil.copytree(ROOT / "dags/training", user.folder / "dags/training")
     lines = "".join(sample for page, sample in samples("sh") if page == "quickstart.md").splitlines()
-    chosen = [line for line in lines if re.match("mldiag (run|diagnose|compare)", line)]
+    chosen = [line for line in lines if re.match("mldiag (run|diagnose|compare|explain)", line)]
     done = [user.call(shlex.split(line, comments=True), check=False) for line in chosen]
-    assert [each.returncode for each in done] == [0, 1, 0, 0, 0]
+    assert [each.returncode for each in done] == [0, 1, 0, 0, 0, 0, 0]
+    assert all("normalize (train_slowly.py:" in text for text in (done[5].stderr, done[6].stdout))
     assert "numerical" in done[2].stdout and "against the last good run" in done[4].stdout

@@ -102,6 +102,7 @@ def test_a_stored_run_is_sent_whole_in_batches_and_only_once(user, server, gatew
     writer = Writer(user.store, task=task("nightly"), config=config)
     writer.record(range(1500), {"loss": range(1500)})
     writer.record([0, 1, 2], {"odd": [math.nan, math.inf, -1], "acc@1": [1, 2, 3], "../a//b/": [4, 5, 6]})
+    writer.record([0], {"step_parts/input": [0.5]}, "step_parts")
     writer.status.verdict = verdict_of("device_oom", ["CUDA out of memory <here>"], 4)
     writer.end("failed", 1)
     env = {"MLDIAG_CONSOLE_URL": "https://console.test", "MLDIAG_AIRFLOW_URL": "https://airflow.test"}
@@ -115,7 +116,8 @@ def test_a_stored_run_is_sent_whole_in_batches_and_only_once(user, server, gatew
     assert run["end_time"] - run["start_time"] in (999, 1000, 1001)
     assert server.curve(run, "loss") == [(step, step) for step in range(1500)]
     assert [str(value) for _, value in server.curve(run, "odd")] == ["NaN", "1.7976931348623157e+308", "-1.0"]
-    assert sorted(key.partition("-")[0] for key in run["metrics"]) == ["a/b", "acc_1", "loss", "odd"]
+    keys = sorted(key.partition("-")[0] for key in run["metrics"])
+    assert keys == ["a/b", "acc_1", "loss", "odd", "system/step_parts/input"]
     params, tags = run["params"], run["tags"]
     assert (len(params), len(params["notes"])) == (155, 6000)
     assert [params[key] for key in ("rate", "model.layers", "model.bias")] == ["0.1", "[1, 2]", "True"]
@@ -123,7 +125,7 @@ def test_a_stored_run_is_sent_whole_in_batches_and_only_once(user, server, gatew
     assert tags["mldiag.profiles_url"] == f"https://console.test/runs/{writer.run_id}/profiles"
     assert tags["mldiag.task_url"] == "https://airflow.test/dags/nightly/runs/nightly/tasks/train"
     assert "\n    CUDA out of memory <here>\n" in tags["mlflow.note.content"]
-    assert [len(batch) for batch in gateway.sent("metrics")] == [1000, 509]
+    assert [len(batch) for batch in gateway.sent("metrics")] == [1000, 510]
 
     # From a shell that knows neither the console nor the experiment.
     gateway.requests.clear()
