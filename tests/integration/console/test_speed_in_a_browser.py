@@ -28,8 +28,9 @@ def frame(page, name):
 
 def width_of(page, name):
     """A box's share of the flame graph's width, in percent."""
-    whole = page.locator("#flame-graph").bounding_box()["width"]
-    return round(100 * frame(page, name).bounding_box()["width"] / whole)
+    expect(frame(page, name)).to_be_visible()
+    box, whole = frame(page, name).bounding_box(), page.locator("#flame-graph").bounding_box()
+    return round(100 * box["width"] / whole["width"])
 
 
 def test_a_finding_appears_while_the_job_runs_and_leads_to_its_line(user, console_url, page):
@@ -56,7 +57,7 @@ def test_a_finding_appears_while_the_job_runs_and_leads_to_its_line(user, consol
     store_stacks(user.store, writer, [later])
     writer.record([200], {"step_parts/input": [0.16]}, "step_parts").end()
     expect(page.locator("#flame-matches")).to_have_text("Matches take 90% of the time")
-    expect(page.locator("#timeline-readout")).to_contain_text("Steps 1–200: 100 ms a step")
+    expect(page.locator("#timeline-readout")).to_contain_text("Steps 1 to 200: 100 ms a step")
     assert width_of(page, MARKUP) == 100
     assert not violations and hosts == {console_url.split("/")[2]}
 
@@ -66,9 +67,9 @@ def test_the_flame_graph_by_pointer_and_keyboard(user, console_url, page):
     sampled(user.store, "r", [waits_for_input()], [workers, training_stacks()]).end()
     page.goto(f"{console_url}/runs/r/speed")
     assert [width_of(page, name) for name in ("waiting for input", MARKUP, "label")] == [60, 50, 10]
-    expect(page.locator(".frame.library")).to_have_text(["__next__"])
+    expect(page.locator(".frame.library")).to_have_text(["__next__loader.py"])
     page.get_by_label("Calls inside libraries").check()
-    expect(page.locator(".frame.library")).to_have_text(["__next__", "fetch"])
+    expect(page.locator(".frame.library")).to_have_text(["__next__loader.py", "fetchfetch.py"])
     frame(page, "forward").hover()
     expect(page.locator("#flame-tip")).to_contain_text("model.py:540% of the time (4 s)75% of that is while")
 
@@ -98,7 +99,7 @@ def test_the_slow_rank_of_64_is_marked_and_shown_first(user, console_url, page):
     expect(page.locator("#ranks .slow a")).to_have_attribute("aria-label", re.compile("^Rank 42, slow"))
     expect(page.locator("#timeline-readout")).to_contain_text("waiting for input 60 ms")
     expect(frame(page, "label")).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator("main").evaluate("main => main.scrollWidth") == 390
 
     page.get_by_role("link", name="Rank 3:").click()
     expect(page.locator("#timeline-readout")).to_contain_text("communication 60 ms")
@@ -119,7 +120,7 @@ def test_a_long_runs_parts_keep_their_means_and_stay_out_of_the_other_charts(use
     readout = page.locator("#timeline-readout")
     expect(readout).to_contain_text(re.compile(r"forward pass 40 mssaving checkpoints (9\.\d+|10(\.\d)?) ms"))
     page.locator("#timeline").press("ArrowLeft")
-    expect(readout).to_contain_text(re.compile(r"Steps 49,\d+–50,000"))
+    expect(readout).to_contain_text(re.compile(r"Steps 49,\d+ to 50,000"))
 
     area = page.locator("#timeline .u-over").bounding_box()
     page.mouse.move(area["x"] + area["width"] * 0.51, area["y"] + 20)
@@ -127,9 +128,9 @@ def test_a_long_runs_parts_keep_their_means_and_stay_out_of_the_other_charts(use
     page.mouse.move(area["x"] + area["width"] * 0.71, area["y"] + 20, steps=3)
     page.mouse.up()
     page.mouse.move(0, 0)
-    expect(readout).to_contain_text(re.compile(r"Steps 25,\d+–35,\d+"))
+    expect(readout).to_contain_text(re.compile(r"Steps 25,\d+ to 35,\d+"))
     page.get_by_role("button", name="Show all steps").click()
-    expect(readout).to_contain_text("–50,000")
+    expect(readout).to_contain_text(" to 50,000")
 
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("#chart-preview h3")).to_have_text(["loss"])

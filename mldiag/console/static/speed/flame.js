@@ -75,9 +75,9 @@ export class Flame {
   #add(node, left, width) {
     const { frame, part } = node;
     const kind = frame ? (frame.is_library ? "library" : "own") : Object.hasOwn(this.#partNames, part) ? `part part-${part}` : "";
-    const note = frame ? !frame.is_library && placeOf(frame) : formatShare(node.seconds / this.#tree.root.seconds);
+    const note = frame ? placeOf(frame) : formatShare(node.seconds / this.#tree.root.seconds);
     const attributes = { class: `frame ${kind}`, role: "treeitem", tabindex: -1, "aria-level": node.depth + 1, "aria-label": this.#facts(node).join(", ") };
-    const element = el("div", attributes, this.#nameOf(node), node.parent && note && el("small", {}, note));
+    const element = el("div", attributes, el("span", {}, this.#nameOf(node), node.parent && el("small", {}, note)));
     element.classList.toggle("match", Boolean(frame && this.#search && matches(frame, this.#search)));
     Object.assign(element.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${ROW * node.depth}px` });
     element.style.setProperty("--hidden", `${(100 * node.hidden) / node.seconds}%`);

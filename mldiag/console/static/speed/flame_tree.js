@@ -1,6 +1,7 @@
 // Adds sampled stacks up into the tree that a flame graph draws.
 
-export const placeOf = ({ file, line }) => `${file.slice(file.lastIndexOf("/") + 1)}:${line}`;
+// A library's line is only where its function begins, so it is left out.
+export const placeOf = ({ file, line, is_library }) => file.slice(file.lastIndexOf("/") + 1) + (is_library ? "" : `:${line}`);
 
 // Whether a frame's function, or its file and line, contain the text. "a.py:4" does not find line 41.
 export function matches(frame, text) {

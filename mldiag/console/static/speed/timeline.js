@@ -113,7 +113,7 @@ export class Timeline {
     if (!bins.length) return;
     const [from, to] = [bins[0].from, bins.at(-1).to];
     const seconds = this.#parts.map((_, at) => sum(bins.map((bin) => bin.seconds[at] * (bin.to - bin.from))) / (to - from));
-    const steps = to - from > 1 ? `Steps ${formatCount(from + 1)}–${formatCount(to)}` : `Step ${formatCount(to)}`;
+    const steps = to - from > 1 ? `Steps ${formatCount(from + 1)} to ${formatCount(to)}` : `Step ${formatCount(to)}`;
     const isCut = bins.some((bin) => sum(bin.seconds) > this.#top);
     this.#readout.replaceChildren(
       el("div", {}, `${steps}: `, el("b", {}, formatSeconds(sum(seconds))), " a step", isCut && el("span", { class: "quiet" }, " · the tallest are cut off")),
