@@ -79,8 +79,7 @@ class Sampler:
         def measure(is_last: bool) -> None:
             held.append((time.time(), gpus.measure()))
             self.devices = gpus.describe()
-            for reading in gpus.uses(allocated_by):
-                self._use.add(held[-1][0], reading)
+            self._use.add(held[-1][0], gpus.uses(allocated_by))
             while held and (gpus.has_chosen or is_last):
                 at, figures = held.pop(0)
                 self._keep(gpus.of_job(figures), at)

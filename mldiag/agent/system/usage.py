@@ -27,12 +27,12 @@ class UseTracker:
         means = Means(use.seconds, {name: known[name] for name in known if name not in _NOT_MEANS})
         self._cpu = TrainingMeans(means, use.in_steps)
         self._gpus = {(gpu.index, gpu.uuid): _GpuTotals(gpu) for gpu in use.gpus}
-        self._readings: collections.deque[tuple[float, Means | GpuUse]]
+        self._readings: collections.deque[tuple[float, Means | list[GpuUse]]]
         self._readings = collections.deque(maxlen=_MOST_WAITING)
         self.memory: MemoryUse | None = use.memory
 
-    def add(self, at: float, reading: Means | GpuUse) -> None:
-        """Adds a reading of the CPUs, named as the fields of ``MachineUse``, or one of a GPU."""
+    def add(self, at: float, reading: Means | list[GpuUse]) -> None:
+        """Adds a reading of the CPUs, named as the fields of ``MachineUse``, or of all the job's GPUs."""
         self._readings.append((at, reading))
 
     def update(self, step_at: Callable[[float], int]) -> MachineUse | None:
@@ -41,10 +41,8 @@ class UseTracker:
             at, reading = self._readings.popleft()
             if isinstance(reading, Means):
                 self._cpu.add(reading, step_at(at))
-            elif totals := self._gpus.get((reading.index, reading.uuid)):
-                totals.add(reading, step_at(at))
             else:
-                self._gpus[reading.index, reading.uuid] = _GpuTotals(reading)
+                self._add_gpus(reading, step_at(at))
         seconds, means = self._cpu.means
         if not (seconds or self._gpus or self.memory):
             return None
@@ -53,6 +51,15 @@ class UseTracker:
         return MachineUse(
             seconds=seconds, in_steps=self._cpu.in_steps, memory=self.memory, gpus=gpus, **values
         )
+
+    def _add_gpus(self, readings: list[GpuUse], step: int) -> None:
+        """Forgets a GPU without a reading: it only seemed to be the job's until the script chose."""
+        earlier, self._gpus = self._gpus, {}
+        for reading in readings:
+            key = reading.index, reading.uuid
+            totals = earlier.get(key) or _GpuTotals(dataclasses.replace(reading, seconds=0.0))
+            self._gpus[key] = totals
+            totals.add(reading, step)
 
 
 class _GpuTotals:

@@ -53,7 +53,7 @@ def _gpus(host: HostUse, times: Sequence[RankTime]) -> Finding | None:
     computes_elsewhere = any((gpu.busy or 0.0) > 0.1 for gpu in working) or (
         bool(times) and all(time.device == "cpu" for time in times)
     )
-    measured = [gpu for gpu in gpus if gpu.seconds >= _LEAST_GPU_SECONDS and (gpu.in_steps or host.outcome)]
+    measured = [gpu for gpu in gpus if host.outcome or (gpu.in_steps and gpu.seconds >= _LEAST_GPU_SECONDS)]
     unused = [gpu for gpu in measured if _is_unused(gpu, computes_elsewhere)]
     if not unused:
         return None
@@ -67,7 +67,8 @@ def _gpus(host: HostUse, times: Sequence[RankTime]) -> Finding | None:
     else:
         summary = f"The job has {counted(len(gpus), 'GPU')}, and computes only on CPUs."
         advice = f"{_MOVE_TO_GPU.get(framework, 'Move its work there')}, or run the job without a GPU."
-    evidence = [f"No kernel was seen on {names} in {describe_seconds(min(gpu.seconds for gpu in unused))}."]
+    seconds = min(gpu.seconds if gpu.peak_memory else host.seconds for gpu in unused)
+    evidence = [f"No kernel was seen on {names} in {describe_seconds(seconds)}."]
     if source := _GPU_SOURCES.get(unused[0].allocated_by or ""):
         evidence.append(f"{source} {'them' if len(unused) > 1 else 'it'}.")
     if held := sum(gpu.peak_memory or 0.0 for gpu in unused):
@@ -79,7 +80,7 @@ def _is_unused(gpu: GpuUse, computes_elsewhere: bool) -> bool:
     if gpu.peak_memory is None or gpu.peak_memory_of_others > _DRIVERS_MEMORY:  # or it is shared
         return False
     if gpu.peak_memory:
-        return gpu.busy == 0 and computes_elsewhere
+        return gpu.busy == 0 and gpu.seconds >= _LEAST_GPU_SECONDS and computes_elsewhere
     return not gpu.peak_busy
 
 

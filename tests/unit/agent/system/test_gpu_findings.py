@@ -39,8 +39,7 @@ def found(*gpus, allocated_by=None, device="gpu", outcome="succeeded", readings=
     metrics, tracker = GpuMetrics(Nvml(*gpus), lambda: [psutil.Process()]), UseTracker(None)
     for at in range(readings):
         metrics.measure()
-        for reading in metrics.uses(allocated_by):
-            tracker.add(at, dataclasses.replace(reading, seconds=5.0))
+        tracker.add(at, [dataclasses.replace(each, seconds=5.0) for each in metrics.uses(allocated_by)])
     host = HostUse("a", [0], 5.0 * (readings - 1), tracker.update(int), outcome)
     return findings(rank_time(compute=20, device=device), hosts=[host])
 

@@ -14,7 +14,7 @@ def track(readings, earlier=None):
     """Each reading is a step and the CPUs used in one second, or a step and a GPU's reading."""
     tracker = UseTracker(earlier)
     for at, (_, reading) in enumerate(readings):
-        tracker.add(at, reading if isinstance(reading, GpuUse) else Means(1.0, {"cpus_used": reading}))
+        tracker.add(at, [reading] if isinstance(reading, GpuUse) else Means(1.0, {"cpus_used": reading}))
     return tracker.update(lambda at: readings[at][0])
 
 
@@ -51,6 +51,13 @@ def test_a_gpus_clocks_are_averaged_by_the_time_that_it_computed_at_them_also_af
     (gpu,) = track([(0, hot(600, 0.5))], earlier).gpus
     assert (gpu.seconds, gpu.peak_busy, gpu.slowed) == (4, 1, {THERMAL: pytest.approx(1.5 / 4)})
     assert (gpu.slowed_mhz, gpu.usual_mhz) == pytest.approx((800, 1700))
+
+
+def test_a_gpu_that_the_script_turns_out_not_to_have_chosen_is_forgotten():
+    tracker = UseTracker(None)
+    tracker.add(0, [GpuUse(0, seconds=1), GpuUse(1, seconds=1)])
+    tracker.add(1, [GpuUse(1, seconds=1)])
+    assert [(gpu.index, gpu.seconds) for gpu in tracker.update(int).gpus] == [(1, 2)]
 
 
 @pytest.mark.parametrize(
