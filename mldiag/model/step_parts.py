@@ -90,8 +90,9 @@ class RankTime:
     samples: int = 0
     occurrences: dict[str, int] = field(default_factory=dict)  # of compiling, checkpoints and evaluations
     loader: Loader | None = None
-    first_compile: float = 0.0  # the seconds of compiling before these steps
+    first_compile: float = 0.0  # the seconds of compiling that did not recur, which are not in ``parts``
     world: int | None = None  # how many ranks the job has, if that is known
+    effective_samples: int = 0  # as many of equal weight would be as exact
 
     @property
     def seconds(self) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from array import array
 from collections import defaultdict
@@ -18,6 +19,7 @@ from mldiag.store.formats.records import Info, Status
 
 NOTES = ("samples", "worker_samples")
 
+_MOST_READERS = 256  # of the ranks and trials that run at once
 _LEAST_SAMPLES, _LEAST_STEPS = 15, 3
 # The stacks are in the info, which would otherwise be written to the store in every interval.
 _FIRST_STACKS_AFTER, _LONGEST_BETWEEN_STACKS = 10.0, 600.0
@@ -28,7 +30,7 @@ class SampledTimes:
 
     def __init__(self, mask: Callable[[str], str]) -> None:
         self._mask = mask
-        self._readers: dict[int, WindowReader] = defaultdict(WindowReader)
+        self._reader_of = functools.lru_cache(_MOST_READERS)(lambda _rank, _block: WindowReader())
         self._of_task: dict[int, Accumulator] = {}
         self._of_blocks: dict[str, dict[int, Accumulator]] = defaultdict(dict)
         self._parts_seen: dict[int, set[str]] = defaultdict(set)
@@ -46,7 +48,7 @@ class SampledTimes:
         tables = []
         # The training thread's come first, since they show which code is the user's.
         for note in sorted((note for note in notes if note["kind"] in NOTES), key=lambda note: note["kind"]):
-            window = self._readers[note["rank"]].read(note)
+            window = self._reader_of(note["rank"], note["block"]).read(note)
             for of_ranks in (self._of_task, *([self._of_blocks[note["block"]]] if note["block"] else [])):
                 self._add_window(of_ranks.setdefault(note["rank"], Accumulator(note["rank"])), window, note)
             if window.spans:

@@ -3,15 +3,34 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mldiag.analysis.findings import rules
 from mldiag.analysis.findings.measurements import HostUse, Measurements
+from mldiag.analysis.findings.waste import most_not_hidden
 from mldiag.model.findings import KINDS, Finding
+from mldiag.model.step_parts import COMMUNICATION, PARTS, SAMPLES, RankTime
 from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.formats.records import Status
+
+_RULES = [importlib.import_module(f"{rules.__name__}.{kind}") for kind in KINDS]
+
+_NO_STEPS = (
+    "No training steps were seen. If the job has a loop, wrap what it iterates over in mldiag.steps()."
+)
+_TOO_FEW_SAMPLES = (
+    "The steps have too few stack samples. They need three steps and a tenth of a second after warm-up, "
+    "outside any profile, with the setting sample_stacks on."
+)
+_NO_TRACE = (
+    "Copies, precision and communication on a device show only in a trace. The schedule auto takes one."
+)
+_DEVICE_UNSEEN = (
+    "The samples cannot tell when this device computes, so the parts are the host's, and the device's work "
+    "may hide some of them."
+)
 
 
 @dataclass(frozen=True)
@@ -62,30 +81,44 @@ def measurements_of(statuses: Sequence[Status], traces: Sequence[TraceSummary] =
         for s in {s.host: s for s in statuses if s.machine}.values()  # a finalizer repeats its agent's status
         if s.machine
     ]
-    return Measurements([times[rank] for rank in sorted(times)], traces, hosts)
+    return Measurements(
+        [times[rank] for rank in sorted(times)], traces, hosts, any(each.step for each in statuses)
+    )
 
 
 def explain(measurements: Measurements) -> Explanation:
-    names = [f"{rules.__name__}.{kind}" for kind in KINDS]
-    modules = [importlib.import_module(name) for name in names if importlib.util.find_spec(name)]
-    findings = [finding for module in modules for finding in module.find(measurements)]
+    """Applies every rule, and averages the ranks' steps."""
+    findings = [finding for rule in _RULES for finding in rule.find(measurements)]
     times = measurements.ranks
-    ranks = [
-        RankStep(
-            t.rank, t.per_step(), t.device_idle, {p: s / t.steps for p, s in t.hidden.items() if t.steps}
-        )
-        for t in times
-    ]
-    step: dict[str, float] = {}
-    for each in ranks:
-        for part, seconds in each.step.items():
-            step[part] = step.get(part, 0.0) + seconds / len(ranks)
+    if measurements.missing_ranks:  # the others may only be waiting for one of those
+        findings = [each for each in findings if (each.kind, each.source) != (COMMUNICATION, SAMPLES)]
+    ranks = list(map(_rank_step, times))
+    step = {part: statistics.fmean(each.step.get(part, 0.0) for each in ranks) for part in PARTS if ranks}
     idle = [each.device_idle for each in ranks if each.device_idle is not None]
     return Explanation(
         sorted(findings, key=lambda finding: -(finding.share or 0.0)),
-        step,
-        sum(idle) / len(idle) if idle else None,
+        {part: seconds for part, seconds in step.items() if seconds},
+        statistics.fmean(idle) if idle else None,
         ranks,
         times[0].steps if times else 0,
         times[0].source if times else None,
+        _notes(measurements),
     )
+
+
+def _rank_step(time: RankTime) -> RankStep:
+    hidden = {part: seconds / time.steps for part, seconds in time.hidden.items() if time.steps}
+    return RankStep(time.rank, time.per_step(), time.device_idle, hidden)
+
+
+def _notes(measurements: Measurements) -> list[str]:
+    times, notes = measurements.ranks, []
+    if not times:
+        return [_TOO_FEW_SAMPLES if measurements.has_steps else _NO_STEPS]
+    if missing := measurements.missing_ranks:
+        notes.append(f"{missing} of {missing + len(times)} ranks gave no samples, and are left out.")
+    if not measurements.traces and any(each.device != "cpu" for each in times):
+        notes.append(_NO_TRACE)
+    if any(each.source == SAMPLES and most_not_hidden(measurements, each) < 1 for each in times):
+        notes.append(_DEVICE_UNSEEN)
+    return notes

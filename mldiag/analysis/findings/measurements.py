@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mldiag.model.machine_use import MachineUse
-from mldiag.model.step_parts import RankTime
+from mldiag.model.step_parts import SAMPLES, RankTime
 from mldiag.model.trace_summary import TraceSummary
 
 
@@ -28,6 +28,13 @@ class Measurements:
     ranks: Sequence[RankTime] = ()  # from the samples if there are enough, and otherwise from the traces
     traces: Sequence[TraceSummary] = ()  # of one profile session
     hosts: Sequence[HostUse] = ()
+    has_steps: bool = False  # whether the job made any, measured or not
+
+    @property
+    def missing_ranks(self) -> int:
+        """How many of a sampled job's ranks are not among ``ranks``."""
+        world = max((each.world or 0 for each in self.ranks if each.source == SAMPLES), default=0)
+        return max(0, world - len(self.ranks))
 
     def host_of(self, rank: int) -> HostUse | None:
         return next((host for host in self.hosts if rank in host.ranks), None)

@@ -14,6 +14,7 @@ from mldiag.model.trace_summary import describe_time
 # An accelerator's time costs more, so less of it may be lost.
 _LEAST_SHARE_ON_A_CPU, _LEAST_SHARE_ON_AN_ACCELERATOR = 0.2, 0.1
 _LEAST_SECONDS_IN_A_STEP = 0.001  # in a tiny step, even a print is a large share
+_LEAST_OCCURRENCES = 2  # what happens once is no part of the steps
 _LIKE_THE_WORST = 0.6
 _LEAST_OF_ITS_PART = 0.25  # for a function to be named in the summary
 
@@ -83,10 +84,10 @@ class Waste:
         return [f"On the other ranks it takes {usual:.0%}.{wait if waiting > self.share / 2 else ''}"]
 
 
-def waste_in(measurements: Measurements, part: str, least_occurrences: int = 3) -> Waste | None:
+def waste_in(measurements: Measurements, part: str) -> Waste | None:
     """Returns the time in a part, if it is large enough to be worth fixing and recurs."""
     times = measurements.ranks
-    shares = {each.rank: _share(measurements, each, part, least_occurrences) for each in times}
+    shares = {each.rank: _share(measurements, each, part) for each in times}
     worst = max(times, key=lambda each: shares[each.rank], default=None)
     if worst is None:
         return None
@@ -97,7 +98,7 @@ def waste_in(measurements: Measurements, part: str, least_occurrences: int = 3) 
     share = shares[worst.rank] if is_alone else statistics.fmean(shares.values())
     if not is_worth_fixing(worst, share):
         return None
-    hotspots = [each for each in worst.hotspots if each.part == part and _recurs(each, least_occurrences)]
+    hotspots = [each for each in worst.hotspots if each.part == part and _recurs(each)]
     # What the workers do is the cause, and the line that waits for them only the effect.
     hotspots = [each for each in hotspots if each.in_worker] or hotspots
     return Waste(part, worst, share, worst.rank if is_alone else None, others, hotspots)
@@ -105,26 +106,25 @@ def waste_in(measurements: Measurements, part: str, least_occurrences: int = 3) 
 
 def is_worth_fixing(time: RankTime, share: float) -> bool:
     least = _LEAST_SHARE_ON_A_CPU if time.device == "cpu" else _LEAST_SHARE_ON_AN_ACCELERATOR
-    error = math.sqrt(max(0.0, share * (1 - share)) / time.samples) if time.samples else 0.0
+    samples = time.effective_samples or time.samples
+    error = math.sqrt(max(0.0, share * (1 - share)) / samples) if samples else 0.0
     is_long = share * time.seconds >= _LEAST_SECONDS_IN_A_STEP * time.steps
     return is_long and share >= least and share - 2 * error >= least / 2
 
 
-def _share(measurements: Measurements, time: RankTime, part: str, least_occurrences: int) -> float:
-    if time.occurrences.get(part, least_occurrences) < least_occurrences:
+def _share(measurements: Measurements, time: RankTime, part: str) -> float:
+    if time.occurrences.get(part, _LEAST_OCCURRENCES) < _LEAST_OCCURRENCES:
         return 0.0
     own = (each for each in time.hotspots if each.part == part and not each.in_worker)
-    once = sum(each.seconds for each in own if not _recurs(each, least_occurrences))
-    return min(
-        max(0.0, time.share(part) - once / (time.seconds or 1.0)), _most_not_hidden(measurements, time)
-    )
+    once = sum(each.seconds for each in own if not _recurs(each))
+    return min(max(0.0, time.share(part) - once / (time.seconds or 1.0)), most_not_hidden(measurements, time))
 
 
-def _recurs(hotspot: Hotspot, least_occurrences: int) -> bool:
-    return not 0 < hotspot.occurrences < least_occurrences
+def _recurs(hotspot: Hotspot) -> bool:
+    return not 0 < hotspot.occurrences < _LEAST_OCCURRENCES
 
 
-def _most_not_hidden(measurements: Measurements, time: RankTime) -> float:
+def most_not_hidden(measurements: Measurements, time: RankTime) -> float:
     """Bounds the host's waste by the GPUs' own idle time, if the samples could not see the device."""
     if time.source != SAMPLES or time.device_idle is not None:
         return 1.0

@@ -13,6 +13,7 @@ from mldiag.model.step_parts import Hotspot, Loader, Place, RankTime
 
 _HOTSPOTS_OF_A_PART, _MOST_HOTSPOTS = 3, 10
 _LEAST_HOTSPOT = 0.02  # of the time
+_LEAST_RECOMPILES = 5  # an evaluation and a last, smaller batch each compile once
 _STACKS_KEPT, _STACKS_STORED = 4000, 200
 
 Frames = tuple[Frame, ...]
@@ -64,6 +65,7 @@ class Accumulator:
         self.world: int | None = None
         self.device, self.first_compile = "cpu", 0.0
         self._parts: _Seconds[str] = _Seconds()
+        self._squared: _Seconds[str] = _Seconds()
         self._hidden: _Seconds[str] = _Seconds()
         self._occurrences: Counter[str] = Counter()
         self._idle: _Seconds[bool | None] = _Seconds()
@@ -81,6 +83,7 @@ class Accumulator:
         self._occurrences.update({sample.part for sample in samples})
         for sample in samples:
             self._parts[sample.part] += sample.seconds
+            self._squared[sample.part] += sample.seconds**2
             self._idle[sample.device_is_idle] += sample.seconds
             if sample.is_hidden:
                 self._hidden[sample.host_part] += sample.seconds
@@ -96,22 +99,34 @@ class Accumulator:
             self._add_functions([sample], True)
 
     def rank_time(self, mask: Callable[[str], str]) -> RankTime:
-        known = self._idle[True] + self._idle[False]
-        idle = self._idle[True] / known if known > self._idle[None] else None
         loader = next((Loader(*key, self._starting) for key, _ in self._loaders.most_common(1)), None)
-        counted = {part: self._occurrences[part] for part in self._parts if part not in parts.MODEL_PARTS}
+        seconds, first_compile = _rounded(self._parts), self.first_compile
+        if self._occurrences[parts.COMPILE] < _LEAST_RECOMPILES:
+            first_compile += seconds.pop(parts.COMPILE, 0.0)
         return RankTime(
-            *(self.rank, parts.SAMPLES, self.steps, _rounded(self._parts), self.framework, self.device, idle),
-            *(
-                _rounded(self._hidden),
-                self._hotspots(mask),
-                self.samples,
-                counted,
-                loader,
-                self.first_compile,
-            ),
+            self.rank,
+            parts.SAMPLES,
+            self.steps,
+            seconds,
+            framework=self.framework,
+            device=self.device,
+            device_idle=self._device_idle(self._parts.total() - sum(seconds.values())),
+            hidden=_rounded(self._hidden),
+            hotspots=self._hotspots(seconds, mask),
+            samples=self.samples,
+            occurrences={part: self._occurrences[part] for part in seconds if part not in parts.MODEL_PARTS},
+            loader=loader,
+            first_compile=first_compile,
             world=self.world,
+            effective_samples=max(1, round(sum(seconds.values()) ** 2 / self._squares(seconds))),
         )
+
+    def _squares(self, counted: Iterable[str]) -> float:
+        return sum(self._squared[part] for part in counted) or 1.0
+
+    def _device_idle(self, left_out: float) -> float | None:
+        idle, busy = max(0.0, self._idle[True] - left_out), self._idle[False]
+        return idle / (idle + busy) if idle + busy > self._idle[None] else None
 
     def stack_samples(self, mask: Callable[[str], str]) -> list[StackSamples]:
         found = []
@@ -167,13 +182,13 @@ class Accumulator:
                 function.occurrences += key not in seen
                 seen.add(key)
 
-    def _hotspots(self, mask: Callable[[str], str]) -> list[Hotspot]:
+    def _hotspots(self, counted: dict[str, float], mask: Callable[[str], str]) -> list[Hotspot]:
         found: list[Hotspot] = []
-        least, listed = _LEAST_HOTSPOT * self._parts.total(), Counter[tuple[str, bool]]()
+        least, listed = _LEAST_HOTSPOT * sum(counted.values()), Counter[tuple[str, bool]]()
         for key, time in sorted(self._functions.items(), key=lambda item: -item[1].lines.total()):
             (part, file, function, in_worker), seconds = key, time.lines.total()
             listed[part, in_worker] += 1
-            if seconds >= least and listed[part, in_worker] <= _HOTSPOTS_OF_A_PART:
+            if part in counted and seconds >= least and listed[part, in_worker] <= _HOTSPOTS_OF_A_PART:
                 place = Place(mask(file), time.lines.most_common(1)[0][0], mask(function))
                 callee, known = time.callees.most_common(1)[0][0], time.asleep[True] + time.asleep[False]
                 busy = round(time.asleep[False] / known, 2) if known else None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import glob
+import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -104,7 +106,19 @@ def package_of(file: str) -> str | None:
         return PROBE
     if installed := _INSTALLED.match(file):
         return installed[1]
-    return STANDARD if _STANDARD.search(file) else GENERATED if _GENERATED.search(file) else None
+    if _STANDARD.search(file):
+        return STANDARD
+    return GENERATED if _GENERATED.search(file) else _installed_elsewhere(os.path.dirname(file))
+
+
+@functools.lru_cache(maxsize=1024)
+def _installed_elsewhere(folder: str) -> str | None:
+    """Recognizes a package from ``pip install --target`` by the record of its installation beside it."""
+    parent, name = os.path.split(folder)
+    if not name or not os.path.isfile(os.path.join(folder, "__init__.py")):
+        return None
+    is_installed = glob.glob(f"{glob.escape(os.path.join(parent, name))}[-_]*.dist-info")
+    return name if is_installed else _installed_elsewhere(parent)
 
 
 def own_package(loop: Sequence[Call]) -> str | None:

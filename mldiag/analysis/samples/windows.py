@@ -15,7 +15,7 @@ from mldiag.model import step_parts as parts
 from mldiag.model.stack_samples import Frame
 from mldiag.probe.sampling.training import Sample
 
-_WARM_UP_STEPS = 2
+_WARM_UP_STEPS = 1  # after the first, which is not sampled
 _STEPS_FOR_COMPILING = 5  # a first step compiles, and so may a few more, as the types of the state settle
 _INNER_LIBRARY_CALLS = 3  # of each run of library frames, besides the first
 _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
@@ -36,11 +36,11 @@ class Window:
 
 
 class WindowReader:
-    """Reads one rank's notes."""
+    """Reads the notes of one rank in one experiment."""
 
     def __init__(self) -> None:
         self._classifier = Classifier()
-        self._steps: dict[str | None, int] = {}  # by block, until its warm-up is over
+        self._steps = 0
 
     def read(self, note: dict[str, Any]) -> Window:
         table = [Call(*fields) for fields in note["frames"]]
@@ -49,9 +49,7 @@ class WindowReader:
             return [table[position] for position in positions]
 
         if note["kind"] == "worker_samples":
-            return Window(
-                workers=[self._of_worker(calls(stack), seconds) for stack, seconds in note["samples"]]
-            )
+            return Window(workers=[self._of_worker(calls(stack), *rest) for stack, *rest in note["samples"]])
         spans = [(steps, [Sample(*fields) for fields in samples]) for steps, samples in note["spans"]]
         stacks = (calls(sample.stack) for _, samples in spans for sample in samples)
         self._classifier.is_distributed = note["world"] != 1
@@ -59,7 +57,7 @@ class WindowReader:
         window = Window()
         for steps, samples in spans:
             found = [self._classify(calls(each.stack), each, bool(note["device"])) for each in samples]
-            if self._is_measured(note["block"], steps, {each.host_part for each in found}):
+            if self._is_measured(steps, {each.host_part for each in found}):
                 window.spans.append((steps, found))
                 waits = (each for each, done in zip(samples, found, strict=True) if done.part == parts.INPUT)
                 window.workers += [
@@ -67,10 +65,9 @@ class WindowReader:
                 ]
         return window
 
-    def _is_measured(self, block: str | None, steps: int, host_parts: set[str]) -> bool:
-        before = self._steps.get(block, 0)
-        self._steps[block] = before + steps
-        is_warming_up = before < (_STEPS_FOR_COMPILING if parts.COMPILE in host_parts else _WARM_UP_STEPS - 1)
+    def _is_measured(self, steps: int, host_parts: set[str]) -> bool:
+        before, self._steps = self._steps, self._steps + steps
+        is_warming_up = before < (_STEPS_FOR_COMPILING if parts.COMPILE in host_parts else _WARM_UP_STEPS)
         return not is_warming_up and libraries.PROFILING not in host_parts
 
     def _classify(self, stack: Sequence[Call], sample: Sample, has_accelerator: bool) -> Classified:
@@ -80,7 +77,8 @@ class WindowReader:
             part = host_part = parts.INPUT
         is_hidden = False
         if sample.device and part != parts.EVALUATION:
-            part = sample.device
+            is_known = sample.device != parts.COMPUTE or host_part not in parts.MODEL_PARTS
+            part = sample.device if is_known else host_part
             if host_part in (parts.PYTHON, parts.FRAMEWORK) and classifier.waits_for_device(stack):
                 host_part = parts.COMPUTE
             is_hidden = host_part not in parts.MODEL_PARTS
@@ -93,10 +91,10 @@ class WindowReader:
             self._frames(stack), sample.seconds, part, host_part, is_hidden, is_asleep, is_idle, loader
         )
 
-    def _of_worker(self, stack: Sequence[Call], seconds: float) -> Classified:
+    def _of_worker(self, stack: Sequence[Call], seconds: float, is_asleep: bool | None = None) -> Classified:
         # A forked worker's stack begins with that of the training loop.
         start = next((at for at, call in enumerate(stack) if call.function == "_worker_loop"), 0)
-        return Classified(self._frames(stack[start:]), seconds, parts.INPUT, parts.INPUT)
+        return Classified(self._frames(stack[start:]), seconds, parts.INPUT, parts.INPUT, is_asleep=is_asleep)
 
     def _frames(self, stack: Sequence[Call]) -> Frames:
         """Shortens a stack to what a user can act on: their own calls, and the libraries' outermost ones."""

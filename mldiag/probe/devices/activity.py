@@ -8,10 +8,11 @@ import sys
 from types import CodeType, FrameType
 from typing import Any
 
+from mldiag.model.step_parts import COMPUTE
 from mldiag.probe import process
 from mldiag.probe.devices import cuda
 
-COMPUTING, IDLE = "compute", ""
+IDLE = ""
 _NEWEST_ARRAYS = 16
 _MOST_MARKS, _MOST_JITTED_CALLS = 256, 100
 
@@ -41,7 +42,7 @@ def jitted_call_returned(caller: FrameType | None, function: object) -> None:
 
 
 def mark_end_of(part: str) -> None:
-    """Notes that all of a part's work has been queued on the GPU. PyTorch's threads call it."""
+    """Notes that all of a part's work has been queued on the GPU."""
     stream = _marked_stream
     if stream is not None and not cuda.is_capturing_graph():
         event = _spare_events.pop() if _spare_events else sys.modules["torch"].cuda.Event()
@@ -60,7 +61,9 @@ class DeviceActivity:
     def look_for_streams(self) -> None:
         """Finds PyTorch's streams. Call it on the training thread, since each thread has its own."""
         global _marked_stream
-        if cuda.started and process.seen_training in (None, "torch") and not cuda.is_capturing_graph():
+        if "torch_xla" in sys.modules:  # its device cannot be asked
+            self.kind = "tpu"
+        elif cuda.started and process.seen_training in (None, "torch") and not cuda.is_capturing_graph():
             torch = sys.modules["torch"]
             used = list(filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
             streams = list(map(torch.cuda.default_stream, used))
@@ -99,7 +102,7 @@ class DeviceActivity:
         for array in (*arrays[:_NEWEST_ARRAYS], *older):
             with contextlib.suppress(RuntimeError):  # it has just been donated
                 if not array.is_ready():
-                    return COMPUTING
+                    return COMPUTE
         return IDLE
 
 
@@ -108,4 +111,4 @@ def _unfinished_part() -> str:
         while _marks[0][0].query():
             _spare_events.append(_marks.popleft()[0])
         return _marks[0][1]
-    return COMPUTING
+    return COMPUTE

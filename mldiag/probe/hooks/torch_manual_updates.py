@@ -9,6 +9,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from mldiag.model.step_parts import BACKWARD, FORWARD
+from mldiag.probe.devices import activity, cuda
 from mldiag.probe.hooks.library import ByExperiment, LibraryPatcher, script_place
 from mldiag.probe.hooks.model_updates import Update
 from mldiag.probe.hooks.torch_weights import WatchedWeights
@@ -94,7 +96,8 @@ def optimizer_seen(detection: Detection) -> None:
     """Leaves the steps to the script's optimizers from now on."""
     updates = _updates_of(detection)
     updates.has_optimizer, updates.is_in_pass = True, False
-    leave_idle(getattr(sys.modules["torch"].autograd, "_engine_run_backward", None))
+    if not cuda.started:  # on a GPU, the passes still tell the parts of the device's work apart
+        leave_idle(getattr(sys.modules["torch"].autograd, "_engine_run_backward", None))
     if updates.has_counted:
         detection.forget_warm_up()
 
@@ -115,11 +118,20 @@ def _pass_ended(detection: Detection, outputs: Any) -> None:
         updates.pass_ended(detection, script_place(("torch.", "mldiag."), depth=5), outputs)
 
 
+def _mark_end_of(_detection: Detection, part: str) -> None:
+    if sys.modules["torch"]._C._current_graph_task_id() == -1:
+        activity.mark_end_of(part)
+
+
 def _enter() -> None:
+    if cuda.started:
+        LIBRARY.call(_mark_end_of, FORWARD)
     LIBRARY.call(_pass_begins)
 
 
 def _leave(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
+    if cuda.started:
+        LIBRARY.call(_mark_end_of, BACKWARD)
     if returned and arguments:
         LIBRARY.call(_pass_ended, arguments[0])
 

@@ -13,7 +13,9 @@ import types
 import weakref
 from typing import Any
 
+from mldiag.model.step_parts import OPTIMIZER
 from mldiag.probe import process
+from mldiag.probe.devices import activity, cuda
 from mldiag.probe.hooks.library import LibraryPatcher
 from mldiag.probe.hooks.torch_manual_updates import optimizer_seen
 from mldiag.probe.hooks.torch_wrapper import is_watched, watched
@@ -139,12 +141,18 @@ def _in_backward() -> bool:
     return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
 
 
+def _mark_end(_detection: Detection) -> None:
+    activity.mark_end_of(OPTIMIZER)
+
+
 def _enter_step() -> None:
     _watcher.nesting.depth += 1
 
 
 def _leave_step(returned: bool, arguments: tuple[Any, ...], _keywords: dict[str, Any]) -> None:
     _watcher.nesting.depth -= 1
+    if cuda.started and not _watcher.nesting.depth and not _in_backward():
+        LIBRARY.call(_mark_end)
     if returned:
         LIBRARY.call(_watcher.stepped, *arguments[:1])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from types import CodeType, FrameType
 from typing import Iterable
 
@@ -39,4 +40,12 @@ class FrameTable:
         return self.positions(map(source._lines.__getitem__, stack))
 
     def as_json(self) -> list[tuple[str, int, str]]:
-        return [(code.co_filename, line, code.co_name) for code, line in self._lines]
+        return [(_full_path(code.co_filename), line, code.co_name) for code, line in self._lines]
+
+
+def _full_path(file: str) -> str:
+    """The agent reads the source, and may have another working directory."""
+    try:
+        return file if file.startswith(("/", "<")) else os.path.abspath(file)
+    except OSError:  # the working directory has been deleted
+        return file

@@ -29,7 +29,14 @@ _WINDOW_SECONDS, _WINDOW_SAMPLES = 1.0, 50
 _MOST_SAMPLES_IN_A_SPAN = 1000  # then neighbours are joined
 _MOST_OTHER_THREADS = 8
 _SECONDS_TO_STOP = 1.0
-_WAITING_FILES = ("/threading.py", "/queue.py", "/selectors.py", "/connection.py", "/futures/thread.py")
+_WAITING_FILES = (
+    "/threading.py",
+    "/queue.py",
+    "/selectors.py",
+    "/connection.py",
+    "/thread.py",
+    "/gen_dataset_ops.py",
+)
 _TF_CALL, _TF_CALLBACK = "/eager/execute.py", "/ops/script_ops.py"
 
 last_loader: tuple[int, bool] | None = None  # a DataLoader's workers, and whether they persist

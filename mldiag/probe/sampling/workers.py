@@ -10,6 +10,7 @@ from typing import Any
 from mldiag.probe.recording.context import RecordingContext
 from mldiag.probe.safety import at_exit
 from mldiag.probe.sampling.frames import FrameTable
+from mldiag.probe.sampling.thread_states import is_asleep
 from mldiag.probe.sampling.timer import SampleTimer
 from mldiag.probe.stacks.thread_stacks import current_frames
 from mldiag.probe.threads import start_thread
@@ -34,6 +35,7 @@ class _WorkerSampler:
 
     def __init__(self, context: RecordingContext) -> None:
         self._context, self._thread, self._timer = context, threading.get_ident(), SampleTimer()
+        self._native_thread = threading.get_native_id()
         self._window: tuple[FrameTable, list[Any]] = (FrameTable(), [])
         start_thread(lambda: context.guarded(self._run))
         at_exit(self._finish)
@@ -50,7 +52,8 @@ class _WorkerSampler:
                 fetches, frame = frame.f_code.co_filename.endswith(_FETCHER), frame.f_back
             del frame
             if fetches:
-                samples.append((stack, at - sampled_at))
+                sleeps = not self._timer.interrupted_python and is_asleep(self._native_thread)
+                samples.append((stack, at - sampled_at, sleeps))
             sampled_at, age = at, at - began_at
             interval = min(max(_SHORTEST_INTERVAL, age / _INTERVALS_IN_AGE), _LONGEST_INTERVAL)
             # Often at first, since a worker that the loader terminates runs no exit hooks.

@@ -15,7 +15,7 @@ _IN_THE_BACKGROUND = {
 
 
 def find(measurements: Measurements) -> list[Finding]:
-    waste = waste_in(measurements, CHECKPOINT, least_occurrences=2)
+    waste = waste_in(measurements, CHECKPOINT)
     if waste is None:
         return []
     means = _IN_THE_BACKGROUND.get(waste.time.framework or "", "")

@@ -8,7 +8,6 @@ from mldiag.model.findings import Finding, speedup_without
 from mldiag.model.quantities import describe_seconds
 from mldiag.model.step_parts import COMPILE
 
-_LEAST_TIMES = 5  # an evaluation and a last, smaller batch each compile once
 _LEAST_FIRST_SECONDS, _LEAST_FIRST_SHARE = 60.0, 0.25
 
 _SAME_SHAPES = "Pad the batches to a few fixed shapes"
@@ -28,7 +27,7 @@ def find(measurements: Measurements) -> list[Finding]:
 
 
 def _recompiling(measurements: Measurements) -> list[Finding]:
-    waste = waste_in(measurements, COMPILE, _LEAST_TIMES)
+    waste = waste_in(measurements, COMPILE)
     if waste is None:
         return []
     advice = _AGAINST_RECOMPILING.get(waste.time.framework or "", f"{_SAME_SHAPES}.")
@@ -49,5 +48,5 @@ def _first_compilation(measurements: Measurements) -> list[Finding]:
         f"Set {cache} to a folder that outlives the job." if cache else "Trace fewer or smaller functions."
     )
     took = f"It took {describe_seconds(time.first_compile)} of {describe_seconds(host.seconds)}."
-    summary = f"{share:.0%} of the run is spent compiling before the first steps."
+    summary = f"{share:.0%} of the run is spent compiling each program for the first time."
     return [Finding(COMPILE, summary, advice, share, speedup=speedup_without(share), evidence=[took])]

@@ -17,7 +17,7 @@ _LEAST_SHARE = 0.15
 _LIKE_THE_WORST = 0.6
 _SMALL_KERNEL = 25e-6  # in seconds. A host needs about as long to launch one.
 _LEAST_OF_ITS_PART = 0.25  # for a function to be named
-_LEAST_TIMES = {parts.INPUT: 3, parts.PYTHON: 3, parts.COMPILE: 5}  # as the rules of these kinds ask
+_KINDS_OF_THEIR_OWN = (parts.INPUT, parts.PYTHON, parts.COMPILE)
 _REASONS = {
     LAUNCH: "the host is launching its next work",
     SYNC: "it follows waits that the script forces",
@@ -36,7 +36,7 @@ _READS = {"torch": ".item(), .cpu() or printing a tensor", "tensorflow": ".numpy
 
 def find(measurements: Measurements) -> list[Finding]:
     times = [each for each in measurements.ranks if each.device != "cpu" and each.device_idle is not None]
-    reported = [part for part, least in _LEAST_TIMES.items() if waste_in(measurements, part, least)]
+    reported = [part for part in _KINDS_OF_THEIR_OWN if waste_in(measurements, part)]
     reasons = [part for part in _REASONS if part not in reported]
     if not times:  # the samples could not see the device, but a trace can
         times = [trace.time for trace in measurements.traces if trace.time and trace.device != "cpu"]

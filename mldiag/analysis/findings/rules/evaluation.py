@@ -12,7 +12,7 @@ _TARGET = 0.1
 
 
 def find(measurements: Measurements) -> list[Finding]:
-    waste = waste_in(measurements, EVALUATION, least_occurrences=2)
+    waste = waste_in(measurements, EVALUATION)
     if waste is None or waste.share < _LEAST_SHARE:
         return []
     times = rarer_by(waste.share, _TARGET)

@@ -11,7 +11,8 @@ from mldiag.analysis.findings.waste import Waste, waste_in
 from mldiag.model.findings import Finding
 from mldiag.model.step_parts import COMMUNICATION, INPUT
 
-_MOST_WORKERS, _MOST_WAITING_WORKERS = 32, 16
+_CPUS_ASSUMED = 4  # to be idle, where that is not known
+_MOST_WAITING_WORKERS = 16
 _MOSTLY_ASLEEP = 0.3
 
 
@@ -47,6 +48,8 @@ def _advice(waste: Waste, idle_cpus: float | None) -> str:
         return f"Most of it is spent starting {workers} for each epoch: set persistent_workers=True."
     if loader and loader.workers is not None:
         return _advice_on_workers(waste, loader.workers, idle, sleeps)
+    if hotspot and hotspot.in_worker:
+        return "The threads that prepare the batches cannot keep up: start more, or use processes."
     if sleeps:
         return "It mostly waits, as for storage: fetch the next batches in background threads."
     if idle == 0:
@@ -71,7 +74,7 @@ def _advice_on_workers(waste: Waste, workers: int, idle: int | None, sleeps: boo
         return (
             f"{has} and no CPU is idle: do that work once before training, or add CPUs and raise num_workers."
         )
-    count = max(workers + 1, min(needed, _MOST_WORKERS, workers + (idle or _MOST_WORKERS)))
+    count = max(workers + 1, min(needed, workers + (idle or _CPUS_ASSUMED)))
     return f"{has}{f' and {_idle(idle)}' if idle else ''}: set num_workers={count}."
 
 

@@ -27,4 +27,6 @@ def _advice(waste: Waste) -> str:
         return "No one function stands out: the run's flame graph shows them all."
     if hotspot.busy is not None and hotspot.busy < _MOSTLY_ASLEEP:
         return f"It sleeps or waits for a file or the network: move it to a background thread, or {rarer}."
+    if hotspot.calls:
+        return f"It calls {hotspot.calls}: give that less to do, move it to a background thread, or {rarer}."
     return f"Replace its loops with operations on whole arrays, move it out of the step, or {rarer}."

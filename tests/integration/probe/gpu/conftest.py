@@ -15,8 +15,13 @@ def has_gpu():
     return GpuMetrics.find() is not None and subprocess.run([sys.executable, "-c", asked]).returncode == 0
 
 
-@pytest.fixture(autouse=True)
-def on_the_gpu(user):
+@pytest.fixture(scope="session")
+def gpu_variables():
     if not has_gpu():
         pytest.skip("this machine has no CUDA GPU")
-    user.env |= {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "HF_HUB_OFFLINE": "1"}
+    return {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "HF_HUB_OFFLINE": "1"}
+
+
+@pytest.fixture(autouse=True)
+def on_the_gpu(user, gpu_variables):
+    user.env |= gpu_variables

@@ -1,0 +1,261 @@
+"""Training loops with and without a planted waste, whose line ends in the comment "slow"."""
+
+import textwrap
+from typing import NamedTuple
+
+# `steps` makes each loop last about as long on a busy machine as on an idle one.
+_COMMON = """
+import itertools, pickle, queue, threading, time
+import numpy as np
+def steps(least=12, seconds=0.8):
+    for step in itertools.count():
+        if step == 3: until = time.monotonic() + seconds
+        if step >= least and time.monotonic() > until: return
+        yield step
+def tally(count=600_000):
+    return sum(number % 7 for number in range(count))  # slow
+"""
+PRELUDES = {
+    "torch": """
+        import torch
+        from torch.utils.data import DataLoader, Dataset, TensorDataset
+        model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 10))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01) if "by hand" not in __file__ else None
+        X, Y = torch.randn(512, 512), torch.randint(10, (512,))
+        def update(x, y):
+            loss = torch.nn.functional.cross_entropy(model(x), y)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            return loss
+    """,
+    "jax": """
+        import jax, jax.numpy as jnp
+        weights = [jnp.full((512, 512), 0.001), jnp.full((512, 10), 0.001)]
+        X = jnp.ones((512, 512))
+        def loss_of(weights, x): return jnp.square(jnp.tanh(x @ weights[0]) @ weights[1] - 1).mean()
+        @jax.jit
+        def update(weights, x):
+            loss, slopes = jax.value_and_grad(loss_of)(weights, x)
+            return [weight - 0.01 * slope for weight, slope in zip(weights, slopes)], loss
+    """,
+    "tensorflow": """
+        import keras, tensorflow as tf
+        from keras.layers import Dense
+        model = keras.Sequential([keras.Input((512,)), Dense(512, "relu"), Dense(1)])
+        model.compile("sgd", "mse")
+        X, Y = np.ones((1024, 512), "float32"), np.ones((1024, 1), "float32")
+        spec = (tf.TensorSpec(X.shape), tf.TensorSpec(Y.shape))
+        optimizer = keras.optimizers.SGD()
+        @tf.function
+        def update(x, y):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(tf.square(model(x) - y))
+            optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+            return loss
+    """,
+}
+
+
+class Loop(NamedTuple):
+    framework: str
+    kind: str | None  # of its first finding
+    function: str | None  # that the finding names
+    body: str
+
+    @property
+    def source(self):
+        return _COMMON + textwrap.dedent(PRELUDES[self.framework]) + textwrap.dedent(self.body)
+
+
+_IMAGES = """
+    class Images(Dataset):
+        def __len__(self): return 10**6
+        def __getitem__(self, index):
+            tally(400_000)
+            return X[index % 512], Y[index % 512]
+"""
+LOOPS = {
+    "torch": Loop("torch", None, None, """
+        for step, (x, y) in zip(steps(), DataLoader([(X, Y)] * 10**4, batch_size=None)):
+            print(step, update(x, y).item())
+        torch.save(model.state_dict(), "model.pt")
+        tally(5_000_000)
+    """),
+    "torch by hand": Loop("torch", None, None, """
+        first, second = (torch.randn(512, 512, requires_grad=True) for _ in range(2))
+        def net(x): return (x @ first).tanh() @ second
+        for step in steps():
+            guess = net(X)
+            loss = guess.square().mean()
+            loss.backward()
+            with torch.no_grad():
+                for weight in (first, second):
+                    weight -= 1e-4 * weight.grad
+                    weight.grad = None
+    """),
+    "torch with a costly loss": Loop("torch", None, None, """
+        def spread(out): return (out @ out.T @ X @ X).mean()
+        for step in steps():
+            out = model(X)
+            loss = spread(out) * 1e-9
+            loss.backward()
+            optimizer.step()
+    """),
+    "torch with one long pause": Loop("torch", None, None, """
+        for step in steps(least=30):
+            update(X, Y)
+            if step == 20: time.sleep(1)
+    """),
+    "torch loader": Loop("torch", "input", "tally", _IMAGES + """
+    for step, (x, y) in zip(steps(), DataLoader(Images(), 2)):
+        update(x, y)
+    """),
+    "torch workers": Loop("torch", "input", "tally", _IMAGES + """
+    for step, (x, y) in zip(steps(seconds=1.5), DataLoader(Images(), 2, num_workers=1)):
+        update(x, y)
+    """),
+    "torch batch function": Loop("torch", "input", "assemble", """
+        def assemble():
+            time.sleep(0.05)  # slow
+            return X, Y
+        for step in steps():
+            x, y = assemble()
+            loss = torch.nn.functional.cross_entropy(model(x), y)
+            loss.backward()
+            optimizer.step()
+    """),
+    "torch prefetching thread": Loop("torch", "input", "produce", """
+        ready = queue.Queue(2)
+        def produce():
+            while True:
+                time.sleep(0.06)  # slow
+                ready.put((X, Y))
+        threading.Thread(target=produce, daemon=True).start()
+        for step in steps():
+            x, y = ready.get()
+            update(x, y)
+    """),
+    "torch python": Loop("torch", "python", "tally", """
+        for step in steps():
+            update(X, Y)
+            tally()
+    """),
+    "torch short python": Loop("torch", "python", "tally", """
+        for step in steps():
+            update(X[:8], Y[:8])
+            tally(50_000)
+    """),
+    "torch small operations": Loop("torch", "python", "agreement", """
+        def agreement(out):
+            return sum(int(row.argmax() == label) for _ in range(10) for row, label in zip(out, Y))  # slow
+        for step in steps():
+            out = model(X)
+            score = agreement(out.detach())
+            loss = torch.nn.functional.cross_entropy(out, Y)
+            loss.backward()
+            optimizer.step()
+    """),
+    "torch python in the model": Loop("torch", "python", "tally", """
+        class Masked(torch.nn.Module):
+            def forward(self, x): return x * (tally() > 0)
+        model.append(Masked())
+        for step in steps():
+            update(X, Y)
+    """),
+    "torch checkpoints": Loop("torch", "checkpoint", "keep", """
+        def keep():
+            for _ in range(3): torch.save([torch.zeros(2) for _ in range(500)], "state.pt")  # slow
+        for step in steps():
+            update(X, Y)
+            if step % 2: keep()
+    """),
+    "torch evaluation": Loop("torch", "evaluation", "report", """
+        def report():
+            with torch.no_grad():
+                return [model(X).mean() for _ in range(30)]  # slow
+        for epoch in steps(least=6):
+            for _ in range(2):
+                update(X, Y)
+            report()
+    """),
+    "jax": Loop("jax", None, None, """
+        for step in steps():
+            weights, loss = update(weights, X)
+            print(step, float(loss))
+    """),
+    "jax that never waits": Loop("jax", None, None, """
+        for step in range(100):
+            weights, loss = update(weights, X)
+        float(loss)
+    """),
+    "jax with hidden python": Loop("jax", None, None, """
+        large = jnp.ones((8192, 512))
+        for step in steps():
+            weights, loss = update(weights, large)
+            tally(100_000)
+            float(loss)
+    """),
+    "jax generator": Loop("jax", "input", "tally", """
+        def stream():
+            for step in steps():
+                yield X + tally() * 0
+        for x in stream():
+            weights, loss = update(weights, x)
+            float(loss)
+    """),
+    "jax python": Loop("jax", "python", "summarize", """
+        def summarize(loss):
+            return np.sort(np.random.rand(3_000_000) + loss)[0]  # slow
+        for step in steps():
+            weights, loss = update(weights, X)
+            lowest = summarize(float(loss))
+    """),
+    "jax shapes": Loop("jax", "compile", "<module>", """
+        for step in steps(least=16):
+            weights, loss = update(weights, np.ones((8 + step, 512), "float32"))  # slow
+    """),
+    "jax checkpoints": Loop("jax", "checkpoint", "<module>", """
+        for step in steps():
+            weights, loss = update(weights, X)
+            if step % 2:
+                np.savez_compressed("state.npz", np.random.rand(200_000), *jax.device_get(weights))  # slow
+    """),
+    "jax evaluation": Loop("jax", "evaluation", "report", """
+        measure = jax.jit(loss_of)
+        def report(weights):
+            return [float(measure(weights, X)) for _ in range(30)]  # slow
+        report(weights)
+        for step in steps():
+            weights, loss = update(weights, X)
+            if step % 2: report(weights)
+    """),
+    "keras": Loop("tensorflow", None, None, """
+        model.fit(tf.data.Dataset.from_tensors((X, Y)).repeat(80), verbose=0, shuffle=False)
+    """),
+    "keras callback": Loop("tensorflow", "python", "tally", """
+        class Counting(keras.callbacks.Callback):
+            def on_train_batch_end(self, batch, logs=None): tally(1_200_000)
+        data = tf.data.Dataset.from_tensors((X, Y)).repeat(20)
+        model.fit(data, verbose=0, shuffle=False, callbacks=[Counting()])
+    """),
+    "keras generator": Loop("tensorflow", "input", "stream", """
+        def stream():
+            for _ in range(20):
+                time.sleep(0.08)  # slow
+                yield X, Y
+        model.fit(tf.data.Dataset.from_generator(stream, output_signature=spec), verbose=0, shuffle=False)
+    """),
+    "tensorflow": Loop("tensorflow", None, None, """
+        for step in steps():
+            print(step, float(update(X, Y)))
+    """),
+    "tensorflow dataset": Loop("tensorflow", "input", "stream", """
+        def stream():
+            for _ in steps():
+                time.sleep(0.08)  # slow
+                yield X, Y
+        for x, y in tf.data.Dataset.from_generator(stream, output_signature=spec):
+            update(x, y)
+    """),
+}  # fmt: skip
