@@ -1,11 +1,11 @@
 # The peers get an environment of their own, so that their pins never disturb .venv.
 BENCH_PYTHON := .venv-bench/bin/python
 
-.PHONY: bench bench-peers bench-profiling bench-hooks bench-detection bench-cost bench-findings bench-startup bench-viewers bench-diagnosis bench-alerts bench-comparison bench-gate bench-scale
+.PHONY: bench bench-peers bench-profiling bench-hooks bench-detection bench-cost bench-findings bench-startup bench-traces bench-viewers bench-diagnosis bench-alerts bench-comparison bench-gate bench-scale
 
 # One after the other, also under make -j, and all of them even if one misses a target.
 bench:
-	@status=0; for part in peers profiling hooks detection cost findings startup viewers diagnosis alerts comparison gate scale; do $(MAKE) -s bench-$$part || status=1; done; exit $$status
+	@status=0; for part in peers profiling hooks detection cost findings startup traces viewers diagnosis alerts comparison gate scale; do $(MAKE) -s bench-$$part || status=1; done; exit $$status
 
 bench-peers: .venv-bench/.installed install
 	@$(BENCH_PYTHON) -m benchmarks $(ARGS)
@@ -18,6 +18,9 @@ bench-gate bench-startup bench-detection bench-findings: bench-%: install
 
 bench-cost: .venv-bench/.installed install
 	@$(BIN)/python -m benchmarks.cost $(ARGS)
+
+bench-traces: .venv-bench/.installed
+	@$(BENCH_PYTHON) -m benchmarks.traces $(ARGS)
 
 bench-scale: .venv-servers/.installed .venv-fleet/.installed
 	@.venv-fleet/bin/python -m benchmarks.scale $(ARGS)
