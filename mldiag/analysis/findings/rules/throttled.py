@@ -117,7 +117,7 @@ def _too_many_threads(host: HostUse, times: Sequence[RankTime]) -> Finding | Non
     if pool > each and ranks * pool >= enough:
         busy = f"{ranks} ranks with {pool} busy threads each" if ranks > 1 else f"{pool} busy threads"
         advice = f"{_fewer_threads(times, each, 'Set', 'Use')}, or give the job {ranks * pool} CPUs."
-    elif processes > 2 * cpus + 1:
+    elif (use.busy_processes or 0) > 2 * cpus + 1:
         busy, advice = f"{processes} busy processes", _fewer_processes(host, times, cpus, processes)
     else:
         return None

@@ -80,7 +80,7 @@ def test_the_worst_of_several_hosts_is_named():
             {},
             "2 ranks with 2 busy threads each compete for 2 CPUs. Set OMP_NUM_THREADS=1",
         ),
-        (host(2, 6, busy_processes=8), {"loader": Loader("torch", 8)}, "Lower num_workers from 8 to 2"),
+        (host(0.3, 3, busy_processes=5.4), {"loader": Loader("torch", 8)}, "Lower num_workers from 8 to 2"),
         (host(2, 6, ranks=range(8), busy_processes=8), {}, "Start at most 2 ranks"),
     ],
 )
