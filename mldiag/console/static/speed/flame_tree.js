@@ -15,13 +15,21 @@ export function matchingSeconds({ frames, stacks }, text) {
   return stacks.reduce((total, stack) => total + (stack.frames.some((at) => found[at]) ? stack.seconds : 0), 0);
 }
 
+// A frame's position differs from one answer to the next, and its text would make the nodes' ids long.
+const numbers = new Map();
+function keyOf(frame) {
+  const text = JSON.stringify([frame.file, frame.line, frame.function]);
+  if (!numbers.has(text)) numbers.set(text, numbers.size);
+  return numbers.get(text);
+}
+
 // A node has a `frame`, or a `part` of the step, or neither if it is the root. Its `id` is its path, and so
 // is the same in the tree of later samples. A frame for which `isShown(frame, caller)` is false is skipped.
 export function treeOf({ role, frames, stacks }, isShown) {
   const newNode = (id, parent, fields) => ({ id, parent, depth: parent ? parent.depth + 1 : 0, seconds: 0, hidden: 0, byKey: new Map(), ...fields });
   const root = newNode("", null);
   const nodes = new Map([["", root]]);
-  const keys = frames.map((frame) => JSON.stringify([frame.file, frame.line, frame.function]));
+  const keys = frames.map(keyOf);
   for (const stack of stacks) {
     const known = stack.frames.filter((at) => frames[at]);
     const calls = known.filter((at, depth) => isShown(frames[at], frames[known[depth - 1]])).map((at) => [keys[at], { frame: frames[at] }]);
