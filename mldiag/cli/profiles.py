@@ -11,13 +11,14 @@ import click
 from mldiag.analysis import profile_summaries
 from mldiag.cli import options
 from mldiag.cli.terminal import print_facts, print_json, print_lines, print_table
+from mldiag.model.findings import describe_place
 from mldiag.model.trace_summary import TraceSummary, describe_shares, describe_steps, describe_time
 from mldiag.probe.safety import say
 from mldiag.store.formats.trace_summaries import stacks_address
 from mldiag.store.profiles import Part, Profile
 from mldiag.store.run import Run
 
-_OPERATIONS_SHOWN = 10
+_OPERATIONS_SHOWN, _FUNCTIONS_SHOWN = 10, 3
 
 
 @click.command()
@@ -76,13 +77,19 @@ def print_profile(run: Run, profile: Profile) -> None:
 def _print_summary(summary: TraceSummary) -> None:
     of = f"rank {summary.rank} on {summary.host}, {summary.device.upper()}"
     print_facts({"summary": f"{of}: {describe_steps(summary)}", "time": describe_shares(summary)})
+    if time := summary.time:
+        for spot in time.hotspots[:_FUNCTIONS_SHOWN]:
+            share = spot.seconds / time.seconds
+            print_facts({"function": f"{describe_place(spot.where)}: {spot.part} {share:.0%}"})
     rows = [
         (each.name, each.kind, describe_time(each.self_time), f"{each.share:.1%}", each.count)
         for each in summary.operations[:_OPERATIONS_SHOWN]
     ]
     if rows:
         print_lines([""])
-        print_table(("operation", "kind", "self time", "share", "count"), rows)
+        print_table(
+            ("operation", "kind", "self time", "of a step" if summary.steps else "share", "count"), rows
+        )
 
 
 def _print_parts(parts: Sequence[Part], summaries: Sequence[TraceSummary]) -> None:

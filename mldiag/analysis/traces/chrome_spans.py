@@ -6,6 +6,7 @@ A group is a list for each field, because a pass over a list costs far less than
 from __future__ import annotations
 
 import contextlib
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,6 +36,7 @@ _COPY = re.compile(r"Memcpy ([HD])to([HD])")
 _HOUR, _MONTH = 3600 * 10**9, 30 * 86400 * 10**9
 _LATEST_MICROSECOND = 9 * 10**15  # later times do not fit 64 bits as nanoseconds
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+_ROUND = float.__round__  # twice as quick as ``round``
 
 Event = dict[str, Any]
 
@@ -105,7 +107,7 @@ class ChromeSpans:
     def _group(self, category: str, process: object, thread: object, events: list[Event]) -> SpanGroup:
         """Raises one of ``_DAMAGE`` if any of the events is damaged."""
         starts = self._starts([event["ts"] for event in events])
-        durations = [round(event["dur"] * 1000.0) for event in events]
+        durations = list(map(_ROUND, [event["dur"] * 1000.0 for event in events]))
         if min(durations) < 0 or max(durations) >= _MONTH:
             durations = [each if 0 <= each < _MONTH else 0 for each in durations]
         arguments = [] if category == FRAME else [event.get("args") or {} for event in events]
@@ -126,7 +128,7 @@ class ChromeSpans:
                     None if n is None or (page := self._launchers.get(n >> 8)) is None else page[n & 255]
                     for n in _numbers(arguments, "External id")
                 ]
-        ends = list(map(int.__add__, starts, durations))
+        ends = list(map(operator.add, starts, durations))
         return SpanGroup(category, process, thread, names, starts, ends, arguments, correlations, launchers)
 
     def _tidy_names(self, category: str, names: list[str], arguments: list[dict[str, Any]]) -> list[str]:
@@ -143,12 +145,12 @@ class ChromeSpans:
 
     def _starts(self, times: list[float]) -> list[int]:
         base, zero = self._base, self._base * 1000
-        starts = [round((time - base) * 1000.0) + zero for time in times]
+        starts = list(map(_ROUND, [(time - base) * 1000.0 for time in times]))
         earliest = min(starts)
         # Kineto writes 0 for an event whose clock is wrong, which would squash the timeline.
-        if zero - earliest > (_MONTH if earliest else _HOUR) or max(starts) - zero > _MONTH:
+        if -earliest > (_MONTH if earliest + zero else _HOUR) or max(starts) > _MONTH:
             raise ValueError("its clock is wrong")
-        return starts
+        return [start + zero for start in starts]
 
 
 def step_number(name: str) -> int | None:

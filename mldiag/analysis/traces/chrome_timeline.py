@@ -99,12 +99,15 @@ class ChromeTimelineReader:
                 for at in _places(names, set(work)):
                     thread.operations.add_work(starts[at], ends[at], work[names[at]])
         for activity in {role.activity for role in roles.values() if role.activity}:
-            chosen = _places(names, {name for name, role in roles.items() if role.activity == activity})
-            timeline.activities[activity].starts.extend(map(starts.__getitem__, chosen))
-            timeline.activities[activity].ends.extend(map(ends.__getitem__, chosen))
+            wanted = {name for name, role in roles.items() if role.activity == activity}
+            marks = None if len(wanted) == len(roles) else list(map(wanted.__contains__, names))
+            intervals = timeline.activities[activity]
+            intervals.starts.fromlist(list(itertools.compress(starts, marks)) if marks else starts)
+            intervals.ends.fromlist(list(itertools.compress(ends, marks)) if marks else ends)
         if group.correlations:
-            chosen = _places(names, {name for name, role in roles.items() if role.launches})
-            timeline.launches.update({group.correlations[at]: starts[at] for at in chosen})
+            wanted = {name for name, role in roles.items() if role.launches}
+            launches = zip(group.correlations, starts, strict=True)
+            timeline.launches.update(itertools.compress(launches, map(wanted.__contains__, names)))
         for at in _places(names, {name for name, role in roles.items() if role.is_mark}):
             if names[at] in (PHASE_BEGINS, PHASE_ENDS):
                 timeline.phase_edges.append((starts[at], names[at] == PHASE_BEGINS))

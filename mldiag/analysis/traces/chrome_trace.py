@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from mldiag.analysis.traces.errors import NotATraceError, TraceError
 
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 17
 _LONGEST_EVENT = 1 << 23
 _DECODER = json.JSONDecoder(strict=False)
 # A PyTorch without Kineto writes the bare list.
@@ -79,6 +79,9 @@ class ChromeTrace:
 @contextlib.contextmanager
 def open_chrome_trace(path: Path) -> Iterator[ChromeTrace]:
     with path.open("rb") as file:
+        start = file.peek(len(_GZIP_MAGIC)).lstrip()
+        if path.suffix == ".gz" and start and not start.startswith((_GZIP_MAGIC, b"{", b"[")):
+            raise TraceError("it is damaged (it is not gzipped)")
         yield ChromeTrace(file)
 
 
@@ -105,7 +108,7 @@ def _blocks_of(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def _last_separator(text: str) -> re.Match[str] | None:
-    for start in (max(0, len(text) - 2048), max(0, len(text) - 16384), 0):
+    for start in (max(0, len(text) - 1024), max(0, len(text) - 16384), 0):
         if gaps := list(_BETWEEN_EVENTS.finditer(text, start)):
             return gaps[-1]
     return None

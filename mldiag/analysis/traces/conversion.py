@@ -5,6 +5,7 @@ The names of planes, lines and stats here are those that XProf's tools look for 
 
 from __future__ import annotations
 
+import operator
 import re
 import tempfile
 from collections.abc import Callable
@@ -116,10 +117,10 @@ class _Converter:
                 part = GPU_OVERLAYS[category]
             stats = self._encoded.of(plane, category, group.arguments)
         if category in GPU_WORK:
-            stats = list(map(bytes.__add__, stats, map(self._launchers[plane].__getitem__, group.launchers)))
+            stats = list(map(operator.add, stats, map(self._launchers[plane].__getitem__, group.launchers)))
         if category in GPU_WORK or category in RUNTIME_CALLS:
             # This ties a kernel to its launch, and so to its step.
-            stats = list(map(bytes.__add__, stats, plane.number_stats("correlation_id", group.correlations)))
+            stats = list(map(operator.add, stats, plane.number_stats("correlation_id", group.correlations)))
         elif not part and any(name.startswith(("ProfilerStep#", DATA_LOADER)) for name in set(names)):
             names = self._mark_steps_and_input(group, stats)
         types = map(self._types[plane, category].__getitem__, names)

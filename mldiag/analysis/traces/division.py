@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
 
@@ -35,7 +36,7 @@ from mldiag.model.trace_summary import Kind
 # In nanoseconds. A shorter pause between two operations is what the framework needs to get to the next.
 _SHORTEST_PAUSE = 300_000
 _NEAR_A_WAIT = 2_000_000  # a device that stands for longer is held up by something else
-_HOTSPOTS_KEPT = 20
+_HOTSPOTS_KEPT, _LEAST_HOTSPOT = 20, 0.01
 
 
 class Division:
@@ -75,6 +76,7 @@ class Division:
         found = self._name_the_python(seconds)
         for part in (INPUT, SYNC, COPIES) if self._frames_of_the_loop() else ():
             found += hotspots(part, self._callers(part))
+        found = [each for each in found if each.seconds >= _LEAST_HOTSPOT * sum(seconds.values())]
         return RankTime(
             rank=rank,
             source=TRACE,
@@ -143,11 +145,11 @@ class Division:
             self._claim(COMPUTE, computing)
             return
         for part, during in ((BACKWARD, self._backward), (OPTIMIZER, self._optimizer)):
-            launched = {key for key, at in timeline.launches.items() if at in during}
-            streams = (
+            edges = during.edges.tolist()
+            launched = {key for key, at in timeline.launches.items() if bisect_right(edges, at) & 1}
+            own = Spans.union(
                 each.covered(map(launched.__contains__, each.correlations)) for each in timeline.streams
             )
-            own = Spans.union(streams)
             self._parts[part] = computing & own
             computing -= own
         self._parts[FORWARD] = computing

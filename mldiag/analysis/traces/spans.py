@@ -62,14 +62,20 @@ class Spans:
         few, many = (self, other.edges) if len(self.edges) < len(other.edges) else (other, self.edges)
         both = Spans()
         edges = both.edges
+        first, size = 0, len(many)
         for start, end in few:
-            first = bisect_right(many, start)
-            last = bisect_left(many, end, first)
+            # Mostly, a span lies between the same two edges as the one before, or the next two.
+            if first < size and many[first] <= start:
+                first += 1
+                if first < size and many[first] <= start:
+                    first = bisect_right(many, start, first)
             if first & 1:
                 edges.append(start)
-            if last > first:
+            if first < size and many[first] < end:
+                last = bisect_left(many, end, first)
                 edges += many[first:last]
-            if last & 1:
+                first = last
+            if first & 1:
                 edges.append(end)
         return both
 

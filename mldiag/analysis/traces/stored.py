@@ -83,10 +83,10 @@ def _computed_summary(profile: Profile, files: TraceFiles) -> TraceSummary:
 
 def _summarize(files: TraceFiles) -> TraceSummary:
     with tempfile.TemporaryDirectory(prefix="mldiag-") as folder:
-        trace = Path(folder, "trace")
+        original, xplane = (Path(folder, f"trace{suffix}") for suffix in (CHROME_TRACE, XPLANE))
         if files.profiler in _CHROME_PROFILERS:
             with contextlib.suppress(FileNotFoundError):
-                files.download(CHROME_TRACE, trace)
-                return summarize_chrome_trace(trace, files.host, files.rank)
-        files.download(XPLANE, trace)
-        return summarize(trace, files.host, files.rank)
+                files.download(CHROME_TRACE, original)
+                return summarize_chrome_trace(original, files.host, files.rank)
+        files.download(XPLANE, xplane)
+        return summarize(xplane, files.host, files.rank)

@@ -115,10 +115,14 @@ class Timeline:
     compute_capability: int | None = None  # a GPU's major version
     streams: list[Stream] = field(default_factory=list)  # of all the devices
     bounds: tuple[int, int] | None = None  # the first and last time that the host recorded, outside frames
+    _during: dict[str, Spans] = field(default_factory=dict)
 
     def note_times(self, start: int, end: int) -> None:
         first, last = self.bounds or (start, end)
         self.bounds = min(first, start), max(last, end)
 
     def during(self, activity: str) -> Spans:
-        return self.activities[activity].covered()
+        """Returns the moments of an activity, once the trace has been read."""
+        if activity not in self._during:
+            self._during[activity] = self.activities[activity].covered()
+        return self._during[activity]

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from mldiag.analysis.traces.errors import TraceError
+from mldiag.analysis.traces.memo import Memo
 from mldiag.store.formats.protobuf import (
     CONTINUED_14_BITS,
     UP_TO_14_BITS,
@@ -35,6 +36,8 @@ _EVENTS_PER_BLOCK = 200
 _EVENTS_PER_WRITE = 2000
 _LARGEST_MESSAGE = 2**31 - 1
 _DOUBLE = struct.Struct("<Bd")
+_PADDED_14_BITS: Memo[int, bytes] = Memo(lambda number: bytes([number & 127 | 128, number >> 7]))
+_EVENT_TAGS: Memo[int, bytes] = Memo(lambda size: b"\x22" + varint(size))
 
 
 class XLineWriter:
@@ -73,14 +76,25 @@ class XPlaneWriter:
         if type(value) is int and -(2**63) <= value < 2**63:
             stat = b"\x08%b\x20%b" % (self._stat_id(name), varint(value))
             return b"%c%c%b" % (field << 3 | 2, len(stat), stat)
-        encoded = _DOUBLE.pack(0x11, value) if type(value) is float else text(5, str(value))
-        return nested(field, b"\x08" + self._stat_id(name) + encoded)
+        if type(value) is float:
+            stat = b"\x08%b%b" % (self._stat_id(name), _DOUBLE.pack(0x11, value))
+        else:
+            data = str(value).encode(errors="replace")  # one lone surrogate would fail the whole message
+            stat = b"\x08%b\x2a%b%b" % (self._stat_id(name), varint(len(data)), data)
+        return b"%c%b%b" % (field << 3 | 2, varint(len(stat)), stat)
 
     def number_stats(self, name: str, numbers: Iterable[int | None]) -> list[bytes]:
         """Encodes one stat for many events at once. The numbers must fit 64 bits, and None gives no stat."""
         key = b"\x08%b\x20" % self._stat_id(name)
-        heads = [b"\x22%c%b" % (len(key) + size, key) for size in range(11)]
-        return [b"" if n is None else heads[len(encoded := varint(n))] + encoded for n in numbers]
+        head, more, last = b"\x22%c%b" % (len(key) + 4, key), CONTINUED_14_BITS, _PADDED_14_BITS
+        return [
+            b""
+            if n is None
+            else head + more[n & 0x3FFF] + last[n >> 14]
+            if n < 1 << 28
+            else self.stat(name, n)
+            for n in numbers
+        ]
 
     def shared_stat(self, name: str, value: str) -> bytes:
         """Encodes a stat whose text many events share. The text is stored only once."""
@@ -176,25 +190,24 @@ def _encode_events(events: Iterable[PendingEvent], heads: Sequence[bytes], origi
     instead, which pads a small number with zeros, as the format allows.
     """
     more, last, join = CONTINUED_14_BITS, UP_TO_14_BITS, b"".join
-    pieces: list[bytes] = [b""]
-    for start, negated, event_type, stats in events:
-        offset, duration = (start - origin) * 1000, negated * -1000
-        high, long = offset >> 28, duration >> 14
-        event = join(
+    encoded = [
+        join(
             (
                 heads[event_type],
-                more[offset & 0x3FFF],
+                more[(offset := (start - origin) * 1000) & 0x3FFF],
                 more[offset >> 14 & 0x3FFF],
-                last[high] if high <= 0x3FFF else varint(high),
+                last[offset >> 28] if offset < 1 << 42 else varint(offset >> 28),
                 b"\x18",
-                more[duration & 0x3FFF],
-                last[long] if long <= 0x3FFF else varint(long),
+                more[(duration := negated * -1000) & 0x3FFF],
+                last[duration >> 14] if duration < 1 << 28 else varint(duration >> 14),
                 stats,
             )
         )
-        size = len(event)
-        pieces.append((last[size] if size <= 0x3FFF else varint(size)) + event)
-    return b"\x22".join(pieces)
+        for start, negated, event_type, stats in events
+    ]
+    pieces = encoded * 2
+    pieces[::2], pieces[1::2] = map(_EVENT_TAGS.__getitem__, map(len, encoded)), encoded
+    return join(pieces)
 
 
 @contextlib.contextmanager

@@ -27,7 +27,9 @@ def top(summary):
 
 def adds_up(summary):
     parts = (summary.input_time, summary.compute_time, summary.communication_time)
-    return sum(filter(None, parts)) <= summary.duration + 1e-9
+    whole = summary.steps * summary.step_time if summary.steps else summary.duration
+    is_divided = summary.time.seconds == pytest.approx(whole)
+    return is_divided and sum(filter(None, parts)) <= summary.duration + 1e-9
 
 
 def test_pytorch_with_a_slow_loader_and_then_a_large_product(user):
@@ -55,6 +57,10 @@ def test_pytorch_with_a_slow_loader_and_then_a_large_product(user):
     assert (loading.steps, top(loading), loading.communication_time) == (3, ("DataLoader", 3), None)
     assert loading.input_time >= 0.6 > loading.compute_time and loading.step_time >= 0.2 and adds_up(loading)
     assert (multiplying.steps, top(multiplying), multiplying.input_time) == (2, ("aten::mm", 2), None)
+    assert [(each.part, each.where.function) for each in loading.time.hotspots[:1]] == [
+        ("input", "__getitem__")
+    ]
+    assert "function __getitem__ (train.py:" in " ".join(user.mldiag("profiles", "latest").stdout.split())
     assert "profile steps-1-3: step time " in log and "profile steps-6-7: top operations: aten::mm " in log
 
     folder = Path(user.latest().profiles[1].path)

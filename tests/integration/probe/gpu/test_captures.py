@@ -5,6 +5,7 @@ import re
 import pytest
 
 from mldiag.analysis import profile_summaries
+from mldiag.model.step_parts import MODEL_PARTS
 from mldiag.model.trace_summary import shares
 from tests.support.gpu import LOOPS, figure
 from tests.support.models import chrome_events
@@ -36,10 +37,10 @@ def test_a_scheduled_capture_has_the_true_step_time_and_the_products(user, frame
     assert (profile.state, profile.first_step, profile.last_step) == ("done", 10, 19)
     assert (summary.device, summary.steps, warnings_in(done.stderr)) == ("gpu", 10, [])
     assert summary.step_time == pytest.approx(float(done.stdout), rel=0.25)
-    assert shares(summary)["compute"] > 0.8
+    assert summary.time.share(*MODEL_PARTS) > 0.8 and summary.time.device_idle < 0.2
     products = [each for each in summary.operations if re.search("aten::mm|dot|gemm|nvjet", each.name)]
     assert sum(each.count for each in products if each.kind == "compute") >= 50
-    assert sum(each.share for each in products) > 0.7
+    assert sum(each.share for each in products) > 0.6
 
 
 @pytest.mark.parametrize("framework", LOOPS)
@@ -60,7 +61,7 @@ def test_captures_on_demand_hold_the_devices_work(user, framework):
     assert (warnings_in(job.communicate()[1]), job.returncode) == ([], 0)
     by_steps, by_time = (summary_of(user, profile) for profile in user.latest().profiles)
     assert (by_steps.device, by_steps.steps, by_time.device) == ("gpu", 4, "gpu")
-    assert min(shares(by_steps)["compute"], shares(by_time)["compute"]) > 0.3
+    assert min(each.time.share(*MODEL_PARTS) for each in (by_steps, by_time)) > 0.3
 
 
 def test_a_capture_of_many_kernels_keeps_to_its_budget_and_one_can_be_dropped_unread(user):

@@ -1,7 +1,5 @@
 """Summaries that a reader computes."""
 
-import gzip
-import json
 from pathlib import Path
 
 import pytest
@@ -10,7 +8,8 @@ from mldiag.analysis import profile_summaries
 from mldiag.analysis.traces import summary_cache
 from mldiag.analysis.traces.stored import summaries_with_parts
 from mldiag.model.trace_summary import TraceSummary
-from tests.support.chrome_traces import loop, span
+from tests.support.chrome_traces import converted, loop, span
+from tests.support.timelines import Timeline
 
 SUMMARY = TraceSummary("h", 0, "cpu", 1.0, 1, 1.0, None, None, None, operation_time=0.0)
 
@@ -22,16 +21,13 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_a_trace_is_summarised_once_and_the_store_is_not_changed(user, cache):
-    user.run(
-        user.script("for _ in mldiag.steps(range(4)): time.sleep(0.01)"), "--host", "h", "--profile", "1-2"
-    )
+    Timeline(user.store, "r").profiled(
+        [0.001] * 3, [{"aten::mm": 0.0004}]
+    ).end()  # whose summary has no parts
     run = user.latest()
     (profile,) = run.profiles
-    trace, stored = (Path(profile.path, f"h-rank0.{end}") for end in ("trace.json.gz", "summary.json"))
-    events = loop(1000, lambda at: [span("aten::mm", at, 400)])
-    trace.write_bytes(gzip.compress(json.dumps({"traceEvents": events}).encode()))
-    old = {**vars(SUMMARY), "format": 1, "compute_time": 0.5}
-    stored.write_text(json.dumps({name: old[name] for name in old if name not in ("time", "operation_time")}))
+    trace, stored = (Path(profile.path, f"h0-rank0.{end}") for end in ("xplane.pb", "summary.json"))
+    converted(user.folder, loop(1000, lambda at: [span("aten::mm", at, 400)])).replace(trace)
     assert profile_summaries(run, profile)[0].time is None
     (renewed,) = summaries_with_parts(run, profile)
     assert renewed.time.share("python") == pytest.approx(0.6)
