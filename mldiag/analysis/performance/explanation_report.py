@@ -30,7 +30,7 @@ def title_of(finding: Finding) -> str:
 def place_of(finding: Finding) -> str | None:
     """Return the finding's line with its whole path, in the form that editors open."""
     place = finding.where
-    return place and f"{place.file}:{place.line}, in {place.function}"
+    return f"{place.file}:{place.line}, in {place.function}" if place else None
 
 
 def step_sections(explanation: Explanation) -> list[Section]:
@@ -76,7 +76,7 @@ def explanation_lines(explanation: Explanation) -> Iterator[str]:
     yield headline_of(explanation)
     for number, finding in enumerate(explanation.findings, 1):
         yield from ("", printable(f"{number}. {title_of(finding)}"))
-        facts = {
+        facts: dict[str, Sequence[str | None]] = {
             "summary": [finding.summary],
             "where": [place_of(finding)],
             "evidence": finding.evidence,

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from mldiag.analysis.performance.attribution import Difference
 from mldiag.analysis.performance.figures import Figures
-from mldiag.analysis.performance.ratio import Z_95
 from mldiag.model import names
 from mldiag.model.step_parts import CHECKPOINT, COMPILE, EVALUATION, INPUT, PARTS, Place, RankTime
 
 _NOT_IN_STEADY_STEPS = (CHECKPOINT, EVALUATION)
 _CLOCKED = {INPUT: names.INPUT_WAIT, COMPILE: names.COMPILING}
 _MOST_MISMATCH = 0.25  # of a step
+_STANDARD_ERRORS = 3  # more than for 95%, since each of several parts has its chance to stand out
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def sampled_parts(
         )
         if part.base or part.run:
             parts.append(part)
-            noise[name] = Z_95 * math.hypot(*map(_standard_error, shares, rests, times))
+            noise[name] = _STANDARD_ERRORS * math.hypot(*map(_standard_error, shares, rests, times))
             if name not in _CLOCKED and (place := _changed_function(part, times)):
                 places[name] = place
     return SampledParts(parts, noise, places)
