@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from mldiag.analysis.samples.libraries import GENERATED, STANDARD, package_of
 from mldiag.model import step_parts as parts
 from mldiag.model.stack_samples import LOADER, TRAINING, Frame, Stack, StackSamples
 from mldiag.model.step_parts import Hotspot, Loader, Place, RankTime
@@ -177,7 +178,7 @@ class Accumulator:
                 key = (sample.part, frame.file, frame.function, in_worker)
                 function = self._functions[key]
                 function.lines[frame.line] += sample.seconds
-                function.callees[callees[0].function if callees else ""] += sample.seconds
+                function.callees[_name_of(callees[0]) if callees else ""] += sample.seconds
                 function.asleep[sample.is_asleep] += sample.seconds
                 function.occurrences += key not in seen
                 seen.add(key)
@@ -204,6 +205,11 @@ class Accumulator:
                     )
                 )
         return found[:_MOST_HOTSPOTS]
+
+
+def _name_of(callee: Frame) -> str:
+    package = package_of(callee.file)
+    return callee.function if package in (STANDARD, GENERATED) else f"{package}'s {callee.function}"
 
 
 def _rounded(totals: _Seconds[str]) -> dict[str, float]:

@@ -87,6 +87,9 @@ class Classifier:
 
     def _library_part(self, stack: Sequence[Call]) -> str | None:
         found: set[str | None] = {parts.COMPUTE} if stack and stack[-1] in self._jitted else set()
+        own_calls = [call for call in stack if package_of(call.file) == libraries.PROBE]
+        if own_calls and own_calls[-1].function == "steps":  # ``mldiag.steps`` is fetching the next item
+            found.add(parts.INPUT)
         for call in stack:
             if call.function in (*STEP_METHODS, "closure"):  # an optimizer may call the rest of the step
                 found.discard(parts.OPTIMIZER)

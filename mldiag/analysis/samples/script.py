@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mldiag.analysis.samples import libraries
 from mldiag.analysis.samples.libraries import Call
-from mldiag.analysis.samples.source import Statement, loop_around
+from mldiag.analysis.samples.source import Statement, loop_around, statement_at
 
 _MOST_LOOPS, _MOST_FUNCTIONS = 8, 10_000
 
@@ -56,8 +56,8 @@ class Script:
 
     def is_loop_head(self, call: Call) -> bool:
         """Whether a call is made by the head of a loop in which steps end."""
-        head = loop_around(call)
-        return bool(head and call.line in head.lines and not self.other_loop(call))
+        statement = statement_at(call)
+        return bool(statement and statement.is_loop and not self.other_loop(call))
 
     def other_loop(self, call: Call) -> Statement | None:
         """Returns the head of the innermost loop around a call, unless steps end in that loop."""

@@ -18,7 +18,7 @@ from typing import Any, Callable, ClassVar
 from mldiag.model.profile_options import ProfileOptions
 from mldiag.probe.devices.cuda import is_capturing_graph
 from mldiag.probe.imports import imported, when_imported
-from mldiag.probe.profilers import script_profiler
+from mldiag.probe.profilers import cupti, script_profiler
 from mldiag.probe.profilers.base import Profiler
 
 # Elsewhere in PyTorch the thread's profiler state is about to be put back, or a graph is being traced.
@@ -175,7 +175,8 @@ class TorchProfiler(Profiler):
         self.end_step()
         self._end_open_ranges()
         inner.use_device = None  # or it waits for the device, which may be the very thing that hangs
-        self._session.__exit__(None, None, None)
+        with cupti.detached_afterwards(self._torch):
+            self._session.__exit__(None, None, None)
         if overtaken:
             raise RuntimeError("the script started its own profiler on another thread")
         return True

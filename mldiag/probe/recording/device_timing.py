@@ -94,6 +94,13 @@ class DeviceTimer:
         self.waiter.forget()
         self.waiter, self._last, self.computed_at = DeviceWaiter(self._context.warn), None, 0.0
 
+    def next_unfinished_step(self) -> int:
+        """Returns the first step that the device has not finished. The host may be many steps ahead."""
+        clock, last = self._clock, self._last
+        if self.waiter.idle or clock.origin is None:
+            return clock.next
+        return min(clock.next, (last.step if last and last.origin == clock.origin else clock.origin[0]) + 1)
+
     def expect_value(self) -> TimedStep:
         """Notes that a recorded device value will time the current step."""
         timed = self._current_step()

@@ -43,7 +43,7 @@ class Recorder:
         atexit.register(self.settle)
 
     def _prepare_sampling(self) -> None:
-        self._sampler = TrainingSampler(self.context, self.steps.is_capturing)
+        self._sampler = TrainingSampler(self.context, self._device, self.steps.is_capturing)
         if self.job["settings"].get("sample_stacks"):
             self.clock.on_stack_saved = functools.partial(self.guarded, self._sampler.follow)
 

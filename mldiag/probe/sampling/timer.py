@@ -15,9 +15,9 @@ from time import monotonic
 
 from mldiag.probe.threads import allocate_lock
 
-_SHORT_SWITCH = 0.0004
+_SHORT_SWITCH = 0.0002
 _ROUNDING = 1e-9  # Python rounds the interval down to microseconds
-_LATE = 0.002
+_LATE = 0.0015
 _LATE_SAMPLES_TO_ACT = 2
 _EXACT_SAMPLES = 300  # then it looks again whether they still come late
 _GOLDEN_RATIO = 0.6180339887498949
@@ -52,7 +52,8 @@ class SampleTimer:
         self.interrupted_python = False  # whether the last wait ended by taking the GIL from running code
         self._stop = allocate_lock()
         self._stop.acquire()
-        self._jitter, self._lateness, self._exact_left = 0.0, 0.0, 0
+        self._jitter, self._exact_left = 0.0, 0
+        self._lateness = 1.0  # at first, one late sample is enough, since a short job has few
 
     def stop(self) -> None:
         if not self.is_stopped:
@@ -72,7 +73,7 @@ class SampleTimer:
                 self._lateness, self._exact_left = 0.0, _EXACT_SAMPLES
             return not self.is_stopped
         self._exact_left -= 1
-        early = due - usual - 2 * _SHORT_SWITCH
+        early = due - usual - _LATE
         if early > monotonic():
             self._sleep_until(early)
         if not self.is_stopped:
@@ -86,7 +87,7 @@ class SampleTimer:
         if self.is_stopped:
             return 0.0
         blocked = _times_blocked()
-        self._stop.acquire(timeout=max(due - monotonic(), _SHORT_SWITCH / 4))
+        self._stop.acquire(timeout=max(due - monotonic(), _SHORT_SWITCH / 2))
         return monotonic() - due if _times_blocked() > blocked + 1 else 0.0
 
 

@@ -17,6 +17,7 @@ from mldiag.probe import process, threads
 from mldiag.probe.devices import activity
 from mldiag.probe.recording.clock import now
 from mldiag.probe.recording.context import RecordingContext
+from mldiag.probe.recording.device_timing import DeviceTimer
 from mldiag.probe.safety import at_exit
 from mldiag.probe.sampling import thread_states
 from mldiag.probe.sampling.frames import FrameTable
@@ -57,8 +58,11 @@ class Sample(NamedTuple):
 class TrainingSampler:
     """Samples from a rank's first step on. The loop only calls ``follow``, once a second."""
 
-    def __init__(self, context: RecordingContext, is_capturing: Callable[[], bool]) -> None:
+    def __init__(
+        self, context: RecordingContext, timer: DeviceTimer, is_capturing: Callable[[], bool]
+    ) -> None:
         self._context, self._clock, self._is_capturing = context, context.clock, is_capturing
+        self._next_step = timer.next_unfinished_step
         self._timer: SampleTimer | None = None
         self._lock = threads.allocate_lock()  # held while a sample is taken
         self._pid, self._thread, self._native_thread = os.getpid(), 0, 0
@@ -77,7 +81,7 @@ class TrainingSampler:
             timer = self._timer = SampleTimer()
             self._sampled_at = self._written_at = monotonic()
             self._began_at = self._began_at or self._sampled_at
-            self._next, self._origin, self._open = self._clock.next, self._clock.origin, []
+            self._next, self._origin, self._open = self._next_step(), self._clock.origin, []
             try:
                 threads.start_thread(lambda: self._context.guarded(self._run, timer))
             except RuntimeError:  # at the limit of threads, or exiting
@@ -154,12 +158,11 @@ class TrainingSampler:
         return list(map(self._table.stack_of, found[:_MOST_OTHER_THREADS]))
 
     def _close_span(self) -> None:
-        clock = self._clock
-        steps, is_same_loop = clock.next - self._next, clock.origin == self._origin
-        if steps or not is_same_loop:
-            if steps > 0 and is_same_loop and self._open and not self._is_disturbed:
-                self._spans.append((steps, self._open))
-            self._next, self._origin, self._open, self._is_disturbed = clock.next, clock.origin, [], False
+        reached, origin = self._next_step(), self._clock.origin
+        if reached > self._next or origin != self._origin:
+            if origin == self._origin and self._open and not self._is_disturbed:
+                self._spans.append((reached - self._next, self._open))
+            self._next, self._origin, self._open, self._is_disturbed = reached, origin, [], False
 
     def _is_window_full(self) -> bool:
         if self._sampled_at < self._written_at + _WINDOW_SECONDS:

@@ -8,6 +8,7 @@ from mldiag.model.findings import Finding
 from mldiag.model.step_parts import PYTHON, SAMPLES
 
 _MOSTLY_ASLEEP = 0.3
+_ARRAY_LIBRARIES = ("numpy", "torch", "jax", "tensorflow", "pandas")
 _TARGET = 0.05
 
 
@@ -27,6 +28,6 @@ def _advice(waste: Waste) -> str:
         return "No one function stands out: the run's flame graph shows them all."
     if hotspot.busy is not None and hotspot.busy < _MOSTLY_ASLEEP:
         return f"It sleeps or waits for a file or the network: move it to a background thread, or {rarer}."
-    if hotspot.calls:
+    if hotspot.calls and "'s " in hotspot.calls and not hotspot.calls.startswith(_ARRAY_LIBRARIES):
         return f"It calls {hotspot.calls}: give that less to do, move it to a background thread, or {rarer}."
-    return f"Replace its loops with operations on whole arrays, move it out of the step, or {rarer}."
+    return f"Replace any loops in it with operations on whole arrays, move it out of the step, or {rarer}."

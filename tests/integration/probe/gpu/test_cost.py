@@ -5,11 +5,12 @@ import json
 import pytest
 
 from tests.support.gpu import LOOPS, figure
+from tests.support.models import chrome_events
 from tests.support.user import warnings_in
 
 _LONG_KERNEL = {
     "torch": "torch.cuda._sleep(4 * 10**9); is_done = torch.cuda.current_stream().record_event().query",
-    "jax": "is_done = (slow := spin(weights)[0]).is_ready; weights[0] = slow",
+    "jax": "is_done = spin(weights)[0].is_ready",
 }
 _SPIN = """
     spin = jax.jit(lambda w: jax.lax.fori_loop(0, 100, lambda _, w: [x @ x / 90 for x in w], w, unroll=True))
@@ -85,3 +86,30 @@ def test_the_results_are_those_of_the_bare_loop(user, framework):
     (bare, expected), (wrapped, loss) = (json.loads(run(script).stdout) for run in (user.call, user.run))
     figure(framework, bare=bare, wrapped=wrapped, cost=wrapped / bare - 1)
     assert loss == pytest.approx(expected, rel=1e-3)
+
+
+def test_captures_in_a_row_and_at_the_exit_all_hold_kernels_beside_graphs_and_nccl(user):
+    script = user.script("""
+        import torch, torch.distributed as dist
+        torch.cuda.set_device(0)
+        dist.init_process_group("nccl", init_method=f"file://{os.getcwd()}/group", rank=0, world_size=1)
+        state, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            state += 1
+        batches = torch.utils.data.DataLoader(torch.ones(60, 8), num_workers=2, pin_memory=True)
+        for batch in mldiag.steps(batches):
+            graph.replay()
+            state += batch[0].cuda(non_blocking=True)
+            dist.all_reduce(state)
+            metrics.record("state", state[0])
+        print(state[0].item())
+    """)
+    windows = ", ".join(f"{first}-{first + 2}" for first in range(3, 60, 6))
+    done = user.run(script, "--profile", windows, env={"NCCL_SOCKET_IFNAME": "lo"}, timeout=60)
+    kernels = [
+        sum(event.get("cat") == "kernel" for event in chrome_events(profile.path))
+        for profile in user.latest().profiles
+    ]
+    figure("in a row", kernels=kernels, log=done.stderr[-600:])
+    assert (done.stdout, warnings_in(done.stderr), len(kernels)) == ("120.0\n", [], 10)
+    assert min(kernels) >= 6

@@ -16,7 +16,8 @@ SCRIPT = """
     def batches(seconds):
         while True: yield burn(seconds)
     def peek(loss):
-        for _ in range(1500): (loss * 2).item()
+        until = time.perf_counter() + 2 * took["healthy"]
+        while time.perf_counter() < until: (loss * 2).item()
 
     def healthy():
         for _ in steps(): train()
@@ -61,10 +62,10 @@ SCRIPT = """
 def results(request, tmp_path_factory, gpu_variables):
     """Each case's explanation and true step time."""
     with User(tmp_path_factory.mktemp("plants")) as user:
-        done = user.call(user.script(LOOPS[request.param], SCRIPT), env=gpu_variables)
+        done = user.run(user.script(LOOPS[request.param], SCRIPT), env=gpu_variables)
         assert warnings_in(done.stderr) == []
         took = json.loads(done.stdout)
-        return request.param, {run.name: mldiag.explain(run) for run in user.runs()}, took
+        return request.param, {run.name: mldiag.explain(run) for run in user.runs() if run.parent}, took
 
 
 def shown(results, case):
