@@ -21,7 +21,7 @@ _MODELS = {
             def __call__(self, x):
                 x = x.reshape(len(x), 16, 16, 1)
                 for _ in range(3):
-                    x = nn.relu(nn.Conv(56, (3, 3))(x))
+                    x = nn.relu(nn.Conv(48, (3, 3))(x))
                 return nn.Dense(10)(x.mean((1, 2)))
     """,
 }

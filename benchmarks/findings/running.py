@@ -23,7 +23,7 @@ from benchmarks.profiling import MLDIAG, output
 
 SECONDS = 4.0
 _BASELINE_STEPS = 55
-_HEALTHY_STEP = 0.022  # seconds, about
+_HEALTHY_STEP = 0.024  # seconds, about
 _LEAST_REPEATS = 3  # of a plant that is not in every step
 _TIMEOUT_SECONDS = 300
 _PARTS = {
