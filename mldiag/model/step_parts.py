@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 INPUT = "input"
 FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
@@ -57,7 +57,6 @@ class Hotspot:
     calls: str | None = None  # the library function in which most of that time passes
     busy: float | None = None  # the share of that time in which the thread runs, and does not sleep or read
     in_worker: bool = False  # it runs in a loader's workers, so its seconds are theirs and not the step's
-    occurrences: int = 0  # in how many separate steps it was seen, or 0 if they were not counted
 
 
 @dataclass(frozen=True)
@@ -90,9 +89,12 @@ class RankTime:
     samples: int = 0
     occurrences: dict[str, int] = field(default_factory=dict)  # of compiling, checkpoints and evaluations
     loader: Loader | None = None
-    first_compile: float = 0.0  # the seconds of compiling that did not recur, which are not in ``parts``
+    first_compile: float = 0.0  # the seconds of compiling before these steps
     world: int | None = None  # how many ranks the job has, if that is known
     effective_samples: int = 0  # as many of equal weight would be as exact
+    once: dict[str, float] = field(
+        default_factory=dict
+    )  # the seconds of ``parts`` that held up a single step
 
     @property
     def seconds(self) -> float:
@@ -101,6 +103,11 @@ class RankTime:
     def share(self, *parts: str) -> float:
         """Returns the share of the time that these parts take together, from 0 to 1."""
         return sum(self.parts.get(part, 0.0) for part in parts) / (self.seconds or 1.0)
+
+    def recurring(self) -> RankTime:
+        """Returns the same without what happened only once, which would distort the shares of a step."""
+        parts = {part: max(0.0, seconds - self.once.get(part, 0.0)) for part, seconds in self.parts.items()}
+        return replace(self, parts=parts, once={})
 
     def per_step(self) -> dict[str, float]:
         """Returns each part's seconds in a mean step, or nothing if there are no steps."""

@@ -144,7 +144,7 @@ LOOPS = {
     "torch short python": Loop("torch", "python", "tally", """
         for step in steps():
             update(X[:8], Y[:8])
-            tally(50_000)
+            tally(130_000)
     """),
     "torch small operations": Loop("torch", "python", "agreement", """
         def agreement(out):
@@ -200,8 +200,13 @@ LOOPS = {
         def stream():
             for step in steps():
                 yield X + tally() * 0
-        for x in stream():
-            weights, loss = update(weights, x)
+        for x in stream(): weights, loss = jax.block_until_ready(update(weights, x))
+    """),
+    "jax batch as an argument": Loop("jax", "input", "assemble", """
+        def assemble():
+            return np.random.rand(4096, 1024)[:512, :512].astype("float32")  # slow
+        for step in steps():
+            weights, loss = update(weights, assemble())
             float(loss)
     """),
     "jax python": Loop("jax", "python", "summarize", """

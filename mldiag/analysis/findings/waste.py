@@ -14,7 +14,6 @@ from mldiag.model.trace_summary import describe_time
 # An accelerator's time costs more, so less of it may be lost.
 _LEAST_SHARE_ON_A_CPU, _LEAST_SHARE_ON_AN_ACCELERATOR = 0.2, 0.1
 _LEAST_SECONDS_IN_A_STEP = 0.001  # in a tiny step, even a print is a large share
-_LEAST_OCCURRENCES = 2  # what happens once is no part of the steps
 _LIKE_THE_WORST = 0.6
 _LEAST_OF_ITS_PART = 0.25  # for a function to be named in the summary
 
@@ -86,7 +85,7 @@ class Waste:
 
 def waste_in(measurements: Measurements, part: str) -> Waste | None:
     """Returns the time in a part, if it is large enough to be worth fixing and recurs."""
-    times = measurements.ranks
+    times = [each.recurring() for each in measurements.ranks]
     shares = {each.rank: _share(measurements, each, part) for each in times}
     worst = max(times, key=lambda each: shares[each.rank], default=None)
     if worst is None:
@@ -98,7 +97,7 @@ def waste_in(measurements: Measurements, part: str) -> Waste | None:
     share = shares[worst.rank] if is_alone else statistics.fmean(shares.values())
     if not is_worth_fixing(worst, share):
         return None
-    hotspots = [each for each in worst.hotspots if each.part == part and _recurs(each)]
+    hotspots = [each for each in worst.hotspots if each.part == part]
     # What the workers do is the cause, and the line that waits for them only the effect.
     hotspots = [each for each in hotspots if each.in_worker] or hotspots
     return Waste(part, worst, share, worst.rank if is_alone else None, others, hotspots)
@@ -113,15 +112,8 @@ def is_worth_fixing(time: RankTime, share: float) -> bool:
 
 
 def _share(measurements: Measurements, time: RankTime, part: str) -> float:
-    if time.occurrences.get(part, _LEAST_OCCURRENCES) < _LEAST_OCCURRENCES:
-        return 0.0
-    own = (each for each in time.hotspots if each.part == part and not each.in_worker)
-    once = sum(each.seconds for each in own if not _recurs(each))
-    return min(max(0.0, time.share(part) - once / (time.seconds or 1.0)), most_not_hidden(measurements, time))
-
-
-def _recurs(hotspot: Hotspot) -> bool:
-    return not 0 < hotspot.occurrences < _LEAST_OCCURRENCES
+    is_single = time.occurrences.get(part) == 1
+    return 0.0 if is_single else min(time.share(part), most_not_hidden(measurements, time))
 
 
 def most_not_hidden(measurements: Measurements, time: RankTime) -> float:

@@ -51,14 +51,15 @@ def part_of_own_code(script: Script, calls: Sequence[Call]) -> str:
         or (each.returns and is_step_method)
     ]
     computing = FORWARD if any(each.calls & _GRADIENT_CALLS for each in model) else COMPUTE
-    if script.is_loop_head(call):
+    if script.is_loop_head(call) or (inner and _feeds_loop_on_one_line(script, call, inner[0])):
         return INPUT
     if "grad" in statement.attributes and not inner:
         return OPTIMIZER
     if statement in model:
         if inner and script.model_lines(inner[0]):
             return _part_inside_model_call(script, inner, computing)
-        return INPUT if inner and (is_called_input or "next" in statement.calls) else computing
+        is_argument = inner and script.has_forward and inner[0].function in statement.argument_calls
+        return INPUT if is_called_input or is_argument or (inner and "next" in statement.calls) else computing
     if "next" in statement.calls:
         return INPUT
     if not model:
@@ -69,6 +70,13 @@ def part_of_own_code(script: Script, calls: Sequence[Call]) -> str:
     follows = any(each.lines[0] < call.line and (not loop or each.lines[0] in loop.block) for each in model)
     is_input = script.has_forward or part_named_by((*statement.calls, *statement.writes), INPUT)
     return INPUT if is_input and not follows else computing
+
+
+def _feeds_loop_on_one_line(script: Script, call: Call, callee: Call) -> bool:
+    """Recognizes the iterator of a loop whose head and body share a line."""
+    head, called = loop_around(call), function_at(callee)
+    is_iterator = callee.function == "__next__" or bool(called and called.is_generator)
+    return bool(head and call.line in head.lines and is_iterator and not script.other_loop(call))
 
 
 def _part_inside_model_call(script: Script, calls: Sequence[Call], computing: str) -> str:

@@ -44,15 +44,16 @@ class Script:
         return any(each.scope == call.scope for loop in self._loops for each in loop)
 
     def turning_point(self, stack: Sequence[Call]) -> int:
-        """Returns the depth of the first call in which a stack differs from that of a step's end."""
+        """Returns the depth of the call at which a stack leaves that of a step's end."""
+        return max([0, *(self._turning_point(stack, loop) for loop in self._loops)])
 
-        def shared(loop: Sequence[Call]) -> int:
-            differing = (
-                depth for depth, pair in enumerate(zip(stack, loop, strict=False)) if len({*pair}) > 1
-            )
-            return next(differing, min(len(stack), len(loop)) - 1)
-
-        return max([0, *map(shared, self._loops)])
+    def _turning_point(self, stack: Sequence[Call], loop: Sequence[Call]) -> int:
+        for depth, (call, of_loop) in enumerate(zip(stack, loop, strict=False)):
+            if call != of_loop:
+                # The line that ends a step may call other functions too, as for its arguments.
+                is_same_line = depth and call.scope != of_loop.scope and self.is_users(stack[depth - 1])
+                return depth - 1 if is_same_line else depth
+        return min(len(stack), len(loop)) - 1
 
     def is_loop_head(self, call: Call) -> bool:
         """Whether a call is made by the head of a loop in which steps end."""

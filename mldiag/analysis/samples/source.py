@@ -33,8 +33,12 @@ class Statement:
     writes: frozenset[str]
     attributes: frozenset[str]
     calls: frozenset[str]  # the last part of each called name
+    argument_calls: frozenset[
+        str
+    ]  # those of them that give an argument to another, and take no call's result
     is_loop: bool
     returns: bool
+    yields: bool
     has_comprehension: bool
     is_conditional: bool
     is_periodic: bool  # under a condition such as ``step % 100 == 0``
@@ -46,6 +50,10 @@ class Function:
 
     def __init__(self, body: list[ast.stmt], without_gradients: bool) -> None:
         self.statements = list(_statements(body, False, False, without_gradients))
+
+    @functools.cached_property
+    def is_generator(self) -> bool:
+        return any(each.yields for each in self.statements)
 
     def at(self, line: int) -> Statement | None:
         return next((each for each in reversed(self.statements) if line in each.lines), None)
@@ -116,8 +124,10 @@ def _statements(body: list[ast.stmt], in_if: bool, periodic: bool, no_grad: bool
             writes=frozenset(each.id for each in names if isinstance(each.ctx, ast.Store) or each in changed),
             attributes=frozenset(each.attr for each in nodes if isinstance(each, ast.Attribute)),
             calls=_calls_in(nodes),
+            argument_calls=_calls_in(_innermost_arguments(nodes)),
             is_loop=isinstance(node, _LOOPS),
             returns=isinstance(node, ast.Return),
+            yields=any(isinstance(each, ast.Yield | ast.YieldFrom) for each in nodes),
             has_comprehension=any(isinstance(each, _COMPREHENSIONS) for each in nodes),
             is_conditional=in_if,
             is_periodic=periodic,
@@ -150,6 +160,14 @@ def _lines(node: ast.stmt) -> range:
 def _calls_in(nodes: Collection[ast.AST]) -> frozenset[str]:
     called = (each.func for each in nodes if isinstance(each, ast.Call))
     return frozenset(getattr(each, "attr", None) or getattr(each, "id", "") for each in called)
+
+
+def _innermost_arguments(nodes: Collection[ast.AST]) -> list[ast.AST]:
+    arguments = (
+        each for node in nodes if isinstance(node, ast.Call) for each in (*node.args, *node.keywords)
+    )
+    calls = (each for argument in arguments for each in ast.walk(argument) if isinstance(each, ast.Call))
+    return [call for call in calls if sum(isinstance(each, ast.Call) for each in ast.walk(call)) == 1]
 
 
 def _stops_gradients(nodes: Collection[ast.AST]) -> bool:

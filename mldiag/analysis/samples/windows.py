@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mldiag.analysis.samples import libraries
-from mldiag.analysis.samples.accumulator import Classified, Frames
 from mldiag.analysis.samples.classifier import Classifier
 from mldiag.analysis.samples.libraries import Call, package_of
+from mldiag.analysis.samples.values import Classified, Frames
 from mldiag.model import step_parts as parts
 from mldiag.model.stack_samples import Frame
 from mldiag.probe.sampling.training import Sample
@@ -76,25 +76,43 @@ class WindowReader:
         if part == parts.COMPUTE and sample.others:  # TensorFlow's graph waits for Python's next batch
             part = host_part = parts.INPUT
         is_hidden = False
-        if sample.device and part != parts.EVALUATION:
+        # An evaluation's work is on the device too, but first it waits for the steps that are queued there.
+        if sample.device and (part != parts.EVALUATION or sample.has_queued_steps):
             is_known = sample.device != parts.COMPUTE or host_part not in parts.MODEL_PARTS
             part = sample.device if is_known else host_part
             if host_part in (parts.PYTHON, parts.FRAMEWORK) and classifier.waits_for_device(stack):
                 host_part = parts.COMPUTE
-            is_hidden = host_part not in parts.MODEL_PARTS
+            is_hidden = host_part not in (*parts.MODEL_PARTS, parts.EVALUATION)
         elif has_accelerator and sample.device is not None:
             part = classifier.reason_for_idle_device(stack, part)
         is_asleep = None if sample.state is None else sample.state == "asleep"
         is_idle = not is_busy if has_accelerator and sample.device is not None else None
         loader = (sample.loader[0], sample.loader[1]) if sample.loader else None
+        frames = self._frames(stack)
+        blamed = self._blamed(frames, stack, part)
         return Classified(
-            self._frames(stack), sample.seconds, part, host_part, is_hidden, is_asleep, is_idle, loader
+            frames, blamed, sample.seconds, part, host_part, is_hidden, is_asleep, is_idle, loader
         )
 
     def _of_worker(self, stack: Sequence[Call], seconds: float, is_asleep: bool | None = None) -> Classified:
         # A forked worker's stack begins with that of the training loop.
-        start = next((at for at, call in enumerate(stack) if call.function == "_worker_loop"), 0)
-        return Classified(self._frames(stack[start:]), seconds, parts.INPUT, parts.INPUT, is_asleep=is_asleep)
+        stack = stack[next((at for at, call in enumerate(stack) if call.function == "_worker_loop"), 0) :]
+        frames = self._frames(stack)
+        blamed = self._blamed(frames, stack, parts.INPUT)
+        return Classified(frames, blamed, seconds, parts.INPUT, parts.INPUT, is_asleep=is_asleep)
+
+    def _blamed(self, frames: Frames, stack: Sequence[Call], part: str) -> int | None:
+        """Chooses the user's innermost call. For compiling and evaluating, it is the one that begins them."""
+        script = self._classifier.script
+        if part in (parts.COMPILE, parts.EVALUATION):
+            stack = list(
+                itertools.takewhile(lambda call: not libraries.part_of(call.file, call.function), stack)
+            )
+        own = [call for call in stack if script.is_users(call) and call.function not in _COMPREHENSIONS]
+        if part == parts.EVALUATION and own:
+            own = [call for call in own[1:] if not script.ends_steps(call)][:1] or own
+        shown = [Call(frame.file, frame.line, frame.function) for frame in frames]
+        return shown.index(own[-1]) if own else None
 
     def _frames(self, stack: Sequence[Call]) -> Frames:
         """Shortens a stack to what a user can act on: their own calls, and the libraries' outermost ones."""

@@ -50,6 +50,7 @@ class Sample(NamedTuple):
     seconds: float
     state: str | None  # "python" if it kept the GIL, "asleep", "running", or None if that is unknown
     device: str | None  # what the device was computing, "" if nothing, or None if that is unknown
+    has_queued_steps: bool  # whether the device had whole steps still to finish
     phase: str | None
     loader: tuple[int, bool] | None
     others: list[list[int]]  # the stacks of the threads that it may be waiting for
@@ -131,6 +132,7 @@ class TrainingSampler:
         activity.watch_for_jitted_call(frames[self._thread])
         del frames  # they keep the variables of finished calls alive
         phase, device = clock.phases[-1] if clock.phases else None, self._device.current_work()
+        has_queued_steps = self._next < clock.next
         # The rest lets go of the GIL, so the job moves on meanwhile.
         if in_graph and others and not thread_states.all_asleep(b"tf_Compute"):
             others = []  # the graph computes, while its next batch is prepared
@@ -138,7 +140,7 @@ class TrainingSampler:
         if not interrupted_python:
             asleep = thread_states.is_asleep(self._native_thread)
             state = None if asleep is None else "asleep" if asleep else "running"
-        self._open.append(Sample(stack, seconds, state, device, phase, last_loader, others))
+        self._open.append(Sample(stack, seconds, state, device, has_queued_steps, phase, last_loader, others))
         if len(self._open) >= _MOST_SAMPLES_IN_A_SPAN:
             pairs = zip(self._open[::2], self._open[1::2])
             self._open = [one._replace(seconds=one.seconds + other.seconds) for one, other in pairs]

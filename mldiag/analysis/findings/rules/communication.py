@@ -21,7 +21,9 @@ _MEANS = {
 
 def find(measurements: Measurements) -> list[Finding]:
     # Samples cannot tell a GPU that waits for its peers from one that computes, and a trace can.
-    times = [each.time for each in traced_devices(measurements)] or measurements.ranks
+    times = [each.time for each in traced_devices(measurements)] or [
+        each.recurring() for each in measurements.ranks
+    ]
     if not times:
         return []
     least = min(times, key=lambda each: each.share(COMMUNICATION))

@@ -6,7 +6,7 @@ from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.findings.waste import describe_frequency, waste_in
 from mldiag.model.findings import Finding, speedup_without
 from mldiag.model.quantities import describe_seconds
-from mldiag.model.step_parts import COMPILE
+from mldiag.model.step_parts import COMPILE, RankTime
 
 _LEAST_FIRST_SECONDS, _LEAST_FIRST_SHARE = 60.0, 0.25
 
@@ -36,17 +36,19 @@ def _recompiling(measurements: Measurements) -> list[Finding]:
 
 
 def _first_compilation(measurements: Measurements) -> list[Finding]:
-    time = max(measurements.ranks, key=lambda each: each.first_compile, default=None)
+    time = max(measurements.ranks, key=_compiled_once, default=None)
     host = measurements.host_of(time.rank) if time else None
     if time is None or host is None or host.outcome != "succeeded":  # until then, its share still falls
         return []
-    share = min(1.0, time.first_compile / host.seconds) if time.first_compile >= _LEAST_FIRST_SECONDS else 0.0
-    if share < _LEAST_FIRST_SHARE:
+    seconds = _compiled_once(time)
+    if seconds < max(_LEAST_FIRST_SECONDS, _LEAST_FIRST_SHARE * host.seconds):
         return []
-    cache = _CACHES.get(time.framework or "")
-    advice = (
-        f"Set {cache} to a folder that outlives the job." if cache else "Trace fewer or smaller functions."
-    )
-    took = f"It took {describe_seconds(time.first_compile)} of {describe_seconds(host.seconds)}."
+    share, cache = min(1.0, seconds / host.seconds), _CACHES.get(time.framework or "")
+    advice = f"Set {cache} to a folder that outlives the job." if cache else "Trace fewer functions."
+    took = f"It took {describe_seconds(seconds)} of {describe_seconds(host.seconds)}."
     summary = f"{share:.0%} of the run is spent compiling each program for the first time."
     return [Finding(COMPILE, summary, advice, share, speedup=speedup_without(share), evidence=[took])]
+
+
+def _compiled_once(time: RankTime) -> float:
+    return time.first_compile + time.once.get(COMPILE, 0.0)

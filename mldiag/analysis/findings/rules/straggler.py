@@ -19,7 +19,8 @@ def find(measurements: Measurements) -> list[Finding]:
     named = {waste.rank for part in _KINDS_OF_THEIR_OWN if (waste := waste_in(measurements, part))}
     # Samples cannot tell a GPU that waits for its peers from one that computes, and a trace can.
     traced = [trace.time for trace in measurements.traces if trace.time and trace.time.device != "cpu"]
-    found = _straggler(measurements, measurements.ranks) or _straggler(measurements, traced)
+    sampled = [each.recurring() for each in measurements.ranks]
+    found = _straggler(measurements, sampled) or _straggler(measurements, traced)
     return [found] if found and found.rank not in named else []
 
 
