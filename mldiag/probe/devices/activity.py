@@ -56,7 +56,7 @@ class DeviceActivity:
     def __init__(self) -> None:
         self.kind: str | None = None  # "gpu" or "tpu", once the job is known to compute on one
         self._streams: list[Any] = []
-        self._is_broken = False
+        self._jax_platform, self._is_broken = "", False
 
     def look_for_streams(self) -> None:
         """Finds PyTorch's streams. Call it on the training thread, since each thread has its own."""
@@ -94,15 +94,18 @@ class DeviceActivity:
         return IDLE
 
     def _work_of_jax(self, jax: Any) -> str:
-        cuda.allow_waits_during_graph_capture()
-        platform = jax.default_backend()
+        platform = self._jax_platform = self._jax_platform or jax.default_backend()
         self.kind = platform if platform in ("gpu", "tpu") else None
+        if platform == "gpu":
+            cuda.allow_waits_during_graph_capture()
         arrays = jax.live_arrays()  # the newest first
         older = arrays[_NEWEST_ARRAYS :: len(arrays) // _NEWEST_ARRAYS + 1]
         for array in (*arrays[:_NEWEST_ARRAYS], *older):
-            with contextlib.suppress(RuntimeError):  # it has just been donated
+            try:
                 if not array.is_ready():
                     return COMPUTE
+            except RuntimeError:  # it has just been donated
+                continue
         return IDLE
 
 

@@ -140,7 +140,7 @@ def processed(detection: Detection, arguments: Sequence[Any], result: Any) -> No
 class _LastResult(threading.local):
     """The result that timed a thread's last step, and for how many steps each was ready by the next."""
 
-    array: Any = None  # a weak reference
+    array: Any = None  # a function that returns it, such as a weak reference
     ready_in_a_row = 0
 
 
@@ -153,7 +153,9 @@ def wait_for(array: Any) -> Fetch | None:
     It returns None while the device keeps up with the loop. The host's times are then true, and waking that
     thread would be half of what a step costs.
     """
-    previous, _last.array = _last.array and _last.array(), None if array is None else weakref.ref(array)
+    previous = _last.array and _last.array()
+    # A script drops the loss once it has read it. Keeping one number alive costs it no memory.
+    _last.array = None if array is None else weakref.ref(array) if array.shape else lambda: array
     is_ready = hasattr(previous, "is_ready") and not previous.is_deleted() and previous.is_ready()
     _last.ready_in_a_row = _last.ready_in_a_row + 1 if is_ready else 0
     if _last.ready_in_a_row > _STEPS_TO_TRUST_THE_HOST:

@@ -25,7 +25,7 @@ from mldiag.probe.sampling.timer import SampleTimer
 from mldiag.probe.stacks.thread_stacks import current_frames
 
 # A short job needs many samples a second, and a long one has enough anyway.
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL, _INTERVALS_IN_AGE = 0.005, 0.1, 100
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL, _INTERVALS_IN_AGE = 0.005, 0.2, 100
 _WINDOW_SECONDS, _WINDOW_SAMPLES = 1.0, 50
 _MOST_SAMPLES_IN_A_SPAN = 1000  # then neighbours are joined
 _MOST_OTHER_THREADS = 8
