@@ -6,7 +6,7 @@ UV = $(BIN)/uv pip install --quiet $(addprefix --default-index=,$(or $(PIP_INDEX
 # uv compiles nothing, so without the cache every process would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo check test test-cluster test-live lint bench browser components
+.PHONY: install demo check test test-cluster test-gpu test-live lint bench browser components
 
 install: .venv/.dev-installed
 
@@ -20,6 +20,14 @@ check: lint
 
 test: install browser
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+test-gpu: $(if $(GPU_PYTHON),,.venv-gpu/.installed)
+	$(or $(GPU_PYTHON),.venv-gpu/bin/python) -m pytest tests/gpu -rfEP $(ARGS)
+
+.venv-gpu/.installed: pyproject.toml requirements-gpu.txt
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --disable-pip-version-check -r requirements-gpu.txt
+	@touch $@
 
 # It starts a job in your own Google Cloud project: docs/testing.md.
 test-live: install

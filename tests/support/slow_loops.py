@@ -141,6 +141,13 @@ LOOPS = {
             update(X, Y)
             tally()
     """),
+    "torch with a tiny model": Loop("torch", "python", "<module>", """
+        model, X = torch.nn.Linear(2, 10), X[:1, :2]
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for step in steps(least=6):
+            update(X, Y[:1])
+            np.sort(np.random.rand(10**7))  # slow
+    """),
     "torch short python": Loop("torch", "python", "tally", """
         for step in steps():
             update(X[:8], Y[:8])
@@ -162,6 +169,16 @@ LOOPS = {
         model.append(Masked())
         for step in steps():
             update(X, Y)
+    """),
+    "torch beside a busy thread": Loop("torch", "python", "tally", """
+        model.insert(1, torch.nn.Sequential(*[torch.nn.Tanh()] * 10))
+        def watch():
+            while not done: tally()
+        done, watcher = False, threading.Thread(target=watch)
+        watcher.start()
+        for step in steps(): update(X, Y)
+        done = True
+        watcher.join()
     """),
     "torch checkpoints": Loop("torch", "checkpoint", "keep", """
         def keep():

@@ -9,7 +9,7 @@ from mldiag.analysis.samples import libraries
 from mldiag.analysis.samples.libraries import Call, package_of
 from mldiag.analysis.samples.own_code import STEP_METHODS, part_named_by, part_of_own_code
 from mldiag.analysis.samples.script import Script
-from mldiag.analysis.samples.source import statement_at
+from mldiag.analysis.samples.source import function_at, statement_at
 from mldiag.model import step_parts as parts
 from mldiag.probe.recording.clock import TRAINING_PHASE
 
@@ -18,7 +18,11 @@ _SAVING_CALLS = {"save", "savez", "savez_compressed", "save_file", "save_weights
 _PICKLERS = {"pickle", "cloudpickle", "dill"}
 _WAITING_CALLS = {"item", "cpu", "tolist", "numpy", "float", "synchronize", "block_until_ready", "device_get"}
 _COPYING_CALLS = {"to", "cuda", "device_put"}
-_UPDATE_HOOKS = ("/jax_updates.py", "/jax_old_pmap.py", "/tensorflow_updates.py")
+_UPDATE_HOOKS = {"torch_optimizers.py", "torch_manual_updates.py"}
+_WHOLE_STEP_HOOKS = {
+    *("jax_updates.py", "jax_old_pmap.py", "tensorflow_updates.py"),
+    *("keras_fit.py", "lightning_trainer.py", "transformers_trainer.py"),
+}
 
 
 class Classifier:
@@ -34,38 +38,37 @@ class Classifier:
         script = self.script
         script.add_loop(loop)
         self._jitted.update(jitted)
-        of_model = [stack for stack in stacks if self._library_part(stack) in (parts.FORWARD, parts.COMPUTE)]
-        if any(call.file.endswith(_UPDATE_HOOKS) for call in loop):
-            of_model.append(loop)
-        for stack in of_model:
-            script.add_model_call(stack)
-            script.has_forward = True
+        for stack in stacks:
+            if self._library_part(stack) in (parts.FORWARD, parts.COMPUTE):
+                script.add_model_call(stack)
+                script.has_forward = script.has_model = True
+        # A quick model may never be sampled, but the hook that ends the steps shows where it is called.
+        hooks = {call.file.rpartition("/")[2] for call in loop if package_of(call.file) == libraries.PROBE}
+        if hooks & (_WHOLE_STEP_HOOKS | _UPDATE_HOOKS):
+            script.add_model_call(loop)
+            script.has_forward, script.has_model = script.has_forward or bool(hooks & _WHOLE_STEP_HOOKS), True
 
     def part_of(self, stack: Sequence[Call], state: str | None, phase: str | None, is_busy: bool) -> str:
         """Returns the host's part. ``is_busy`` says that the device was computing meanwhile."""
         known = self._library_part(stack)
         if known in _WHOLE_ACTIVITIES:
             return known
-        is_other_phase = phase and not TRAINING_PHASE.search(phase)
-        if (
-            phase
-            and is_other_phase
-            and (named := part_named_by([phase], parts.CHECKPOINT, parts.EVALUATION, parts.INPUT))
-        ):
+        phases = [phase] if phase and not TRAINING_PHASE.search(phase) else []
+        if named := part_named_by(phases, parts.CHECKPOINT, parts.EVALUATION, parts.INPUT):
             return named
         below = stack[self.script.turning_point(stack) :]
         own = [call for call in below if self.script.is_users(call)]
         waits = is_busy and package_of(stack[-1].file) in libraries.FRAMEWORKS
-        if own and self._is_evaluation(stack, below, known, waits):
-            return parts.EVALUATION
         if own and known is None and self._is_checkpoint(own):
             return parts.CHECKPOINT
+        if own and self._is_evaluation(stack, below, known, waits):
+            return parts.EVALUATION
         if known == parts.BACKWARD and state == "asleep" and self.is_distributed and not is_busy:
             return parts.COMMUNICATION  # other threads reduce the gradients
-        part = known or (part_of_own_code(self.script, own) if own else parts.FRAMEWORK)
-        if part in parts.MODEL_PARTS and self.script.has_forward and self._runs_no_operation(stack, state):
-            return parts.PYTHON
-        return part
+        self.script.has_model |= is_busy
+        is_plain = self.script.has_model and self._runs_no_operation(stack, state)
+        part = known or (part_of_own_code(self.script, own, is_plain) if own else parts.FRAMEWORK)
+        return parts.PYTHON if is_plain and part in parts.MODEL_PARTS else part
 
     def reason_for_idle_device(self, stack: Sequence[Call], part: str) -> str:
         """Names the part for a sample in which a GPU or TPU has nothing to do."""
@@ -75,6 +78,10 @@ class Classifier:
             if calls & _COPYING_CALLS:
                 return parts.COPIES
         return parts.LAUNCH if part in parts.MODEL_PARTS else part
+
+    def sleeps(self, stack: Sequence[Call]) -> bool:
+        statement = statement_at(stack[-1]) if self.script.is_users(stack[-1]) else None
+        return bool(statement and "sleep" in statement.calls)
 
     def waits_for_device(self, stack: Sequence[Call]) -> bool:
         return bool(self._calls_on_line(stack) & (_WAITING_CALLS | _COPYING_CALLS))
@@ -99,24 +106,21 @@ class Classifier:
 
     def _runs_no_operation(self, stack: Sequence[Call], state: str | None) -> bool:
         """Whether the user's code slept, or kept the interpreter for longer than between two operations."""
+        script = self.script
         leaf = next((call for call in reversed(stack) if package_of(call.file) != libraries.STANDARD), None)
-        if (
-            leaf is None
-            or not self.script.is_users(leaf)
-            or (leaf.line in self.script.model_lines(leaf) and self.script.ends_steps(leaf))
-        ):
+        if leaf is None or not script.is_users(leaf):
             return False
-        statement = statement_at(leaf)
-        return state == "python" or bool(statement and "sleep" in statement.calls)
+        calls_model = leaf.line in script.model_lines(leaf) and script.ends_steps(leaf)
+        return not calls_model and (state == "python" or self.sleeps(stack))
 
     def _is_checkpoint(self, own: Sequence[Call]) -> bool:
-        statement = statement_at(own[-1])
-        if statement and (statement.calls & _SAVING_CALLS or statement.reads & _PICKLERS):
-            return (
-                self._is_occasional(own)
-                or part_named_by(statement.calls, parts.CHECKPOINT) == parts.CHECKPOINT
-            )
-        return self._is_occasional(own) and bool(part_named_by(self._names(own), parts.CHECKPOINT))
+        """Whether the calls save something now and then, or prepare to in a function that runs no model."""
+        if any(map(self.script.model_lines, own[1:])) or not self._is_occasional(own):
+            return False
+        functions = (function_at(call) for call in own if not self.script.ends_steps(call))
+        statements = [statement_at(own[-1]), *(s for each in functions if each for s in each.statements)]
+        saves = any(each and (each.calls & _SAVING_CALLS or each.reads & _PICKLERS) for each in statements)
+        return saves or bool(part_named_by(self._names(own), parts.CHECKPOINT))
 
     def _is_occasional(self, own: Sequence[Call]) -> bool:
         is_conditional = any(statement.is_conditional for call in own if (statement := statement_at(call)))

@@ -34,14 +34,17 @@ def part_named_by(names: Iterable[str], *among: str) -> str | None:
     return next((part for part in among if _WORDS[part].search(words)), None)
 
 
-def part_of_own_code(script: Script, calls: Sequence[Call]) -> str:
-    """``calls`` are the user's, from the line at which the stack leaves that of a step's end."""
+def part_of_own_code(script: Script, calls: Sequence[Call], is_plain: bool) -> str:
+    """Classifies the user's ``calls``, from the line at which the stack leaves that of a step's end.
+
+    ``is_plain`` says that the sample was of a sleep, or of Python without any of a framework's operations.
+    """
     call, *inner = calls
     function, model_lines = function_at(call), script.model_lines(call)
     statement, is_step_method = statement_at(call), call.function in STEP_METHODS
     is_called_input = bool(part_named_by((each.function for each in inner[:1]), INPUT))
     if function is None or statement is None:
-        is_model = call.line in model_lines or is_step_method or not script.has_forward
+        is_model = call.line in model_lines or is_step_method or not script.has_model
         return INPUT if is_called_input else COMPUTE if is_model else PYTHON
     model = [
         each
@@ -63,12 +66,12 @@ def part_of_own_code(script: Script, calls: Sequence[Call]) -> str:
     if "next" in statement.calls:
         return INPUT
     if not model:
-        return PYTHON if script.has_forward else INPUT if is_called_input else COMPUTE
+        return PYTHON if script.has_model else INPUT if is_called_input else COMPUTE
     if statement not in function.feeding(model):
         return PYTHON
     loop = loop_around(call)
     follows = any(each.lines[0] < call.line and (not loop or each.lines[0] in loop.block) for each in model)
-    is_input = script.has_forward or part_named_by((*statement.calls, *statement.writes), INPUT)
+    is_input = script.has_forward or is_plain or part_named_by((*statement.calls, *statement.writes), INPUT)
     return INPUT if is_input and not follows else computing
 
 

@@ -17,6 +17,7 @@ class Script:
 
     def __init__(self) -> None:
         self.has_forward = False  # whether a framework's frames show where the model begins
+        self.has_model = False  # whether a framework or a device is known to do the training
         self._loops: collections.deque[Sequence[Call]] = collections.deque(maxlen=_MOST_LOOPS)
         self._own_package: str | None = None
         self._model_lines: dict[tuple[str, str], set[int]] = {}

@@ -18,6 +18,7 @@ from mldiag.probe.sampling.training import Sample
 _WARM_UP_STEPS = 1  # after the first, which is not sampled
 _STEPS_FOR_COMPILING = 5  # a first step compiles, and so may a few more, as the types of the state settle
 _INNER_LIBRARY_CALLS = 3  # of each run of library frames, besides the first
+_HELD_UP_BY_THREADS = (*parts.MODEL_PARTS, parts.PYTHON, parts.FRAMEWORK)
 _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
 
 
@@ -41,6 +42,7 @@ class WindowReader:
     def __init__(self) -> None:
         self._classifier = Classifier()
         self._steps = 0
+        self._loader_threads: set[tuple[str, str]] = set()  # by the first of the user's functions in each
 
     def read(self, note: dict[str, Any]) -> Window:
         table = [Call(*fields) for fields in note["frames"]]
@@ -56,13 +58,18 @@ class WindowReader:
         self._classifier.learn(calls(note["loop"]), calls(note["jitted"]), stacks)
         window = Window()
         for steps, samples in spans:
-            found = [self._classify(calls(each.stack), each, bool(note["device"])) for each in samples]
+            others = [list(map(calls, each.others)) for each in samples]
+            found = [
+                self._classify(calls(each.stack), of_others, each, bool(note["device"]))
+                for each, of_others in zip(samples, others, strict=True)
+            ]
+            if note["framework"] == "tensorflow":
+                _count_first_run_as_compiling(found)
             if self._is_measured(steps, {each.host_part for each in found}):
                 window.spans.append((steps, found))
-                waits = (each for each, done in zip(samples, found, strict=True) if done.part == parts.INPUT)
-                window.workers += [
-                    self._of_worker(calls(other), each.seconds) for each in waits for other in each.others
-                ]
+                for sample, of_others in zip(found, others, strict=True):
+                    if sample.part == parts.INPUT:
+                        window.workers += [self._of_worker(each, sample.seconds) for each in of_others]
         return window
 
     def _is_measured(self, steps: int, host_parts: set[str]) -> bool:
@@ -70,11 +77,20 @@ class WindowReader:
         is_warming_up = before < (_STEPS_FOR_COMPILING if parts.COMPILE in host_parts else _WARM_UP_STEPS)
         return not is_warming_up and libraries.PROFILING not in host_parts
 
-    def _classify(self, stack: Sequence[Call], sample: Sample, has_accelerator: bool) -> Classified:
+    def _classify(
+        self, stack: Sequence[Call], others: list[list[Call]], sample: Sample, has_accelerator: bool
+    ) -> Classified:
         classifier, is_busy = self._classifier, bool(sample.device)
         part = host_part = classifier.part_of(stack, sample.state, sample.phase, is_busy)
-        if part == parts.COMPUTE and sample.others:  # TensorFlow's graph waits for Python's next batch
-            part = host_part = parts.INPUT
+        own_threads = [each for each in others if any(map(classifier.script.is_users, each))]
+        if part == parts.INPUT:
+            self._loader_threads.update(map(self._first_own_scope, own_threads))
+        elif own_threads and part in _HELD_UP_BY_THREADS and not classifier.sleeps(stack):
+            is_of_graph = part == parts.COMPUTE and package_of(stack[-1].file) == "tensorflow"
+            if is_of_graph or sample.state == "blocked":
+                is_loader = any(self._is_loader(each) for each in own_threads)
+                part = host_part = parts.INPUT if is_loader else parts.PYTHON
+                stack = stack if is_loader else own_threads[0]
         is_hidden = False
         # An evaluation's work is on the device too, but first it waits for the steps that are queued there.
         if sample.device and (part != parts.EVALUATION or sample.has_queued_steps):
@@ -92,6 +108,15 @@ class WindowReader:
         blamed = self._blamed(frames, stack, part)
         return Classified(
             frames, blamed, sample.seconds, part, host_part, is_hidden, is_asleep, is_idle, loader
+        )
+
+    def _first_own_scope(self, stack: Sequence[Call]) -> tuple[str, str]:
+        return next(filter(self._classifier.script.is_users, stack)).scope
+
+    def _is_loader(self, stack: Sequence[Call]) -> bool:
+        """Whether a thread prepares batches: a dataset calls it, or the loop has waited for it before."""
+        return (
+            package_of(stack[0].file) == "tensorflow" or self._first_own_scope(stack) in self._loader_threads
         )
 
     def _of_worker(self, stack: Sequence[Call], seconds: float, is_asleep: bool | None = None) -> Classified:
@@ -125,3 +150,13 @@ class WindowReader:
                 if is_users or at <= _INNER_LIBRARY_CALLS:
                     frames.append(Frame(call.file, call.line if is_users else 0, call.function, not is_users))
         return tuple(frames)
+
+
+def _count_first_run_as_compiling(samples: list[Classified]) -> None:
+    """TensorFlow optimizes a new graph as it first runs it. The last sample is left to the run itself."""
+    compiling = None
+    for at, sample in enumerate(samples[:-1]):
+        if sample.part == parts.COMPILE:
+            compiling = sample
+        elif compiling and sample.part == parts.COMPUTE:
+            samples[at] = compiling._replace(seconds=sample.seconds)

@@ -29,6 +29,7 @@ _SHORTEST_INTERVAL, _LONGEST_INTERVAL, _INTERVALS_IN_AGE = 0.005, 0.2, 100
 _WINDOW_SECONDS, _WINDOW_SAMPLES = 1.0, 50
 _MOST_SAMPLES_IN_A_SPAN = 1000  # then neighbours are joined
 _MOST_OTHER_THREADS = 8
+_HARDLY_RUNNING = 0.3
 _SECONDS_TO_STOP = 1.0
 _WAITING_FILES = (
     "/threading.py",
@@ -48,7 +49,7 @@ class Sample(NamedTuple):
 
     stack: list[int]
     seconds: float
-    state: str | None  # "python" if it kept the GIL, "asleep", "running", or None if that is unknown
+    state: str | None  # "python" if it kept the GIL, "blocked" if another thread did, "asleep" or "running"
     device: str | None  # what the device was computing, "" if nothing, or None if that is unknown
     has_queued_steps: bool  # whether the device had whole steps still to finish
     phase: str | None
@@ -69,6 +70,8 @@ class TrainingSampler:
         self._pid, self._thread, self._native_thread = os.getpid(), 0, 0
         self._device = activity.DeviceActivity()
         self._began_at = self._sampled_at = self._written_at = 0.0
+        self._graph_threads = thread_states.ThreadPool(b"tf_Compute")
+        self._cpu_seconds: float | None = None
         self._table = FrameTable()
         self._spans: list[tuple[int, list[Sample]]] = []
         self._open: list[Sample] = []  # since the last step. If no other follows, they are not of the loop.
@@ -127,17 +130,17 @@ class TrainingSampler:
         if self._thread not in frames:
             return False
         stack, file = table.stack_of(frames[self._thread]), frames[self._thread].f_code.co_filename
-        in_graph = file.endswith(_TF_CALL)
-        others = self._other_stacks(frames, in_graph) if in_graph or file.endswith(_WAITING_FILES) else []
+        in_graph, is_kept_out = file.endswith(_TF_CALL), self._has_hardly_run(seconds) and interrupted_python
+        is_waiting = in_graph or is_kept_out or file.endswith(_WAITING_FILES)
+        others = self._other_stacks(frames, in_graph) if is_waiting else []
         activity.watch_for_jitted_call(frames[self._thread])
         del frames  # they keep the variables of finished calls alive
         phase, device = clock.phases[-1] if clock.phases else None, self._device.current_work()
         has_queued_steps = self._next < clock.next
-        # The rest lets go of the GIL, so the job moves on meanwhile.
-        if in_graph and others and not thread_states.all_asleep(b"tf_Compute"):
+        if in_graph and others and not self._graph_threads.is_asleep(self._native_thread):
             others = []  # the graph computes, while its next batch is prepared
-        state: str | None = "python"
-        if not interrupted_python:
+        state: str | None = "blocked" if is_kept_out and others else "python"
+        if not interrupted_python:  # this lets go of the GIL, so the job moves on meanwhile
             asleep = thread_states.is_asleep(self._native_thread)
             state = None if asleep is None else "asleep" if asleep else "running"
         self._open.append(Sample(stack, seconds, state, device, has_queued_steps, phase, last_loader, others))
@@ -145,6 +148,12 @@ class TrainingSampler:
             pairs = zip(self._open[::2], self._open[1::2])
             self._open = [one._replace(seconds=one.seconds + other.seconds) for one, other in pairs]
         return True
+
+    def _has_hardly_run(self, seconds: float) -> bool:
+        """Whether the training thread has had little of a CPU since the last sample."""
+        before, used = self._cpu_seconds, thread_states.cpu_seconds(self._native_thread)
+        self._cpu_seconds = used
+        return before is not None and used is not None and used - before < _HARDLY_RUNNING * seconds
 
     def _other_stacks(self, frames: dict[int, Any], in_graph: bool) -> list[list[int]]:
         """Returns the stacks of the threads at work. For a TensorFlow graph, only those that it calls."""

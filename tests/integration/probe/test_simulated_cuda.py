@@ -1,9 +1,10 @@
-"""The CUDA paths against a simulated stream. The folder gpu has the same cases for a real GPU."""
+"""The CUDA paths against a simulated stream. tests/gpu has the same cases for a real GPU."""
 
 import statistics
 
 import pytest
 
+import mldiag
 from tests.support.user import warnings_in
 
 # A stream on which each step takes 50 ms. Like the real one, it refuses a wait from a thread that has not
@@ -24,7 +25,13 @@ STREAM = """
         return 0
 
     ctypes.CDLL = lambda name, mode: {"libcuda.so.1": {"cuThreadExchangeStreamCaptureMode": exchange}}[name]
+    def query():
+        stream.aborted |= stream.capturing and threading.get_ident() not in stream.relaxed
+        return time.monotonic() >= stream.busy_until
+
+    stream.device, stream.query = 0, query
     cuda = types.SimpleNamespace(
+        device_count=lambda: 1, default_stream=lambda _: stream, current_stream=lambda _: stream,
         Event=Event, is_initialized=lambda: True, current_device=lambda: 0, device=contextlib.nullcontext,
         is_current_stream_capturing=lambda: stream.capturing,
     )
@@ -47,6 +54,21 @@ def test_a_loop_that_records_no_device_value_is_timed_on_the_gpu_and_a_graphs_ca
     """
     done = user.run(user.script(STREAM, loop))
     step_time = user.latest().series("step_time")
-    assert (done.stdout, warnings_in(done.stderr)) == ("False 1\n", [])
+    assert (done.stdout, warnings_in(done.stderr)) == ("False 2\n", [])
     assert (step_time.steps, set(step_time.timing)) == (list(range(20)), {"device"})
     assert statistics.mean(step_time.values) == pytest.approx(0.05, rel=0.3)
+
+
+@pytest.mark.parametrize(("host_seconds", "kinds"), [(0.02, []), (0.15, ["python"])])
+def test_only_the_hosts_work_that_the_gpu_does_not_hide_is_a_finding(user, host_seconds, kinds):
+    loop = f"""
+        def summarize(): time.sleep({host_seconds})
+        for step in mldiag.steps(range(15)):
+            train()
+            summarize()
+            if step % 5 == 4: time.sleep(max(0, stream.busy_until - time.monotonic()))
+    """
+    user.run(user.script(STREAM, loop))
+    found = mldiag.explain(user.latest())
+    assert found.ranks[0].hidden["python"] > 0.01
+    assert [finding.kind for finding in found.findings] == kinds

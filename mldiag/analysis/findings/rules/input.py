@@ -33,6 +33,10 @@ def _advice(waste: Waste, idle_cpus: float | None) -> str:
     time, loader, hotspot = waste.time, waste.time.loader, waste.hotspot
     sleeps = hotspot is not None and hotspot.busy is not None and hotspot.busy < _MOSTLY_ASLEEP
     idle = None if idle_cpus is None else math.floor(idle_cpus + 0.3)
+    if loader and loader.kind == "tf.data" and hotspot and hotspot.in_worker:
+        return (
+            "A dataset runs Python on one core: use TensorFlow's operations in a parallel map, or cache it."
+        )
     if loader and loader.kind == "tf.data":
         return (
             "Give the dataset's map num_parallel_calls=tf.data.AUTOTUNE, cache what does not change, and end "

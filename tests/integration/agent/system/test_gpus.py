@@ -25,7 +25,7 @@ sys.modules["pynvml"] = host
 @pytest.mark.parametrize("set_by", ["user", "shell", "script"])
 def test_a_runs_peak_memory_and_mfu_are_of_the_jobs_gpu_whoever_chose_it(user, set_by):
     if Path("/dev/nvidia-uvm").exists():
-        pytest.skip("this machine's real GPUs are tested in tests/integration/probe/gpu")
+        pytest.skip("this machine's real GPUs are tested in tests/gpu")
     for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
         user.env.pop(name, None)
     fake = user.folder / "fake"

@@ -18,7 +18,7 @@ def has_gpu():
 @pytest.fixture(scope="session")
 def gpu_variables():
     if not has_gpu():
-        pytest.skip("this machine has no CUDA GPU")
+        pytest.exit("These tests need an NVIDIA GPU, and a CUDA build of PyTorch.", returncode=1)
     return {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "HF_HUB_OFFLINE": "1"}
 
 

@@ -1,0 +1,72 @@
+"""What the sampler does to a job and stores of it, on loops without a framework."""
+
+import mldiag
+from mldiag.analysis.findings.stored import stack_samples
+from tests.support.user import wait_for, warnings_in
+
+LOOP = """
+    def batches():
+        for number in range(30):
+            yield sum(range(10)) + len([each for each in range(400_000)])
+    for batch in mldiag.steps(batches()):
+        time.sleep(0.001)
+"""
+
+
+def test_the_job_keeps_its_switch_interval_its_threads_and_its_forks(user):
+    script = user.script("""
+        import threading
+        sys.setswitchinterval(0.007)
+        before = sys.getswitchinterval()
+        with mldiag.run():
+            for step in mldiag.steps(range(40)):
+                sum(each for each in range(300_000))
+                if not os.fork(): os._exit(sys.getswitchinterval() != before)
+                assert os.wait()[1] == 0
+        print(sys.getswitchinterval() == before, threading.active_count())
+    """)
+    done = user.call(script)
+    assert (done.stdout, warnings_in(done.stderr)) == ("True 1\n", [])
+    assert mldiag.explain(user.latest()).source == "samples"
+
+
+def test_what_mldiag_steps_iterates_over_is_input_and_the_body_is_no_waste(user):
+    user.run(user.script(LOOP, "time.sleep(1)"))
+    found = mldiag.explain(user.latest())
+    assert [(each.kind, each.where.function) for each in found.findings] == [("input", "batches")]
+    assert "python" not in found.step
+
+
+def test_the_setting_switches_it_off_and_the_explanation_says_so(user):
+    user.run(user.script(LOOP), env={"MLDIAG_SAMPLE_STACKS": "0"})
+    found = mldiag.explain(user.latest())
+    assert (found.step, found.findings, stack_samples(user.latest())) == ({}, [], [])
+    assert "sample_stacks" in found.notes[0]
+
+
+def test_neither_a_secret_in_a_path_nor_the_source_is_stored(user):
+    secret = "k3Yq8Zw1Lm5Tn7Rb2Vc9"
+    script = user.script(
+        LOOP.replace("time.sleep(0.001)", "time.sleep(0.001), 'only-in-the-source'"), name="t.py"
+    )
+    (user.folder / secret).mkdir()
+    (user.folder / "t.py").rename(user.folder / secret / "t.py")
+    user.run([script[0], f"{secret}/t.py"], env={"SERVICE_TOKEN": secret})
+    assert mldiag.explain(user.latest()).findings[0].where.file.endswith("/***/t.py")
+    assert secret.encode() not in user.stored_bytes() and b"only-in-the-source" not in user.stored_bytes()
+
+
+def test_a_job_that_is_killed_keeps_the_samples_of_its_earlier_seconds(user):
+    loop = """
+        def batches():
+            while not os.path.exists("seen"):
+                time.sleep(0.02)
+                yield
+            os.kill(os.getpid(), signal.SIGKILL)
+        for batch in mldiag.steps(batches()): pass
+    """
+    job = user.start(user.wrapped(user.script(loop)))
+    wait_for(lambda: user.runs() and mldiag.explain(user.latest()).findings, what="a finding while it runs")
+    (user.folder / "seen").touch()
+    log = job.communicate()[1]
+    assert log.index("of a step waits for input") < log.index("verdict")
