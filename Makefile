@@ -21,8 +21,10 @@ check: lint
 test: install browser
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
+GPU_TESTS = $(or $(GPU_PYTHON),.venv-gpu/bin/python) -m pytest tests/gpu -rfEP $(ARGS)
+
 test-gpu: $(if $(GPU_PYTHON),,.venv-gpu/.installed)
-	$(or $(GPU_PYTHON),.venv-gpu/bin/python) -m pytest tests/gpu -rfEP $(ARGS)
+	@status=0; $(GPU_TESTS) -m "not shares_the_gpu" || status=1; $(GPU_TESTS) -m shares_the_gpu -n 6 || status=1; exit $$status
 
 .venv-gpu/.installed: pyproject.toml requirements-gpu.txt
 	$(PYTHON) -m venv .venv-gpu

@@ -66,6 +66,7 @@ class Loader:
     kind: str  # "torch" or "tf.data"
     workers: int | None = None
     persistent: bool | None = None  # whether its workers outlive an epoch
+    iterable: bool = False  # whether its dataset is an iterator, of which each worker would give the whole
     starting: float = 0.0  # the seconds of input wait that came at the start of its epochs
 
 

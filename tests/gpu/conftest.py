@@ -16,10 +16,15 @@ def has_gpu():
 
 
 @pytest.fixture(scope="session")
-def gpu_variables():
+def gpu_variables(tmp_path_factory):
     if not has_gpu():
         pytest.exit("These tests need an NVIDIA GPU, and a CUDA build of PyTorch.", returncode=1)
-    return {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false", "HF_HUB_OFFLINE": "1"}
+    return {
+        "JAX_PLATFORMS": "cuda",
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),  # tuning a step takes seconds
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "HF_HUB_OFFLINE": "1",
+    }
 
 
 @pytest.fixture(autouse=True)

@@ -64,6 +64,7 @@ def test_captures_on_demand_hold_the_devices_work(user, framework):
     assert min(each.time.share(*MODEL_PARTS) for each in (by_steps, by_time)) > 0.3
 
 
+@pytest.mark.shares_the_gpu
 def test_a_capture_of_many_kernels_keeps_to_its_budget_and_one_can_be_dropped_unread(user):
     script = user.script("""
         import resource, torch

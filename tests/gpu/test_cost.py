@@ -19,6 +19,7 @@ _SPIN = """
 
 
 @pytest.mark.parametrize("framework", LOOPS)
+@pytest.mark.shares_the_gpu
 def test_recording_and_sampling_do_not_wait_for_the_device(user, framework):
     loop = f"""
         for step in mldiag.steps(range(12)):
@@ -88,6 +89,7 @@ def test_the_results_are_those_of_the_bare_loop(user, framework):
     assert loss == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.shares_the_gpu
 def test_captures_in_a_row_and_at_the_exit_all_hold_kernels_beside_graphs_and_nccl(user):
     script = user.script("""
         import torch, torch.distributed as dist

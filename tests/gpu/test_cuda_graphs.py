@@ -5,6 +5,8 @@ import pytest
 from tests.support.gpu import figure
 from tests.support.user import warnings_in
 
+pytestmark = pytest.mark.shares_the_gpu
+
 
 @pytest.mark.parametrize("stream", ["torch.cuda.default_stream()", "side"])
 def test_pending_values_do_not_abort_a_graphs_capture(user, stream):

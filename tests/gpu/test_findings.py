@@ -10,6 +10,8 @@ from tests.support.user import User, warnings_in
 
 SCRIPT = """
     import json
+    # With zeros, the GPU stays below its power cap, and so is as fast when busy as when partly idle.
+    batch = batch * 0
     def burn(seconds):
         until = time.perf_counter() + seconds
         while time.perf_counter() < until: pass

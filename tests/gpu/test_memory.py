@@ -28,6 +28,7 @@ def test_a_neighbours_memory_on_the_same_gpu_is_not_the_jobs(user):
     assert peaks["system/gpu/0/power_watts"] > 10
 
 
+@pytest.mark.shares_the_gpu
 def test_a_job_that_hides_the_gpus_from_itself_has_none(user):
     script = user.script("""
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -45,6 +46,7 @@ def test_a_job_that_hides_the_gpus_from_itself_has_none(user):
     ],
     ids=["torch", "jax"],
 )
+@pytest.mark.shares_the_gpu
 def test_running_out_of_memory_is_the_verdict(user, allocation):
     done = user.run(user.script(allocation), check=False)
     verdict = strict_json(user.mldiag("diagnose", "latest", "--json", check=False).stdout)

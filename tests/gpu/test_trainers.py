@@ -8,6 +8,8 @@ from mldiag.analysis import profile_summaries
 from tests.support.gpu import figure
 from tests.support.user import warnings_in
 
+pytestmark = pytest.mark.shares_the_gpu
+
 LIGHTNING = """
     import json, lightning, torch
     losses = []

@@ -102,6 +102,34 @@ LOOPS = {
             loss.backward()
             optimizer.step()
     """),
+    "torch with its loss in an attribute and a list": Loop("torch", None, None, """
+        class Trainer:
+            def compare(self):
+                self.losses = []
+                self.losses.append((self.out @ self.out.T @ X @ X).mean() * 1e-9)
+            async def train(self):
+                for step in steps():
+                    self.out = model(X)
+                    self.compare()
+                    sum(self.losses).backward()
+                    optimizer.step()
+        import asyncio
+        asyncio.run(Trainer().train())
+    """),
+    "torch with products before its modules": Loop("torch", None, None, """
+        def batch_features(x): return x @ X @ X @ X / 1e4
+        for step in steps():
+            update(batch_features(X), Y)
+    """),
+    "torch with rollouts": Loop("torch", None, None, """
+        def evaluate_policy():
+            with torch.no_grad():
+                return [model(X).argmax(1) for _ in range(10)]
+        for round in steps(least=6):
+            actions = evaluate_policy()
+            for chosen in actions[:2]:
+                update(X, chosen)
+    """),
     "torch with one long pause": Loop("torch", None, None, """
         for step in steps(least=30):
             update(X, Y)
@@ -112,6 +140,8 @@ LOOPS = {
         update(x, y)
     """),
     "torch workers": Loop("torch", "input", "tally", _IMAGES + """
+    def heartbeat(): time.sleep(600)
+    threading.Thread(target=heartbeat, daemon=True).start()
     for step, (x, y) in zip(steps(seconds=1.5), DataLoader(Images(), 2, num_workers=1)):
         update(x, y)
     """),
@@ -124,6 +154,17 @@ LOOPS = {
             loss = torch.nn.functional.cross_entropy(model(x), y)
             loss.backward()
             optimizer.step()
+    """),
+    "torch batch in an attribute": Loop("torch", "input", "advance", """
+        class Trainer:
+            def advance(self):
+                time.sleep(0.08)  # slow
+                self.x = X
+            def optimize(self): update(self.x, Y)
+        trainer = Trainer()
+        for step in steps():
+            trainer.advance()
+            trainer.optimize()
     """),
     "torch prefetching thread": Loop("torch", "input", "produce", """
         ready = queue.Queue(2)
@@ -156,12 +197,14 @@ LOOPS = {
     "torch small operations": Loop("torch", "python", "agreement", """
         def agreement(out):
             return sum(int(row.argmax() == label) for _ in range(10) for row, label in zip(out, Y))  # slow
-        for step in steps():
+        def train_step():
             out = model(X)
             score = agreement(out.detach())
             loss = torch.nn.functional.cross_entropy(out, Y)
             loss.backward()
             optimizer.step()
+            return loss, score
+        for step in steps(): train_step()
     """),
     "torch python in the model": Loop("torch", "python", "tally", """
         class Masked(torch.nn.Module):
@@ -170,13 +213,12 @@ LOOPS = {
         for step in steps():
             update(X, Y)
     """),
-    "torch beside a busy thread": Loop("torch", "python", "tally", """
-        model.insert(1, torch.nn.Sequential(*[torch.nn.Tanh()] * 10))
+    "torch beside a busy thread": Loop("torch", "python", "watch", """
         def watch():
-            while not done: tally()
+            while not done: sum(range(1_500_000))  # slow
         done, watcher = False, threading.Thread(target=watch)
         watcher.start()
-        for step in steps(): update(X, Y)
+        for step in steps(least=7): update(X, Y)
         done = True
         watcher.join()
     """),
@@ -195,6 +237,18 @@ LOOPS = {
             for _ in range(2):
                 update(X, Y)
             report()
+    """),
+    "torch evaluation in the training loop": Loop("torch", "evaluation", "run_epoch", """
+        def run_epoch(count, trains):
+            for _ in range(count):
+                with torch.set_grad_enabled(trains):
+                    loss = model(X).mean()  # slow
+                if trains:
+                    loss.backward()
+                    optimizer.step()
+        for epoch in steps(least=5):
+            run_epoch(4, True)
+            run_epoch(80, False)
     """),
     "jax": Loop("jax", None, None, """
         for step in steps():

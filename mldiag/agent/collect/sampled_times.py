@@ -29,7 +29,8 @@ class SampledTimes:
     """Adds up the samples of the whole task, and those of each block."""
 
     def __init__(self, mask: Callable[[str], str]) -> None:
-        self._mask = mask
+        # A file's name may hold bytes that are not UTF-8, which no page or terminal can show as they are.
+        self._mask: Callable[[str], str] = lambda name: mask(name).encode(errors="backslashreplace").decode()
         self._reader_of = functools.lru_cache(_MOST_READERS)(lambda _rank, _block: WindowReader())
         self._of_task: dict[int, Accumulator] = {}
         self._of_blocks: dict[str, dict[int, Accumulator]] = defaultdict(dict)

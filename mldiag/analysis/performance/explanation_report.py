@@ -59,7 +59,11 @@ def step_sections(explanation: Explanation) -> list[Section]:
         if (total := sum(each.hidden.get(part, 0.0) for each in explanation.ranks))
     ]
     sections = [
-        Section(("part of a step", "time", "share", *of_ranks), rows, 2 + len(ranks)),
+        Section(
+            ("part of a step" if whole else "", "time" if whole else "", "share", *of_ranks),
+            rows,
+            2 + len(ranks),
+        ),
         Section(("costs nothing, since the device is busy", "time", *of_ranks), hidden, 1 + len(ranks)),
     ]
     return [section for section in sections if section.rows]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable
 
@@ -22,7 +23,7 @@ class Accumulator:
         self.device, self.first_compile = "cpu", 0.0
         self._parts, self._hidden, self._idle = Seconds[str](), Seconds[str](), Seconds[bool | None]()
         self._occurrences = Counter[str]()
-        self._loaders = Seconds[tuple[str, int | None, bool | None]]()
+        self._loaders = Seconds[Loader]()
         self._starting = self._squared_seconds = 0.0
         self._hotspots = Hotspots()
         self._stacks = {role: Stacks(rank, role) for role in (TRAINING, LOADER)}
@@ -61,7 +62,9 @@ class Accumulator:
             hotspots=self._hotspots.largest(seconds - once.total(), mask),
             samples=self.samples,
             occurrences=dict(self._occurrences),
-            loader=Loader(*self._loaders.largest(), self._starting) if self._loaders else None,
+            loader=dataclasses.replace(self._loaders.largest(), starting=self._starting)
+            if self._loaders
+            else None,
             first_compile=self.first_compile,
             world=self.world,
             effective_samples=round(seconds**2 / self._squared_seconds),
@@ -74,9 +77,8 @@ class Accumulator:
     def _add_wait(self, sample: Classified) -> None:
         files, functions = ([getattr(each, name) for each in sample.frames] for name in ("file", "function"))
         if any("/torch/utils/data/" in file for file in files):
-            workers, are_persistent = sample.loader or (None, None)
-            self._loaders["torch", workers, are_persistent] += sample.seconds
+            self._loaders[Loader("torch", *(sample.loader or ()))] += sample.seconds
             if "__next__" not in functions or "_shutdown_workers" in functions:
                 self._starting += sample.seconds
         elif any("/tensorflow/python/" in file for file in files):
-            self._loaders["tf.data", None, None] += sample.seconds
+            self._loaders[Loader("tf.data")] += sample.seconds

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from mldiag.analysis.samples import libraries
 from mldiag.analysis.samples.libraries import Call, package_of
-from mldiag.analysis.samples.own_code import STEP_METHODS, part_named_by, part_of_own_code
-from mldiag.analysis.samples.script import Script
+from mldiag.analysis.samples.own_code import part_named_by, part_of_own_code
+from mldiag.analysis.samples.script import STEP_METHODS, Script
 from mldiag.analysis.samples.source import function_at, statement_at
 from mldiag.model import step_parts as parts
 from mldiag.probe.recording.clock import TRAINING_PHASE
@@ -123,7 +123,9 @@ class Classifier:
         return saves or bool(part_named_by(self._names(own), parts.CHECKPOINT))
 
     def _is_occasional(self, own: Sequence[Call]) -> bool:
-        is_conditional = any(statement.is_conditional for call in own if (statement := statement_at(call)))
+        is_conditional = any(
+            statement.around.is_conditional for call in own if (statement := statement_at(call))
+        )
         return is_conditional or self.script.is_between_epochs(own) or not self.script.ends_steps(own[0])
 
     def _is_evaluation(
@@ -134,17 +136,17 @@ class Classifier:
             lambda call: not libraries.part_of(call.file, call.function), below
         )
         own = list(filter(self.script.is_users, outside_model))
-        if not own or known in (parts.BACKWARD, parts.OPTIMIZER):
+        if not own or known in (parts.BACKWARD, parts.OPTIMIZER) or self.script.is_trained_on(own[0]):
             return False
         if not (known in (parts.FORWARD, parts.COMPUTE) or waits or self._is_near_model(own)):
             return False
         if part_named_by(self._names(own), parts.EVALUATION):
             return True
         statements = [statement for call in own if (statement := statement_at(call))]
-        is_periodic = any(each.is_periodic for each in statements)
+        is_periodic = any(each.around.is_periodic for each in statements)
         if not statements or not (is_periodic or self.script.is_between_epochs(stack)):
             return False
-        return any(each.without_gradients for each in statements) or self._is_in_own_loop(own)
+        return any(each.around.without_gradients for each in statements) or self._is_in_own_loop(own)
 
     def _is_in_own_loop(self, own: Sequence[Call]) -> bool:
         """Whether the calls go over batches in a loop that makes no steps."""

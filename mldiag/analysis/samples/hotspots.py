@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from mldiag.model.stack_samples import Frame
 from mldiag.model.step_parts import COMPILE, MODEL_PARTS, Hotspot, Place
 
 _MOST_OF_A_PART, _MOST_HOTSPOTS = 3, 10
+_WRAPPER = re.compile(r"^[_<]|wrap|reraise|error_handler|decorat|^inner$|^cache_miss$")
 _LEAST_SHARE = 0.02
 _SAMPLES_OF_A_PAUSE = 3  # fewer in one step are as likely to be of something brief that every step does
 
@@ -51,7 +54,7 @@ class Hotspots:
             site, line, callee = _Site(sample.part, in_worker), 0, ""
             if sample.blamed is not None:
                 frame, *inner = sample.frames[sample.blamed :]
-                line, callee = frame.line, _name_of(inner[0]) if inner and inner[0].is_library else ""
+                line, callee = frame.line, _callee_among(inner)
                 site = _Site(*site[:2], frame.file, frame.function, line if sample.part == COMPILE else 0)
             time = self._sites[site]
             time.lines[line] += sample.seconds
@@ -88,6 +91,11 @@ def _happened_once(site: _Site, time: _SiteTime) -> bool:
     return time.occurrences == 1 and is_pause and not site.in_worker
 
 
-def _name_of(callee: Frame) -> str:
+def _callee_among(inner: list[Frame]) -> str:
+    """Names the first library function that is no mere wrapper."""
+    called = itertools.takewhile(lambda frame: frame.is_library, inner)
+    callee = next((frame for frame in called if not _WRAPPER.search(frame.function)), None)
+    if callee is None:
+        return ""
     package = package_of(callee.file)
     return callee.function if package in (STANDARD, GENERATED) else f"{package}'s {callee.function}"

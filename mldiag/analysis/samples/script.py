@@ -7,7 +7,12 @@ from collections.abc import Sequence
 
 from mldiag.analysis.samples import libraries
 from mldiag.analysis.samples.libraries import Call
-from mldiag.analysis.samples.source import Statement, loop_around, statement_at
+from mldiag.analysis.samples.source import function_at, loop_around, statement_at
+from mldiag.analysis.samples.statements import Statement
+
+# A trainer calls these for the loss.
+STEP_METHODS = ("training_step", "train_step", "compute_loss")
+GRADIENT_CALLS = {"backward", "gradient", "grad", "value_and_grad"}
 
 _MOST_LOOPS, _MOST_FUNCTIONS = 8, 10_000
 
@@ -21,6 +26,7 @@ class Script:
         self._loops: collections.deque[Sequence[Call]] = collections.deque(maxlen=_MOST_LOOPS)
         self._own_package: str | None = None
         self._model_lines: dict[tuple[str, str], set[int]] = {}
+        self._model_attributes: set[str] = set()  # that the model's statements read, in any function
 
     def add_loop(self, stack: Sequence[Call]) -> None:
         """Notes the stack at the end of a step."""
@@ -31,7 +37,61 @@ class Script:
     def add_model_call(self, stack: Sequence[Call]) -> None:
         if len(self._model_lines) < _MOST_FUNCTIONS:
             for call in filter(self.is_users, stack):
-                self._model_lines.setdefault(call.scope, set()).add(call.line)
+                lines = self._model_lines.setdefault(call.scope, set())
+                if call.line not in lines and (function := function_at(call)):
+                    lines.add(call.line)
+                    model = self.model_statements(call)
+                    reads = (name for each in (*model, *function.feeding(model)) for name in each.reads)
+                    self._model_attributes.update(name for name in reads if name.startswith("."))
+                lines.add(call.line)
+
+    def model_statements(self, call: Call, is_called_by_model: bool = False) -> list[Statement]:
+        """Returns the statements of a call's function that run the model, or hand on its loss."""
+        function, lines = function_at(call), self.model_lines(call)
+        statements = function.statements if function else []
+        trains = any(each.calls & GRADIENT_CALLS for each in statements)
+        returns_loss = not trains and (is_called_by_model or call.function in STEP_METHODS)
+        return [
+            each
+            for each in statements
+            if lines.intersection(each.lines)
+            or each.calls & GRADIENT_CALLS
+            or (each.returns and returns_loss)
+        ]
+
+    def feeds_model(self, calls: Sequence[Call], model: Sequence[Statement]) -> bool:
+        """Whether the first call's result reaches ``model``, or any call's an attribute that it reads."""
+        for call in calls:
+            if (function := function_at(call)) is None:
+                continue
+            setting = [each for each in function.statements if each.writes & self._model_attributes]
+            statement = statement_at(call)
+            if statement in setting or statement in function.feeding(
+                [*setting, *(model if call is calls[0] else ())]
+            ):
+                return True
+            # A function that is there to set such an attribute may wait first, as for a file.
+            if (
+                call is not calls[0]
+                and setting
+                and statement
+                and not statement.writes
+                and not self.model_lines(call)
+            ):
+                return True
+        return False
+
+    def is_trained_on(self, call: Call) -> bool:
+        """Whether a line's result reaches a gradient, or the line at which steps end."""
+        function = function_at(call)
+        ends = {each.line for loop in self._loops for each in loop if each.scope == call.scope}
+        training = [
+            each
+            for each in (function.statements if function else ())
+            if each.calls & GRADIENT_CALLS
+            or (each.lines[0] in ends and self.model_lines(call).intersection(each.lines))
+        ]
+        return function is not None and statement_at(call) in function.feeding(training)
 
     def is_users(self, call: Call) -> bool:
         return libraries.package_of(call.file) in (None, self._own_package)

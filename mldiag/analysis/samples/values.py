@@ -21,7 +21,7 @@ class Classified(NamedTuple):
     is_hidden: bool = False  # whether the host worked, and the device's work hid that
     is_asleep: bool | None = None
     device_is_idle: bool | None = None  # None on a CPU, and where it is unknown
-    loader: tuple[int, bool] | None = None
+    loader: tuple[int, bool, bool] | None = None
 
 
 class Seconds(dict[Key, float]):

@@ -10,6 +10,7 @@ from typing import Any
 from mldiag.analysis.samples import libraries
 from mldiag.analysis.samples.classifier import Classifier
 from mldiag.analysis.samples.libraries import Call, package_of
+from mldiag.analysis.samples.spans import SharedLoop, count_first_run_as_compiling
 from mldiag.analysis.samples.values import Classified, Frames
 from mldiag.model import step_parts as parts
 from mldiag.model.stack_samples import Frame
@@ -40,7 +41,7 @@ class WindowReader:
     """Reads the notes of one rank in one experiment."""
 
     def __init__(self) -> None:
-        self._classifier = Classifier()
+        self._classifier, self._shared_loop = Classifier(), SharedLoop()
         self._steps = 0
         self._loader_threads: set[tuple[str, str]] = set()  # by the first of the user's functions in each
 
@@ -56,6 +57,8 @@ class WindowReader:
         stacks = (calls(sample.stack) for _, samples in spans for sample in samples)
         self._classifier.is_distributed = note["world"] != 1
         self._classifier.learn(calls(note["loop"]), calls(note["jitted"]), stacks)
+        for steps, samples in spans:
+            self._shared_loop.learn(steps, sum(each.seconds for each in samples))
         window = Window()
         for steps, samples in spans:
             others = [list(map(calls, each.others)) for each in samples]
@@ -64,7 +67,11 @@ class WindowReader:
                 for each, of_others in zip(samples, others, strict=True)
             ]
             if note["framework"] == "tensorflow":
-                _count_first_run_as_compiling(found)
+                count_first_run_as_compiling(found)
+            elif note["framework"] == "torch":
+                script = self._classifier.script
+                in_loop = [not script.is_between_epochs(calls(each.stack)) for each in samples]
+                self._shared_loop.mark_evaluation(found, in_loop)
             if self._is_measured(steps, {each.host_part for each in found}):
                 window.spans.append((steps, found))
                 for sample, of_others in zip(found, others, strict=True):
@@ -103,7 +110,7 @@ class WindowReader:
             part = classifier.reason_for_idle_device(stack, part)
         is_asleep = None if sample.state is None else sample.state == "asleep"
         is_idle = not is_busy if has_accelerator and sample.device is not None else None
-        loader = (sample.loader[0], sample.loader[1]) if sample.loader else None
+        loader = (sample.loader[0], sample.loader[1], sample.loader[2]) if sample.loader else None
         frames = self._frames(stack)
         blamed = self._blamed(frames, stack, part)
         return Classified(
@@ -150,13 +157,3 @@ class WindowReader:
                 if is_users or at <= _INNER_LIBRARY_CALLS:
                     frames.append(Frame(call.file, call.line if is_users else 0, call.function, not is_users))
         return tuple(frames)
-
-
-def _count_first_run_as_compiling(samples: list[Classified]) -> None:
-    """TensorFlow optimizes a new graph as it first runs it. The last sample is left to the run itself."""
-    compiling = None
-    for at, sample in enumerate(samples[:-1]):
-        if sample.part == parts.COMPILE:
-            compiling = sample
-        elif compiling and sample.part == parts.COMPUTE:
-            samples[at] = compiling._replace(seconds=sample.seconds)

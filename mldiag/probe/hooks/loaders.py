@@ -20,6 +20,7 @@ from mldiag.probe.sampling import training
 from mldiag.probe.sampling.workers import sample_this_worker
 
 LIBRARY = LibraryPatcher("the data loader")
+_ITERABLE = 1  # PyTorch's _DatasetKind.Iterable
 
 
 def _enter_fetch(_detection: Detection, *_: object) -> Callable[[], None]:
@@ -27,7 +28,11 @@ def _enter_fetch(_detection: Detection, *_: object) -> Callable[[], None]:
 
 
 def _fetched(detection: Detection, batches: Any, began_at: float) -> None:
-    training.last_loader = batches._num_workers, batches._persistent_workers
+    training.last_loader = (
+        batches._num_workers,
+        batches._persistent_workers,
+        batches._dataset_kind == _ITERABLE,
+    )
     detection.waited_for_input(began_at)
 
 

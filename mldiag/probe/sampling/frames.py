@@ -1,9 +1,9 @@
-"""Turns live frames into numbers that refer to a table, so that a sample is quick to take and to write."""
+"""Turns stacks into numbers that refer to a table, so that a sample is quick to take and to write."""
 
 from __future__ import annotations
 
 import os
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Iterable
 
 _OUTER_CALLS, _INNER_CALLS = 60, 60  # a deeper stack loses its middle
@@ -16,16 +16,8 @@ class FrameTable:
         self._positions: dict[tuple[int, int], int] = {}  # hashing a code object is slow, unlike its id
         self._lines: list[tuple[CodeType, int]] = []
 
-    def stack_of(self, innermost: FrameType) -> list[int]:
-        """Returns the positions of a thread's calls, the outermost first."""
-        calls = []
-        frame: FrameType | None = innermost
-        while frame is not None:
-            calls.append((frame.f_code, frame.f_lineno or 0))
-            frame = frame.f_back
-        return self.positions(reversed(calls))
-
     def positions(self, calls: Iterable[tuple[CodeType, int]]) -> list[int]:
+        """Returns the position of each call, and adds the new ones."""
         found, known, lines = [], self._positions, self._lines
         for call in calls:
             position = known.setdefault((id(call[0]), call[1]), len(lines))

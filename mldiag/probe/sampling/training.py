@@ -22,13 +22,14 @@ from mldiag.probe.safety import at_exit
 from mldiag.probe.sampling import thread_states
 from mldiag.probe.sampling.frames import FrameTable
 from mldiag.probe.sampling.timer import SampleTimer
-from mldiag.probe.stacks.thread_stacks import current_frames
+from mldiag.probe.stacks.thread_stacks import calls_of, current_frames
 
 # A short job needs many samples a second, and a long one has enough anyway.
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL, _INTERVALS_IN_AGE = 0.005, 0.2, 100
 _WINDOW_SECONDS, _WINDOW_SAMPLES = 1.0, 50
 _MOST_SAMPLES_IN_A_SPAN = 1000  # then neighbours are joined
 _MOST_OTHER_THREADS = 8
+_MOST_THREADS_KNOWN, _STEPS_OF_A_WORKING_THREAD = 256, 2
 _HARDLY_RUNNING = 0.3
 _SECONDS_TO_STOP = 1.0
 _WAITING_FILES = (
@@ -41,7 +42,7 @@ _WAITING_FILES = (
 )
 _TF_CALL, _TF_CALLBACK = "/eager/execute.py", "/ops/script_ops.py"
 
-last_loader: tuple[int, bool] | None = None  # a DataLoader's workers, and whether they persist
+last_loader: tuple[int, bool, bool] | None = None  # a DataLoader's workers, persistence and iterability
 
 
 class Sample(NamedTuple):
@@ -53,7 +54,7 @@ class Sample(NamedTuple):
     device: str | None  # what the device was computing, "" if nothing, or None if that is unknown
     has_queued_steps: bool  # whether the device had whole steps still to finish
     phase: str | None
-    loader: tuple[int, bool] | None
+    loader: tuple[int, bool, bool] | None
     others: list[list[int]]  # the stacks of the threads that it may be waiting for
 
 
@@ -71,6 +72,7 @@ class TrainingSampler:
         self._device = activity.DeviceActivity()
         self._began_at = self._sampled_at = self._written_at = 0.0
         self._graph_threads = thread_states.ThreadPool(b"tf_Compute")
+        self._last_runs: dict[int, tuple[float, int | None]] = {}  # CPU seconds, and the step of their change
         self._cpu_seconds: float | None = None
         self._table = FrameTable()
         self._spans: list[tuple[int, list[Sample]]] = []
@@ -129,7 +131,7 @@ class TrainingSampler:
         frames = current_frames()
         if self._thread not in frames:
             return False
-        stack, file = table.stack_of(frames[self._thread]), frames[self._thread].f_code.co_filename
+        stack, file = table.positions(calls_of(frames[self._thread])), frames[self._thread].f_code.co_filename
         in_graph, is_kept_out = file.endswith(_TF_CALL), self._has_hardly_run(seconds) and interrupted_python
         is_waiting = in_graph or is_kept_out or file.endswith(_WAITING_FILES)
         others = self._other_stacks(frames, in_graph) if is_waiting else []
@@ -160,13 +162,24 @@ class TrainingSampler:
         found = []
         for ident, frame in frames.items():
             is_other = ident != self._thread and ident not in threads.probe_threads
-            if is_other and not frame.f_code.co_filename.endswith(_WAITING_FILES):
-                outermost = frame
-                while outermost.f_back:
-                    outermost = outermost.f_back
-                if not in_graph or outermost.f_code.co_filename.endswith(_TF_CALLBACK):
-                    found.append(frame)
-        return list(map(self._table.stack_of, found[:_MOST_OTHER_THREADS]))
+            if is_other and not frame.f_code.co_filename.endswith(_WAITING_FILES) and self._has_run(ident):
+                calls = calls_of(frame)
+                if not in_graph or calls[0][0].co_filename.endswith(_TF_CALLBACK):
+                    found.append(calls)
+        return list(map(self._table.positions, found[:_MOST_OTHER_THREADS]))
+
+    def _has_run(self, ident: int) -> bool:
+        """Whether a thread has run within the last few steps, unlike one that only wakes for a heartbeat."""
+        native = getattr(threading._active.get(ident), "native_id", None)  # type: ignore[attr-defined]
+        used = thread_states.cpu_seconds(native) if native else None
+        if used is None:
+            return True
+        if len(self._last_runs) > _MOST_THREADS_KNOWN:
+            self._last_runs.clear()
+        before, at_step = self._last_runs.setdefault(ident, (used, None))
+        if used != before:
+            at_step, self._last_runs[ident] = self._clock.next, (used, self._clock.next)
+        return at_step is not None and self._clock.next - at_step <= _STEPS_OF_A_WORKING_THREAD
 
     def _close_span(self) -> None:
         reached, origin = self._next_step(), self._clock.origin

@@ -12,7 +12,7 @@ from mldiag.probe.safety import at_exit
 from mldiag.probe.sampling.frames import FrameTable
 from mldiag.probe.sampling.thread_states import is_asleep
 from mldiag.probe.sampling.timer import SampleTimer
-from mldiag.probe.stacks.thread_stacks import current_frames
+from mldiag.probe.stacks.thread_stacks import calls_of, current_frames
 from mldiag.probe.threads import start_thread
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL, _INTERVALS_IN_AGE = 0.02, 0.25, 25
@@ -47,13 +47,11 @@ class _WorkerSampler:
             at, (table, samples) = monotonic(), self._window
             if (frame := current_frames().get(self._thread)) is None:
                 return
-            stack, fetches = table.stack_of(frame), False
-            while frame is not None and not fetches:
-                fetches, frame = frame.f_code.co_filename.endswith(_FETCHER), frame.f_back
-            del frame
-            if fetches:
+            calls = calls_of(frame)
+            del frame  # it keeps the variables of a finished call alive
+            if any(code.co_filename.endswith(_FETCHER) for code, _ in calls):
                 sleeps = not self._timer.interrupted_python and is_asleep(self._native_thread)
-                samples.append((stack, at - sampled_at, sleeps))
+                samples.append((table.positions(calls), at - sampled_at, sleeps))
             sampled_at, age = at, at - began_at
             interval = min(max(_SHORTEST_INTERVAL, age / _INTERVALS_IN_AGE), _LONGEST_INTERVAL)
             # Often at first, since a worker that the loader terminates runs no exit hooks.

@@ -8,12 +8,14 @@ import sys
 import threading
 import time
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from mldiag.probe import threads
 
 _MAX_CALLS = 200
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+Result = TypeVar("Result")
 
 
 class ThreadStack(NamedTuple):
@@ -24,16 +26,57 @@ class ThreadStack(NamedTuple):
     calls: list[tuple[CodeType, int]]  # with the line, outermost first
 
 
-def current_frames() -> dict[int, FrameType]:
-    """Returns each thread's frame. On Python 3.11, a garbage collection meanwhile could deadlock."""
-    pauses = sys.version_info[:2] == (3, 11) and gc.isenabled()
-    if pauses:
-        gc.disable()
-    try:
-        return sys._current_frames()
-    finally:
-        if pauses:
+class _CollectionPause:
+    """Keeps Python 3.11 from collecting garbage while the frames of another thread are read.
+
+    There, making a frame's object may start a collection, which can deadlock. It can also let that thread
+    run on and free the frame, which is then read all the same.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._has_paused = threads.allocate_lock(), False
+
+    def call(self, read: Callable[..., Result], *arguments: Any) -> Result:
+        if sys.version_info[:2] != (3, 11):
+            return read(*arguments)
+        with self._lock:
+            self._has_paused = gc.isenabled()
+            gc.disable()
+            try:
+                return read(*arguments)
+            finally:
+                self._resume()
+
+    def continue_in_child(self) -> None:
+        self._lock = threads.allocate_lock()
+        self._resume()
+
+    def _resume(self) -> None:
+        if self._has_paused:
             gc.enable()
+        self._has_paused = False
+
+
+_pause = _CollectionPause()
+os.register_at_fork(after_in_child=_pause.continue_in_child)
+
+
+def current_frames() -> dict[int, FrameType]:
+    """Returns each thread's innermost frame. Only ``calls_of`` may follow one to its callers."""
+    return _pause.call(sys._current_frames)
+
+
+def calls_of(innermost: FrameType) -> list[tuple[CodeType, int]]:
+    """Returns the calls of another thread with their lines, the outermost first."""
+    return _pause.call(_walk, innermost)
+
+
+def _walk(frame: FrameType | None) -> list[tuple[CodeType, int]]:
+    calls = []
+    while frame is not None:
+        calls.append((frame.f_code, frame.f_lineno or 0))
+        frame = frame.f_back
+    return calls[::-1]
 
 
 def job_threads() -> list[ThreadStack]:
@@ -41,13 +84,9 @@ def job_threads() -> list[ThreadStack]:
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     found = []
     for ident, innermost in current_frames().items():
-        calls = []
-        frame: FrameType | None = innermost
-        while frame is not None and ident not in threads.probe_threads:
-            calls.append((frame.f_code, frame.f_lineno))
-            frame = frame.f_back
-        if calls and not calls[-1][0].co_filename.startswith(_PACKAGE):
-            found.append(ThreadStack(ident, names.get(ident, f"thread {ident}"), calls[::-1]))
+        calls = [] if ident in threads.probe_threads else calls_of(innermost)
+        if calls and not calls[0][0].co_filename.startswith(_PACKAGE):
+            found.append(ThreadStack(ident, names.get(ident, f"thread {ident}"), calls))
     return sorted(found, key=lambda thread: thread.name != "MainThread")
 
 

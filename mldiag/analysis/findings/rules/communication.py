@@ -9,7 +9,7 @@ from mldiag.analysis.findings.traced import describe_whole, trace_of, traced_dev
 from mldiag.analysis.findings.waste import is_worth_fixing, rarer_by
 from mldiag.model.findings import Finding, speedup_without
 from mldiag.model.step_parts import COMMUNICATION, MODEL_PARTS, RankTime
-from mldiag.model.trace_summary import describe_time
+from mldiag.model.trace_summary import Operation, describe_time
 
 _LEAST_SHARE = 0.15
 _TARGET = 0.1
@@ -33,9 +33,18 @@ def find(measurements: Measurements) -> list[Finding]:
     summary = f"{share:.0%} of {describe_whole(least)} is communication that no computing hides."
     means = _MEANS.get(least.framework, _MEANS[None]).format(rarer_by(share, _TARGET))
     advice = f"Exchange less for the same work: {means}."
+    collective = _collective(measurements, least)
+    if collective and "sendrecv" in collective.name.lower():  # activations, and not gradients
+        advice = "Start each exchange earlier, so that computing hides it, or send its values in 16 bits."
     evidence = _evidence(measurements, times, least, share)
     speedup = speedup_without(share) if least.steps else None
     return [Finding(COMMUNICATION, summary, advice, share, None, None, speedup, evidence, least.source)]
+
+
+def _collective(measurements: Measurements, time: RankTime) -> Operation | None:
+    """Returns the costliest collective in a rank's trace."""
+    trace = trace_of(measurements, time.rank)
+    return next((each for each in (trace.operations if trace else ()) if each.kind == COMMUNICATION), None)
 
 
 def _wait_for_other_ranks(measured: Sequence[RankTime], sampled: Sequence[RankTime]) -> float:
@@ -52,11 +61,7 @@ def _evidence(
     if least.steps:
         step = least.seconds / least.steps
         facts.append(f"It takes {describe_time(share * step)} of a step of {describe_time(step)}.")
-    trace = trace_of(measurements, least.rank)
-    collective = next(
-        (each for each in (trace.operations if trace else ()) if each.kind == COMMUNICATION), None
-    )
-    if trace and collective:
+    if collective := _collective(measurements, least):
         took = describe_time(collective.self_time)
         facts.append(f"{collective.name} runs {collective.count} times in the trace, for {took}.")
     if len(times) > 1:

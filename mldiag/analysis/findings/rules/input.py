@@ -13,6 +13,7 @@ from mldiag.model.step_parts import COMMUNICATION, INPUT
 
 _CPUS_ASSUMED = 4  # to be idle, where that is not known
 _MOST_WAITING_WORKERS = 16
+_SHARD = " Split the IterableDataset by get_worker_info() first, or each worker repeats all of it."
 _MOSTLY_ASLEEP = 0.3
 
 
@@ -33,6 +34,8 @@ def _advice(waste: Waste, idle_cpus: float | None) -> str:
     time, loader, hotspot = waste.time, waste.time.loader, waste.hotspot
     sleeps = hotspot is not None and hotspot.busy is not None and hotspot.busy < _MOSTLY_ASLEEP
     idle = None if idle_cpus is None else math.floor(idle_cpus + 0.3)
+    if loader and loader.kind == "tf.data" and hotspot and hotspot.where.function == "__getitem__":
+        return "Give the PyDataset workers, with use_multiprocessing=True if it runs Python."
     if loader and loader.kind == "tf.data" and hotspot and hotspot.in_worker:
         return (
             "A dataset runs Python on one core: use TensorFlow's operations in a parallel map, or cache it."
@@ -51,7 +54,8 @@ def _advice(waste: Waste, idle_cpus: float | None) -> str:
         workers = counted(loader.workers, "worker")
         return f"Most of it is spent starting {workers} for each epoch: set persistent_workers=True."
     if loader and loader.workers is not None:
-        return _advice_on_workers(waste, loader.workers, idle, sleeps)
+        repeats = loader.iterable and loader.workers < 2
+        return _advice_on_workers(waste, loader.workers, idle, sleeps) + (_SHARD if repeats else "")
     if hotspot and hotspot.in_worker:
         return "The threads that prepare the batches cannot keep up: start more, or use processes."
     if sleeps:

@@ -1,5 +1,7 @@
 """What the sampler does to a job and stores of it, on loops without a framework."""
 
+import os
+
 import mldiag
 from mldiag.analysis.findings.stored import stack_samples
 from tests.support.user import wait_for, warnings_in
@@ -70,3 +72,31 @@ def test_a_job_that_is_killed_keeps_the_samples_of_its_earlier_seconds(user):
     (user.folder / "seen").touch()
     log = job.communicate()[1]
     assert log.index("of a step waits for input") < log.index("verdict")
+
+
+def test_a_file_name_that_is_not_utf8_is_stored_as_text(user):
+    user.run(user.script(LOOP, name=os.fsdecode(b"caf\xe9.py")), errors="replace")
+    assert mldiag.explain(user.latest()).findings[0].where.file.endswith(r"caf\udce9.py")
+
+
+def test_a_garbage_collection_that_lets_the_job_run_on_cannot_spoil_the_reading_of_its_stack(user):
+    # On Python 3.11, making a frame's object may start a collection, and the frame may be gone after it.
+    script = user.script("""
+        import gc, threading
+        from mldiag.probe.stacks.thread_stacks import job_threads
+        def shallow(depth): return shallow(depth - 1) if depth else time.sleep(1e-5)
+        def wide(depth, a=1, b=2, c=3, d=4): return wide(depth - 1) if depth else time.sleep(1e-5)
+        def read():
+            for _ in range(3000):
+                assert all(hasattr(code, "co_name") for each in job_threads() for code, _ in each.calls)
+            print("read")
+        def let_go(*_):
+            if threading.current_thread() is reader: time.sleep(1e-4)
+        reader = threading.Thread(target=read)
+        gc.collect(), gc.freeze(), gc.set_threshold(20), gc.callbacks.append(let_go)
+        reader.start()
+        while reader.is_alive():
+            shallow(60), wide(60)
+        print(gc.isenabled())
+    """)
+    assert user.call(script).stdout == "read\nTrue\n"

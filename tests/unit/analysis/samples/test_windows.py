@@ -32,7 +32,7 @@ SCRIPT = """\
 """
 
 
-def classify(file, line, *inner, device=None, queued=False):
+def classify(file, line, *inner, device=None, queued=False, state="running"):
     """Returns the one sample at this line, which follows samples of the forward pass and the evaluation."""
     table = [(str(file), number, "train_and_evaluate") for number in (6, 4, 11, line)] + [
         UPDATE,
@@ -40,7 +40,7 @@ def classify(file, line, *inner, device=None, queued=False):
         *inner,
     ]
     stacks = [[1, 5], [2, 5], [3, *range(6, len(table))]]
-    spans = [(5, [Sample(stack, 0.01, "running", device, queued, None, None, [])]) for stack in stacks]
+    spans = [(5, [Sample(stack, 0.01, state, device, queued, None, None, [])]) for stack in stacks]
     facts = {"kind": "samples", "world": 1, "framework": "torch", "device": None if device is None else "gpu"}
     window = WindowReader().read({**facts, "frames": table, "spans": spans, "loop": [0, 4], "jitted": []})
     return window.spans[-1][1][0]
@@ -76,10 +76,18 @@ def test_the_part_of_a_line_by_what_the_device_does(script, line, device, queued
     assert (found.part, found.is_hidden, found.frames[found.blamed].line) == (part, is_hidden, line)
 
 
-@pytest.mark.parametrize(("function", "part"), [("load_batch", "input"), ("report", "python")])
-def test_without_the_source_a_functions_name_decides(tmp_path, function, part):
+@pytest.mark.parametrize(
+    ("function", "state", "part"),
+    [
+        ("load_batch", "running", "input"),
+        ("train_on_batch", "running", "compute"),
+        ("report", "running", "compute"),
+        ("report", "python", "python"),
+    ],
+)
+def test_without_the_source_only_a_name_or_plain_python_is_a_waste(tmp_path, function, state, part):
     file = tmp_path / "gone.py"
-    assert classify(file, 3, (str(file), 30, function)).part == part
+    assert classify(file, 3, (str(file), 30, function), state=state).part == part
 
 
 def test_a_library_is_recognized_wherever_pip_has_installed_it(tmp_path):

@@ -35,6 +35,7 @@ def test_a_slow_loader_on_one_rank_is_one_finding_with_the_place_the_rank_and_th
         (Loader("torch", 2), 0.1, 1.0, "no CPU is idle: do that work once before training"),
         (Loader("torch", 2), 0.1, 0.0, "mostly waits, as for storage: set num_workers=8."),
         (Loader("torch", 8, False, starting=6.0), 3.0, 1.0, "starting 8 workers for each epoch"),
+        (Loader("torch", 0, iterable=True), 3.0, 1.0, "Split the IterableDataset by get_worker_info()"),
         (Loader("tf.data"), 3.0, 1.0, "num_parallel_calls"),
         (None, 3.0, 1.0, "in a DataLoader with workers, for which 3 CPUs are idle"),
     ],
