@@ -24,7 +24,7 @@ test: install browser
 GPU_TESTS = $(or $(GPU_PYTHON),.venv-gpu/bin/python) -m pytest tests/gpu -rfEP $(ARGS)
 
 test-gpu: $(if $(GPU_PYTHON),,.venv-gpu/.installed)
-	@status=0; $(GPU_TESTS) -m "not shares_the_gpu" || status=1; $(GPU_TESTS) -m shares_the_gpu -n 6 || status=1; exit $$status
+	@status=0; $(GPU_TESTS) -m shares_the_gpu -n 8 || status=1; $(GPU_TESTS) -m "not shares_the_gpu" || status=1; exit $$status
 
 .venv-gpu/.installed: pyproject.toml requirements-gpu.txt
 	$(PYTHON) -m venv .venv-gpu

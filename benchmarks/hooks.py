@@ -139,21 +139,6 @@ def serve(framework: str) -> None:
         print(loops[name.strip()](), file=answers, flush=True)
 
 
-def time_startup() -> None:
-    """Runs inside a wrapped job."""
-    bare = {
-        name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "MLDIAG_RUN_SPOOL")
-    }
-    loops = [
-        timed(
-            1,
-            lambda variables=variables: subprocess.run([sys.executable, "-c", ""], env=variables, check=True),
-        )
-        for variables in (bare, dict(os.environ))
-    ]
-    print(json.dumps(interleaved(*loops, rounds=3 * ROUNDS)))
-
-
 def interleaved(without: Loop, detected: Loop, rounds: int = ROUNDS) -> tuple[list[float], list[float]]:
     results: tuple[list[float], list[float]] = ([], [])
     for number in range(rounds):
@@ -214,13 +199,9 @@ def main() -> None:
     for framework in LOOPS:
         for row in measure(framework):
             show(*row)
-    with wrapped("startup") as process:
-        show("Starting an interpreter, once", *json.loads(process.stdout.readline()))
     print(f"\nMedians of {ROUNDS} or more interleaved pairs. Noise is half their interquartile range.")
 
 
 if __name__ == "__main__":
     del sys.path[0]  # the modules beside this one are not for the frameworks to import
-    {"serve": serve, "startup": time_startup, "all": main}[sys.argv[1] if sys.argv[1:] else "all"](
-        *sys.argv[2:]
-    )
+    {"serve": serve, "all": main}[sys.argv[1] if sys.argv[1:] else "all"](*sys.argv[2:])

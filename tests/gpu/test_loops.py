@@ -6,6 +6,7 @@ import statistics
 import pytest
 
 from tests.support.gpu import FLOPS_PER_STEP, LOOPS, figure
+from tests.support.models import CHANGING_VALUES
 from tests.support.user import warnings_in
 
 TIMED = """
@@ -47,3 +48,11 @@ def test_step_time_of_a_loop_that_records_no_device_value(user, steps):
     timing = set(user.latest().series("step_time").timing)
     figure(steps, timing=timing, truth=truth, median=median, steady=steady, log=done.stderr)
     assert (median, steady) == pytest.approx((truth, truth), rel=0.1)
+
+
+@pytest.mark.shares_the_gpu
+def test_values_are_kept_though_changed_and_no_graph_stays_alive(user):
+    done = user.run(user.script("device = 'cuda'", CHANGING_VALUES))
+    run = user.latest()
+    assert (run.series("counter").values, run.series("loss").values) == ([0, 1, 2, 3, 4], [12] * 5)
+    assert (warnings_in(done.stderr), run.environment["devices"][0]["kind"]) == ([], "gpu")

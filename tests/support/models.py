@@ -47,3 +47,20 @@ def products(framework, folder):
         return executions(folder, "train_step")
     wanted = {"torch": ("aten::mm", "aten.mm"), "tensorflow": ("product",)}[framework]
     return sum(name.startswith(wanted) for name, _ in events(folder))
+
+
+# Records tensors on ``device`` that are then changed or freed.
+CHANGING_VALUES = """
+    import gc, weakref, torch
+    weight = torch.ones(3, requires_grad=True, device=device)
+    counter = torch.zeros((), device=device)
+    for step in mldiag.steps(range(5)):
+        hidden = weight * 2
+        loss = (hidden * hidden).sum()
+        metrics.record({"loss": loss, "counter": counter})
+        counter += 1
+        graph = weakref.ref(loss)
+        del hidden, loss
+        gc.collect()
+        assert graph() is None
+"""

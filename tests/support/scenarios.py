@@ -5,8 +5,6 @@ import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
-import pytest
-
 from tests.support.user import User
 
 # For a script that does not use TensorFlow. TensorBoard and Keras spend ten seconds importing it if they can.
@@ -56,10 +54,3 @@ def run_scenarios(tmp_path_factory, setup, scenarios, env=()):
 
 def torch_folder():
     return Path(importlib.util.find_spec("torch").origin).parent
-
-
-def skip_without_cuda(user):
-    is_gpu_build = any((torch_folder() / f"lib/libtorch_{kind}.so").exists() for kind in ("cuda", "hip"))
-    asks = user.script("import torch; sys.exit(not torch.cuda.is_available())")
-    if not is_gpu_build or user.call(asks, check=False).returncode:
-        pytest.skip("this machine has no CUDA GPU")

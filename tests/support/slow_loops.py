@@ -189,6 +189,15 @@ LOOPS = {
             update(X, Y[:1])
             np.sort(np.random.rand(10**7))  # slow
     """),
+    "torch python that keeps the interpreter": Loop("torch", "python", "collect", """
+        def collect():
+            rows = list(map(str, range(600_000)))  # slow
+        def other(): pass
+        for step in steps():
+            update(X[:64], Y[:64])
+            collect()
+            other()
+    """),
     "torch short python": Loop("torch", "python", "tally", """
         for step in steps():
             update(X[:8], Y[:8])

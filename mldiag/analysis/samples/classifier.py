@@ -146,12 +146,9 @@ class Classifier:
         is_periodic = any(each.around.is_periodic for each in statements)
         if not statements or not (is_periodic or self.script.is_between_epochs(stack)):
             return False
-        return any(each.around.without_gradients for each in statements) or self._is_in_own_loop(own)
-
-    def _is_in_own_loop(self, own: Sequence[Call]) -> bool:
-        """Whether the calls go over batches in a loop that makes no steps."""
-        statements = filter(None, map(statement_at, own))
-        return any(each.has_comprehension for each in statements) or any(map(self.script.other_loop, own))
+        return any(each.around.without_gradients for each in statements) or any(
+            map(self.script.goes_over_batches, own)
+        )
 
     def _is_near_model(self, own: Sequence[Call]) -> bool:
         """Whether a function or an inner loop of these calls runs the model on another line."""

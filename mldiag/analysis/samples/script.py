@@ -127,6 +127,11 @@ class Script:
         ends = (each for loop in self._loops for each in loop if each.scope == call.scope)
         return None if head is None or any(each.line in head.block for each in ends) else head
 
+    def goes_over_batches(self, call: Call) -> bool:
+        """Whether a call is in a loop or a comprehension that makes no steps."""
+        statement = statement_at(call)
+        return bool((statement and statement.has_comprehension) or self.other_loop(call))
+
     def is_between_epochs(self, stack: Sequence[Call]) -> bool:
         """Whether a stack is outside the innermost of the user's loops around a step."""
         return not any(self._is_inside(stack, loop) for loop in self._loops)

@@ -78,6 +78,14 @@ def loop_around(call: Call) -> Statement | None:
     return next((each for each in statements if each.is_loop and call.line in each.block), None)
 
 
+def line_before(call: Call) -> int | None:
+    """Returns the line of the statement that runs just before a call's, if that is plain to see."""
+    function, statement = function_at(call), statement_at(call)
+    at = function.statements.index(statement) if function and statement else 0
+    before = function.statements[at - 1] if function and at else None
+    return before.lines[0] if before and before.calls and before.lines == before.block else None
+
+
 @functools.lru_cache(maxsize=256)
 def _functions_in(file: str) -> list[tuple[range, Function]]:
     try:

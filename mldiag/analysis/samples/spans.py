@@ -13,12 +13,15 @@ _LEAST_SAMPLES, _LEAST_STEPS_OF_TIME, _MOST_BACKWARD = 4, 5, 0.1
 
 
 def count_first_run_as_compiling(samples: list[Classified]) -> None:
-    """TensorFlow optimizes a new graph as it first runs it. The last sample is left to the run itself."""
+    """TensorFlow optimizes a new graph as it first runs it. Half of the last sample is left to the run."""
     compiling = None
-    for at, sample in enumerate(samples[:-1]):
+    for at, sample in enumerate(list(samples)):
         if sample.part == COMPILE:
             compiling = sample
         elif compiling and sample.part == COMPUTE:
+            if at == len(samples) - 1:
+                sample = sample._replace(seconds=sample.seconds / 2)
+                samples.append(sample)
             samples[at] = compiling._replace(seconds=sample.seconds)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from mldiag.analysis.samples import libraries
 from mldiag.analysis.samples.classifier import Classifier
 from mldiag.analysis.samples.libraries import Call, package_of
+from mldiag.analysis.samples.source import line_before
 from mldiag.analysis.samples.spans import SharedLoop, count_first_run_as_compiling
 from mldiag.analysis.samples.values import Classified, Frames
 from mldiag.model import step_parts as parts
@@ -43,6 +44,7 @@ class WindowReader:
     def __init__(self) -> None:
         self._classifier, self._shared_loop = Classifier(), SharedLoop()
         self._steps = 0
+        self._callees: dict[Call, list[Call]] = {}  # in the last sample of each of the user's lines
         self._loader_threads: set[tuple[str, str]] = set()  # by the first of the user's functions in each
 
     def read(self, note: dict[str, Any]) -> Window:
@@ -63,7 +65,9 @@ class WindowReader:
         for steps, samples in spans:
             others = [list(map(calls, each.others)) for each in samples]
             found = [
-                self._classify(calls(each.stack), of_others, each, bool(note["device"]))
+                self._classify(
+                    self._true_stack(calls(each.stack), each), of_others, each, bool(note["device"])
+                )
                 for each, of_others in zip(samples, others, strict=True)
             ]
             if note["framework"] == "tensorflow":
@@ -74,10 +78,20 @@ class WindowReader:
                 self._shared_loop.mark_evaluation(found, in_loop)
             if self._is_measured(steps, {each.host_part for each in found}):
                 window.spans.append((steps, found))
-                for sample, of_others in zip(found, others, strict=True):
+                for sample, of_others in zip(found, others, strict=False):
                     if sample.part == parts.INPUT:
                         window.workers += [self._of_worker(each, sample.seconds) for each in of_others]
         return window
+
+    def _true_stack(self, stack: list[Call], sample: Sample) -> list[Call]:
+        """Moves a late sample back to the statement before, and into what that was last seen to call."""
+        if sample.is_late and len(stack) > 1 and (line := line_before(stack[-2])):
+            caller = stack[-2]._replace(line=line)
+            return [*stack[:-2], caller, *self._callees.get(caller, ())]
+        for at, call in enumerate(stack):
+            if self._classifier.script.is_users(call):
+                self._callees[call] = stack[at + 1 :]
+        return stack
 
     def _is_measured(self, steps: int, host_parts: set[str]) -> bool:
         before, self._steps = self._steps, self._steps + steps
@@ -142,7 +156,8 @@ class WindowReader:
             )
         own = [call for call in stack if script.is_users(call) and call.function not in _COMPREHENSIONS]
         if part == parts.EVALUATION and own:
-            own = [call for call in own[1:] if not script.ends_steps(call)][:1] or own
+            apart = [call for call in own[1:] if not script.ends_steps(call)]
+            own = [*filter(script.goes_over_batches, apart), *apart][:1] or own
         shown = [Call(frame.file, frame.line, frame.function) for frame in frames]
         return shown.index(own[-1]) if own else None
 

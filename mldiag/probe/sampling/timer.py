@@ -50,6 +50,7 @@ class SampleTimer:
     def __init__(self) -> None:
         self.is_stopped = False
         self.interrupted_python = False  # whether the last wait ended by taking the GIL from running code
+        self.followed_long_call = False  # whether that code first had to finish a call into C
         self._stop = allocate_lock()
         self._stop.acquire()
         self._jitter, self._exact_left = 0.0, 0
@@ -67,7 +68,7 @@ class SampleTimer:
         due, usual = monotonic() + mean_seconds * (0.5 + self._jitter), sys.getswitchinterval()
         if not self._exact_left or usual < _LATE:
             waited = self._sleep_until(due)
-            self.interrupted_python = waited >= usual
+            self.interrupted_python, self.followed_long_call = waited >= usual, waited > usual + _LATE
             self._lateness = self._lateness * 0.97 + (waited > _LATE)
             if self._lateness > _LATE_SAMPLES_TO_ACT - 0.5:
                 self._lateness, self._exact_left = 0.0, _EXACT_SAMPLES
@@ -78,7 +79,8 @@ class SampleTimer:
             self._sleep_until(early)
         if not self.is_stopped:
             _shorten_switch_interval()
-            self.interrupted_python = self._sleep_until(due) >= _SHORT_SWITCH
+            waited = self._sleep_until(due)
+            self.interrupted_python, self.followed_long_call = waited >= _SHORT_SWITCH, waited > _LATE
             _restore_switch_interval()
         return not self.is_stopped
 

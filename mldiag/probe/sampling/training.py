@@ -30,6 +30,7 @@ _WINDOW_SECONDS, _WINDOW_SAMPLES = 1.0, 50
 _MOST_SAMPLES_IN_A_SPAN = 1000  # then neighbours are joined
 _MOST_OTHER_THREADS = 8
 _MOST_THREADS_KNOWN, _STEPS_OF_A_WORKING_THREAD = 256, 2
+_FIRST_INSTRUCTIONS = 2  # in bytes
 _HARDLY_RUNNING = 0.3
 _SECONDS_TO_STOP = 1.0
 _WAITING_FILES = (
@@ -56,6 +57,7 @@ class Sample(NamedTuple):
     phase: str | None
     loader: tuple[int, bool, bool] | None
     others: list[list[int]]  # the stacks of the threads that it may be waiting for
+    is_late: bool = False  # it shows a function that has only begun, since the one before kept the GIL
 
 
 class TrainingSampler:
@@ -112,7 +114,7 @@ class TrainingSampler:
         interval = _SHORTEST_INTERVAL
         while timer.wait(interval):
             with self._lock:
-                if timer.is_stopped or not self._take_sample(timer.interrupted_python):
+                if timer.is_stopped or not self._take_sample(timer):
                     break
                 if self._is_window_full():
                     self._write()
@@ -121,7 +123,8 @@ class TrainingSampler:
         if self._timer is timer:  # the training thread has ended, and another may take over
             self.stop()
 
-    def _take_sample(self, interrupted_python: bool) -> bool:
+    def _take_sample(self, timer: SampleTimer) -> bool:
+        interrupted_python = timer.interrupted_python
         at, clock, table = monotonic(), self._clock, self._table
         seconds, self._sampled_at = at - self._sampled_at, at
         self._close_span()
@@ -136,6 +139,7 @@ class TrainingSampler:
         is_waiting = in_graph or is_kept_out or file.endswith(_WAITING_FILES)
         others = self._other_stacks(frames, in_graph) if is_waiting else []
         activity.watch_for_jitted_call(frames[self._thread])
+        is_late = timer.followed_long_call and frames[self._thread].f_lasti <= _FIRST_INSTRUCTIONS
         del frames  # they keep the variables of finished calls alive
         phase, device = clock.phases[-1] if clock.phases else None, self._device.current_work()
         has_queued_steps = self._next < clock.next
@@ -145,7 +149,9 @@ class TrainingSampler:
         if not interrupted_python:  # this lets go of the GIL, so the job moves on meanwhile
             asleep = thread_states.is_asleep(self._native_thread)
             state = None if asleep is None else "asleep" if asleep else "running"
-        self._open.append(Sample(stack, seconds, state, device, has_queued_steps, phase, last_loader, others))
+        self._open.append(
+            Sample(stack, seconds, state, device, has_queued_steps, phase, last_loader, others, is_late)
+        )
         if len(self._open) >= _MOST_SAMPLES_IN_A_SPAN:
             pairs = zip(self._open[::2], self._open[1::2])
             self._open = [one._replace(seconds=one.seconds + other.seconds) for one, other in pairs]

@@ -6,6 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+import mldiag
 from tests.integration.airflow_provider.conftest import LATE_SECRET, PASSWORD
 from tests.support.browser import wait_for_curve, wait_for_trace
 from tests.support.traces import events, executions
@@ -47,6 +48,7 @@ FURTHER_CHECKS = {
 
 
 EXAMPLES = sorted(path for path in (ROOT / "dags").glob("*.py") if path.name != "failure_dag.py")
+SLOW_EXAMPLE = ROOT / "dags/slow_dag.py"
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,14 @@ def examples(airflow):
     return {path: dag_run.wait() for path, dag_run in started.items()}
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_the_slow_example_names_its_function(examples):
+    dag_run = examples[SLOW_EXAMPLE]
+    (run,) = dag_run.runs("train_slowly")
+    first = mldiag.explain(run).findings[0]
+    assert (run.state, first.where.function) == ("succeeded", "normalize")
+
+
+@pytest.mark.parametrize("path", sorted({*EXAMPLES} - {SLOW_EXAMPLE}), ids=lambda path: path.name)
 def test_every_example_dag_trains_and_is_profiled(examples, path):
     dag_run = examples[path]
     assert {instance["state"] for instance in dag_run.instances().values()} == {"success"}

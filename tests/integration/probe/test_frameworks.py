@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from tests.support.models import MODELS, chrome_events, products
-from tests.support.scenarios import run_scenarios, scenario, skip_without_cuda
+from tests.support.scenarios import run_scenarios, scenario
 from tests.support.traces import events
 from tests.support.user import warnings_in
 
@@ -213,10 +213,3 @@ def test_a_hundred_captures_in_a_row_neither_crash_nor_leak(jobs_of, framework):
     )
     assert memory_after - memory < 10_000_000
     assert all(later <= earlier + 1 for earlier, later in zip(before, after, strict=True))
-
-
-def test_cuda_kernels_are_in_pytorchs_trace(user):
-    skip_without_cuda(user)
-    loop = "state = state.cuda()\nfor _ in mldiag.steps(range(6)): train()"
-    path = profiled(user, [MODELS["torch"], loop], "2-4")[1]["steps-2-4"].path
-    assert sum(event.get("cat") == "kernel" for event in chrome_events(path)) >= 3

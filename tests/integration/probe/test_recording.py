@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support.scenarios import skip_without_cuda
+from tests.support.models import CHANGING_VALUES
 from tests.support.user import warnings_in
 
 
@@ -108,26 +108,8 @@ def test_jax_values_on_several_devices_are_kept_and_a_tracer_is_refused(user):
     assert ["being traced" in warning for warning in warnings_in(done.stderr)] == [True]
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_torch_values_are_kept_though_changed_and_no_graph_stays_alive(user, device):
-    if device == "cuda":
-        skip_without_cuda(user)
-    done = user.run(
-        user.script(f"""
-        import gc, weakref, torch
-        weight = torch.ones(3, requires_grad=True, device="{device}")
-        counter = torch.zeros((), device="{device}")
-        for step in mldiag.steps(range(5)):
-            hidden = weight * 2
-            loss = (hidden * hidden).sum()
-            metrics.record({{"loss": loss, "counter": counter}})
-            counter += 1
-            graph = weakref.ref(loss)
-            del hidden, loss
-            gc.collect()
-            assert graph() is None
-    """)
-    )
+def test_torch_values_are_kept_though_changed_and_no_graph_stays_alive(user):
+    done = user.run(user.script("device = 'cpu'", CHANGING_VALUES))
     assert points(user.latest(), "counter") == [(step, step) for step in range(5)]
     assert points(user.latest(), "loss") == [(step, 12) for step in range(5)]
     assert all(line.startswith(("mldiag: run", "mldiag: found")) for line in done.stderr.splitlines())

@@ -3,12 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import pytest
 from tpu_info import device, metrics
 from tpu_info.proto import tpu_metric_service_pb2 as messages
 from tpu_info.proto import tpu_metric_service_pb2_grpc as service
 
-from mldiag.agent.system.gpu import GpuMetrics
 from mldiag.agent.system.tpu import TpuMetrics
 from mldiag.viewers.ports import free_port
 from tests.support.limits import in_cgroup
@@ -53,14 +51,6 @@ def test_data_ships_sooner_as_memory_nears_a_real_limit(small_cgroup, user):
     run = user.latest()
     assert set(run.series("system/cgroup/memory_limit_bytes").values) == {400 * MB}
     assert 85 < max(run.series("system/cgroup/memory_percent").values) <= 100
-
-
-def test_a_real_gpu_is_measured(user):
-    if GpuMetrics.find() is None:
-        pytest.skip("this machine has no NVIDIA GPU")
-    user.run(["sleep", "3"])
-    assert user.latest().series("system/gpu/0/memory_total_bytes").values[0] > 2**30
-    assert user.latest().environment["devices"][0]["kind"] == "gpu"
 
 
 def test_tpu_figures_are_read_through_googles_client_once_the_runtime_answers():

@@ -32,7 +32,7 @@ SCRIPT = """\
 """
 
 
-def classify(file, line, *inner, device=None, queued=False, state="running"):
+def classify(file, line, *inner, device=None, queued=False, state="running", is_late=False):
     """Returns the one sample at this line, which follows samples of the forward pass and the evaluation."""
     table = [(str(file), number, "train_and_evaluate") for number in (6, 4, 11, line)] + [
         UPDATE,
@@ -40,7 +40,7 @@ def classify(file, line, *inner, device=None, queued=False, state="running"):
         *inner,
     ]
     stacks = [[1, 5], [2, 5], [3, *range(6, len(table))]]
-    spans = [(5, [Sample(stack, 0.01, state, device, queued, None, None, [])]) for stack in stacks]
+    spans = [(5, [Sample(stack, 0.01, state, device, queued, None, None, [], is_late)]) for stack in stacks]
     facts = {"kind": "samples", "world": 1, "framework": "torch", "device": None if device is None else "gpu"}
     window = WindowReader().read({**facts, "frames": table, "spans": spans, "loop": [0, 4], "jitted": []})
     return window.spans[-1][1][0]
@@ -108,3 +108,8 @@ def test_a_flame_graph_keeps_all_the_time_in_a_bounded_number_of_stacks(seed, co
         stacks.add(Classified(frames, 0, 0.5, "python", "python"))
     stored = stacks.to_store(str)
     assert len(stored.stacks) <= 200 and sum(each.seconds for each in stored.stacks) == count / 2
+
+
+def test_a_late_sample_belongs_to_the_statement_before_the_call_that_it_shows(script):
+    found = classify(script, 4, (str(script), 40, "begun"), state="python", is_late=True)
+    assert (found.part, found.frames[found.blamed].line) == ("input", 3)

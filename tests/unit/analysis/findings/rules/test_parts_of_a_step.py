@@ -115,3 +115,10 @@ def test_waiting_for_a_rank_that_was_being_profiled_makes_no_straggler():
 def test_without_all_ranks_a_wait_is_not_called_communication():
     found = explain(Measurements([rank_time(0, forward=5, communication=95, world=2)]))
     assert (found.findings, found.notes) == ([], ["1 of 2 ranks gave no samples, and are left out."])
+
+
+@pytest.mark.parametrize(("visible", "shares"), [(30, [0.5]), (0, [])])
+def test_on_a_cpu_hidden_python_takes_a_core_from_the_model_but_alone_is_no_finding(visible, shares):
+    known = {"hidden": {"python": 4.0}, "hotspots": [Hotspot("python", DECODE, visible / 10, busy=1.0)]}
+    found = findings(rank_time(python=visible, compute=100 - visible, **known), hosts=host(cpus=2.0))
+    assert [each.share for each in found] == pytest.approx(shares)
