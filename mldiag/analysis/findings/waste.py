@@ -101,10 +101,11 @@ def waste_in(measurements: Measurements, part: str) -> Waste | None:
     share = shares[worst.rank] if is_alone else statistics.fmean(shares.values())
     if not is_worth_fixing(worst, share):
         return None
-    share += _cost_of_hidden_work(measurements, worst, part)
     hotspots = [each for each in worst.hotspots if each.part == part]
     # What the workers do is the cause, and the line that waits for them only the effect.
-    hotspots = [each for each in hotspots if each.in_worker] or hotspots
+    in_workers = [each for each in hotspots if each.in_worker]
+    is_other_loaders = worst.loader is not None and worst.loader.workers == 0
+    hotspots = [each for each in hotspots if each.in_worker == bool(in_workers and not is_other_loaders)]
     return Waste(part, worst, share, worst.rank if is_alone else None, others, hotspots)
 
 
@@ -119,16 +120,6 @@ def is_worth_fixing(time: RankTime, share: float) -> bool:
 def _share(measurements: Measurements, time: RankTime, part: str) -> float:
     is_single = time.occurrences.get(part) == 1
     return 0.0 if is_single else min(time.share(part), most_not_hidden(measurements, time))
-
-
-def _cost_of_hidden_work(measurements: Measurements, time: RankTime, part: str) -> float:
-    """Returns the share that is lost on a CPU, where the host's work takes a core from the model's."""
-    host = measurements.host_of(time.rank)
-    if time.device != "cpu" or host is None or not host.use.cpus:
-        return 0.0
-    busy = next((each.busy for each in time.hotspots if each.part == part), None) or 0.0
-    cpus = max(1.0, host.use.cpus / max(1, len(host.ranks)))
-    return busy * time.hidden.get(part, 0.0) / cpus / time.seconds
 
 
 def most_not_hidden(measurements: Measurements, time: RankTime) -> float:

@@ -10,18 +10,16 @@ from typing import Any
 from mldiag.analysis.samples import libraries
 from mldiag.analysis.samples.classifier import Classifier
 from mldiag.analysis.samples.libraries import Call, package_of
+from mldiag.analysis.samples.shown_frames import shown_frames
 from mldiag.analysis.samples.source import line_before
 from mldiag.analysis.samples.spans import SharedLoop, count_first_run_as_compiling
-from mldiag.analysis.samples.values import Classified, Frames
+from mldiag.analysis.samples.values import Classified
 from mldiag.model import step_parts as parts
-from mldiag.model.stack_samples import Frame
 from mldiag.probe.sampling.training import Sample
 
 _WARM_UP_STEPS = 1  # after the first, which is not sampled
 _STEPS_FOR_COMPILING = 5  # a first step compiles, and so may a few more, as the types of the state settle
-_INNER_LIBRARY_CALLS = 3  # of each run of library frames, besides the first
 _HELD_UP_BY_THREADS = (*parts.MODEL_PARTS, parts.PYTHON, parts.FRAMEWORK)
-_COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
 
 
 @dataclass
@@ -125,8 +123,7 @@ class WindowReader:
         is_asleep = None if sample.state is None else sample.state == "asleep"
         is_idle = not is_busy if has_accelerator and sample.device is not None else None
         loader = (sample.loader[0], sample.loader[1], sample.loader[2]) if sample.loader else None
-        frames = self._frames(stack)
-        blamed = self._blamed(frames, stack, part)
+        frames, blamed = shown_frames(classifier.script, stack, part)
         return Classified(
             frames, blamed, sample.seconds, part, host_part, is_hidden, is_asleep, is_idle, loader
         )
@@ -143,32 +140,5 @@ class WindowReader:
     def _of_worker(self, stack: Sequence[Call], seconds: float, is_asleep: bool | None = None) -> Classified:
         # A forked worker's stack begins with that of the training loop.
         stack = stack[next((at for at, call in enumerate(stack) if call.function == "_worker_loop"), 0) :]
-        frames = self._frames(stack)
-        blamed = self._blamed(frames, stack, parts.INPUT)
+        frames, blamed = shown_frames(self._classifier.script, stack, parts.INPUT)
         return Classified(frames, blamed, seconds, parts.INPUT, parts.INPUT, is_asleep=is_asleep)
-
-    def _blamed(self, frames: Frames, stack: Sequence[Call], part: str) -> int | None:
-        """Chooses the user's innermost call. For compiling and evaluating, it is the one that begins them."""
-        script = self._classifier.script
-        if part in (parts.COMPILE, parts.EVALUATION):
-            stack = list(
-                itertools.takewhile(lambda call: not libraries.part_of(call.file, call.function), stack)
-            )
-        own = [call for call in stack if script.is_users(call) and call.function not in _COMPREHENSIONS]
-        if part == parts.EVALUATION and own:
-            apart = [call for call in own[1:] if not script.ends_steps(call)]
-            own = [*filter(script.goes_over_batches, apart), *apart][:1] or own
-        shown = [Call(frame.file, frame.line, frame.function) for frame in frames]
-        return shown.index(own[-1]) if own else None
-
-    def _frames(self, stack: Sequence[Call]) -> Frames:
-        """Shortens a stack to what a user can act on: their own calls, and the libraries' outermost ones."""
-        frames: list[Frame] = []
-        shown = (call for call in stack if package_of(call.file) != libraries.PROBE)
-        for is_users, run in itertools.groupby(shown, self._classifier.script.is_users):
-            for at, call in enumerate(run):
-                if is_users and at and call.function in _COMPREHENSIONS:
-                    continue  # it is a part of its caller's line
-                if is_users or at <= _INNER_LIBRARY_CALLS:
-                    frames.append(Frame(call.file, call.line if is_users else 0, call.function, not is_users))
-        return tuple(frames)

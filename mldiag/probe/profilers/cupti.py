@@ -14,7 +14,7 @@ _MOST_SECONDS = 2.0
 
 @contextlib.contextmanager
 def detached_afterwards(torch: Any) -> Iterator[None]:
-    """Makes Kineto detach CUPTI when the block stops its profiler, unless the user has chosen for it."""
+    """Makes Kineto detach CUPTI when the block stops its profiler, unless the variable is already set."""
     if _VARIABLE in os.environ or not _is_safe(torch):
         yield
         return

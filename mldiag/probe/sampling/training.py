@@ -33,13 +33,8 @@ _MOST_THREADS_KNOWN, _STEPS_OF_A_WORKING_THREAD = 256, 2
 _FIRST_INSTRUCTIONS = 2  # in bytes
 _HARDLY_RUNNING = 0.3
 _SECONDS_TO_STOP = 1.0
-_WAITING_FILES = (
-    "/threading.py",
-    "/queue.py",
-    "/selectors.py",
-    "/connection.py",
-    "/thread.py",
-    "/gen_dataset_ops.py",
+_WAITING_FILES = tuple(
+    f"/{name}.py" for name in ("threading", "thread", "queue", "selectors", "connection", "gen_dataset_ops")
 )
 _TF_CALL, _TF_CALLBACK = "/eager/execute.py", "/ops/script_ops.py"
 
@@ -98,9 +93,13 @@ class TrainingSampler:
 
     def stop(self) -> None:
         """Writes what has been sampled. The next step starts the sampling again."""
+        if self._timer:
+            self._clock.stack_due_at = 0.0
+            self._stop_timer()
+
+    def _stop_timer(self) -> None:
         timer, self._timer = self._timer, None
         if timer and os.getpid() == self._pid:  # a fork has neither the thread nor any use for the samples
-            self._clock.stack_due_at = 0.0
             timer.stop()
             atexit.unregister(self.stop)
             if self._lock.acquire(timeout=_SECONDS_TO_STOP):
@@ -121,7 +120,7 @@ class TrainingSampler:
             age = self._sampled_at - self._began_at
             interval = min(max(_SHORTEST_INTERVAL, age / _INTERVALS_IN_AGE), _LONGEST_INTERVAL)
         if self._timer is timer:  # the training thread has ended, and another may take over
-            self.stop()
+            self._stop_timer()
 
     def _take_sample(self, timer: SampleTimer) -> bool:
         interrupted_python = timer.interrupted_python
@@ -220,9 +219,5 @@ class TrainingSampler:
 
 
 def _framework() -> str | None:
-    used = (
-        ("jax",)
-        if process.running_jax()
-        else (name for name in ("torch", "tensorflow") if name in sys.modules)
-    )
-    return process.seen_training or next(iter(used), None)
+    imported = (name for name in ("torch", "tensorflow") if name in sys.modules)
+    return process.seen_training or ("jax" if process.running_jax() else next(imported, None))

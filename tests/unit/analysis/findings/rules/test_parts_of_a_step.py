@@ -117,8 +117,9 @@ def test_without_all_ranks_a_wait_is_not_called_communication():
     assert (found.findings, found.notes) == ([], ["1 of 2 ranks gave no samples, and are left out."])
 
 
-@pytest.mark.parametrize(("visible", "shares"), [(30, [0.5]), (0, [])])
-def test_on_a_cpu_hidden_python_takes_a_core_from_the_model_but_alone_is_no_finding(visible, shares):
-    known = {"hidden": {"python": 4.0}, "hotspots": [Hotspot("python", DECODE, visible / 10, busy=1.0)]}
-    found = findings(rank_time(python=visible, compute=100 - visible, **known), hosts=host(cpus=2.0))
-    assert [each.share for each in found] == pytest.approx(shares)
+def test_another_loaders_workers_are_not_blamed_for_one_without_any():
+    other = Hotspot("input", Place("held_out.py", 9, "read"), 9.0, in_worker=True)
+    time = rank_time(
+        input=70, forward=30, loader=Loader("torch", 0), hotspots=[other, Hotspot("input", DECODE, 7.0)]
+    )
+    assert findings(time)[0].where == DECODE
