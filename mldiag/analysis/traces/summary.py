@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mldiag.analysis.traces.chrome_timeline import ChromeTimelineReader
@@ -34,6 +36,19 @@ def summarize_chrome_trace(source: Path, host: str, rank: int) -> TraceSummary:
         return summarize_timeline(ChromeTimelineReader().read(trace), host, rank)
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The parsed events have no cycles, and searching them for any takes a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def convert_and_summarize(source: Path, xplane: Path, stem: str, host: str, rank: int) -> TraceSummary:
     """Converts a Chrome trace for XProf and summarises it, in one pass over the file."""
     reader = ChromeTimelineReader()
