@@ -18,7 +18,7 @@ def has_gpu():
 @pytest.fixture(scope="session")
 def gpu_variables(tmp_path_factory):
     if not has_gpu():
-        pytest.exit("These tests need an NVIDIA GPU, and a CUDA build of PyTorch.", returncode=1)
+        pytest.fail("These tests need an NVIDIA GPU, and a CUDA build of PyTorch.", pytrace=False)
     return {
         "JAX_PLATFORMS": "cuda",
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),  # tuning a step takes seconds
