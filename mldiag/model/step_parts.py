@@ -37,6 +37,8 @@ MODEL_PARTS = (FORWARD, BACKWARD, OPTIMIZER, COMPUTE)
 
 SAMPLES, TRACE = "samples", "trace"
 
+_MOSTLY_ASLEEP = 0.3
+
 
 @dataclass(frozen=True)
 class Place:
@@ -57,6 +59,10 @@ class Hotspot:
     calls: str | None = None  # the library function in which most of that time passes
     busy: float | None = None  # the share of that time in which the thread runs, and does not sleep or read
     in_worker: bool = False  # it runs in a loader's workers, so its seconds are theirs and not the step's
+
+    @property
+    def is_mostly_asleep(self) -> bool:
+        return self.busy is not None and self.busy < _MOSTLY_ASLEEP
 
 
 @dataclass(frozen=True)

@@ -64,3 +64,19 @@ CHANGING_VALUES = """
         gc.collect()
         assert graph() is None
 """
+
+# Trains on several gloo ranks until a file named "stop" appears.
+GLOO_LOOP = """
+    import os, time, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 16))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    stop = torch.zeros(1)
+    while not stop:
+        model(torch.ones(4, 16)).sum().backward()
+        optimizer.step()
+        time.sleep(0.03)
+        stop += os.path.exists("stop")
+        dist.all_reduce(stop)
+    dist.destroy_process_group()
+"""

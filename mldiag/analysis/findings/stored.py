@@ -22,11 +22,10 @@ def stored_measurements(run: Run, attempt: str | int | None = None) -> Measureme
     return measurements_of(run.writers(chosen), traces)
 
 
-def stack_samples(run: Run, attempt: str | int | None = None) -> list[StackSamples]:
+def stack_samples(run: Run, attempt: str | int | None = None, rank: int | None = None) -> list[StackSamples]:
     """Returns the sampled stacks of one attempt, the lowest rank first. Raises as ``explain_run`` does."""
-    found = [
-        each
-        for status in run.writers(run.attempt(attempt).id)
-        for each in run.source.info(status).stack_samples
-    ]
-    return sorted(found, key=lambda each: each.rank)
+    writers = run.writers(run.attempt(attempt).id)
+    # Each host has a file of its own, so the hosts of other ranks are not read.
+    writers = [status for status in writers if rank in status.ranks] or writers
+    found = (each for status in writers for each in run.source.info(status).stack_samples)
+    return sorted((each for each in found if rank in (None, each.rank)), key=lambda each: each.rank)

@@ -7,14 +7,15 @@ import statistics
 from dataclasses import dataclass
 
 from mldiag.analysis.findings.measurements import Measurements
+from mldiag.analysis.findings.traced import describe_whole
 from mldiag.model.findings import Finding, describe_place, speedup_without
-from mldiag.model.step_parts import COMMUNICATION, SAMPLES, Hotspot, RankTime
+from mldiag.model.step_parts import COMMUNICATION, SAMPLES, Hotspot, Place, RankTime
 from mldiag.model.trace_summary import describe_time
 
 # An accelerator's time costs more, so less of it may be lost.
 _LEAST_SHARE_ON_A_CPU, _LEAST_SHARE_ON_AN_ACCELERATOR = 0.2, 0.1
 _LEAST_SECONDS_IN_A_STEP = 0.001  # in a tiny step, even a print is a large share
-_LIKE_THE_WORST = 0.6
+LIKE_THE_WORST = 0.6  # from this fraction of the worst rank's share on, the ranks count as alike
 _LEAST_OF_ITS_PART = 0.25  # for a function to be named in the summary
 
 
@@ -31,7 +32,7 @@ class Waste:
 
     @property
     def whole(self) -> str:
-        return "a step" if self.time.steps else "the traced time"
+        return describe_whole(self.time)
 
     @property
     def hotspot(self) -> Hotspot | None:
@@ -96,7 +97,7 @@ def waste_in(measurements: Measurements, part: str) -> Waste | None:
         return None
     others = [each for each in times if each is not worst]
     is_alone = (
-        others and statistics.median(shares[e.rank] for e in others) < _LIKE_THE_WORST * shares[worst.rank]
+        others and statistics.median(shares[e.rank] for e in others) < LIKE_THE_WORST * shares[worst.rank]
     )
     share = shares[worst.rank] if is_alone else statistics.fmean(shares.values())
     if not is_worth_fixing(worst, share):
@@ -107,6 +108,12 @@ def waste_in(measurements: Measurements, part: str) -> Waste | None:
     is_other_loaders = worst.loader is not None and worst.loader.workers == 0
     hotspots = [each for each in hotspots if each.in_worker == bool(in_workers and not is_other_loaders)]
     return Waste(part, worst, share, worst.rank if is_alone else None, others, hotspots)
+
+
+def main_place(time: RankTime, part: str) -> Place | None:
+    """Returns the function of the training thread that stands out in a part, if one does."""
+    own = (each for each in time.hotspots if each.part == part and not each.in_worker)
+    return next((each.where for each in own if each.seconds >= _LEAST_OF_ITS_PART * time.parts[part]), None)
 
 
 def is_worth_fixing(time: RankTime, share: float) -> bool:

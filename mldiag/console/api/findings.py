@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from mldiag.analysis.findings.explanation import Explanation, explain, measurements_of
+from mldiag.analysis.findings.stored import stack_samples
 from mldiag.console.request_context import AttemptId, Context, RequestContext, RunId, attempt_of, json_route
 from mldiag.console.trace_summaries import complete_summaries, known_summary
 from mldiag.model.stack_samples import StackSamples
@@ -68,8 +69,5 @@ def get_stack_samples(
     how many of its `seconds` passed while the device was computing.
     """
     chosen = attempt_of(context.require_run(run), attempt)
-    # Each host has a file of its own, so the hosts of other ranks are not read.
-    writers = [status for status in chosen.writers if rank in status.ranks] or chosen.writers
-    found = [each for status in writers for each in chosen.run.source.info(status).stack_samples]
-    wanted = sorted((each for each in found if rank in (None, each.rank)), key=lambda each: each.rank)
-    return {"stack_samples": [dataclasses.asdict(each) for each in wanted]}
+    found = stack_samples(chosen.run, chosen.attempt.id, rank)
+    return {"stack_samples": [dataclasses.asdict(each) for each in found]}

@@ -1,23 +1,9 @@
 """The schedule ``auto``, on real loops that do not mention mldiag."""
 
-from tests.support.models import chrome_events
+from tests.support.models import GLOO_LOOP, chrome_events
 from tests.support.traces import executions
 from tests.support.user import two_ranks, wait_for
 
-TORCH = """
-    import os, time, torch, torch.distributed as dist
-    dist.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 16))
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    stop = torch.zeros(1)
-    while not stop:
-        model(torch.ones(4, 16)).sum().backward()
-        optimizer.step()
-        time.sleep(0.03)
-        stop += os.path.exists("stop")
-        dist.all_reduce(stop)
-    dist.destroy_process_group()
-"""
 # A new shape at steps 4, 8, 12 and 16 compiles the step again, each time before the steps could settle.
 JAX = """
     import jax, jax.numpy as jnp, numpy
@@ -42,7 +28,7 @@ def test_a_jax_loop_is_captured_after_its_last_compilation(user):
 
 
 def test_pytorchs_ranks_capture_the_same_steps(user):
-    script = user.script(TORCH, prelude="")[1]
+    script = user.script(GLOO_LOOP, prelude="")[1]
     flags = ["--profile", "auto", "--profile-ranks", "all"]
     job = user.start(user.wrapped(two_ranks(script), *flags), env={"GLOO_SOCKET_IFNAME": "lo"})
 

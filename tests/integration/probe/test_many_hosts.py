@@ -6,24 +6,10 @@ from pathlib import Path
 from mldiag.model.schedule import Length
 from mldiag.store.capture_client import ask_for_capture
 from mldiag.viewers.ports import free_port
-from tests.support.models import chrome_events
+from tests.support.models import GLOO_LOOP, chrome_events
 from tests.support.traces import events
 from tests.support.user import BIN, wait_for
 
-TORCH = """
-    import torch, torch.distributed as dist
-    dist.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(16, 16))
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    stop = torch.zeros(1)
-    while not stop:
-        model(torch.ones(4, 16)).sum().backward()
-        optimizer.step()
-        time.sleep(0.03)
-        stop += os.path.exists("stop")
-        dist.all_reduce(stop)
-    dist.destroy_process_group()
-"""
 JAX = """
     import jax, jax.numpy as jnp
     from jax.experimental.multihost_utils import process_allgather
@@ -55,7 +41,7 @@ def finish(user, jobs):
 
 
 def test_torchrun_ranks_on_two_hosts_capture_the_same_steps(user):
-    script, port = user.script(TORCH, prelude="import os, time\n")[1], free_port()
+    script, port = user.script(GLOO_LOOP, prelude="import os, time\n")[1], free_port()
     jobs = []
     for node, size in enumerate((2, 1)):
         launch = [BIN / "torchrun", "--nnodes=2", f"--node-rank={node}", f"--nproc-per-node={size}"]

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.findings.traced import TracedDevice, describe_whole, traced_devices
-from mldiag.analysis.findings.waste import is_worth_fixing
+from mldiag.analysis.findings.waste import LIKE_THE_WORST, is_worth_fixing, main_place
 from mldiag.model.findings import Finding, describe_place, speedup_without
 from mldiag.model.quantities import describe_bytes
 from mldiag.model.step_parts import COPIES, MODEL_PARTS, TRACE
 from mldiag.model.trace_summary import Copies, describe_time
 
-_LIKE_THE_WORST = 0.6
-_LEAST_OF_ITS_PART = 0.25  # for a function to be named
 _LEAST_SECONDS_WITHOUT_STEPS = 0.01
 _SMALL_COPY = 64 * 1024  # in bytes. Starting one takes longer than moving it.
 _PREFETCHING = {
@@ -36,12 +34,9 @@ def find(measurements: Measurements) -> list[Finding]:
         summary = f"{of_its_work:.0%} of the {time.device.upper()}'s work is {what}"
     else:
         return []
-    is_alone = others and others[len(others) // 2].time.share(COPIES) < _LIKE_THE_WORST * share
+    is_alone = others and others[len(others) // 2].time.share(COPIES) < LIKE_THE_WORST * share
     rank = time.rank if is_alone else None
-    named = (each for each in time.hotspots if each.part == COPIES)
-    where = next(
-        (each.where for each in named if each.seconds >= _LEAST_OF_ITS_PART * time.parts[COPIES]), None
-    )
+    where = main_place(time, COPIES)
     summary += (f", in {describe_place(where)}" if where else "") + (
         "" if rank is None else f", on rank {rank}"
     )

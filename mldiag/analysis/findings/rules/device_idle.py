@@ -7,16 +7,14 @@ from collections.abc import Sequence
 
 from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.findings.traced import describe_whole, trace_of
-from mldiag.analysis.findings.waste import is_worth_fixing, waste_in
+from mldiag.analysis.findings.waste import LIKE_THE_WORST, is_worth_fixing, main_place, waste_in
 from mldiag.model import step_parts as parts
 from mldiag.model.findings import Finding, describe_place, speedup_without
 from mldiag.model.step_parts import COMMUNICATION, FRAMEWORK, LAUNCH, SAMPLES, SYNC, TRACE, RankTime
 from mldiag.model.trace_summary import DeviceWork, TraceSummary, describe_time
 
 _LEAST_SHARE = 0.15
-_LIKE_THE_WORST = 0.6
 _SMALL_KERNEL = 25e-6  # in seconds. A host needs about as long to launch one.
-_LEAST_OF_ITS_PART = 0.25  # for a function to be named
 _KINDS_OF_THEIR_OWN = (parts.INPUT, parts.PYTHON, parts.COMPILE)
 _REASONS = {
     LAUNCH: "the host is launching its next work",
@@ -53,8 +51,7 @@ def find(measurements: Measurements) -> list[Finding]:
     if share < _LEAST_SHARE or (time.source == SAMPLES and not is_worth_fixing(time, share)):
         return []
     reason = max(reasons, key=time.share)
-    named = (each for each in time.hotspots if each.part == reason and not each.in_worker)
-    where = next((h.where for h in named if h.seconds >= _LEAST_OF_ITS_PART * time.parts[reason]), None)
+    where = main_place(time, reason)
     why, advice = _explain(reason, time, trace)
     place = (f", in {describe_place(where)}" if where else "") + ("" if rank is None else f", on rank {rank}")
     summary = f"The {time.device.upper()} is idle for {share:.0%} of {describe_whole(time)}{why}{place}."
@@ -68,7 +65,7 @@ def _choose_rank(times: Sequence[RankTime], reasons: Sequence[str]) -> tuple[Ran
     *others, worst = sorted(times, key=lambda each: each.share(*reasons))
     share = worst.share(*reasons)
     usual = others[len(others) // 2] if others else worst
-    if usual.share(*reasons) >= _LIKE_THE_WORST * share:
+    if usual.share(*reasons) >= LIKE_THE_WORST * share:
         return worst, statistics.fmean(each.share(*reasons) for each in times), None
     if usual.share(COMMUNICATION) - worst.share(COMMUNICATION) > (share - usual.share(*reasons)) / 2:
         return usual, usual.share(*reasons), None  # the rest is the finding about a slow rank

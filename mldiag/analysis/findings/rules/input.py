@@ -14,7 +14,6 @@ from mldiag.model.step_parts import COMMUNICATION, INPUT
 _CPUS_ASSUMED = 4  # to be idle, where that is not known
 _MOST_WAITING_WORKERS = 16
 _SHARD = " Split the IterableDataset by get_worker_info() first, or each worker repeats all of it."
-_MOSTLY_ASLEEP = 0.3
 
 
 def find(measurements: Measurements) -> list[Finding]:
@@ -32,7 +31,7 @@ def find(measurements: Measurements) -> list[Finding]:
 
 def _advice(waste: Waste, idle_cpus: float | None) -> str:
     time, loader, hotspot = waste.time, waste.time.loader, waste.hotspot
-    sleeps = hotspot is not None and hotspot.busy is not None and hotspot.busy < _MOSTLY_ASLEEP
+    sleeps = hotspot is not None and hotspot.is_mostly_asleep
     idle = None if idle_cpus is None else math.floor(idle_cpus + 0.3)
     if loader and loader.kind == "tf.data" and hotspot and hotspot.where.function == "__getitem__":
         return "Give the PyDataset workers, with use_multiprocessing=True if it runs Python."

@@ -7,7 +7,6 @@ from mldiag.analysis.findings.waste import Waste, rarer_by, waste_in
 from mldiag.model.findings import Finding
 from mldiag.model.step_parts import PYTHON, SAMPLES
 
-_MOSTLY_ASLEEP = 0.3
 _ARRAY_LIBRARIES = ("numpy", "torch", "jax", "tensorflow", "pandas")
 _TARGET = 0.05
 
@@ -26,7 +25,7 @@ def _advice(waste: Waste) -> str:
         return "Run the job under mldiag, or trace it with Python's stacks, to see the function."
     if hotspot is None:
         return "No one function stands out: the run's flame graph shows them all."
-    if hotspot.busy is not None and hotspot.busy < _MOSTLY_ASLEEP:
+    if hotspot.is_mostly_asleep:
         return f"It sleeps or waits for a file or the network: move it to a background thread, or {rarer}."
     if hotspot.calls and "'s " in hotspot.calls and not hotspot.calls.startswith(_ARRAY_LIBRARIES):
         return f"It calls {hotspot.calls}: give that less to do, move it to a background thread, or {rarer}."

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from mldiag.analysis.findings.measurements import Measurements
+from mldiag.analysis.findings.traced import describe_whole
 from mldiag.analysis.findings.waste import is_worth_fixing, waste_in
 from mldiag.model import step_parts as parts
 from mldiag.model.findings import Finding, describe_place, speedup_without
@@ -46,7 +47,7 @@ def _straggler(measurements: Measurements, times: Sequence[RankTime]) -> Finding
     cause = "computing" if is_model else parts.PARTS[part]
     place = f", in {describe_place(hotspot.where)}" if hotspot else ""
     longer = describe_time((extra(*parts.MODEL_PARTS) if is_model else extra(part)) * _step(slow))
-    whole = "a step" if slow.steps else "the traced time"
+    whole = describe_whole(slow)
     summary = (
         f"{share:.0%} of {whole} waits for rank {slow.rank}, which spends {longer} more on {cause}{place}."
     )
