@@ -16,7 +16,7 @@ from mldiag.analysis.health.hangs import Stack
 from mldiag.model.spool_files import ANSWER_SUFFIX, DUMP_SUFFIX, QUESTION_FILE, STACKS_FOLDER, TRAINER_SUFFIX
 from mldiag.model.stacks import Call
 from mldiag.probe.stacks.dumps import DUMP_SIGNAL
-from mldiag.probe.startup.loading import LOADING_SECONDS, any_process_is_loading
+from mldiag.probe.startup.listeners import LONGEST_WAIT, Listeners
 
 _SECONDS_TO_ANSWER = 2.0
 _SECONDS_FOR_HELPERS = 0.5
@@ -40,6 +40,7 @@ class StackCollector:
 
     def __init__(self, spool: Path) -> None:
         self._folder = spool / STACKS_FOLDER
+        self._silent: set[int] = set()  # they left the last question unanswered, and are not waited for again
 
     def trainers(self) -> dict[int, dict[str, Any]]:
         """Returns what each live training process has announced about itself, by process id."""
@@ -48,21 +49,21 @@ class StackCollector:
     def collect(self) -> list[Stack]:
         """Returns the current stacks of the job's processes, trainers first."""
         question, trainers, asked_at = os.urandom(6).hex(), self.trainers(), time.monotonic()
+        helpers = self._listeners() - trainers.keys()  # first, since one that starts later does not answer
         draft = self._folder / f".{question}"
         draft.symlink_to(question)
         draft.replace(self._folder / QUESTION_FILE)
         time.sleep(_SECONDS_FOR_HELPERS)
-        while (
-            any_process_is_loading(str(self._folder.parent)) and time.monotonic() < asked_at + LOADING_SECONDS
-        ):
-            time.sleep(0.1)
         while True:
             answers = {
                 pid: answer for pid, answer in self._read(ANSWER_SUFFIX) if answer["question"] == question
             }
-            if trainers.keys() <= answers.keys() or time.monotonic() > asked_at + _SECONDS_TO_ANSWER:
+            waited, late = time.monotonic() - asked_at, helpers - answers.keys() - self._silent
+            awaits_helper = waited < LONGEST_WAIT and late and late & self._listeners()
+            if not awaits_helper and (trainers.keys() <= answers.keys() or waited > _SECONDS_TO_ANSWER):
                 break
             time.sleep(0.1)
+        self._silent = helpers - answers.keys()
         stacks = [_answered_stack(pid, answer) for pid, answer in answers.items()]
         stacks += [self._dumped(pid, facts) for pid, facts in trainers.items() if pid not in answers]
         return sorted(stacks, key=lambda stack: (not stack.trains, stack.rank, stack.pid))
@@ -79,6 +80,10 @@ class StackCollector:
             stacks = text.partition("Extension modules:")[0][:_LONGEST_CRASH].rstrip() + "\n"
             facts = trainers.get(pid, {})
             yield Crash(at, stacks, facts.get("rank"), facts.get("world") == 1)
+
+    def _listeners(self) -> set[int]:
+        with contextlib.closing(Listeners(str(self._folder.parent))) as listeners:
+            return listeners.ids()
 
     def _read(self, suffix: str) -> Iterator[tuple[int, dict[str, Any]]]:
         for path in self._folder.glob(f"*{suffix}"):

@@ -20,6 +20,7 @@ from mldiag.probe.capture.capture_context import CaptureContext, new_capture_rec
 from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING
 from mldiag.probe.process import current_rank, current_rank_info
 from mldiag.probe.recording.spool import write_json
+from mldiag.probe.startup.listeners import Listeners
 from mldiag.probe.threads import allocate_lock, start_thread
 
 _TICK = 0.2
@@ -57,6 +58,7 @@ class Inbox:
         self.waiting: dict[str, PendingRequest] = {}
         self.disturbed_until = 0.0  # by a capture, perhaps on another host
         self.clock_capture: ClockCapture | None = None
+        self.skipped_repeat: str | None = None  # a session for which this process still owes its offer
         self.context, self._tick = context, tick
         self._folder = context.path(REQUESTS_FOLDER)
         self.started_at = time()
@@ -69,9 +71,11 @@ class Inbox:
     def open(self) -> None:
         with contextlib.suppress(RuntimeError):  # at the limit of threads, or exiting: steps still work
             start_thread(self._run)
+            Listeners.of(self.context.spool).join(self)
 
     def close(self) -> None:
         self.closed = True
+        Listeners.of(self.context.spool).leave(self)
         self._wake()
 
     def _wake(self) -> None:
@@ -186,7 +190,9 @@ class Inbox:
         elapsed = time() - self.context.job["created_at"]
         while (due := self.clock_capture) and due.at <= elapsed:
             self.clock_capture = self.context.schedule.clock_capture_after(due)
-            if not (due.repeats and self._newest_repeat in self.waiting):  # late ones must not pile up
+            if due.repeats and self._newest_repeat in self.waiting:  # late ones must not pile up
+                self.skipped_repeat = due.session_id if due.length.seconds else None
+            else:
                 self.schedule(due.session_id, SCHEDULED, due.length, led=True)
                 self._newest_repeat = due.session_id if due.repeats else self._newest_repeat
 

@@ -1,7 +1,7 @@
 """Starts the requests for a duration, in the one process that should take each for its rank.
 
 That is the process that makes steps, if any does. But a job's launcher, helpers and data loaders are Python
-processes too. So each writes an offer to the spool, and after a moment they all pick the same winner.
+processes too. So each writes an offer to the spool, and once all have, they pick the same winner.
 """
 
 from __future__ import annotations
@@ -20,12 +20,13 @@ from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING, why_b
 from mldiag.probe.capture.timed_capture import TimedCapture
 from mldiag.probe.process import current_rank, current_rank_info
 from mldiag.probe.profilers import any_framework_loaded, find_profiler, framework_in_use
+from mldiag.probe.recording.context import read_job
 from mldiag.probe.recording.spool import write_json
 from mldiag.probe.stacks.thread_stacks import describe_stacks
-from mldiag.probe.startup.loading import LOADING_SECONDS, any_process_is_loading
+from mldiag.probe.startup.listeners import LONGEST_WAIT, Listeners
 
 _FRAMEWORK_SECONDS = 60.0  # in a process younger than this, a scheduled capture waits for the framework
-_OFFER_SECONDS = 0.5  # for every process to have noticed the request
+_OFFER_SECONDS = 0.5  # the least wait for offers, as from a process that is only starting
 _LAUNCHERS = frozenset(
     {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "mldiag"}
 )
@@ -33,6 +34,9 @@ _LAUNCHERS = frozenset(
 
 def start_timed_requests(inbox: Inbox) -> None:
     """Starts the captures that are due. Call it on the inbox's thread."""
+    skipped, inbox.skipped_repeat = inbox.skipped_repeat, None
+    if skipped:
+        CaptureElection(inbox.context.spool, skipped).offer(inbox.context.makes_steps, inbox.started_at)
     for waiting in list(inbox.waiting.values()):
         election = CaptureElection(inbox.context.spool, waiting.request.session)
         if waiting.request.seconds is not None and _is_chosen(inbox, waiting, election):
@@ -50,11 +54,22 @@ def _is_chosen(inbox: Inbox, waiting: PendingRequest, election: CaptureElection)
     if context.is_claimed(waiting.record()):
         inbox.take(waiting)
         return False
+    if context.makes_steps:
+        return True
     waited = monotonic() - waiting.offered_at
-    all_offered = waited > _OFFER_SECONDS and (
-        waited > LOADING_SECONDS or not any_process_is_loading(context.spool)
-    )
-    return context.makes_steps or (all_offered and election.is_won(current_rank()))
+    if waited < _OFFER_SECONDS or not election.is_won(current_rank()):
+        return False
+    if waited > LONGEST_WAIT or not _is_known_to_all(inbox, waiting):
+        return True
+    return election.is_complete() and election.is_won(current_rank())  # an offer may just have come
+
+
+def _is_known_to_all(inbox: Inbox, waiting: PendingRequest) -> bool:
+    """The other processes do not know of a schedule that this one's ``mldiag.run`` has set."""
+    own, spool = inbox.context.job["settings"]["profile"], inbox.context.spool
+    with contextlib.suppress(OSError):
+        return waiting.request.trigger == ON_DEMAND or read_job(spool)["settings"]["profile"] == own
+    return False
 
 
 def _start(inbox: Inbox, waiting: PendingRequest, election: CaptureElection) -> None:
@@ -125,6 +140,10 @@ class CaptureElection:
         offer.update(eligible=not (_is_launcher() or helper), stacks=describe_stacks("when it was asked"))
         os.makedirs(self._folder, exist_ok=True)
         write_json(os.path.join(self._folder, f"{os.getpid()}.json"), offer)
+
+    def is_complete(self) -> bool:
+        """Whether every process that listens has made its offer. A busy one can take seconds to."""
+        return not Listeners.of(self._spool).any_besides(offer["pid"] for offer in self._offers())
 
     def is_won(self, rank: int) -> bool:
         if _has_live_trainer(self._spool, rank):  # even if that one does not answer

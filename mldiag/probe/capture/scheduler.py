@@ -52,7 +52,7 @@ class CaptureScheduler:
         self._inbox = Inbox(self._context, lambda: recording.guarded(self._tick))
         # The first scheduler takes over from the first stage, which has seen the process start.
         stage = first_stage_in(recording.spool)
-        self._stage = stage = stage if stage and not stage.is_loaded else None
+        stage = stage if stage and not stage.is_loaded else None
         self._stack_reporter = StackReporter(self._context, dumps, stage.requests.question if stage else None)
         self._visible = VisibleDevices(recording.spool, stage.environment if stage else os.environ)
         if stage:
@@ -242,12 +242,9 @@ class CaptureScheduler:
         self._report_devices()
         if self.paused and not self._context.current:
             return
-        had_settings = self._has_settings
         self._stack_reporter.poll()
         self._inbox.poll()
         start_timed_requests(self._inbox)
-        if self._stage and had_settings:
-            self._stage.requests.note_answered()
         pending_calls.interrupt_main_thread()
         if self._needs_every_step():
             self.due = -math.inf

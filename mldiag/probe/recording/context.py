@@ -26,7 +26,7 @@ class RecordingContext:
 
     def __init__(self, spool: str, block: str | None, sibling: RecordingContext | None) -> None:
         self.spool, self.clock, self.writer = spool, StepClock(), SpoolWriter(spool, current_rank, block)
-        self.job: dict[str, Any] = sibling.job if sibling else _read_job(spool)
+        self.job: dict[str, Any] = sibling.job if sibling else read_job(spool)
         self.is_described: bool = sibling.is_described if sibling else False
         self._warned: set[str] = sibling._warned if sibling else set()
         if sibling:
@@ -76,6 +76,6 @@ class RecordingContext:
         return masker
 
 
-def _read_job(spool: str) -> Any:
+def read_job(spool: str) -> Any:
     with open(os.path.join(spool, JOB_FILE), "rb") as file:
         return json.load(file)

@@ -132,15 +132,15 @@ class FirstStage:
             except Exception as error:
                 if raised_by_signal_handler(error):
                     raise
-                self.requests.note_answered()
                 say(f"warning: this process is not diagnosed: {error!r}")
+            self.requests.leave()
             self.is_loaded = True
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def _at_exit(self) -> None:
         """Runs after the job's exit hooks, of which the earlier ones run after the probe's own."""
         self.requests.close_at_exit()
-        self.requests.note_answered()
+        self.requests.leave()
         finish = getattr(sys.modules.get("mldiag.probe.current"), "finish", None)
         if self.is_loaded and finish:
             finish()

@@ -7,9 +7,10 @@ import sys
 from _thread import get_ident
 from time import monotonic, sleep, time
 
-from mldiag.model.spool_files import LOADING_FOLDER, QUESTION_FILE, REQUESTS_FOLDER, STACKS_FOLDER
+from mldiag.model.spool_files import QUESTION_FILE, REQUESTS_FOLDER, STACKS_FOLDER
 from mldiag.probe.imports import when_imported
 from mldiag.probe.safety import suppress
+from mldiag.probe.startup.listeners import Listeners
 from mldiag.probe.threads import allocate_lock, start_thread
 
 TYPE_CHECKING = False  # every interpreter of a job imports this file, and typing is slow to import
@@ -39,7 +40,6 @@ class RequestWatch:
     def _open(self) -> None:
         self._is_loading = False
         self._forking: set[int] = set()
-        self._mark: str | None = None
         self.question: str | None = None
         if not self._closed:
             self.started_at, self.question = time(), self._read_question()
@@ -49,6 +49,7 @@ class RequestWatch:
             self._wakeup.acquire()
             with suppress(RuntimeError):  # at the limit of threads
                 start_thread(self._run)
+                Listeners.of(self._spool).join(self)
 
     def close(self) -> None:
         if not self._closed:
@@ -60,12 +61,9 @@ class RequestWatch:
         self._closed = True  # waking the thread would only delay the exit
         self._wait_for_load()
 
-    def note_answered(self) -> None:
-        """Says that the loaded probe has seen what was asked, so that nobody waits for it any longer."""
-        mark, self._mark = self._mark, None
-        if mark:
-            with suppress(OSError):
-                os.unlink(mark)
+    def leave(self) -> None:
+        """Says that only the loaded probe, if any, answers from now on."""
+        Listeners.of(self._spool).leave(self)
 
     def _run(self) -> None:
         while not self._wakeup.acquire(timeout=_TICK) and not self._closed and os.path.isdir(self._spool):
@@ -98,12 +96,6 @@ class RequestWatch:
             return ""
 
     def _load_beside_job(self) -> None:
-        folder = os.path.join(self._spool, LOADING_FOLDER)
-        self._mark = os.path.join(folder, str(os.getpid()))
-        with suppress(OSError):
-            with suppress(FileExistsError):
-                os.mkdir(folder)
-            open(self._mark, "wb").close()
         if sys.version_info < (3, 13) and "threading" not in sys.modules:
             when_imported("threading", self._correct_main_thread)
         # After each of the imports' thousand system calls, a busy job would keep the GIL for 5 ms.

@@ -192,6 +192,40 @@ def test_a_capture_goes_to_the_script_and_not_to_its_wrapper_that_had_loaded_the
     assert "(train.py)" in stacks.read_text().partition("\n")[0]
 
 
+# It keeps the GIL from before it is asked until well after the others have answered.
+SLOW_TO_ANSWER = """
+    import ctypes, os
+    def each_turn():
+        if not os.path.exists("held"):
+            wait = "touch held; until ls $MLDIAG_RUN_SPOOL/{answers}; do sleep 0.1; done; sleep 1.5"
+            ctypes.PyDLL(None).system(f"exec >/dev/null 2>&1; {{wait}}".encode())
+"""
+WRAPPER = "import mldiag, subprocess; subprocess.run([sys.executable, 'train.py'])"
+
+
+@pytest.mark.parametrize("first", ["", "import mldiag"], ids=["unloaded", "loaded"])
+def test_a_capture_waits_for_a_script_that_is_slow_to_answer(user, first):
+    script(user, first, SLOW_TO_ANSWER.format(answers="captures/*/offers/*.json"), BUSY)
+    job = user.start(user.wrapped([sys.executable, script(user, WRAPPER, name="w.py")]))
+    wait_for(lambda: (user.folder / "held").exists() and user.runs())
+    user.mldiag("capture", "latest", "--duration", "300ms", "--wait")
+    (user.folder / "stop").touch()
+    job.communicate(timeout=60)
+    (stacks,) = user.store.rglob("*.stacks.txt")
+    assert "(train.py)" in stacks.read_text().partition("\n")[0]
+
+
+def test_the_stacks_include_a_script_that_is_slow_to_answer(user):
+    script(user, SLOW_TO_ANSWER.format(answers="stacks/*.answer"), BUSY)
+    job = user.start(user.wrapped([sys.executable, script(user, WRAPPER, name="w.py")]))
+    spool = Path(job.stdout.readline().strip())
+    wait_for((user.folder / "held").exists)
+    stacks = StackCollector(spool).collect()
+    (user.folder / "stop").touch()
+    job.communicate(timeout=60)
+    assert sorted("(train.py)" in each.text for each in stacks) == [False, True]
+
+
 def test_a_capture_by_the_clock_loads_the_probe(user):
     job = user.start(
         user.wrapped(
