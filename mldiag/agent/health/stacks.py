@@ -19,7 +19,7 @@ from mldiag.probe.stacks.dumps import DUMP_SIGNAL
 from mldiag.probe.startup.listeners import LONGEST_WAIT, Listeners
 
 _SECONDS_TO_ANSWER = 2.0
-_SECONDS_FOR_HELPERS = 0.5
+_LEAST_SECONDS = 0.5
 _MOST_CRASHES = 16
 _LONGEST_CRASH = 50_000
 _CRASH = re.compile(r"(Fatal Python error|Traceback \(most recent call last\)).*", re.DOTALL)
@@ -40,7 +40,9 @@ class StackCollector:
 
     def __init__(self, spool: Path) -> None:
         self._folder = spool / STACKS_FOLDER
-        self._silent: set[int] = set()  # they left the last question unanswered, and are not waited for again
+        self._silent: set[int] = (
+            set()
+        )  # they left the last question unanswered, and get little time for the next
 
     def trainers(self) -> dict[int, dict[str, Any]]:
         """Returns what each live training process has announced about itself, by process id."""
@@ -49,21 +51,21 @@ class StackCollector:
     def collect(self) -> list[Stack]:
         """Returns the current stacks of the job's processes, trainers first."""
         question, trainers, asked_at = os.urandom(6).hex(), self.trainers(), time.monotonic()
-        helpers = self._listeners() - trainers.keys()  # first, since one that starts later does not answer
+        asked = self._listeners()  # first, since one that starts later does not answer
         draft = self._folder / f".{question}"
         draft.symlink_to(question)
         draft.replace(self._folder / QUESTION_FILE)
-        time.sleep(_SECONDS_FOR_HELPERS)
+        time.sleep(_LEAST_SECONDS)
         while True:
             answers = {
                 pid: answer for pid, answer in self._read(ANSWER_SUFFIX) if answer["question"] == question
             }
-            waited, late = time.monotonic() - asked_at, helpers - answers.keys() - self._silent
-            awaits_helper = waited < LONGEST_WAIT and late and late & self._listeners()
-            if not awaits_helper and (trainers.keys() <= answers.keys() or waited > _SECONDS_TO_ANSWER):
+            waited, late = time.monotonic() - asked_at, asked - answers.keys() - self._silent
+            is_expected = waited < LONGEST_WAIT and late and late & self._listeners()
+            if not is_expected and (trainers.keys() <= answers.keys() or waited > _SECONDS_TO_ANSWER):
                 break
             time.sleep(0.1)
-        self._silent = helpers - answers.keys()
+        self._silent = asked - answers.keys()
         stacks = [_answered_stack(pid, answer) for pid, answer in answers.items()]
         stacks += [self._dumped(pid, facts) for pid, facts in trainers.items() if pid not in answers]
         return sorted(stacks, key=lambda stack: (not stack.trains, stack.rank, stack.pid))

@@ -16,8 +16,10 @@ from mldiag.model.requests import Request, lead_seconds
 from mldiag.model.schedule import AUTO_SESSION, ClockCapture, Length, Ranks
 from mldiag.model.schedule_text import parse_ranks
 from mldiag.model.spool_files import REQUESTS_FOLDER
+from mldiag.probe import switch_interval
 from mldiag.probe.capture.capture_context import CaptureContext, new_capture_record
 from mldiag.probe.capture.profiler_session import SCRIPT_PROFILER_RUNNING
+from mldiag.probe.capture.timed_capture import TimedCapture
 from mldiag.probe.process import current_rank, current_rank_info
 from mldiag.probe.recording.spool import write_json
 from mldiag.probe.startup.listeners import Listeners
@@ -76,6 +78,7 @@ class Inbox:
     def close(self) -> None:
         self.closed = True
         Listeners.of(self.context.spool).leave(self)
+        switch_interval.restore(self)
         self._wake()
 
     def _wake(self) -> None:
@@ -86,14 +89,20 @@ class Inbox:
         while not self.closed:
             self._wakeup.acquire(timeout=self._seconds_to_sleep())
             if not self.closed:
+                switch_interval.shorten(self)
                 self._tick()
+            if not (self._is_electing() or isinstance(self.context.current, TimedCapture)):
+                switch_interval.restore(self)
+        switch_interval.restore(self)
+
+    def _is_electing(self) -> bool:
+        return any(w.offered_at and monotonic() < w.offered_at + 1 for w in list(self.waiting.values()))
 
     def _seconds_to_sleep(self) -> float:
         clock_capture, left = self.clock_capture, _TICK
         if clock_capture:
             left = self.context.job["created_at"] + clock_capture.at - time()
-        electing = any(w.offered_at and monotonic() < w.offered_at + 1 for w in list(self.waiting.values()))
-        return _TICK / 4 if electing else min(_TICK, max(0.01, left))
+        return _TICK / 4 if self._is_electing() else min(_TICK, max(0.01, left))
 
     def poll(self) -> None:
         """Takes in new requests, reports them as received, and expires old ones."""

@@ -7,35 +7,17 @@ that follows it. So once samples come late, the interval is shortened just aroun
 
 from __future__ import annotations
 
-import contextlib
-import os
 import resource
-import sys
 from time import monotonic
 
+from mldiag.probe import switch_interval
+from mldiag.probe.switch_interval import SHORT
 from mldiag.probe.threads import allocate_lock
 
-_SHORT_SWITCH = 0.0002
-_ROUNDING = 1e-9  # Python rounds the interval down to microseconds
 _LATE = 0.0015
 _LATE_SAMPLES_TO_ACT = 2
 _EXACT_SAMPLES = 300  # then it looks again whether they still come late
 _GOLDEN_RATIO = 0.6180339887498949
-
-_job_intervals: list[float] = []  # the job's own switch interval, while it is shortened
-
-
-def _shorten_switch_interval() -> None:
-    if (usual := sys.getswitchinterval()) >= _LATE:  # or else another thread's sampler has done so
-        _job_intervals.append(usual)
-        sys.setswitchinterval(_SHORT_SWITCH + _ROUNDING)
-
-
-def _restore_switch_interval() -> None:
-    with contextlib.suppress(IndexError):
-        usual = _job_intervals.pop()
-        if abs(sys.getswitchinterval() - _SHORT_SWITCH) < _ROUNDING:  # the job may have set another
-            sys.setswitchinterval(usual + _ROUNDING)
 
 
 def _times_blocked() -> int:
@@ -60,12 +42,12 @@ class SampleTimer:
         if not self.is_stopped:
             self.is_stopped = True
             self._stop.release()
-            _restore_switch_interval()
+            switch_interval.restore(self)
 
     def wait(self, mean_seconds: float) -> bool:
         """Sleeps for a varying time, so as not to keep pace with the loop. Returns False once stopped."""
         self._jitter = (self._jitter + _GOLDEN_RATIO) % 1
-        due, usual = monotonic() + mean_seconds * (0.5 + self._jitter), sys.getswitchinterval()
+        due, usual = monotonic() + mean_seconds * (0.5 + self._jitter), switch_interval.of_job()
         if not self._exact_left or usual < _LATE:
             waited = self._sleep_until(due)
             self.interrupted_python, self.followed_long_call = waited >= usual, waited > usual + _LATE
@@ -78,10 +60,10 @@ class SampleTimer:
         if early > monotonic():
             self._sleep_until(early)
         if not self.is_stopped:
-            _shorten_switch_interval()
+            switch_interval.shorten(self)
             waited = self._sleep_until(due)
-            self.interrupted_python, self.followed_long_call = waited >= _SHORT_SWITCH, waited > _LATE
-            _restore_switch_interval()
+            self.interrupted_python, self.followed_long_call = waited >= SHORT, waited > _LATE
+            switch_interval.restore(self)
         return not self.is_stopped
 
     def _sleep_until(self, due: float) -> float:
@@ -89,8 +71,5 @@ class SampleTimer:
         if self.is_stopped:
             return 0.0
         blocked = _times_blocked()
-        self._stop.acquire(timeout=max(due - monotonic(), _SHORT_SWITCH / 2))
+        self._stop.acquire(timeout=max(due - monotonic(), SHORT / 2))
         return monotonic() - due if _times_blocked() > blocked + 1 else 0.0
-
-
-os.register_at_fork(after_in_child=_restore_switch_interval)

@@ -8,6 +8,7 @@ from _thread import get_ident
 from time import monotonic, sleep, time
 
 from mldiag.model.spool_files import QUESTION_FILE, REQUESTS_FOLDER, STACKS_FOLDER
+from mldiag.probe import switch_interval
 from mldiag.probe.imports import when_imported
 from mldiag.probe.safety import suppress
 from mldiag.probe.startup.listeners import Listeners
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 _TICK = 0.2
 _AHEAD_OF_CLOCK = 5.0  # seconds, so that a capture by the clock begins on time
 _WAIT_SECONDS = 5.0  # of a fork or the exit, for a load that is under way
-_SWITCH_SECONDS = 1e-4
 
 
 class RequestWatch:
@@ -66,15 +66,26 @@ class RequestWatch:
         Listeners.of(self._spool).leave(self)
 
     def _run(self) -> None:
-        while not self._wakeup.acquire(timeout=_TICK) and not self._closed and os.path.isdir(self._spool):
-            if self._is_asked():
-                self._is_loading = True
-                try:
-                    if not (self._forking or self._closed):
-                        self._load_beside_job()
-                        return
-                finally:
-                    self._is_loading = False
+        try:
+            while self._sleep() and os.path.isdir(self._spool):
+                if self._is_asked():
+                    self._is_loading = True
+                    try:
+                        if not (self._forking or self._closed):
+                            self._load_beside_job()
+                            return
+                    finally:
+                        self._is_loading = False
+        finally:
+            switch_interval.restore(self)
+
+    def _sleep(self) -> bool:
+        """Returns False once the watch is closed."""
+        switch_interval.restore(self)
+        if self._wakeup.acquire(timeout=_TICK) or self._closed:
+            return False
+        switch_interval.shorten(self)
+        return True
 
     def _is_asked(self) -> bool:
         if self._read_question() != self.question or time() > self._clock_capture_at - _AHEAD_OF_CLOCK:
@@ -98,16 +109,8 @@ class RequestWatch:
     def _load_beside_job(self) -> None:
         if sys.version_info < (3, 13) and "threading" not in sys.modules:
             when_imported("threading", self._correct_main_thread)
-        # After each of the imports' thousand system calls, a busy job would keep the GIL for 5 ms.
-        interval = sys.getswitchinterval()
-        sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
-        lowered = sys.getswitchinterval()
-        try:
-            with suppress(Exception):
-                self._load()
-        finally:
-            if sys.getswitchinterval() == lowered:
-                sys.setswitchinterval(interval + 1e-7)  # it is rounded down to microseconds
+        with suppress(Exception):
+            self._load()
 
     def _correct_main_thread(self, threading: Any) -> None:
         """Before Python 3.13, ``threading`` takes whichever thread imports it first for the main one."""

@@ -14,15 +14,15 @@ from tests.support.user import ROOT, wait_for, warnings_in
 
 SECRET = "s3cr3t-0f-th3-j0b"
 LOADED = "import sys; loaded = lambda: 'mldiag.probe.current' in sys.modules\n"
-# It is busy until it is told to stop, and imports nothing, not even threading.
+# It is busy until it is told to stop, and imports nothing, not even threading. A turn outlasts the switch
+# interval, or else the time until another thread first gets the GIL would be a matter of luck.
 BUSY = """
     import os
     def spin():
         print(os.environ["MLDIAG_RUN_SPOOL"], flush=True)
         while not os.path.exists("stop"):
-            sum(range(100_000))
+            for _ in range(1_000_000): pass
             each_turn()
-    interval = sys.getswitchinterval()
     spin()
 """
 
@@ -142,7 +142,9 @@ def test_a_busy_script_answers_for_its_stacks_and_is_left_as_it_was(user, python
     """
     after = """
         import threading, time
-        print(threading.current_thread() is threading.main_thread(), sys.getswitchinterval() == interval)
+        while sys.getswitchinterval() != 0.005:  # the probe's thread shortens it while it is at work
+            time.sleep(0.01)
+        print(threading.current_thread() is threading.main_thread())
         threading.Thread(target=lambda: (threading.main_thread().join(), print("joined"))).start()
     """
     job = user.start(user.wrapped([python, script(user, before, BUSY, after)]))
@@ -150,7 +152,7 @@ def test_a_busy_script_answers_for_its_stacks_and_is_left_as_it_was(user, python
     (stack,) = wait_for(StackCollector(spool).collect, what="an answer")
     (user.folder / "stop").touch()
     assert "Thread MainThread" in stack.text and "spin" in [call[2] for call in stack.calls]
-    assert (job.communicate(timeout=60)[0], job.returncode) == ("True True\njoined\n", 0)
+    assert (job.communicate(timeout=60)[0], job.returncode) == ("True\njoined\n", 0)
 
 
 def test_a_script_that_forks_all_the_time_can_be_loaded_beside(user, python):
@@ -236,6 +238,24 @@ def test_a_capture_by_the_clock_loads_the_probe(user):
     (user.folder / "stop").touch()
     job.communicate(timeout=60)
     assert "in spin" in next(user.store.rglob("*.stacks.txt")).read_text()
+
+
+def test_the_switch_interval_is_short_throughout_a_capture_by_duration(user):
+    code = """
+        import os, time
+        def short_for(seconds):
+            until = time.monotonic() + seconds
+            while sys.getswitchinterval() < 0.001:
+                if time.monotonic() > until:
+                    return True
+                time.sleep(0.01)
+        import mldiag
+        while not short_for(1): time.sleep(0.01)
+        while sys.getswitchinterval() != 0.005: time.sleep(0.01)
+    """
+    job = user.start(user.wrapped([sys.executable, script(user, code)], "--profile", "after 0s for 4s"))
+    job.communicate(timeout=60)
+    assert job.returncode == 0
 
 
 def test_a_signal_during_the_load_reaches_the_job_afterwards(user):

@@ -1,0 +1,29 @@
+"""The job gets its own switch interval back."""
+
+import subprocess
+import sys
+
+import pytest
+
+START = """
+import os, sys
+from mldiag.probe.switch_interval import of_job, restore, shorten
+sys.setswitchinterval(0.008)
+def show(): print(round(sys.getswitchinterval(), 5), round(of_job(), 5), flush=True)
+shorten("one")
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("shorten('other'); restore('one'); show(); restore('other')", "0.0002 0.008 0.008 0.008"),
+        ("sys.setswitchinterval(0.02); restore('one')", "0.02 0.02"),
+        ("sys.setswitchinterval(0.02); shorten('other'); restore('one'); restore('other')", "0.02 0.02"),
+        ("os.fork() and os.wait()", "0.008 0.008 0.0002 0.008"),
+    ],
+    ids=["after the last holder", "that it set meanwhile", "that it set between two", "in a fork"],
+)
+def test_the_interval_is_restored(code, shown):
+    printed = subprocess.check_output([sys.executable, "-c", f"{START}{code}\nshow()"], text=True)
+    assert printed.split() == shown.split()
