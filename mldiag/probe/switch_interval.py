@@ -10,39 +10,45 @@ from __future__ import annotations
 import os
 import sys
 
-SHORT = 0.0002
+SHORT, SHORTEST = 0.000201, 0.000011  # not round, so that they are not taken for the job's own
 _ROUNDING = 1e-9  # Python rounds the interval down to microseconds
 
-_holders: set[object] = set()
-_of_job = 0.0
+_holders: dict[object, float] = {}
+_of_job = 0.0  # as last seen
 
 
 def of_job() -> float:
     """Returns the interval as it is while nobody shortens it."""
-    return _of_job or sys.getswitchinterval()
+    interval = sys.getswitchinterval()
+    is_shortened = min(abs(interval - SHORT), abs(interval - SHORTEST)) < _ROUNDING
+    return (is_shortened and _of_job) or interval  # the job may have set another meanwhile
 
 
-def shorten(holder: object) -> None:
-    """Keeps the interval short until ``restore`` has been called for each holder."""
-    global _of_job
-    _holders.add(holder)
-    if (interval := sys.getswitchinterval()) > SHORT + _ROUNDING:
-        _of_job = interval
-        sys.setswitchinterval(SHORT + _ROUNDING)
+def shorten(holder: object, seconds: float = SHORT) -> None:
+    """Keeps the interval at ``SHORT`` or ``SHORTEST`` until ``restore`` is called for this holder."""
+    _holders[holder] = seconds
+    _apply()
 
 
 def restore(holder: object) -> None:
+    if _holders.pop(holder, None):
+        _apply()
+
+
+def _apply() -> None:
     global _of_job
-    _holders.discard(holder)
-    if _of_job and not _holders:
-        interval, _of_job = _of_job, 0.0
-        if abs(sys.getswitchinterval() - SHORT) < _ROUNDING:  # the job may have set another
-            sys.setswitchinterval(interval + _ROUNDING)
+    _of_job = of_job()
+    while True:  # another thread may come between, and this must not undo its change
+        interval = min((_of_job, *_holders.values()))
+        sys.setswitchinterval(interval + _ROUNDING)
+        if interval == min((_of_job, *_holders.values())):
+            return
 
 
 def _restore_in_child() -> None:
     _holders.clear()
-    restore(None)
+    if _of_job:
+        _apply()
 
 
 os.register_at_fork(after_in_child=_restore_in_child)

@@ -21,7 +21,7 @@ from mldiag.probe.recording.device_timing import DeviceTimer
 from mldiag.probe.safety import at_exit
 from mldiag.probe.sampling import thread_states
 from mldiag.probe.sampling.frames import FrameTable
-from mldiag.probe.sampling.timer import SampleTimer
+from mldiag.probe.sampling.timer import WAITING_FILES, SampleTimer
 from mldiag.probe.stacks.thread_stacks import calls_of, current_frames
 
 # A short job needs many samples a second, and a long one has enough anyway.
@@ -33,9 +33,6 @@ _MOST_THREADS_KNOWN, _STEPS_OF_A_WORKING_THREAD = 256, 2
 _FIRST_INSTRUCTIONS = 2  # in bytes
 _HARDLY_RUNNING = 0.3
 _SECONDS_TO_STOP = 1.0
-_WAITING_FILES = tuple(
-    f"/{name}.py" for name in ("threading", "thread", "queue", "selectors", "connection", "gen_dataset_ops")
-)
 _TF_CALL, _TF_CALLBACK = "/eager/execute.py", "/ops/script_ops.py"
 
 last_loader: tuple[int, bool, bool] | None = None  # a DataLoader's workers, persistence and iterability
@@ -86,7 +83,7 @@ class TrainingSampler:
             self._began_at = self._began_at or self._sampled_at
             self._next, self._origin, self._open = self._next_step(), self._clock.origin, []
             try:
-                threads.start_thread(lambda: self._context.guarded(self._run, timer))
+                threads.start_thread(lambda: self._context.guarded(timer.run, lambda: self._run(timer)))
             except RuntimeError:  # at the limit of threads, or exiting
                 return
             at_exit(self.stop)  # a thread that is inside a framework as Python exits aborts the process
@@ -135,7 +132,7 @@ class TrainingSampler:
             return False
         stack, file = table.positions(calls_of(frames[self._thread])), frames[self._thread].f_code.co_filename
         in_graph, is_kept_out = file.endswith(_TF_CALL), self._has_hardly_run(seconds) and interrupted_python
-        is_waiting = in_graph or is_kept_out or file.endswith(_WAITING_FILES)
+        is_waiting = in_graph or is_kept_out or file.endswith(WAITING_FILES)
         others = self._other_stacks(frames, in_graph) if is_waiting else []
         activity.watch_for_jitted_call(frames[self._thread])
         is_late = timer.followed_long_call and frames[self._thread].f_lasti <= _FIRST_INSTRUCTIONS
@@ -167,7 +164,7 @@ class TrainingSampler:
         found = []
         for ident, frame in frames.items():
             is_other = ident != self._thread and ident not in threads.probe_threads
-            if is_other and not frame.f_code.co_filename.endswith(_WAITING_FILES) and self._has_run(ident):
+            if is_other and not frame.f_code.co_filename.endswith(WAITING_FILES) and self._has_run(ident):
                 calls = calls_of(frame)
                 if not in_graph or calls[0][0].co_filename.endswith(_TF_CALLBACK):
                     found.append(calls)

@@ -37,7 +37,7 @@ class _WorkerSampler:
         self._context, self._thread, self._timer = context, threading.get_ident(), SampleTimer()
         self._native_thread = threading.get_native_id()
         self._window: tuple[FrameTable, list[Any]] = (FrameTable(), [])
-        start_thread(lambda: context.guarded(self._run))
+        start_thread(lambda: context.guarded(self._timer.run, self._run))
         at_exit(self._finish)
 
     def _run(self) -> None:

@@ -20,9 +20,16 @@ shorten("one")
         ("shorten('other'); restore('one'); show(); restore('other')", "0.0002 0.008 0.008 0.008"),
         ("sys.setswitchinterval(0.02); restore('one')", "0.02 0.02"),
         ("sys.setswitchinterval(0.02); shorten('other'); restore('one'); restore('other')", "0.02 0.02"),
+        ("restore('one'); sys.setswitchinterval(1e-4); shorten('one'); restore('one')", "0.0001 0.0001"),
         ("os.fork() and os.wait()", "0.008 0.008 0.0002 0.008"),
     ],
-    ids=["after the last holder", "that it set meanwhile", "that it set between two", "in a fork"],
+    ids=[
+        "after the last holder",
+        "that it set meanwhile",
+        "that it set between two",
+        "a short one",
+        "in a fork",
+    ],
 )
 def test_the_interval_is_restored(code, shown):
     printed = subprocess.check_output([sys.executable, "-c", f"{START}{code}\nshow()"], text=True)

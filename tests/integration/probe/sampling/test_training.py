@@ -39,6 +39,25 @@ def test_what_mldiag_steps_iterates_over_is_input_and_the_body_is_no_waste(user)
     assert "python" not in found.step
 
 
+def test_python_between_quick_system_calls_is_not_put_on_the_line_after_it(user):
+    code = """
+        def parse():
+            for _ in range(100):
+                os.getcwd()
+                for _ in range(8000): pass
+        def pause():
+            time.sleep(0.001)
+        def batches():
+            until = time.monotonic() + 2
+            while time.monotonic() < until:
+                yield parse(), pause()
+        for batch in mldiag.steps(batches()):
+            time.sleep(0.001)
+    """
+    user.run(user.script(code))
+    assert mldiag.explain(user.latest()).findings[0].where.function == "parse"
+
+
 def test_the_setting_switches_it_off_and_the_explanation_says_so(user):
     user.run(user.script(LOOP), env={"MLDIAG_SAMPLE_STACKS": "0"})
     found = mldiag.explain(user.latest())
