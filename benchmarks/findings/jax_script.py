@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from benchmarks.findings.scripts import DUE, NOW_AND_THEN, Parts, loop, nested, numpy_batches, stop
+from benchmarks.findings.scripts import (
+    DUE,
+    NOW_AND_THEN,
+    PADDED,
+    STAGE,
+    Parts,
+    loop,
+    nested,
+    numpy_batches,
+    stop,
+)
 from benchmarks.findings.trials import Trial
 
 _MODELS = {
@@ -34,7 +44,8 @@ _STEP = """
     @functools.partial(jax.jit, static_argnames="scale")
     def train_step(params, state, x, y, scale=1.0):
         def loss_of(params):
-            return scale * optax.softmax_cross_entropy_with_integer_labels(model.apply(params, x), y).mean()
+            logits = model.apply(params, x[:, :256])
+            return scale * optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
 
         loss, gradients = jax.value_and_grad(loss_of)(params)
         updates, state = optimizer.update(gradients, state)
@@ -69,11 +80,11 @@ def parts(trial: Trial) -> Parts:
     before = after = function = plant = ""
     if trial.kind == "compile":
         plant = "train_step(params, state, x, y, np.random.rand())[2].block_until_ready()"
-        before = "stage = (step + 1) // args.every if args.every else 0"
+        before = STAGE
         if trial.style == "static":
             arguments += ", scale=0.99**stage"
         else:
-            before += "\nrows = np.arange(BATCH + stage) % BATCH\nx, y = x[rows], y[rows]"
+            before += f"\n{PADDED}"
     elif trial.kind == "checkpoint":
         function, after = _SAVES[trial.number % 2], nested(DUE, f"{name}((params, state), args.amount)")
         plant = f"{name}((params, state), n)"

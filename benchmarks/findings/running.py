@@ -1,4 +1,4 @@
-"""Runs trials. Two scripts start together, to share the time of their imports, and then train one by one."""
+"""Runs trials. Their scripts start together, to share the time of their imports, and train one by one."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import socket
+import statistics
 import subprocess
 import sys
 import time
@@ -22,7 +23,8 @@ from benchmarks.findings.trials import Trial
 from benchmarks.profiling import MLDIAG, output
 
 SECONDS = 4.0
-_BASELINE_STEPS = 55
+_BASELINE_STEPS = 85
+_MOST_DRIFT, _MOST_ATTEMPTS = 0.15, 3
 _HEALTHY_STEP = 0.024  # seconds, about
 _LEAST_REPEATS = 3  # of a plant that is not in every step
 _TIMEOUT_SECONDS = 300
@@ -122,20 +124,33 @@ def plant_options(trial: Trial, step: float, unit: float | None) -> dict[str, in
 
 
 def run_planted(trial: Trial, root: Path) -> Outcome:
-    """Runs a script without its plant, and at once with it under mldiag."""
+    """Runs a trial until the machine has kept its speed throughout, whatever mldiag has found."""
+    for number in range(1, _MOST_ATTEMPTS + 1):
+        outcome, drift = _attempt(trial, _folder(root, trial) / str(number))
+        if drift <= _MOST_DRIFT:
+            break
+        print(f"{trial.name}: the speed without the plant changed by {drift:.0%} meanwhile", flush=True)
+    return outcome
+
+
+def _attempt(trial: Trial, folder: Path) -> tuple[Outcome, float]:
+    """Runs a script with its plant under mldiag, between two runs without. Also returns how those differ."""
     with contextlib.ExitStack() as stack:
         limit = stack.enter_context(cpu_limit(1 - trial.share)) if trial.kind == "throttled" else []
-        folder = _folder(root, trial)
-        without = stack.enter_context(_started(trial, folder / "without", []))
+        without = [stack.enter_context(_started(trial, folder / name, [])) for name in ("before", "after")]
         planted = stack.enter_context(_started(trial, folder / "with", [*limit, *MLDIAG, "run", "--"]))
-        without.wait_until_ready()
-        planted.wait_until_ready()
-        baseline = without.train(_BASELINE_STEPS, baseline=True)
-        timing = planted.train(**plant_options(trial, baseline["step"], baseline["unit"]))
-        without.release()
+        for job in (*without, planted):
+            job.wait_until_ready()
+        before = without[0].train(_BASELINE_STEPS, baseline=True)
+        timing = planted.train(**plant_options(trial, before["step"], before["unit"]))
+        planted.wait_for_exit()
+        steps = before["step"], without[1].train(_BASELINE_STEPS, baseline=True)["step"]
+        for job in without:
+            job.release()
         findings = planted.findings()
-        without.wait_for_exit()
-    return Outcome(trial, findings, timing["step"], baseline["step"])
+        for job in without:
+            job.wait_for_exit()
+    return Outcome(trial, findings, timing["step"], statistics.fmean(steps)), max(steps) / min(steps) - 1
 
 
 def run_healthy(trials: Sequence[Trial], root: Path) -> list[Outcome]:

@@ -19,6 +19,9 @@ X = rng.standard_normal((4096, 256), dtype="float32")
 Y = rng.integers(0, 10, 4096)
 """
 DUE = "if args.every and (step + 1) % args.every == 0:"
+STAGE = "stage = (step + 1) // args.every if args.every else 0"
+# A model ignores these columns. A larger batch would be a new shape too, but would add to its work.
+PADDED = "x = np.pad(x, ((0, 0), (0, stage)))"
 NOW_AND_THEN = "if (step + 1) % 60 == 0:"
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from benchmarks.findings.scripts import (
     DUE,
     NOW_AND_THEN,
+    PADDED,
+    STAGE,
     Parts,
     block,
     loop,
@@ -43,7 +45,7 @@ _STEP = """
     @tf.function
     def train_step(x, y, scale=1.0):
         with tf.GradientTape() as tape:
-            loss = scale * loss_of(y, model(x, training=True))
+            loss = scale * loss_of(y, model(x[:, :256], training=True))
         optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
         return loss
 """
@@ -77,13 +79,11 @@ def tape_parts(trial: Trial) -> Parts:
     arguments, before, after, plant = "x, y", "", "", ""
     if trial.kind == "compile":
         plant = "train_step(x, y, np.random.rand())"
-        before = "stage = (step + 1) // args.every if args.every else 0"
+        before = STAGE
         if trial.style == "static":
             arguments += ", 0.99**stage"
         else:
-            before += (
-                "\nrows = np.arange(BATCH + stage) % BATCH\nx, y = np.asarray(x)[rows], np.asarray(y)[rows]"
-            )
+            before += f"\n{PADDED}"
     if trial.evaluates:
         after = nested(NOW_AND_THEN, 'print("val_loss", float(loss_of(Y[:64], model(X[:64]))))')
     main = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from benchmarks.findings.scripts import (
     DUE,
     NOW_AND_THEN,
+    STAGE,
     Parts,
     loop,
     nested,
@@ -27,7 +28,7 @@ _MODELS = {
                 self.head = nn.Linear(256, 10)
 
             def forward(self, x):
-                x = self.embed(x.view(len(x), -1, 32))
+                x = self.embed(x[:, :256].view(len(x), -1, 32))
                 for block in self.blocks:
                     x = x + block(x)
                 return self.head(x.mean(1))
@@ -44,7 +45,7 @@ _MODELS = {
                 self.head = nn.Linear(64, 10)
 
             def forward(self, x):
-                return self.head(self.features(x.view(len(x), 1, -1, 16)).mean((2, 3)))
+                return self.head(self.features(x[:, :256].view(len(x), 1, -1, 16)).mean((2, 3)))
     """,
 }
 _EVALUATE = """
@@ -105,8 +106,8 @@ def parts(trial: Trial) -> Parts:
     loader, batches = _loader(trial)
     before = after = function = plant = ""
     if trial.kind == "compile":
-        before = nested("if args.every:", "x, y = resized(x, y, (step + 1) // args.every)")
-        plant = "model(torch.randn(next(sizes), 256)).sum().backward()"
+        before = f"{STAGE}\nx = nn.functional.pad(x, (0, stage))"
+        plant = "model(torch.randn(BATCH, next(sizes))).sum().backward()"
     elif trial.kind == "straggler":
         before = nested("if args.amount:", "x, y = resized(x, y, args.amount)")
         plant = "spare(torch.randn(n, 256)).sum().backward()"
@@ -126,11 +127,11 @@ def parts(trial: Trial) -> Parts:
     definitions = [
         _MODELS[trial.model],
         loader,
-        resized if before else "",
+        resized if trial.kind == "straggler" else "",
         _EVALUATE.format(name="evaluate") if trial.evaluates else "",
         "torch.set_num_threads(1)\nmodel = Net()",
         "spare = Net()" if trial.kind == "straggler" else "",
-        "sizes = iter(range(BATCH + 1, 99))" if trial.kind == "compile" else "",
+        "sizes = iter(range(257, 399))" if trial.kind == "compile" else "",
         _RANKS if ranks else _COMPILED if trial.kind == "compile" else "",
         "optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)",
         "args = stopwatch.options()",
