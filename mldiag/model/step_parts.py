@@ -59,6 +59,7 @@ class Hotspot:
     calls: str | None = None  # the library function in which most of that time passes
     busy: float | None = None  # the share of that time in which the thread runs, and does not sleep or read
     in_worker: bool = False  # it runs in a loader's workers, so its seconds are theirs and not the step's
+    hidden: float = 0.0  # further seconds, in which the model computed on the same CPUs
 
     @property
     def is_mostly_asleep(self) -> bool:

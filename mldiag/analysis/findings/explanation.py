@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from mldiag.analysis.findings import rules
 from mldiag.analysis.findings.measurements import HostUse, Measurements
+from mldiag.analysis.findings.shared_cpus import with_shared_cpus
 from mldiag.analysis.findings.waste import most_not_hidden
 from mldiag.model.findings import KINDS, Finding
 from mldiag.model.step_parts import COMMUNICATION, PARTS, SAMPLES, RankTime
@@ -81,9 +82,9 @@ def measurements_of(statuses: Sequence[Status], traces: Sequence[TraceSummary] =
         for s in {s.host: s for s in statuses if s.machine}.values()  # a finalizer repeats its agent's status
         if s.machine
     ]
-    return Measurements(
-        [times[rank] for rank in sorted(times)], traces, hosts, any(each.step for each in statuses)
-    )
+    host_of = {rank: host for host in hosts for rank in host.ranks}
+    ranks = [with_shared_cpus(times[rank], host_of.get(rank)) for rank in sorted(times)]
+    return Measurements(ranks, traces, hosts, any(each.step for each in statuses))
 
 
 def explain(measurements: Measurements) -> Explanation:

@@ -32,7 +32,7 @@ class Accumulator:
         """Adds the samples that were taken during some steps."""
         self.steps, self.samples = self.steps + steps, self.samples + len(samples)
         self._occurrences.update({sample.part for sample in samples}.difference(MODEL_PARTS))
-        self._hotspots.add(samples, in_worker=False)
+        self._hotspots.add(samples, in_worker=False, with_hidden=self.device == "cpu")
         for sample in samples:
             self._parts[sample.part] += sample.seconds
             self._squared_seconds += sample.seconds**2

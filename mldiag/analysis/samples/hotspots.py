@@ -16,7 +16,7 @@ from mldiag.model.step_parts import COMPILE, MODEL_PARTS, Hotspot, Place
 
 _MOST_OF_A_PART, _MOST_HOTSPOTS = 3, 10
 _WRAPPER = re.compile(r"^[_<]|wrap|reraise|error_handler|decorat|^inner$|^cache_miss$")
-_LEAST_SHARE = 0.02
+LEAST_SHARE = 0.02
 _SAMPLES_OF_A_PAUSE = 3  # fewer in one step are as likely to be of something brief that every step does
 
 
@@ -37,6 +37,7 @@ class _SiteTime:
     lines: Seconds[int] = field(default_factory=Seconds)
     callees: Seconds[str] = field(default_factory=Seconds)
     asleep: Seconds[bool | None] = field(default_factory=Seconds)
+    hidden: float = 0.0  # of the lines' seconds
     samples: int = 0
     occurrences: int = 0
 
@@ -47,17 +48,22 @@ class Hotspots:
     def __init__(self) -> None:
         self._sites: dict[_Site, _SiteTime] = defaultdict(_SiteTime)
 
-    def add(self, samples: Iterable[Classified], in_worker: bool) -> None:
+    def add(self, samples: Iterable[Classified], in_worker: bool, with_hidden: bool = False) -> None:
         """Adds the samples of one step, or of a few that no sample separates."""
         seen = set()
-        for sample in (each for each in samples if each.part not in MODEL_PARTS):
-            site, line, callee = _Site(sample.part, in_worker), 0, ""
+        for sample in samples:
+            is_hidden = with_hidden and sample.is_hidden
+            part = sample.host_part if is_hidden else sample.part
+            if part in MODEL_PARTS:
+                continue
+            site, line, callee = _Site(part, in_worker), 0, ""
             if sample.blamed is not None:
                 frame, *inner = sample.frames[sample.blamed :]
                 line, callee = frame.line, _callee_among(inner)
-                site = _Site(*site[:2], frame.file, frame.function, line if sample.part == COMPILE else 0)
+                site = _Site(*site[:2], frame.file, frame.function, line if part == COMPILE else 0)
             time = self._sites[site]
             time.lines[line] += sample.seconds
+            time.hidden += sample.seconds * is_hidden
             time.callees[callee] += sample.seconds
             time.asleep[sample.is_asleep] += sample.seconds
             time.samples, time.occurrences = time.samples + 1, time.occurrences + (site not in seen)
@@ -68,7 +74,7 @@ class Hotspots:
         found = Seconds[str]()
         for site, time in self._sites.items():
             if _happened_once(site, time):
-                found[site.part] += time.lines.total()
+                found[site.part] += max(0.0, time.lines.total() - time.hidden)
         return found
 
     def largest(self, whole: float, mask: Callable[[str], str]) -> list[Hotspot]:
@@ -78,11 +84,13 @@ class Hotspots:
         for site, time in sorted(named, key=lambda each: -each[1].lines.total()):
             seconds, known = round(time.lines.total(), 4), time.asleep[True] + time.asleep[False]
             listed[site[:2]] += 1
-            if seconds >= _LEAST_SHARE * whole and listed[site[:2]] <= _MOST_OF_A_PART:
+            if seconds >= LEAST_SHARE * whole and listed[site[:2]] <= _MOST_OF_A_PART:
                 place = Place(mask(site.file), time.lines.largest(), mask(site.function))
                 callee = mask(time.callees.largest()) or None
                 busy = round(time.asleep[False] / known, 2) if known else None
-                found.append(Hotspot(site.part, place, seconds, callee, busy, site.in_worker))
+                hidden = round(time.hidden, 4)
+                rest = round(seconds - hidden, 4)
+                found.append(Hotspot(site.part, place, rest, callee, busy, site.in_worker, hidden))
         return found[:_MOST_HOTSPOTS]
 
 

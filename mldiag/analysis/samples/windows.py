@@ -123,7 +123,7 @@ class WindowReader:
         is_asleep = None if sample.state is None else sample.state == "asleep"
         is_idle = not is_busy if has_accelerator and sample.device is not None else None
         loader = (sample.loader[0], sample.loader[1], sample.loader[2]) if sample.loader else None
-        frames, blamed = shown_frames(classifier.script, stack, part)
+        frames, blamed = shown_frames(classifier.script, stack, host_part if is_hidden else part)
         return Classified(
             frames, blamed, sample.seconds, part, host_part, is_hidden, is_asleep, is_idle, loader
         )

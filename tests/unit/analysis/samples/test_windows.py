@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mldiag.analysis.samples.accumulator import Accumulator
 from mldiag.analysis.samples.libraries import package_of
 from mldiag.analysis.samples.stacks import Stacks
 from mldiag.analysis.samples.values import Classified
@@ -113,3 +114,12 @@ def test_a_flame_graph_keeps_all_the_time_in_a_bounded_number_of_stacks(seed, co
 def test_a_late_sample_belongs_to_the_statement_before_the_call_that_it_shows(script):
     found = classify(script, 4, (str(script), 40, "begun"), state="python", is_late=True)
     assert (found.part, found.frames[found.blamed].line) == ("input", 3)
+
+
+@pytest.mark.parametrize(("device", "found"), [("cpu", [("python", 0.0, 2.0)]), ("gpu", [])])
+def test_hidden_work_is_kept_by_function_only_on_a_cpu(script, device, found):
+    accumulator, sample = Accumulator(0), classify(script, 8, device="compute")._replace(seconds=1.0)
+    accumulator.device = device
+    for _ in range(2):
+        accumulator.add_steps(1, [sample])
+    assert [(each.part, each.seconds, each.hidden) for each in accumulator.rank_time(str).hotspots] == found
