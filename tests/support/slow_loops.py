@@ -318,6 +318,18 @@ LOOPS = {
     "keras": Loop("tensorflow", None, None, """
         model.fit(tf.data.Dataset.from_tensors((X, Y)).repeat(80), verbose=0, shuffle=False)
     """),
+    "keras with hidden input": Loop("tensorflow", None, None, """
+        import timeit
+        x, y = np.tile(X, (4, 1)), np.tile(Y, (4, 1))
+        forward = min(timeit.repeat(lambda: model(x), number=1, repeat=5))
+        def stream():
+            for _ in steps(30):
+                time.sleep(forward)
+                yield 0
+        data = tf.data.Dataset.from_generator(stream, output_signature=tf.TensorSpec([], "int32"))
+        batches = tf.data.Dataset.zip(data, tf.data.Dataset.from_tensors((x, y)).repeat())
+        model.fit(batches.map(lambda _, batch: batch).prefetch(2), verbose=0, shuffle=False)
+    """),
     "keras callback": Loop("tensorflow", "python", "tally", """
         class Counting(keras.callbacks.Callback):
             def on_train_batch_end(self, batch, logs=None): tally(1_200_000)

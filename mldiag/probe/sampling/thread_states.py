@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import time
 
 _MOST_THREADS = 64
@@ -25,23 +26,19 @@ def cpu_seconds(thread: int) -> float | None:
         return None
 
 
-class ThreadPool:
-    """The native threads whose names begin alike."""
+class GraphThreads:
+    """The threads that may run a TensorFlow graph. Those that share an operation's work have no names."""
 
-    def __init__(self, name: bytes) -> None:
-        self._name, self._search_at = name, 0.0
+    def __init__(self) -> None:
+        self._search_at = 0.0
         self._threads: list[int] = []
 
-    def is_asleep(self, caller: int) -> bool:
+    def are_asleep(self, caller: int) -> bool:
         """Whether all of them sleep, and so does the thread that has called them."""
         ctypes = sys.modules.get("ctypes")  # TensorFlow has imported it
         if time.monotonic() > self._search_at and os.path.isdir("/proc/self/task"):
-            self._search_at = time.monotonic() + _SECONDS_BETWEEN_SEARCHES
-            threads = map(int, os.listdir("/proc/self/task"))
-            self._threads = [
-                each for each in threads if _name_and_state(_read(each))[0].startswith(self._name)
-            ]
-        if ctypes is None or not 0 < len(self._threads) <= _MOST_THREADS:
+            self._search_at, self._threads = time.monotonic() + _SECONDS_BETWEEN_SEARCHES, _graph_threads()
+        if ctypes is None or not self._threads:
             return False
         # These calls keep the GIL. Taking it back from a busy thread would take milliseconds for each.
         c_library, text = ctypes.PyDLL(None), ctypes.create_string_buffer(64)
@@ -52,6 +49,14 @@ class ThreadPool:
                 if _name_and_state(text.raw[: max(0, size)])[1] == b"R":
                     return False
         return True
+
+
+def _graph_threads() -> list[int]:
+    """Returns the busiest threads that are neither Python's nor a dataset's."""
+    of_python = {threading.get_native_id(), *(each.native_id for each in threading.enumerate())}
+    native = (each for each in map(int, os.listdir("/proc/self/task")) if each not in of_python)
+    found = (each for each in native if not _name_and_state(_read(each))[0].startswith(b"tf_data"))
+    return sorted(found, key=lambda each: -(cpu_seconds(each) or 0.0))[:_MOST_THREADS]
 
 
 def _read(thread: int) -> bytes:

@@ -98,17 +98,17 @@ class SampleTimer:
     def _wait_exactly(self, due: float, usual: float) -> None:
         is_shortest = self._is_still_late and due > self._shortest_from and self._is_alone()
         early = due - max(usual, 1.5 * self._longest_wait * is_shortest) - _LATE
-        if early > monotonic():
-            self._longest_wait = max(self._longest_wait, self._sleep_until(early))
-        if not self.is_stopped:
-            switch_interval.shorten(self, SHORTEST if is_shortest else SHORT)
-            waited = self._sleep_until(due)
-            self.interrupted_python, self.followed_long_call = waited >= SHORT, waited > _LATE
-            if is_shortest:
-                self._shortest_from += waited / _WAIT_BUDGET
-            elif not self._is_still_late and self._is_often_late(waited):
-                self._is_still_late = True
-                _make_timeouts_exact()
+        waited = self._sleep_until(early) if early > monotonic() else 0.0
+        self._longest_wait = max(self._longest_wait, waited)
+        switch_interval.shorten(self, SHORTEST if is_shortest else SHORT)
+        # After a long call it is due already, and another sleep would let the job move on to other lines.
+        waited = monotonic() - due if waited and monotonic() >= due else self._sleep_until(due)
+        self.interrupted_python, self.followed_long_call = waited >= SHORT, waited > _LATE
+        if is_shortest:
+            self._shortest_from += waited / _WAIT_BUDGET
+        elif not self._is_still_late and self._is_often_late(waited):
+            self._is_still_late = True
+            _make_timeouts_exact()
 
     def _is_often_late(self, waited: float) -> bool:
         self._lateness = self._lateness * 0.97 + (waited > _LATE)

@@ -65,7 +65,7 @@ class TrainingSampler:
         self._pid, self._thread, self._native_thread = os.getpid(), 0, 0
         self._device = activity.DeviceActivity()
         self._began_at = self._sampled_at = self._written_at = 0.0
-        self._graph_threads = thread_states.ThreadPool(b"tf_Compute")
+        self._graph_threads = thread_states.GraphThreads()
         self._last_runs: dict[int, tuple[float, int | None]] = {}  # CPU seconds, and the step of their change
         self._cpu_seconds: float | None = None
         self._table = FrameTable()
@@ -139,7 +139,7 @@ class TrainingSampler:
         del frames  # they keep the variables of finished calls alive
         phase, device = clock.phases[-1] if clock.phases else None, self._device.current_work()
         has_queued_steps = self._next < clock.next
-        if in_graph and others and not self._graph_threads.is_asleep(self._native_thread):
+        if in_graph and others and not self._graph_threads.are_asleep(self._native_thread):
             others = []  # the graph computes, while its next batch is prepared
         state: str | None = "blocked" if is_kept_out and others else "python"
         if not interrupted_python:  # this lets go of the GIL, so the job moves on meanwhile

@@ -16,7 +16,14 @@ def find(measurements: Measurements) -> list[Finding]:
     # Without a framework, the user's own code is the training itself.
     if waste is None or (waste.time.source == SAMPLES and waste.time.framework is None):
         return []
-    return [waste.finding(f"{waste.share:.0%} of {waste.whole} is spent in your own Python", _advice(waste))]
+    doing = f"calling {callee}" if (callee := _library_call(waste)) else "in your own Python"
+    return [waste.finding(f"{waste.share:.0%} of {waste.whole} is spent {doing}", _advice(waste))]
+
+
+def _library_call(waste: Waste) -> str | None:
+    """Returns the function of a library in which the time passes, unless that is an operation on arrays."""
+    calls = waste.hotspot and waste.hotspot.calls
+    return calls if calls and "'s " in calls and not calls.startswith(_ARRAY_LIBRARIES) else None
 
 
 def _advice(waste: Waste) -> str:
@@ -27,6 +34,6 @@ def _advice(waste: Waste) -> str:
         return "No one function stands out: the run's flame graph shows them all."
     if hotspot.is_mostly_asleep:
         return f"It sleeps or waits for a file or the network: move it to a background thread, or {rarer}."
-    if hotspot.calls and "'s " in hotspot.calls and not hotspot.calls.startswith(_ARRAY_LIBRARIES):
-        return f"It calls {hotspot.calls}: give that less to do, move it to a background thread, or {rarer}."
+    if _library_call(waste):
+        return f"Give that call less to do, move it to a background thread, or {rarer}."
     return f"Replace any loops in it with operations on whole arrays, move it out of the step, or {rarer}."

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 import mldiag
 from mldiag.analysis.findings.stored import stack_samples
 from tests.support.user import wait_for, warnings_in
@@ -39,12 +41,15 @@ def test_what_mldiag_steps_iterates_over_is_input_and_the_body_is_no_waste(user)
     assert "python" not in found.step
 
 
-def test_python_between_quick_system_calls_is_not_put_on_the_line_after_it(user):
-    code = """
+@pytest.mark.parametrize(
+    "body",
+    ["for _ in range(100): os.getcwd(), [0 for _ in range(5000)]", "sum(range(5_000_000))"],
+    ids=["between quick system calls", "in one long call"],
+)
+def test_slow_python_is_not_put_on_the_line_after_it(user, body):
+    code = f"""
         def parse():
-            for _ in range(100):
-                os.getcwd()
-                for _ in range(8000): pass
+            {body}
         def pause():
             time.sleep(0.001)
         def batches():

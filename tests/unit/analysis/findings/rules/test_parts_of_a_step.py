@@ -123,3 +123,16 @@ def test_another_loaders_workers_are_not_blamed_for_one_without_any():
         input=70, forward=30, loader=Loader("torch", 0), hotspots=[other, Hotspot("input", DECODE, 7.0)]
     )
     assert findings(time)[0].where == DECODE
+
+
+@pytest.mark.parametrize(
+    ("calls", "doing"),
+    [
+        ("ray's report", "calling ray's report"),
+        ("numpy's roll", "in your own Python"),
+        (None, "in your own Python"),
+    ],
+)
+def test_time_in_a_library_is_not_called_the_users_python(calls, doing):
+    (found,) = findings(rank_time(python=90, forward=10, hotspots=[Hotspot("python", DECODE, 9.0, calls)]))
+    assert found.summary == f"90% of a step is spent {doing}, in decode_image (data.py:41)."
