@@ -100,9 +100,7 @@ class RankTime:
     first_compile: float = 0.0  # the seconds of compiling before these steps
     world: int | None = None  # how many ranks the job has, if that is known
     effective_samples: int = 0  # as many of equal weight would be as exact
-    once: dict[str, float] = field(
-        default_factory=dict
-    )  # the seconds of ``parts`` that held up a single step
+    once: dict[str, float] = field(default_factory=dict)  # the seconds of ``parts`` that held up one step
 
     @property
     def seconds(self) -> float:

@@ -40,9 +40,7 @@ class StackCollector:
 
     def __init__(self, spool: Path) -> None:
         self._folder = spool / STACKS_FOLDER
-        self._silent: set[int] = (
-            set()
-        )  # they left the last question unanswered, and get little time for the next
+        self._silent: set[int] = set()  # at the last question, so they get little time for the next
 
     def trainers(self) -> dict[int, dict[str, Any]]:
         """Returns what each live training process has announced about itself, by process id."""

@@ -20,13 +20,12 @@ def with_shared_cpus(time: RankTime, host: HostUse | None) -> RankTime:
     """Moves time from the model to the parts that took a CPU which its threads waited for."""
     if time.source != SAMPLES or time.device != "cpu":
         return time
-    of_loader, model = _cpu_seconds_of_loader(time), sum(time.parts.get(part, 0.0) for part in MODEL_PARTS)
+    of_loader = _cpu_seconds_of_loader(time)
     taken = of_loader + sum(map(_cpu_seconds, time.hotspots))
     rate = _seconds_lost(taken, time, host) / taken if host and taken else 0.0
-    parts = {
-        p: s * (1 - rate * taken / model) if rate and p in MODEL_PARTS else s for p, s in time.parts.items()
-    }
-    hidden, hotspots = dict(time.hidden), []
+    parts, hidden, hotspots = dict(time.parts), dict(time.hidden), []
+    for part in parts.keys() & MODEL_PARTS if rate else ():
+        parts[part] *= 1 - rate * taken / _model_seconds(time)
     if rate * of_loader:
         parts[INPUT] += rate * of_loader
     for spot in time.hotspots:
@@ -46,15 +45,13 @@ def _cpu_seconds(spot: Hotspot) -> float:
 
 def _cpu_seconds_of_loader(time: RankTime) -> float:
     """Returns the most that a loader in the background has used while the model computed."""
-    loader = time.loader
-    workers = 0 if loader is None else 1 if loader.kind == "tf.data" else loader.workers or 0
-    if (
-        loader is None
-        or time.recurring().share(INPUT) - loader.starting / time.seconds < _LEAST_WAIT_FOR_INPUT
-    ):
+    if (loader := time.loader) is None:
         return 0.0
+    if time.recurring().share(INPUT) - loader.starting / time.seconds < _LEAST_WAIT_FOR_INPUT:
+        return 0.0
+    workers = 1 if loader.kind == "tf.data" else loader.workers or 0
     busy = next((spot.busy for spot in time.hotspots if spot.in_worker and spot.busy is not None), 1.0)
-    return workers * busy * time.share(*MODEL_PARTS) * time.seconds
+    return workers * busy * _model_seconds(time)
 
 
 def _seconds_lost(taken: float, time: RankTime, host: HostUse) -> float:
@@ -62,5 +59,9 @@ def _seconds_lost(taken: float, time: RankTime, host: HostUse) -> float:
     use, ranks = host.use, max(1, len(host.ranks))
     if not (use.cpus and use.threads_waiting) or (use.cpus_of_others or 0.0) > _MOST_CPUS_OF_OTHERS:
         return 0.0
-    waited, model = use.threads_waiting / ranks * time.seconds, time.share(*MODEL_PARTS) * time.seconds
-    return min(min(taken, waited) / max(1.0, use.cpus / ranks), _MOST_OF_THE_MODEL * model)
+    waited = use.threads_waiting / ranks * time.seconds
+    return min(min(taken, waited) / max(1.0, use.cpus / ranks), _MOST_OF_THE_MODEL * _model_seconds(time))
+
+
+def _model_seconds(time: RankTime) -> float:
+    return sum(time.parts.get(part, 0.0) for part in MODEL_PARTS)

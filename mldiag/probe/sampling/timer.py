@@ -99,6 +99,8 @@ class SampleTimer:
         is_shortest = self._is_still_late and due > self._shortest_from and self._is_alone()
         early = due - max(usual, 1.5 * self._longest_wait * is_shortest) - _LATE
         waited = self._sleep_until(early) if early > monotonic() else 0.0
+        if self.is_stopped:
+            return
         self._longest_wait = max(self._longest_wait, waited)
         switch_interval.shorten(self, SHORTEST if is_shortest else SHORT)
         # After a long call it is due already, and another sleep would let the job move on to other lines.
