@@ -193,7 +193,7 @@ LOOPS = {
         def collect():
             rows = list(map(str, range(600_000)))  # slow
         def other(): pass
-        for step in steps():
+        for step in steps(least=40):  # such a step gives only one sample
             update(X[:64], Y[:64])
             collect()
             other()

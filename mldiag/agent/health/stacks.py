@@ -49,7 +49,8 @@ class StackCollector:
     def collect(self) -> list[Stack]:
         """Returns the current stacks of the job's processes, trainers first."""
         question, trainers, asked_at = os.urandom(6).hex(), self.trainers(), time.monotonic()
-        asked = self._listeners()  # first, since one that starts later does not answer
+        # A trainer that is silent can be made to dump its stack, so only the others are waited for long.
+        asked = self._listeners() - trainers.keys()  # first, since one that starts later does not answer
         draft = self._folder / f".{question}"
         draft.symlink_to(question)
         draft.replace(self._folder / QUESTION_FILE)
