@@ -14,7 +14,12 @@ from mldiag import __version__
 _STEM = f"mldiag_pipelines-{__version__}"
 NAME = f"{_STEM}-py3-none-any.whl"
 _PACKAGE = Path(__file__).resolve().parent.parent
-_LEFT_OUT = ("cli", "console", "export", "index", "viewers")
+# The wheel must fit into a ConfigMap, which holds 1 MiB. Only the folders that are left out use these files.
+_LEFT_OUT = (
+    *("cli/", "console/", "export/", "index/", "viewers/"),
+    *("agent/ship/sync.py", "analysis/diagnosis/files.py", "analysis/performance/history.py"),
+    *("store/capture_client.py", "store/maintenance/retention.py"),
+)
 _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: mldiag\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -23,7 +28,7 @@ def build() -> bytes:
     files = {
         f"mldiag/{path.relative_to(_PACKAGE)}": path.read_bytes()
         for path in sorted(_PACKAGE.rglob("*"))
-        if path.suffix in (".py", ".toml") and path.relative_to(_PACKAGE).parts[0] not in _LEFT_OUT
+        if path.suffix in (".py", ".toml") and not path.relative_to(_PACKAGE).as_posix().startswith(_LEFT_OUT)
     }
     installed = metadata.metadata("mldiag-pipelines")
     keys = ("Name", "Requires-Python", "Provides-Extra", "Requires-Dist")
@@ -35,7 +40,7 @@ def build() -> bytes:
     files[f"{info}/RECORD"] = f"{''.join(rows)}{info}/RECORD,,\n".encode()
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, data in files.items():
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=9)
     return packed.getvalue()
 
 
