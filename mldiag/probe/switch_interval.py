@@ -3,6 +3,8 @@
 A thread that waits for the GIL asks for it only after the interval of 5 ms. It starts to count again whenever
 the job releases the GIL, however briefly. So a loop with a quick system call every few milliseconds keeps it
 waiting for seconds, and does so again after each of the thread's own system calls.
+
+The job still reads its own interval from ``sys.getswitchinterval``, since it may save that and set it again.
 """
 
 from __future__ import annotations
@@ -15,11 +17,12 @@ _ROUNDING = 1e-9  # Python rounds the interval down to microseconds
 
 _holders: dict[object, float] = {}
 _of_job = 0.0  # as last seen
+in_effect = sys.getswitchinterval
 
 
 def of_job() -> float:
     """Returns the interval as it is while nobody shortens it."""
-    interval = sys.getswitchinterval()
+    interval = in_effect()
     is_shortened = min(abs(interval - SHORT), abs(interval - SHORTEST)) < _ROUNDING
     return (is_shortened and _of_job) or interval  # the job may have set another meanwhile
 
@@ -51,4 +54,6 @@ def _restore_in_child() -> None:
         _apply()
 
 
+of_job.__module__, of_job.__qualname__ = "sys", "getswitchinterval"  # so that a pickle does not need mldiag
+sys.getswitchinterval = of_job
 os.register_at_fork(after_in_child=_restore_in_child)

@@ -20,14 +20,19 @@ LOOP = """
 def test_the_job_keeps_its_switch_interval_its_threads_and_its_forks(user):
     script = user.script("""
         import threading
+        from mldiag.probe.switch_interval import in_effect
         sys.setswitchinterval(0.007)
         before = sys.getswitchinterval()
         with mldiag.run():
             for step in mldiag.steps(range(40)):
                 sum(each for each in range(300_000))
-                if not os.fork(): os._exit(sys.getswitchinterval() != before)
+                if not os.fork():
+                    seen = sys.getswitchinterval()
+                    while in_effect() != before:  # the fork's own probe shortens it while it is at work
+                        time.sleep(0.01)
+                    os._exit(seen != before)
                 assert os.wait()[1] == 0
-        print(sys.getswitchinterval() == before, threading.active_count())
+        print(in_effect() == sys.getswitchinterval() == before, threading.active_count())
     """)
     done = user.call(script)
     assert (done.stdout, warnings_in(done.stderr)) == ("True 1\n", [])

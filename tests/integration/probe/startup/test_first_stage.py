@@ -142,7 +142,9 @@ def test_a_busy_script_answers_for_its_stacks_and_is_left_as_it_was(user, python
     """
     after = """
         import threading, time
-        while sys.getswitchinterval() != 0.005:  # the probe's thread shortens it while it is at work
+        from mldiag.probe.switch_interval import in_effect
+        assert sys.getswitchinterval() == 0.005
+        while in_effect() != 0.005:  # the probe's thread shortens it while it is at work
             time.sleep(0.01)
         print(threading.current_thread() is threading.main_thread())
         threading.Thread(target=lambda: (threading.main_thread().join(), print("joined"))).start()
@@ -243,15 +245,17 @@ def test_a_capture_by_the_clock_loads_the_probe(user):
 def test_the_switch_interval_is_short_throughout_a_capture_by_duration(user):
     code = """
         import os, time
+        from mldiag.probe.switch_interval import in_effect
         def short_for(seconds):
             until = time.monotonic() + seconds
-            while sys.getswitchinterval() < 0.001:
+            while in_effect() < 0.001:
+                assert sys.getswitchinterval() == 0.005
                 if time.monotonic() > until:
                     return True
                 time.sleep(0.01)
         import mldiag
         while not short_for(1): time.sleep(0.01)
-        while sys.getswitchinterval() != 0.005: time.sleep(0.01)
+        while in_effect() != 0.005: time.sleep(0.01)
     """
     job = user.start(user.wrapped([sys.executable, script(user, code)], "--profile", "after 0s for 4s"))
     job.communicate(timeout=60)
