@@ -18,6 +18,7 @@ from mldiag.remote.kubernetes.pod_status import ATTEMPT_ANNOTATION
 from mldiag.store.backends.credentials import SECRET_FOLDER_VARIABLE
 
 _FOLDER = "/var/run/mldiag"
+_PART_BYTES = 1_000_000  # a ConfigMap holds 1 MiB
 
 
 def container_of(pod: Any, name: str) -> Any:
@@ -40,29 +41,44 @@ def check_store(container: Any, store: str) -> None:
 
 
 def stage_wheel(client: Any, namespace: str, say: Callable[[str], None]) -> tuple[str | None, Any]:
-    """Put this worker's mldiag into a shared ConfigMap. Return the URL to install from, and the volume."""
+    """Put this worker's mldiag into shared ConfigMaps. Return the URL to install from, and the volume.
+
+    The wheel is larger than a ConfigMap, so the volume holds numbered parts, which the installer joins.
+    """
     data = wheel.build()
     digest = hashlib.sha256(data).hexdigest()
-    name = f"mldiag-{digest[:16]}"
-    body = {
-        "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "mldiag"}},
-        "immutable": True,
-        "binaryData": {wheel.NAME: base64.b64encode(data).decode()},
-    }
-    try:
-        client.create_namespaced_config_map(
-            namespace, body, _preload_content=False, _request_timeout=30
-        ).read()
-    except Exception as error:
-        if not isinstance(error, ApiException) or error.status != 409:
+    sources = []
+    for number, start in enumerate(range(0, len(data), _PART_BYTES)):
+        name = f"mldiag-{digest[:16]}-{number}"
+        try:
+            _create_config_map(
+                client, namespace, name, f"{wheel.NAME}.{number:03}", data[start : start + _PART_BYTES]
+            )
+        except Exception as error:
             say(
                 f"the image must have mldiag, because no ConfigMap can be made in {namespace} "
                 f"({getattr(error, 'reason', type(error).__name__)}). Allow that, or set install_from."
             )
             return None, None
-    source = k8s.V1ConfigMapVolumeSource(name=name, optional=True)
-    volume = k8s.V1Volume(name="mldiag-wheel", config_map=source)
+        # Optional, so that the pod starts even if the ConfigMap has been deleted.
+        sources.append(k8s.V1VolumeProjection(config_map=k8s.V1ConfigMapProjection(name=name, optional=True)))
+    volume = k8s.V1Volume(name="mldiag-wheel", projected=k8s.V1ProjectedVolumeSource(sources=sources))
     return f"file://{_FOLDER}/{volume.name}/{wheel.NAME}#sha256={digest}", volume
+
+
+def _create_config_map(client: Any, namespace: str, name: str, file: str, data: bytes) -> None:
+    body = {
+        "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "mldiag"}},
+        "immutable": True,
+        "binaryData": {file: base64.b64encode(data).decode()},
+    }
+    try:
+        client.create_namespaced_config_map(
+            namespace, body, _preload_content=False, _request_timeout=30
+        ).read()
+    except ApiException as error:
+        if error.status != 409:  # an earlier task has made it
+            raise
 
 
 def wrap(

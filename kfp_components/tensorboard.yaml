@@ -118,51 +118,60 @@ deploymentSpec:
           \ the reason and fails.\n\nIts source travels in the step's command and\
           \ runs before mldiag exists: standard library only.\n\"\"\"\n\nimport json\n\
           import os\nimport re\nimport shutil\nimport subprocess\nimport sys\nimport\
-          \ tempfile\nfrom pathlib import Path\nfrom urllib.parse import quote, unquote\n\
-          \nSECONDS = 300\nEXTRAS = {\"gs\": \"google\", \"gcs\": \"google\", \"s3\"\
-          : \"s3\", \"s3a\": \"s3\", \"minio\": \"s3\"}\nLOAD = \"import sys; sys.path.insert(0,\
-          \ sys.argv[1]); import mldiag.agent.agent; __import__(sys.argv[2])\"\n\n\
-          \ndef requirement(source: str, store: str, extra: str = \"\") -> str:\n\
+          \ tempfile\nfrom pathlib import Path\nfrom urllib.parse import quote, unquote,\
+          \ urlsplit\n\nSECONDS = 300\nEXTRAS = {\"gs\": \"google\", \"gcs\": \"google\"\
+          , \"s3\": \"s3\", \"s3a\": \"s3\", \"minio\": \"s3\"}\nLOAD = \"import sys;\
+          \ sys.path.insert(0, sys.argv[1]); import mldiag.agent.agent; __import__(sys.argv[2])\"\
+          \n\n\ndef requirement(source: str, store: str, extra: str = \"\") -> str:\n\
           \    \"\"\"A direct reference, so that no index is asked for this name.\"\
           \"\"\n    url = source if \"://\" in source else Path(source).absolute().as_uri()\n\
           \    url = url.replace(\"git+file:///\", \"git+file://localhost/\")  # older\
           \ pips insist on a host\n    extras = \",\".join(sorted({EXTRAS.get(store.partition(\"\
           ://\")[0].lower(), \"\"), extra} - {\"\"}))\n    return f\"mldiag-pipelines[{extras}]\
-          \ @ {url}\" if extras else f\"mldiag-pipelines @ {url}\"\n\n\ndef install(wanted:\
-          \ str, folder: Path, module: str) -> None:\n    variables = {**os.environ,\
-          \ \"GIT_TERMINAL_PROMPT\": \"0\", \"PIP_REQUIRE_VIRTUALENV\": \"0\"}\n\n\
-          \    def run(*command: str) -> None:\n        subprocess.run(command, cwd=folder,\
-          \ env=variables, capture_output=True, timeout=SECONDS, check=True)\n\n \
-          \   python = sys.executable\n    try:\n        run(python, \"-m\", \"pip\"\
-          , \"--version\")\n    except subprocess.CalledProcessError:\n        run(python,\
-          \ \"-m\", \"venv\", \"tools\")\n        python = str(folder / \"tools/bin/python\"\
-          )\n    # In a file, pip fills in variables itself, which keeps their values\
-          \ out of its arguments.\n    (folder / \"wanted.txt\").write_text(wanted)\n\
-          \    flags = [\"--quiet\", \"--no-input\", \"--no-user\", \"--no-compile\"\
-          , \"--disable-pip-version-check\"]\n    run(python, \"-m\", \"pip\", \"\
-          install\", *flags, \"--target\", \"packages\", \"--requirement\", \"wanted.txt\"\
-          )\n    run(sys.executable, \"-c\", LOAD, str(folder / \"packages\"), module)\n\
-          \n\ndef reason(error: Exception, source: str) -> str:\n    text = str(error)\n\
-          \    if isinstance(error, subprocess.CalledProcessError):\n        text\
-          \ = (error.stderr or error.stdout).decode(errors=\"replace\")\n    for value\
-          \ in filter(None, map(os.environ.get, re.findall(r\"\\$\\{(\\w+)\\}\", source))):\n\
-          \        for form in (value, quote(value, safe=\"\"), unquote(value)):\n\
-          \            text = text.replace(form, \"***\")\n    return \"\\n\".join([line\
-          \ for line in text.splitlines() if line.strip()][-12:])\n\n\ndef main(options_text:\
-          \ str, artifact_uri: str, inputs_text: str, module: str) -> int:\n    options,\
-          \ folder, given = json.loads(options_text), None, {}\n    if options.get(\"\
-          from_inputs\"):\n        given = json.loads(inputs_text).get(\"inputs\"\
-          , {}).get(\"parameterValues\", {})\n    source = given.get(\"install_from\"\
+          \ @ {url}\" if extras else f\"mldiag-pipelines @ {url}\"\n\n\ndef joined(source:\
+          \ str, folder: Path) -> str:\n    \"\"\"Join a wheel that was mounted as\
+          \ numbered parts, and return its URL. Other sources stay as they are.\"\"\
+          \"\n    if not source.startswith(\"file://\"):\n        return source\n\
+          \    url = urlsplit(source)\n    path = Path(unquote(url.path))\n    parts\
+          \ = sorted(path.parent.glob(f\"{path.name}.[0-9][0-9][0-9]\"))\n    if not\
+          \ parts:\n        return source\n    (folder / path.name).write_bytes(b\"\
+          \".join(part.read_bytes() for part in parts))\n    return f\"{(folder /\
+          \ path.name).as_uri()}#{url.fragment}\"  # pip checks the digest in the\
+          \ fragment\n\n\ndef install(wanted: str, folder: Path, module: str) -> None:\n\
+          \    variables = {**os.environ, \"GIT_TERMINAL_PROMPT\": \"0\", \"PIP_REQUIRE_VIRTUALENV\"\
+          : \"0\"}\n\n    def run(*command: str) -> None:\n        subprocess.run(command,\
+          \ cwd=folder, env=variables, capture_output=True, timeout=SECONDS, check=True)\n\
+          \n    python = sys.executable\n    try:\n        run(python, \"-m\", \"\
+          pip\", \"--version\")\n    except subprocess.CalledProcessError:\n     \
+          \   run(python, \"-m\", \"venv\", \"tools\")\n        python = str(folder\
+          \ / \"tools/bin/python\")\n    # In a file, pip fills in variables itself,\
+          \ which keeps their values out of its arguments.\n    (folder / \"wanted.txt\"\
+          ).write_text(wanted)\n    flags = [\"--quiet\", \"--no-input\", \"--no-user\"\
+          , \"--no-compile\", \"--disable-pip-version-check\"]\n    run(python, \"\
+          -m\", \"pip\", \"install\", *flags, \"--target\", \"packages\", \"--requirement\"\
+          , \"wanted.txt\")\n    run(sys.executable, \"-c\", LOAD, str(folder / \"\
+          packages\"), module)\n\n\ndef reason(error: Exception, source: str) -> str:\n\
+          \    text = str(error)\n    if isinstance(error, subprocess.CalledProcessError):\n\
+          \        text = (error.stderr or error.stdout).decode(errors=\"replace\"\
+          )\n    for value in filter(None, map(os.environ.get, re.findall(r\"\\$\\\
+          {(\\w+)\\}\", source))):\n        for form in (value, quote(value, safe=\"\
+          \"), unquote(value)):\n            text = text.replace(form, \"***\")\n\
+          \    return \"\\n\".join([line for line in text.splitlines() if line.strip()][-12:])\n\
+          \n\ndef main(options_text: str, artifact_uri: str, inputs_text: str, module:\
+          \ str) -> int:\n    options, folder, given = json.loads(options_text), None,\
+          \ {}\n    if options.get(\"from_inputs\"):\n        given = json.loads(inputs_text).get(\"\
+          inputs\", {}).get(\"parameterValues\", {})\n    source = given.get(\"install_from\"\
           ) or options.get(\"install_from\")\n    store = given.get(\"store\") or\
           \ options.get(\"settings\", {}).get(\"store\")\n    store = store or os.environ.get(\"\
           MLDIAG_STORE\") or artifact_uri\n    if not source:\n        print(\"The\
           \ image has no mldiag, and install_from is empty. Name a wheel or a git\
           \ URL there.\")\n        return 1\n    try:\n        folder = Path(tempfile.mkdtemp(prefix=\"\
-          mldiag-private-\"))\n        install(requirement(source, store, options.get(\"\
-          extras\", \"\")), folder, module)\n    except Exception as error:\n    \
-          \    print(reason(error, source))\n        if folder:\n            shutil.rmtree(folder,\
-          \ ignore_errors=True)\n        return 1\n    print(folder / \"packages\"\
-          )\n    return 0\n\n\nif __name__ == \"__main__\":\n    sys.exit(main(*sys.argv[1:]))\n"
+          mldiag-private-\"))\n        install(requirement(joined(source, folder),\
+          \ store, options.get(\"extras\", \"\")), folder, module)\n    except Exception\
+          \ as error:\n        print(reason(error, source))\n        if folder:\n\
+          \            shutil.rmtree(folder, ignore_errors=True)\n        return 1\n\
+          \    print(folder / \"packages\")\n    return 0\n\n\nif __name__ == \"__main__\"\
+          :\n    sys.exit(main(*sys.argv[1:]))\n"
         image: '{{$.inputs.parameters[''image'']}}'
 pipelineInfo:
   name: mldiag-tensorboard

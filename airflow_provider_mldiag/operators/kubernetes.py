@@ -41,7 +41,7 @@ class MLDiagKubernetesPodOperator(DiagnosedOperator, KubernetesPodOperator):  # 
     command, and reads the pod's status before the deletion, to explain what no agent could.
 
     :param install_from: A wheel or git URL to install mldiag from if the image lacks it, or ``"image"`` to
-        install nothing. By default, the worker's own mldiag is sent in a ConfigMap.
+        install nothing. By default, the worker's own mldiag is sent in ConfigMaps.
     :param store_secret: The name of a Kubernetes secret that holds the store's credentials.
     :param kwargs: The arguments of ``KubernetesPodOperator``.
     """

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 SECONDS = 300
 EXTRAS = {"gs": "google", "gcs": "google", "s3": "s3", "s3a": "s3", "minio": "s3"}
@@ -24,6 +24,19 @@ def requirement(source: str, store: str, extra: str = "") -> str:
     url = url.replace("git+file:///", "git+file://localhost/")  # older pips insist on a host
     extras = ",".join(sorted({EXTRAS.get(store.partition("://")[0].lower(), ""), extra} - {""}))
     return f"mldiag-pipelines[{extras}] @ {url}" if extras else f"mldiag-pipelines @ {url}"
+
+
+def joined(source: str, folder: Path) -> str:
+    """Join a wheel that was mounted as numbered parts, and return its URL. Other sources stay as they are."""
+    if not source.startswith("file://"):
+        return source
+    url = urlsplit(source)
+    path = Path(unquote(url.path))
+    parts = sorted(path.parent.glob(f"{path.name}.[0-9][0-9][0-9]"))
+    if not parts:
+        return source
+    (folder / path.name).write_bytes(b"".join(part.read_bytes() for part in parts))
+    return f"{(folder / path.name).as_uri()}#{url.fragment}"  # pip checks the digest in the fragment
 
 
 def install(wanted: str, folder: Path, module: str) -> None:
@@ -67,7 +80,7 @@ def main(options_text: str, artifact_uri: str, inputs_text: str, module: str) ->
         return 1
     try:
         folder = Path(tempfile.mkdtemp(prefix="mldiag-private-"))
-        install(requirement(source, store, options.get("extras", "")), folder, module)
+        install(requirement(joined(source, folder), store, options.get("extras", "")), folder, module)
     except Exception as error:
         print(reason(error, source))
         if folder:

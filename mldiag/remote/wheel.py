@@ -14,12 +14,7 @@ from mldiag import __version__
 _STEM = f"mldiag_pipelines-{__version__}"
 NAME = f"{_STEM}-py3-none-any.whl"
 _PACKAGE = Path(__file__).resolve().parent.parent
-# The wheel must fit into a ConfigMap, which holds 1 MiB. Only the folders that are left out use these files.
-_LEFT_OUT = (
-    *("cli/", "console/", "export/", "index/", "viewers/"),
-    *("agent/ship/sync.py", "analysis/diagnosis/files.py", "analysis/performance/history.py"),
-    *("store/capture_client.py", "store/maintenance/retention.py"),
-)
+_LEFT_OUT = ("cli/", "console/", "export/", "index/", "viewers/")
 _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: mldiag\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 

@@ -213,8 +213,9 @@ class Container:
         folder.mkdir()
         if "secret" in volume:
             entries = self._entries("secrets", volume["secret"]["secretName"])
-        elif "configMap" in volume:
-            entries = self._entries("configmaps", volume["configMap"]["name"], "binaryData")
+        for source in volume.get("projected", {}).get("sources", ()):
+            if "configMap" in source:
+                entries |= self._entries("configmaps", source["configMap"]["name"], "binaryData")
         for name, data in entries.items():
             (folder / name).write_bytes(data)
         return os.fspath(folder)

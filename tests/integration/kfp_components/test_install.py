@@ -1,5 +1,6 @@
 """Steps whose image has no mldiag. A bare virtual environment stands for the image."""
 
+import hashlib
 import http.server
 import json
 import shutil
@@ -98,6 +99,20 @@ def test_a_wheel_is_installed_privately_and_the_job_sees_only_mldiag(user, image
     pod = Pod(user, instrument(training, install_from=wheel))
     assert_recorded(user, pod, pod.run(image(python_with_pip)))
     assert not list(python_with_pip.glob("lib/*/site-packages/*mldiag*"))
+
+
+@pytest.mark.parametrize("is_whole", [True, False], ids=["whole", "one is missing"])
+def test_a_wheel_in_parts_is_joined_and_checked(user, image, python_with_pip, wheel, is_whole):
+    data = wheel.read_bytes()
+    third = len(data) // 3 + 1
+    for number in (0, 1, 2) if is_whole else (0, 2):
+        (user.folder / f"{wheel.name}.{number:03}").write_bytes(data[number * third :][:third])
+    source = f"{(user.folder / wheel.name).as_uri()}#sha256={hashlib.sha256(data).hexdigest()}"
+    pod = Pod(user, instrument(training if is_whole else failing, install_from=source))
+    if is_whole:
+        assert_recorded(user, pod, pod.run(image(python_with_pip)))
+    else:
+        assert_ran_alone(user, pod, image(python_with_pip), "DO NOT MATCH")
 
 
 def test_a_git_url_is_installed_even_by_a_python_without_pip(user, image, repository):
