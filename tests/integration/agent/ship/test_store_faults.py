@@ -108,13 +108,14 @@ def test_sync_keeps_what_it_cannot_deliver_and_can_redirect_it(user):
 
 def test_an_object_store_gets_about_one_write_an_interval_and_no_listing_in_a_loop(user):
     use_remote_store(user)
-    user.run(user.script("for _ in mldiag.steps(range(600)): metrics.record('loss', 1); time.sleep(0.01)"))
+    # Long enough that the dozen writes of its start and end do not decide the result.
+    user.run(user.script("for _ in mldiag.steps(range(1500)): metrics.record('loss', 1); time.sleep(0.01)"))
     requests = (user.folder / "requests").read_text().splitlines()
     run = user.latest()
     intervals = (run.ended_at - run.started_at) / 0.2
     listings = [request for request in requests if not request.startswith("write")]
     assert len(listings) == 2 and all("log-metrics/" in each for each in listings)  # once, at the start
-    assert 10 < len(requests) < 1.6 * intervals + 12
+    assert 10 < len(requests) - len(listings) < 1.6 * intervals + 12
     reads = (user.folder / "reads").read_text().splitlines()
     assert {path.rpartition("/")[2] for path in reads} == {"bell"}
     assert len(reads) <= (run.ended_at - run.started_at) / 2.4 + 1
