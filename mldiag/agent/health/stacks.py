@@ -105,7 +105,7 @@ class StackCollector:
         threads = [each for each in text.split("\n\n") if not each.startswith("Current thread")]
         own = next((each for each in threads if f"{facts['ident'] or 0:x} " in each.partition("\n")[0]), "")
         calls: list[Call] = [(file, int(line), name) for file, line, name in _DUMPED_CALL.findall(own)][::-1]
-        why = "native code holds its GIL" if calls else "it is stopped, or cannot answer"
+        why = "one of its threads holds the GIL" if calls else "it is stopped, or cannot answer"
         heading = f"Process {pid}, rank {facts['rank']}: {why}"
         text = "\n\n".join([heading, *threads]) + "\n"
         return Stack(pid, facts["rank"], True, calls, text, False, bool(calls))

@@ -22,7 +22,7 @@ class Stack:
     calls: Sequence[Call]  # of the thread that trains, outermost first
     text: str  # of all threads
     occupied: bool = False  # in a phase, or past its loop
-    holds_lock: bool = False  # native code holds its interpreter lock
+    holds_lock: bool = False  # it keeps the GIL: in native code, or in a loop of quick system calls
     finished: bool = False  # it has left every loop in which it made steps
 
     @property
@@ -37,8 +37,8 @@ class Stack:
         if not self.calls:
             return "at an unknown line, as it did not answer a request for its stack"
         file, line, function = (in_user_code or self.calls)[-1]
-        native = ", in native code that holds the GIL" if self.holds_lock else ""
-        return f"in {function} ({os.path.basename(file)}:{line}){native}"
+        holding = ", where it holds the GIL" if self.holds_lock else ""
+        return f"in {function} ({os.path.basename(file)}:{line}){holding}"
 
 
 def is_pause_explained(snapshots: Sequence[Sequence[Stack]]) -> bool:

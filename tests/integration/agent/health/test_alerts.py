@@ -50,7 +50,7 @@ def test_a_hang_in_native_code_that_holds_the_gil_gives_its_stack_and_is_not_dis
     assert done.stdout == "0\n"
     assert (
         "after step 19" in hang["message"]
-        and "in fetch (train.py:7), in native code that holds the GIL" in hang["message"]
+        and "in fetch (train.py:7), where it holds the GIL" in hang["message"]
     )
     assert f"mldiag: hang: {hang['message']}" in done.stderr and "line 7, in fetch" in done.stderr
     assert "in fetch" in user.latest().info().stacks[0].text
