@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from mldiag.analysis.findings import rules
 from mldiag.analysis.findings.measurements import HostUse, Measurements
 from mldiag.analysis.findings.shared_cpus import with_shared_cpus
-from mldiag.analysis.findings.waste import most_not_hidden
+from mldiag.analysis.findings.waste import large_but_once, most_not_hidden
 from mldiag.model.findings import KINDS, Finding
 from mldiag.model.step_parts import COMMUNICATION, PARTS, SAMPLES, RankTime
 from mldiag.model.trace_summary import TraceSummary
@@ -54,7 +54,7 @@ class Explanation:
     :ivar ranks: The same for each rank.
     :ivar steps: How many steps were measured.
     :ivar source: What measured them: "samples", "trace", or None.
-    :ivar notes: Sentences that say what could not be measured, and why.
+    :ivar notes: Sentences that say what could not be measured, or why a large part is no finding.
     """
 
     findings: list[Finding] = field(default_factory=list)
@@ -122,4 +122,6 @@ def _notes(measurements: Measurements) -> list[str]:
         notes.append(_NO_TRACE)
     if any(each.source == SAMPLES and most_not_hidden(measurements, each) < 1 for each in times):
         notes.append(_DEVICE_UNSEEN)
+    for part in large_but_once(times[0]):
+        notes.append(f'"{PARTS[part]}" mostly held up a single step, so its share falls in a longer run.')
     return notes

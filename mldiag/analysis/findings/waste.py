@@ -110,6 +110,14 @@ def waste_in(measurements: Measurements, part: str) -> Waste | None:
     return Waste(part, worst, share, worst.rank if is_alone else None, others, hotspots)
 
 
+def large_but_once(time: RankTime) -> list[str]:
+    """Returns the parts that would be worth fixing, if they had not held up only one step."""
+    recurring = time.recurring()
+    once = {part for part in time.once if not is_worth_fixing(recurring, recurring.share(part))}
+    once |= {part for part, count in time.occurrences.items() if count == 1}
+    return [part for part in time.parts if part in once and is_worth_fixing(time, time.share(part))]
+
+
 def main_place(time: RankTime, part: str) -> Place | None:
     """Returns the function of the training thread that stands out in a part, if one does."""
     own = (each for each in time.hotspots if each.part == part and not each.in_worker)

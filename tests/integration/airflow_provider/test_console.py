@@ -130,6 +130,21 @@ def test_the_tab_finds_the_tasks_run_or_says_why_there_is_none(airflow, vision):
         assert [tab("gone").status_code, tab("train", run_id="gone").status_code] == [404, 404]
 
 
+def test_the_tab_of_a_slow_task_begins_with_its_finding(airflow):
+    airflow.trigger("mldiag_slow_example", run_id="slow").wait()
+    with open_page() as page:
+        page.goto(f"{airflow.url}/dags/mldiag_slow_example/runs/slow/tasks/train_slowly")
+        page.locator("[name=username]").fill("admin")
+        page.locator("[name=password]").fill(LOGIN_PASSWORD)
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="More", exact=True).click()
+        page.get_by_role("menuitem", name="Diagnostics").click()
+        expect(
+            frame_of(page).get_by_text(re.compile(r"of a step .*\(train_slowly\.py:")).first
+        ).to_be_visible()
+        page.screenshot(path=airflow.user.folder / "finding.png")
+
+
 def test_from_a_link_through_the_login_and_from_airflows_pages_to_a_curve(airflow, vision):
     run, shots = vision.run("train"), airflow.user.folder
     with open_page() as page:

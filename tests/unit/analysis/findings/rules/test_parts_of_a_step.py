@@ -136,3 +136,18 @@ def test_another_loaders_workers_are_not_blamed_for_one_without_any():
 def test_time_in_a_library_is_not_called_the_users_python(calls, doing):
     (found,) = findings(rank_time(python=90, forward=10, hotspots=[Hotspot("python", DECODE, 9.0, calls)]))
     assert found.summary == f"90% of a step is spent {doing}, in decode_image (data.py:41)."
+
+
+@pytest.mark.parametrize("once", [{"occurrences": {"compile": 1}}, {"once": {"compile": 2.9}}])
+def test_a_large_part_that_held_up_one_step_is_no_finding_and_a_note_says_why(once):
+    found = explain(Measurements([rank_time(compute=10, compile=30, **once)]))
+    assert found.findings == []
+    assert found.notes == ['"compiling" mostly held up a single step, so its share falls in a longer run.']
+
+
+def test_a_part_that_is_small_or_also_recurs_gets_no_such_note():
+    for time in (
+        rank_time(compute=10, compile=1, occurrences={"compile": 1}),
+        rank_time(compute=10, compile=30, once={"compile": 1.0}),
+    ):
+        assert explain(Measurements([time])).notes == []
