@@ -142,6 +142,8 @@ def test_the_tab_of_a_slow_task_begins_with_its_finding(airflow):
         expect(
             frame_of(page).get_by_text(re.compile(r"of a step .*\(train_slowly\.py:")).first
         ).to_be_visible()
+        frame_of(page).wait_for_load_state()
+        frame_of(page).evaluate("new Promise(requestAnimationFrame)")  # so that it has been painted
         page.screenshot(path=airflow.user.folder / "finding.png")
 
 
