@@ -68,9 +68,8 @@ def test_an_image_without_mldiag_gets_the_workers_own(dag_runs, kubernetes):
     assert "fsspec" not in run.environment["packages"]
     assert dag_run.xcoms("train")["mldiag_metrics"]["loss"] == run.last_metrics["loss"]
     staged = kubernetes.call("GET", f"api/v1/namespaces/{NAMESPACE}/configmaps")["items"]
-    assert (
-        len({each["metadata"]["name"].rpartition("-")[0] for each in staged}) == 1
-    )  # all pods share one copy
+    copies = {each["metadata"]["name"].rpartition("-")[0] for each in staged}  # without the part's number
+    assert len(copies) == 1
 
 
 def test_the_job_keeps_its_arguments_and_no_secret_reaches_it_or_the_store(dag_runs, fleet, minio, node):

@@ -51,6 +51,12 @@ def task_page(url, task_id):
     return f"{url}/dags/vision/runs/{quote(ODD_ID)}/tasks/{task_id}"
 
 
+def sign_in(page, name):
+    page.locator("[name=username]").fill(name)
+    page.locator("[name=password]").fill(LOGIN_PASSWORD)
+    page.keyboard.press("Enter")
+
+
 def frame_of(page):
     return page.wait_for_selector("iframe").content_frame()
 
@@ -134,9 +140,7 @@ def test_the_tab_of_a_slow_task_begins_with_its_finding(airflow):
     airflow.trigger("mldiag_slow_example", run_id="slow").wait()
     with open_page() as page:
         page.goto(f"{airflow.url}/dags/mldiag_slow_example/runs/slow/tasks/train_slowly")
-        page.locator("[name=username]").fill("admin")
-        page.locator("[name=password]").fill(LOGIN_PASSWORD)
-        page.keyboard.press("Enter")
+        sign_in(page, "admin")
         page.get_by_role("button", name="More", exact=True).click()
         page.get_by_role("menuitem", name="Diagnostics").click()
         expect(
@@ -152,9 +156,7 @@ def test_from_a_link_through_the_login_and_from_airflows_pages_to_a_curve(airflo
     with open_page() as page:
         asked = f"{airflow.url}/mldiag/runs/{run.id}?try=1"
         page.goto(asked)
-        page.locator("[name=username]").fill("eve")
-        page.locator("[name=password]").fill(LOGIN_PASSWORD)
-        page.keyboard.press("Enter")
+        sign_in(page, "eve")
         page.get_by_role("heading", name="vision.train").wait_for()
         assert page.url == asked
 

@@ -115,7 +115,7 @@ def test_an_object_store_gets_about_one_write_an_interval_and_no_listing_in_a_lo
     intervals = (run.ended_at - run.started_at) / 0.2
     listings = [request for request in requests if not request.startswith("write")]
     assert len(listings) == 2 and all("log-metrics/" in each for each in listings)  # once, at the start
-    assert 10 < len(requests) - len(listings) < 1.6 * intervals + 12
+    assert 10 < len(requests) < 1.6 * intervals + 12
     reads = (user.folder / "reads").read_text().splitlines()
     assert {path.rpartition("/")[2] for path in reads} == {"bell"}
     assert len(reads) <= (run.ended_at - run.started_at) / 2.4 + 1
