@@ -14,13 +14,13 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from mldiag import __version__
+from mldiag.console import formatting
 from mldiag.console.auth.principals import PRINCIPAL_KEY
 from mldiag.model import jsontext
 from mldiag.model.findings import KINDS, describe_speedup
-from mldiag.model.links import url_segment
+from mldiag.model.links import pipeline_page, pipeline_run_page, url_segment
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.model.step_parts import PARTS
-from mldiag.model.trace_summary import describe_time
 from mldiag.store.attempts import Attempt, Host
 
 Number = float | Literal["NaN", "Infinity", "-Infinity"]  # a float as ``as_json`` writes it
@@ -102,14 +102,6 @@ def respond(
     return Response(page.encode(errors="backslashreplace"), status, HEADERS, "text/html")
 
 
-def _duration(seconds: float) -> str:
-    minutes, seconds = divmod(max(0, round(seconds)), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"{hours} h {minutes} min"
-    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
-
-
 def _ending(of: Attempt | Host) -> str:
     """Returns the exit code or signal as text, without the state."""
     described = describe_outcome(Outcome(of.state, of.exit_code, of.signal))
@@ -124,13 +116,16 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(version=__version__, finding_titles=KINDS, step_part_names=PARTS)
+_TEMPLATES.globals.update(pipeline_page=pipeline_page, pipeline_run_page=pipeline_run_page)
 _TEMPLATES.filters.update(
+    amount=formatting.amount,
     command=shlex.join,
-    duration=_duration,
+    duration=formatting.duration,
     ending=_ending,
-    number=lambda value: f"{value:.6g}",
-    percent=lambda share: "<1%" if 0 < share < 0.005 else f"{share:.0%}",
-    seconds=describe_time,
+    number=formatting.number,
+    percent=formatting.percent,
+    prose=formatting.prose,
+    seconds=formatting.seconds,
     segment=url_segment,
     speedup=describe_speedup,
     utc=lambda at: datetime.fromtimestamp(at, timezone.utc),

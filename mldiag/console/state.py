@@ -12,6 +12,8 @@ from cachetools import LRUCache, cached
 from mldiag.console.auth.principals import Authenticator
 from mldiag.console.single_flight import SingleFlight
 from mldiag.logs import LogMetrics
+from mldiag.model.identity import Pipeline
+from mldiag.model.orchestrated import OrchestratedTask
 from mldiag.settings import ConsoleSettings, Settings
 from mldiag.store.read.chunks import ChunkCache
 
@@ -27,6 +29,8 @@ class Console:
     ) -> None:
         self.settings, self.options, self.authenticate = settings, options, authenticate
         self.embedded = embedded  # on an orchestrator's own origin
+        # Returns a pipeline run's task instances. It blocks. The orchestrator that hosts the console sets it.
+        self.orchestrated_tasks: Callable[[Pipeline, str], list[OrchestratedTask]] = lambda *_: []
         self.single_flight = SingleFlight()
         self._services: dict[Callable[[Console], Any], Any] = {}
         self._lock = threading.RLock()

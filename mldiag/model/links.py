@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
-from mldiag.model.identity import Task
+from mldiag.model.identity import Pipeline, Task
 
 DEFAULT_PORT = 8765
 DEFAULT_CONSOLE_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -30,6 +30,16 @@ def run_links(console_url: str | None, run_id: str, try_number: int | None = Non
 def pipeline_run_link(console_url: str | None, run_id: str) -> str:
     """TensorBoard on all runs of the pipeline run that this one belongs to."""
     return f"{_root(console_url)}/tensorboard?pipeline_run_of={url_segment(run_id)}"
+
+
+def pipeline_page(pipeline: Pipeline) -> str:
+    """Return the address of a pipeline's history, relative to the console's root."""
+    return "/".join(["pipelines", *map(url_segment, pipeline)])
+
+
+def pipeline_run_page(pipeline: Pipeline, pipeline_run: str) -> str:
+    """Return the address of a pipeline run, relative to the console's root."""
+    return f"{pipeline_page(pipeline)}/runs/{url_segment(pipeline_run)}"
 
 
 def comparison_link(console_url: str | None, run_id: str, base_id: str | None) -> str:

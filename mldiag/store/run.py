@@ -37,6 +37,10 @@ class Run:
 
     :ivar id: The run's id, which is unique in the store.
     :ivar name: The run's name, which other runs may share.
+    :ivar recorded_name: The name that the job gave it, which differs from ``name`` if it was renamed.
+    :ivar tags: Its tags, sorted.
+    :ivar note: What a user has written about it, or an empty text.
+    :ivar deleted_at: When it was deleted, or None. It is then in no list, and can be restored for a week.
     :ivar task: The orchestrator's task that started it, or None.
     :ivar parent: For a child run, the id of its parent; otherwise None.
     :ivar attempts: Every attempt, in order of start.
@@ -61,6 +65,10 @@ class Run:
         first_writer = self._statuses[last.id][0]
         self.id, self.name, self.task = first_writer.run_id, first_writer.name, first_writer.task
         self.parent = first_writer.parent
+        self.recorded_name = self.name
+        self.tags: list[str] = []
+        self.note = ""
+        self.deleted_at: float | None = None
         self.state, self.exit_code, self.hosts = last.state, last.exit_code, last.hosts
         self.started_at, self.ended_at = self.attempts[0].started_at, last.ended_at
         # A retry that dies before its first step does not change the last known step.

@@ -1,5 +1,6 @@
 // Keeps a page's parts current for as long as the server marks it with data-refresh.
 import { pause } from "./api.js";
+import { formatTime } from "./format.js";
 
 const served = new Map(); // each part as the server last sent it
 const partsOf = (page) => [...page.querySelectorAll("[data-part]")];
@@ -8,7 +9,7 @@ const layoutOf = (page) => partsOf(page).map((part) => part.id).join();
 function prepare(part) {
   for (const time of part.querySelectorAll("time")) {
     time.title = time.textContent;
-    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+    time.textContent = formatTime(Date.parse(time.dateTime) / 1000);
   }
   for (const box of part.querySelectorAll("[data-scroll=end]")) box.scrollTop = box.scrollHeight;
 }

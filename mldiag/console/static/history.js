@@ -1,7 +1,8 @@
 // Charts a task's runs, the oldest first. A click opens the run under the pointer.
 import { address, segment } from "./api.js";
-import { formatElapsed, formatValue } from "./charts/format.js";
-import { el, formatTime } from "./dom.js";
+import { formatElapsed } from "./charts/format.js";
+import { formatTime, formatValue } from "./format.js";
+import { el } from "./dom.js";
 import uPlot from "./vendor/uplot/uPlot.esm.js";
 
 const HUES = ["#d6454f", "#e6a23c", "#9b6fd6", "#3db5c4", "#d977b0", "#96603a", "#5b7be0", "#2e9e62", "#727b8e"];

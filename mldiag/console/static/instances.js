@@ -1,6 +1,7 @@
 // The list of instances.
 import { address, get, poll, segment, send } from "./api.js";
-import { el, formatDuration, formatTime, showProblem, stateBadge } from "./dom.js";
+import { el, showProblem, stateBadge } from "./dom.js";
+import { formatDuration, formatTime } from "./format.js";
 
 const byId = (id) => document.getElementById(id);
 const rows = new Map(); // by instance: its row, and what that was built from

@@ -1,5 +1,6 @@
 // The controls around the runs table: its filters, its notices, and its message when it is empty.
-import { el, formatDuration, showProblem } from "./dom.js";
+import { el, showProblem } from "./dom.js";
+import { formatDuration } from "./format.js";
 import { patchChildren, patchText } from "./runs-patch.js";
 import { counted, STATES } from "./runs-table.js";
 import { isFiltered } from "./runs-view.js";

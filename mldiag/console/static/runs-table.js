@@ -1,7 +1,7 @@
 // The rows of the runs table, as elements. Buttons say what they do in data-do.
 import { address, segment } from "./api.js";
-import { formatValue } from "./charts/format.js";
-import { el, formatDuration, formatNumber, formatTime, stateBadge } from "./dom.js";
+import { formatDuration, formatNumber, formatTime, formatValue } from "./format.js";
+import { el, stateBadge } from "./dom.js";
 import { addressWith, NO_FILTERS, splitField, valueIn } from "./runs-view.js";
 
 export const STATES = ["running", "succeeded", "failed", "lost", "cancelled", "skipped"];

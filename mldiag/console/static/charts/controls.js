@@ -1,7 +1,7 @@
 // The toolbar of charts_board.html, and its list of marks.
-import { el, formatTime } from "../dom.js";
+import { el } from "../dom.js";
+import { formatCount, formatTime } from "../format.js";
 import { MOST_LINES } from "./board.js";
-import { formatCount } from "./format.js";
 import { markSymbol } from "./readout.js";
 
 const byId = (id) => document.getElementById(id);

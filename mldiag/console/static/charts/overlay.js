@@ -1,6 +1,7 @@
 // Several runs on the same charts, and choosing them.
 import { address, get, segment } from "../api.js";
-import { el, formatTime, showProblem, stateBadge } from "../dom.js";
+import { el, showProblem, stateBadge } from "../dom.js";
+import { formatTime } from "../format.js";
 import { Board, runOf } from "./board.js";
 import { showBoard } from "./page.js";
 import { swatch } from "./readout.js";

@@ -1,6 +1,7 @@
 // One uPlot canvas. It draws a picture: {lines, marks, range, axis, log, unit}.
 import uPlot from "../vendor/uplot/uPlot.esm.js";
-import { formatElapsed, formatTick, multipleFor } from "./format.js";
+import { formatElapsed, formatTick } from "./format.js";
+import { multipleFor } from "../format.js";
 import { COLOURS, faintOf, rowFrom } from "./lines.js";
 import { colours, linePath, paintMarks, paintOffScale } from "./paint.js";
 import { verticalScale } from "./scale.js";

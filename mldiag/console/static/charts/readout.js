@@ -1,6 +1,7 @@
 // A chart's text: its legend, its notes, and what the cursor points at.
 import { el } from "../dom.js";
-import { formatCount, formatValue, formatX } from "./format.js";
+import { formatX } from "./format.js";
+import { formatCount, formatValue } from "../format.js";
 import { COLOURS, nearestRow } from "./lines.js";
 
 const NEAR = 7; // pixels

@@ -1,5 +1,6 @@
 // The vertical scale. It maps values to 0…1 by itself, so that no magnitude can overflow the library's sums.
-import { formatTick, multipleFor } from "./format.js";
+import { formatTick } from "./format.js";
+import { multipleFor } from "../format.js";
 
 const MARGIN = 0.06;
 

@@ -1,5 +1,6 @@
 // What a log-based metric would take, before it is saved.
-import { el, formatNumber } from "../dom.js";
+import { el } from "../dom.js";
+import { formatNumber } from "../format.js";
 
 const SHOWN = 4;
 const WORD = /(?<![\w/.@-])([a-z][\w/.@-]{0,60})["']?\s?[=:]\s?["']?[-+]?(?:\.?\d|nan\b|inf\b)/gi;

@@ -1,5 +1,5 @@
 // What is shown, as the URL and the form hold it: {filter, at, context}.
-import { formatTime } from "../dom.js";
+import { formatTime } from "../format.js";
 
 const FIELDS = ["text", "name", "min_step", "max_step", "host", "rank", "severity", "since", "until"];
 const TIMES = ["since", "until"];

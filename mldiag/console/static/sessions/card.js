@@ -1,6 +1,7 @@
 // One profile session.
 import { address, get } from "../api.js";
-import { el, formatTime, showProblem, stateBadge } from "../dom.js";
+import { el, showProblem, stateBadge } from "../dom.js";
+import { formatTime } from "../format.js";
 
 const TRIGGERS = { on_demand: "on demand" };
 const PARTS = JSON.parse(document.getElementById("sessions").dataset.partNames);

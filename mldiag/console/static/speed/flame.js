@@ -1,7 +1,7 @@
 // A flame graph with the outermost call at the top. A box is as wide as the time spent in its call.
 import { el } from "../dom.js";
 import { matches, placeOf } from "./flame_tree.js";
-import { formatSeconds, formatShare } from "./format.js";
+import { formatSeconds, formatShare } from "../format.js";
 
 const ROW = 23; // pixels
 const NARROWEST = 0.002; // of the graph's width. Zooming in shows the narrower boxes.

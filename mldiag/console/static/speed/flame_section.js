@@ -1,10 +1,9 @@
 // Supplies the flame graph with one rank's stack samples, and works its controls.
 import { get } from "../api.js";
-import { formatCount } from "../charts/format.js";
+import { formatCount, formatShare } from "../format.js";
 import { showProblem } from "../dom.js";
 import { Flame } from "./flame.js";
 import { matches, matchingSeconds, treeOf } from "./flame_tree.js";
-import { formatShare } from "./format.js";
 
 const byId = (id) => document.getElementById(id);
 

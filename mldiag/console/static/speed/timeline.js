@@ -1,8 +1,8 @@
 // Draws the parts of a step over time, stacked, with the figures of the steps under the cursor below.
-import { formatCount, formatTick, multipleFor } from "../charts/format.js";
+import { formatTick } from "../charts/format.js";
+import { formatCount, formatSeconds, multipleFor } from "../format.js";
 import { el } from "../dom.js";
 import uPlot from "../vendor/uplot/uPlot.esm.js";
-import { formatSeconds } from "./format.js";
 
 const FONT = '11px system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
 const STEPS = Array.from({ length: 15 }, (_, power) => [1, 2, 5].map((factor) => factor * 10 ** power)).flat();
