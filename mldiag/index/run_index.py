@@ -6,19 +6,24 @@ import contextlib
 import json
 import threading
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import Row, select
 
-from mldiag.index.database import Database
+from mldiag.index.database import Database, DatabaseError
 from mldiag.index.entries import pipeline_run_of
 from mldiag.index.lease import Lease, LeaseLostError
+from mldiag.index.rescan import rescan
+from mldiag.index.schema import MAX_VALUES
 from mldiag.index.updating import IndexUpdate
 from mldiag.model.errors import StoreError
-from mldiag.model.identity import Task
+from mldiag.model.identity import Task, path_key
 from mldiag.settings import ConsoleSettings, Settings
+from mldiag.store.read.follow import in_batches
 
 UPDATE_WAIT = 2.0  # seconds for which lists wait for an update, counted from its start
+RESCAN_WAIT = 20.0  # seconds for which a change to runs waits for the index
 
 
 class RunIndex:
@@ -51,6 +56,22 @@ class RunIndex:
         """Runs a whole update, whether or not one is due, however long it takes. Raises StoreError."""
         while not self._run_update() and not self._closed:
             time.sleep(0.1)
+
+    def rescan(self, run_ids: Iterable[str]) -> None:
+        """Blocks until the index shows these runs as the store has them now, or for RESCAN_WAIT at most.
+
+        It raises nothing: the store has the change, and the next list reports an index that cannot be used.
+        """
+        keys = list(dict.fromkeys(map(path_key, run_ids)))
+
+        def work() -> None:
+            with contextlib.suppress(DatabaseError):
+                for batch in in_batches(keys, MAX_VALUES):
+                    rescan(self._settings, self.database, batch)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        thread.join(RESCAN_WAIT)
 
     def state(self) -> Row[Any]:
         return self.database.read(lambda c: c.execute(self.database.tables.state.select()).one())

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
 MAX_VALUES = 500  # the batch size for statements, which take a limited number of values
-VERSION = 4  # raise it when the tables, or what entries.py puts into them, change
+VERSION = 5  # raise it when the tables, or what entries.py puts into them, change
 LONGEST_TEXT = 500  # PostgreSQL indexes 2,700 bytes at most
 
 
@@ -57,6 +57,7 @@ class Tables:
             Column("due_at", Double),  # null if it is final
             Column("problem", Text),
             Column("troubled_since", Double),
+            Column("times_queued", Integer),  # a reading that began before this rose is out of date
             indexes=["due_at id", "troubled_since"],
         )
         self.elsewhere = self._table(

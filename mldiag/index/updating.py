@@ -9,15 +9,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Row, func, select
+from sqlalchemy import Connection, Row, func, select
 
 from mldiag.index import writing
 from mldiag.index.discovery import MAX_CLOCK_SKEW, Discovery, hours_between
 from mldiag.index.lease import Lease
-from mldiag.index.scan import scan_run
+from mldiag.index.scan import RunScan, scan_run
 from mldiag.index.schema import storable
 from mldiag.logs.definitions import DefinitionStore
 from mldiag.model.concurrency import each_of
@@ -36,6 +36,20 @@ _DEFINITIONS_SECONDS = 3600  # another console may have seen the pointer
 @functools.lru_cache(maxsize=1)
 def _runs_with_definitions(store: str, _period: int) -> Callable[[Run], bool]:
     return DefinitionStore(store).concerning()
+
+
+def _find_definitions(store: str) -> Callable[[Run], bool]:
+    try:
+        return _runs_with_definitions(store, int(time.monotonic() - _STARTED_AT) // _DEFINITIONS_SECONDS)
+    except StoreError:
+        return lambda _: True  # each run's scan then reports the problem
+
+
+def scan_runs(settings: Settings, keys: Sequence[str]) -> list[RunScan]:
+    """Reads these runs from the store, several at a time from a bucket."""
+    remote = any("://" in store for store in (settings.store, *settings.allowed_stores))
+    read = functools.partial(scan_run, settings, has_definitions=_find_definitions(settings.store))
+    return list(each_of(read, keys, remote))
 
 
 class IndexUpdate:
@@ -130,14 +144,6 @@ class IndexUpdate:
             if len(self._pointers) >= self._batch_size():
                 self._scan_due_runs()
 
-    def _find_definitions(self) -> Callable[[Run], bool]:
-        try:
-            return _runs_with_definitions(
-                self._settings.store, int(time.monotonic() - _STARTED_AT) // _DEFINITIONS_SECONDS
-            )
-        except StoreError:
-            return lambda _: True  # each run's scan then reports the problem
-
     def _batch_size(self) -> int:
         return min(max(_FIRST_BATCH, len(self._scanned)), _LARGEST_BATCH)
 
@@ -149,19 +155,19 @@ class IndexUpdate:
             )
             self._pointers = {}
             _runs_with_definitions.cache_clear()  # saving a log-based metric writes a pointer
-        due = select(folders.c.id, folders.c.key).where(folders.c.due_at <= self._horizon)
+        due = select(folders.c.id, folders.c.key, folders.c.times_queued).where(
+            folders.c.due_at <= self._horizon
+        )
         due = due.order_by(folders.c.due_at, folders.c.id)
-        remote = any("://" in store for store in (settings.store, *settings.allowed_stores))
         while rows := self._database.read(lambda c: c.execute(due.limit(self._batch_size())).all()):
             keys = [row.key for row in rows]
-            read = functools.partial(scan_run, settings, has_definitions=self._find_definitions())
-            found = each_of(read, keys, remote)
+            found = scan_runs(settings, keys)
             self._done += len(set(keys) - self._scanned)
             self._scanned.update(keys)
-            scans = {row.id: scan for row, scan in zip(rows, found, strict=True)}
-            now = max(time.time(), self._horizon)
-            save = functools.partial(
-                writing.save_scans, tables=tables, scans=scans, home=settings.store, now=now
-            )
             progress = {"progress": min(0.99, self._done / self._expected)} if self._expected else {}
-            self._lease.write(save, **progress)
+            self._lease.write(functools.partial(self._save, rows=rows, found=found), **progress)
+
+    def _save(self, connection: Connection, rows: Sequence[Row[Any]], found: list[RunScan]) -> None:
+        scans = writing.current_scans(connection, self._tables, rows, found)
+        now = max(time.time(), self._horizon)
+        writing.save_scans(connection, self._tables, scans, self._settings.store, now)

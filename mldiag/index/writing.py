@@ -1,4 +1,4 @@
-"""Writes to the index. Only the holder of the lease may call these functions."""
+"""Writes to the index. Callers must have locked the state's row, as a write under the lease does."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, bindparam, func, select
+from sqlalchemy import Connection, Row, Table, bindparam, func, select
 
 from mldiag.index.entries import ComparableValue, IndexEntry, fields_of
 from mldiag.index.scan import RunScan
@@ -51,13 +51,14 @@ def queue(connection: Connection, tables: Tables, keys: Iterable[str]) -> dict[s
     folders, wanted = tables.folders, list(dict.fromkeys(keys))
     ids: dict[str, int] = {}
     for batch in in_batches(wanted, MAX_VALUES):
-        connection.execute(folders.update().where(folders.c.key.in_(batch)).values(due_at=0))
+        known = folders.update().where(folders.c.key.in_(batch))
+        connection.execute(known.values(due_at=0, times_queued=folders.c.times_queued + 1))
         rows_found = connection.execute(folders.select().where(folders.c.key.in_(batch)))
         ids.update((row.key, row.id) for row in rows_found)
     last = connection.scalar(select(func.max(folders.c.id))) or 0
     if new := {key: number for number, key in enumerate((key for key in wanted if key not in ids), last + 1)}:
         rows = [{"id": number, "key": key, "at_home": False, "due_at": 0} for key, number in new.items()]
-        connection.execute(folders.insert(), rows)
+        connection.execute(folders.insert().values(times_queued=0), rows)
     return ids | new
 
 
@@ -68,6 +69,16 @@ def add_pointers(connection: Connection, tables: Tables, pointers: Sequence[Seen
     for name, key, since in pointers:
         changes.replace(tables.pointers, name=name, folder=ids[key] if key else None, awaited_since=since)
     changes.write(connection)
+
+
+def current_scans(
+    connection: Connection, tables: Tables, rows: Sequence[Row[Any]], found: Sequence[RunScan]
+) -> dict[int, RunScan]:
+    """Returns the scans of these folders by id, without those that were queued again while being read."""
+    folders = tables.folders
+    query = select(folders.c.id, folders.c.times_queued).where(folders.c.id.in_([row.id for row in rows]))
+    now = {row.id: row.times_queued for row in connection.execute(query)}
+    return {r.id: scan for r, scan in zip(rows, found, strict=True) if now.get(r.id) == r.times_queued}
 
 
 def save_scans(
@@ -95,6 +106,7 @@ def save_scans(
             due_at=scan.due_at(now, max(awaited, default=None), troubled_since),
             problem=problem and storable(problem, 2000),
             troubled_since=troubled_since,
+            times_queued=folder.times_queued,
         )
         for store in () if scan.failed else scan.stores.keys() - {home}:
             row_of_store = {"folder": folder.id, "store": storable(store), "present": scan.stores[store]}
