@@ -14,10 +14,12 @@ from fastapi import APIRouter, Query
 from mldiag.console.api.series_schemas import RunMetrics, SeriesList
 from mldiag.console.charts.arrays import Axis, ChartPoints
 from mldiag.console.charts.builder import ChartBuilder
+from mldiag.console.charts.clock import counts_training_steps
 from mldiag.console.charts.downsample import ChartWindow
 from mldiag.console.charts.marks import marks_of
 from mldiag.console.charts.metric_display import Section, section_of, sort_key, unit_of
-from mldiag.console.charts.reader import Curve, CurveCache, CurveKey
+from mldiag.console.charts.moments import Moment, find_moment
+from mldiag.console.charts.reader import Curve, CurveCache, CurveKey, CurveRequest
 from mldiag.console.request_context import Context, RunId, attempt_of, json_route
 from mldiag.console.state import Console, chunk_cache_of, log_metrics_of
 from mldiag.model.errors import NotFoundError, SettingError
@@ -129,12 +131,33 @@ def read_series(
         chosen = [*dict.fromkeys(_resolve_name(each, {*groups, *logged}, run) for each in name)]
         wanted = [CurveKey(n, rank=each) for n in chosen if groups.get(n, SYSTEM) != SYSTEM for each in ranks]
         wanted += [CurveKey(n, host=each) for n in chosen if groups.get(n) == SYSTEM for each in hosts]
-        curves = list(request.curves(wanted, window))
+        series = [_series_json(request, curve) for curve in list(request.curves(wanted, window))]
     alone = attempts[0].attempt.id if attempt or number else None
     from_logs = {each: logs.arrangement(run.stored, each, alone) for each in chosen if each not in groups}
-    curves += [Curve(n, ChartBuilder().build(found, window)) for n, found in from_logs.items() if found.kept]
-    curves.sort(key=lambda curve: chosen.index(curve.name))
-    return {"series": list(map(_series_json, curves))}
+    printed = [Curve(n, ChartBuilder().build(found, window)) for n, found in from_logs.items() if found.kept]
+    if printed:
+        with context.service(curves_of).request(attempts) as request:
+            series += [_series_json(request, curve) for curve in printed]
+    return {"series": sorted(series, key=lambda each: chosen.index(each["name"]))}
+
+
+@router.get("/runs/{run}/moment", response_model=Moment)
+@json_route()
+def find_step(
+    context: Context,
+    run_id: RunId,
+    step: Annotated[int, Query(ge=-(2**62), le=2**62, description="The script's own, or the training step.")],
+    name: Annotated[str | None, Query(max_length=1000, description="The metric to look in first.")] = None,
+    time: Annotated[
+        float | None, Query(allow_inf_nan=False, description="Unix seconds, if the step occurs repeatedly.")
+    ] = None,
+    attempt: OneAttempt = None,
+    number: OneTry = None,
+) -> object:
+    """When a run was at a step, with a range of time around it in which to read any of its series."""
+    attempts = _attempts(context.require_run(run_id), attempt, number)
+    with context.service(curves_of).request(attempts) as request:
+        return dataclasses.asdict(find_moment(request, step, name, time))
 
 
 def _attempts(run: LocatedRun, attempt_id: str | None, number: int | None) -> list[LocatedAttempt]:
@@ -157,7 +180,7 @@ def _resolve_name(name: str, known: Collection[str], run: LocatedRun) -> str:
     raise NotFoundError(f"Run {run.id} has no metric {name!r}. {hint}")
 
 
-def _series_json(curve: Curve) -> dict[str, Any]:
+def _series_json(request: CurveRequest, curve: Curve) -> dict[str, Any]:
     chart, sample = curve.chart, curve.chart.sample
     return {
         "name": curve.name,
@@ -170,6 +193,7 @@ def _series_json(curve: Curve) -> dict[str, Any]:
         "means": None if sample.means is None else sample.means.tolist(),
         "timing": curve.timing,
         "profiled": curve.profiled,
+        "counts_training_steps": counts_training_steps(request, chart.last),
         "passes": chart.passes,
         "replaced": chart.replaced,
         "overtaken": chart.overtaken,

@@ -65,6 +65,9 @@ class ChartSeries(BaseModel):
     )
     timing: list[Literal["host", "device"]] | None = Field(description="For measured step time.")
     profiled: list[bool] | None = Field(description="For speed figures: whether a profiler slowed the step.")
+    counts_training_steps: bool = Field(
+        description="False if its positions count something else, such as epochs. Then place marks by time."
+    )
     passes: int = Field(description="More than 1 if the steps start again, as they may in each epoch.")
     replaced: int = Field(description="How many points a retry or a rollback has replaced.")
     overtaken: int = Field(

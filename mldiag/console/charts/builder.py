@@ -27,6 +27,7 @@ class ChartData(NamedTuple):
     passes: int
     replaced: int  # the number of points, in the whole series
     overtaken: int
+    last: Segment | None  # of the whole line
 
 
 class _SyncedLine:
@@ -86,7 +87,8 @@ class ChartBuilder:
             at - segment.offset for at, segment in zip(sample.points.steps.tolist(), segments, strict=True)
         ]
         faint = [part for layer in self._layers for part in _unbroken_parts(layer, window)]
-        return ChartData(sample, segments, steps, faint, arrangement.passes, self._replaced, self._overtaken)
+        counts = arrangement.passes, self._replaced, self._overtaken
+        return ChartData(sample, segments, steps, faint, *counts, next(reversed(self._main.segments), None))
 
     def _update(self, arrangement: Arrangement) -> None:
         line, overtaken = as_drawn(arrangement.kept)

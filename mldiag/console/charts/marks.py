@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -11,10 +10,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mldiag.console.charts.clock import clock_of, step_at, time_of
 from mldiag.console.charts.reader import CurveRequest
-from mldiag.model import names
 from mldiag.store.profiles import profiles_of
-from mldiag.store.read.positions import in_order_recorded
 from mldiag.store.read.segments import Segment
 from mldiag.viewers.located import LocatedAttempt
 
@@ -41,24 +39,13 @@ def marks_of(request: CurveRequest) -> list[ChartMark]:
     """Returns the marks by time. Over the limit, it keeps retries, then captures, then the newest events."""
     marks: list[ChartMark] = []
     for attempt in request.attempts:
-        clock = functools.cache(functools.partial(_clock, request, attempt))
+        clock = functools.cache(functools.partial(clock_of, request, attempt))
         about = f" in {attempt.title.lower()}" if len(request.attempts) > 1 else ""
         if attempt is not request.attempts[0]:
-            marks.append(_retry(attempt, clock(), _clock(request, attempt, "loss")))
+            marks.append(_retry(attempt, clock(), clock_of(request, attempt, "loss")))
         marks += [*_captures(attempt, about, clock), *_events(attempt, about, clock)]
     marks.sort(key=lambda mark: (("retry", "capture", "event").index(mark.kind), -mark.time))
     return sorted(marks[:MAX_MARKS], key=lambda mark: mark.time)
-
-
-def _clock(request: CurveRequest, attempt: LocatedAttempt, preferred: str = names.STEP_TIME) -> list[Segment]:
-    """Returns points that map the attempt's times to steps, from ``preferred`` or else another series."""
-    groups = request.names_in(attempt)
-    best = sorted(groups, key=lambda name: (name != preferred, groups[name] == names.SYSTEM, name != "loss"))
-    if not best:
-        return []
-    found = request.arrangement(best[0])
-    own = (piece for piece in (*found.kept, *found.replaced) if piece.attempt == attempt.number)
-    return sorted(own, key=in_order_recorded)
 
 
 def _retry(attempt: LocatedAttempt, *clocks: list[Segment]) -> ChartMark:
@@ -78,12 +65,12 @@ def _captures(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Cha
             continue
         first, last = profile.first_step, profile.last_step
         starts = [part.started_at for part in profile.parts if part.started_at is not None]
-        start = min(starts) if starts else _time_of(clock(), first) or ends[profile.id]
+        start = min(starts) if starts else time_of(clock(), first) or ends[profile.id]
         if first is None:
             end = ends[profile.id] if starts else None
-            first, last = _step_at(clock(), start), None if end is None else _step_at(clock(), end)
+            first, last = step_at(clock(), start), None if end is None else step_at(clock(), end)
         else:
-            end = _time_of(clock(), last)
+            end = time_of(clock(), last)
         facts = ", ".join([profile.trigger.replace("_", " "), profile.state])
         message = f"{profile.id}: {facts}" + (f" ({profile.reason})" if profile.reason else "")
         end = end and max(start, end)
@@ -100,21 +87,5 @@ def _events(attempt: LocatedAttempt, about: str, clock: Clock) -> Iterator[Chart
         if kind in ("started", "succeeded"):
             continue
         title = kind.replace("_", " ").capitalize() + (f" on {host}" if len(own.hosts) > 1 else "") + about
-        step = _step_at(clock(), event["time"])
+        step = step_at(clock(), event["time"])
         yield ChartMark("event", title, event["message"], own.id, event["time"], step, None, None)
-
-
-def _step_at(clock: list[Segment], at: float) -> int | None:
-    """Returns the position of the last point that was recorded by that time."""
-    if not clock:
-        return None
-    piece = clock[max(bisect.bisect_right(clock, at, key=lambda each: each.column.times[each.start]) - 1, 0)]
-    row = max(bisect.bisect_right(piece.column.times, at, piece.start, piece.stop) - 1, piece.start)
-    return piece._replace(start=row).first_position
-
-
-def _time_of(clock: list[Segment], step: int | None) -> float | None:
-    if step is None or not clock:
-        return None
-    piece = next((piece for piece in clock if piece.last_position >= step), clock[-1])
-    return piece.column.times[min(piece.split(step)[1].start, piece.stop - 1)]

@@ -1,6 +1,7 @@
 // Keeps the visible charts supplied with points, for one run or several.
 import { get, pause, segment } from "../api.js";
-import { lineOf, marksOf } from "./lines.js";
+import { lineOf } from "./lines.js";
+import { marksOf } from "./marks.js";
 
 const MOST_NAMES = 100;
 const MOST_BUCKETS = 100_000;
@@ -15,6 +16,7 @@ export const runOf = (id, attempt) => ({ id, attempt, label: id, colour: 0, abou
 export class Board extends EventTarget {
   runs = [];
   marks = [];
+  moment = null; // the API's answer on the step that the address names
   pointing = null; // the chart under the cursor
   #charts = new Map(); // by element
   #visible = new Set();
@@ -33,6 +35,17 @@ export class Board extends EventTarget {
   get metrics() {
     const all = this.runs.flatMap((run) => run.about?.metrics ?? []);
     return [...new Map(all.map((metric) => [metric.name, metric])).values()];
+  }
+
+  // The range of time that the charts show around a step. Their own axes may count different things.
+  get around() {
+    const { moment, view } = this;
+    return moment && !view.zoom && !view.whole ? [moment.from_time, moment.to_time] : null;
+  }
+
+  setMoment(moment) {
+    this.moment = moment;
+    this.#announce();
   }
 
   get problems() {
@@ -132,7 +145,7 @@ export class Board extends EventTarget {
   }
 
   #update() {
-    this.marks = marksOf(this.runs, this.view.x);
+    this.marks = marksOf(this.runs, this.view.x, this.moment);
     for (const run of this.runs) this.#load(run);
     this.#redraw();
   }
@@ -151,9 +164,9 @@ export class Board extends EventTarget {
 
   #query(run, buckets) {
     const { x, zoom, ranks, hosts } = this.view;
-    const [from, to] = (zoom ?? []).map((end) => end + (x === "elapsed" ? run.about.started_at : 0));
+    const [from, to] = this.around ?? (zoom ?? []).map((end) => end + (x === "elapsed" ? run.about.started_at : 0));
     const [rank, host] = [ranks, hosts].map((chosen) => chosen.slice(0, MOST_LINES));
-    return { attempt: run.attempt, x: x === "step" ? x : "time", from, to, rank, host, buckets, axis: x };
+    return { attempt: run.attempt, x: x === "step" && !this.around ? x : "time", from, to, rank, host, buckets, axis: x };
   }
 
   // One request at a time for a run. When it ends, the next takes whatever is lacking by then.

@@ -1,6 +1,7 @@
 // One metric's card: its plot, legend, cursor and keys.
 import { el } from "../dom.js";
 import { COLOURS, nearestRow, rowFrom, smoothed } from "./lines.js";
+import { aroundRange, placedOn, wholeRange } from "./marks.js";
 import { Plot } from "./plot.js";
 import { legend, notes, readings, tooltip } from "./readout.js";
 
@@ -44,7 +45,7 @@ export class Chart {
     this.#plot = new Plot(parts.box, {
       point: (x) => board.point(x, this),
       select: (from, to) => board.view.zoomTo(from, to),
-      reset: () => board.view.set({ zoom: null }),
+      reset: () => board.view.showWhole(),
     });
   }
 
@@ -70,8 +71,9 @@ export class Chart {
       this.#parts.message.textContent = this.problem ? "It could not be read." : waiting ? "Loading…" : this.#lack();
       return;
     }
-    const marks = view.marks ? this.#board.marks.filter((mark) => mark.from !== null && lines.some((line) => line.run === mark.run)) : [];
-    const whole = wholeRange(lines, marks, view.x);
+    const marks = placedOn(lines, this.#board.marks.filter((mark) => view.marks || mark.kind === "step"), view.x);
+    const { around } = this.#board;
+    const whole = around ? aroundRange(lines, marks, view.x, around) : wholeRange(lines, marks, view.x);
     this.#picture = { lines, marks, range: view.zoom ?? whole, whole, axis: view.x, log: view.log, unit: this.metric.unit, overlay: runs.length > 1 };
     this.#plot.draw(this.#picture);
     this.#parts.legend.classList.toggle("long", lines.some((line) => line.label.length > 9));
@@ -142,7 +144,7 @@ export class Chart {
       const middle = factor < 1 && cursor !== null ? cursor : (from + to) / 2;
       const range = [from, to].map((end) => middle + (end - middle) * factor);
       if (factor < 1) view.zoomTo(...range);
-      else if (Number.isFinite(first) && Number.isFinite(last)) view.set({ zoom: null });
+      else if (Number.isFinite(first) && Number.isFinite(last)) view.showWhole();
       else view.zoomTo(Math.max(range[0] - Math.max(range[1] - last, 0), first), Math.min(range[1] + Math.max(first - range[0], 0), last));
     };
     const nextMark = () => {
@@ -158,8 +160,8 @@ export class Chart {
       End: () => go(xs.at(-1)),
       "+": () => zoom(0.5),
       "=": () => zoom(0.5),
-      "-": () => view.zoom && zoom(2),
-      0: () => view.set({ zoom: null }),
+      "-": () => (view.zoom ? zoom(2) : view.showWhole()),
+      0: () => view.showWhole(),
       m: nextMark,
       M: nextMark,
       Enter: this.onEnter,
@@ -168,16 +170,4 @@ export class Chart {
     event.preventDefault();
     action();
   }
-}
-
-// The range includes the faint lines, and the marks, since a failure comes after the last point. But by step, an
-// earlier attempt's marks may lie far beyond the points that this metric has.
-function wholeRange(shown, marks, axis) {
-  const lines = [...shown, ...shown.flatMap((line) => line.faint)].filter(({ xs }) => xs.length);
-  const retries = new Map(marks.filter((mark) => mark.kind === "retry").sort((a, b) => a.time - b.time).map((mark) => [mark.run, mark.attempt]));
-  const counted = marks.filter((mark) => axis !== "step" || mark.attempt === (retries.get(mark.run) ?? mark.attempt));
-  const first = Math.min(...lines.map(({ xs }) => xs[0]), ...(axis === "step" ? [] : counted.map((mark) => mark.from)));
-  const last = Math.max(...lines.map(({ xs }) => xs.at(-1)), ...counted.map((mark) => mark.to));
-  const least = Math.max(axis === "step" ? 1 : 0.05, Math.abs(last) * 1e-12);
-  return last - first < least ? [first - Math.max(least, 1), last + Math.max(least, 1)] : [first, last];
 }

@@ -15,7 +15,7 @@ export function controls(board) {
   axis.onchange = () => view.set({ chosenX: axis.value, zoom: null });
   smooth.oninput = () => view.set({ smooth: Number(smooth.value) });
   log.onclick = () => view.set({ log: !view.log });
-  reset.onclick = () => view.set({ zoom: null });
+  reset.onclick = () => view.showWhole();
   const parts = [picker(board, "rank", "ranks", "lowest"), picker(board, "host", "hosts", "first"), markList(board)];
   return () => {
     if (filter.value !== view.filter) filter.value = view.filter;
@@ -23,7 +23,7 @@ export function controls(board) {
     smooth.value = view.smooth;
     byId("chart-smooth-value").textContent = view.smooth.toFixed(2);
     log.setAttribute("aria-pressed", view.log);
-    reset.disabled = !view.zoom;
+    reset.disabled = !view.zoom && !board.around;
     for (const update of parts) update();
   };
 }
@@ -67,6 +67,7 @@ function markList(board) {
   const { view } = board;
   const [button, dialog, show] = ["open-marks", "marks", "show-marks"].map(byId);
   show.onchange = () => view.set({ marks: show.checked });
+  const listed = () => board.marks.filter((mark) => mark.kind !== "step");
 
   const row = (mark) => {
     const steps = [...new Set([mark.step, mark.end_step])].filter((step) => step !== null).map(formatCount).join("–");
@@ -82,12 +83,12 @@ function markList(board) {
       el("td", { class: "figure" }, mark.from !== null && el("button", { class: "button small", type: "button", "aria-label": `Zoom to ${mark.title}`, onclick: zoom }, "Zoom")));
   };
   button.onclick = () => {
-    dialog.querySelector("tbody").replaceChildren(...board.marks.toSorted((a, b) => a.time - b.time).map(row));
+    dialog.querySelector("tbody").replaceChildren(...listed().toSorted((a, b) => a.time - b.time).map(row));
     dialog.showModal();
   };
   return () => {
-    button.hidden = !board.marks.length;
-    button.lastElementChild.textContent = view.marks ? board.marks.length : "off";
+    button.hidden = !listed().length;
+    button.lastElementChild.textContent = view.marks ? listed().length : "off";
     show.checked = view.marks;
   };
 }

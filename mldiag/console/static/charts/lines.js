@@ -11,7 +11,7 @@ export function lineOf(series, run, axis) {
     ...series,
     run,
     xs: xsOf(series),
-    faint: series.faint.map((part) => ({ xs: xsOf(part), values: part.values.map(Number) })),
+    faint: series.faint.map((part) => ({ xs: xsOf(part), times: part.times, values: part.values.map(Number) })),
     values: series.values.map(Number),
     means: series.means?.map(Number),
   };
@@ -48,14 +48,4 @@ export function rowFrom(xs, x) {
 export function nearestRow(xs, x) {
   const row = Math.min(rowFrom(xs, x), xs.length - 1);
   return row > 0 && x - xs[row - 1] < xs[row] - x ? row - 1 : row;
-}
-
-export function marksOf(runs, axis) {
-  const all = runs.flatMap((run) =>
-    (run.about?.marks ?? []).map((mark) => {
-      const from = xOf(run, axis, mark.step, mark.time);
-      return { ...mark, run, from, to: xOf(run, axis, mark.end_step, mark.end_time) ?? from };
-    }),
-  );
-  return all.sort((a, b) => (a.from ?? 0) - (b.from ?? 0));
 }

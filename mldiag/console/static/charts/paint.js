@@ -9,7 +9,7 @@ export function colours() {
   if (palette) return palette;
   const style = getComputedStyle(document.documentElement);
   const read = (name) => style.getPropertyValue(`--${name}`).trim();
-  const named = ["quiet", "line", "bad", "card", "mark-capture", "mark-retry", "mark-event"].map((name) => [name, read(name)]);
+  const named = ["quiet", "line", "bad", "card", "mark-capture", "mark-retry", "mark-event", "mark-step"].map((name) => [name, read(name)]);
   palette = { ...Object.fromEntries(named), series: Array.from({ length: COLOURS }, (_, at) => read(`series-${at}`)) };
   return palette;
 }
@@ -58,17 +58,37 @@ function symbol(context, shape, x, y) {
   context.fill();
 }
 
+export const FONT = '11px system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
+
+// The step that the address names: a solid line, with its number above it.
+function paintStep(context, box, x, title) {
+  const ratio = uPlot.pxRatio;
+  context.fillRect(x - 0.75 * ratio, box.top, 1.5 * ratio, box.height);
+  context.font = `600 ${FONT.replace("11px", `${11 * ratio}px`)}`;
+  const width = context.measureText(title).width + 12 * ratio;
+  const left = Math.min(Math.max(x - width / 2, box.left - 8 * ratio), box.left + box.width + 14 * ratio - width);
+  context.beginPath();
+  context.roundRect(left, box.top - 15.5 * ratio, width, 16 * ratio, 5 * ratio);
+  context.fill();
+  Object.assign(context, { fillStyle: colours().card, textAlign: "center", textBaseline: "middle" });
+  context.fillText(title, left + width / 2, box.top - 7 * ratio);
+}
+
 // Behind the lines: a band for a capture, a dashed line for the rest, and a symbol above each.
 export function paintMarks(plot, marks) {
   const { ctx: context, bbox: box } = plot;
   const ratio = uPlot.pxRatio;
   context.save();
   context.lineWidth = ratio;
-  for (const mark of marks) {
+  for (const mark of marks.toSorted((a, b) => (a.kind === "step") - (b.kind === "step"))) {
     const [from, to] = [mark.from, mark.to].map((x) => plot.valToPos(x, "x", true));
     if (to < box.left - 1 || from > box.left + box.width + 1) continue;
     const [left, right] = [Math.max(from, box.left), Math.min(to, box.left + box.width)];
     context.fillStyle = context.strokeStyle = colours()[`mark-${mark.kind}`];
+    if (mark.kind === "step") {
+      paintStep(context, box, left, mark.title);
+      continue;
+    }
     context.globalAlpha = mark.kind === "capture" ? 0.16 : 0.7;
     if (mark.kind === "capture") context.fillRect(left, box.top, Math.max(right - left, 2 * ratio), box.height);
     else {

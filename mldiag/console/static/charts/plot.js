@@ -1,12 +1,11 @@
 // One uPlot canvas. It draws a picture: {lines, marks, range, axis, log, unit}.
 import uPlot from "../vendor/uplot/uPlot.esm.js";
 import { formatElapsed, formatTick } from "./format.js";
-import { multipleFor } from "../format.js";
+import { formatTime, multipleFor, timeZone } from "../format.js";
 import { COLOURS, faintOf, rowFrom } from "./lines.js";
-import { colours, linePath, paintMarks, paintOffScale } from "./paint.js";
+import { colours, FONT, linePath, paintMarks, paintOffScale } from "./paint.js";
 import { verticalScale } from "./scale.js";
 
-const FONT = '11px system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
 const STEPS = Array.from({ length: 19 }, (_, power) => [1, 2, 5].map((factor) => factor * 10 ** power)).flat();
 const SECONDS = [
   ...[0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30],
@@ -14,15 +13,18 @@ const SECONDS = [
   ...[1, 2, 3, 6, 12, 24, 48, 120, 240, 480, 1200, 2400, 12000].map((hours) => hours * 3600),
 ];
 
+// A date whose hours and minutes are those of the page's time zone, so that ticks fall on its round times.
+const zoned = (seconds) => (timeZone() ? uPlot.tzDate(new Date(seconds * 1000), timeZone()) : new Date(seconds * 1000));
+
 function clockTicks(_, ticks, __, ___, step) {
   const day = { month: "short", day: "numeric" };
   const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   if (step < 60) time.second = "2-digit";
   if (step < 1) time.fractionalSecondDigits = 2;
   return ticks.map((tick) => {
-    const date = new Date(Math.round(tick * 1000));
-    const midnight = step >= 60 && !date.getHours() && !date.getMinutes();
-    return date.toLocaleString([], step >= 86400 || midnight ? day : time);
+    const clock = zoned(tick);
+    const midnight = step >= 60 && !clock.getHours() && !clock.getMinutes();
+    return formatTime(Math.round(tick * 1000) / 1000, step >= 86400 || midnight ? day : time);
   });
 }
 
@@ -74,7 +76,7 @@ export class Plot {
       ...lines.map((line) => ({ line, values: line.smooth ?? line.values })),
     ];
     const data = [null, ...strokes.map(({ line, xs, values }) => [xs ?? line.xs, heights(values)])];
-    const layout = JSON.stringify([axis, strokes.map(({ line, faint, replaced }) => [line.colour, faint, replaced, !line.means])]);
+    const layout = JSON.stringify([axis, timeZone(), strokes.map(({ line, faint, replaced }) => [line.colour, faint, replaced, !line.means])]);
     if (layout !== this.#layout) {
       this.destroy();
       this.#layout = layout;
@@ -117,6 +119,7 @@ export class Plot {
     return {
       mode: 2, // each line has its own x
       pxAlign: 0,
+      tzDate: zoned,
       padding: [16, 18, 0, 0],
       legend: { show: false },
       cursor: { show: false },

@@ -15,6 +15,9 @@ export class View extends EventTarget {
     this.chosenX = AXES.find((axis) => axis === query.get("x")) ?? null;
     this.usualX = "step"; // a run without steps has only time
     this.zoom = from < to && Number.isFinite(to - from) ? [from, to] : null;
+    this.step = /^-?\d{1,15}$/.test(query.get("step")) ? number("step") : null; // a step to mark
+    this.time = Number.isFinite(number("time")) ? number("time") : null; // about when that step was
+    this.whole = query.get("whole") === "1"; // the charts do not narrow to that step
     this.smooth = Math.min(Math.max(number("smooth") || 0, 0), 0.99);
     this.log = query.get("log") === "1";
     this.marks = query.get("marks") !== "0";
@@ -39,6 +42,10 @@ export class View extends EventTarget {
     this.dispatchEvent(new Event("change"));
   }
 
+  showWhole() {
+    this.set({ zoom: null, whole: this.step !== null });
+  }
+
   // Rounds the range, and keeps it wide enough to draw.
   zoomTo(from, to) {
     const least = this.x === "step" ? 2 : 0.05;
@@ -61,6 +68,9 @@ export class View extends EventTarget {
       x: this.chosenX,
       from: this.zoom?.[0],
       to: this.zoom?.[1],
+      step: this.step,
+      time: this.time,
+      whole: this.whole ? 1 : null,
       smooth: this.smooth || null,
       log: this.log ? 1 : null,
       marks: this.marks ? null : 0,
