@@ -100,6 +100,7 @@ class Job:
     times_out_at: float | None = None  # when the orchestrator would fail the task, finished or not
     task_url: str | None = None  # the task's page in its orchestrator
     queued_at: float | None = None
+    plan: str | None = None  # what the task's plan has chosen, and why
     warnings: tuple[str, ...] = ()  # printed before the start, and to be stored with the run
     # What the orchestrator gave the task, by its source's label, strongest first: see ``bounded_config``.
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -156,6 +157,7 @@ class Job:
             config=masker.data(self.config),
             inputs={label: masker.data(values) for label, values in self.inputs.items()},
             name=masker.text(self.name),
+            plan=self.plan and masker.text(self.plan),
             warnings=tuple(map(masker.text, self.warnings)),
         )
 

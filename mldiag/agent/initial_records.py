@@ -45,4 +45,5 @@ def first_info(job: Job, variables: Mapping[str, str]) -> Info:
         queued_at=job.queued_at,
         peak_tflops=settings.peak_tflops,
         config_sources=sources,
+        plan=job.plan,
     )

@@ -46,7 +46,8 @@ def apply_plan(
     try:
         return _apply(job, TaskPlan.from_data(plan_data), history, triggered, moment)
     except Exception as error:  # such as a plan from a newer mldiag than the image's
-        return job, f"warning: the task runs without its plan: {describe_error(error)}"
+        note = f"the task runs without its plan: {describe_error(error)}"
+        return dataclasses.replace(job, plan=note), f"warning: {note}"
 
 
 def _apply(
@@ -67,10 +68,10 @@ def _apply(
     changes = {name: value for name, value in {**chosen, **limits}.items() if value is not None}
     settings = dataclasses.replace(settings, **changes)  # type: ignore[arg-type]
     notes = [f"ranks {settings.profile_ranks}", settings.profile_options, budget_note]
-    line = "; ".join([reason, *filter(None, notes if settings.profile != "off" else [])])
+    line = " ".join("; ".join([reason, *filter(None, notes if settings.profile != "off" else [])]).split())
     # A script cannot override what the plan chose.
     job = dataclasses.replace(job, settings=settings, given=tuple(dict.fromkeys([*given, *changes])))
-    return job, " ".join(f"plan: {line}".split())
+    return dataclasses.replace(job, plan=line), f"plan: {line}"
 
 
 def _from_rule(rule: TaskRule, settings: Settings, given: Collection[str]) -> dict[str, str | None]:

@@ -181,7 +181,7 @@ class Finalizer:
         environment = {"command": list(job.command), "image": job.settings.image}
         config, sources = merge_layers(job.config_layers)
         info = Info(config, environment, job.settings.profile, task_url=job.task_url, config_sources=sources)
-        return dataclasses.replace(info, cloud_job=cloud_job, queued_at=job.queued_at)
+        return dataclasses.replace(info, cloud_job=cloud_job, queued_at=job.queued_at, plan=job.plan)
 
     def _with_changes(self, verdict: Verdict, status: Status, agent: Status | None) -> Verdict:
         """Add to a verdict what has changed since the last good run."""

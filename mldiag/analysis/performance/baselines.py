@@ -84,7 +84,7 @@ class Baselines:
         needs_counterpart = base and self.run.parent and not base.run.parent
         if base and needs_counterpart and (word in _WHY_NO_BASELINE or self._children(base.run)):
             why, base = _NO_COUNTERPART.format(base.run.id), self._counterpart_in(self.run, base.run)
-        comparison = compare_figures(base, self._figures) if base else without_baseline(self._figures, why)
+        comparison = compare_figures(base, self.figures) if base else without_baseline(self.figures, why)
         problems = [*(base.run.problems if base else ()), *self.run.problems]
         comparison = dataclasses.replace(comparison, notes=[*comparison.notes, *dict.fromkeys(problems)])
         if margins and self._children(self.run):
@@ -111,7 +111,7 @@ class Baselines:
         return judgements
 
     @functools.cached_property
-    def _figures(self) -> Figures:
+    def figures(self) -> Figures:
         return self._figures_of(self.run)
 
     def _figures_of(self, run: Run) -> Figures:
@@ -129,7 +129,7 @@ class Baselines:
         """Check a run and its child runs. Each metric is checked in the runs that record it."""
         children = [child for child in self._children(self.run) if child.state == "succeeded"]
         recorded = {name for child in children for name in (*child.last_metrics, *child.aliases)}
-        own_metrics = self._figures.final_metrics
+        own_metrics = self.figures.final_metrics
         worse = tuple(m for m in margins.worse if m.name in own_metrics or m.name not in recorded)
         # A sweep with more trials takes longer, and is no slower for that.
         is_as_large = base is not None and len(self._children(base.run)) == len(self._children(self.run))
@@ -159,7 +159,7 @@ class Baselines:
             if self.run.parent:
                 has_trained = self._counterpart_in(self.run, run) is not None
             else:
-                has_trained = figures.has_enough_steps or not self._figures.has_enough_steps
+                has_trained = figures.has_enough_steps or not self.figures.has_enough_steps
             if is_finite and has_trained:
                 return figures
             newest = newest or figures

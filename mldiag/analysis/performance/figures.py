@@ -49,11 +49,11 @@ class Figures:
     ) -> None:
         self._judged = judged
         self.run, self._given, self._default_peak = run, given or StepWork(), peak_tflops
-        self._infos = [run.info(attempt.id) for attempt in run.attempts]
+        self.infos = [run.info(attempt.id) for attempt in run.attempts]
         self._recorded = [read_attempt(run, attempt) for attempt in run.attempts]
         self._measured = [
             measured_steps(recorded, bool(info.environment.get("devices")))
-            for recorded, info in zip(self._recorded, self._infos, strict=True)
+            for recorded, info in zip(self._recorded, self.infos, strict=True)
         ]
         timed = list(map(steps_to_compare, self._recorded, self._measured))
         # Use the last attempt that has enough steps to measure its speed.
@@ -62,7 +62,7 @@ class Figures:
         self.has_enough_steps = steady[chosen] == BLOCKS
         self.steps: StepTable = timed[chosen]
         self.recorded: AttemptTimings = self._recorded[chosen]
-        self.info: Info = self._infos[chosen]
+        self.info: Info = self.infos[chosen]
         self.attempt = run.attempts[chosen]
 
     def points(self, rows: Sequence[int]) -> Points:
@@ -101,10 +101,19 @@ class Figures:
 
     @property
     def queued_at(self) -> float:
-        return min(self._infos[0].queued_at or math.inf, self.run.started_at)
+        return min(self.infos[0].queued_at or math.inf, self.run.started_at)
 
     @functools.cached_property
     def goodput(self) -> Goodput:
+        return goodput_of(self.timelines)
+
+    @functools.cached_property
+    def timelines(self) -> list[AttemptTimeline]:
+        return goodput_of(self.timelines)
+
+    @functools.cached_property
+    def timelines(self) -> list[AttemptTimeline]:
+        """The times and steps of each attempt."""
         timelines, offsets = [], place_attempts(self._measured, functools.cache(self._losses))
         for recorded, steps, offset in zip(self._recorded, self._measured, offsets, strict=True):
             attempt, last_step_at = recorded.attempt, steps.ends[-1] if steps else 0.0
@@ -112,7 +121,7 @@ class Figures:
             hung, ended_at = any(at > last_step_at for at in hangs), attempt.ended_at or time.time()
             started_at = recorded.agent_started_at
             timelines.append(AttemptTimeline(self.queued_at, started_at, ended_at, steps, hung, offset))
-        return goodput_of(timelines)
+        return timelines
 
     @functools.cached_property
     def machine(self) -> MachineRecord | None:

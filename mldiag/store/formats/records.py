@@ -114,6 +114,7 @@ class Status:
     tracker_runs: list[dict[str, str]] = field(default_factory=list)
     rank_times: list[RankTime] = field(default_factory=list)  # of the ranks with enough stack samples
     machine: MachineUse | None = None
+    tags: list[str] = field(default_factory=list)  # those that the job was given
 
     def events_at(self, now: float) -> list[Event]:
         """Returns the recorded events, and a final "lost" event if the heartbeat has stopped."""
@@ -147,6 +148,7 @@ class Info:
     # or a dotted path inside an earlier source's section.
     config_sources: dict[str, list[str]] = field(default_factory=dict)
     stack_samples: list[StackSamples] = field(default_factory=list)
+    plan: str | None = None  # what the task's plan has chosen, and why
     # Secrets that were masked on reading, for a bundle to mask elsewhere. Not a field, so never stored.
     leaked = tuple[str, ...]()
 
