@@ -17,7 +17,7 @@ from mldiag.store.attempts import Attempt
 router = APIRouter(tags=["Runs"])
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RunAttempt(Attempt):
     """One attempt of a run, with its hosts."""
 
@@ -44,6 +44,11 @@ class RunDetails(BaseModel):
 
     id: str
     name: str
+    recorded_name: str = Field(description="The name that the job gave it, before any renaming.")
+    tags: list[str]
+    note: str
+    deleted_at: float | None = Field(description="A deleted run is in no list. It is kept for a week.")
+    deleted_by: str | None
     state: State = Field(description="The state of the newest attempt.")
     task: Task | None
     task_url: str | None = Field(description="The task in its orchestrator, where that address is known.")
@@ -67,7 +72,8 @@ def get_run(context: Context, run: RunId, attempt: AttemptId = None) -> object:
     stored, info = chosen.run, chosen.run.info(chosen.attempt.id)
     return {
         "id": resolved.id,
-        "name": stored.name,
+        **{key: getattr(stored, key) for key in ("name", "recorded_name", "tags", "note", "deleted_at")},
+        "deleted_by": stored.deletion and stored.deletion.by,
         "state": resolved.attempts[-1].attempt.state,
         "task": stored.task and dataclasses.asdict(stored.task),
         "task_url": context.task_url(chosen, info),
