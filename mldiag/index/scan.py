@@ -15,7 +15,7 @@ from mldiag.model.identity import path_key
 from mldiag.model.states import describe_error
 from mldiag.settings import Settings
 from mldiag.store.backends.files import Files
-from mldiag.store.catalog import read_folder, stores_of
+from mldiag.store.catalog import read_folder, share_edits, stores_of
 from mldiag.store.formats.layout import RUNS, RunLayout
 from mldiag.store.run import Run, attempts_across
 
@@ -61,6 +61,7 @@ def scan_run(
             scan.stores[store] = bool(run or problems)
             scan.problems += [] if run else problems
             runs += [run] if run else []
+        share_edits(runs)
         if refused:
             scan.refusal = f"Run {key} is stored in {refused}. Add that to allowed_stores to list it."
         if any(has_stored_log_metrics(run) or has_definitions(run) for run in runs):

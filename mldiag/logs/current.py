@@ -70,7 +70,7 @@ def each_with_last_values(runs: Sequence[Run], store: str) -> list[Run]:
 def announce_change(run: Run, definition: Definition, home: str, allowed: Sequence[str]) -> None:
     """Tells the index to read again the runs that a saved or deleted definition applies to."""
     with contextlib.suppress(StoreError):  # the definition itself is saved
-        lineage, files = Lineage([home], run.task, run.name, allowed), Files(home)
+        lineage, files = Lineage([home], run.task, run.recorded_name, allowed), Files(home)
         others = lineage.runs(_RUNS_ANNOUNCED) if definition.scope == "task" else []
 
         def announce(each: Run) -> None:

@@ -188,7 +188,7 @@ _TYPES: dict[str, Any] = {
 
 def _folder_of(runs: Sequence[Run], scope: Scope) -> str:
     run = max(runs, key=lambda each: each.attempts[-1].started_at)
-    return _folder(scope, run.id, run.task, run.name)
+    return _folder(scope, run.id, run.task, run.recorded_name)
 
 
 def _folder(scope: Scope, run_id: str, task: Task | None, name: str) -> str:

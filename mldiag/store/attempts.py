@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from mldiag.model.identity import Task
 from mldiag.model.states import Outcome, State, combined_state
 from mldiag.store.formats.records import Status
 
@@ -44,6 +46,7 @@ class Attempt:
     last_metrics: dict[str, float]
     step_timing: str | None  # "device", or "host" if the step time may measure only the dispatch
     hosts: list[Host]
+    superseded: bool = False  # it is of a DAG run that was deleted, and then made again with the same id
 
 
 def by_attempt(statuses: Iterable[Status]) -> dict[str, list[Status]]:
@@ -52,6 +55,16 @@ def by_attempt(statuses: Iterable[Status]) -> dict[str, list[Status]]:
     for status in sorted(statuses, key=lambda status: (status.started_at, status.writer)):
         groups.setdefault(status.attempt, []).append(status)
     return groups
+
+
+def with_superseded(attempts: Sequence[Attempt], task: Task | None) -> list[Attempt]:
+    """Marks the attempts, in order of start, that precede the last time that Airflow counted tries anew."""
+    if task is None or task.orchestrator != "airflow":
+        return list(attempts)
+    tries = [(place, each.try_number) for place, each in enumerate(attempts) if each.try_number]
+    restarts = [place for (_, before), (place, number) in itertools.pairwise(tries) if number <= before]
+    first = max(restarts, default=0)
+    return [replace(each, superseded=place < first) for place, each in enumerate(attempts)]
 
 
 def lowest_rank(status: Status) -> float:

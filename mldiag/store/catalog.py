@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 
 from mldiag.model.errors import NotFoundError, StoreError
 from mldiag.model.setting_values import store_location
+from mldiag.model.user_texts import parse_tags
 from mldiag.settings import load_settings
 from mldiag.store.backends.drivers import check_driver
 from mldiag.store.backends.files import Files
+from mldiag.store.edits import Edits
 from mldiag.store.formats.layout import RUNS, RunLayout
 from mldiag.store.formats.records import Pointer, decode
 from mldiag.store.run import Run
@@ -41,11 +44,14 @@ class Store:
         self.problems: list[str] = []
         self._files = Files(location)
 
-    def runs(self) -> list[Run]:
-        """Returns all runs, the most recently started first. Damaged ones are named in ``problems``.
+    def runs(self, *, tags: str | Sequence[str] = (), deleted: bool = False) -> list[Run]:
+        """Returns the runs, the most recently started first. Damaged ones are named in ``problems``.
 
+        :param tags: Keeps the runs that have all of these tags.
+        :param deleted: Returns the deleted runs, which are otherwise left out, in place of the others.
         :raises StoreError: If the store cannot be listed.
         """
+        wanted = set(parse_tags(tags))
 
         def read(key: str) -> tuple[Run | None, list[str]]:
             try:
@@ -55,24 +61,28 @@ class Store:
 
         found = self._files.each(read, self._files.names(RUNS))
         self.problems = [problem for _, problems in found for problem in problems]
-        runs = [run for run, _ in found if run]
+        runs = [run for run, _ in found if run and (run.deleted_at is not None) == deleted]
+        runs = [run for run in runs if wanted.issubset(run.tags)]
         return sorted(runs, key=lambda run: run.attempts[-1].started_at, reverse=True)
 
-    def run(self, reference: str) -> Run:
+    def run(self, reference: str, *, deleted: bool = False) -> Run:
         """Returns one run, in its current state.
 
         :param reference: An id, a name (for the newest run of that name), a unique prefix of an id, or
             ``latest``. The latest is the run that the last command or task started, never a child run.
+        :param deleted: Searches the deleted runs in place of the others. A whole id finds either kind.
         :raises NotFoundError: If no run matches, or the prefix matches several.
         :raises StoreError: If the store, or every status of that run, cannot be read.
         """
         exact = read_run(self._files, reference)
         if exact:
             return exact
-        runs = self.runs()
+        runs = self.runs(deleted=deleted)
         for run in runs:
             if run.parent is None if reference == "latest" else reference == run.name:
                 return run
+        if renamed := [run for run in runs if reference == run.recorded_name]:
+            return renamed[0]
         matches = [run for run in runs if reference and run.id.startswith(reference)]
         if len(matches) == 1:
             return matches[0]
@@ -80,7 +90,8 @@ class Store:
             ids = ", ".join(run.id for run in matches[:5])
             raise NotFoundError(f"{reference!r} starts {len(matches)} run ids ({ids}). Give more of the id.")
         hint = "`mldiag runs` lists them." if runs else "It is empty: check --store or MLDIAG_STORE."
-        missing = f"{self.location} has no run {reference!r}."
+        hint = "`mldiag runs --deleted` lists them." if deleted else hint
+        missing = f"{self.location} has no {'deleted run' if deleted else 'run'} {reference!r}."
         raise NotFoundError(" ".join([missing, hint, *self.problems[:1]]))
 
 
@@ -96,6 +107,7 @@ def read_folder(files: Files, layout: RunLayout) -> tuple[Run | None, list[str]]
     """Returns the run in a folder, if any status is readable, and a message for each unreadable one."""
     source = RunFiles(files, layout)
     statuses = source.statuses()
+    source.read_edits()
     return Run(source, statuses) if statuses else None, source.problems
 
 
@@ -106,7 +118,17 @@ def locate_run(home: str, allowed: Sequence[str], run_id: str) -> tuple[list[Run
     """
     stores, refused = stores_of(home, allowed, RunLayout.of(run_id))
     runs = [run for store in stores if (run := read_run(Files(store), run_id))]
-    return runs, refused and f"Run {run_id} is stored in {refused}. Add that to allowed_stores to open it."
+    refusal = refused and f"Run {run_id} is stored in {refused}. Add that to allowed_stores to open it."
+    return share_edits(runs), refusal
+
+
+def share_edits(parts: list[Run]) -> list[Run]:
+    """Gives the parts of a run that different stores hold the same name, note, tags and deletion."""
+    edits = functools.reduce(Edits.merged, (part.source.edits for part in parts), Edits())
+    for part in parts:
+        part.source.edits = edits
+        part.source.elsewhere = [status for other in parts if other is not part for status in other.writers()]
+    return parts
 
 
 def stores_of(home: str, allowed: Sequence[str], layout: RunLayout) -> tuple[list[str], str | None]:

@@ -16,7 +16,7 @@ from mldiag.model.config_sources import detected_settings, flat_settings, most_a
 from mldiag.model.errors import SettingError, StoreError
 from mldiag.model.identity import Task, path_key
 from mldiag.store.backends.files import Files
-from mldiag.store.catalog import Store, lies_within, read_folder, read_run, stores_of
+from mldiag.store.catalog import Store, lies_within, read_folder, read_run, share_edits, stores_of
 from mldiag.store.formats import layout
 from mldiag.store.formats.records import Pointer, decode
 from mldiag.store.projects import same_project
@@ -30,7 +30,8 @@ class Lineage:
     """The history of one task, or of the runs of one name that have no task. Methods raise StoreError.
 
     It combines all ``stores``, and follows runs that are stored elsewhere into ``allowed`` locations. Without
-    a task, a run's ``environment`` limits it to that run's project. It never includes child runs.
+    a task, a run's ``environment`` limits it to that run's project. It never includes child runs or
+    deleted runs. ``name`` is the recorded one, so that renaming a run does not move it.
     """
 
     def __init__(
@@ -49,7 +50,8 @@ class Lineage:
     @classmethod
     def of(cls, run: Run, home: str, allowed: Sequence[str]) -> Lineage:
         """Returns the history that a run belongs to."""
-        lineage = cls([home, run.store], run.task, run.name, allowed, None if run.task else run.environment)
+        environment = None if run.task else run.environment
+        lineage = cls([home, run.store], run.task, run.recorded_name, allowed, environment)
         if run.parent is None and run.source.layout.key not in lineage._starts:  # tasks/ does not list it
             earlier = {r.source.layout.key: r for r in [*Store(run.store).runs(), run]}
             lineage._read = {key: each for key, each in earlier.items() if lineage._includes(each)}
@@ -95,6 +97,8 @@ class Lineage:
 
     def pin(self, run: Run) -> None:
         """Makes a run the baseline, and clears any gate that it has failed."""
+        if run.deleted_at is not None:
+            raise SettingError(f"Run {run.id} is deleted. Restore it before you pin it.")
         if run.state != "succeeded":
             raise SettingError(f"The state of run {run.id} is {run.state}. Pin one that has succeeded.")
         if run.parent is not None:
@@ -170,15 +174,15 @@ class Lineage:
         if key not in self._read:
             place = layout.RunLayout(key)
             stores = {each for f in self._stores for each in stores_of(f.location, self._allowed, place)[0]}
-            found = filter(None, (read_folder(Files(store), place)[0] for store in stores))
+            found = share_edits([run for store in stores if (run := read_folder(Files(store), place)[0])])
             run = max(found, key=lambda run: run.attempts[-1].started_at, default=None)
             self._read[key] = run if run and self._includes(run) else None
         return self._read[key]
 
     def _includes(self, run: Run) -> bool:
         """Checks a listed run, because a script can rename its run and anyone can add an attempt to it."""
-        of_writers = {layout.task_folder(status.task, run.name) for status in run.writers()}
-        return of_writers == {self._folder} and run.parent is None
+        of_writers = {layout.task_folder(status.task, run.recorded_name) for status in run.writers()}
+        return of_writers == {self._folder} and run.parent is None and run.deleted_at is None
 
 
 def _pipeline_run(run: Run) -> str | None:
@@ -213,24 +217,30 @@ def _locations(store: str, task: Task) -> list[tuple[str, str]]:
 
 def runs_of_pipeline_run(store: str, task: Task, allowed: Sequence[str] | None) -> list[Run]:
     """Returns a pipeline run's runs by start. ``allowed`` is None for its own tasks, which may read all."""
+    return [run for run in _with_deleted(store, task, allowed) if run.deleted_at is None]
+
+
+def _with_deleted(store: str, task: Task, allowed: Sequence[str] | None) -> list[Run]:
     places = [
         (location, run_id)
         for location, run_id in _locations(store, task)
         if allowed is None or location == store or lies_within(location, allowed)
     ]
     found = filter(None, each_of(lambda place: read_run(Files(place[0]), place[1]), places))
-    newest = {run.id: run for run in sorted(found, key=lambda run: run.attempts[-1].started_at)}
-    return _within(task, newest.values())
+    in_order = sorted(found, key=lambda run: (run.id, run.attempts[-1].started_at))
+    by_run = itertools.groupby(in_order, lambda run: run.id)
+    return _within(task, [share_edits(list(parts))[-1] for _, parts in by_run])
 
 
 def pipeline_run_around(run: Run, home: str, allowed: Sequence[str]) -> list[Run]:
     """Returns the runs of the pipeline run that ``run`` belongs to. Raises SettingError if it has none."""
     if run.task is None:
         raise SettingError(f"Run {run.id} belongs to no pipeline run.")
-    listed = runs_of_pipeline_run(home, run.task, allowed)
+    listed = _with_deleted(home, run.task, allowed)
     # If it is not listed, its store is searched.
     is_listed = any(each.id == (run.parent or run.id) for each in listed)
-    return listed if is_listed else _within(run.task, Store(run.store).runs())
+    found = listed if is_listed else _within(run.task, Store(run.store).runs())
+    return [each for each in found if each.deleted_at is None]
 
 
 def _within(task: Task, runs: Iterable[Run]) -> list[Run]:

@@ -12,7 +12,8 @@ from typing import Any
 
 from mldiag.model import names
 from mldiag.model.errors import NotFoundError
-from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank, made_steps
+from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank, made_steps, with_superseded
+from mldiag.store.edits import Fact
 from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import Info, Status
 from mldiag.store.profiles import Profile, profiles_of
@@ -36,11 +37,7 @@ class Run:
     for an unknown attempt or host, and StoreError if the store cannot be read.
 
     :ivar id: The run's id, which is unique in the store.
-    :ivar name: The run's name, which other runs may share.
     :ivar recorded_name: The name that the job gave it, which differs from ``name`` if it was renamed.
-    :ivar tags: Its tags, sorted.
-    :ivar note: What a user has written about it, or an empty text.
-    :ivar deleted_at: When it was deleted, or None. It is then in no list, and can be restored for a week.
     :ivar task: The orchestrator's task that started it, or None.
     :ivar parent: For a child run, the id of its parent; otherwise None.
     :ivar attempts: Every attempt, in order of start.
@@ -63,12 +60,9 @@ class Run:
         self.attempts = [attempt_of(s, n, self._read_at) for n, s in enumerate(self._statuses.values(), 1)]
         last = self.attempts[-1]
         first_writer = self._statuses[last.id][0]
-        self.id, self.name, self.task = first_writer.run_id, first_writer.name, first_writer.task
+        self.id, self.recorded_name, self.task = first_writer.run_id, first_writer.name, first_writer.task
+        self.attempts = with_superseded(self.attempts, self.task)
         self.parent = first_writer.parent
-        self.recorded_name = self.name
-        self.tags: list[str] = []
-        self.note = ""
-        self.deleted_at: float | None = None
         self.state, self.exit_code, self.hosts = last.state, last.exit_code, last.hosts
         self.started_at, self.ended_at = self.attempts[0].started_at, last.ended_at
         # A retry that dies before its first step does not change the last known step.
@@ -85,6 +79,36 @@ class Run:
         return f"<Run {self.id} {self.name!r} {self.state}>"
 
     @property
+    def name(self) -> str:
+        """The run's name, which other runs may share."""
+        return [self.recorded_name, *self.source.edits.values("name")][-1]
+
+    @property
+    def note(self) -> str:
+        """What users have written about it. Notes that were saved at the same moment are all kept."""
+        return "\n\n".join(self.source.edits.values("note"))
+
+    @property
+    def tags(self) -> list[str]:
+        """Its tags, sorted."""
+        return self.source.edits.tags(self.recorded_tags)
+
+    @property
+    def recorded_tags(self) -> set[str]:
+        """The tags that the job was given, in any attempt."""
+        return {tag for status in self.writers() + self.source.elsewhere for tag in status.tags}
+
+    @property
+    def deletion(self) -> Fact | None:
+        """Who deleted it (``by``) and when (``at``), or None. Another attempt brings a deleted run back."""
+        return self.source.edits.deletion([each.writer for each in self.writers() + self.source.elsewhere])
+
+    @property
+    def deleted_at(self) -> float | None:
+        """When it was deleted, or None. It is then in no list, and can be restored for a week."""
+        return deletion.at if (deletion := self.deletion) else None
+
+    @property
     def config(self) -> dict[str, Any]:
         """The last attempt's config, such as its hyperparameters."""
         return self._last_info.config
@@ -96,8 +120,10 @@ class Run:
 
     @property
     def children(self) -> list[str]:
-        """The ids of its child runs."""
-        return list(dict.fromkeys(child for status in self.writers() for child in status.children))
+        """The ids of its child runs, without those that are deleted."""
+        deleted = set(self.source.edits.values("deleted_child"))
+        listed = dict.fromkeys(child for status in self.writers() for child in status.children)
+        return [child for child in listed if child not in deleted]
 
     @property
     def last_metrics(self) -> dict[str, float]:
@@ -295,6 +321,7 @@ def read_children(run: Run, most: int | None = None) -> dict[str, Run | None]:
     def read(child: str) -> Run | None:
         source = RunFiles(run.source.files, RunLayout.of(child))
         statuses = [status for status in source.statuses() if status.parent == run.id]
+        source.read_edits()
         return Run(source, statuses) if statuses else None
 
     ids = run.children
@@ -304,7 +331,9 @@ def read_children(run: Run, most: int | None = None) -> dict[str, Run | None]:
 def attempts_across(runs: Iterable[Run]) -> list[tuple[Run, Attempt]]:
     """Returns the attempts of a run by start. ``runs`` has the run from each store that holds part of it."""
     found = {attempt.id: (run, attempt) for run in runs for attempt in run.attempts}
-    return sorted(found.values(), key=lambda pair: pair[1].started_at)
+    ordered = sorted(found.values(), key=lambda pair: pair[1].started_at)
+    marked = with_superseded([attempt for _, attempt in ordered], ordered[0][0].task if ordered else None)
+    return [(run, attempt) for (run, _), attempt in zip(ordered, marked, strict=True)]
 
 
 def overview(run: Run) -> dict[str, Any]:
@@ -312,6 +341,7 @@ def overview(run: Run) -> dict[str, Any]:
     keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "parent", "step", "step_note")
     return {
         **{key: getattr(run, key) for key in (*keys, "last_metrics", "last_steps")},
+        **{key: getattr(run, key) for key in ("recorded_name", "tags", "note", "deleted_at")},
         "task": run.task and dataclasses.asdict(run.task),
     }
 

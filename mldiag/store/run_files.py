@@ -9,7 +9,8 @@ from typing import TypeVar
 from mldiag.model.errors import StoreError
 from mldiag.model.requests import Request, is_settled_file
 from mldiag.store.backends.files import Files
-from mldiag.store.formats.layout import RunLayout
+from mldiag.store.edits import Edit, Edits, read_edits
+from mldiag.store.formats.layout import EDIT_SUFFIX, RunLayout
 from mldiag.store.formats.packs import ChunkFiles
 from mldiag.store.formats.records import Info, Status, decode
 from mldiag.store.read.chunks import ChunkCache, WriterChunks
@@ -24,12 +25,21 @@ class RunFiles:
     def __init__(self, files: Files, layout: RunLayout) -> None:
         self.files, self.layout = files, layout
         self.problems: list[str] = []
+        self.edits = Edits()  # empty until ``read_edits``, which a job's own agent has no need of
+        self.elsewhere: list[Status] = []  # the run's statuses in other stores, where those were read
+        self._edit_ids: list[str] = []
         self._chunk_files: dict[RunLayout, ChunkFiles] = {}
 
     def statuses(self) -> list[Status]:
         folder = self.layout.statuses
-        paths = [f"{folder}/{name}" for name in self.files.names(folder) if name.endswith(".json")]
+        names = self.files.names(folder)
+        self._edit_ids = [name.removesuffix(EDIT_SUFFIX) for name in names if name.endswith(EDIT_SUFFIX)]
+        paths = [f"{folder}/{name}" for name in names if name.endswith(".json")]
         return list(filter(None, self.files.each(functools.partial(self._decode, Status), paths)))
+
+    def read_edits(self) -> None:
+        """Fills ``edits`` from the files that ``statuses`` has listed."""
+        self.edits = read_edits(self._edit_ids, lambda each: self._decode(Edit, self.layout.edit(each)))
 
     def info(self, status: Status) -> Info:
         return self._decode(Info, self.layout.info(status.writer)) or Info()

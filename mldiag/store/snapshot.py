@@ -23,6 +23,7 @@ class _FrozenRunFiles(RunFiles):
 
     def __init__(self, runs: Sequence[Run], cache: ChunkCache | None) -> None:
         super().__init__(runs[-1].source.files, runs[-1].source.layout)
+        self.edits, self.elsewhere = runs[-1].source.edits, runs[-1].source.elsewhere
         self._chunks = {s.writer: run.source.chunks(s, cache) for run in runs for s in run.writers()}
         for chunks in self._chunks.values():
             _ = chunks.contents

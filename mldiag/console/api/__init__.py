@@ -1,6 +1,7 @@
 """The JSON API, with a file for each subject. Within a version, routes and fields are only ever added."""
 
 from mldiag.console.api import (
+    edits,
     export,
     failures,
     findings,
@@ -15,5 +16,5 @@ from mldiag.console.api import (
 )
 
 PREFIX = "/api/v1"
-_SUBJECTS = (search, runs, series, logs, profiles, instances, export, failures, findings, performance)
+_SUBJECTS = (search, runs, edits, series, logs, profiles, instances, export, failures, findings, performance)
 ROUTERS = [each.router for each in (*_SUBJECTS, openapi)]

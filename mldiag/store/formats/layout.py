@@ -20,6 +20,7 @@ LOCATIONS = "locations"
 PIPELINE_RUNS = "pipeline_runs"
 TASKS = "tasks"
 CHUNK_SUFFIX = ".chunk"
+EDIT_SUFFIX = ".edit"
 CHUNKS_IN_A_PACK = 128
 
 
@@ -39,6 +40,10 @@ class RunLayout:
 
     def status(self, writer: str) -> str:
         return f"{self.statuses}/{writer}.json"
+
+    def edit(self, edit: str) -> str:
+        """Returns the path of a user's edit. It lies among the statuses, so that one listing finds both."""
+        return f"{self.statuses}/{edit}{EDIT_SUFFIX}"
 
     def info(self, writer: str) -> str:
         return f"{RUNS}/{self.key}/info/{writer}.json"
@@ -131,6 +136,11 @@ def pointer(writer: str, started_at: float) -> str:
 def child_pointer(child: Status, now: float) -> str:
     """Returns a child run's pointer. Its name starts with the writer, so it is deleted with the parent."""
     return f"{pointers(now)}/{child.writer}.{int(now * 1000)}.{path_key(child.run_id)}.json"
+
+
+def edit_pointer(writer: str, edit: str, now: float) -> str:
+    """Returns the pointer that announces an edit. It is deleted with this writer's other pointers."""
+    return f"{pointers(now)}/{writer}.{edit}.json"
 
 
 def late_pointer(writer: str, now: float) -> str:

@@ -24,7 +24,8 @@ class Deleter:
     def delete(self, run: Run, paths: Collection[str]) -> None:
         """Deletes a run, whose files are ``paths``. Children go first: their points are in its chunks."""
         run_layout, writers = run.source.layout, run.writers()
-        self._files.each(self.delete_child, [layout.RunLayout.of(child).key for child in run.children])
+        children = {layout.RunLayout.of(child).key for status in writers for child in status.children}
+        self._files.each(self.delete_child, sorted(children))
         self._files.write(_marker_path(run_layout), " ".join(status.writer for status in writers).encode())
         if self._home.location != self._files.location:
             # A copy of a run is not the one that the home store points to.
@@ -75,10 +76,10 @@ class Deleter:
             return
         run_layout, ids = run.source.layout, {status.writer for status in writers}
         names = files.names(run_layout.locations) + files.names(run_layout.statuses)
-        known = {name.removesuffix(".json") for name in names}
+        known = {name.removesuffix(".json") for name in names if name.endswith(".json")}
         is_last = known <= ids  # otherwise the run has attempts in another store
         if run.parent is None:
-            Lineage([files.location], run.task, run.name).forget(run, ids, marks=is_last)
+            Lineage([files.location], run.task, run.recorded_name).forget(run, ids, marks=is_last)
         saved = files.sizes(layout.log_metrics(run.task, "run", run.id)) if is_last else ()
         references = self._references(files, [status for status in writers if status.parent is None])
         files.remove_all([*saved, *references], prune=True)

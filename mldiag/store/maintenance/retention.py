@@ -142,7 +142,8 @@ class _Collector:
         unended = (status.heartbeat_at for status in run.writers() if status.outcome is None)
         if reason == "size" and time.time() - max(unended, default=0.0) < _LOST_MAY_RETURN:
             return "lost"
-        return "pinned" if Lineage([self._home, run.store], run.task, run.name).is_pinned(run) else None
+        lineage = Lineage([self._home, run.store], run.task, run.recorded_name)
+        return "pinned" if lineage.is_pinned(run) else None
 
     def _compact(self, key: str) -> None:
         run, _ = self._read(key)
