@@ -57,6 +57,11 @@ def task_of(instance: Any, settings: Settings) -> Task:
     return task.in_iteration(loop.index if loop else None)
 
 
+def has_a_run(operator: Any) -> bool:
+    """Return whether a task is mldiag's, by its fields: the API server does not have the operator's class."""
+    return {"profile_ranks", "run_config"} <= set(operator.template_fields)
+
+
 def is_in_a_loop(operator: Any) -> bool:
     """Return whether a task repeats within a DAG run, as part of a task group's ``loop()``."""
     group = getattr(operator, "task_group", None)

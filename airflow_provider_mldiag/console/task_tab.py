@@ -12,8 +12,7 @@ from airflow.utils.session import create_session
 from fastapi import APIRouter, Response
 from sqlalchemy import select
 
-from airflow_provider_mldiag.identity import is_in_a_loop
-from airflow_provider_mldiag.links.console import has_a_run
+from airflow_provider_mldiag.identity import has_a_run, is_in_a_loop
 from mldiag.console.rendering import Notice, redirect
 from mldiag.console.request_context import Context
 from mldiag.index.entries import pipeline_run_of

@@ -9,15 +9,10 @@ from typing import Any, ClassVar
 from airflow.providers.common.compat.sdk import BaseOperatorLink
 
 from airflow_provider_mldiag.console import address
-from airflow_provider_mldiag.identity import airflow_settings, is_in_a_loop, task_of
+from airflow_provider_mldiag.identity import airflow_settings, has_a_run, is_in_a_loop, task_of
 from mldiag.model.links import run_links
 
 _log = logging.getLogger(__name__)
-
-
-def has_a_run(operator: Any) -> bool:
-    """Return whether a task is mldiag's, by its fields: the API server does not have the operator's class."""
-    return {"profile_ranks", "run_config"} <= set(operator.template_fields)
 
 
 class _ConsoleLink(BaseOperatorLink):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from mldiag.model.captures import Capture
 from mldiag.model.errors import StoreError
-from mldiag.model.identity import Pipeline, path_key
+from mldiag.model.identity import Pipeline, Task, path_key
+from mldiag.model.orchestrated import OrchestratedTask
 from mldiag.settings import Settings
 from mldiag.store.attempts import Attempt
 from mldiag.store.catalog import locate_run
@@ -33,7 +35,11 @@ class LocatedAttempt:
 
     @property
     def title(self) -> str:
-        return f"Try {self.attempt.try_number}" if self.attempt.try_number else f"Attempt {self.number}"
+        title = f"Try {self.attempt.try_number}" if self.attempt.try_number else f"Attempt {self.number}"
+        if not self.attempt.superseded:
+            return title
+        is_looped = self.run.task and self.run.task.iteration  # clearing a loop makes its iterations anew
+        return f"{title} of an earlier {'loop' if is_looped else 'DAG run'}"
 
     @property
     def alias(self) -> str:
@@ -87,6 +93,10 @@ class LocatedRun:
         return any(each.attempt.state == "running" for each in self.attempts)
 
     @property
+    def task(self) -> Task | None:
+        return self.attempts[-1].run.task if self.attempts else None
+
+    @property
     def stored(self) -> list[Run]:
         """The run as each of its stores holds it."""
         return list(dict.fromkeys(each.run for each in self.attempts))
@@ -97,13 +107,35 @@ class LocatedRun:
         return {w.task.of_pipeline if w.task else None for each in self.attempts for w in each.writers}
 
     def choose(self, try_number: int | None = None, attempt_id: str | None = None) -> LocatedAttempt | None:
-        """Returns the newest attempt that matches. A cleared task can reuse a try number."""
+        """Returns the newest attempt that matches. A try number does not match a superseded attempt."""
         matches = [
             each
             for each in self.attempts
-            if try_number in (None, each.attempt.try_number) and attempt_id in (None, each.attempt.id)
+            if attempt_id in (None, each.attempt.id)
+            and (
+                try_number is None or (try_number == each.attempt.try_number and not each.attempt.superseded)
+            )
         ]
         return matches[-1] if matches else None
+
+    def as_known_to(self, task: OrchestratedTask) -> LocatedRun:
+        """Returns the run, with each attempt superseded that ended before the pipeline run was made."""
+        attempts = [
+            replace(each, attempt=replace(each.attempt, superseded=True))
+            if task.is_newer_than(each.attempt.ended_at)
+            else each
+            for each in self.attempts
+        ]
+        return replace(self, attempts=attempts)
+
+    def attempt_of(self, task: OrchestratedTask) -> LocatedAttempt | None:
+        """Returns the attempt of the task's current try, or that of an earlier try whose job it took over."""
+        if own := self.choose(task.try_number):
+            return own
+        last = self.choose()
+        if last and task.started_at and (last.attempt.ended_at or math.inf) > task.started_at:
+            return last
+        return None
 
 
 def locate(settings: Settings, run_id: str) -> LocatedRun:
