@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,6 +29,13 @@ def redacted(config: dict[str, Any]) -> dict[str, Any]:
     """Mask a config as Airflow would, which includes the key names that it is configured to hide."""
     result = secrets_masker().redact(config)
     return result if isinstance(result, dict) else config
+
+
+def redacted_text(text: str) -> str:
+    """Mask the secrets that Airflow or mldiag would mask in a log."""
+    masker = Masker()
+    masker.learn_environment(os.environ)
+    return masker.text(str(secrets_masker().redact(text)))
 
 
 def without_hidden_keys(values: Any) -> Any:

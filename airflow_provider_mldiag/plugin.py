@@ -15,11 +15,19 @@ from airflow_provider_mldiag.version_compat import AIRFLOW_3
 from mldiag.console.extra import missing_extra
 from mldiag.model.errors import SettingError
 
-_TASK_TAB = "task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}"
+_TABS = (  # the place in Airflow's UI, the tab's name in Airflow's address, and the console's address
+    (
+        "task_instance",
+        "mldiag-run",
+        "task?dag_id={DAG_ID}&run_id={RUN_ID}&task_id={TASK_ID}&map_index={MAP_INDEX}",
+    ),
+    ("dag_run", "mldiag-dag-run", "dag-run?dag_id={DAG_ID}&run_id={RUN_ID}"),
+    ("dag", "mldiag-dag", "dag?dag_id={DAG_ID}"),
+)
 
 
 class MLDiagPlugin(AirflowPlugin):
-    """Adds the task links, the mounted console, its page and its task tab to Airflow."""
+    """Adds the task links, the mounted console, its page and its tabs to Airflow."""
 
     name = "mldiag"
     # The API server evaluates a plugin's links live, for each try; an operator's own are stored when it
@@ -51,5 +59,14 @@ class MLDiagPlugin(AirflowPlugin):
                 if airflow_settings().console_url:  # the console is elsewhere, by choice
                     return []
         page = {"name": "Training", "url_route": "mldiag", "href": f"{root}/", "nav_top_level": True}
-        tab = {"name": "Diagnostics", "url_route": "mldiag-run", "href": f"{root}/{_TASK_TAB}"}
-        return [{**page, **icon, "destination": "nav"}, {**tab, **icon, "destination": "task_instance"}]
+        tabs = [
+            {
+                "name": "Diagnostics",
+                "url_route": route,
+                "href": f"{root}/{href}",
+                "destination": place,
+                **icon,
+            }
+            for place, route, href in _TABS
+        ]
+        return [{**page, **icon, "destination": "nav"}, *tabs]

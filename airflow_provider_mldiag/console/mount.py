@@ -40,8 +40,7 @@ def mounted_app() -> FastAPI:
 
 def _console() -> FastAPI:
     from airflow_provider_mldiag.connection import use_store_connection
-    from airflow_provider_mldiag.console import principals, task_tab
-    from airflow_provider_mldiag.console.task_instances import TaskInstances
+    from airflow_provider_mldiag.console import principals, tabs
     from mldiag.console.app import create_app
     from mldiag.console.auth import viewer_redirect
     from mldiag.store.backends.drivers import check_installed
@@ -54,8 +53,11 @@ def _console() -> FastAPI:
     app = create_app(
         settings, options, principals.AirflowAuthenticator(settings, options).authenticate, embedded=True
     )
-    app.state.console.orchestrated_tasks = TaskInstances(settings.deployment).of_pipeline_run
-    app.include_router(task_tab.router, include_in_schema=False)
+    console = app.state.console
+    missing = console.service(tabs.missing_runs_of)
+    console.orchestrated_tasks = missing.instances.of_pipeline_run
+    console.check_with_orchestrator = missing.check
+    app.include_router(tabs.router, include_in_schema=False)
     return app
 
 

@@ -21,7 +21,7 @@ from airflow_provider_mldiag.identity import has_a_run, is_in_a_loop
 from mldiag.model.identity import Pipeline, Task
 from mldiag.model.orchestrated import OrchestratedTask
 
-_HAS_REGIONS = hasattr(TaskInstance, "region_id")  # since Airflow 3.4, which also numbers a try earlier
+HAS_REGIONS = hasattr(TaskInstance, "region_id")  # since Airflow 3.4, which also numbers a try earlier
 _NOT_STARTED = (None, "scheduled", "queued", "up_for_retry", "upstream_failed")
 _MOST_SEARCHED = 50_000  # task instances, for the one that a run's id belongs to
 _RUN_ID = re.compile(r"[0-9a-f]{16}")
@@ -99,7 +99,7 @@ class TaskInstances:
             task = _at(task, row.number)
         if kind.is_in_a_loop:
             task = task.in_iteration(row.parent_region_index if kind.is_mapped else row.number)
-        is_numbered = _HAS_REGIONS or row.state not in (None, "up_for_retry", "upstream_failed")
+        is_numbered = HAS_REGIONS or row.state not in (None, "up_for_retry", "upstream_failed")
         has_started = row.state not in _NOT_STARTED and bool(row.hostname)  # or the times are of the last try
         is_finished = row.state in State.finished
         return OrchestratedTask(
@@ -133,7 +133,7 @@ def _query() -> Any:
         TaskInstance._rendered_map_index.label("label"),
         DagRun.created_at,
     ).join(TaskInstance.dag_run)
-    if not _HAS_REGIONS:
+    if not HAS_REGIONS:
         return query
     from airflow.models.dynamic_region import DynamicRegion
 

@@ -15,12 +15,13 @@ from airflow_provider_mldiag import version_compat
 from airflow_provider_mldiag.console import address
 from airflow_provider_mldiag.identity import airflow_settings, task_of
 from airflow_provider_mldiag.links.console import LINKS
-from airflow_provider_mldiag.masking import redacted
+from airflow_provider_mldiag.masking import redacted, redacted_text
 from airflow_provider_mldiag.run_config import rendered_config
 from airflow_provider_mldiag.task_inputs import inputs_of
+from airflow_provider_mldiag.xcoms import METRICS_KEY, NO_RUN_KEY, RUN_ID_KEY
 from mldiag.job import RUN_OPTIONS, SETTING_OPTIONS, Job, chosen_settings, document_run_options, given_names
 from mldiag.model import jsontext
-from mldiag.model.errors import SettingError
+from mldiag.model.errors import MLDiagError, SettingError
 from mldiag.model.setting_values import is_set
 from mldiag.model.states import describe_error
 from mldiag.plans.choice import TRIGGER_KEY, apply_plan
@@ -31,8 +32,7 @@ if TYPE_CHECKING:
     from mldiag.settings import Settings
 
 OPTION_NAMES = tuple(option.name for option in RUN_OPTIONS)
-RUN_ID_KEY = "mldiag_run_id"
-METRICS_KEY = "mldiag_metrics"
+_LONGEST_LABEL = 80
 _MAX_UNKNOWN_KEYS = 5
 _LOCAL_EXECUTORS = ("LocalExecutor", "SequentialExecutor", "DebugExecutor")
 _Operator = TypeVar("_Operator", bound=type[BaseOperator])
@@ -82,6 +82,12 @@ def _unknown_trigger_keys(context: Context) -> list[str]:
         for key in map(str, _trigger_values(context))
         if key != TRIGGER_KEY and key.strip().lower().startswith(("mldiag_", "mldiag-", "mldiag."))
     ][:_MAX_UNKNOWN_KEYS]
+
+
+def _map_label(instance: Any) -> str | None:
+    """Return what ``map_index_template`` gives, if Airflow could render it before the task began."""
+    label = " ".join(redacted_text(getattr(instance, "rendered_map_index", None) or "").split())
+    return label[:_LONGEST_LABEL] or None
 
 
 def _without_wrong_values(arguments: dict[str, Any], triggered: bool) -> tuple[dict[str, Any], list[str]]:
@@ -180,6 +186,8 @@ class DiagnosedOperator(BaseOperator):
         try:
             return self._mldiag_describe_job(context, command)
         except Exception as error:
+            if isinstance(error, MLDiagError):  # for the task's tab, which has no run to show
+                self._push(context, NO_RUN_KEY, redacted_text(str(error)))
             if not self._mldiag_by_policy:
                 raise
             self._say(f"warning: the task runs without diagnostics. {describe_error(error)}")
@@ -222,7 +230,7 @@ class DiagnosedOperator(BaseOperator):
             warnings.append(f"the config lacks the task's params and arguments: {describe_error(error)}")
         return Job(
             settings,
-            task.run_name,
+            task.labelled_name(_map_label(instance)),
             run_id=task.run_id,
             attempt=version_compat.attempt_of(instance),
             command=tuple(command),

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 import jinja2
@@ -19,6 +19,7 @@ from mldiag.console.auth.principals import PRINCIPAL_KEY
 from mldiag.model import jsontext
 from mldiag.model.findings import KINDS, describe_speedup
 from mldiag.model.links import pipeline_page, pipeline_run_page, url_segment
+from mldiag.model.number_text import describe_number, describe_time
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.model.step_parts import PARTS
 from mldiag.store.attempts import Attempt, Host
@@ -32,6 +33,14 @@ HEADERS = {
 }
 
 
+class NoticeLink(NamedTuple):
+    """A button on a message page."""
+
+    title: str
+    address: str  # relative to the console's root, unless it leads outside
+    is_outside: bool = False
+
+
 @dataclass(eq=False)
 class Notice(Exception):
     """Raised to respond with a message page, or a JSON error, in place of the requested resource."""
@@ -43,6 +52,8 @@ class Notice(Exception):
     output: str = ""
     details: tuple[str, ...] = ()
     run_page: str | None = None  # relative to the console's root
+    links: tuple[NoticeLink, ...] = ()  # in place of the button that leads to ``run_page``
+    is_waiting: bool = True  # whether a page that refreshes expects a change, and so shows a spinner
 
 
 def path_of(request: Request) -> str:
@@ -122,10 +133,10 @@ _TEMPLATES.filters.update(
     command=shlex.join,
     duration=formatting.duration,
     ending=_ending,
-    number=formatting.number,
+    number=describe_number,
     percent=formatting.percent,
     prose=formatting.prose,
-    seconds=formatting.seconds,
+    seconds=describe_time,
     segment=url_segment,
     speedup=describe_speedup,
     utc=lambda at: datetime.fromtimestamp(at, timezone.utc),

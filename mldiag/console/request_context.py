@@ -58,7 +58,8 @@ class AttemptSelector:
                 f"Run {self.run_id} is not in {settings.store} yet. This page opens it as soon as it is.",
                 refresh=refresh,
                 details=(
-                    "If the task has run already, it stored its run elsewhere, or ended before it began one.",
+                    "If the task has ended, no run will come: it was skipped, it failed before its job "
+                    "began, or it stored its run elsewhere. Its state and its log say which.",
                 ),
             )
         wanted = f"try {self.try_number}" if self.try_number else f"attempt {self.attempt_id}"
@@ -124,6 +125,7 @@ class RequestContext:
     def require_attempt(self, selector: AttemptSelector) -> tuple[LocatedRun, LocatedAttempt]:
         """Returns a run and attempt, or raises a Notice that waits for them to start. For pages."""
         run = self.resolve_run(selector.run_id)
+        run = self.console.check_with_orchestrator(self.principal, run, selector.try_number)
         return run, selector.attempt_in(run, self.settings)
 
     def task_url(self, attempt: LocatedAttempt, info: Info) -> str | None:

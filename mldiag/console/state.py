@@ -9,15 +9,17 @@ from typing import Any, TypeVar, cast
 
 from cachetools import LRUCache, cached
 
-from mldiag.console.auth.principals import Authenticator
+from mldiag.console.auth.principals import Authenticator, Principal
 from mldiag.console.single_flight import SingleFlight
 from mldiag.logs import LogMetrics
 from mldiag.model.identity import Pipeline
 from mldiag.model.orchestrated import OrchestratedTask
 from mldiag.settings import ConsoleSettings, Settings
 from mldiag.store.read.chunks import ChunkCache
+from mldiag.viewers.located import LocatedRun
 
 Service = TypeVar("Service")
+RunCheck = Callable[[Principal, LocatedRun, int | None], LocatedRun]
 Memoizer = Callable[[Hashable, Callable[[], Any]], Any]  # takes a key, and how to compute its value
 
 
@@ -31,6 +33,9 @@ class Console:
         self.embedded = embedded  # on an orchestrator's own origin
         # Returns a pipeline run's task instances. It blocks. The orchestrator that hosts the console sets it.
         self.orchestrated_tasks: Callable[[Pipeline, str], list[OrchestratedTask]] = lambda *_: []
+        # Returns a run with what the orchestrator knows of its attempts, or raises a Notice that says why it
+        # lacks the given try. It blocks, and is set in the same way.
+        self.check_with_orchestrator: RunCheck = lambda principal, run, try_number: run
         self.single_flight = SingleFlight()
         self._services: dict[Callable[[Console], Any], Any] = {}
         self._lock = threading.RLock()

@@ -57,7 +57,11 @@ class Task:
 
     @property
     def run_name(self) -> str:
-        suffix = "" if self.index is None else f"[{self.index}]"
+        return self.labelled_name(None)
+
+    def labelled_name(self, label: str | None) -> str:
+        """Return the name of the task's run, with the label that its map index has in place of the number."""
+        suffix = "" if self.index is None else f"[{label or self.index}]"
         suffix += f" #{self.iteration}" if self.iteration else ""
         return f"{self.pipeline}.{self.task}{suffix}"
 

@@ -1,5 +1,12 @@
-// Keeps a page that is inside Airflow's frame in step with the page around it.
+// Keeps a page that Airflow serves in step with Airflow, and with the page around its frame.
+import "./task-state.js";
+
 const frame = window.frameElement;
+
+if (document.documentElement.dataset.tab && !frame.ownerDocument.getElementById("mldiag-tabs")) {
+  const script = { id: "mldiag-tabs", type: "module", src: new URL("airflow-tabs.js", import.meta.url) };
+  frame.ownerDocument.head.append(Object.assign(frame.ownerDocument.createElement("script"), script));
+}
 
 if (frame) {
   // Airflow copies the frame's address into its own only when the frame loads, but views change without a load.

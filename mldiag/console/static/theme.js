@@ -1,5 +1,5 @@
 // Sets data-theme before the first paint: the embedding page's, else the user's choice, else the system's.
-// A change sends "themechange" to the document.
+// A change sends "themechange" to the document. Inside Airflow, it also sets data-time-zone and data-tab.
 "use strict";
 {
   const KEY = "mldiag-theme";
@@ -29,4 +29,13 @@
     attempt(() => localStorage.setItem(KEY, chosen));
     apply();
   });
+
+  const tab = attempt(() => new URL(frameElement.src).pathname.match(/\/(task|dag-run|dag)$/)[1]);
+  if (tab) page.dataset.tab = tab;
+
+  // Airflow keeps the user's choice in the storage that its console shares, and takes an unknown zone for UTC.
+  const zone = attempt(() => JSON.parse(localStorage.getItem("timezone")));
+  if (zone) page.dataset.timeZone = attempt(() => new Intl.DateTimeFormat([], { timeZone: zone }) && zone) ?? "UTC";
+  // Times are also drawn on canvases, so the whole page is made again.
+  addEventListener("storage", (event) => outer && event.key === "timezone" && location.reload());
 }

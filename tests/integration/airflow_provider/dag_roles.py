@@ -3,9 +3,10 @@
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
 
+_SHARED = ("vision", "tuning", "no_runs", "pooled", "mldiag_pipeline_example")
 RIGHTS = {
-    "eve": {"vision": "edit"},
-    "rita": {"vision": "read"},
+    "eve": dict.fromkeys(_SHARED, "edit"),
+    "rita": dict.fromkeys(_SHARED, "read"),
     "noah": {"vision": "no logs"},
     "sam": {"speech": "edit"},
 }

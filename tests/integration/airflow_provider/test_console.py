@@ -102,7 +102,9 @@ def test_no_route_answers_an_anonymous_user_or_reveals_another_dags_run(airflow)
             assert SECRET not in answer.text and answer.status_code < 500, path
             assert SPEECH.run_id not in path or not answer.is_success, path
         about = {"dag_id": "speech", "run_id": "nightly", "task_id": "train"}
-        assert [each.get("/task", params=about).status_code for each in (anonymous, eve)] == [401, 403]
+        about["attempt"] = "a1"
+        for path in ("/task", "/dag-run", "/dag", f"/runs/{SPEECH.run_id}/task-state"):
+            assert [each.get(path, params=about).status_code for each in (anonymous, eve)] == [401, 403]
 
 
 def test_a_program_uses_airflows_token_until_it_signs_out_and_no_other_site_uses_the_cookie(airflow, vision):
@@ -130,8 +132,8 @@ def test_the_tab_finds_the_tasks_run_or_says_why_there_is_none(airflow, vision):
         for index in ("{MAP_INDEX}", "-1"):
             assert tab("train", index).url.path == f"/mldiag/runs/{vision.run('train').id}"
         assert "vision.fold[1]" in tab("fold", "1").text
-        assert "Waiting for the run to start" in tab("fold", "2").text
-        assert "Each map index has a run" in tab("fold").text
+        assert "has no map index 2 of fold" in tab("fold", "2").text
+        assert tab("fold").url.params["task"] == "fold"  # the table of its runs
         assert "This task records no run" in tab("plain").text
         assert [tab("gone").status_code, tab("train", run_id="gone").status_code] == [404, 404]
 
@@ -286,9 +288,9 @@ print(json.dumps(found))
 def test_a_wrong_setting_or_a_missing_extra_costs_only_the_console_and_says_what_to_do(airflow):
     secret = {"MLDIAG_VIEWER_SECRET": "known-to-both-servers"}
     cases = [
-        ({"MLDIAG_VIEWERS_PER_USER": "many"}, "MLDIAG_VIEWERS_PER_USER", 2),
-        (secret, "Set both, or neither", 2),
-        ({**secret, "MLDIAG_VIEWER_URL": "http://127.0.0.1:1"}, "Airflow's own host name", 2),
+        ({"MLDIAG_VIEWERS_PER_USER": "many"}, "MLDIAG_VIEWERS_PER_USER", 4),
+        (secret, "Set both, or neither", 4),
+        ({**secret, "MLDIAG_VIEWER_URL": "http://127.0.0.1:1"}, "Airflow's own host name", 4),
         ({}, "pip install '.[console]'", 0),  # console_url leads elsewhere, so the UI gains nothing
     ]
     arguments = [airflow.token("eve"), json.dumps([variables for variables, *_ in cases])]

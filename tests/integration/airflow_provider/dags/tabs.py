@@ -1,0 +1,34 @@
+"""Tasks for the tests of the tabs: some record a run, and others end without one, each for its own reason."""
+
+from datetime import timedelta
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, task
+
+from airflow_provider_mldiag.operators.bash import MLDiagBashOperator
+from mldiag import metrics
+
+with DAG("tuning"):
+
+    @task.mldiag(map_index_template="rate {{ task.op_kwargs.rate }}")
+    def trial(rate):
+        metrics.record("loss", rate)
+
+    trial.expand(rate=[0.1, 0.01])
+    MLDiagBashOperator(
+        task_id="flaky",
+        bash_command="echo try {{ ti.try_number }}; test {{ ti.try_number }} != 1",
+        retries=1,
+        retry_delay=timedelta(0),
+    )
+
+with DAG("no_runs"):
+    wrong = MLDiagBashOperator(task_id="wrong_schedule", bash_command="true", profile="{{ 'soon' }}")
+    wrong >> MLDiagBashOperator(task_id="after_failure", bash_command="true")
+    wrong >> MLDiagBashOperator(task_id="marked", bash_command="true")
+    start = EmptyOperator(task_id="start")
+    start >> MLDiagBashOperator(task_id="skipped", bash_command="true", trigger_rule="all_failed")
+
+with DAG("pooled"):
+    # The tests keep this task from starting by taking away its pool's slots.
+    MLDiagBashOperator(task_id="train", bash_command="echo try {{ ti.try_number }}", pool="held")
