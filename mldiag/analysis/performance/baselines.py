@@ -91,6 +91,11 @@ class Baselines:
             return CheckedComparison(word, comparison, self._checks_with_children(comparison, base, margins))
         return CheckedComparison(word, comparison, checks_of(comparison, margins))
 
+    def compare_speed(self) -> tuple[Comparison, Run] | None:
+        """Compare a task's run with its last good run, if it has one, without reading their traces."""
+        base = self._last_good(Margins())
+        return (compare_figures(base, self.figures, with_traces=False), base.run) if base else None
+
     def gate(
         self, baseline: str | None, margins: Margins, rejects_as: str | None
     ) -> Sequence[CheckedComparison]:

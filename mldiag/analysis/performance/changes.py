@@ -17,7 +17,7 @@ from mldiag.store.formats.records import Info
 
 # Those that most often decide speed come first.
 _FRAMEWORKS = ("jax", "torch", "tensorflow", "libtpu", "keras", "flax", "transformers", "lightning", "triton")
-_OPTION = re.compile(r"--[\w.-]+ [^-\s]\S*|\S+")
+OPTION = re.compile(r"--[\w.-]+ [^-\s]\S*|\S+")
 _MAX_VALUE = 80
 _VARYING_FLAGS = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID")
 
@@ -97,4 +97,4 @@ def _command_changes(base: Sequence[str] | None, run: Sequence[str] | None) -> l
 def _options(command: Sequence[str] | None) -> Counter[str]:
     """Count a command's words and flag-value pairs, without the script and the JSON that KFP adds."""
     plain = (argument for argument in command or () if "\n" not in argument and argument[:1] != "{")
-    return Counter(_OPTION.findall(" ".join(plain)))
+    return Counter(OPTION.findall(" ".join(plain)))

@@ -93,10 +93,11 @@ def without_baseline(run: Figures, why: str) -> Comparison:
     return Comparison(f"no baseline: {why}", "no_baseline", side, comparable=False, metrics=metrics)
 
 
-def compare_figures(base: Figures, run: Figures) -> Comparison:
+def compare_figures(base: Figures, run: Figures, with_traces: bool = True) -> Comparison:
+    """Compare two runs. Without traces it lists no operations or findings, but has the same verdict."""
     pair, with_pauses = (base, run), _pauses_count(base.steps, run.steps)
     by_steps, rows = speed_with_stalls(base, run, [each.steps.steady(with_pauses) for each in pair])
-    sessions, traces = _traces(base, run)
+    sessions, traces = _traces(base, run) if with_traces else ([None, None], [[], []])
     speed = by_steps if by_steps.ratio else duration_speed(base, run)
     ratio, duration = by_steps.ratio, None if by_steps.ratio else speed.ratio
     # Where only one run has steps, the other may have had nothing to train.
@@ -142,8 +143,8 @@ def compare_figures(base: Figures, run: Figures) -> Comparison:
         operations=operations,
         metrics=[Difference(n, old.get(n), new.get(n)) for n in {**new, **old} if n != names.STEP_TIME],
         changes=changes,
-        new_findings=only_in(run.measurements, base.measurements),
-        fixed_findings=only_in(base.measurements, run.measurements),
+        new_findings=only_in(run.measurements, base.measurements) if with_traces else [],
+        fixed_findings=only_in(base.measurements, run.measurements) if with_traces else [],
     )
     return dataclasses.replace(comparison, summary=_summary(comparison))
 

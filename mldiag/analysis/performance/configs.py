@@ -70,4 +70,9 @@ def _meaning(text: str) -> object:
     with contextlib.suppress(ArithmeticError):
         if (number := Decimal(text)).is_finite() and not is_version_or_id(text):
             return number
+    return without_varying(text)
+
+
+def without_varying(text: str) -> str:
+    """Remove the dates, ids and temporary folders from a text."""
     return _VARYING_TEXT.sub("", text)

@@ -109,10 +109,6 @@ class Figures:
 
     @functools.cached_property
     def timelines(self) -> list[AttemptTimeline]:
-        return goodput_of(self.timelines)
-
-    @functools.cached_property
-    def timelines(self) -> list[AttemptTimeline]:
         """The times and steps of each attempt."""
         timelines, offsets = [], place_attempts(self._measured, functools.cache(self._losses))
         for recorded, steps, offset in zip(self._recorded, self._measured, offsets, strict=True):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mldiag.analysis.performance.resumption import StepOffset
 from mldiag.analysis.performance.steps import ACTIVITIES, CHECKPOINTS, EVALUATION, OTHER, StepTable
@@ -63,9 +63,17 @@ class AttemptTimeline:
     offset: StepOffset
 
 
-def goodput_of(attempts: Sequence[AttemptTimeline]) -> Goodput:
-    parts, kept, redone, restart_time = dict.fromkeys(PARTS, 0.0), 0, 0, 0.0
-    reached = began = attempts[0].queued_at
+class AttemptParts(NamedTuple):
+    """Where one attempt's time went, from ``start`` to ``end`` and in the queue before."""
+
+    start: float
+    end: float
+    parts: dict[str, float]
+    steps_redone: int
+
+
+def parts_by_attempt(attempts: Sequence[AttemptTimeline]) -> Iterator[AttemptParts]:
+    reached = attempts[0].queued_at
     for number, (attempt, lost) in enumerate(zip(attempts, _superseded(attempts), strict=True)):
         # A lost attempt may seem to last into the next, and hosts' clocks differ.
         limit = attempts[number + 1].started_at if number + 1 < len(attempts) else math.inf
@@ -73,11 +81,20 @@ def goodput_of(attempts: Sequence[AttemptTimeline]) -> Goodput:
         start = min(end, max(reached, attempt.started_at))
         own = _split(attempt, lost, start, end)
         own["queueing"] += start - reached
+        redone = sum(count for count, is_lost in zip(attempt.steps.counts, lost, strict=True) if is_lost)
+        yield AttemptParts(start, end, own, redone)
+        reached = end
+
+
+def goodput_of(attempts: Sequence[AttemptTimeline]) -> Goodput:
+    parts, redone, restart_time = dict.fromkeys(PARTS, 0.0), 0, 0.0
+    reached = began = attempts[0].queued_at
+    for number, (_, end, own, own_redone) in enumerate(parts_by_attempt(attempts)):
         for name, seconds in own.items():
             parts[name] += seconds
         restart_time += own["redone"] + (own["queueing"] + own["startup"] if number else 0.0)
-        redone += sum(count for count, is_lost in zip(attempt.steps.counts, lost, strict=True) if is_lost)
-        kept, reached = kept + sum(attempt.steps.counts), end
+        redone, reached = redone + own_redone, end
+    kept = sum(sum(attempt.steps.counts) for attempt in attempts)
     restarts = len(attempts) - 1 + sum(len(attempt.steps.restarts) for attempt in attempts)
     unsure = min(kept - redone, sum(attempt.offset.unsure for attempt in attempts))
     notes = [attempt.offset.note for attempt in attempts if attempt.offset.note]
