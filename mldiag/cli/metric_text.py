@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from mldiag.model.names import STEP_TIME, is_held_out, is_loss
-from mldiag.model.trace_summary import describe_time
+from mldiag.model.number_text import describe_time
 from mldiag.store.read.last import LastValues
 from mldiag.store.run import Run
 

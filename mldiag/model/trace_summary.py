@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
+from mldiag.model.number_text import describe_time
 from mldiag.model.step_parts import PARTS, TRACE, Hotspot, Loader, Place, RankTime
 
 # "copy" is between host and device, and "python" is a function of a trace that has no operations.
@@ -23,7 +24,7 @@ class Operation:
 
     name: str
     kind: Kind
-    self_time: float
+    self_time: float  # like the count, a total over all of the summary's steps
     share: float  # of a step, or of a trace without steps, from 0 to 1
     count: int
 
@@ -180,12 +181,6 @@ def shares(summary: TraceSummary) -> dict[str, float]:
     }
     known = {name: t / summary.duration for name, t in parts.items() if t is not None and summary.duration}
     return {**known, "other": max(0.0, 1 - sum(known.values()))} if known else {}
-
-
-def describe_time(seconds: float) -> str:
-    if seconds >= 0.9995:
-        return f"{seconds:.3g} s" if seconds < 100 else f"{seconds:.0f} s"
-    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-6 else "0 ms"
 
 
 def describe_steps(summary: TraceSummary) -> str:

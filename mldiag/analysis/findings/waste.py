@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.findings.traced import describe_whole
 from mldiag.model.findings import Finding, describe_place, speedup_without
+from mldiag.model.number_text import describe_time
 from mldiag.model.step_parts import COMMUNICATION, SAMPLES, Hotspot, Place, RankTime
-from mldiag.model.trace_summary import describe_time
 
 # An accelerator's time costs more, so less of it may be lost.
 _LEAST_SHARE_ON_A_CPU, _LEAST_SHARE_ON_AN_ACCELERATOR = 0.2, 0.1

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from mldiag.model.number_text import describe_time
+
 
 @dataclass(frozen=True)
 class Section:
@@ -32,7 +34,8 @@ def printable(text: str) -> str:
 
 
 def seconds_text(seconds: float) -> str:
-    for unit, size, least in (("h", 3600, 7200), ("min", 60, 600), ("s", 1, 0.9995)):
+    """Writes a time that may be a part of a step, or a whole run."""
+    for unit, size, least in (("h", 3600, 7200), ("min", 60, 600)):
         if seconds >= least:
             return f"{seconds / size:.{1 if seconds / size >= 10 else 2}f} {unit}"
-    return f"{seconds * 1000:.3g} ms" if seconds >= 1e-6 else "0"
+    return describe_time(seconds) if seconds >= 1e-6 else "0"

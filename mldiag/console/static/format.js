@@ -1,4 +1,4 @@
-// Writes numbers, amounts and times. mldiag/console/formatting.py does the same for templates, and a test compares them.
+// Writes numbers, amounts and times. The templates' filters do the same, and a test compares the two.
 const binary = (end) => ["B", "KiB", "MiB", "GiB", "TiB", "PiB"].map((name, power) => [1024 ** power, ` ${name}${end}`]);
 const UNITS = {
   bytes: binary(""),
@@ -34,6 +34,7 @@ export function formatSeconds(given) {
   const seconds = Number(given);
   if (!Number.isFinite(seconds)) return formatNumber(seconds);
   if (seconds < 0) return `-${formatSeconds(-seconds)}`;
+  if (seconds >= 1e4) return `${formatNumber(seconds)} s`;
   if (seconds >= 99.95) return `${formatCount(Math.round(seconds))} s`;
   if (seconds >= 0.9995) return `${+seconds.toPrecision(3)} s`;
   if (seconds < 1e-6) return "0 ms";

@@ -38,8 +38,7 @@ function chart(title, series, format, nothing, steps) {
   const area = card.appendChild(el("div"));
   const axis = { stroke: () => style("--quiet"), grid: { stroke: () => style("--line"), width: 1 }, ticks: { show: false } };
   const isBrief = runs.at(-1).started_at - runs[0].started_at < 86400;
-  const date = (row) =>
-    new Date(runs[row].started_at * 1000).toLocaleString([], isBrief ? { timeStyle: "short" } : { month: "short", day: "numeric" });
+  const date = (row) => formatTime(runs[row].started_at, isBrief ? { timeStyle: "short" } : { month: "short", day: "numeric" });
   const plot = new uPlot(
     {
       width: 400,

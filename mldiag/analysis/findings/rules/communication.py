@@ -8,8 +8,9 @@ from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.findings.traced import describe_whole, trace_of, traced_devices
 from mldiag.analysis.findings.waste import is_worth_fixing, rarer_by
 from mldiag.model.findings import Finding, speedup_without
+from mldiag.model.number_text import describe_time
 from mldiag.model.step_parts import COMMUNICATION, MODEL_PARTS, RankTime
-from mldiag.model.trace_summary import Operation, describe_time
+from mldiag.model.trace_summary import Operation
 
 _LEAST_SHARE = 0.15
 _TARGET = 0.1

@@ -6,9 +6,10 @@ from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.findings.traced import TracedDevice, describe_whole, traced_devices
 from mldiag.analysis.findings.waste import LIKE_THE_WORST, is_worth_fixing, main_place
 from mldiag.model.findings import Finding, describe_place, speedup_without
+from mldiag.model.number_text import describe_time
 from mldiag.model.quantities import describe_bytes
 from mldiag.model.step_parts import COPIES, MODEL_PARTS, TRACE
-from mldiag.model.trace_summary import Copies, describe_time
+from mldiag.model.trace_summary import Copies
 
 _LEAST_SECONDS_WITHOUT_STEPS = 0.01
 _SMALL_COPY = 64 * 1024  # in bytes. Starting one takes longer than moving it.

@@ -10,8 +10,9 @@ from mldiag.analysis.findings.traced import describe_whole, trace_of
 from mldiag.analysis.findings.waste import LIKE_THE_WORST, is_worth_fixing, main_place, waste_in
 from mldiag.model import step_parts as parts
 from mldiag.model.findings import Finding, describe_place, speedup_without
+from mldiag.model.number_text import describe_time
 from mldiag.model.step_parts import COMMUNICATION, FRAMEWORK, LAUNCH, SAMPLES, SYNC, TRACE, RankTime
-from mldiag.model.trace_summary import DeviceWork, TraceSummary, describe_time
+from mldiag.model.trace_summary import DeviceWork, TraceSummary
 
 _LEAST_SHARE = 0.15
 _SMALL_KERNEL = 25e-6  # in seconds. A host needs about as long to launch one.

@@ -10,8 +10,8 @@ from mldiag.analysis.findings.traced import describe_whole
 from mldiag.analysis.findings.waste import is_worth_fixing, waste_in
 from mldiag.model import step_parts as parts
 from mldiag.model.findings import Finding, describe_place, speedup_without
+from mldiag.model.number_text import describe_time
 from mldiag.model.step_parts import COMMUNICATION, RankTime
-from mldiag.model.trace_summary import describe_time
 
 _KINDS_OF_THEIR_OWN = (parts.INPUT, parts.PYTHON, parts.COMPILE, parts.CHECKPOINT, parts.EVALUATION)
 
