@@ -11,7 +11,7 @@ def describe_number(value: float) -> str:
         return "NaN" if math.isnan(value) else "+∞" if value > 0 else "−∞"  # noqa: RUF001
     rounded = to_digits(value, 5)
     if abs(rounded) >= 10**9 or 0 < abs(rounded) < Decimal("1e-4"):
-        return f"{rounded:e}"
+        return f"{Decimal(repr(float(rounded))).normalize():e}"  # the smallest floats have fewer digits
     return f"{to_whole(value):,}" if abs(rounded) >= 10**4 else f"{rounded:f}"
 
 
