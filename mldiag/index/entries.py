@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
 from mldiag.analysis.diagnosis.stored import attempt_verdict
+from mldiag.index.marks import marks_of
 from mldiag.index.schema import LONGEST_TEXT, number_of, storable
 from mldiag.model import jsontext
 from mldiag.model.causes import UNKNOWN
@@ -23,6 +24,7 @@ from mldiag.store.attempts import Attempt
 from mldiag.store.run import Run
 
 MAX_CONFIG_KEYS = 1000
+_CONFIG_WORDS = 1000  # characters of config values that a search for words reads
 _NUMBER = re.compile(r"[-+]?(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)", re.IGNORECASE)
 
 
@@ -61,7 +63,7 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> IndexEntry:
     """Builds a run's entry from its attempts, by start. Invalid files raise ValueError and the like."""
     run, last = attempts[-1]
     writers = run.writers(last.id)
-    name, task = writers[0].name, writers[0].task
+    name, task = run.name, writers[0].task
     required_pipelines = {
         w.task and w.task.of_pipeline for each, attempt in attempts for w in each.writers(attempt.id)
     }
@@ -80,16 +82,17 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> IndexEntry:
     group = number_of("sweep", sweep) if sweep else task and _sweep_of(task)
     if parent and not sweep:
         group = number_of("children", parent)
+    flat = dict(itertools.islice(_flattened(config), MAX_CONFIG_KEYS))
+    names += [name, run.recorded_name, run.id, sweep or "", failure or "", *run.tags]
+    words = [*map(storable, dict.fromkeys(names)), storable(run.note, len(run.note)), _words_of(flat)]
     columns = {
-        "scope": number_of(pipelines),
+        "scope": number_of(pipelines) if run.deleted_at is None else ~number_of(pipelines),
         "name": storable(name),
         "state": last.state,
         "pipeline": task and storable(task.pipeline),
         "task": task and storable(task.task),
         "failure": failure and storable(failure),
-        "words": " ".join(
-            storable(text).casefold() for text in [name, run.id, *names, sweep or "", failure or ""]
-        ),
+        "words": " ".join(words).casefold(),
         "start": last.started_at,
         "duration": duration,
         "step": run.step,
@@ -98,11 +101,17 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> IndexEntry:
         # On KFP every task has an instance, in a loop or not. Only a second run proves a loop.
         "sweep_is_sure": bool(sweep or parent or (task and task.index is not None)),
         "parent": number_of(parent) if parent else None,
+        "family": number_of("name", run.recorded_name),
     }
     shown = {
         "id": run.id,
         "name": name,
+        "recorded_name": run.recorded_name,
+        "tags": run.tags,
+        "note": run.note,
+        "deleted_at": run.deleted_at,
         "state": last.state,
+        "exit_code": last.exit_code,
         "failure": failure,
         "task": task and dataclasses.asdict(task),
         "sweep": sweep,
@@ -118,7 +127,8 @@ def entry_of(attempts: Sequence[tuple[Run, Attempt]]) -> IndexEntry:
         "duration": duration,
         "step": run.step,
         "last_metrics": run.last_metrics,
-        "config": dict(itertools.islice(_flattened(config), MAX_CONFIG_KEYS)),
+        "config": flat,
+        **marks_of(run, last),
     }
     return IndexEntry(columns, pipelines, jsontext.dumps(shown))
 
@@ -137,6 +147,13 @@ def _sweep_name(config: Mapping[str, Any]) -> str | None:
     """Returns the config's ``sweep`` as a name, unless it is a boolean or a section."""
     name = config.get("sweep")
     return str(name)[:LONGEST_TEXT] or None if type(name) in (str, int, float) else None
+
+
+def _words_of(config: Mapping[str, Any]) -> str:
+    """Returns a config's distinct values for a search, with texts before numbers, and short ones first."""
+    values = {(type(v) is not str, str(v)) for v in config.values() if type(v) in (str, int, float)}
+    ordered = sorted(values, key=lambda each: (len(each[1]) > 100, each[0], len(each[1]), each[1]))
+    return storable(" ".join(text for _, text in ordered), _CONFIG_WORDS)
 
 
 def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -171,8 +188,8 @@ def value_of(given: object) -> ComparableValue:
 
 
 def fields_of(shown: Mapping[str, Any]) -> dict[tuple[str, str], ComparableValue]:
-    """Returns a run's last metrics and config values, by kind and name."""
-    return {
+    """Returns a run's last metrics, config values and tags, by kind and name."""
+    return {("tag", storable(tag)): ComparableValue(None, None) for tag in shown["tags"]} | {
         (kind, storable(name)): value_of(value)
         for kind, values in (("metric", shown["last_metrics"]), ("config", shown["config"]))
         for name, value in values.items()

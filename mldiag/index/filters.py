@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from mldiag.index.entries import ComparableValue, value_of
 from mldiag.index.schema import storable
+from mldiag.index.terms import SearchTerm
 from mldiag.model.config_values import is_version_or_id
 from mldiag.model.errors import SettingError
 from mldiag.model.identity import Pipeline
@@ -48,16 +49,15 @@ class RunSelection:
 
     readable: frozenset[Pipeline] | None  # the pipelines that the user may read; None allows every run
     words: tuple[str, ...] = ()
+    terms: tuple[SearchTerm, ...] = ()
+    tags: tuple[str, ...] = ()  # a run must have all of them
     states: tuple[str, ...] = ()
     pipelines: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
     conditions: tuple[FieldCondition, ...] = ()
     group: int | None = None
     parent: str | None = None  # a run's id, for its child runs
-
-
-def parse_words(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(storable(text).casefold().split()))
+    deleted: bool = False  # the deleted runs, instead of the others
 
 
 def parse_order(text: str) -> SortOrder:

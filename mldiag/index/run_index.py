@@ -81,6 +81,7 @@ class RunIndex:
         query = select(shown.c.json).where(
             shown.c.id == runs.c.id, runs.c.pipeline_run == pipeline_run_of(task), runs.c.parent.is_(None)
         )
+        query = query.where(runs.c.scope >= 0)  # not deleted
         found = self.database.read(lambda c: c.scalars(query.order_by(runs.c.start, runs.c.id)).all())
         return [json.loads(text)["id"] for text in found]
 

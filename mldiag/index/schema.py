@@ -72,7 +72,8 @@ class Tables:
             indexes=["folder"],
             sqlite_with_rowid=False,
         )
-        # A scope is a set of pipelines, all of which a user must be allowed to read.
+        # A scope is a set of pipelines, all of which a user must be allowed to read. Its deleted runs are in
+        # a scope of their own, with a negative id, so whatever checks rights also leaves them out.
         self.scopes = self._table("scopes", _key("id", BigInteger), Column("pipelines", Text))
         # Narrow, because a search scans it.
         self.runs = self._table(
@@ -87,16 +88,20 @@ class Tables:
             Column("sweep", BigInteger),
             Column("sweep_is_sure", Boolean),
             Column("parent", BigInteger),
+            Column("family", BigInteger),  # of the runs that were recorded under one name
             indexes=[
                 "start id scope",
                 "parent start id scope",
+                "family start id scope",
                 *(f"{name} start id scope" for name in ("state", "name", "duration", "step", "failure")),
                 *(f"{name} start id scope state" for name in ("pipeline", "task", "pipeline_run", "sweep")),
             ],
         )
         # Each run's row in a list.
         self.shown = self._table("shown", _key("id", Integer), Column("json", Text))
-        # Last metrics and config values. NaN has neither a number nor a text.
+        # Each sweep and family, with a random number that changes whenever its runs or their configs do.
+        self.families = self._table("families", _key("id", BigInteger), Column("revision", BigInteger))
+        # Last metrics, config values and tags. NaN has neither a number nor a text.
         self.fields = self._table(
             "fields",
             _key("run", Integer),

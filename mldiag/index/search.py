@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import (
@@ -13,29 +12,19 @@ from sqlalchemy import (
     Connection,
     FromClause,
     Select,
-    and_,
     bindparam,
     exists,
     func,
     or_,
     select,
-    true,
 )
 
 from mldiag.index.filters import FieldCondition, RunSelection, SortOrder
 from mldiag.index.schema import Tables, number_of, storable
+from mldiag.index.terms import COMPARISONS, Clause, has_tag, term_clause, value_clause
 from mldiag.index.writing import field_id
 
-Clause = ColumnElement[bool]
-
-_COMPARISONS: dict[str, Callable[[Any, Any], Clause]] = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+_MOST_NAMES = 100  # that one key in a search stands for
 
 
 class Search:
@@ -44,17 +33,19 @@ class Search:
     def __init__(self, connection: Connection, tables: Tables, selection: RunSelection) -> None:
         self.connection, self.tables, self.selection = connection, tables, selection
         self._scopes: list[int] | None = None
+        self._names: dict[tuple[str, str], list[str]] = {}
         if (readable := selection.readable) is not None:
             self._scopes = [
                 scope.id
                 for scope in connection.execute(tables.scopes.select())
-                if all(each and tuple(each) in readable for each in json.loads(scope.pipelines))
+                if (scope.id < 0) == selection.deleted
+                and all(each and tuple(each) in readable for each in json.loads(scope.pipelines))
             ]
 
     def visible(self, table: FromClause) -> Clause:
-        """Returns the clause that keeps the rows which the user may read."""
+        """Returns the clause that keeps the rows which the user may read, without those of deleted runs."""
         if self._scopes is None:
-            return true()
+            return table.c.scope < 0 if self.selection.deleted else table.c.scope >= 0
         # Inlined, because there may be more scopes than a statement takes values.
         return table.c.scope.in_(bindparam(None, self._scopes, expanding=True, literal_execute=True))
 
@@ -66,6 +57,8 @@ class Search:
         if chosen.parent:
             clauses.append(runs.c.parent == number_of(chosen.parent))
         clauses += [runs.c.words.contains(word, autoescape=True) for word in chosen.words]
+        clauses += [term_clause(self.tables, runs, term, self._named) for term in chosen.terms]
+        clauses += [has_tag(self.tables, runs, tag) for tag in chosen.tags]
         clauses += [self._condition_clause(runs, condition) for condition in chosen.conditions]
         if chosen.group is not None:
             clauses.append(or_(runs.c.pipeline_run == chosen.group, runs.c.sweep == chosen.group))
@@ -74,7 +67,7 @@ class Search:
     def states(self) -> dict[str, int]:
         """Counts the matching runs in each state, ignoring the selection's own states."""
         runs, others = self.tables.runs, dataclasses.replace(self.selection, states=())
-        if others == RunSelection(others.readable):
+        if others == RunSelection(others.readable, deleted=others.deleted):
             return dict(self.tally("state", 10))
         # An expression, since grouping by the column itself tempts SQLite to pass over a better index.
         counted = (
@@ -92,6 +85,11 @@ class Search:
         return [(name, int(runs)) for name, runs in self.connection.execute(query)]
 
     def page(self, order: SortOrder, offset: int, limit: int) -> list[dict[str, Any]]:
+        ids = self.ids(order, offset, limit)
+        shown = self.shown(ids)
+        return [shown[number] for number in ids]
+
+    def ids(self, order: SortOrder, offset: int, limit: int) -> list[int]:
         ids: list[int] = []
         for part in self._ordered_queries(order):
             found = self.connection.scalars(part.offset(offset).limit(limit - len(ids))).all()
@@ -100,12 +98,19 @@ class Search:
                 break
             if offset:
                 offset = 0 if found else offset - self._count(part.order_by(None))
-        shown = self.shown(ids)
-        return [shown[number] for number in ids]
+        return ids
 
     def shown(self, ids: Iterable[int]) -> dict[int, dict[str, Any]]:
-        rows = self.connection.execute(self.tables.shown.select().where(self.tables.shown.c.id.in_(ids)))
-        return {row.id: json.loads(row.json) for row in rows}
+        """Returns those of the runs that the user may read. ``indexed`` has what labels and rights need."""
+        runs, shown, scopes = self.tables.runs, self.tables.shown, self.tables.scopes
+        indexed = (runs.c.sweep, runs.c.sweep_is_sure, runs.c.family, scopes.c.pipelines)
+        query = select(runs.c.id, shown.c.json, *indexed).where(
+            runs.c.id.in_(ids), shown.c.id == runs.c.id, scopes.c.id == runs.c.scope, self.visible(runs)
+        )
+        return {
+            row.id: json.loads(row.json) | {"indexed": {c.name: getattr(row, c.name) for c in indexed}}
+            for row in self.connection.execute(query)
+        }
 
     def problems(self, limit: int) -> tuple[list[str], int]:
         """Returns the newest problems and their total. A restricted user sees none of an unreadable run."""
@@ -117,6 +122,18 @@ class Search:
         if len(found) < limit:
             return list(found), len(found)
         return list(found), self._count(query)
+
+    def _named(self, kind: str, key: str) -> list[str]:
+        """Returns the names of a kind that are ``key``, or end in it after a dot or a slash, in any case."""
+        if (kind, key) not in self._names:
+            tallies, name = self.tables.tallies, self.tables.tallies.c.name
+            ends = (name.iendswith(mark + key, autoescape=True) for mark in "./")
+            query = select(name).where(
+                tallies.c.kind == kind, self.visible(tallies), or_(func.lower(name) == func.lower(key), *ends)
+            )
+            query = query.group_by(name).order_by(func.length(name), name).limit(_MOST_NAMES)
+            self._names[kind, key] = list(self.connection.scalars(query))
+        return self._names[kind, key]
 
     def _count(self, query: Select[Any]) -> int:
         return self.connection.execute(select(func.count()).select_from(query.subquery())).scalar_one()
@@ -144,22 +161,11 @@ class Search:
         ]
 
     def _condition_clause(self, runs: FromClause, condition: FieldCondition) -> Clause:
-        field, sign, (number, text) = condition.field, condition.operator, condition.value
+        field, sign = condition.field, condition.operator
         if field.kind == "column":
-            return _COMPARISONS[sign](runs.c[field.name], number)
+            return COMPARISONS[sign](runs.c[field.name], condition.value.number)
         fields = self.tables.fields.alias()
-        has_value = or_(fields.c.number.is_not(None), fields.c.text.is_not(None))
-        test: Clause
-        if sign == "~":
-            test = fields.c.text.icontains(text, autoescape=True)
-        elif sign == "=":
-            test = and_(fields.c.number == number, fields.c.text == text)  # None makes it IS NULL
-        elif sign == "!=":
-            test = and_(
-                has_value, or_(fields.c.number.is_distinct_from(number), fields.c.text.is_distinct_from(text))
-            )
-        else:
-            test = _COMPARISONS[sign](fields.c.number, number)
+        test = value_clause(fields, sign, condition.value)
         return runs.c.id.in_(
             select(fields.c.run).where(fields.c.name == field_id(field.kind, field.name), test)
         )

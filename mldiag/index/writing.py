@@ -124,12 +124,18 @@ def _save_entries(
     both = select(runs, shown.c.json).join_from(runs, shown, runs.c.id == shown.c.id)
     before = {row.id: row for row in connection.execute(both.where(runs.c.id.in_(entries)))}
     counts: Counter[tuple[str, int, str]] = Counter()
+    families: set[int] = set()
     for number, entry in entries.items():
         old = before.get(number)
         if old and entry and (old.json, old.scope) == (entry.shown, entry.columns["scope"]):
             continue
-        old_fields = fields_of(json.loads(old.json)) if old else {}
-        new_fields = fields_of(json.loads(entry.shown)) if entry else {}
+        old_shown, new_shown = json.loads(old.json) if old else {}, json.loads(entry.shown) if entry else {}
+        old_fields = fields_of(old_shown) if old else {}
+        new_fields = fields_of(new_shown) if entry else {}
+        families |= _changed_families(
+            old._asdict() | {"config": old_shown["config"]} if old else {},
+            entry.columns | {"config": new_shown["config"]} if entry else {},
+        )
         if old:
             counts.subtract(_count_keys(old._asdict(), old_fields))
             changes.removed[runs].append({"id": number})
@@ -142,6 +148,8 @@ def _save_entries(
             changes.removed[tables.fields].append({"run": number, "name": field_id(*field)})
         for field, value in new_fields.items() - old_fields.items():
             changes.added[tables.fields].append({"run": number, "name": field_id(*field), **value._asdict()})
+    for family in families:
+        changes.replace(tables.families, id=family, revision=secrets.randbits(63))
     if runs in changes.added or runs in changes.removed:
         connection.execute(tables.state.update().values(revision=secrets.randbits(63)))
     for scope, pipelines in {e.columns["scope"]: e.pipelines for e in entries.values() if e}.items():
@@ -149,6 +157,13 @@ def _save_entries(
     _update_counts(
         connection, tables.tallies, {key: count for key, count in counts.items() if count}, changes
     )
+
+
+def _changed_families(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[int]:
+    """Returns the sweeps and families whose labels may differ after a change to one run."""
+    if all(old.get(key) == new.get(key) for key in ("scope", "start", "sweep", "family", "config")):
+        return set()
+    return {run[key] for run in (old, new) for key in ("sweep", "family") if run.get(key) is not None}
 
 
 def _count_keys(

@@ -8,21 +8,27 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query
 
+from mldiag.console.api.listed_runs import for_user, labeller_of
 from mldiag.console.api.search_schemas import RunFields, RunGroupList, RunList
 from mldiag.console.rendering import Notice
 from mldiag.console.request_context import Context, RequestContext, json_route
 from mldiag.console.state import Console, result_cache
 from mldiag.index.database import DatabaseError
-from mldiag.index.filters import COLUMNS, RunSelection, parse_condition, parse_order, parse_words
+from mldiag.index.filters import COLUMNS, RunSelection, parse_condition, parse_order
 from mldiag.index.groups import Grouping, groups
 from mldiag.index.run_index import RunIndex
 from mldiag.index.search import Search
+from mldiag.index.terms import parse_search
 from mldiag.model.errors import StoreError
 from mldiag.model.states import State
 
 router = APIRouter(tags=["Runs"])
 
 Offset = Annotated[int, Query(ge=0, le=10_000_000, description="How many to skip.")]
+_SEARCH = (
+    "Words in its name, id, task, pipeline run, sweep, failure, tags, note or config values, and comparisons "
+    "such as `lr=0.01` or `loss<0.5`, whose key is a config key or a metric, or the last part of one."
+)
 _WHERE = (
     "A field, an operator and a value: `metric.loss<0.5`, `config.optimizer.name=adam`, `step>=1000`, "
     "`duration>3600`. Operators are `=`, `!=`, `<`, `<=`, `>`, `>=` and `~` (contains). A field with one of "
@@ -33,12 +39,14 @@ _SORT = (
     f"`metric.NAME`, `config.KEY` or one of `{'`, `'.join(COLUMNS)}`, with `-` before it to descend. "
     "Runs with NaN or without a value come last both ways."
 )
+_MEMBERS = ("newest", "best")  # the runs that describe a group
 _GOAL = "Which end of that metric is best. By default, what the trials' study or the metric's name says."
 _RESULTS = result_cache(32_000_000, lambda result: 300 + 5 * len(repr(result)))  # in estimated bytes
+Deleted = Annotated[bool, Query(description="The deleted runs, instead of the others.")]
 Names = Annotated[tuple[str, ...], Query(max_length=100, description="Its name; may be repeated.")]
 
 
-def _index(console: Console) -> RunIndex:
+def index_of(console: Console) -> RunIndex:
     return RunIndex(console.settings, console.options)
 
 
@@ -63,7 +71,7 @@ def query_index(
         return {**found, "index": {**about, "problems": problems, "problem_count": count}}
 
     try:
-        index = context.service(_index)
+        index = context.service(index_of)
         index.update()
         return index.database.read(lambda c: answer(Search(c, index.database.tables, selection)))
     except DatabaseError as error:
@@ -71,13 +79,11 @@ def query_index(
 
 
 async def _filters(
-    search: Annotated[
-        str,
-        Query(max_length=200, description="Words in its name, id, task, pipeline run, sweep or failure."),
-    ] = "",
+    search: Annotated[str, Query(max_length=200, description=_SEARCH)] = "",
     state: Annotated[tuple[State, ...], Query(max_length=10, description="Repeat it to allow several.")] = (),
     pipeline: Names = (),
     task: Names = (),
+    tag: Annotated[tuple[str, ...], Query(max_length=20, description="Repeat it to require several.")] = (),
     where: Annotated[tuple[str, ...], Query(max_length=20, description=_WHERE)] = (),
     group: Annotated[
         str | None, Query(pattern="^[0-7][0-9a-f]{15}$", description="An id from `/run-groups`.")
@@ -85,9 +91,14 @@ async def _filters(
     parent: Annotated[
         str | None, Query(max_length=1000, description="A run's id, for its child runs.")
     ] = None,
+    deleted: Deleted = False,
 ) -> dict[str, Any]:
+    words, terms = parse_search(search)
     return {
-        "words": parse_words(search),
+        "words": words,
+        "terms": terms,
+        "tags": tag,
+        "deleted": deleted,
         "states": state,
         "pipelines": pipeline,
         "tasks": task,
@@ -98,6 +109,7 @@ async def _filters(
 
 
 Filters = Annotated[dict[str, Any], Depends(_filters)]
+Sort = Annotated[str, Query(max_length=1100, description=_SORT)]
 
 
 @router.get("/runs", response_model=RunList)
@@ -105,7 +117,7 @@ Filters = Annotated[dict[str, Any], Depends(_filters)]
 def list_runs(
     context: Context,
     filters: Filters,
-    sort: Annotated[str, Query(max_length=1100, description=_SORT)] = "-start",
+    sort: Sort = "-start",
     offset: Offset = 0,
     limit: Annotated[int, Query(ge=1, le=500, description="How many to return.")] = 50,
 ) -> object:
@@ -116,9 +128,11 @@ def list_runs(
         states = search.states()
         total = sum(count for state, count in states.items() if state in (filters["states"] or states))
         runs = search.page(order, offset, min(limit, total - offset)) if offset < total else []
-        return {"runs": runs, "total": total, "states": states}
+        keys = labeller_of(context, search).label(runs)
+        return {"runs": runs, "total": total, "states": states, "varying_config": keys}
 
-    return query_index(context, filters, query)
+    found = query_index(context, filters, query)
+    return found | {"runs": list(map(for_user(context), found["runs"]))}
 
 
 @router.get("/run-groups", response_model=RunGroupList)
@@ -142,19 +156,22 @@ def list_run_groups(
 
     def query(search: Search) -> dict[str, Any]:
         found = groups(search, by, best, goal, offset, limit + 1)
+        labeller_of(context, search).label([group[key] for group in found for key in _MEMBERS if group[key]])
         return {"groups": found[:limit], "more": len(found) > limit}
 
-    return query_index(context, filters, query)
+    answer, finish = query_index(context, filters, query), for_user(context)
+    finished = [group | {k: finish(group[k]) for k in _MEMBERS if group[k]} for group in answer["groups"]]
+    return answer | {"groups": finished}
 
 
 @router.get("/run-fields", response_model=RunFields)
 @json_route()
-def list_run_fields(context: Context) -> object:
+def list_run_fields(context: Context, deleted: Deleted = False) -> object:
     """The names to filter and sort by, among the runs that you may read."""
-    kinds = {"pipelines": "pipeline", "tasks": "task", "metrics": "metric", "config": "config"}
+    kinds = {"pipelines": "pipeline", "tasks": "task", "metrics": "metric", "config": "config", "tags": "tag"}
 
     def query(search: Search) -> dict[str, Any]:
         return {key: dict(search.tally(kind, 1000)) for key, kind in kinds.items()}
 
-    found = query_index(context, {}, query)
+    found = query_index(context, {"deleted": deleted}, query)
     return {key: found[key] for key in kinds}

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from mldiag.console.charts.metric_display import Unit
 from mldiag.console.rendering import Number
 from mldiag.model.identity import Task
 from mldiag.model.states import State
@@ -16,10 +17,26 @@ class ListedRun(BaseModel):
 
     id: str
     name: str
+    recorded_name: str = Field(description="The name that the job gave it, before any renaming.")
+    label: str = Field(
+        description="The config in which it differs from the rest of its sweep, or else from the newest runs "
+        "of its name, such as `lr=0.01, depth=4`. Empty if none does, or if it was renamed."
+    )
+    tags: list[str]
+    note: str
+    may_edit: bool = Field(description="Whether you may rename, tag, delete and restore it.")
+    deleted_at: float | None
+    restorable_until: float | None = Field(description="Set if it is deleted.")
     state: State
+    exit_code: int | None
+    non_finite_loss: str | None = Field(description="The name of a loss whose last value is NaN or infinite.")
+    profile_count: int = Field(description="How many profile sessions have a stored trace.")
+    alerts: list[str] = Field(description="The kinds of alert that were raised, such as `hang`.")
+    finding: str | None = Field(description="The largest finding that needs no trace, in a sentence.")
     failure: str | None = Field(description="Why it failed, was cancelled or is lost, in a line for people.")
     task: Task | None
     sweep: str | None = Field(description="Its config's `sweep`.")
+    sweep_group: str | None = Field(description="The id of its sweep, for the parameter `group`.")
     parent: str | None = Field(description="The id of a child run's parent.")
     parent_name: str | None
     child_count: int
@@ -31,6 +48,7 @@ class ListedRun(BaseModel):
     duration: float = Field(description="Seconds; until the last heartbeat if it has not ended.")
     step: int | None
     last_metrics: dict[str, Number]
+    units: dict[str, Unit] = Field(description="Of those of `last_metrics` that have one.")
     step_timing: str | None = Field(description="`host` or `device`, if mldiag measured `step_time`.")
     config: dict[str, bool | int | float | str | None] = Field(
         description="Flat: nested keys are joined by dots, and lists are JSON text. "
@@ -56,6 +74,9 @@ class RunList(BaseModel):
     runs: list[ListedRun]
     total: int = Field(description="How many match, on all pages.")
     states: dict[State, int] = Field(description="How many match in each state, ignoring the `state` filter.")
+    varying_config: list[str] = Field(
+        description="The config keys in the labels, if this page's runs are all of one sweep or name."
+    )
     index: IndexState
 
 
@@ -89,3 +110,4 @@ class RunFields(BaseModel):
     tasks: dict[str, int]
     metrics: dict[str, int]
     config: dict[str, int]
+    tags: dict[str, int]

@@ -197,6 +197,7 @@ def test_a_user_learns_nothing_of_other_pipelines(user):
             "tasks": {"train": 1},
             "metrics": {"loss": 1},
             "config": {"sweep": 1},
+            "tags": {},
         }
         assert summary(client, by="sweep", best="loss") == [("all", 1, "open.train")]
         assert summary(client, by="pipeline_run") == [("open · nightly", 1, None)]
