@@ -10,6 +10,7 @@ import click
 from mldiag.cli import options
 from mldiag.cli.output_file import write_file
 from mldiag.export import formats, tables
+from mldiag.export.run_table import runs_table
 from mldiag.logs import LogMetrics, home_store_of
 from mldiag.logs.current import each_with_last_values
 from mldiag.probe.safety import say
@@ -29,6 +30,10 @@ _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "
     help="By default the format that the file's name implies, or CSV.",
 )
 @click.option("--runs", "per_run", is_flag=True, help="Write one row per run. Without RUN, all runs.")
+@click.option("--config", "with_config", is_flag=True, help="Add the run's config to each point's row.")
+@click.option(
+    "--bom", is_flag=True, help="Start CSV with a byte order mark, so that Excel reads it as UTF-8."
+)
 @click.option(
     "--metric", "names", metavar="NAME", multiple=True, help="Only this metric. It may be repeated."
 )
@@ -41,6 +46,8 @@ def export(
     output: str | None,
     form: str | None,
     per_run: bool,
+    with_config: bool,
+    bom: bool,
     names: tuple[str, ...],
     rank: int | None,
     host: str | None,
@@ -60,12 +67,13 @@ def export(
     runs = list({run.id: run for run in map(opened.run, references)}.values()) or opened.runs()
     runs = each_with_last_values(runs, opened.location)
     if per_run:
-        table = tables.runs_table(runs)
+        table = runs_table(runs)
     else:
         table = tables.points_table(
             (snapshot([run]) for run in runs), selection, lambda run: LogMetrics(home_store_of(run))
         )
-    write_file(formats.FORMATS[form].encode(table), target)
+        table = tables.with_config(table, runs) if with_config else table
+    write_file(formats.encode(table, form, bom), target)
     problems = [*([] if references else opened.problems), *(each for run in runs for each in run.problems)]
     say(*(f"warning: {problem}" for problem in dict.fromkeys(problems)))
 

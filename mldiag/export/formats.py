@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
+import functools
 import importlib.util
 import io
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +17,14 @@ from mldiag.model import jsontext
 from mldiag.model.errors import MLDiagError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_MONTH = r"(jan|feb|mar(ch)?|apr(il)?|may|june?|july?|aug|sept?|oct|nov|dec)"
+# Text that a spreadsheet would turn into a number, a date, a time or a truth value.
+_CONVERTED = re.compile(
+    r"[$(]?(\d[\d,]*(\.\d*)?|\.\d+)(e[-+]?\d+)?[%)]?|true|false"
+    r"|(\d{1,4}([-/]\d{1,4}){1,2}|\d\d?\.\d\d?\.\d{2,4})([T ][\d:.]+)?|\d+(:\d+){1,2}(\.\d+)?( ?[ap]m)?"
+    rf"|{_MONTH}[-/ ]?\d{{1,4}}|\d\d?[-/ ]?{_MONTH}([-/ ]\d+)?",
+    re.IGNORECASE,
+)
 
 
 def _csv(table: ExportTable) -> Iterator[bytes]:
@@ -28,13 +39,19 @@ def _csv(table: ExportTable) -> Iterator[bytes]:
 
 
 def _csv_cell(value: Any) -> Any:
-    if type(value) is str:
-        # A spreadsheet would run it as a formula. Before Python 3.11, csv refuses NUL.
-        text = value.replace("\0", "\\x00")
-        return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+    if type(value) is str:  # not JsonText, which may be read as the number that it is
+        return _csv_text(value)
     if type(value) is float and not math.isfinite(value):
         return jsontext.dumps(value).strip('"')
     return value
+
+
+@functools.lru_cache(maxsize=4096)  # most texts repeat in each row
+def _csv_text(given: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula, or would convert."""
+    text = given.replace("\0", "\\x00")  # before Python 3.11, csv refuses NUL
+    bare = text.strip(" ")
+    return f"'{text}" if bare.startswith(_FORMULA_STARTS) or _CONVERTED.fullmatch(bare) else text
 
 
 def _json_lines(table: ExportTable) -> Iterator[bytes]:
@@ -95,6 +112,13 @@ FORMATS = {
     "jsonl": ExportFormat("application/jsonl", _json_lines),
     "parquet": ExportFormat("application/vnd.apache.parquet", _parquet),
 }
+
+
+def encode(table: ExportTable, name: str, bom: bool = False) -> Iterator[bytes]:
+    """Yields a table's file. With ``bom``, CSV starts with the mark by which Excel recognizes UTF-8."""
+    if bom and name == "csv":
+        yield codecs.BOM_UTF8
+    yield from FORMATS[name].encode(table)
 
 
 def check_available(name: str) -> None:

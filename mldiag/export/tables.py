@@ -1,14 +1,13 @@
-"""Builds the two tables that can be exported: one row for each point, or one row for each run."""
+"""Builds the exported table that has one row for each point."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mldiag.export.cells import as_type, column_types, flattened
 from mldiag.logs import LogMetrics
-from mldiag.model import jsontext
 from mldiag.model.errors import NotFoundError
 from mldiag.store.read.positions import Arrangement
 from mldiag.store.read.segments import joined
@@ -16,6 +15,7 @@ from mldiag.store.read.series import SeriesReader, read_each
 from mldiag.store.read.sources import ColumnSource, recorders_of
 from mldiag.store.run import Run
 
+CELLS_IN_A_BATCH = 1_000_000
 _BATCH = 65_536
 _POINT_COLUMNS: dict[str, type] = {
     "run_id": str,
@@ -28,20 +28,6 @@ _POINT_COLUMNS: dict[str, type] = {
     "attempt": int,
     "host": str,
     "replaced": bool,
-}
-_RUN_COLUMNS: dict[str, type] = {
-    "run_id": str,
-    "run_name": str,
-    "state": str,
-    "exit_code": int,
-    "pipeline": str,
-    "pipeline_run": str,
-    "task": str,
-    "index": int,
-    "started_at": float,
-    "ended_at": float,
-    "attempts": int,
-    "step": int,
 }
 
 
@@ -88,6 +74,23 @@ def points_table(
     return ExportTable(_POINT_COLUMNS, batches())
 
 
+def with_config(points: ExportTable, runs: Iterable[Run]) -> ExportTable:
+    """Adds to a table of points a column for each config key of their runs."""
+    configs = {run.id: dict(flattened("config", run.config)) for run in runs}
+    added = column_types(configs.values())
+    size = 1 + CELLS_IN_A_BATCH // (len(points.columns) + len(added))
+
+    def batches() -> Iterator[Sequence[Sequence[Any]]]:
+        for batch in points.batches:
+            config = configs[batch[0][0]]  # a batch holds points of one run
+            cells = [as_type(kind, config.get(name)) for name, kind in added.items()]
+            for first in range(0, len(batch[0]), size):
+                part = [column[first : first + size] for column in batch]
+                yield [*part, *([cell] * len(part[0]) for cell in cells)]
+
+    return ExportTable({**points.columns, **added}, batches())
+
+
 def _series(
     run: Run, selection: Selection, log_metrics: LogMetrics | None
 ) -> Iterator[tuple[str, Arrangement, Mapping[int, ColumnSource]]]:
@@ -129,49 +132,3 @@ def _rows(
                     batch = [[] for _ in _POINT_COLUMNS]
     if batch[0]:
         yield batch
-
-
-def runs_table(runs: Iterable[Run]) -> ExportTable:
-    """Returns a table of runs, with a column for each config key and each last metric."""
-    rows = [_row(run) for run in runs]
-    columns = dict(_RUN_COLUMNS)
-    for name in sorted({name for row in rows for name in row}.difference(columns)):
-        columns[name] = _common_type([row[name] for row in rows if row.get(name) is not None])
-    cells = [[_as(kind, row.get(name)) for row in rows] for name, kind in columns.items()]
-    return ExportTable(columns, [cells] if rows else [])
-
-
-def _row(run: Run) -> dict[str, Any]:
-    return {
-        "run_id": run.id,
-        "run_name": run.name,
-        "attempts": len(run.attempts),
-        **{key: getattr(run, key) for key in ("state", "exit_code", "started_at", "ended_at", "step")},
-        **{k: v for k, v in (dataclasses.asdict(run.task) if run.task else {}).items() if k in _RUN_COLUMNS},
-        **dict(_flattened("config", run.config)),
-        **{f"metrics.{name}": value for name, value in run.last_metrics.items()},
-    }
-
-
-def _flattened(prefix: str, config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        # A section stays whole if a sibling's dotted name could collide with one of its keys.
-        if value and isinstance(value, dict) and not any(other.startswith(f"{key}.") for other in config):
-            yield from _flattened(f"{prefix}.{key}", value)
-        else:
-            yield f"{prefix}.{key}", value
-
-
-def _common_type(values: Sequence[Any]) -> type:
-    """Returns the type that holds all the values exactly, or else ``str``."""
-    kinds = {type(value) for value in values}
-    largest = max((abs(value) for value in values if type(value) is int), default=0)
-    if kinds == {bool} or (kinds == {int} and largest < 2**63):
-        return kinds.pop()
-    return float if kinds <= {int, float} and largest <= 2**53 else str
-
-
-def _as(kind: type, value: Any) -> Any:
-    if value is None or type(value) is kind:
-        return value
-    return jsontext.dumps(value) if kind is str else kind(value)
