@@ -13,7 +13,7 @@ from mldiag.model.errors import MLDiagError, SettingError
 COMMANDS = (
     *("run", "sync", "capture", "runs", "show", "metrics", "profiles", "logs", "log-metrics"),
     *("diagnose", "explain", "bundle", "compare", "baseline", "goodput", "export", "publish"),
-    *("plan", "serve", "tensorboard", "gc", "doctor"),
+    *("pipeline", "plan", "serve", "tensorboard", "gc", "doctor"),
 )
 
 

@@ -2,6 +2,7 @@
 
 from mldiag.console.api import (
     edits,
+    clues,
     export,
     failures,
     findings,
@@ -9,12 +10,14 @@ from mldiag.console.api import (
     logs,
     openapi,
     performance,
+    pipeline_run,
     profiles,
     runs,
     search,
     series,
+    sweeps,
 )
 
 PREFIX = "/api/v1"
 _SUBJECTS = (search, runs, edits, series, logs, profiles, instances, export, failures, findings, performance)
-ROUTERS = [each.router for each in (*_SUBJECTS, openapi)]
+ROUTERS = [each.router for each in (*_SUBJECTS, sweeps, clues, pipeline_run, openapi)]

@@ -1,0 +1,1 @@
+"""Reads a whole pipeline run, for its page, the API and ``mldiag pipeline``. Start at ``reader``."""
