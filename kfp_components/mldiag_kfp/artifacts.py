@@ -17,6 +17,7 @@ from mldiag.analysis.performance.explanation_report import place_of, title_of
 from mldiag.job import Job
 from mldiag.model.causes import Verdict
 from mldiag.model.findings import Finding
+from mldiag.model.links import pipeline_run_url
 from mldiag.model.markdown import plain_text
 from mldiag.model.states import describe_outcome
 from mldiag.store.backends import kubeflow
@@ -104,6 +105,8 @@ def markdown(job: Job, summary: ExitReport) -> str:
     """Return the step's summary: its links, outcome, findings, last metrics and profiles."""
     links = job.links
     targets = {"Diagnostics": links.diagnostics, "TensorBoard": links.tensorboard, "Profiles": links.profiles}
+    if job.task:
+        targets["Pipeline run"] = pipeline_run_url(job.settings.console_url, job.task)
     at_step = "" if summary.step is None else f" at step {summary.step}"
     blocks = [
         f"## {plain_text(summary.name)}",

@@ -11,7 +11,7 @@ from typing import Any
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import MLDiagError
 from mldiag.model.identity import path_key
-from mldiag.model.links import pipeline_run_link, run_links
+from mldiag.model.links import pipeline_run_link, pipeline_run_url, run_links
 from mldiag.model.states import describe_error
 from mldiag.probe.safety import say
 from mldiag.store.backends.files import write_bytes
@@ -55,7 +55,10 @@ def _gather(options_text: str, uri: str, given: dict[str, Any], logs: Path) -> t
         for run in runs
     ]
     viewer = tensorboard_viewer(uri, options.tensorboard_image, on_cluster=folder.is_remote)
-    return "\n".join([f"## {link('TensorBoard', url)}", "", *lines, ""]), [viewer] if viewer else []
+    page = link(
+        "Pipeline run", pipeline_run_url(settings.console_url, folder.task(settings.deployment, None))
+    )
+    return "\n".join([f"## {link('TensorBoard', url)}", "", *lines, "", page, ""]), [viewer] if viewer else []
 
 
 def _files(run: Run, logs: Path, runs: list[Run], profiles: bool) -> Iterator[tuple[Run, str, Path]]:

@@ -12,7 +12,7 @@ from mldiag.analysis.diagnosis.rules import load_rules
 from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.analysis.diagnosis.verdicts import diagnose
 from mldiag.model.concurrency import each_of
-from mldiag.model.links import run_links
+from mldiag.model.links import pipeline_run_url, run_links
 from mldiag.model.secrets import Masker
 from mldiag.probe.safety import say
 from mldiag.settings import Settings
@@ -32,7 +32,8 @@ def main(options_text: str, report_uri: str, report_path: str, final_status: Map
     """Run the step. Compiled pipelines call this, so never change the arguments."""
     folder = TaskFolder.of(report_uri)
     settings = step_settings(Options.decode(options_text).settings, folder)
-    blocks = _report(runs_of_pipeline_run(settings, folder, wait=True), settings, final_status)
+    page = pipeline_run_url(settings.console_url, folder.task(settings.deployment, None))
+    blocks = _report(runs_of_pipeline_run(settings, folder, wait=True), page, settings, final_status)
     write_bytes(Path(report_path), "\n\n".join(blocks).encode(errors="backslashreplace") + b"\n")
 
 
@@ -56,11 +57,12 @@ def _wait_for_end(run: Run) -> Run:
     return run
 
 
-def _report(runs: list[Run], settings: Settings, final_status: Mapping[str, Any]) -> Iterator[str]:
+def _report(runs: list[Run], page: str, settings: Settings, final_status: Mapping[str, Any]) -> Iterator[str]:
     failed = [(run, verdict) for run in runs if (verdict := attempt_verdict(run, run.attempt()))]
     headline = f"{len(failed)} of {len(runs)} recorded steps failed"
-    say(headline)
+    say(headline, f"the pipeline run: {page}")
     yield f"## {headline}"
+    yield link("Open the pipeline run", page)
     for run, verdict in failed:
         url = run_links(settings.console_url, run.id).diagnostics
         name = run.name if run.name.isprintable() else ascii(run.name)

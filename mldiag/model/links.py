@@ -42,6 +42,11 @@ def pipeline_run_page(pipeline: Pipeline, pipeline_run: str) -> str:
     return f"{pipeline_page(pipeline)}/runs/{url_segment(pipeline_run)}"
 
 
+def pipeline_run_url(console_url: str | None, task: Task) -> str:
+    """Return the address of the page of a task's pipeline run."""
+    return f"{_root(console_url)}/{pipeline_run_page(task.of_pipeline, task.pipeline_run)}"
+
+
 def comparison_link(console_url: str | None, run_id: str, base_id: str | None) -> str:
     query = f"?base={url_segment(base_id)}" if base_id else ""
     return f"{_root(console_url)}/runs/{url_segment(run_id)}/compare{query}"

@@ -56,8 +56,7 @@ def speed_change(baselines: Baselines) -> tuple[SpeedChange, float]:
     comparison, base = found
     earlier = [each for each in earlier if each.started_at <= base.started_at]
     ratio = comparison.step_time_ratio or comparison.duration_ratio
-    measure: Measure = "step_time" if comparison.step_time_ratio else "duration"
-    mark = _mark(comparison, measure, earlier)
+    measure, mark = _measure(comparison), _mark(comparison, earlier)
     note = comparison.machine if comparison.comparable else comparison.notes[0]
     changes = [] if mark in ("same", "usual") else _changes(run, earlier)
     is_known = mark not in ("unknown", "inconclusive") and ratio is not None
@@ -65,12 +64,25 @@ def speed_change(baselines: Baselines) -> tuple[SpeedChange, float]:
     return SpeedChange(mark, *own, base.id, note, changes), base.started_at
 
 
-def _mark(comparison: Comparison, measure: Measure, earlier: Sequence[Run]) -> Mark:
+def mark_of(baselines: Baselines, comparison: Comparison) -> Mark:
+    """Judges a comparison with the last good run as ``speed_change`` does. Raises StoreError."""
+    earlier: list[Run] = []
+    if comparison.base and comparison.verdict in ("slower", "faster"):
+        good = itertools.islice(baselines.lineage.good_runs_before(baselines.run), _EARLIER_RUNS)
+        earlier = [each for each in good if each.started_at <= comparison.base.started_at]
+    return _mark(comparison, earlier)
+
+
+def _measure(comparison: Comparison) -> Measure:
+    return "step_time" if comparison.step_time_ratio else "duration"
+
+
+def _mark(comparison: Comparison, earlier: Sequence[Run]) -> Mark:
     verdict, ratio = comparison.verdict, comparison.step_time_ratio or comparison.duration_ratio or 1.0
     if not comparison.comparable:
         return "not_comparable"
     if verdict == "slower" or verdict == "faster":
-        return verdict if abs(math.log(ratio)) > _usual_variation(measure, earlier) else "usual"
+        return verdict if abs(math.log(ratio)) > _usual_variation(_measure(comparison), earlier) else "usual"
     return verdict if verdict == "same" or verdict == "inconclusive" else "unknown"
 
 
