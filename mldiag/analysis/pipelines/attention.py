@@ -127,7 +127,7 @@ def _remarks(task: PipelineTask) -> Iterator[_Remark]:
         of_many = "are slower than their last good runs"
         yield _Remark("slower", f"{how} than its last good run", of_many, speed.reason or "", speed.change)
     if task.failed_children:
-        of_one = f"had {task.failed_children:,} of its {task.children:,} child runs fail"
+        of_one = f"had {task.failed_children:,} of its {len(task.children):,} child runs fail"
         yield _Remark("children", of_one, "have child runs that failed", weight=task.failed_children)
     if task.findings and task.state in ("running", "succeeded"):
         first = task.findings[0]

@@ -13,7 +13,6 @@ from mldiag.model.orchestrated import OrchestratedTask
 
 _STATES = {"success": "succeeded"}  # the orchestrator's words for a run's states
 _OF_A_STARTED_TRY = ("running", "success", "failed", "deferred", "up_for_retry")
-_CLOCK_SKEW = 5.0
 _KEPT_AFTER_A_CLEAR = ("run_id", "name", "is_renamed", "profiles", "sessions", "alerts")
 
 
@@ -78,50 +77,53 @@ def _without_run(known: OrchestratedTask) -> PipelineTask:
     )
 
 
-def _unrecorded_try(known: OrchestratedTask, after: float = -math.inf) -> list[TaskTry]:
-    """Returns the orchestrator's try if it has begun. After a Clear, it still has an old try's times."""
-    queued_at, started_at = (at if at and at > after else None for at in (known.queued_at, known.started_at))
-    began = min(filter(None, (queued_at, started_at)), default=None)
-    has_ended = known.is_finished or known.state == "up_for_retry"
-    if (
-        began is None
-        or known.state in ("upstream_failed", "none")
-        or (known.state == "skipped" and not queued_at)
-    ):
+def _unrecorded_try(known: OrchestratedTask) -> list[TaskTry]:
+    """Returns the orchestrator's try, if it has been queued."""
+    began = min(filter(None, (known.queued_at, known.started_at)), default=None)
+    if began is None:
         return []
-    ended_at = max(began, known.ended_at or began) if has_ended else None
+    ended_at = max(began, known.ended_at or began) if known.is_finished else None
     state = _STATES.get(known.state, known.state)
-    return [TaskTry(None, known.try_number or None, state, began, started_at, ended_at)]
+    return [TaskTry(None, known.try_number or None, state, began, known.started_at, ended_at)]
 
 
 def _with_orchestrator(task: PipelineTask, known: OrchestratedTask | None) -> PipelineTask:
     if known is None:
         return task
+    if known.is_newer_than(task.tries[-1].ended_at):
+        return _without_run(known)
+    task = _since_creation(task, known)
     label, last = "" if task.is_renamed else known.label or task.label, task.tries[-1]
     if _is_replaced(last, known):
         # What the old try found is not the task's state. Its place on the timeline and its profiles remain.
-        tries = [*task.tries, *_unrecorded_try(known, last.ended_at or last.queued_at)]
         kept = {name: getattr(task, name) for name in _KEPT_AFTER_A_CLEAR}
+        tries = [*task.tries, *_unrecorded_try(known)]
         return dataclasses.replace(_without_run(known), label=label, tries=tries, **kept)
     if known.queued_at and known.queued_at < last.queued_at:  # an Airflow 3 worker is not told this time
         last = dataclasses.replace(last, queued_at=known.queued_at)
-    will_retry = known.state == "up_for_retry" and task.is_finished
     return dataclasses.replace(
         task,
         label=label,
-        state=known.state if will_retry else task.state,
+        state=known.state if known.state == "up_for_retry" and task.is_finished else task.state,
         is_finished=task.is_finished and known.is_finished,
         orchestrator_state=known.state,
         tries=[*task.tries[:-1], last],
     )
 
 
+def _since_creation(task: PipelineTask, known: OrchestratedTask) -> PipelineTask:
+    """Leaves out the tries of a deleted pipeline run that had the same id."""
+    tries = [each for each in task.tries if not known.is_newer_than(each.ended_at)]
+    own = {each.attempt for each in tries}
+    sessions = [each for each in task.sessions if each.attempt in own]
+    alerts = [each for each in task.alerts if each.attempt in own]
+    profiles = sum(session.has_trace for session in sessions)
+    return dataclasses.replace(task, tries=tries, sessions=sessions, alerts=alerts, profiles=profiles)
+
+
 def _is_replaced(last: TaskTry, known: OrchestratedTask) -> bool:
     """Tells whether the orchestrator has moved on from a run's last try, by a retry or a Clear."""
-    if last.ended_at is None:
-        return known.try_number > (last.try_number or known.try_number)
-    if known.state not in (*_OF_A_STARTED_TRY, last.state):
+    latest = known.try_number - (known.state == "up_for_retry")  # which has the number that it waits for
+    if last.try_number is not None and last.try_number < latest:
         return True
-    # A DAG run that is deleted and triggered again counts its tries from 1.
-    began_later = (known.started_at or 0.0) > last.ended_at + _CLOCK_SKEW
-    return began_later or last.try_number not in (None, known.try_number)
+    return last.ended_at is not None and known.state not in (*_OF_A_STARTED_TRY, last.state)

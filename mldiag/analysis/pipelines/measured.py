@@ -11,11 +11,11 @@ from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.changes import summarize_changes
 from mldiag.analysis.performance.comparison import Comparison
 from mldiag.analysis.performance.goodput import AttemptTimeline
+from mldiag.analysis.performance.speed_change import mark_of
 from mldiag.analysis.pipelines.values import TaskSpeed
 from mldiag.model.causes import Verdict
 from mldiag.model.config_sources import flat_settings
 from mldiag.model.findings import Finding
-from mldiag.model.margins import LAST_GOOD
 from mldiag.model.states import UNSUCCESSFUL
 from mldiag.settings import Settings
 from mldiag.store.attempts import Attempt
@@ -47,25 +47,22 @@ class Measured:
     config: dict[str, str] = field(default_factory=dict)
     schedule: str | None = None
     plan: str | None = None
-    children: int = 0
     failed_children: int = 0
 
 
 def measure(run: Run, settings: Settings) -> Measured:
     """Measures a run as its own pages do. Raises StoreError."""
     baselines = Baselines(run, settings)
-    comparison, figures = baselines.judge(LAST_GOOD).comparison, baselines.figures
+    figures = baselines.figures
     tries = zip(run.attempts, figures.infos, figures.timelines, strict=True)
     info, children = figures.infos[-1], list(filter(None, read_children(run, _CHILDREN_READ).values()))
     return Measured(
         {attempt.id: _measure_try(run, attempt, own, timeline) for attempt, own, timeline in tries},
-        comparison.run.rates.step_time,
-        speed_of(comparison),
+        *_speed(baselines),
         explain_run(run).findings,
         dict(flat_settings(info.config)),
         info.profile,
         info.plan,
-        len(children) + len(run.children[_CHILDREN_READ:]),
         sum(child.state in ("failed", "lost") for child in children),
     )
 
@@ -82,24 +79,32 @@ def _measure_try(run: Run, attempt: Attempt, info: Info, timeline: AttemptTimeli
     return MeasuredTry(info.queued_at, timeline.started_at, steps.ends[0] - first, steps.ends[-1], verdict)
 
 
-def speed_of(comparison: Comparison) -> TaskSpeed:
-    """Reduces a comparison to its verdict. A change is given only where the runs can be compared."""
-    summary, base = comparison.summary, comparison.base
-    if base is None:
-        return TaskSpeed("no_baseline", summary)
-    verdict: str = comparison.verdict
-    ratio, reason = comparison.step_time_ratio or comparison.duration_ratio, None
-    if not comparison.comparable:
-        verdict, ratio, reason = "not_comparable", None, comparison.notes[0]
-    elif verdict == "inconclusive":
-        ratio, reason = None, f"The machine makes the comparison inconclusive: {comparison.machine}."
-    elif verdict == "too_little_data":
-        ratio = None
-    elif verdict != "same":
+def _speed(baselines: Baselines) -> tuple[float | None, TaskSpeed]:
+    """Returns the steady step time, and its verdict. A change is given only where it can be trusted."""
+    if (found := baselines.compare_speed()) is None:
+        summary = "no earlier run of the task has succeeded"
+        return baselines.figures.rates().step_time, TaskSpeed("no_baseline", summary)
+    comparison, base = found
+    mark, reason = mark_of(baselines, comparison), None
+    ratio = comparison.step_time_ratio or comparison.duration_ratio
+    if mark in ("slower", "faster"):
+        comparison = baselines.judge(base).comparison  # which reads their traces too, for the cause
         reason = _why_changed(comparison)
-    measure = "duration" if comparison.duration_ratio else "step time"
-    change = None if ratio is None else ratio - 1
-    return TaskSpeed(verdict, summary, measure, change, base.id, base.rates.step_time, reason)
+    elif mark == "usual":
+        reason = "The change is within what the task varies from one run to the next."
+    elif mark == "not_comparable":
+        ratio, reason = None, comparison.notes[0]
+    elif mark == "inconclusive":
+        ratio, reason = None, f"The machine makes the comparison inconclusive: {comparison.machine}."
+    return comparison.run.rates.step_time, TaskSpeed(
+        "too_little_data" if mark == "unknown" else mark,
+        comparison.summary,
+        "duration" if comparison.duration_ratio else "step_time",
+        None if ratio is None or mark == "unknown" else ratio - 1,
+        base.id,
+        comparison.base.rates.step_time if comparison.base else None,
+        reason,
+    )
 
 
 def _why_changed(comparison: Comparison) -> str | None:

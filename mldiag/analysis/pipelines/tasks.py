@@ -49,7 +49,7 @@ def describe_task(run: Run, measured: Measured) -> PipelineTask:
         alerts=raised,
         findings=measured.findings,
         tries=tries,
-        children=measured.children,
+        children=run.children,
         failed_children=measured.failed_children,
     )
 

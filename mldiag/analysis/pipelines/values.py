@@ -15,7 +15,7 @@ _SPEED_VERDICTS = {
     "not_comparable": "not comparable",
     "inconclusive": "inconclusive",
     "too_little_data": "too little data",
-    "no_baseline": "no earlier run",
+    "no_baseline": "no baseline",
 }
 
 
@@ -39,9 +39,9 @@ class TaskTry:
 class TaskSpeed:
     """How a task compares with its last good run."""
 
-    verdict: str  # that of a comparison, or "not_comparable"
+    verdict: str  # that of a comparison, "not_comparable", or "usual" for a change within the usual variation
     summary: str
-    measure: str = "step time"  # or "duration", for a task that has too few steps
+    measure: str = "step_time"  # or "duration", for a task that has too few steps
     change: float | None = None  # 0.2 is 20% slower. It is None if no verdict rests on it.
     base_run_id: str | None = None
     base_step_time: float | None = None
@@ -110,7 +110,7 @@ class PipelineTask:
     alerts: list[TaskAlert] = field(default_factory=list)  # of all tries
     findings: list[Finding] = field(default_factory=list)
     tries: list[TaskTry] = field(default_factory=list)
-    children: int = 0
+    children: list[str] = field(default_factory=list)  # the ids of its child runs
     failed_children: int = 0
 
     @property

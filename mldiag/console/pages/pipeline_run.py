@@ -10,6 +10,7 @@ from fastapi import APIRouter, Response
 from mldiag.analysis.pipelines import attention, plans
 from mldiag.analysis.pipelines.values import PipelineRun, PipelineTask
 from mldiag.console.api.pipeline_run import PATH, Access, PipelineRunAccess
+from mldiag.console.api.sweeps import MAX_NAMED_RUNS
 from mldiag.console.pipeline_run.rows import PHASES, Timeline
 from mldiag.console.rendering import redirect, root_of
 from mldiag.console.request_context import AttemptSelector, Context
@@ -50,6 +51,7 @@ async def pipeline_run(context: Context, access: Access) -> Response:
             "timeline": Timeline(found, now),
             "phase_titles": PHASES,
             "most_in_tensorboard": MAX_RUNS,
+            "most_plotted": MAX_NAMED_RUNS,
             "in_orchestrator": in_orchestrator,
             "attention": attention,
             "plans": plans,
