@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import urlencode
 
 import click
 
@@ -14,9 +16,12 @@ from mldiag.cli.log_options import filter_flags, filter_of
 from mldiag.cli.terminal import print_json, print_lines
 from mldiag.logs import Entry, Explorer, Filter
 from mldiag.logs.entries import as_lines
+from mldiag.logs.other_attempts import search_attempts
 from mldiag.model import jsontext
 from mldiag.model.errors import StoreError
+from mldiag.model.links import run_links, url_segment
 from mldiag.probe.safety import say
+from mldiag.settings import load_settings
 from mldiag.store.catalog import read_run
 from mldiag.store.run import Run
 
@@ -78,6 +83,22 @@ def logs(
         else:
             explorer = Explorer(run, attempt, wanted)
             show(_last_entries(explorer, tail)[0] if tail else explorer.entries(), run)
+            if wanted.is_a_search:
+                say(*_about_other_attempts(run, attempt, wanted))
+
+
+def _about_other_attempts(run: Run, attempt: str | None, wanted: Filter) -> Iterator[str]:
+    others = [(run, each) for each in run.attempts if each is not run.attempt(attempt)]
+    results = sorted(search_attempts(others, wanted), key=lambda each: each.attempt.number)
+    for other, _, host in (each for each in results if each.matches):
+        query = {**dataclasses.asdict(wanted), "host": host, "attempt": url_segment(other.id)}
+        given = {name: value for name, value in query.items() if value not in (None, "", ())}
+        page = run_links(load_settings().console_url, run.id).diagnostics
+        flags = f"--attempt {other.number}" + (" without --host" if host != wanted.host else "")
+        link = f"{page}/logs?{urlencode(given, doseq=True, errors='replace')}"
+        yield f"attempt {other.number} has matching entries. Use {flags}, or open {link}"
+    if unsure := [str(each.attempt.number) for each in results if each.matches is None]:
+        yield f"these attempts were not searched in full: {', '.join(unsure)}. Use --attempt to search one."
 
 
 def _last_entries(explorer: Explorer, count: int) -> tuple[list[Entry], str]:

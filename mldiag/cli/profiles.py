@@ -28,7 +28,10 @@ _OPERATIONS_SHOWN, _FUNCTIONS_SHOWN = 10, 3
 @click.command()
 @options.run
 @click.option(
-    "--ranks", "--rank", metavar="R", help="Print the summaries of these ranks: 3, 0-7 or all. By default, the lowest."
+    "--ranks",
+    "--rank",
+    metavar="R",
+    help="Print the summaries of these ranks: 3, 0-7 or all. By default, the lowest.",
 )
 @options.store
 @options.as_json
@@ -84,7 +87,9 @@ def print_profile(run: Run, profile: Profile, ranks: Ranks | None = None) -> Non
     if len(profile.parts) > 1:
         _print_parts(profile.parts, summaries)
     if ranks is None and len(summaries) > 1:
-        print_lines(["", f"For the other ranks' summaries: mldiag profiles {shlex.quote(run.id)} --ranks all"])
+        print_lines(
+            ["", f"For the other ranks' summaries: mldiag profiles {shlex.quote(run.id)} --ranks all"]
+        )
     print_lines([""])
 
 
@@ -97,13 +102,22 @@ def _print_summary(summary: TraceSummary) -> None:
             print_facts({"function": f"{describe_place(spot.where)}: {spot.part} {share:.0%}"})
     steps = summary.steps or 1
     rows = [
-        (op.name, op.kind, describe_time(op.self_time / steps), f"{op.share:.1%}", f"{round(op.count / steps, 2):.12g}")
+        (
+            op.name,
+            op.kind,
+            describe_time(op.self_time / steps),
+            f"{op.share:.1%}",
+            f"{round(op.count / steps, 2):.12g}",
+        )
         for op in summary.operations[:_OPERATIONS_SHOWN]
     ]
     if rows:
         print_lines([""])
         figures = ("self time per step", "of a step", "calls per step")
-        print_table(("operation", "kind", *(figures if summary.steps else ("self time", "of the trace", "calls"))), rows)
+        print_table(
+            ("operation", "kind", *(figures if summary.steps else ("self time", "of the trace", "calls"))),
+            rows,
+        )
 
 
 def _print_parts(parts: Sequence[Part], summaries: Sequence[TraceSummary]) -> None:

@@ -14,7 +14,7 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from mldiag import __version__
-from mldiag.console import formatting
+from mldiag.console import clue_links, formatting
 from mldiag.console.auth.principals import PRINCIPAL_KEY
 from mldiag.model import jsontext
 from mldiag.model.findings import KINDS, describe_speedup
@@ -128,6 +128,11 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals.update(version=__version__, finding_titles=KINDS, step_part_names=PARTS)
 _TEMPLATES.globals.update(pipeline_page=pipeline_page, pipeline_run_page=pipeline_run_page)
+_TEMPLATES.globals.update(
+    attempt_address=clue_links.attempt_address,
+    log_address=clue_links.log_address,
+    subject_address=clue_links.subject_address,
+)
 _TEMPLATES.filters.update(
     amount=formatting.amount,
     command=shlex.join,

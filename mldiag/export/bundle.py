@@ -32,6 +32,7 @@ from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt
 from mldiag.store.backends.files import Files
 from mldiag.store.formats.trace_summaries import STACKS
+from mldiag.store.profiles import Profile
 from mldiag.store.read.follow import in_batches
 from mldiag.store.run import Run, attempts_across
 from mldiag.store.snapshot import snapshot
@@ -69,7 +70,7 @@ class Bundle:
         self.parts = [
             BundleFile(
                 "report.html",
-                "One page: the verdict, findings, attempts, charts, and the end of the log",
+                "One page: the verdict, its evidence in the log, findings, attempts and charts",
                 self._html,
             ),
             BundleFile("error.txt", "The run's URL, and each attempt's error and verdict", self._error),
@@ -220,18 +221,25 @@ class Bundle:
             "findings": explanation.pop("findings"),
             "speed": explanation,
             "events": sorted((e for each in self._runs for e in each.events), key=lambda e: e["time"]),
-            "profiles": [dataclasses.asdict(profile) for each in self._runs for profile in each.profiles],
+            "profiles": [dataclasses.asdict(profile) for profile in self._profiles()],
             "problems": [problem for each in self._runs for problem in each.problems],
             "mldiag": __version__,
         }
         return dict(self._masker.data(facts))
+
+    def _profiles(self) -> list[Profile]:
+        return [
+            each for run, attempt in self._attempts for each in run.profiles if each.attempt == attempt.id
+        ]
 
     def _state(self) -> list[bytes]:
         return self._json(self._facts)
 
     def _html(self) -> list[bytes]:
         config = self._masker.data(self._last_info.config)
-        page = report(self._snapshot, self._facts, self._explanation, config, self._masker.text)
+        page = report(
+            self._snapshot, self._facts, self._explanation, config, self._masker.text, self._verdicts
+        )
         return [page.encode(errors="backslashreplace")]
 
 

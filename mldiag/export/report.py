@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
+from mldiag.analysis.clues.log_places import excerpts_around, quoted_places
 from mldiag.analysis.findings.explanation import Explanation
 from mldiag.analysis.performance.explanation_report import (
     headline_of,
@@ -17,10 +20,14 @@ from mldiag.analysis.performance.explanation_report import (
     title_of,
 )
 from mldiag.model import jsontext
+from mldiag.model.causes import Verdict
 from mldiag.model.quantities import describe_bytes, describe_seconds
+from mldiag.model.trace_summary import describe_time
 from mldiag.store.run import Run
 
 _LOG_LINES, _LONGEST_LINE, _MAX_EVENTS, _MAX_CONFIG_KEYS = 40, 400, 20, 30
+_CONTEXT_LINES = 20  # on each side of a line of evidence
+_LONGEST_EVIDENCE = 2000
 _WIDTH, _HEIGHT = 300, 70
 _CHARTED = (
     "step_time",
@@ -31,16 +38,18 @@ _CHARTED = (
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1"><style>
-body { font: 14px/1.45 system-ui, sans-serif; color: #1c2330;
+:root { color-scheme: light dark; --sunken: #8882 }
+body { font: 14px/1.45 system-ui, sans-serif;
   max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; margin: 0 } h2 { font-size: 1.05rem; margin: 1.4rem 0 .4rem }
-pre { background: #f3f4f6; padding: .6rem; font-size: 12px; white-space: pre-wrap }
+pre { background: var(--sunken); border-radius: 6px; padding: .6rem; font-size: 12px; white-space: pre-wrap }
 pre, td, h1, p, li { overflow-wrap: anywhere } td { padding: .1rem 1rem .1rem 0; vertical-align: top }
-td:not(:last-child) { white-space: nowrap }
+mark { background: #e6b80055; color: inherit; font-weight: 700 }
+@media (min-width: 640px) { td:not(:last-child) { white-space: nowrap } }
 .verdict { border-left: 4px solid #c0392b; padding-left: 1rem }
 .finding { border-left: 4px solid #b9770e; padding-left: 1rem }
 figure { display: inline-block; vertical-align: top; margin: 0 1.2rem .8rem 0; font-size: 12px; width: 300px }
-svg { display: block; background: #f3f4f6 } polyline { fill: none; stroke: #2458c8; stroke-width: 1.5 }
+svg { display: block; background: var(--sunken) } polyline { fill: none; stroke: #5577e6; stroke-width: 1.5 }
 </style>"""
 
 
@@ -50,6 +59,7 @@ def report(
     explanation: Explanation,
     config: Mapping[str, Any],
     mask: Callable[[str], str],
+    verdicts: Mapping[str, Verdict | None],
 ) -> str:
     """Returns the page. ``facts`` is the content of job_state.json. It and ``config`` are masked already."""
     attempts, url = facts["attempts"], escape(facts["url"])
@@ -59,7 +69,9 @@ def report(
     hosts = {each.name for each in run.attempt(shown["id"]).hosts}
     lines = run.last_lines(_LOG_LINES, attempt=shown["id"], host=host if host in hosts else None)
     log = "\n".join(line[:_LONGEST_LINE] for line in mask("\n".join(each.text for each in lines)).split("\n"))
+    verdict = verdicts[shown["id"]]
     sections = {
+        "The evidence in the log": "".join(_evidence(run, shown["id"], verdict, mask)) if verdict else "",
         "Findings": _findings(explanation, mask),
         "Attempts": _table(map(_attempt_row, attempts)),
         "Charts": "".join(_charts(run, mask)),
@@ -91,8 +103,27 @@ def _verdict(attempt: Mapping[str, Any]) -> str:
         f'<section class="verdict"><h2>{escape(verdict["summary"])}</h2><p>{escape(about)}</p>'
         + (evidence and f"<pre>{escape(evidence)}</pre>")
         + (f"<p>Changed since the last good run: {escape(changes)}</p>" if changes else "")
-        + f"<p>{escape(verdict['advice'])} A retry {retry} help.</p></section>"
+        + f"<p>{_prose(verdict['advice'])} A retry {retry} help.</p></section>"
     )
+
+
+def _evidence(run: Run, attempt: str, verdict: Verdict, mask: Callable[[str], str]) -> Iterator[str]:
+    places = list(filter(None, quoted_places(run, attempt, verdict)))
+    for entries, quoted in excerpts_around(run, attempt, places, _CONTEXT_LINES):
+        lines = mask("\n".join(entry.text for entry in entries)).split("\n")
+        is_aligned = len(lines) == len(entries)  # masking a secret of several lines may join them
+        shown = [
+            f"<mark>{escape(line[:_LONGEST_EVIDENCE])}</mark>"
+            if is_aligned and at in quoted
+            else escape(line[:_LONGEST_LINE])
+            for at, line in enumerate(lines)
+        ]
+        yield f"<p>On {escape(mask(entries[0].host))}, from {_date(entries[0].time)}:</p>"
+        yield "<pre>{}</pre>".format("\n".join(shown))
+
+
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text))
 
 
 def _findings(explanation: Explanation, mask: Callable[[str], str]) -> str:
@@ -102,7 +133,7 @@ def _findings(explanation: Explanation, mask: Callable[[str], str]) -> str:
     for finding in explanation.findings:
         details = filter(None, [place_of(finding), *finding.evidence])
         items = "".join(f"<li>{escape(mask(line))}</li>" for line in details)
-        text = f"<b>{escape(title_of(finding))}.</b> {escape(mask(f'{finding.summary} {finding.advice}'))}"
+        text = f"<b>{escape(title_of(finding))}.</b> {_prose(mask(f'{finding.summary} {finding.advice}'))}"
         blocks.append(f'<section class="finding"><p>{text}</p>{items and f"<ul>{items}</ul>"}</section>')
     blocks += [_table([section.headings, *section.rows]) for section in step_sections(explanation)]
     return "\n".join([*blocks, *(f"<p>{escape(mask(note))}</p>" for note in notes_of(explanation))])
@@ -127,7 +158,7 @@ def _charts(run: Run, mask: Callable[[str], str]) -> Iterator[str]:
         series = run.series(name)
         points = [point for point in zip(series.times, series.values, strict=True) if math.isfinite(point[1])]
         if len(points) > 1:
-            show = describe_bytes if name.endswith("_bytes") else "{:.4g}".format
+            show = functools.partial(_amount, name)
             low, high = (pick(value for _, value in points) for pick in (min, max))
             caption = f"{mask(name)}: {show(low)} to {show(high)}, last {show(series.values[-1])}"
             yield (
@@ -135,6 +166,14 @@ def _charts(run: Run, mask: Callable[[str], str]) -> Iterator[str]:
                 f'points="{_polyline_points(points, low, high)}"/></svg>'
                 f"<figcaption>{escape(caption)}</figcaption></figure>"
             )
+
+
+def _amount(name: str, value: float) -> str:
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "+∞" if value > 0 else "−∞"  # noqa: RUF001
+    if name == "step_time":
+        return describe_time(value)
+    return describe_bytes(value) if name.endswith("_bytes") else f"{value:.5g}"
 
 
 def _polyline_points(points: Sequence[tuple[float, float]], low: float, high: float) -> str:

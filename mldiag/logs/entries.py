@@ -79,6 +79,12 @@ class Filter:
         return tuple(kind for kind in KINDS if kind in wanted and not (self.name and kind == "output"))
 
     @property
+    def is_a_search(self) -> bool:
+        """Whether it looks for something that any attempt may hold, unlike a host or a time."""
+        steps = (self.min_step, self.max_step)
+        return bool(self.text or self.name or self.severity) or steps != (None, None)
+
+    @property
     def least_severity(self) -> int:
         return SEVERITIES.index(self.severity or "debug")
 

@@ -9,9 +9,10 @@ import time
 from array import array
 from collections.abc import Iterator
 
+from mldiag.logs.cursors import entry_id
 from mldiag.logs.entries import SEVERITIES, Entry, Filter, Severity
 from mldiag.logs.severity import INFO, WARNING
-from mldiag.logs.stream import START, ChunkStream, EntryStream, Position, ScanResult
+from mldiag.logs.stream import START, ChunkStream, EntryStream, Position, ScanResult, stream_key
 from mldiag.model import alerts
 from mldiag.store.formats.records import Event, Status
 
@@ -83,19 +84,14 @@ class EventStream(EntryStream):
 
     kind = "event"
 
-    def _events(self) -> list[tuple[int, Event]]:
-        events = self.source.status.events_at(time.time())
-        offsets = itertools.accumulate((int(e.time * 1e6) for e in events), lambda a, b: max(a + 1, b))
-        return list(zip(offsets, events, strict=True))
-
     @property
     def end(self) -> Position:
-        events = self._events()
+        events = _events_of(self.source.status)
         return (0, events[-1][0] + 1) if events else START
 
     def scan(self, position: Position, backward: bool, wanted: Filter) -> Iterator[ScanResult]:
         status, needle = self.source.status, wanted.text.lower()
-        events = [pair for pair in self._events() if (pair[0] < position[1]) == backward]
+        events = [pair for pair in _events_of(status) if (pair[0] < position[1]) == backward]
         for offset, event in reversed(events) if backward else events:
             severity = _severity_of(event, status)
             if (
@@ -115,6 +111,21 @@ class EventStream(EntryStream):
         if source.status.step is None or at <= source.status.started_at:
             return None
         return source.steps(min(source.chunk_after(at), source.count - 1), at).step_at(at)
+
+
+def events_with_ids(status: Status) -> list[tuple[str, Event]]:
+    """Returns a writer's events, each with its id in the log. It reads nothing from the store."""
+    key = stream_key("event", status.writer)
+    return [
+        (entry_id(key, ScanResult(event.time, (0, offset), (0, offset + 1), None)), event)
+        for offset, event in _events_of(status)
+    ]
+
+
+def _events_of(status: Status) -> list[tuple[int, Event]]:
+    events = status.events_at(time.time())
+    offsets = itertools.accumulate((int(e.time * 1e6) for e in events), lambda a, b: max(a + 1, b))
+    return list(zip(offsets, events, strict=True))
 
 
 def _severity_of(event: Event, status: Status) -> Severity:

@@ -77,6 +77,10 @@ class LogSource:
         return parts[0] if len(parts) == 1 else joined(parts)
 
 
+def stream_key(kind: Kind, writer: str) -> str:
+    return f"{kind[0]}{zlib.crc32(writer.encode()):08x}"
+
+
 class EntryStream(abc.ABC):
     """One kind of entry from one writer."""
 
@@ -88,7 +92,7 @@ class EntryStream(abc.ABC):
     @functools.cached_property
     def key(self) -> str:
         """The stream's name in cursors. It is short, because a cursor holds one for each stream."""
-        return f"{self.kind[0]}{zlib.crc32(self.source.status.writer.encode()):08x}"
+        return stream_key(self.kind, self.source.status.writer)
 
     @property
     @abc.abstractmethod

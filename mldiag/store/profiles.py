@@ -53,7 +53,7 @@ class Profile:
 def profiles_of(
     statuses: Sequence[Status], requests: Iterable[Request], now: float, address: Callable[[str], str]
 ) -> list[Profile]:
-    """Returns one attempt's sessions. ``address`` maps a session's id to its folder."""
+    """Returns one attempt's sessions, the earliest first. ``address`` maps a session's id to its folder."""
     sessions: dict[str, list[tuple[Status, Capture]]] = {}
     for status in statuses:
         for capture in status.captures:
@@ -65,8 +65,15 @@ def profiles_of(
         for status in statuses:
             if status.writer not in answered and status.writer in (request.writers or ()):
                 sessions.setdefault(request.session, []).append((status, _unanswered(status, request, now)))
+
+    def began(session: str) -> float:
+        captures = [capture for _, capture in sessions[session]]
+        starts = [capture.started_at for capture in captures if capture.started_at is not None]
+        return min(starts) if starts else requested_at.get(session, min(c.updated_at for c in captures))
+
     return [
-        _profile(found, address(session), requested_at.get(session)) for session, found in sessions.items()
+        _profile(sessions[each], address(each), requested_at.get(each))
+        for each in sorted(sessions, key=began)
     ]
 
 

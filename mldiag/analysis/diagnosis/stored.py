@@ -28,7 +28,7 @@ from mldiag.store.run_files import RunFiles
 
 _MAX_HOSTS_READ = 16
 _RECENT_CHUNKS = 40
-_ENTRY_SECONDS = 0.05  # seconds that one stored log entry may span
+ENTRY_SECONDS = 0.05  # seconds that one stored log entry may span
 _FIRST_CHUNKS = 20  # to see how memory use began
 
 
@@ -118,7 +118,7 @@ def _read_host(
         for table in chunk.tables(wanted):
             series.add(table)
         for entry in chunk.log():
-            log_filter.add(stamp(entry.time + _ENTRY_SECONDS) + entry.text.encode(errors="replace"))
+            log_filter.add(stamp(entry.time + ENTRY_SECONDS) + entry.text.encode(errors="replace"))
 
 
 def strongest(verdicts: Sequence[Verdict]) -> Verdict:

@@ -1,8 +1,8 @@
 """The JSON API, with a file for each subject. Within a version, routes and fields are only ever added."""
 
 from mldiag.console.api import (
-    edits,
     clues,
+    edits,
     export,
     failures,
     findings,

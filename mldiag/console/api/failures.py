@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -41,9 +42,13 @@ class RunVerdict(BaseModel):
 
 def verdict_of(context: RequestContext, chosen: LocatedAttempt) -> Verdict | None:
     """Returns an attempt's verdict. It is cached, since that of a lost host is computed from its log."""
+    return context.cached(_VERDICTS, failure_key(chosen), lambda: attempt_verdict(chosen.run, chosen.attempt))
+
+
+def failure_key(chosen: LocatedAttempt) -> Hashable:
+    """Returns a cache key that changes whenever the attempt's verdict can."""
     stopped = [(h.name, h.state, h.heartbeat_at) for h in chosen.attempt.hosts if h.state != "running"]
-    key = (chosen.run.store, chosen.run.id, chosen.attempt.id, *stopped)
-    return context.cached(_VERDICTS, key, lambda: attempt_verdict(chosen.run, chosen.attempt))
+    return chosen.run.store, chosen.run.id, chosen.attempt.id, *stopped
 
 
 def bundle_of(context: RequestContext, run_id: str, traces: bool) -> Bundle:

@@ -91,6 +91,21 @@ class LogPage(BaseModel):
     problems: list[str] = Field(description="Files that could not be read.")
 
 
+class AttemptSearch(BaseModel):
+    """The result of searching another attempt's log."""
+
+    attempt: str
+    title: str = Field(description="Such as `Try 2`.")
+    matches: bool | None = Field(description="Null if there was no time to search all of it.")
+    url: str = Field(description="The search in that attempt, relative to the console's root.")
+
+
+class AttemptSearches(BaseModel):
+    """The results of a search in a run's other attempts."""
+
+    attempts: list[AttemptSearch] = Field(description="The newest first.")
+
+
 class _Extraction(BaseModel):
     """How a log-based metric finds its value and step in a line."""
 

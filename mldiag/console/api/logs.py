@@ -8,6 +8,7 @@ from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from mldiag.console.api import log_schemas as schemas
+from mldiag.console.clue_links import attempt_address
 from mldiag.console.rendering import HEADERS
 from mldiag.console.request_context import Context, RequestContext, RunId, attempt_of, json_route
 from mldiag.console.state import chunk_cache_of, log_metrics_of
@@ -15,6 +16,7 @@ from mldiag.logs import Definition, Explorer
 from mldiag.logs.current import announce_change
 from mldiag.logs.definitions import full_name
 from mldiag.logs.entries import as_lines
+from mldiag.logs.other_attempts import search_attempts
 from mldiag.model.identity import path_key
 from mldiag.model.links import from_url_segment
 from mldiag.store.read.follow import in_batches
@@ -55,6 +57,33 @@ def read_logs(context: Context, run_id: RunId, query: Annotated[schemas.LogPageQ
         "more": page.more,
         "running": any(host.state == "running" for host in chosen.attempt.hosts),
         "problems": explorer.problems,
+    }
+
+
+@router.get("/runs/{run}/logs/other-attempts", tags=["Logs"], response_model=schemas.AttemptSearches)
+@json_route("Reading the log")
+def search_other_attempts(
+    context: Context, run_id: RunId, query: Annotated[schemas.LogQuery, Query()]
+) -> object:
+    """Says whether a filter matches in each attempt besides `attempt`, which by default is the newest.
+
+    It searches the newest 10 of them, for 2 seconds in all. An attempt that lacks `host` is searched whole.
+    """
+    run = context.require_run(run_id)
+    chosen, wanted = attempt_of(run, query.attempt), query.as_filter()
+    others = [each for each in run.attempts if each is not chosen]
+    found = search_attempts([(e.run, e.attempt) for e in others], wanted, context.service(chunk_cache_of))
+    given = query.model_dump(exclude_defaults=True, exclude={"attempt", "host"})
+    return {
+        "attempts": [
+            {
+                "attempt": each.attempt.id,
+                "title": each.title,
+                "matches": result.matches,
+                "url": attempt_address(each, "logs", **given, host=result.host),
+            }
+            for each, result in zip(reversed(others), found, strict=True)
+        ]
     }
 
 

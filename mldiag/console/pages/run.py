@@ -1,4 +1,4 @@
-"""The tabs of a run's page: overview, charts, logs, profile sessions and support bundle."""
+"""What the tabs of a run's page share, and the tabs for its charts, logs, profile sessions and bundle."""
 
 from __future__ import annotations
 
@@ -8,26 +8,13 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from mldiag.console.api.failures import bundle_of, verdict_of
-from mldiag.console.api.findings import explanation_of
+from mldiag.console.api.failures import bundle_of
 from mldiag.console.request_context import AttemptSelector, Context, RequestContext
-from mldiag.console.state import chunk_cache_of, log_metrics_of
-from mldiag.logs.current import with_last_values
-from mldiag.model.alerts import ALERTS, HANG
-from mldiag.model.config_sources import GIVEN
-from mldiag.model.states import INCOMPLETE
-from mldiag.store.read import logs
-from mldiag.store.read.chunks import ChunkCache
-from mldiag.store.read.last import leaders
-from mldiag.store.run import read_children
+from mldiag.model.requests import MOST_STEPS
+from mldiag.model.schedule import MAX_CAPTURE_SECONDS, format_seconds
 from mldiag.viewers.located import LocatedAttempt, polling_interval
 
 router = APIRouter()
-_LOG_LINES = 200
-_LONGEST_LINE = 2000
-_LOG_HOSTS = 8
-_LOG_CHUNKS = 128  # how far back to look; a job that has long been silent shows fewer lines
-_CHILDREN_READ = 50  # the others are listed by id
 
 
 async def run_tab(
@@ -63,30 +50,6 @@ async def run_tab(
     return context.page(template, values, values["interval"] if live and values["resolved"].running else None)
 
 
-@router.get("/runs/{run}")
-async def overview(context: Context) -> Response:
-    def extra_values(chosen: LocatedAttempt) -> dict[str, Any]:
-        cache = context.service(chunk_cache_of)
-        return {
-            "events": chosen.events,
-            "verdict": verdict_of(context, chosen),
-            "findings": explanation_of(context, chosen, may_read_traces=False).findings,
-            "given_config": GIVEN,
-            "alert_kinds": (*ALERTS, INCOMPLETE),
-            "stacks": [
-                (writer.host, dump)
-                for writer in chosen.writers
-                if writer.verdict or any(event.kind == HANG for event in writer.events)
-                for dump in chosen.run.source.info(writer).stacks
-            ],
-            "profiles": chosen.profiles,
-            "log": _log_tail(chosen, cache),
-            **_last_values(context, chosen),
-        }
-
-    return await run_tab(context, "run.html", extra_values)
-
-
 @router.get("/runs/{run}/charts")
 async def charts(context: Context) -> Response:
     return await run_tab(context, "charts.html")
@@ -105,7 +68,8 @@ def _suggestions(chosen: LocatedAttempt) -> dict[str, Any]:
 
 @router.get("/runs/{run}/sessions")
 async def sessions(context: Context) -> Response:
-    return await run_tab(context, "sessions.html")
+    limits = {"most_steps": MOST_STEPS, "longest_capture": format_seconds(MAX_CAPTURE_SECONDS)}
+    return await run_tab(context, "sessions.html", lambda _: limits)
 
 
 @router.get("/runs/{run}/bundle")
@@ -115,28 +79,3 @@ async def bundle(context: Context) -> Response:
         return {"files": files, "has_traces": any(profile.path for profile in chosen.run.profiles)}
 
     return await run_tab(context, "bundle.html", extra_values)
-
-
-def _log_tail(attempt: LocatedAttempt, cache: ChunkCache) -> list[logs.LogLine]:
-    """Returns the last lines of the log. If there are many hosts, it prefers those that failed."""
-    writers = sorted(attempt.writers, key=lambda w: not (w.outcome and w.outcome.state == "failed"))
-    chunks = [attempt.run.source.chunks(status, cache) for status in writers[:_LOG_HOSTS]]
-    lines = list(logs.merged(logs.last_lines(each, _LOG_LINES, _LOG_CHUNKS) for each in chunks))[-_LOG_LINES:]
-    return [
-        line if len(line.text) <= _LONGEST_LINE else line._replace(text=f"{line.text[:_LONGEST_LINE]}…")
-        for line in lines
-    ]
-
-
-def _last_values(context: RequestContext, chosen: LocatedAttempt) -> dict[str, Any]:
-    """Returns the last metric values, of all attempts unless the URL names one, and the child runs."""
-    run, attempt = with_last_values(chosen.run, context.service(log_metrics_of)), chosen.attempt
-    is_alone, cache = AttemptSelector.of(context.request).names_attempt, context.service(chunk_cache_of)
-    notes = (status.step_note for status in chosen.writers if status.step_note)
-    return {
-        "last": run.last_values(attempt.id if is_alone else None, cache),
-        "last_step": attempt.step if is_alone else run.step,
-        "step_note": next(notes, None) if is_alone else run.step_note,
-        "sources_found": leaders(chosen.writers)[-1].found,
-        "children": read_children(run, _CHILDREN_READ),
-    }

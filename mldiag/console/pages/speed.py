@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from mldiag.analysis.clues.subjects import subject_of_finding
 from mldiag.analysis.findings.explanation import Explanation
 from mldiag.console.api.findings import explanation_of
 from mldiag.console.pages.run import run_tab
@@ -22,6 +23,10 @@ async def speed(context: Context) -> Response:
         explanation = explanation_of(context, chosen, may_read_traces=True)
         return {
             "explanation": explanation,
+            "charts": [
+                subject_of_finding(each, explanation, chosen.attempt, chosen.profiles)
+                for each in explanation.findings
+            ],
             "step": _in_order(explanation.step),
             "hidden": _mean_hidden(explanation),
             "slow_ranks": _slow_ranks(explanation),

@@ -1,16 +1,18 @@
 // The "Logs" tab: keeps the URL, the form and the window on the log in step.
 import { address, get, poll, segment } from "../api.js";
-import { el, thisRun } from "../dom.js";
+import { el, prose, thisRun } from "../dom.js";
+import { formatCount } from "../format.js";
 import { listenForKeys } from "./keys.js";
 import { setUpMetrics } from "./metrics.js";
+import { searchOtherAttempts } from "./other_attempts.js";
 import { patternFor, rowOf } from "./row.js";
-import { addressOf, describe, fillForm, kindsOf, narrows, queryOf, readForm, viewOf } from "./view.js";
+import { addressOf, describe, fillForm, isSearch, kindsOf, narrows, queryOf, readForm, viewOf } from "./view.js";
 import { LogWindow } from "./window.js";
 
 const $ = (id) => document.getElementById(id);
 const [form, box] = [$("log-filter"), $("log")];
 const path = `runs/${segment(thisRun().run)}/logs`;
-let view, pattern, attempt, typing;
+let view, pattern, attempt, typing, shownError;
 let note = "";
 
 const inContext = (id) => ({ filter: view.filter, at: id, context: narrows(view.filter) });
@@ -32,7 +34,7 @@ function showState() {
   const whole = log.atStart && (log.atEnd || (log.following && log.running));
   const empty = !entries.length && whole && !log.error;
   const searching = narrowed ? "Searching…" : "Loading…";
-  const amount = `${entries.length.toLocaleString()}${whole ? "" : "+"}`;
+  const amount = `${formatCount(entries.length)}${whole ? "" : "+"}`;
   const noun = entries.length === 1 && whole ? ["line", "match"] : ["lines", "matches"];
   const summary = view.context ? "In context" : `${amount} ${noun[Number(narrowed)]}`;
   say($("log-status"), note || (entries.length || empty ? summary : log.error ? "" : searching));
@@ -52,7 +54,7 @@ function showState() {
   $("log-follow").hidden = !log.running;
   $("log-follow").setAttribute("aria-pressed", log.following);
   $("log-trouble").hidden = !log.error;
-  say($("log-problem"), log.error?.message ?? "");
+  if (log.error !== shownError) $("log-problem").replaceChildren(...prose((shownError = log.error)?.message ?? ""));
   if (log.error && !entries.length) $("log-pages").replaceChildren();
   $("log-damage").hidden = !log.problems.length;
   $("log-damage").lastElementChild.replaceChildren(...log.problems.map((problem) => el("li", {}, problem)));
@@ -79,6 +81,8 @@ function show(next, record, typed = false) {
   $("log-download").href = address(`api/v1/${path}/text`, query);
   $("log-clear").hidden = !Object.values(view.filter).flat().length;
   $("log-context").hidden = !view.context;
+  $("log-missing").hidden = !new URLSearchParams(location.search).has("missing");
+  searchOtherAttempts(path, isSearch(view.filter) ? { ...view.filter, attempt } : null);
   return log.open((more, signal) => get(path, { ...query, ...more }, signal), view.at);
 }
 
@@ -92,7 +96,9 @@ function applyForm() {
   // Output has no names, so a name moves on to the kinds that have them.
   if (Boolean(filter.name) !== Boolean(view.filter.name) && (!view.filter.kind.length || filter.kind.join() === "output")) filter.kind = [];
   for (const each of form.elements.kind) each.checked = kindsOf(filter).includes(each.value);
-  show({ filter, at: view.at === "start" ? "start" : "end", context: false }, "replaceState", true);
+  // Other hosts or kinds are shown around the same moment.
+  const stays = view.at === "start" || !(narrows(filter) || narrows(view.filter));
+  show({ filter, at: stays ? view.at : "end", context: false }, "replaceState", true);
 }
 
 const jump = (at) => show({ ...view, at }, "replaceState");
@@ -148,7 +154,11 @@ addEventListener("click", (event) => {
 });
 
 listenForKeys(box, form.elements.text, jump);
-show(viewOf(new URLSearchParams(location.search)));
+show(viewOf(new URLSearchParams(location.search))).then(() => {
+  // In a low window, the line that a link names may begin below its edge.
+  const line = box.querySelector("[aria-current]")?.getBoundingClientRect();
+  if (line && line.top > innerHeight - 120) scrollBy(0, box.parentElement.getBoundingClientRect().top - 12);
+});
 setUpMetrics(() => ({ filter: view.filter, attempt, entries: log.entries }));
 poll(thisRun().interval, async () => {
   showHosts();

@@ -1,6 +1,6 @@
 // What a log-based metric would take, before it is saved.
 import { el } from "../dom.js";
-import { formatNumber } from "../format.js";
+import { formatCount, formatNumber } from "../format.js";
 
 const SHOWN = 4;
 const WORD = /(?<![\w/.@-])([a-z][\w/.@-]{0,60})["']?\s?[=:]\s?["']?[-+]?(?:\.?\d|nan\b|inf\b)/gi;
@@ -38,7 +38,7 @@ export function previewOf({ points, complete }, wanted) {
   }
   const sources = { line: `the number after “${wanted.step_after}”`, job: "the job’s step", order: "the order of the lines" };
   const used = Object.keys(sources).filter((key) => points.some((point) => point.step_from === key));
-  const amount = `${complete ? "" : "The first "}${points.length.toLocaleString()} ${wanted.number_after ? "point" : "line"}${points.length === 1 ? "" : "s"}`;
+  const amount = `${complete ? "" : "The first "}${formatCount(points.length)} ${wanted.number_after ? "point" : "line"}${points.length === 1 ? "" : "s"}`;
   const row = (point) =>
     el("tr", {}, el("td", { class: "code", title: point.text }, point.text), el("td", { class: "figure" }, point.step), el("td", { class: "figure" }, formatNumber(point.value)));
   const headings = el("tr", {}, el("th", {}, "Line"), el("th", { class: "figure" }, "Step"), el("th", { class: "figure" }, wanted.number_after ? "Value" : "Total"));

@@ -1,9 +1,10 @@
 // One entry as a line.
 import { el } from "../dom.js";
+import { formatTime } from "../format.js";
 
 const MAX_MARKS = 50; // in a line
-const DAY = new Intl.DateTimeFormat([], { month: "short", day: "2-digit" });
-const CLOCK = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+const DAY = { month: "short", day: "2-digit" };
+const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const SIGNS = { warning: "W", error: "E", critical: "C" };
 
 export const patternFor = (text) => (text ? new RegExp(text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), "giu") : null);
@@ -20,13 +21,12 @@ function marked(text, pattern) {
 }
 
 export function rowOf(entry, pattern, link) {
-  const time = new Date(entry.time * 1000);
-  const { host, rank, step, severity, kind } = entry;
+  const { time, host, rank, step, severity, kind } = entry;
   const origin = rank === null ? host : `${host}, rank ${rank}`;
   return el(
     "div",
     { class: `line ${severity} ${kind}`, "data-id": entry.id },
-    el("a", { class: "when", href: link, tabindex: -1, title: "See in context" }, el("span", {}, `${DAY.format(time)} `), CLOCK.format(time)),
+    el("a", { class: "when", href: link, tabindex: -1, title: "See in context" }, el("span", {}, `${formatTime(time, DAY)} `), formatTime(time, CLOCK)),
     el("span", { class: "host", title: origin }, host),
     el("span", { class: "step", title: step === null ? null : `Step ${step}` }, step),
     el("span", { class: "sign", role: "img", title: severity, "aria-hidden": !SIGNS[severity] && "true" }, SIGNS[severity]),

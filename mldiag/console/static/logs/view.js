@@ -1,5 +1,5 @@
 // What is shown, as the URL and the form hold it: {filter, at, context}.
-import { formatTime } from "../format.js";
+import { formatTime, timeZone } from "../format.js";
 
 const FIELDS = ["text", "name", "min_step", "max_step", "host", "rank", "severity", "since", "until"];
 const TIMES = ["since", "until"];
@@ -7,6 +7,8 @@ const KINDS = { output: "output", metric: "metrics", event: "events" };
 
 export const kindsOf = (filter) => (filter.kind.length ? filter.kind : filter.name ? ["metric", "event"] : ["output"]);
 export const narrows = (filter) => FIELDS.some((field) => field !== "host" && filter[field]);
+// Matches Filter.is_a_search in mldiag/logs/entries.py.
+export const isSearch = (filter) => ["text", "name", "severity", "min_step", "max_step"].some((field) => filter[field]);
 
 export function viewOf(query) {
   const asked = query.getAll("kind");
@@ -17,7 +19,7 @@ export function viewOf(query) {
 
 export function addressOf({ filter, at, context }, base = location.href) {
   const url = new URL(base);
-  for (const key of [...FIELDS, "kind", "at", "context"]) url.searchParams.delete(key);
+  for (const key of [...FIELDS, "kind", "at", "context", "missing"]) url.searchParams.delete(key);
   for (const [key, values] of Object.entries(filter)) for (const value of [values].flat()) url.searchParams.append(key, value);
   if (at !== "end") url.searchParams.set("at", at);
   if (context) url.searchParams.set("context", "1");
@@ -40,15 +42,22 @@ export function readForm(form) {
   const filter = { kind: [...form.elements.kind].filter((box) => box.checked).map((box) => box.value) };
   for (const field of FIELDS) {
     const { value } = form.elements[field];
-    if (value) filter[field] = TIMES.includes(field) ? new Date(value) / 1000 + (field === "until" ? 0.999 : 0) : value;
+    if (value) filter[field] = TIMES.includes(field) ? secondsAt(value) + (field === "until" ? 0.999 : 0) : value;
   }
   if (filter.kind.join() === kindsOf({ ...filter, kind: [] }).join()) filter.kind = [];
   return filter;
 }
 
+// The form's times are in the zone that the lines' times are shown in. Swedish dates have the order of ISO 8601.
 function localTime(seconds) {
   const time = new Date(seconds * 1000);
-  return new Date(time - time.getTimezoneOffset() * 60_000).toJSON()?.slice(0, 19) ?? "";
+  return Number.isNaN(time.getTime()) ? "" : time.toLocaleString("sv-SE", { timeZone: timeZone() }).replace(" ", "T");
+}
+
+function secondsAt(local) {
+  const asUtc = (text) => Date.parse(`${text}Z`) / 1000;
+  const closer = (guess) => guess + asUtc(local) - asUtc(localTime(guess));
+  return closer(closer(asUtc(local))); // twice, since the clocks may change in between
 }
 
 export function describe(filter) {

@@ -38,7 +38,7 @@ function showHosts(hosts) {
 
 async function followHosts(runPath) {
   const turn = ++opening;
-  if (!known.size) rows.replaceChildren(el("tr", { class: "waiting" }, el("td", { colspan: 5, class: "quiet" }, "Requesting the capture…")));
+  if (!known.size) rows.replaceChildren(el("tr", { class: "waiting" }, el("td", { colspan: 5, class: "quiet" }, "Loading the hosts…")));
   while (dialog.open && turn === opening) {
     try {
       showHosts((await get(runPath)).attempts.at(-1).hosts);
@@ -73,6 +73,7 @@ export function offerCapture(runPath, onRequested) {
   });
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
+    if (!form.elements[by.value].reportValidity()) return; // the field that is not chosen may hold anything
     submit.disabled = true;
     try {
       const session = await send("POST", `${runPath}/profiles`, wanted());

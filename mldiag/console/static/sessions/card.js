@@ -1,15 +1,13 @@
 // One profile session.
 import { address, get } from "../api.js";
-import { el, showProblem, stateBadge } from "../dom.js";
-import { formatTime } from "../format.js";
+import { el, prose, showProblem, stateBadge } from "../dom.js";
+import { counted, formatNumber, formatSeconds, formatShare, formatTime } from "../format.js";
 
 const TRIGGERS = { on_demand: "on demand" };
 const PARTS = JSON.parse(document.getElementById("sessions").dataset.partNames);
-const percent = (share, digits = 0) => `${(share * 100).toFixed(digits)}%`;
-const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-const time = (seconds) => (seconds >= 0.9995 ? `${+seconds.toPrecision(3)} s` : `${+(seconds * 1000).toPrecision(3)} ms`);
+const chosenRanks = new Map(); // by session, so that the choice outlasts a card that is drawn again
 const steps = (of) => (of.first_step === null ? "" : `${of.first_step}–${of.last_step ?? ""}`);
-const stepTime = (summary) => (summary.step_time === null ? "" : time(summary.step_time));
+const stepTime = (summary) => (summary.step_time === null ? "" : formatSeconds(summary.step_time));
 
 // A heading that ends in "#" is that of a column of figures.
 function table(headings, rows) {
@@ -35,7 +33,7 @@ function shares(summary) {
 function bar(parts) {
   return el("div", { class: "shares", "aria-hidden": "true" }, parts.map(([name, share]) => {
     const piece = el("span", { class: `part-${name}` });
-    piece.style.width = percent(share, 2);
+    piece.style.width = `${100 * share}%`;
     return piece;
   }));
 }
@@ -44,16 +42,23 @@ function findings(summary, ofSeveral) {
   const parts = shares(summary).filter(([, share]) => share > 0.005);
   const idle = summary.time?.device_idle ?? null;
   const headline = summary.step_time === null
-    ? `No whole step in ${time(summary.duration)}`
-    : `Step time ${stepTime(summary)} over ${plural(summary.steps, "step")}`;
-  const operations = summary.operations.slice(0, 10).map((each) =>
-    [el("span", { class: "code" }, each.name), time(each.self_time), percent(each.share, 1), each.count]);
+    ? `No whole step in ${formatSeconds(summary.duration)}`
+    : `Step time ${stepTime(summary)} over ${counted(summary.steps, "step")}`;
+  const count = summary.steps || 1;
+  const operations = summary.operations.slice(0, 10).map((each) => [
+    el("span", { class: "code" }, each.name),
+    formatSeconds(each.self_time / count),
+    formatShare(each.share),
+    formatNumber(Number((each.count / count).toFixed(2))),
+  ]);
+  const headings = summary.steps ? ["Self time per step#", "Share of a step#", "Calls per step#"] : ["Self time#", "Share of the trace#", "Calls#"];
+  const overlap = "Operations that run side by side share the time that they cover, so a share can be less than the self time suggests.";
   return [
     el("p", { class: "headline" }, headline, (ofSeveral || summary.rank > 0) && el("span", { class: "quiet" }, ` on rank ${summary.rank}`),
-      idle !== null && el("span", { class: "quiet" }, ` · ${summary.device.toUpperCase()} idle ${percent(idle)}`)),
-    parts.length > 0 && [bar(parts), el("div", { class: "legend" }, parts.map(([name, share]) => [el("span", { class: `part-${name}` }, `${PARTS[name] ?? name} ${percent(share)}`), " "]))],
+      idle !== null && el("span", { class: "quiet" }, ` · ${summary.device.toUpperCase()} idle ${formatShare(idle)}`)),
+    parts.length > 0 && [bar(parts), el("div", { class: "legend" }, parts.map(([name, share]) => [el("span", { class: `part-${name}` }, `${PARTS[name] ?? name} ${formatShare(share)}`), " "]))],
     operations.length > 0 && el("details", { "data-name": "operations" },
-      el("summary", {}, "Top operations"), table(["Operation", "Self time#", summary.steps ? "Share of a step#" : "Share#", "Count#"], operations)),
+      el("summary", {}, "Top operations"), table(["Operation", ...headings], operations), el("p", { class: "quiet" }, overlap)),
   ];
 }
 
@@ -63,7 +68,7 @@ function partsTable(session, path, summaries) {
     return [
       part.host,
       part.rank,
-      [stateBadge(part.state), part.reason && el("div", { class: "quiet" }, part.reason)],
+      [stateBadge(part.state), part.reason && el("div", { class: "quiet" }, prose(part.reason))],
       steps(part),
       summary && stepTime(summary),
       stacksLink(session, part, path),
@@ -95,21 +100,34 @@ async function withDetails(box, session, path, show) {
 export function sessionCard(session, attemptTitle, runPath) {
   const path = `${runPath}/profiles/${session.id}`;
   const several = session.parts.length > 1;
-  const began = session.parts.find((part) => part.started_at)?.started_at ?? session.requested_at;
+  const starts = session.parts.map((part) => part.started_at).filter(Boolean);
+  const began = starts.length ? Math.min(...starts) : session.requested_at;
   const facts = [
     TRIGGERS[session.trigger] ?? session.trigger,
     attemptTitle,
     steps(session) && `steps ${steps(session)}`,
-    session.hosts.length > 3 ? plural(session.hosts.length, "host") : session.hosts.join(", "),
+    session.hosts.length > 3 ? counted(session.hosts.length, "host") : session.hosts.join(", "),
     began && formatTime(began),
   ];
   const summary = el("div", {}, session.summary ? findings(session.summary, several) : session.viewer && el("p", {},
-    el("button", { class: "button small", type: "button", onclick: workOut }, "Work out its summary")));
+    el("button", { class: "button small", type: "button", onclick: showSummary }, "Work out its summary")));
+  const traced = session.parts.filter((part) => part.state === "done" && part.rank !== null);
+  const key = JSON.stringify([session.attempt, session.id]);
+  const titleOf = ({ rank, host }) => (session.hosts.length > 1 ? `Rank ${rank} on ${host}` : `Rank ${rank}`);
+  const chooser = el("select", { "aria-label": "Summary of", onchange: () => (chosenRanks.set(key, chooser.value), showSummary()) },
+    traced.map((part) => el("option", { selected: titleOf(part) === chosenRanks.get(key) }, titleOf(part))));
   const ranks = el("div", {}, several && partsTable(session, path, session.summary ? [session.summary] : []));
 
-  function workOut() {
-    withDetails(summary, session, path, (details) => details.summary && findings(details.summary, several));
+  function showSummary() {
+    withDetails(summary, session, path, ({ summaries }) => {
+      const part = traced[chooser.selectedIndex];
+      const found = summaries.find(({ host, rank }) => host === part.host && rank === part.rank);
+      const shown = el("div", {}, found ? findings(found, several) : el("p", { class: "quiet" }, `${titleOf(part)} has no summary.`));
+      if (summary.querySelector("details[open]")) shown.querySelector("details")?.setAttribute("open", "");
+      return shown;
+    });
   }
+  if (chooser.selectedIndex > 0) showSummary();
   function fillRanks({ target }) {
     if (target.open && session.viewer) withDetails(ranks, session, path, (d) => partsTable(d, path, d.summaries));
   }
@@ -120,9 +138,10 @@ export function sessionCard(session, attemptTitle, runPath) {
         el("h2", {}, session.id, " ", stateBadge(session.state), session.cut_off && [" ", el("small", { class: "mark" }, "cut off")]),
         el("div", { class: "quiet" }, facts.filter(Boolean).join(" · "))),
       el("div", { class: "actions" },
+        traced.length > 1 && chooser,
         session.parts.length === 1 && stacksLink(session, session.parts[0], path, "button"),
         session.viewer && el("a", { class: "button", href: address(session.viewer) }, "Open in XProf"))),
-    session.reason && el("p", {}, session.reason),
+    session.reason && el("p", {}, prose(session.reason)),
     summary,
     several && el("details", { "data-name": "ranks", ontoggle: fillRanks }, el("summary", {}, "Hosts and ranks"), ranks));
 }
