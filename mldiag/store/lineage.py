@@ -80,6 +80,19 @@ class Lineage:
         """Yields the good runs before a run. A child run has none, because its task's runs differ from it."""
         return iter(()) if run.parent else self.good_runs(run.id, run.task, run.started_at, run.config)
 
+    def neighbours(self, run_id: str, pipeline_run: str) -> tuple[str | None, str | None]:
+        """Returns the pipeline runs in which the task last ran before a run, and first ran after it."""
+        keys = self._newest_first()
+        if (own := path_key(run_id)) not in keys:
+            return None, None
+
+        def first_other(among: Sequence[str]) -> str | None:
+            found = map(_pipeline_run, filter(None, map(self._run, among[:_MAX_SEARCHED])))
+            return next((each for each in found if each != pipeline_run), None)
+
+        at = keys.index(own)
+        return first_other(keys[at + 1 :]), first_other(keys[:at][::-1])
+
     def pinned(self) -> Run | None:
         keys = [key for _, key in self._pins(self._environment)]
         run = self._run(keys[-1]) if keys else None
