@@ -3,19 +3,52 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Mapping, Sequence
+from typing import Any, Hashable, Iterable, Mapping, NamedTuple, Sequence
 
 from mldiag.model import jsontext
+from mldiag.model.names import words_of
+from mldiag.model.shortening import short_numbers, short_texts
 
-_MOST_KEYS = 4  # more are added only while two runs would otherwise read alike
-_LONGEST_VALUE = 24
+_MOST_KEYS = 4  # more are added only for runs that would otherwise read alike
+_LONGEST_VALUE, _LONGEST_NAME = 24, 40
 # Such values differ in every run, and say nothing about it: a path, a date, a Unix time or an id.
-_INCIDENTAL_VALUE = re.compile(r"^[/~.].*/|://|\d{4}-?\d\d-?\d\d[T_ -]\d\d|^1\d{9}(\.\d+)?$|[0-9a-f]{12}")
-_INCIDENTAL_KEY = re.compile(
-    r"(^|[._/-])(dir|path|folder|out|output|port|pid|run_name|run_id)$", re.IGNORECASE
+_INCIDENTAL_VALUE = re.compile(
+    r"^[/~.].*/|://|\d{4}-?\d\d-?\d\d[T_ -]\d\d|(?<![\d.])1[5-9]\d{8}(?!\d)"
+    r"|(?<![\w.])(?![\de]+\b)[0-9a-f]{12}"
 )
+_INCIDENTAL_KEY = re.compile(
+    r"(^| )(\w*dir|folder|out|output|port|pid|host|hostname|timestamp|(out|output|save|log) (path|file)"
+    r"|(run|job|exp|experiment|trial) (name|id))$"
+)
+_LEARNING_RATE = re.compile(r"(^| )(lr|learning rate)$")
+# What a map index, a loop, Optuna, Ray Tune or an unnamed child run adds to a name.
+_NUMBERING = re.compile(r"(\[.+\])?( #\d+)?$|-\d+(?=/|$)|_\d{5}$")
+_OVERRIDE = re.compile(r"=[^,]*")  # Hydra names a job by its overrides
 
 FlatConfig = Mapping[str, Any]  # nested keys are joined by dots
+_Texts = Mapping[str, str]
+
+
+class RunFacts(NamedTuple):
+    """What a run's title is made from."""
+
+    name: str
+    config: FlatConfig
+    started_at: float
+    pipeline_run: str | None = None
+    is_renamed: bool = False
+
+
+class RunTitle(NamedTuple):
+    """How a run is shown among some others."""
+
+    name: str
+    label: str  # what sets it apart from the others of its name, or nothing
+    short: str  # both, without what all the runs share
+
+    @property
+    def full(self) -> str:
+        return f"{self.name} · {self.label}" if self.label else self.name
 
 
 def varying_keys(configs: Sequence[FlatConfig]) -> list[str]:
@@ -23,73 +56,165 @@ def varying_keys(configs: Sequence[FlatConfig]) -> list[str]:
 
     A run that lacks a key does not make it vary, since one that fails early has only part of its config.
     """
-    values: dict[str, set[str]] = {}
-    for config in configs:
-        for key, value in config.items():
-            values.setdefault(key, set()).add(_text(value))
-    varying = [key for key, found in values.items() if len(found) > 1]
-    return sorted(varying, key=lambda key: _is_incidental(key, values[key]))
+    values = _values(map(_texts, configs))
+    return _in_order({key: found for key, found in values.items() if len(found) > 1})
+
+
+def is_incidental(key: str, values: Iterable[str]) -> bool:
+    """Whether a key holds what differs in every run without being chosen, such as an output folder."""
+    return bool(_INCIDENTAL_KEY.search(words_of(key))) or all(map(_INCIDENTAL_VALUE.search, values))
 
 
 def label_keys(configs: Sequence[FlatConfig]) -> list[str]:
-    """Returns the keys to label these runs with. Paths, dates and ids count only if nothing else differs."""
-    varying = varying_keys(configs)
-    telling = [
-        key for key in varying if not _is_incidental(key, {_text(c[key]) for c in configs if key in c})
-    ]
-    keys: list[str] = []
-    rows: list[tuple[str, ...]] = [()] * len(configs)
-    for key in telling or varying[:1]:
-        longer = [(*row, _text(config.get(key, ""))) for row, config in zip(rows, configs)]
-        if len(set(longer)) > len(set(rows)) or (len(keys) < _MOST_KEYS and len(telling) <= _MOST_KEYS):
-            keys, rows = [*keys, key], longer
-    return keys
+    """Returns the keys that label all these runs. Paths, dates and ids count only if nothing else differs."""
+    texts = list(map(_texts, configs))
+    return _shared_keys(texts, _values(texts)) or varying_keys(configs)[:1]
 
 
 def config_labels(configs: Sequence[FlatConfig]) -> list[str]:
-    """Returns a label such as ``lr=0.01, depth=4`` for each config. It is empty if none differ."""
-    keys = label_keys(configs)
-    names = _short_names(keys)
-    shown = {key: _short_values({_text(c[key]) for c in configs if key in c}) for key in keys}
-    return [", ".join(f"{names[k]}={shown[k][_text(c[k])]}" for k in keys if k in c) for c in configs]
+    """Returns a label such as ``lr=0.01, depth=4`` for each config. Configs that differ get distinct ones."""
+    return _labels(list(map(_texts, configs)), with_incidental=True)
 
 
 def labels_by_name(names: Sequence[str], configs: Sequence[FlatConfig]) -> list[str]:
-    """Returns ``config_labels`` within each set of runs that share a name, apart from a map index."""
-    places: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        places.setdefault(re.sub(r"(\[\d+\])?( #\d+)?$", "", name), []).append(place)
+    """Returns ``config_labels`` within each set of runs that share a name, apart from its numbering."""
     labels = [""] * len(names)
-    for together in places.values():
+    for together in _places(_NUMBERING.sub("", name) for name in names):
         for place, label in zip(together, config_labels([configs[each] for each in together])):
             labels[place] = label
     return labels
 
 
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dumps(value)
+def run_titles(runs: Sequence[RunFacts]) -> list[RunTitle]:
+    """Returns a distinct title for each run, for legends and lists. A renamed run shows only its name.
+
+    Runs whose chosen settings are equal are told apart by their pipeline run, then by any other config value,
+    and last by a number in order of their start.
+    """
+    texts, labels = [_texts(run.config) for run in runs], [""] * len(runs)
+
+    def add(places: Sequence[int], parts: Iterable[str]) -> None:
+        for place, part in zip(places, parts):
+            labels[place] = ", ".join(filter(None, (labels[place], part)))
+
+    def ties() -> list[list[int]]:
+        return [same for same in _places(zip((run.name for run in runs), labels)) if len(same) > 1]
+
+    for family in _places(_NUMBERING.sub("", _OVERRIDE.sub("=", run.name)) for run in runs):
+        unnamed = [place for place in family if not runs[place].is_renamed]
+        add(unnamed, _labels([texts[place] for place in unnamed], with_incidental=False))
+    for same in ties():
+        short = short_texts((runs[place].pipeline_run or "" for place in same), _LONGEST_VALUE)
+        add(same, (short[runs[place].pipeline_run or ""] for place in same) if len(short) > 1 else ())
+    for same in ties():
+        add(same, _labels([texts[place] for place in same], with_incidental=True))
+    for same in ties():
+        add(sorted(same, key=lambda place: runs[place].started_at), (f"#{n + 1}" for n in range(len(same))))
+
+    return _titles(runs, labels)
 
 
-def _is_incidental(key: str, values: set[str]) -> bool:
-    return bool(_INCIDENTAL_KEY.search(key)) or all(map(_INCIDENTAL_VALUE.search, values))
+def _titles(runs: Sequence[RunFacts], labels: Sequence[str]) -> list[RunTitle]:
+    recorded = {run.name for run in runs if not run.is_renamed}
+    # The tasks of one pipeline all start with its name.
+    pipelines = {run.name.partition(".")[0] if run.pipeline_run else "" for run in runs if not run.is_renamed}
+    skipped = len(min(pipelines)) + 1 if len(pipelines) == 1 and all("." in name for name in recorded) else 0
+    skipped = skipped if skipped > 1 and len(recorded) > 1 else 0
+    names = short_texts((name[skipped:] for name in recorded), _LONGEST_NAME)
+    titles = []
+    for run, label in zip(runs, labels):
+        name = run.name if run.is_renamed else names[run.name[skipped:]]
+        is_implied = "=" in label and (len(recorded) == 1 or "=" in run.name) and not run.is_renamed
+        titles.append(RunTitle(run.name, label, label if is_implied else RunTitle(name, label, "").full))
+    # Runs of different names may have come to the same label.
+    for same in _places(title.short for title in titles):
+        for place in same if len(same) > 1 else ():
+            titles[place] = titles[place]._replace(short=titles[place].full)
+    return titles
+
+
+def _labels(configs: Sequence[_Texts], with_incidental: bool) -> list[str]:
+    values = _values(configs)
+    shared = _shared_keys(configs, values)
+    keys = [list(shared) for _ in configs]
+    pending = _places(tuple(map(config.get, shared)) for config in configs)
+    while pending:
+        same = [place for place in pending.pop() if configs[place]]
+        own = _values(configs[place] for place in same) if len(same) > 1 else {}
+        differing = {key: values[key] for key, found in own.items() if len(found) > 1}
+        # A flag that was not given, or an option of one optimizer, is in some of the configs only.
+        partial = {key: values[key] for key in own if any(key not in configs[place] for place in same)}
+        candidates = [*_in_order(differing), *_in_order(partial)]
+        telling = (key for key in candidates if not is_incidental(key, values[key]))
+        key = next(telling, candidates[0] if candidates and with_incidental else None)
+        if key is not None:
+            for place in same:
+                keys[place].append(key)
+            pending += [[same[at] for at in part] for part in _places(configs[p].get(key) for p in same)]
+    names = _short_names(list(dict.fromkeys(key for own_keys in keys for key in own_keys)))
+    shown = {key: _short_values(values[key]) for key in names}
+    return [
+        ", ".join(f"{names[key]}={shown[key][config[key]]}" for key in own_keys if key in config)
+        for config, own_keys in zip(configs, keys)
+    ]
+
+
+def _shared_keys(configs: Sequence[_Texts], values: Mapping[str, set[str]]) -> list[str]:
+    """Returns the few keys that every label shows. Those that tell more runs apart take precedence."""
+    telling = _in_order(
+        {k: found for k, found in values.items() if len(found) > 1 and not is_incidental(k, found)}
+    )
+    needed: list[str] = []
+    rows: list[tuple[str | None, ...]] = [()] * len(configs)
+    for key in telling:
+        longer = [(*row, config.get(key)) for row, config in zip(rows, configs)]
+        if len(needed) < _MOST_KEYS and len(set(longer)) > len(set(rows)):
+            needed, rows = [*needed, key], longer
+    room = _MOST_KEYS if len(telling) <= _MOST_KEYS else max(len(needed), _MOST_KEYS - 1)
+    chosen = list(dict.fromkeys([*needed, *telling]))[:room]
+    return [key for key in telling if key in chosen]
+
+
+def _in_order(values: Mapping[str, set[str]]) -> list[str]:
+    """Keeps the config's order, but with a learning rate first, and seeds and incidental keys last."""
+
+    def rank(key: str) -> tuple[bool, bool, bool]:
+        words = words_of(key)
+        return is_incidental(key, values[key]), words.endswith("seed"), not _LEARNING_RATE.search(words)
+
+    return sorted(values, key=rank)
+
+
+def _texts(config: FlatConfig) -> dict[str, str]:
+    return {key: value if isinstance(value, str) else jsontext.dumps(value) for key, value in config.items()}
+
+
+def _values(configs: Iterable[_Texts]) -> dict[str, set[str]]:
+    values: dict[str, set[str]] = {}
+    for config in configs:
+        for key, value in config.items():
+            values.setdefault(key, set()).add(value)
+    return values
+
+
+def _places(items: Iterable[Hashable]) -> list[list[int]]:
+    """Groups the positions of equal items."""
+    places: dict[Hashable, list[int]] = {}
+    for place, item in enumerate(items):
+        places.setdefault(item, []).append(place)
+    return list(places.values())
 
 
 def _short_names(keys: Sequence[str]) -> dict[str, str]:
     """Drops the sections of a key, unless its last part is ambiguous or says too little."""
-    last = [key.rpartition(".")[2] for key in keys]
-    vague = ("name", "type", "size", "value", "_target_", "")
-    return {key: key if last.count(end) > 1 or end in vague else end for key, end in zip(keys, last)}
+    whole = [re.sub(r"\.(_target_|class_path)$", "", key).replace(".init_args.", ".") for key in keys]
+    last = [key.rpartition(".")[2] for key in whole]
+    vague = ("name", "type", "size", "value", "path", "")
+    short = [key if last.count(end) > 1 or end in vague else end for key, end in zip(whole, last)]
+    return {key: name if short.count(name) == 1 else key for key, name in zip(keys, short)}
 
 
 def _short_values(values: set[str]) -> dict[str, str]:
-    """Shortens long values by what all of them start with, so that the part that differs remains."""
-    if max(map(len, values)) <= _LONGEST_VALUE:
-        return {value: value for value in values}
-    first, last = min(values), max(values)
-    same = next((at for at, (a, b) in enumerate(zip(first, last)) if a != b), len(first))
-    cut = max((found.end() for found in re.finditer(r"[/_.,\s-]", first[:same])), default=max(0, same - 4))
-    short = {value: f"{'…' * bool(cut)}{value[cut:]}" for value in values}
-    longest = 2 * _LONGEST_VALUE
-    return {
-        value: text if len(text) <= longest else f"{text[: longest - 1]}…" for value, text in short.items()
-    }
+    rounded = short_numbers(values)
+    short = short_texts(rounded.values(), _LONGEST_VALUE)
+    return {value: short[text] for value, text in rounded.items()}
