@@ -25,6 +25,7 @@ from mldiag.viewers.errors import LimitError, ViewerError
 from mldiag.viewers.instance import Instance, instance_json
 from mldiag.viewers.located import LocatedRun, locate
 from mldiag.viewers.manager import InstanceManager
+from mldiag.viewers.naming import listed_titles
 from mldiag.viewers.tensorboard import TENSORBOARD
 
 _instance_id = click.argument("instance_id", metavar="ID")
@@ -99,7 +100,8 @@ def list_instances(store: str | None, as_json: bool) -> None:
     home = load_settings({"store": store}).store
     found = [each for each in _instances().list_all() if store is None or each.home == home]
     if as_json:
-        print_json([_as_data(each) for each in found])
+        titles = listed_titles(found)
+        print_json([_as_data(each) | {"title": titles[each.id]} for each in found])
     elif found:
         _print_instances(found)
     else:
@@ -159,7 +161,8 @@ def _choose(error: LimitError) -> Instance:
     offered = {each.id: each for each in error.instances}
     if not offered:
         raise error
-    lines = [f"  {each.id}  {each.state:<8}  {visible(each.subject.title)}" for each in error.instances]
+    titles = listed_titles(error.instances)
+    lines = [f"  {each.id}  {each.state:<8}  {visible(titles[each.id])}" for each in error.instances]
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         hint = f"Add `--replace {error.instances[0].id}`, or use `mldiag tensorboard delete ID`."
         raise MLDiagError("\n".join([str(error), *lines, hint]))
@@ -189,10 +192,10 @@ def _print(instance: Instance, as_json: bool) -> None:
 
 
 def _print_instances(instances: list[Instance]) -> None:
-    rows = []
+    rows, titles = [], listed_titles(instances)
     for each, data in zip(instances, map(_as_data, instances), strict=True):
         first, *more = each.directories
         directory = first + (f" and {len(more)} more" if more else "")
-        facts = (each.id, each.backend, data["title"], each.owner, each.state)
+        facts = (each.id, each.backend, titles[each.id], each.owner, each.state)
         rows.append((*facts, clock_text(data["seconds_left"]), directory, data["url"]))
     print_table(("id", "viewer", "shows", "owner", "state", "time left", "directory", "url"), rows)

@@ -20,8 +20,8 @@ class LimitError(MLDiagError):
     def __init__(self, limit: int, instances: list[Instance]) -> None:
         if limit:
             count = f"{len(instances)} TensorBoard instance{'s' * (len(instances) != 1)}"
-            message = f"You have {count}, and viewers_per_user allows {limit}. Delete one to start another."
+            message = f"You have {count}, and the limit is {limit}. Delete one to start another."
         else:
-            message = "viewers_per_user is 0, so no TensorBoard can be started."
+            message = "TensorBoard is turned off here. An administrator can allow it with `viewers_per_user`."
         super().__init__(message)
         self.instances = instances

@@ -16,6 +16,7 @@ from mldiag.store.formats.field_types import build
 InstanceState = Literal["starting", "running", "stopped", "failed"]
 StopReason = Literal["asked", "idle", "expired", "empty", "crashed", "did_not_start"]
 SubjectKind = Literal["run", "runs", "pipeline_run"]
+PROGRESS = "progress.json"  # in its folder. Without it, a supervisor starts with an empty mirror.
 # These fields have other keys in the file. Changing them would orphan instances that run during an upgrade.
 _STORED_AS = {"supervisor": "keeper", "server": "door"}
 _STOP_MESSAGES: dict[StopReason | None, str] = {
@@ -48,6 +49,12 @@ class ShownRun:
     started_at: float
     store: str
     summary_dir: str | None
+    label: str = ""  # among the instance's other runs
+    folder: str = ""  # its name in TensorBoard, which stays while that runs
+    # For the only run of an instance, what tells it from those of other instances.
+    config: dict[str, str] = field(default_factory=dict)
+    pipeline_run: str | None = None
+    is_renamed: bool = False
 
 
 @dataclass(frozen=True)
@@ -145,7 +152,7 @@ def instance_json(instance: Instance) -> dict[str, Any]:
         "shows": instance.subject.kind,
         "title": instance.subject.title,
         "runs": [
-            {"id": run_id, "name": shown.name, "directory": shown.directory}
+            {"id": run_id, "name": shown.name, "label": shown.label, "directory": shown.directory}
             for run_id, shown in instance.runs.items()
         ],
     }

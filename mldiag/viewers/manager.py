@@ -18,7 +18,7 @@ from mldiag.settings import ConsoleSettings, Settings, user_folder
 from mldiag.store.catalog import lies_within
 from mldiag.viewers import detached, eviction, subjects
 from mldiag.viewers.errors import ViewerError
-from mldiag.viewers.instance import Instance, ShownRun, StopReason
+from mldiag.viewers.instance import PROGRESS, Instance, ShownRun, StopReason
 from mldiag.viewers.interface import ViewerBackend
 from mldiag.viewers.ports import free_port
 from mldiag.viewers.process import log_tail
@@ -117,7 +117,7 @@ class InstanceManager:
         """Makes sure that the subject has an instance with a supervisor, without waiting for it."""
         if duration is not None:
             self._check(duration)
-        runs = {run.id: subjects.describe(run, view.subject.kind == "run") for run in view.runs}
+        runs = subjects.describe(view.runs, view.subject.kind)
         while True:
             gone: list[Instance] = []
             try:
@@ -126,7 +126,10 @@ class InstanceManager:
                     if instance is None or not self._is_reusable(instance, view, runs):
                         old, instance = instance, self._new(backend, view, runs, owner, duration)
                         gone = self._evict(backend, instance, old)
-                    instance.runs |= runs
+                    instance.subject = dataclasses.replace(instance.subject, title=view.subject.title)
+                    is_idle = not (instance.active or self.registry.has_supervisor(instance))
+                    if subjects.add_runs(instance, runs, rename=is_idle):
+                        Path(instance.folder, PROGRESS).unlink(missing_ok=True)  # its mirror is made anew
                     for run in view.runs:
                         subjects.record_requirements(instance, run)
                     instance.used_at = time.time()
@@ -188,7 +191,7 @@ class InstanceManager:
         duration: float | None,
     ) -> Instance:
         name, now = os.urandom(4).hex(), time.time()
-        return Instance(
+        instance = Instance(
             id=name,
             backend=backend.name,
             subject=view.subject,
@@ -199,8 +202,9 @@ class InstanceManager:
             created_at=now,
             started_at=now,
             used_at=now,
-            runs=dict(runs),
         )
+        subjects.add_runs(instance, runs)
+        return instance
 
     def _evict(self, backend: ViewerBackend, new: Instance, old: Instance | None) -> list[Instance]:
         """Removes the records that the new instance displaces, or none if there is no room even so."""

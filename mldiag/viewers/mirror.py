@@ -102,8 +102,11 @@ class Mirror:
                 for writer in attempt.writers:
                     self._copy_chunks(attempt, writer)
                     self._copy_summaries(attempt, writer)
-                for child in self._children.of(attempt):
-                    self._copy_chunks(attempt, child)
+                children = self._children.of(attempt)
+                has_new = any(f"{each.writer}/{each.run_id}" not in self._scalars for each in children)
+                labels = self._children.labels(attempt, children) if has_new else [""] * len(children)
+                for child, label in zip(children, labels, strict=True):
+                    self._copy_chunks(attempt, child, label)
             for name in sorted(self._drafts):
                 _draft_of(self.folder / name).replace(self.folder / name)
                 self._drafts.remove(name)
@@ -158,7 +161,7 @@ class Mirror:
                 with _TRACES_AT_ONCE, contextlib.suppress(TraceError):  # the profile's own link reports it
                     self._copy_trace(attempt, trace)
 
-    def _copy_chunks(self, attempt: LocatedAttempt, writer: Status) -> None:
+    def _copy_chunks(self, attempt: LocatedAttempt, writer: Status, label: str = "") -> None:
         """Copies one writer's scalars. A child run's curves go into a folder with its name."""
 
         def add(name: str, data: bytes) -> None:
@@ -166,7 +169,7 @@ class Mirror:
             self.scalar_folders |= {name.rpartition("/")[0]}
 
         progress = self._scalars.setdefault(f"{writer.writer}/{writer.run_id}", {})
-        copy_scalars(attempt, writer, progress, add, self._remove)
+        copy_scalars(attempt, writer, progress, add, self._remove, label)
 
     def _remove(self, name: str) -> None:
         self._drafts.discard(name)

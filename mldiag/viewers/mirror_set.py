@@ -45,6 +45,7 @@ class MirrorSet:
         self._root = Path(instance.folder, "mirror")
         self._settings, self._options, self._updating = settings, options, updating
         self._by_run: dict[str, Mirror] = {}
+        self._folders = {run_id: shown.folder for run_id, shown in instance.runs.items()}
         self._lock = threading.Lock()
         self._search: threading.Thread | None = None
         self._searches, self._searched_at, self._search_problem = 0, time.monotonic(), ""
@@ -116,9 +117,12 @@ class MirrorSet:
                 write_bytes(self._progress_file, json.dumps(progress).encode())
 
     def _follow(self, run: LocatedRun) -> Mirror:
+        if run.id not in self._folders:  # a console has added it to the record, or ``_resolve`` has
+            with self._updating() as instance:
+                self._folders[run.id] = instance.runs[run.id].folder
         with self._lock:
             if run.id not in self._by_run:
-                folder = self._root if self._subject.kind == "run" else self._root / subjects.label(run)
+                folder = self._root / self._folders[run.id]
                 find = functools.partial(self._resolve, run.id)
                 self._by_run[run.id] = Mirror(folder, run, find, self._progress.get(run.id))
             self._by_run[run.id].follow(run)
@@ -128,8 +132,11 @@ class MirrorSet:
         """Rereads a run, and records the rights that it requires before any of it is copied."""
         run, known = locate(self._settings, run_id), self._by_run.get(run_id)
         if run.attempts and (known is None or _writers(run) - _writers(known.run)):
+            peers = [] if known else [*(mirror.run for mirror in self._all), run]
+            described = subjects.describe(peers, self._subject.kind)
             with self._updating() as instance:
-                instance.runs.setdefault(run_id, subjects.describe(run, alone=False))
+                if described and run_id not in instance.runs:
+                    subjects.add_runs(instance, {run_id: described[run_id]})
                 subjects.record_requirements(instance, run)
         return run
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from mldiag.model.config_sources import flat_settings
+from mldiag.model.labels import labels_by_name
 from mldiag.store.formats.layout import RunLayout, event_file
 from mldiag.store.formats.records import Status, decode_if_valid
 from mldiag.store.formats.tfevents import EventFiles, folder_in_parent
 from mldiag.store.read.follow import in_batches
+from mldiag.store.run_files import RunFiles
 from mldiag.viewers.located import LocatedAttempt
+from mldiag.viewers.naming import folder_name
 
 _CHUNKS_PER_WRITE = 100
 _GROWTH_BETWEEN_REVISIONS = 1.1  # so that writing a live run again takes time in proportion to its length
@@ -23,10 +27,12 @@ def copy_scalars(
     progress: dict[str, Any],
     add: Callable[[str, bytes], None],
     remove: Callable[[str], None],
+    label: str = "",
 ) -> None:
     """Brings the files of one of the run's writers, or of one of its child runs', up to date.
 
     ``progress`` is JSON data, empty at first. ``add`` appends to a file, given by its path in the mirror.
+    A child run's folder ends with the ``label`` that it had at the first call.
     """
     status = dataclasses.replace(writer, attempt=attempt.alias)
     chunks, events = attempt.run.source.chunks(status), EventFiles(progress.get("events"))
@@ -36,9 +42,12 @@ def copy_scalars(
         # Format 1 has no corrections, so only the whole series tells where a retry's first points lie.
         is_old_retry = attempt.number > 1 and writer.last_steps is None
         progress.update(next=chunks.first, file=0, files=[], shown=[], blocks=[], is_stale=is_old_retry)
+        progress["label"] = label and f",{folder_name(label)}"
 
     def append(folder: str, number: int, data: bytes) -> None:
-        folder = folder if writer.run_id == attempt.run.id else folder_in_parent(folder, writer)
+        if writer.run_id != attempt.run.id:
+            above, own, *below = folder_in_parent(folder, writer).split("/")
+            folder = "/".join([above, own + progress.get("label", ""), *below])
         name = f"{folder}/{event_file(writer.writer, writer.started_at, number)}"
         progress["files"] = sorted({*progress["files"], name})
         add(name, data)
@@ -77,6 +86,19 @@ class ChildWriters:
 
     def __init__(self) -> None:
         self._final: dict[str, Status] = {}
+        self._configs: dict[str, dict[str, str]] = {}
+
+    def labels(self, attempt: LocatedAttempt, children: Sequence[Status]) -> list[str]:
+        """Returns the children's labels among each other. It reads each config once. Raises StoreError."""
+        files = attempt.run.source.files
+
+        def config_of(child: Status) -> dict[str, str]:
+            if not self._configs.get(child.run_id):
+                info = RunFiles(files, RunLayout.of(child.run_id)).info(child)
+                self._configs[child.run_id] = dict(flat_settings(info.config))
+            return self._configs[child.run_id]
+
+        return labels_by_name([child.name for child in children], list(files.each(config_of, children)))
 
     def of(self, attempt: LocatedAttempt) -> list[Status]:
         """Returns the statuses of an attempt's children. Raises StoreError."""

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mldiag.index import runs_of_pipeline_run
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import NotFoundError, SettingError
-from mldiag.model.identity import path_key
+from mldiag.model.labels import run_titles
 from mldiag.model.links import url_segment
 from mldiag.settings import ConsoleSettings, Settings
 from mldiag.store.backends.files import Files
@@ -20,7 +19,8 @@ from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import Status, decode, encode
 from mldiag.store.run import Run
 from mldiag.store.run_files import RunFiles
-from mldiag.viewers.instance import Instance, InstanceSubject, ShownRun
+from mldiag.viewers import naming
+from mldiag.viewers.instance import Instance, InstanceSubject, ShownRun, SubjectKind
 from mldiag.viewers.located import LocatedRun, assemble
 
 MAX_RUNS = 200
@@ -46,11 +46,10 @@ def of_runs(run_ids: Iterable[str], resolve: RunResolver) -> ViewRequest:
         raise NotFoundError(f"There is no run {missing[0]!r}.")
     if len(runs) == 1:
         return of_run(runs[0])
-    names = [run.attempts[-1].run.name for run in runs]
-    title = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-    return ViewRequest(
-        InstanceSubject("runs", f"runs.{_digest(sorted(run.id for run in runs))}", title), runs
-    )
+    facts = sorted(each_of(naming.facts_of, runs), key=lambda each: each.started_at)
+    title = naming.title_of_several(run_titles(facts))
+    name = f"runs.{_digest(sorted(run.id for run in runs))}"
+    return ViewRequest(InstanceSubject("runs", name, title), runs)
 
 
 def of_pipeline_run(
@@ -83,38 +82,51 @@ def _resolve_all(run_ids: Sequence[str], resolve: RunResolver) -> list[LocatedRu
     return each_of(resolve, run_ids)
 
 
-def describe(run: LocatedRun, alone: bool) -> ShownRun:
-    """Summarizes a run for the record. With ``alone``, it also reads the script's summary folder."""
-    newest = run.attempts[-1]
-    stored, attempt, task = newest.run, newest.attempt, newest.run.task
-    lineage: list[object] = [run.id]
-    if task and not stored.parent:
-        lineage = [*task.of_pipeline, task.task, task.index, task.instance]
-    folder = stored.info(attempt.id).summary_dir if alone else None
-    return ShownRun(
-        stored.name,
-        stored.tensorboard_dir,
-        _digest(lineage),
-        attempt.id,
-        attempt.started_at,
-        stored.store,
-        folder,
-    )
+def describe(runs: Sequence[LocatedRun], kind: SubjectKind) -> dict[str, ShownRun]:
+    """Summarizes runs for the record, by id. Their folders may coincide until ``add_runs`` has them."""
+    facts = each_of(naming.facts_of, runs)
+    shown = {}
+    for run, own, title in zip(runs, facts, run_titles(facts), strict=True):
+        stored, attempt, task = run.attempts[-1].run, run.attempts[-1].attempt, run.attempts[-1].run.task
+        lineage: list[object] = [run.id]
+        if task and not stored.parent:
+            lineage = [*task.of_pipeline, task.task, task.index, task.instance]
+        shown[run.id] = ShownRun(
+            stored.name,
+            stored.tensorboard_dir,
+            _digest(lineage),
+            attempt.id,
+            attempt.started_at,
+            stored.store,
+            stored.info(attempt.id).summary_dir if kind == "run" else None,
+            title.label,
+            # A pipeline run gains tasks, so what its first ones share cannot be left out.
+            "" if kind == "run" else title.full if kind == "pipeline_run" else title.short,
+            dict(own.config) if kind == "run" else {},
+            own.pipeline_run,
+            own.is_renamed,
+        )
+    return shown
+
+
+def add_runs(instance: Instance, runs: Mapping[str, ShownRun], rename: bool = False) -> bool:
+    """Puts described runs on record, each with a folder of its own. Returns whether any has moved.
+
+    A run keeps the folder that it has, unless ``rename`` is set.
+    """
+    before = {run_id: shown.folder for run_id, shown in instance.runs.items()}
+    folders = {run_id: old for run_id, old in before.items() if old and not (rename and run_id in runs)}
+    for run_id, shown in runs.items():
+        if shown.folder and run_id not in folders:
+            folders[run_id] = naming.folder_name(shown.folder, folders.values())
+        instance.runs[run_id] = replace(shown, folder=folders.get(run_id, ""))
+    return any(folders.get(run_id, "") != old for run_id, old in before.items())
 
 
 def record_requirements(instance: Instance, run: LocatedRun) -> None:
     """Adds the run's pipelines and stores to those that access to the instance requires."""
     instance.pipelines |= run.pipelines
     instance.stores |= {each.run.store for each in run.attempts}
-
-
-def label(run: LocatedRun) -> str:
-    """Returns the run's folder among other runs, which is also its name in TensorBoard."""
-    name = run.attempts[0].run.name
-    if name == run.id:
-        return path_key(name)
-    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[:80].strip("-.")
-    return f"{readable or 'run'}.{_digest([run.id])[:6]}"
 
 
 def pack(run: LocatedRun) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from mldiag.store.formats.field_types import build
 from mldiag.viewers import supervisor_calls
 from mldiag.viewers.detached import read_config
 from mldiag.viewers.errors import ViewerError
-from mldiag.viewers.instance import Instance, StopReason
+from mldiag.viewers.instance import PROGRESS, Instance, StopReason
 from mldiag.viewers.process import ViewerProcess
 from mldiag.viewers.registry import InstanceRegistry
 
@@ -51,7 +51,7 @@ class Supervisor:
         self._callers: list[threading.Thread] = []
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
 
-        progress = self._folder / "progress.json"
+        progress = self._folder / PROGRESS
         if not progress.exists():  # the last supervisor was killed, perhaps in the middle of a file
             shutil.rmtree(self._folder / "mirror", ignore_errors=True)
         (self._folder / "mirror").mkdir(exist_ok=True)

@@ -33,6 +33,7 @@ class InstanceRun(BaseModel):
 
     id: str
     name: str
+    label: str = Field(description="The config in which it differs from the instance's other runs.")
     directory: str = Field(description="Its summary directory in the store.")
 
 
@@ -65,6 +66,8 @@ class InstanceList(BaseModel):
     instances: list[ViewerInstance] = Field(description="The newest first.")
     limit: int = Field(description="How many TensorBoard instances one user may have, running or not.")
     owned: int = Field(description="How many you have.")
+    longest_duration: float = Field(description="The most seconds that a duration may be set to.")
+    most_runs: int = Field(description="How many runs one instance may show.")
     idle: float = Field(description="Seconds without use after which an instance stops.")
 
 
@@ -116,6 +119,8 @@ def list_instances(context: Context) -> object:
         "instances": rights.describe(filter(rights.may_view, found)),
         "limit": context.options.viewers_per_user,
         "owned": sum(rights.owns(each) and each.backend == TENSORBOARD.name for each in found),
+        "longest_duration": context.service(instances_of).longest_duration,
+        "most_runs": subjects.MAX_RUNS,
         "idle": context.options.viewer_idle,
     }
 

@@ -1,12 +1,13 @@
 // The list of instances.
 import { address, get, poll, segment, send } from "./api.js";
 import { el, showProblem, stateBadge } from "./dom.js";
-import { formatDuration, formatTime } from "./format.js";
+import { counted, formatDuration, formatTime } from "./format.js";
 
 const byId = (id) => document.getElementById(id);
 const rows = new Map(); // by instance: its row, and what that was built from
 const busy = new Map(); // by instance: the state to show while a request is pending
 let latest = 0;
+let longest = Infinity; // of a duration, in seconds
 
 const span = (seconds) => formatDuration(seconds < 60 ? seconds : Math.round(seconds / 60) * 60).replace(/ 0 (s|min)$/, "");
 const isActive = (instance) => instance.seconds_left !== null;
@@ -15,7 +16,7 @@ function subject({ title, link, runs, shows }) {
   const directory = (run) => el("div", { class: "code quiet" }, run.directory);
   const name = el("a", { href: address(link), "data-key": "open" }, title);
   if (shows === "run") return [name, directory(runs[0])];
-  const each = (run) => el("li", {}, el("a", { href: address(`runs/${segment(run.id)}`) }, run.name), directory(run));
+  const each = (run) => el("li", {}, el("a", { href: address(`runs/${segment(run.id)}`) }, run.name), " ", run.label, directory(run));
   const count = `${runs.length} ${runs.length === 1 ? "directory" : "directories"}`;
   return [
     name,
@@ -70,8 +71,9 @@ function rowOf(instance) {
 
 async function refresh() {
   const asked = ++latest;
-  const { instances, limit, owned, idle } = await get("instances");
+  const { instances, limit, owned, idle, longest_duration: longestDuration } = await get("instances");
   if (asked !== latest) return;
+  longest = longestDuration;
   for (const [id, { row }] of rows) {
     if (instances.some((each) => each.id === id)) continue;
     row.remove();
@@ -135,7 +137,11 @@ function editDuration(instance) {
   form.oninput = () => {
     const end = instance.started_at + seconds();
     const outcome = end <= Date.now() / 1000 ? "That time has passed, so it stops now." : `It stops on ${formatTime(end)}.`;
-    form.querySelector("output").value = `Counted from its start. ${isActive(instance) && seconds() > 0 ? outcome : ""}`;
+    const most = longest % 86400 ? span(longest) : counted(longest / 86400, "day");
+    const refusal = seconds() > longest ? `Choose ${most} or less.` : seconds() < 1 ? "Choose at least a second." : "";
+    amount.setCustomValidity(refusal);
+    form.querySelector("[type=submit]").disabled = Boolean(refusal);
+    form.querySelector("output").value = `Counted from its start, and at most ${most}. ${refusal || (isActive(instance) ? outcome : "")}`;
   };
   form.oninput();
   ask(byId("duration"), instance, () => send("PATCH", `instances/${instance.id}`, { duration: seconds() }));

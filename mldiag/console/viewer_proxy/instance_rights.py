@@ -12,6 +12,7 @@ from mldiag.console.state import Console
 from mldiag.model.errors import NotFoundError
 from mldiag.viewers.instance import Instance, instance_json
 from mldiag.viewers.manager import InstanceManager
+from mldiag.viewers.naming import listed_titles
 
 
 def instances_of(console: Console) -> InstanceManager:
@@ -52,9 +53,12 @@ class InstanceRights:
         """Returns JSON data for each instance, without the runs that the user may not read."""
         hidden: dict[str, Any] = {"title": "Runs that cannot be shown here", "runs": []}
         hidden |= dict.fromkeys(("url", "link", "ending"))
+        instances = list(instances)
+        titles = listed_titles(list(filter(self.may_view, instances)))
         return [
             {
                 **instance_json(each),
+                "title": titles.get(each.id),
                 "url": each.address,
                 "link": each.link,
                 "may_change": self.may_change(each),

@@ -25,7 +25,7 @@ def test_an_instance_is_started_replaced_at_the_limit_changed_stopped_and_delete
     assert wait_for_curve(page) == {"a1": (7, 1)}
 
     page.goto(f"{url}/runs/second/tensorboard")
-    expect(page.locator("#notice")).to_contain_text("viewers_per_user allows 1")
+    expect(page.locator("#notice")).to_contain_text("the limit is 1")
     expect(page.get_by_role("radio", name="first")).to_be_checked()
     page.get_by_role("button", name="Delete it and go on").click()
     assert wait_for_curve(page) == {"a1": (7, 2)}

@@ -67,7 +67,7 @@ def test_at_the_limit_it_offers_which_to_delete_and_goes_on(user):
     whole = ("tensorboard", "start", runs[1], "--pipeline-run")
     full = user.mldiag(*whole, "--json", check=False)
     assert (full.returncode, full.stdout) == (1, "")
-    assert "viewers_per_user allows 1" in full.stderr and f"--replace {chosen['id']}" in full.stderr
+    assert "the limit is 1" in full.stderr and f"--replace {chosen['id']}" in full.stderr
     pipeline = user.json(*whole, "--replace", chosen["id"])
     assert (pipeline["shows"], len(curve(pipeline["url"]))) == ("pipeline_run", 2)
 

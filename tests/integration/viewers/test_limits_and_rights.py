@@ -102,7 +102,7 @@ def test_at_the_limit_the_api_offers_the_users_own_and_goes_on_after_a_deletion(
     full = ada.post(API, json={"runs": ["second"]})
     offer = InstanceLimitProblem.model_validate(full.json())
     assert full.status_code == 409 and [each.id for each in offer.instances] == [first["id"]]
-    assert "You have 1 TensorBoard instance, and viewers_per_user allows 1" in offer.message
+    assert "You have 1 TensorBoard instance, and the limit is 1" in offer.message
 
     second = bob.post(API, json={"runs": ["second"]}).json()
     assert ada.post(API, json={"runs": ["second"]}).json()["id"] == second["id"]  # looking takes no room

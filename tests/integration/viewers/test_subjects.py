@@ -11,10 +11,7 @@ from tests.support.user import wait_for
 
 
 def shown(client, address):
-    """By run, without the digest that makes its name unique."""
-    return {
-        name.rpartition(".")[0] or name: points for name, points in curve(address, get=client.get).items()
-    }
+    return {name.removesuffix("/a1"): points for name, points in curve(address, get=client.get).items()}
 
 
 def test_chosen_runs_share_one_instance_in_any_order(user):
@@ -23,7 +20,7 @@ def test_chosen_runs_share_one_instance_in_any_order(user):
     finished(user.store, "left-out")
     with console_client() as client:
         address = client.get("/tensorboard?run=base&run=a~2Fb~20c").url
-        assert shown(client, address) == {"base/a1": {7: 1.0}, "wide-net": {7: 2.0}}
+        assert shown(client, address) == {"base": {7: 1.0}, "wide-net": {7: 2.0}}
         assert client.get("/tensorboard?run=a~2Fb~20c&run=base&run=base").url.path == address.path
         (listed,) = client.get("/api/v1/instances").json()["instances"]
         assert (listed["shows"], listed["title"]) == ("runs", "base, wide net")
@@ -33,6 +30,21 @@ def test_chosen_runs_share_one_instance_in_any_order(user):
         too_many = "&".join(f"run=r{number}" for number in range(201))
         for query in ("", "run=", "run=base&pipeline_run_of=base", "pipeline_run_of=base", too_many):
             assert client.get(f"/tensorboard?{query}").status_code == 400, query
+
+
+def test_a_sweeps_runs_are_named_by_their_config_and_keep_those_names_while_it_runs(user):
+    for run_id, rate in (("a", 0.1), ("b", 0.01), ("c", "../[x]*"), ("d", "../(x)?")):
+        finished(user.store, run_id, name="train.py", config={"lr": rate, "output_dir": f"/data/{run_id}"})
+    link, names = "/tensorboard?run=a&run=b&run=c&run=d", {"lr=0.1", "lr=0.01", "lr=..-x", "lr=..-x-2"}
+    with console_client() as client:
+        assert set(shown(client, client.get(link).url)) == names
+        (listed,) = client.get("/api/v1/instances").json()["instances"]
+        assert listed["title"] == "train.py: lr=0.1, lr=0.01, lr=../[x]* and 1 more"
+
+        client.patch("/api/v1/runs/a", json={"name": "winner"}).raise_for_status()
+        assert set(shown(client, client.get(link).url)) == names
+        client.patch(f"/api/v1/instances/{listed['id']}", json={"state": "stopped"}).raise_for_status()
+        assert set(shown(client, client.get(link).url)) == names - {"lr=0.1"} | {"winner"}
 
 
 def test_a_pipeline_run_gains_the_tasks_that_start_later(user):
@@ -47,9 +59,14 @@ def test_a_pipeline_run_gains_the_tasks_that_start_later(user):
         later.record([1], {"loss": [2.0]}).end()
         wait_for(lambda: shown(client, address)["vision.train"] == {0: 3.0, 1: 2.0}, what="its next point")
 
+        mapped = [
+            finished(user.store, task=task("vision", "tune", index=at), config={"lr": at}) for at in (1, 2)
+        ]
+        wait_for(lambda: any(",lr=" in name for name in shown(client, address)), what="a mapped task's label")
+
         same = client.post("/api/v1/instances", json={"pipeline_run_of": later.run_id}).json()
     assert (f"/{same['url']}", same["title"]) == (address.path, "vision / nightly")
-    assert [run["id"] for run in same["runs"]] == [first.run_id, later.run_id]
+    assert {run["id"] for run in same["runs"]} == {each.run_id for each in (first, later, *mapped)}
 
 
 def test_a_rerun_in_another_location_replaces_the_instance_and_both_stay_reachable(user):
