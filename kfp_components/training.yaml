@@ -14,6 +14,7 @@
 #    stop_on: str [Default: '']
 #    store: str [Default: '']
 #    summary_dir: str [Default: '']
+#    tags: str [Default: '']
 # Outputs:
 #    output: system.Artifact
 components:
@@ -75,6 +76,11 @@ components:
         summary_dir:
           defaultValue: ''
           description: Where the script writes TensorBoard events.
+          isOptional: true
+          parameterType: STRING
+        tags:
+          defaultValue: ''
+          description: 'Tags for the run: a list, or a text with commas.'
           isOptional: true
           parameterType: STRING
     outputDefinitions:
@@ -250,6 +256,8 @@ root:
               componentInputParameter: store
             summary_dir:
               componentInputParameter: summary_dir
+            tags:
+              componentInputParameter: tags
         taskInfo:
           name: mldiag-training
   inputDefinitions:
@@ -308,6 +316,11 @@ root:
       summary_dir:
         defaultValue: ''
         description: Where the script writes TensorBoard events.
+        isOptional: true
+        parameterType: STRING
+      tags:
+        defaultValue: ''
+        description: 'Tags for the run: a list, or a text with commas.'
         isOptional: true
         parameterType: STRING
   outputDefinitions:

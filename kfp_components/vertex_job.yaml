@@ -32,6 +32,7 @@
 #    staging_bucket: str
 #    stop_on: str [Default: '']
 #    store: str [Default: '']
+#    tags: str [Default: '']
 #    tensorboard: str [Default: '']
 # Outputs:
 #    Output: str
@@ -232,6 +233,11 @@ components:
           description: 'Where runs go: a folder or a bucket URL.'
           isOptional: true
           parameterType: STRING
+        tags:
+          defaultValue: ''
+          description: 'Tags for the run: a list, or a text with commas.'
+          isOptional: true
+          parameterType: STRING
         tensorboard:
           defaultValue: ''
           description: The resource name of a Vertex AI TensorBoard for the metrics
@@ -300,28 +306,28 @@ deploymentSpec:
           \    job_spec: Optional[dict] = None,\n    pending_timeout: str = \"2h\"\
           ,\n    poll_interval: float = 15.0,\n    profile: str = \"\",\n    profile_ranks:\
           \ str = \"\",\n    profile_options: str = \"\",\n    run_config: Optional[dict]\
-          \ = None,\n    stop_on: str = \"\",\n    store: str = \"\",\n    console_url:\
-          \ str = \"\",\n    install_from: str = \"\",\n    installer: str = \"\"\
-          ,\n) -> str:\n    \"\"\"Runs a Vertex AI custom job, records it as a run,\
-          \ and returns the job's resource name.\n\n    Args:\n        project: The\
-          \ Google Cloud project.\n        location: The region, such as us-central1.\n\
-          \        staging_bucket: A gs:// folder for the packed code and mldiag's\
-          \ wheel.\n        image: The job's container image.\n        mldiag_summary:\
-          \ The run's links, and the verdict if the job fails.\n        mldiag_metrics:\
-          \ The last value of each metric.\n        source: For a prebuilt container,\
-          \ a folder of code or a gs:// source distribution.\n        module: The\
-          \ module in source to run.\n        requirements: Packages to install with\
-          \ source.\n        command: For your own container, the command, in place\
-          \ of source and module.\n        args: The arguments of the module or command.\n\
-          \        env: The job's environment variables.\n        machine_type: Each\
-          \ replica's machine type.\n        accelerator_type: The accelerator, such\
-          \ as NVIDIA_L4.\n        accelerator_count: The number of accelerators on\
-          \ each replica.\n        replicas: The number of machines.\n        service_account:\
-          \ The account that the job runs as.\n        tensorboard: The resource name\
-          \ of a Vertex AI TensorBoard for the metrics and profiles.\n        cloud_profiler:\
-          \ Whether to start Google's Cloud Profiler in a TensorFlow job.\n      \
-          \  output_dir: The folder for AIP_MODEL_DIR and AIP_CHECKPOINT_DIR.\n  \
-          \      labels: The job's labels.\n        job_spec: Any other fields of\
+          \ = None,\n    stop_on: str = \"\",\n    tags: str = \"\",\n    store: str\
+          \ = \"\",\n    console_url: str = \"\",\n    install_from: str = \"\",\n\
+          \    installer: str = \"\",\n) -> str:\n    \"\"\"Runs a Vertex AI custom\
+          \ job, records it as a run, and returns the job's resource name.\n\n   \
+          \ Args:\n        project: The Google Cloud project.\n        location: The\
+          \ region, such as us-central1.\n        staging_bucket: A gs:// folder for\
+          \ the packed code and mldiag's wheel.\n        image: The job's container\
+          \ image.\n        mldiag_summary: The run's links, and the verdict if the\
+          \ job fails.\n        mldiag_metrics: The last value of each metric.\n \
+          \       source: For a prebuilt container, a folder of code or a gs:// source\
+          \ distribution.\n        module: The module in source to run.\n        requirements:\
+          \ Packages to install with source.\n        command: For your own container,\
+          \ the command, in place of source and module.\n        args: The arguments\
+          \ of the module or command.\n        env: The job's environment variables.\n\
+          \        machine_type: Each replica's machine type.\n        accelerator_type:\
+          \ The accelerator, such as NVIDIA_L4.\n        accelerator_count: The number\
+          \ of accelerators on each replica.\n        replicas: The number of machines.\n\
+          \        service_account: The account that the job runs as.\n        tensorboard:\
+          \ The resource name of a Vertex AI TensorBoard for the metrics and profiles.\n\
+          \        cloud_profiler: Whether to start Google's Cloud Profiler in a TensorFlow\
+          \ job.\n        output_dir: The folder for AIP_MODEL_DIR and AIP_CHECKPOINT_DIR.\n\
+          \        labels: The job's labels.\n        job_spec: Any other fields of\
           \ Vertex AI's CustomJobSpec.\n        pending_timeout: How long the job\
           \ may wait for machines before it is cancelled, or off.\n        poll_interval:\
           \ The seconds between checks of the job's state.\n        profile: When\
@@ -330,12 +336,13 @@ deploymentSpec:
           \ such as memory,shapes.\n        run_config: A mapping or dataclass to\
           \ store as the config.\n        store: Where runs go: a folder or a bucket\
           \ URL.\n        stop_on: Alerts that stop the job: hang, non_finite_loss\
-          \ or both.\n        console_url: The address of the console that links lead\
-          \ to.\n        install_from: A wheel or git URL of mldiag, if this step's\
-          \ image lacks it.\n        installer: The program that installs it. Leave\
-          \ it as it is.\n    \"\"\"\n    given = dict(locals())\n    import json\n\
-          \    import sys\n\n    options = json.dumps({\"install_from\": install_from,\
-          \ \"extras\": \"vertex\", \"settings\": {\"store\": store}})\n    if _install_mldiag(installer,\
+          \ or both.\n        tags: Tags for the run: a list, or a text with commas.\n\
+          \        console_url: The address of the console that links lead to.\n \
+          \       install_from: A wheel or git URL of mldiag, if this step's image\
+          \ lacks it.\n        installer: The program that installs it. Leave it as\
+          \ it is.\n    \"\"\"\n    given = dict(locals())\n    import json\n    import\
+          \ sys\n\n    options = json.dumps({\"install_from\": install_from, \"extras\"\
+          : \"vertex\", \"settings\": {\"store\": store}})\n    if _install_mldiag(installer,\
           \ options, mldiag_summary.uri, \"mldiag_kfp.vertex\"):\n        for name\
           \ in [name for name in sys.modules if name.split(\".\")[0] == \"google\"\
           ]:\n            del sys.modules[name]  # kfp has loaded the image's own,\
@@ -429,6 +436,8 @@ root:
               componentInputParameter: stop_on
             store:
               componentInputParameter: store
+            tags:
+              componentInputParameter: tags
             tensorboard:
               componentInputParameter: tensorboard
         taskInfo:
@@ -620,6 +629,11 @@ root:
       store:
         defaultValue: ''
         description: 'Where runs go: a folder or a bucket URL.'
+        isOptional: true
+        parameterType: STRING
+      tags:
+        defaultValue: ''
+        description: 'Tags for the run: a list, or a text with commas.'
         isOptional: true
         parameterType: STRING
       tensorboard:

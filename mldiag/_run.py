@@ -57,7 +57,8 @@ class run(contextlib.ContextDecorator):
     """Records a run, as a ``with`` block or a decorator.
 
     Under a wrapped task or ``mldiag run`` it joins that run: it adds its config, and its name and options
-    count where the wrapper was given none. If the task has several blocks, each becomes a child run of it.
+    count where the wrapper was given none. Its tags are added to the wrapper's. If the task has several
+    blocks, each becomes a child run of it.
     Inside the block, ``id`` is the run's id (the task's, in a child run), or None if diagnostics are off.
 
     :param name: The run's name. By default, the script's.
@@ -68,6 +69,7 @@ class run(contextlib.ContextDecorator):
     :param store: Where runs go: a folder or a bucket URL.
     :param summary_dir: Where the script writes TensorBoard events.
     :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+    :param tags: Tags for the run: a list, or a text with commas.
     :raises SettingError: For a wrong schedule or setting, before the block starts.
     """
 
@@ -81,6 +83,7 @@ class run(contextlib.ContextDecorator):
         summary_dir: str | os.PathLike[str] | None = None,
         profile_options: str | Mapping[str, object] | Iterable[str] | None = None,
         stop_on: str | Iterable[str] | None = None,
+        tags: str | Iterable[str] | None = None,
     ) -> None:
         # The store is left for later, because it counts only if the block starts a run of its own.
         options = {key: v for key, v in locals().items() if key not in ("self", "name", "config", "store")}
@@ -96,9 +99,11 @@ class run(contextlib.ContextDecorator):
                 current.recorder is None and threading.current_thread() is threading.main_thread()
             )
             if starts_the_run:
-                sidecar = self._start(self._name, config)
+                sidecar = self._start(self._name, config, self._settings)
             elif current.recorder is None or _shared.users:
-                sidecar = _shared.sidecar = _shared.sidecar or self._start(None, {})
+                # Other threads' blocks share this run, and must not inherit this block's tags.
+                options = {key: value for key, value in self._settings.items() if key != "tags"}
+                sidecar = _shared.sidecar = _shared.sidecar or self._start(None, {}, options)
                 _shared.users += sidecar is not None
         recorder = current.recorder
         if recorder is not None and not starts_the_run:
@@ -109,7 +114,7 @@ class run(contextlib.ContextDecorator):
         self.id = recorder.job["run_id"] if recorder else None
         return self
 
-    def _start(self, name: str | None, config: dict[str, Any]) -> Sidecar | None:
+    def _start(self, name: str | None, config: dict[str, Any], options: Mapping[str, str]) -> Sidecar | None:
         if sys.version_info < (3, 10):
             say("warning: nothing is recorded; on Python before 3.10, start the script with `mldiag run`")
             return None
@@ -118,11 +123,11 @@ class run(contextlib.ContextDecorator):
         from mldiag.job import Job, given_names, name_of_command
         from mldiag.settings import load_settings
 
-        settings = load_settings({"store": self._store, **self._settings})
+        settings = load_settings({"store": self._store, **options})
         if settings.disable:
             return None
         warning, command = check_setup(settings), (sys.executable, *sys.orig_argv[1:])
-        given = given_names(name=name, **self._settings)
+        given = given_names(name=name, **options)
         job = Job(settings, name or name_of_command(command), command=command, config=config, given=given)
         say(job.greeting)
         if warning:

@@ -26,6 +26,7 @@ from mldiag.model.links import Links, run_links
 from mldiag.model.placement import host_of
 from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set
+from mldiag.model.user_texts import masked_tags_text
 from mldiag.settings import SETTINGS, Settings
 
 MAX_INPUT_BYTES = 15_000  # of each of ``Job.inputs``, which may have to fit in a remote command
@@ -59,6 +60,7 @@ RUN_OPTIONS = (
     _setting_option("store", "str | os.PathLike[str] | None", "URI"),
     _setting_option("summary_dir", "str | os.PathLike[str] | None", "DIR"),
     _setting_option("stop_on", "str | Iterable[str] | None", "E"),
+    _setting_option("tags", "str | Iterable[str] | None", "T"),
 )
 SETTING_OPTIONS = {option.name: option for option in RUN_OPTIONS if option.name in SETTINGS}
 
@@ -151,8 +153,9 @@ class Job:
 
     def masked(self, masker: Masker) -> Job:
         """Return a copy without secrets, which is safe to write down."""
+        tags = masked_tags_text(self.settings.tags, masker)
         return dataclasses.replace(
-            self.with_settings(**dict.fromkeys(self.settings.secrets)),
+            self.with_settings(**dict.fromkeys(self.settings.secrets), tags=tags),
             command=tuple(masker.command(self.command)),
             config=masker.data(self.config),
             inputs={label: masker.data(values) for label, values in self.inputs.items()},

@@ -33,6 +33,7 @@ from mldiag.model.quantities import (
 )
 from mldiag.model.schedule_text import parse_ranks, parse_schedule
 from mldiag.model.setting_values import is_set, list_of, local_path, store_location, trimmed, web_address
+from mldiag.model.user_texts import tags_text
 
 
 def _setting(default: object, parse: Callable[[Any], object], help: str, secret: bool = False) -> Any:
@@ -63,6 +64,7 @@ class Settings:
     summary_dir: str | None = _setting(
         None, parsers.summary_dir, "Where the script writes TensorBoard events."
     )
+    tags: str = _setting("", tags_text, "Tags for the run: a list, or a text with commas.")
     image: str | None = _setting(None, trimmed, "The container image to record with the run.")
     peak_tflops: float | None = _setting(None, parse_number, "One device's peak TFLOPS, for computing MFU.")
     ship_interval: float | None = _setting(None, parse_seconds, "The time between writes to the store.")

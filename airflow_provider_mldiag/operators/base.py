@@ -24,6 +24,7 @@ from mldiag.model import jsontext
 from mldiag.model.errors import MLDiagError, SettingError
 from mldiag.model.setting_values import is_set
 from mldiag.model.states import describe_error
+from mldiag.model.user_texts import parse_tags
 from mldiag.plans.choice import TRIGGER_KEY, apply_plan
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ def with_run_options(operator: _Operator) -> _Operator:
 def check_arguments(arguments: Mapping[str, Any]) -> None:
     """Fail the DAG's parsing for a wrong option. Templates and XComs are checked when the task starts."""
     for name, value in chosen_settings(arguments).items():
-        if is_literal(value):
+        # In default_args, a mapping of tags is meant for other operators, such as those of a cloud.
+        if is_literal(value) and not (name == "tags" and isinstance(value, Mapping)):
             SETTING_OPTIONS[name].parse(value)
 
 
@@ -114,8 +116,12 @@ class DiagnosedOperator(BaseOperator):
     """
 
     run_config: Any
+    tags: Any
     _mldiag_plan: str | None = None  # the rules of a plan that name this task, from ``instrument``
     _mldiag_by_policy = False
+    # A patched operator that has tags of its own, such as dbt's, keeps them: see ``patch_operator``.
+    _mldiag_options = OPTION_NAMES
+    _mldiag_passes_tags = False
     # On Airflow 3, the plugin adds the links.
     operator_extra_links: Any = () if version_compat.AIRFLOW_3 else LINKS
 
@@ -129,6 +135,7 @@ class DiagnosedOperator(BaseOperator):
         store: Any = None,
         summary_dir: Any = None,
         stop_on: Any = None,
+        tags: Any = None,
         _mldiag_plan: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -141,15 +148,19 @@ class DiagnosedOperator(BaseOperator):
         :param store: Where runs go: a folder or a bucket URL.
         :param summary_dir: Where the script writes TensorBoard events.
         :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+        :param tags: Tags for the run: a list, or a text with commas.
         :param kwargs: The arguments of the Airflow operator that this one replaces.
         :raises SettingError: For a wrong value that is not a template.
         """
         arguments = dict(locals())
+        if self._mldiag_passes_tags and tags is not None:
+            kwargs["tags"] = tags
         super().__init__(**kwargs)
-        for option in RUN_OPTIONS:
-            setattr(self, option.name, arguments[option.name])
+        for name in self._mldiag_options:
+            if name != "tags" or tags is not None or not hasattr(self, name):  # a subclass may have its own
+                setattr(self, name, arguments[name])
         self._mldiag_plan = _mldiag_plan
-        check_arguments(arguments)
+        check_arguments({name: arguments[name] for name in self._mldiag_options})
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -159,14 +170,17 @@ class DiagnosedOperator(BaseOperator):
     def render_template(
         self, content: Any, context: Context, jinja_env: Any = None, seen_oids: set[int] | None = None
     ) -> Any:
-        """Render a field. Values in ``run_config`` stay as typed, even a file name that would be loaded."""
+        """Render a field. The config and tags stay as typed, even a file name that would be loaded."""
         render = super().render_template
-        is_config = content is not None and content is self.run_config
-        if not is_config or id(content) in (seen_oids or ()):  # a mapped argument is not rendered
+        is_tags = "tags" in self._mldiag_options and content is self.tags
+        is_data = content is not None and (content is self.run_config or is_tags)
+        if not is_data or id(content) in (seen_oids or ()):  # a mapped argument is not rendered
             return render(content, context, jinja_env, seen_oids)
         suffixes = self.template_ext
         self.template_ext = ()
         try:
+            if is_tags:
+                return render(content, context, jinja_env, seen_oids)
             return rendered_config(content, lambda value: render(value, context, jinja_env, seen_oids))
         finally:
             self.template_ext = suffixes
@@ -210,12 +224,15 @@ class DiagnosedOperator(BaseOperator):
         if instance is None:  # a unit test that calls execute({})
             return None
         triggered = _trigger_values(context).get(TRIGGER_KEY)
-        chosen = chosen_settings({name: getattr(self, name) for name in SETTING_OPTIONS})
+        chosen = chosen_settings({name: getattr(self, name) for name in self._mldiag_options})
         if is_set(triggered):
             chosen["profile"] = triggered
-        warnings: list[str] = []
-        if self._mldiag_by_policy:  # the task's author did not ask for mldiag, so no mistake may fail it
-            chosen, warnings = _without_wrong_values(chosen, is_set(triggered))
+        # Under the policy the author did not ask for mldiag, so no mistake may fail the task. Nor may a tag.
+        optional = {name: value for name, value in chosen.items() if self._mldiag_by_policy or name == "tags"}
+        kept, warnings = _without_wrong_values(optional, is_set(triggered))
+        chosen |= kept
+        if is_set(chosen.get("tags")):
+            chosen["tags"] = [redacted_text(tag) for tag in parse_tags(chosen["tags"])]
         settings = airflow_settings(chosen)
         if settings.disable:
             task = task_of(instance, settings)  # a cloud job is found again by these

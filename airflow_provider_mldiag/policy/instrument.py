@@ -31,6 +31,7 @@ def instrument(
     store: str | os.PathLike[str] | None = None,
     summary_dir: str | os.PathLike[str] | None = None,
     stop_on: str | Iterable[str] | None = None,
+    tags: str | Iterable[str] | None = None,
 ) -> DAG:
     """Give runs to the tasks that a DAG has by now, in place.
 
@@ -46,6 +47,7 @@ def instrument(
     :param store: Where runs go: a folder or a bucket URL.
     :param summary_dir: Where the script writes TensorBoard events.
     :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+    :param tags: Tags for the run: a list, or a text with commas.
     :return: The same DAG.
     :raises SettingError: For a wrong plan or option.
     """

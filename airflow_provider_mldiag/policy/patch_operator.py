@@ -13,7 +13,8 @@ What keeps it safe:
 
 - Only the one task changes, never Airflow's or the user's class.
 - ``obstacle`` refuses a task that uses any name that mldiag's operators add, or that starts its command in
-  a way that they would not see. Such a task stays as it is.
+  a way that they would not see. Such a task stays as it is. The exception is ``tags``, which many
+  operators have. One that does keeps its own, and gets every run option but that.
 - The subclass keeps the name and module of the original, so Airflow stores the task under the same type.
 - A patched task can still be copied and pickled: see ``_reduce``.
 """
@@ -76,7 +77,7 @@ def obstacle(task: Any) -> str | None:
     if _has_custom_launch(kind):
         return f"starts its command in a way of its own ({task.operator_name})."
     taken = {*arguments(task), *_mapped_names(task), *_names_used_by(kind)}
-    if clash := min(taken & _names_added_by(_replacement_for(kind)), default=None):
+    if clash := min(taken & _names_added_by(_replacement_for(kind)) - {"tags"}, default=None):
         return f"has a {clash} of its own, and mldiag's operators need that name ({task.operator_name})."
     return None
 
@@ -90,7 +91,7 @@ def patch(task: Any, options: Mapping[str, Any], plan: TaskPlan | None, by_polic
         _change_class(task, _patched_class(operator_class(task), by_policy))
     # In a DAG that does not use mldiag, a default named profile or store is meant for something else.
     defaults = {} if by_policy else default_args_of(task)
-    for name in OPTION_NAMES:
+    for name in operator_class(task)._mldiag_options:
         if name not in _mapped_names(task) and arguments(task).get(name) is None:
             value = defaults[name] if defaults.get(name) is not None else options.get(name)
             check_arguments({name: value})
@@ -100,7 +101,7 @@ def patch(task: Any, options: Mapping[str, Any], plan: TaskPlan | None, by_polic
 
 
 def _change_class(task: Any, kind: Any) -> None:
-    fields = (*task.template_fields, *OPTION_NAMES)  # the task's own may differ from its class's
+    fields = (*task.template_fields, *kind._mldiag_options)  # the task's own may differ from its class's
     if isinstance(task, MappedOperator):
         task.operator_class, task.template_fields_renderers = kind, kind.template_fields_renderers
         task.operator_extra_links = kind.operator_extra_links
@@ -175,13 +176,19 @@ def _has_custom_launch(kind: Any) -> bool:
 
 @functools.cache
 def _patched_class(original: Any, by_policy: bool) -> Any:
+    has_tags = "tags" in _names_used_by(original)
+    options = tuple(name for name in OPTION_NAMES if not (name == "tags" and has_tags))
     members = {
+        "_mldiag_options": options,
+        "_mldiag_passes_tags": any(
+            "tags" in inspect.signature(k.__init__).parameters for k in original.__mro__
+        ),
         "_mldiag_by_policy": by_policy,
         "operator_extra_links": _links_of(original),
         "__module__": original.__module__,
         "__doc__": original.__doc__,
         "__reduce_ex__": lambda self, _protocol: (*_reduce(self, original, by_policy), self.__getstate__()),
-        "template_fields": (*original.template_fields, *OPTION_NAMES),
+        "template_fields": (*original.template_fields, *options),
         "template_fields_renderers": {**original.template_fields_renderers, "run_config": "json"},
     }
     return type(original)(original.__name__, (_replacement_for(original), original), members)

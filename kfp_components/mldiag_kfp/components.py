@@ -35,6 +35,7 @@ def mldiag_training(
     run_config: Optional[dict] = None,  # type: ignore[type-arg]  # noqa: UP045
     summary_dir: str = "",
     stop_on: str = "",
+    tags: str = "",
     store: str = "",
     console_url: str = "",
     install_from: str = "",
@@ -52,6 +53,7 @@ def mldiag_training(
         store: Where runs go: a folder or a bucket URL.
         summary_dir: Where the script writes TensorBoard events.
         stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+        tags: Tags for the run: a list, or a text with commas.
         console_url: The address of the console that links lead to.
         install_from: A wheel or git URL of mldiag, if the image lacks it.
     """

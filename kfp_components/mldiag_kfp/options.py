@@ -16,6 +16,7 @@ from mldiag.model.profile_options import options_text
 from mldiag.model.schedule_text import as_text
 from mldiag.model.secrets import Masker
 from mldiag.model.setting_values import is_set
+from mldiag.model.user_texts import masked_tags_text
 from mldiag.remote.bootstrap import checked_source
 from mldiag.settings import SETTINGS, load_settings
 from mldiag.store.formats.field_types import build
@@ -98,6 +99,8 @@ def checked_options(
     masker.learn_environment(os.environ)
     masker.learn_config(config)
     parsed = {name: SETTINGS[name].metadata["parse"](value) for name, value in given.items()}
+    if "tags" in given:
+        parsed["tags"] = masked_tags_text(parsed["tags"], masker)
     if "store" in given:  # a path is left for the step to resolve
         _check_scheme(parsed["store"])
         parsed["store"] = as_text(given["store"])

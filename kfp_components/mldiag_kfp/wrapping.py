@@ -35,6 +35,7 @@ def instrument(
     tensorboard_image: str | None = None,
     tasks: str | Iterable[str] | None = None,
     stop_on: str | Iterable[str] | None = None,
+    tags: str | Iterable[str] | None = None,
 ) -> Any:
     """Return a copy of a component or pipeline whose steps are recorded as runs.
 
@@ -50,6 +51,7 @@ def instrument(
     :param store: Where runs go: a folder or a bucket URL.
     :param summary_dir: Where the script writes TensorBoard events.
     :param stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+    :param tags: Tags for the run: a list, or a text with commas.
     :param console_url: The address of the console that links lead to.
     :param install_from: A wheel or git URL to install mldiag from, for images that lack it.
     :param tensorboard_image: The image that KFP's TensorBoard button starts.

@@ -10,6 +10,7 @@ from mldiag.agent.ship.shipper import stale_after
 from mldiag.agent.spool import Spool
 from mldiag.job import Job
 from mldiag.model.config_sources import merge_layers
+from mldiag.model.user_texts import tags_in
 from mldiag.store.formats.records import Info, Status
 
 
@@ -26,6 +27,7 @@ def first_status(job: Job, spool: Spool) -> Status:
         stale_after=stale_after(job.settings),
         task=job.task,
         try_number=job.try_number,
+        tags=tags_in(job.settings.tags),
     )
 
 

@@ -20,7 +20,11 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add a flag for each run option that overrides a setting."""
     for name, option in reversed(SETTING_OPTIONS.items()):
         flag = f"--{name.replace('_', '-')}"
-        command = click.option(flag, metavar=option.metavar, help=option.help)(command)
+        if name == "tags":
+            help = "A tag for the run. It can be repeated."
+            command = click.option(flag, "--tag", metavar=option.metavar, multiple=True, help=help)(command)
+        else:
+            command = click.option(flag, metavar=option.metavar, help=option.help)(command)
     return command
 
 
@@ -51,7 +55,7 @@ def _not_empty(_context: object, _parameter: object, value: str | None) -> str |
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], name: str | None, config: dict[str, Any], **flags: Any) -> None:
     """Run a command and record it: mldiag run --profile 100-110 -- python train.py"""
-    chosen = chosen_settings(flags)
+    chosen = chosen_settings({**flags, "tags": flags["tags"] or None})
     settings = load_settings(chosen)
     job = Job(
         settings,

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from mldiag.model.errors import SettingError
-from mldiag.model.secrets import Masker
+
+if TYPE_CHECKING:
+    from mldiag.model.secrets import Masker
 
 LONGEST_NAME, LONGEST_NOTE, LONGEST_TAG, MOST_TAGS = 200, 10_000, 64, 50
 
@@ -31,8 +34,9 @@ def checked_note(note: str, masker: Masker) -> str:
 
 def parse_tags(given: object) -> tuple[str, ...]:
     """Returns the sorted tags in a list, or in a text with commas between them. Raises SettingError."""
-    items = [given] if isinstance(given, (str, int, float)) else given
-    if not isinstance(items, (list, tuple, set, frozenset)) or not all(map(_is_text_or_number, items)):
+    is_several = isinstance(given, Iterable) and not isinstance(given, (str, bytes, Mapping))
+    items = list(given) if is_several else [given]  # type: ignore[call-overload]
+    if not all(map(_is_text_or_number, items)):
         raise SettingError("Give tags as a list of texts, or as one text such as 'nightly,baseline'.")
     tags = {tag.strip() for item in items for tag in str(item).split(",")} - {""}
     if len(tags) > MOST_TAGS:
@@ -40,8 +44,22 @@ def parse_tags(given: object) -> tuple[str, ...]:
     return tuple(sorted(_checked("A tag", tag, LONGEST_TAG) for tag in tags))
 
 
+def tags_text(given: object) -> str:
+    """Returns tags as a setting holds them, with commas between them. Raises SettingError."""
+    return ",".join(parse_tags(given))
+
+
+def tags_in(text: str) -> list[str]:
+    """Returns the tags in a text from ``tags_text``, without checking them again."""
+    return list(filter(None, text.split(",")))
+
+
 def masked_tags(tags: Iterable[str], masker: Masker) -> list[str]:
     return sorted({masker.text(tag) for tag in tags})
+
+
+def masked_tags_text(text: str, masker: Masker) -> str:
+    return ",".join(masked_tags(tags_in(text), masker))
 
 
 def _is_text_or_number(item: object) -> bool:

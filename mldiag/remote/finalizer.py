@@ -27,6 +27,7 @@ from mldiag.model.findings import Finding
 from mldiag.model.identity import new_dated_id
 from mldiag.model.secrets import Masker
 from mldiag.model.states import UNSUCCESSFUL, Outcome, describe_error, describe_outcome
+from mldiag.model.user_texts import masked_tags, tags_in
 from mldiag.publish.destination import Destination
 from mldiag.publish.publisher import Publisher
 from mldiag.remote.snapshot import RemoteLogLine
@@ -92,9 +93,9 @@ class Finalizer:
 
     def new_status(self, host: str, started_at: float) -> Status:
         job, times = self.job, (started_at, started_at, 0.0)
-        return Status(
-            new_dated_id(), job.run_id, job.name, job.attempt, host, *times, job.task, job.try_number
-        )
+        names = (new_dated_id(), job.run_id, job.name, job.attempt, host)
+        tags = masked_tags(tags_in(job.settings.tags), self.masker)
+        return Status(*names, *times, job.task, job.try_number, tags=tags)
 
     def final_status(self, host: str, agent: Status | None, end: HostEnd) -> Status:
         """Build a host's final status, with its verdict, on top of what its agent has stored."""

@@ -64,7 +64,7 @@ class TestEachOption:
 def test_the_command_has_a_flag_for_each_option():
     flags = {parameter.name: parameter.opts for parameter in run_command.params}
     assert flags["config"] == ["--config"]
-    assert all(flags[name] == [f"--{name.replace('_', '-')}"] for name in SETTING_OPTIONS)
+    assert all(flags[name][0] == f"--{name.replace('_', '-')}" for name in SETTING_OPTIONS)
 
 
 def test_only_options_that_are_set_override_settings():

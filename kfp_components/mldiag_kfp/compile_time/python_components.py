@@ -204,6 +204,7 @@ def mldiag_vertex_job(
     profile_options: str = "",
     run_config: Optional[dict] = None,
     stop_on: str = "",
+    tags: str = "",
     store: str = "",
     console_url: str = "",
     install_from: str = "",
@@ -242,6 +243,7 @@ def mldiag_vertex_job(
         run_config: A mapping or dataclass to store as the config.
         store: Where runs go: a folder or a bucket URL.
         stop_on: Alerts that stop the job: hang, non_finite_loss or both.
+        tags: Tags for the run: a list, or a text with commas.
         console_url: The address of the console that links lead to.
         install_from: A wheel or git URL of mldiag, if this step's image lacks it.
         installer: The program that installs it. Leave it as it is.

@@ -51,6 +51,7 @@ class BlockRecord:
     is_tracker_run: bool = False  # the next fields are only kept for one
     has_trained: bool = False  # it has made steps, or logged a curve of a training loss
     step_ranges: dict[str, list[int]] = field(default_factory=dict)  # each metric's lowest and highest
+    tags: list[str] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> BlockRecord:
@@ -79,7 +80,7 @@ class BlockRecord:
             self.began_at, self.outer, self.pid = note["time"], note["outer"], note["pid"]
             self.name, self.trial, self.first_step = note["name"], note["trial"], note["first_step"]
             self.config = {**note["config"], **self.config}
-            self.is_tracker_run = note.get("is_tracker_run", False)
+            self.is_tracker_run, self.tags = note.get("is_tracker_run", False), note.get("tags", [])
         elif kind == "block_rank" and note["pid"] == self.pid:  # and not a process that it has started
             self.rank, self.group, self.certainty = note["rank"], note["group"], note["certainty"]
         elif kind == "block_config":

@@ -6,7 +6,7 @@ child runs of the task. So an experiment can become a child run at any time, but
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from mldiag.agent.child_runs import sweeps
 from mldiag.agent.child_runs.blocks import BlockRecord
@@ -126,6 +126,14 @@ class Experiment:
         if around.outer:
             return f"{around.name(task_name)}/{own or self.path[-1]}"
         return own or f"{task_name}-{self.path[-1]}"
+
+    def tags(self, inherited: Iterable[str]) -> list[str]:
+        """Returns its run's tags: these, those of the blocks that are part of it, and those around it."""
+        parts, outer = list(self.with_nested()), self.outer
+        while outer:
+            parts.append(outer)
+            outer = outer.outer
+        return sorted({*inherited, *(tag for part in parts for block in part.blocks for tag in block.tags)})
 
     def config(self, detected: DetectedConfig) -> MergedConfig:
         """Returns its run's config: what its blocks were given or found, over that of the enclosing ones."""

@@ -23,6 +23,7 @@ from mldiag.agent.system.host import is_alive
 from mldiag.model import names
 from mldiag.model.config_sources import BLOCK
 from mldiag.model.states import Outcome
+from mldiag.model.user_texts import tags_in
 from mldiag.store.backends.files import write_bytes
 from mldiag.store.formats.chunk import Table
 from mldiag.store.formats.records import Status, decode, encode
@@ -58,6 +59,7 @@ class ExperimentTracker:
         self._task = Experiment(None, state)
         job = spool.job()
         self._name_is_given = "name" in job.given
+        self._task_tags = tags_in(job.settings.tags)
         self._task_name = state.status.name  # before any block has changed it
         self._config = DetectedConfig(spool.path, job.config_layers, state.masker)
         self._has_new_config = False
@@ -276,9 +278,9 @@ class ExperimentTracker:
         return None
 
     def _name_task(self) -> None:
-        """Gives the task the name of the blocks that are part of its own run."""
+        """Gives the task the name and tags of the blocks that are part of its own run."""
         state = self._state
-        state.status.name = self._task_name
+        state.status.name, state.status.tags = self._task_name, self._task.tags(self._task_tags)
         for part in list(self._task.with_nested())[1:]:
             name = None if self._name_is_given else part.lead_block.name
             state.join(name, {})

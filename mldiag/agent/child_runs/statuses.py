@@ -124,6 +124,7 @@ class ChildRuns:
         status = state.snapshot()[0]
         status.run_id, status.parent, status.parent_name = experiment.run_id, task.run_id, task.name
         status.name, status.blocks = experiment.name(task.name), [block.id for block in blocks]
+        status.tags = experiment.tags(task.tags)
         status.first_chunk = min(block.first_chunk for block in blocks)
         status.chunk_count, status.heartbeat_at = experiment.chunk_count, time.time()
         status.goals = {n: goal for b in blocks if b.trial for n, goal in b.trial["goals"].items()}
