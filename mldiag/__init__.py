@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from mldiag import metrics
     from mldiag._performance import compare, explain, explain_traces, goodput, pipeline_goodput
     from mldiag._run import run
+    from mldiag._store import open_store
     from mldiag.model.errors import MLDiagError, NotFoundError, ScheduleError, SettingError, StoreError
     from mldiag.plans.plan import Plan, Rule
     from mldiag.probe.capture.profile_block import profile
     from mldiag.probe.loop import phase, step, steps
-    from mldiag.store.catalog import open_store
 
 __all__ = [
     "MLDiagError",
@@ -43,7 +43,7 @@ _MODULES = {
     "run": "mldiag._run",
     **dict.fromkeys(("compare", "goodput", "pipeline_goodput"), "mldiag._performance"),
     **dict.fromkeys(("explain", "explain_traces"), "mldiag._performance"),
-    "open_store": "mldiag.store.catalog",
+    "open_store": "mldiag._store",
     **dict.fromkeys(("phase", "step", "steps"), "mldiag.probe.loop"),
     **dict.fromkeys(("Plan", "Rule"), "mldiag.plans.plan"),
     "profile": "mldiag.probe.capture.profile_block",

@@ -13,6 +13,7 @@ from mldiag.model.errors import MLDiagError, SettingError
 COMMANDS = (
     *("run", "sync", "capture", "runs", "show", "metrics", "profiles", "logs", "log-metrics"),
     *("diagnose", "explain", "bundle", "compare", "baseline", "goodput", "export", "publish"),
+    *("edit", "delete", "restore"),
     *("pipeline", "plan", "serve", "tensorboard", "gc", "doctor"),
 )
 

@@ -29,7 +29,10 @@ Amount = TypeVar("Amount")
 @options.store
 @options.as_json
 def gc(older_than: str | None, max_size: str | None, dry_run: bool, store: str | None, as_json: bool) -> None:
-    """Compact finished runs, and delete old ones. Running runs and pinned baselines stay."""
+    """Compact finished runs, and remove old ones and those deleted a week ago.
+
+    Running runs and pinned baselines stay.
+    """
     retention = Retention(
         _parse_amount(older_than, parse_seconds, "30d"), _parse_amount(max_size, parse_bytes, "500GB")
     )

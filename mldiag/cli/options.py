@@ -19,6 +19,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print strict JSO
 attempt = click.option("--attempt", metavar="A", help="An attempt's id, or its number from 1.")
 host = click.option("--host", metavar="H", help="Only this host.")
 run = click.argument("reference", metavar="RUN")
+runs = click.argument("references", metavar="RUN...", nargs=-1, required=True)
 
 
 @contextlib.contextmanager

@@ -15,19 +15,28 @@ from mldiag.probe.safety import say
 from mldiag.store.catalog import open_store
 from mldiag.store.run import Run, overview
 
+_LONGEST_NOTE = 40
+
 
 @click.command()
 @click.option("--limit", type=click.IntRange(min=1), help="List at most this many runs.")
+@click.option(
+    "--tag", "tags", metavar="T", multiple=True, help="Only runs with this tag. It can be repeated."
+)
+@click.option("--deleted", is_flag=True, help="List the deleted runs, which can still be restored.")
 @options.store
 @options.as_json
-def runs(limit: int | None, store: str | None, as_json: bool) -> None:
+def runs(limit: int | None, tags: tuple[str, ...], deleted: bool, store: str | None, as_json: bool) -> None:
     """List runs, the most recently started first."""
     opened = open_store(store or None)
-    found = each_with_last_values(opened.runs()[:limit], opened.location)
+    found = each_with_last_values(opened.runs(tags=tags, deleted=deleted)[:limit], opened.location)
     if as_json:
         print_json([overview(run) for run in found])
     elif found:
         _print_runs(found)
+    elif tags or deleted:
+        kind = "deleted runs" if deleted else "runs"
+        say(f"{opened.location} has no {kind}{' with those tags' if tags else ''}.")
     else:
         say(f"{opened.location} has no runs yet. Start one with `mldiag run -- python train.py`.")
     say(*(f"warning: {problem}" for problem in opened.problems))
@@ -46,10 +55,18 @@ def _print_runs(runs: Sequence[Run]) -> None:
         "step time": [_step_time(run) for run in runs],
         "last": [main_metric(run) for run in runs],
         "parent": [run.parent for run in runs],
+        "deleted": [run.deleted_at and date_text(run.deleted_at) for run in runs],
+        "tags": [", ".join(run.tags) for run in runs],
+        "note": [_start_of(run.note) for run in runs],
     }
     columns |= {heading: cells for heading, cells in optional.items() if any(cells)}
     print_table(list(columns), list(zip(*columns.values(), strict=True)))
     print_lines(f"* {run.id}: {run.step_note}" for run in runs if run.step_note)
+
+
+def _start_of(note: str) -> str:
+    line = " ".join(note.split())
+    return line if len(line) <= _LONGEST_NOTE else line[: _LONGEST_NOTE - 1] + "…"
 
 
 def _step_time(run: Run) -> str | None:

@@ -18,6 +18,7 @@ from mldiag.cli.terminal import (
     print_facts,
     print_json,
     print_lines,
+    print_note,
     print_table,
     print_verdict,
 )
@@ -60,11 +61,19 @@ def _print_run(run: Run) -> None:
         {
             "run": run.id,
             "name": run.name,
+            "recorded as": run.recorded_name if run.recorded_name != run.name else None,
+            "tags": ", ".join(run.tags),
+        }
+    )
+    print_note(run.note)
+    print_facts(
+        {
+            "deleted": _deletion_text(run),
             "state": _outcome_text(last),
             "task": task and f"{task.orchestrator}: {task.pipeline} / {task.pipeline_run} / {task.task}",
             "parent": run.parent,
             "step": run.step,
-            "note": run.step_note,
+            "step note": run.step_note,
             "found": run.found and run.found.removeprefix("found "),
             "command": shlex.join(found.get("command", ())),
             "python": (found.get("python") or {}).get("version"),
@@ -100,6 +109,13 @@ def _print_run(run: Run) -> None:
         if rows:
             print_lines([""])
             print_table(headings, rows)
+
+
+def _deletion_text(run: Run) -> str | None:
+    if not ((deletion := run.deletion) and run.restorable_until):
+        return None
+    until, command = date_text(run.restorable_until), f"mldiag restore {shlex.quote(run.id)}"
+    return f"{date_text(deletion.at)} by {deletion.by}. `{command}` brings it back until {until}."
 
 
 def _print_first_finding(run: Run, findings: Sequence[Finding]) -> None:

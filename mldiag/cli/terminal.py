@@ -42,6 +42,10 @@ def print_facts(facts: dict[str, Any]) -> None:
     print_lines(f"{name:<12}{value}" for name, value in facts.items() if value not in (None, ""))
 
 
+def print_note(note: str) -> None:
+    print_lines(f"{'' if at else 'note':<12}{line}" for at, line in enumerate(note.splitlines()))
+
+
 def print_verdict(verdict: Verdict) -> None:
     print_facts({"cause": f"{verdict.cause} ({verdict.category})", "summary": verdict.summary})
     print_facts({"where": verdict.place})

@@ -77,16 +77,21 @@ class Publisher:
         return problem
 
     def _send_children(self, to: Destination, source: RunFiles, parent: Status) -> str | None:
-        problem, failures = None, 0
+        problem, failures, deleted = None, 0, set(source.edits.values("deleted_child"))
         for child_id in parent.children if to.takes_children(parent) else ():
             key = (to.title, child_id, parent.writer)
             # A script can add to a child that has ended, so each is looked at once more at the task's end.
             if key in self._sent_children and parent.outcome is None:
                 continue
+            if child_id in deleted:
+                continue
             files = RunFiles(source.files, RunLayout.of(child_id))
             child = decode_if_valid(Status, files.files.read_if_exists(files.layout.status(parent.writer)))
             if child is None or self._sent_children.get(key) == child.chunk_count:
                 continue
+            if not to.is_live:  # `mldiag publish` also carries what users have changed since
+                files.statuses()
+                files.read_edits()
             if found := self.publish(to, files, child):
                 problem, failures = found, failures + 1
                 if failures == _MOST_FAILED_CHILDREN:

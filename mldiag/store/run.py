@@ -13,7 +13,7 @@ from typing import Any
 from mldiag.model import names
 from mldiag.model.errors import NotFoundError
 from mldiag.store.attempts import Attempt, attempt_of, by_attempt, lowest_rank, made_steps, with_superseded
-from mldiag.store.edits import Fact
+from mldiag.store.edits import RESTORABLE_FOR, Fact
 from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import Info, Status
 from mldiag.store.profiles import Profile, profiles_of
@@ -107,6 +107,11 @@ class Run:
     def deleted_at(self) -> float | None:
         """When it was deleted, or None. It is then in no list, and can be restored for a week."""
         return deletion.at if (deletion := self.deletion) else None
+
+    @property
+    def restorable_until(self) -> float | None:
+        """When ``mldiag gc`` may remove it for good, or None if it is not deleted."""
+        return deletion.at + RESTORABLE_FOR if (deletion := self.deletion) else None
 
     @property
     def config(self) -> dict[str, Any]:

@@ -185,8 +185,8 @@ def _counterpart(
     Among several, its name decides, then its detected config, and then its position.
     """
     alike, peers = ([run for run in runs if given(run) == given(child)] for runs in (candidates, siblings))
-    if named := [run for run in alike if run.name == child.name]:
-        alike, peers = named, [run for run in peers if run.name == child.name]
+    if named := [run for run in alike if run.recorded_name == child.recorded_name]:
+        alike, peers = named, [run for run in peers if run.recorded_name == child.recorded_name]
     if len(closest := _closest(child, alike)) < len(alike):
         alike, peers = closest, _closest(child, peers)
     if len(alike) == len(peers):

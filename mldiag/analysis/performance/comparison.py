@@ -240,7 +240,7 @@ def _why_not_comparable(
     base: Figures, run: Figures, changes: Sequence[SetupChange], sizes: Sequence[str]
 ) -> Iterator[str]:
     places = [each.info.environment for each in (base, run)]
-    if not (base.run.task or run.run.task or same_project(run.run.name, *places)):
+    if not (base.run.task or run.run.task or same_project(run.run.recorded_name, *places)):
         folders = (code_folder(each.get("command") or (), each.get("directory")) for each in places)
         yield "Not comparable: they are runs of different projects, in {} and {}.".format(*folders)
     tasks = [task and (task.of_pipeline, task.task) for task in (base.run.task, run.run.task)]

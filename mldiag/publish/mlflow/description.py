@@ -29,6 +29,7 @@ LINK_TITLES = {
     "mldiag.task_url": "Task",
 }
 VERDICT_TAGS = ("mldiag.cause", "mldiag.verdict", "mldiag.advice")
+USER_TAGS = ("mldiag.tags", "mldiag.note")
 
 _STATUSES = {"running": "RUNNING", "succeeded": "FINISHED", "skipped": "FINISHED", "cancelled": "KILLED"}
 _MOST_PARAMS = 2000
@@ -70,6 +71,7 @@ def describe(run: Run, attempt: Attempt, name: str, info: Info, console_url: str
     if task := run.task:
         tags |= {"mldiag.pipeline": task.pipeline, "mldiag.pipeline_run": task.pipeline_run}
         tags["mldiag.task"] = task.task
+    tags |= {tag: text for tag, text in zip(USER_TAGS, (",".join(run.tags), run.note), strict=True) if text}
     if verdict:
         tags |= zip(VERDICT_TAGS, (verdict.cause, verdict.headline, verdict.advice), strict=True)
     params = dict(list(_params(info.config, ""))[:_MOST_PARAMS])

@@ -14,6 +14,7 @@ from mldiag.publish.mlflow.description import (
     LINK_TITLES,
     NOTE_OPENING,
     NOTE_TAG,
+    USER_TAGS,
     VERDICT_TAGS,
     Description,
     note_of,
@@ -57,7 +58,7 @@ class Target:
         self._is_fresh = False
         self._set_status(description)
         self._set_tags(self._tags(description))
-        self._delete_tags([tag for tag in VERDICT_TAGS if tag not in description.tags])
+        self._delete_tags([tag for tag in (*VERDICT_TAGS, *USER_TAGS) if tag not in description.tags])
         if self.owner is Owner.MLDIAG:
             self._set_params(description.params)
         elif description.state != "running":  # by now, the script has logged all of its own

@@ -40,7 +40,7 @@ class ExpiredRun:
     id: str
     name: str
     size: int
-    reason: str  # "age" or "size" if it is deleted; "running", "lost" or "pinned" if it is spared
+    reason: str  # "age", "size" or "deleted" if it is removed; "running", "lost" or "pinned" if it is spared
 
 
 @dataclass
@@ -66,6 +66,7 @@ class _RunSize:
     size: int
     can_be_compacted: bool
     parent: str | None = None  # the parent's key
+    is_deleted: bool = False  # by a user, and too long ago to be restored
     children: tuple[_RunSize, ...] = ()
 
 
@@ -83,7 +84,10 @@ class _Collector:
         report, now = self.report, time.time()
         found = self._files.each(self._measure, self._files.names(layout.RUNS))
         runs = sorted(_with_children(list(filter(None, found))), key=lambda each: each.last_active_at)
-        kept = report.size_before = report.size_after = sum(each.size for each in runs)
+        report.size_before = report.size_after = sum(each.size for each in runs)
+        # These go first, so that no other run is removed for the room that they take.
+        runs = list(filter(None, map(self._without_deleted, runs)))
+        kept = sum(each.size for each in runs)
         for each in runs:
             too_old = retention.older_than is not None and now - each.last_active_at > retention.older_than
             too_much = retention.max_size is not None and kept > retention.max_size
@@ -101,13 +105,34 @@ class _Collector:
                 self._files.remove_all(old, prune=True)
         return report
 
+    def _without_deleted(self, found: _RunSize) -> _RunSize | None:
+        """Removes a run, or those of its children, that a user deleted a week ago. Returns what is left."""
+        if found.is_deleted:
+            is_gone = True  # even if that fails, so that no other run goes instead
+            with self._reporting_errors():
+                is_gone = self._delete_unless_spared(found, "deleted")
+            return None if is_gone else found
+        children = tuple(filter(None, map(self._without_deleted, found.children)))
+        freed = sum(child.size for child in found.children) - sum(child.size for child in children)
+        return dataclasses.replace(found, size=found.size - freed, children=children)
+
+    def _is_past_restoring(self, run: Run) -> bool:
+        if (until := run.restorable_until) is None or time.time() < until:
+            return False
+        # The task may have run again since, into another store.
+        home, place = Files(self._home), run.source.layout
+        names = home.names(place.locations) + home.names(place.statuses)
+        writers = [name.removesuffix(".json") for name in names if name.endswith(".json")]
+        return run.source.edits.deletion(writers) is not None
+
     def _measure(self, key: str) -> _RunSize | None:
         with self._reporting_errors():
             run, sizes = self._read(key)
             if run:
                 worth_it = run.state != "running" and compact(run, sizes, dry_run=True) > 0
                 parent = run.parent and layout.RunLayout.of(run.parent).key
-                return _RunSize(_last_active(run), key, sum(sizes.values()), worth_it, parent)
+                size, is_deleted = sum(sizes.values()), self._is_past_restoring(run)
+                return _RunSize(_last_active(run), key, size, worth_it, parent, is_deleted)
         return None
 
     def _read(self, key: str) -> tuple[Run | None, dict[str, int]]:
@@ -122,8 +147,10 @@ class _Collector:
         return run, sizes
 
     def _delete_unless_spared(self, found: _RunSize, reason: str) -> bool:
-        """Returns whether the run is gone. It is read again, in case it was retried or pinned meanwhile."""
+        """Returns whether the run is gone. It is read again, in case it has been changed meanwhile."""
         run, sizes = self._read(found.key)
+        if run and reason == "deleted" and not self._is_past_restoring(run):
+            return False
         if run and (spared_as := self._why_spared(run, found, reason)):
             self.report.spared.append(ExpiredRun(run.id, run.name, found.size, spared_as))
             return False

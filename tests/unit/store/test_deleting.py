@@ -1,0 +1,142 @@
+"""Deleting and restoring runs, and their removal by ``mldiag gc``."""
+
+import time
+
+import pytest
+
+import mldiag
+from mldiag.store.editing import RunEditor
+from mldiag.store.lineage import Lineage, pipeline_run_around
+from mldiag.store.maintenance.retention import Retention, collect
+from tests.support.in_process_cli import user as user
+from tests.support.stored import Writer, task
+
+DAY = 86400
+
+
+@pytest.fixture
+def days_later(monkeypatch):
+    now = time.time
+    return lambda days: monkeypatch.setattr(time, "time", lambda: now() + days * DAY)
+
+
+def listed(**filters):
+    return sorted(run.id for run in mldiag.open_store().runs(**filters))
+
+
+def family(store):
+    parent = Writer(store, "parent", children=["a", "b"]).record([0], {"loss": [1.0]})
+    for child in ("a", "b"):
+        Writer(store, child, parent="parent").end()
+    return parent
+
+
+def test_a_deleted_run_leaves_every_list_and_comes_back(user):
+    for age, night in ((90, "first"), (60, "second"), (30, "third")):
+        Writer(user.store, night, task=task("p", pipeline_run=night), started_at=time.time() - age).end()
+    Writer(user.store, "other", task=task("p", "other", "second"), started_at=time.time() - 99).end()
+    store, home = mldiag.open_store(), str(user.store)
+    name = store.run("first").name
+
+    def seen():
+        first, other = store.run("first"), store.run("other")
+        return (
+            store.run("latest").id,
+            store.run(name).id,
+            len(Lineage.of(first, home, []).runs(9)),
+            user.json("baseline", "show", "third")["last_good"],
+            len(pipeline_run_around(other, home, [])),
+            len(user.json("runs")),
+        )
+
+    before = seen()
+    assert before == ("third", "third", 3, "second", 2, 4)
+    store.delete("second", "third")
+    assert seen() == ("first", "first", 1, "first", 1, 2)
+    assert listed(deleted=True) == ["second", "third"]
+    with pytest.raises(mldiag.SettingError, match="Restore it before you pin it"):
+        Lineage.of(store.run("second"), home, []).pin(store.run("second"))
+    store.restore("sec", name)
+    assert seen() == before
+
+
+def test_running_runs_their_children_and_baselines_are_refused_and_the_rest_are_deleted(user):
+    family(user.store)
+    for run_id in ("pinned", "plain"):
+        Writer(user.store, run_id).end()
+    Writer(user.store, "lost", heartbeat_at=time.time() - DAY)
+    user.mldiag("baseline", "pin", "pinned")
+    with pytest.raises(mldiag.MLDiagError) as raised:
+        mldiag.open_store().delete("parent", "a", "pinned", "plain", "lost")
+    reasons = ["It is still running", "Its parent is still running", "pinned baseline"]
+    assert all(why in line for why, line in zip(reasons, str(raised.value).splitlines(), strict=True))
+    assert listed(deleted=True) == ["lost", "plain"]
+
+
+def test_a_parent_takes_its_children_and_brings_back_only_those(user):
+    family(user.store).end()
+    store = mldiag.open_store()
+    store.delete("a")
+    assert store.run("parent").children == ["b"]
+    store.delete("parent", "b")
+    assert listed() == []
+    with pytest.raises(mldiag.MLDiagError, match="Its parent is deleted"):
+        store.restore("b")
+    store.restore("parent")
+    assert (listed(), store.run("parent").children) == (["b", "parent"], ["b"])
+    store.delete("parent")
+    store.restore("a", "b", "parent")
+    assert (listed(), store.run("parent").children) == (["a", "b", "parent"], ["a", "b"])
+
+
+def test_gc_removes_a_run_a_week_after_its_deletion_and_leaves_nothing(user, days_later):
+    family(user.store).end()
+    user.mldiag("edit", "a", "--tag", "t")
+    user.mldiag("delete", "parent", "--yes")
+    days_later(6.9)
+    assert user.json("gc", "--older-than", "30d", "--max-size", "1GB")["deleted"] == []
+    days_later(7.1)
+    size = sum(path.stat().st_size for path in (user.store / "runs").rglob("*") if path.is_file())
+    expected = [{"id": "parent", "name": "parent", "size": size, "reason": "deleted"}]
+    assert user.json("gc", "--dry-run")["deleted"] == expected
+    assert listed(deleted=True) == ["a", "b", "parent"]
+    report = user.json("gc")
+    assert (report["deleted"], report["size_before"], report["size_after"]) == (expected, size, 0)
+    assert list((user.store / "runs").iterdir()) == []
+
+
+def test_gc_removes_a_deleted_child_and_keeps_its_parents_points(user, days_later):
+    family(user.store).end()
+    user.mldiag("delete", "a", "--yes")
+    days_later(8)
+    report = user.json("gc")
+    assert [each["id"] for each in report["deleted"]] == ["a"]
+    assert report["size_after"] == user.json("gc")["size_before"] < report["size_before"]
+    parent = mldiag.open_store().run("parent")
+    assert (parent.children, parent.series("loss").values, listed(deleted=True)) == (["b"], [1.0], [])
+
+
+def test_room_that_a_deleted_run_frees_spares_an_older_run(user, days_later):
+    Writer(user.store, "older", started_at=time.time() - DAY).end()
+    Writer(user.store, "deleted").end()
+    user.mldiag("delete", "deleted", "--yes")
+    days_later(8)
+    size = user.json("gc", "--dry-run")["size_before"]
+    report = collect(str(user.store), str(user.store), Retention(max_size=size - 1), False)
+    assert ([each.id for each in report.deleted], listed()) == (["deleted"], ["older"])
+
+
+@pytest.mark.parametrize("retried_in", ["first", "second"])
+def test_a_task_that_runs_again_is_neither_hidden_nor_collected(user, days_later, retried_in):
+    first, of = user.folder / "first", task("p")
+    editor = RunEditor(str(user.store), [str(user.folder)], "ann")
+    Writer(first, task=of, home=user.store).end("failed", 1)
+    assert editor.delete([editor.find(of.run_id)]).changed
+    behind = time.time() - 600
+    Writer(user.folder / retried_in, task=of, home=user.store, attempt="a2", started_at=behind).end()
+    assert {run.deleted_at for run in editor.find(of.run_id)} == {None}
+    days_later(8)
+    assert collect(str(first), str(user.store), Retention(), False).deleted == []
+    assert editor.delete([editor.find(of.run_id)]).changed
+    days_later(16)
+    assert len(collect(str(first), str(user.store), Retention(), False).deleted) == 1
