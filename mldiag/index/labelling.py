@@ -10,8 +10,9 @@ import json
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 
+from mldiag.index.filters import RunSelection
 from mldiag.index.groups import group_id
 from mldiag.index.search import Search
 from mldiag.model.labels import config_labels, label_keys
@@ -38,6 +39,11 @@ class Labeller:
 
     def __init__(self, search: Search, cache: PeerCache) -> None:
         self._search, self._cache = search, cache
+        self._sources = [search]
+        if search.selection.deleted:  # a deleted run is still told apart from those that were kept
+            self._sources.append(
+                Search(search.connection, search.tables, RunSelection(search.selection.readable))
+            )
 
     def label(self, listed: Sequence[dict[str, Any]]) -> list[str]:
         """Sets each run's ``label`` and ``sweep_group``. Returns the labels' keys, if all runs are peers."""
@@ -64,7 +70,7 @@ class Labeller:
         runs, shown = self._search.tables.runs, self._search.tables.shown
         newest = (
             select(runs.c.id, runs.c.start)
-            .where(runs.c[column] == family, self._search.visible(runs))
+            .where(runs.c[column] == family, or_(*(each.visible(runs) for each in self._sources)))
             .order_by(runs.c.start.desc(), runs.c.id.desc())
             .limit(MOST_OF_A_SWEEP if column == "sweep" else MOST_OF_A_NAME)
             .subquery()

@@ -1,8 +1,8 @@
 // The controls around the runs table: its filters, its notices, and its message when it is empty.
 import { el, showProblem } from "./dom.js";
-import { formatDuration } from "./format.js";
+import { counted, formatCount, formatDuration } from "./format.js";
 import { patchChildren, patchText } from "./runs-patch.js";
-import { counted, STATES } from "./runs-table.js";
+import { STATES } from "./runs-table.js";
 import { isFiltered } from "./runs-view.js";
 
 const byId = (id) => document.getElementById(id);
@@ -19,12 +19,17 @@ function offer(select, none, names, chosen) {
 export function drawControls(view, fields, states, metric) {
   offer(byId("pipeline"), "All pipelines", Object.keys(fields.pipelines), view.pipeline[0] ?? "");
   offer(byId("task"), "All tasks", Object.keys(fields.tasks), view.task[0] ?? "");
+  offer(byId("tag"), "All tags", Object.keys(fields.tags), view.tag[0] ?? "");
+  for (const id of ["pipeline", "task", "tag"]) byId(id).hidden = byId(id).length < 2;
+  patchText(document.querySelector("h1"), view.deleted ? "Deleted runs" : "Runs");
+  patchText(byId("deleted"), view.deleted ? "Back to the runs" : "Deleted runs");
+  byId("deleted").href = `${location.pathname}${view.deleted ? "" : "?deleted=1"}`;
   offer(byId("best"), null, Object.keys(fields.metrics), metric);
   for (const id of ["by", "goal"]) if (byId(id).value !== view[id]) byId(id).value = view[id];
   byId("ranking").hidden = !view.by || !metric;
 
   const pill = (state, text, count, pressed) =>
-    button("state", state, { class: `pill ${state}`, "aria-pressed": String(pressed) }, text, " ", el("b", {}, count.toLocaleString()));
+    button("state", state, { class: `pill ${state}`, "aria-pressed": String(pressed) }, text, " ", el("b", {}, formatCount(count)));
   const all = Object.values(states).reduce((sum, count) => sum + count, 0);
   patchChildren(byId("states"), [
     pill("", "All", all, !view.state.length),
@@ -37,6 +42,7 @@ export function drawControls(view, fields, states, metric) {
   patchChildren(byId("filters"), [
     ...view.where.map((where) => chip("where", where, where.replace(/\s*(<=|>=|!=|==?|<|>|~)\s*/, " $1 "))),
     ...["pipeline", "task"].flatMap((key) => view[key].slice(1).map((name) => chip(key, name, `or ${key} ${name}`))),
+    ...view.tag.map((tag) => chip("tag", tag, `tag ${tag}`)),
     view.group && chip("group", view.group, "One group"),
     view.parent && chip("parent", view.parent, `Child runs of ${view.parent}`),
     isFiltered(view) && button("unfilter", "", { class: "pill plain" }, "Clear filters"),
@@ -55,7 +61,7 @@ export function drawIndexState({ progress, age, error, problems, problem_count: 
 
   byId("problems").hidden = !count;
   patchText(byId("problems").querySelector("summary"), `${counted(count, "run")} could not be read in full`);
-  const more = count > problems.length ? [`And ${(count - problems.length).toLocaleString()} more.`] : [];
+  const more = count > problems.length ? [`And ${formatCount(count - problems.length)} more.`] : [];
   patchChildren(byId("problems").querySelector("ul"), [...problems, ...more].map((text) => el("li", {}, text)));
 }
 
@@ -74,6 +80,7 @@ export function drawNothing(view, { index, total }) {
   } else if (view.by && total) content = say("No pipeline runs among these runs", "They were started outside any pipeline.", "ungroup", "Show the runs");
   else if (index.progress !== null) content = [el("span", { class: "spinner" }), el("p", {}, "Reading the store…")];
   else if (isFiltered(view)) content = say("No run matches", "Try fewer words or filters.", "unfilter", "Clear filters");
+  else if (view.deleted) content = say("No deleted runs", "A run that is deleted stays here for a week, and can be restored.");
   patchChildren(byId("nothing"), content);
 }
 

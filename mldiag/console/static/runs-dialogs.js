@@ -1,7 +1,8 @@
 // The dialogs that add a filter and choose the columns.
 import { get } from "./api.js";
 import { el, showProblem } from "./dom.js";
-import { counted } from "./runs-table.js";
+import { counted } from "./format.js";
+import { standardColumns } from "./runs-columns.js";
 import { currentView, splitField, toggled, valueIn } from "./runs-view.js";
 
 const MOST_CHOICES = 150;
@@ -41,28 +42,36 @@ export function askForFilter(fields, runs, go) {
   dialog.showModal();
 }
 
-export function askForColumns(fields, shown, go) {
+// `shown` are the visible columns, and `dropped` those that gave way for lack of room.
+export function askForColumns(fields, shown, dropped, go) {
   const dialog = document.getElementById("columns-dialog");
   const [finder, choices] = [dialog.querySelector("input"), dialog.querySelector(".choices")];
   const counts = new Map(allFields(fields));
-  const names = [...new Set([...shown, ...counts.keys()])];
+  const view = currentView();
+  let { hide, show } = { hide: [...view.hide, ...dropped.filter((field) => !splitField(field)[0])], show: view.show };
   let chosen = shown;
+  const names = [...new Set([...shown, ...counts.keys()])];
 
-  const choice = (field) => {
-    const onchange = () => {
+  const choice = (field, title = splitField(field)[1]) => {
+    const isStandard = !splitField(field)[0];
+    const onchange = ({ target }) => {
       chosen = toggled(chosen, field);
-      go({ column: chosen.length ? chosen : ["none"], page: currentView().page });
+      [hide, show] = [hide, show].map((list) => list.filter((each) => each !== field));
+      if (isStandard) (target.checked ? show : hide).push(field);
+      const column = chosen.filter((each) => splitField(each)[0]);
+      go({ column: column.length ? column : ["none"], hide, show, page: view.page });
     };
     const box = el("input", { type: "checkbox", checked: chosen.includes(field), onchange });
-    return el("label", {}, box, el("span", {}, splitField(field)[1]), el("small", { class: "quiet" }, counted(counts.get(field) ?? 0, "run")));
+    return el("label", {}, box, el("span", {}, title), !isStandard && el("small", { class: "quiet" }, counted(counts.get(field) ?? 0, "run")));
   };
+  const standard = () => el("fieldset", {}, el("legend", {}, "Run"), standardColumns(view).map(({ field, title }) => choice(field, title)));
   const section = (kind, title) => {
     const wanted = finder.value.trim().toLowerCase();
     const found = names.filter((field) => splitField(field)[0] === kind && splitField(field)[1].toLowerCase().includes(wanted));
     const note = found.length > MOST_CHOICES ? `Type to find the other ${found.length - MOST_CHOICES}.` : !found.length && "None.";
-    return el("fieldset", {}, el("legend", {}, title), found.slice(0, MOST_CHOICES).map(choice), note && el("p", { class: "quiet" }, note));
+    return el("fieldset", {}, el("legend", {}, title), found.slice(0, MOST_CHOICES).map((field) => choice(field)), note && el("p", { class: "quiet" }, note));
   };
-  finder.oninput = () => choices.replaceChildren(section("metric", "Last metrics"), section("config", "Config"));
+  finder.oninput = () => choices.replaceChildren(standard(), section("metric", "Last metrics"), section("config", "Config"));
   finder.value = "";
   finder.oninput();
   dialog.showModal();

@@ -1,13 +1,14 @@
 // The view of the runs table. Its state is kept only in the URL.
-const LISTS = ["state", "pipeline", "task", "where", "column", "open"];
+const LISTS = ["state", "pipeline", "task", "tag", "where", "column", "hide", "show", "open"];
 const SINGLES = ["search", "group", "parent", "sort", "by", "best", "goal"];
-export const NO_FILTERS = { search: "", state: [], pipeline: [], task: [], where: [], group: "", parent: "" };
+export const NO_FILTERS = { search: "", state: [], pipeline: [], task: [], tag: [], where: [], group: "", parent: "" };
 
 export function currentView() {
   const query = new URLSearchParams(location.search);
   return {
     ...Object.fromEntries(LISTS.map((key) => [key, query.getAll(key).filter(Boolean)])),
     ...Object.fromEntries(SINGLES.map((key) => [key, query.get(key) ?? ""])),
+    deleted: /^(1|true)$/i.test(query.get("deleted")) ? "1" : "",
     page: Math.max(1, Math.floor(query.get("page")) || 1),
   };
 }
@@ -22,8 +23,8 @@ export function addressWith(changes) {
   return url;
 }
 
-export const filtersOf = (view) => Object.fromEntries(Object.keys(NO_FILTERS).map((key) => [key, view[key]]));
-export const isFiltered = (view) => Object.values(filtersOf(view)).some((value) => value.length);
+export const filtersOf = (view) => Object.fromEntries([...Object.keys(NO_FILTERS), "deleted"].map((key) => [key, view[key]]));
+export const isFiltered = (view) => Object.keys(NO_FILTERS).some((key) => view[key].length);
 export const toggled = (list, item) => (list.includes(item) ? list.filter((each) => each !== item) : [...list, item]);
 
 // "config.optimizer.lr" is ["config", "optimizer.lr"].

@@ -1,49 +1,36 @@
 // The runs table: asks the API for the view in the URL, and keeps it current.
 import { address, get, poll, segment } from "./api.js";
 import { showProblem } from "./dom.js";
+import { counted, formatCount } from "./format.js";
+import { columnsOf, defaultFields, expendable, shorteners } from "./runs-columns.js";
 import { drawControls, drawIndexState, drawNothing, drawWrongView } from "./runs-controls.js";
 import { askForColumns, askForFilter } from "./runs-dialogs.js";
+import { askForTags, askToDelete, restore } from "./runs-edits.js";
+import { askToExport } from "./runs-export.js";
 import { patchChildren, patchText } from "./runs-patch.js";
-import { columnsOf, counted, groupRows, headRow, runRow } from "./runs-table.js";
-import { addressWith, currentView, filtersOf, NO_FILTERS, splitField, toggled } from "./runs-view.js";
+import { groupRows, headRow, runRow } from "./runs-table.js";
+import { drawTicks, essentials, ticked, tickState } from "./runs-ticks.js";
+import { addressWith, currentView, filtersOf, NO_FILTERS, toggled } from "./runs-view.js";
 
-const [RUNS, GROUPS, MEMBERS, DEFAULT_COLUMNS] = [50, 20, 25, 2];
+const [RUNS, GROUPS, MEMBERS] = [50, 20, 25];
 const byId = (id) => document.getElementById(id);
 const [list, search] = [byId("list"), byId("search")];
 const [scroller, footer] = [list.querySelector(".scrolls"), list.querySelector("footer")];
 
-const ticked = new Set(history.state?.ticked); // in the history, so that it is still there after "Back"
-let fields = { pipelines: {}, tasks: {}, metrics: {}, config: {} };
+let fields = { pipelines: {}, tasks: {}, metrics: {}, config: {}, tags: {} };
 let fieldsAsOf = null;
-let shown = { runs: [], columns: [], metric: "" };
-let defaults = { filters: null, metrics: [] };
+let shown = null; // the last answer
+let layout = { asOf: null, columns: [], dropped: [] };
 let pendingRequest = null;
 let typing = 0;
-
-// The commonest metrics of the visible runs. Columns stay put until the filters change.
-function defaultMetrics(view, runs) {
-  const filters = JSON.stringify(filtersOf(view));
-  const scores = new Map();
-  const optimized = new Set(runs.flatMap((run) => Object.keys(run.goals)));
-  for (const name of runs.flatMap((run) => Object.keys(run.last_metrics))) {
-    const weight = /^(system|phase)\//.test(name) ? 0 : /^step_time/.test(name) ? 0.01 : /loss/i.test(name) ? 3 : 1;
-    if (weight) scores.set(name, (scores.get(name) ?? 0) + (optimized.has(name) ? 4 : weight));
-  }
-  const ranked = [...scores.keys()].sort((a, b) => scores.get(b) - scores.get(a) || a.length - b.length);
-  const kept = filters === defaults.filters ? defaults.metrics : [];
-  defaults = { filters, metrics: [...new Set([...kept, ...ranked])].slice(0, DEFAULT_COLUMNS) };
-  return defaults.metrics;
-}
 
 async function ask(view, signal) {
   const [filters, sort] = [filtersOf(view), view.sort];
   const answer = await get("runs", { ...filters, sort, limit: RUNS, offset: view.by ? 0 : (view.page - 1) * RUNS }, signal);
-  const metrics = defaultMetrics(view, answer.runs);
-  const asOf = JSON.stringify([answer.states, metrics, Math.floor(Date.now() / 30_000)]);
-  if (asOf !== fieldsAsOf) [fields, fieldsAsOf] = [await get("run-fields", {}, signal), asOf];
-  const sorted = sort.replace(/^-/, "");
-  const columns = view.column.length ? view.column : [...metrics.map((name) => `metric.${name}`), sorted];
-  const found = { ...answer, columns: [...new Set(columns)].filter((field) => splitField(field)[0]), metric: view.best || metrics[0] || "" };
+  const usual = defaultFields(view, answer);
+  const asOf = JSON.stringify([answer.states, usual.metrics, view.deleted, answer.runs.map((run) => run.tags), Math.floor(Date.now() / 30_000)]);
+  if (asOf !== fieldsAsOf) [fields, fieldsAsOf] = [await get("run-fields", { deleted: view.deleted }, signal), asOf];
+  const found = { ...answer, view, usual, newest: answer.runs, metric: view.best || usual.metrics[0] || "" };
   if (!view.by) return found;
 
   const ranking = { by: view.by, best: found.metric, goal: view.goal };
@@ -54,20 +41,46 @@ async function ask(view, signal) {
   return { ...found, groups, more, members, runs: members.flatMap((each) => each.runs ?? []) };
 }
 
+// Draws the rows with as many of the default columns as there is room for.
+function drawRows({ view, usual, groups, members, runs, newest, metric }) {
+  const wanted = columnsOf(view, usual, runs.length ? runs : newest);
+  const spare = expendable(view, usual).filter((field) => wanted.some((column) => column.field === field));
+  const asOf = JSON.stringify([location.search, list.clientWidth, wanted.map(({ field }) => field)]);
+  const short = shorteners([...runs, ...(groups ?? []).map((group) => group.best ?? group.newest)]);
+  for (let count = asOf === layout.asOf ? layout.dropped.length : 0; count <= spare.length; count++) {
+    const dropped = spare.slice(0, count);
+    const columns = wanted.filter(({ field }) => !dropped.includes(field));
+    const around = { ...short, by: view.by, metric, failureUnderName: dropped.includes("failure") };
+    const rows = groups
+      ? groups.flatMap((group, at) => groupRows(group, members[at] || null, columns, around))
+      : runs.map((run) => runRow(run, columns, around));
+    patchChildren(list.querySelector("thead"), [headRow(columns, view.sort || "-start")]);
+    patchChildren(list.querySelector("tbody"), rows);
+    list.classList.toggle("tight", count > 2 || dropped.includes("failure"));
+    layout = { asOf, columns: columns.map(({ field }) => field), dropped };
+    if (scroller.scrollWidth <= scroller.clientWidth) break;
+  }
+  drawTicks(runs, Boolean(view.deleted));
+}
+
+// The query for /sweep, for a list whose runs are all of one sweep or name.
+function sweepOf(runs, total) {
+  if (runs[0].sweep_group) return { group: runs[0].sweep_group };
+  return total > 1 && total === runs.length && { run: runs.map((run) => segment(run.id)) };
+}
+
 function draw(view, found) {
   const { groups, runs, total, metric } = (shown = found);
-  const columns = columnsOf(found.columns);
-  const rows = groups
-    ? groups.flatMap((group, at) => groupRows(group, found.members[at] || null, columns, { by: view.by, metric }))
-    : runs.map((run) => runRow(run, columns));
-  patchChildren(list.querySelector("thead"), [headRow(columns, view.sort || "-start")]);
-  patchChildren(list.querySelector("tbody"), rows);
-  scroller.hidden = footer.hidden = !rows.length;
-  byId("nothing").hidden = rows.length > 0;
-  if (!rows.length) drawNothing(view, found);
+  const isEmpty = !(groups ?? runs).length;
+  scroller.hidden = footer.hidden = isEmpty;
+  byId("nothing").hidden = !isEmpty;
+  drawRows(found);
+  if (isEmpty) drawNothing(view, found);
+  const plotted = !groups && !view.deleted && found.varying_config.length > 0 && sweepOf(runs, total);
+  Object.assign(byId("plot"), { hidden: !plotted, href: address("sweep", plotted || {}) });
 
   const skipped = (view.page - 1) * (groups ? GROUPS : RUNS);
-  const range = `${(skipped + 1).toLocaleString()}–${(skipped + (groups ?? runs).length).toLocaleString()}`;
+  const range = `${formatCount(skipped + 1)}–${formatCount(skipped + (groups ?? runs).length)}`;
   const noun = view.by === "sweep" ? "Sweep" : "Pipeline run";
   patchText(byId("count"), groups ? `${noun}s ${range}. Runs outside any are not shown.` : `${range} of ${counted(total, "run")}`);
   const [previous, next] = footer.querySelectorAll("button");
@@ -75,27 +88,17 @@ function draw(view, found) {
   next.disabled = groups ? !found.more : skipped + runs.length >= total;
   drawControls(view, fields, found.states, metric);
   drawIndexState(found.index);
-  drawTicks();
 }
 
-function drawTicks() {
-  const boxes = [...list.querySelectorAll("[data-run]")];
-  for (const box of boxes) box.checked = ticked.has(box.dataset.run);
-  const count = boxes.filter((box) => box.checked).length;
-  const whole = count > 0 && count === boxes.length;
-  Object.assign(byId("tick-all") ?? {}, { checked: whole, indeterminate: count > 0 && !whole, disabled: !boxes.length });
-  byId("ticked").hidden = !ticked.size;
-  patchText(byId("ticked").querySelector("strong"), `${counted(ticked.size, "run")} ticked`);
-  const run = [...ticked].map(segment);
-  byId("compare").href = address("charts", { run });
-  Object.assign(byId("speed"), { hidden: run.length !== 2, href: address(`runs/${run[1]}/compare`, { base: run[0] }) });
-  byId("board").href = address("tensorboard", { run });
+function tick(runs, on) {
+  for (const run of runs) on ? ticked.set(run.id, essentials(run)) : ticked.delete(run.id);
+  history.replaceState(tickState(), "");
+  drawTicks([], Boolean(currentView().deleted));
 }
 
-function tick(ids, on) {
-  for (const id of ids) ticked[on ? "add" : "delete"](id);
-  history.replaceState({ ticked: [...ticked] }, "");
-  drawTicks();
+function afterChange() {
+  tick([], false);
+  show();
 }
 
 // Only the newest request is drawn. Throws if the console does not answer.
@@ -130,7 +133,7 @@ function show() {
 
 function go(changes, how = "pushState") {
   const url = addressWith(changes);
-  if (url.href !== location.href) history[how]({ ticked: [...ticked] }, "", url);
+  if (url.href !== location.href) history[how](tickState(), "", url);
   show();
 }
 
@@ -147,28 +150,36 @@ const ACTIONS = {
   "drop-where": without("where"),
   "drop-pipeline": without("pipeline"),
   "drop-task": without("task"),
+  "drop-tag": without("tag"),
+  tag: (tag, view) => go({ tag: [...new Set([...view.tag, tag])] }),
   "drop-parent": () => go({ parent: "" }),
   "drop-group": () => go({ group: "" }),
   unfilter: () => go(NO_FILTERS),
   ungroup: () => go({ by: "", open: [] }),
-  untick: () => tick([...ticked], false),
-  filter: () => askForFilter(fields, shown.runs, go),
-  columns: () => askForColumns(fields, shown.columns, go),
+  untick: () => tick([...ticked.values()], false),
+  filter: () => askForFilter(fields, shown?.runs ?? [], go),
+  columns: () => askForColumns(fields, layout.columns, layout.dropped, go),
+  export: (what) => shown && askToExport(shown.view, shown, what),
+  tags: () => askForTags(Object.keys(fields.tags), afterChange),
+  delete: () => askToDelete(afterChange),
+  restore: () => restore([...ticked.values()], afterChange),
+  "restore-one": (id) => restore(shown.runs.filter((run) => run.id === id).map(essentials), afterChange),
+  dismiss: () => (byId("outcome").hidden = true),
   "default-columns": (_, view) => {
     byId("columns-dialog").close();
-    go({ column: [], page: view.page });
+    go({ column: [], hide: [], show: [], page: view.page });
   },
   close: () => document.querySelector("dialog[open]").close(),
 };
 
 addEventListener("click", ({ target }) => {
-  const { do: action, value } = target.closest("[data-do]")?.dataset ?? {};
+  const { do: action, value } = target.closest("[data-do]:not([aria-disabled=true])")?.dataset ?? {};
   ACTIONS[action]?.(value, currentView());
 });
 list.addEventListener("change", ({ target }) => {
-  tick(target.id === "tick-all" ? shown.runs.map((run) => run.id) : [target.dataset.run], target.checked);
+  tick(shown.runs.filter((run) => target.id === "tick-all" || run.id === target.dataset.run), target.checked);
 });
-for (const key of ["pipeline", "task", "best", "goal"]) byId(key).onchange = () => go({ [key]: byId(key).value });
+for (const key of ["pipeline", "task", "tag", "best", "goal"]) byId(key).onchange = () => go({ [key]: byId(key).value });
 byId("by").onchange = () => go({ by: byId("by").value, open: [], group: "", best: "", goal: "" });
 search.oninput = () => {
   clearTimeout(typing);
@@ -185,6 +196,7 @@ addEventListener("keydown", (event) => {
   search.focus();
 });
 addEventListener("popstate", show);
+addEventListener("resize", () => shown && drawRows(shown));
 
 show();
 poll(Number(list.dataset.interval), async () => {

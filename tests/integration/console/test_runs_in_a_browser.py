@@ -37,7 +37,8 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     page.goto(console_url)
     expect(page.locator("#count")).to_have_text("1\u201350 of 53 runs")
     cells = page.locator("tr.run").nth(1).locator("td")
-    expect(cells).to_contain_text([diverged, "failed", "nightly", "tune", "1 s", "7", "NaN", MARKUP])
+    expect(cells).to_contain_text([diverged, "failed", "nightly", "1 s", "NaN"])
+    expect(page.locator("tr.run .failure")).to_have_text(MARKUP)
     page.get_by_role("button", name="Next").click()
     shows(page, ["old-47", "old-48", "old-49"])
 
@@ -54,7 +55,7 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     page.locator("[name=operator]").select_option("<")
     page.locator("[name=value]").fill("small")
     page.keyboard.press("Enter")
-    expect(page.locator("dialog .alert")).to_contain_text("needs a number")
+    expect(page.locator("dialog[open] .alert")).to_contain_text("needs a number")
     page.locator("[name=value]").fill("0.5")
     page.keyboard.press("Enter")
     shows(page, [best, diverged])
@@ -63,6 +64,8 @@ def test_the_table_is_searched_filtered_sorted_and_grouped_through_its_address(u
     shows(page, [first, best, diverged])
     page.go_forward()
     page.get_by_role("button", name="Columns").click()
+    page.get_by_role("checkbox", name="opt.lr").uncheck()  # a sweep's config is there by default
+    expect(page.locator("td[data-key='config.opt.lr']")).to_have_count(0)
     page.get_by_role("checkbox", name="opt.lr").check()
     page.get_by_role("button", name="Done").click()
     page.get_by_role("button", name="succeeded 1").click()
@@ -111,6 +114,6 @@ def test_the_table_is_live_and_keeps_focus_ticks_and_selected_text(user, console
     page.go_back()
     expect(page.locator("tr.run:has(:checked) .named")).to_have_text([MARKUP, "older"])
     runs = f"?run={url_segment(MARKUP)}&run={older.run_id}"
-    for name, path in {"Compare charts": "/charts", "View TensorBoard": "/tensorboard"}.items():
-        href = page.get_by_role("link", name=name).get_attribute("href")
+    for name, path in {"Compare charts": "/charts", "TensorBoard": "/tensorboard"}.items():
+        href = page.locator("#ticked").get_by_role("link", name=name).get_attribute("href")
         assert (urlsplit(href).path, query(href)) == (path, query(runs))
