@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mldiag.index.entries import IndexEntry, entry_of
+from mldiag.index.fleet.entries import FleetEntry, fleet_entry_of
 from mldiag.logs import LogMetrics
 from mldiag.logs.current import has_stored_log_metrics, with_last_values
 from mldiag.model.errors import StoreError
@@ -28,6 +29,7 @@ class RunScan:
     """The result of reading one run's folder in each of its stores."""
 
     entry: IndexEntry | None = None
+    fleet_entry: FleetEntry | None = None
     failed: bool = False  # a store did not answer, so what the index has of the run stays
     stores: dict[str, bool] = field(default_factory=dict)  # where it was looked for, and whether it was there
     writers: set[str] = field(default_factory=set)
@@ -86,6 +88,7 @@ def _describe(runs: list[Run], key: str, scan: RunScan) -> None:
     if attempts := attempts_across(runs):
         run, last = attempts[-1]
         scan.entry, scan.running = entry_of(attempts), last.state == "running"
+        scan.fleet_entry = fleet_entry_of(attempts, scan.entry)
         # A child run shares its writer with its parent, and that writer's pointer is the parent's.
         scan.writers = {writer.writer for each in runs for writer in each.writers() if not each.parent}
         scan.silent_since = max((w.heartbeat_at for w in run.writers(last.id) if not w.outcome), default=None)

@@ -10,6 +10,8 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
+from mldiag.index.fleet.tables import FleetTables
+
 MAX_VALUES = 500  # the batch size for statements, which take a limited number of values
 VERSION = 5  # raise it when the tables, or what entries.py puts into them, change
 LONGEST_TEXT = 500  # PostgreSQL indexes 2,700 bytes at most
@@ -119,6 +121,7 @@ class Tables:
             _key("name", Text),
             Column("runs", Integer),
         )
+        self.fleet = FleetTables(self._table, _key)
 
     def _table(self, name: str, *columns: Column[Any], indexes: Sequence[str] = (), **options: Any) -> Table:
         name = f"{self._prefix}_{name}"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Row, Table, bindparam, func, select
 
 from mldiag.index.entries import ComparableValue, IndexEntry, fields_of
+from mldiag.index.fleet.writing import save_fleet_entries
 from mldiag.index.scan import RunScan
 from mldiag.index.schema import MAX_VALUES, Tables, number_of, storable
 from mldiag.store.read.follow import in_batches
@@ -114,6 +115,9 @@ def save_scans(
     for name, number in writers.items():
         changes.replace(pointers, name=name, folder=number, awaited_since=None)
     _save_entries(connection, tables, {number: scan.entry for number, scan in answered.items()}, changes)
+    save_fleet_entries(
+        connection, tables.fleet, {number: scan.fleet_entry for number, scan in answered.items()}
+    )
     changes.write(connection)
 
 

@@ -6,6 +6,7 @@ from mldiag.console.api import (
     export,
     failures,
     findings,
+    fleet,
     instances,
     logs,
     openapi,
@@ -20,4 +21,4 @@ from mldiag.console.api import (
 
 PREFIX = "/api/v1"
 _SUBJECTS = (search, runs, edits, series, logs, profiles, instances, export, failures, findings, performance)
-ROUTERS = [each.router for each in (*_SUBJECTS, sweeps, clues, pipeline_run, openapi)]
+ROUTERS = [each.router for each in (*_SUBJECTS, sweeps, clues, pipeline_run, fleet, openapi)]

@@ -51,7 +51,10 @@ def index_of(console: Console) -> RunIndex:
 
 
 def query_index(
-    context: RequestContext, filters: dict[str, Any], query: Callable[[Search], dict[str, Any]]
+    context: RequestContext,
+    filters: dict[str, Any],
+    query: Callable[[Search], dict[str, Any]],
+    cache: bool = True,
 ) -> dict[str, Any]:
     """Runs a query over the runs that match ``filters`` and that the user may read. Blocks.
 
@@ -67,7 +70,7 @@ def query_index(
         age = state.looked_at and max(0.0, time.time() - state.looked_at)
         about = {"progress": state.progress, "age": age, "error": state.trouble}
         key = (state.revision, selection, str(context.request.url))
-        found = context.cached(_RESULTS, key, lambda: query(search))
+        found = context.cached(_RESULTS, key, lambda: query(search)) if cache else query(search)
         return {**found, "index": {**about, "problems": problems, "problem_count": count}}
 
     try:
