@@ -89,7 +89,7 @@ class RunEditor:
         self._write(parts, new, old)
         return True
 
-    def why_not_deletable(self, parts: Sequence[Run]) -> str | None:
+    def _why_not_deletable(self, parts: Sequence[Run]) -> str | None:
         """Returns the reason why a run cannot be deleted now, in a sentence or two."""
         run = _newest(parts)
         if _is_running(parts):
@@ -103,11 +103,13 @@ class RunEditor:
             return "It is its task's pinned baseline. Unpin it or pin another run first."
         return None
 
-    def delete(self, runs: Sequence[Sequence[Run]]) -> Outcome:
+    def delete(self, runs: Sequence[Sequence[Run]], dry_run: bool = False) -> Outcome:
         """Deletes runs with their child runs, until they are restored or ``mldiag gc`` removes them."""
         outcome = Outcome()
         wanted = [parts for parts in runs if _newest(parts).deleted_at is None]
-        accepted = self._accepted(wanted, self.why_not_deletable, outcome)
+        accepted = self._accepted(wanted, self._why_not_deletable, outcome)
+        if dry_run:
+            return outcome
 
         def mark(parts: Sequence[Run], children: Iterable[str] = ()) -> None:
             writers = " ".join(sorted({status.writer for part in parts for status in part.writers()}))

@@ -58,6 +58,7 @@ class RunsChange(BaseModel):
     add_tags: Tags = []
     remove_tags: Tags = []
     deleted: bool | None = Field(None, description="True deletes them, and false restores them.")
+    dry_run: bool = Field(False, description="With `deleted: true`, only says which would be refused.")
 
 
 class RefusedRun(BaseModel):
@@ -108,6 +109,8 @@ def edit_runs(context: Context, change: RunsChange) -> object:
     has_tags = any([parse_tags(change.add_tags), parse_tags(change.remove_tags)])
     if has_tags == (change.deleted is not None):
         raise SettingError("Give either tags to add or remove, or `deleted`.")
+    if change.dry_run and not change.deleted:
+        raise SettingError("Only a deletion can be a dry run.")
     editor, ids = editor_of(context), list(dict.fromkeys(change.runs))
     is_remote, refused = not context.settings.store_is_local, dict[str, tuple[str, str]]()
 
@@ -138,12 +141,11 @@ def edit_runs(context: Context, change: RunsChange) -> object:
     runs, outcome = list(filter(None, each_of(permitted, ids, is_remote))), Outcome()
     if len(forbidden) == len(ids):
         raise Notice("No access", "This needs the right to edit the run's pipeline.", status=403)
-    try:
-        if has_tags:
-            each_of(tag, runs, is_remote)
-        else:
-            outcome = editor.delete(runs) if change.deleted else editor.restore(runs)
-    finally:
+    if has_tags:
+        each_of(tag, runs, is_remote)
+    else:
+        outcome = editor.delete(runs, change.dry_run) if change.deleted else editor.restore(runs)
+    if not change.dry_run:
         touched = [*(parts[-1] for parts in runs), *outcome.changed]
         context.service(index_of).rescan(filter(None, (each for r in touched for each in (r.id, r.parent))))
     refused |= {run.id: (run.name, reason) for run, reason in outcome.refused}

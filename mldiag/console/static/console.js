@@ -3,6 +3,7 @@ import { pause } from "./api.js";
 import { formatTime } from "./format.js";
 
 const served = new Map(); // each part as the server last sent it
+let [updates, shown] = [0, 0]; // the numbers of the last request, and of the last that was answered
 const partsOf = (page) => [...page.querySelectorAll("[data-part]")];
 const layoutOf = (page) => partsOf(page).map((part) => part.id).join();
 
@@ -14,8 +15,11 @@ function prepare(part) {
   for (const box of part.querySelectorAll("[data-scroll=end]")) box.scrollTop = box.scrollHeight;
 }
 
-// Preserves the user's place: what is unfolded, scrolled to, focused or selected.
+const isTypedIn = (part) => Boolean(part.querySelector("[data-editing]"));
+
+// Preserves the user's place: what is unfolded, scrolled to, focused, selected or being typed.
 function replace(old, fresh) {
+  if (isTypedIn(old)) return false;
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(old, true)) return false;
   served.set(fresh.id, fresh.outerHTML);
@@ -37,10 +41,14 @@ function replace(old, fresh) {
 
 // Returns the seconds until the next poll, or nothing when the page is final.
 async function update(seconds) {
+  const turn = ++updates;
   const answer = await fetch(location.href, { redirect: "manual" });
   if (answer.type === "opaqueredirect") return location.reload(); // a viewer is ready
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  if (turn < shown) return seconds; // a later request has brought a newer page
+  shown = turn;
   if (layoutOf(page) !== layoutOf(document)) {
+    if (isTypedIn(document)) return seconds;
     if (!answer.ok && !page.getElementById("notice")) throw new Error(answer.statusText);
     return location.reload();
   }
@@ -49,6 +57,9 @@ async function update(seconds) {
   const postponed = changed.filter((part) => !replace(document.getElementById(part.id), part));
   return Number(page.querySelector("main").dataset.refresh) || (postponed.length ? seconds : undefined);
 }
+
+// Shows a change that the user has just made, also on a page that is final.
+export const refreshParts = () => update();
 
 async function keepCurrent() {
   const offline = document.getElementById("offline");

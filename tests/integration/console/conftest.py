@@ -4,9 +4,11 @@ import pytest
 import uvicorn
 
 from mldiag.console import server
+from mldiag.console.app import create_app
 from mldiag.console.auth.peers import OwnerCheck
 from mldiag.settings import load_console_settings, load_settings
 from tests.support.browser import open_browser, open_page
+from tests.support.stored import Member
 from tests.support.user import TRAIN, User
 
 
@@ -24,6 +26,16 @@ def console_url():
         yield url
         running.should_exit = True
         thread.join()
+
+
+@pytest.fixture
+def viewer(monkeypatch):
+    """Makes the console's user one who may only read. Request it before the console."""
+
+    async def admit(_):
+        return Member("rita", reads=["vision"])
+
+    monkeypatch.setattr(server, "standalone_app", lambda *given, **_: create_app(*given, admit))
 
 
 @pytest.fixture(scope="module")
