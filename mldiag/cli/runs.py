@@ -51,7 +51,7 @@ def _print_runs(runs: Sequence[Run]) -> None:
         "took": [duration_text(run.attempts[-1]) for run in runs],
         "step": [f"{run.step}*" if run.step_note and run.step is not None else run.step for run in runs],
     }
-    optional = {
+    optional: dict[str, Sequence[object]] = {
         "step time": [_step_time(run) for run in runs],
         "last": [main_metric(run) for run in runs],
         "parent": [run.parent for run in runs],

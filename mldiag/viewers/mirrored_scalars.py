@@ -112,9 +112,11 @@ class ChildWriters:
                 self._final[path] = status
             return status
 
+        shown = set(attempt.run.children)  # without the deleted ones
         paths = [
             RunLayout.of(child).status(writer.writer)
             for writer in attempt.writers
             for child in writer.children[-MOST_CHILDREN:]
+            if child in shown
         ]
         return [status for status in files.each(read, paths) if status and status.parent == attempt.run.id]

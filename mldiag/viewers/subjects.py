@@ -5,16 +5,17 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from mldiag.index import runs_of_pipeline_run
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import NotFoundError, SettingError
-from mldiag.model.labels import run_titles
+from mldiag.model.labels import RunFacts, run_titles
 from mldiag.model.links import url_segment
 from mldiag.settings import ConsoleSettings, Settings
 from mldiag.store.backends.files import Files
+from mldiag.store.edits import Edits, Fact
 from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import Status, decode, encode
 from mldiag.store.run import Run
@@ -46,7 +47,7 @@ def of_runs(run_ids: Iterable[str], resolve: RunResolver) -> ViewRequest:
         raise NotFoundError(f"There is no run {missing[0]!r}.")
     if len(runs) == 1:
         return of_run(runs[0])
-    facts = sorted(each_of(naming.facts_of, runs), key=lambda each: each.started_at)
+    facts = sorted(_facts_of(runs), key=lambda each: each.started_at)
     title = naming.title_of_several(run_titles(facts))
     name = f"runs.{_digest(sorted(run.id for run in runs))}"
     return ViewRequest(InstanceSubject("runs", name, title), runs)
@@ -84,7 +85,7 @@ def _resolve_all(run_ids: Sequence[str], resolve: RunResolver) -> list[LocatedRu
 
 def describe(runs: Sequence[LocatedRun], kind: SubjectKind) -> dict[str, ShownRun]:
     """Summarizes runs for the record, by id. Their folders may coincide until ``add_runs`` has them."""
-    facts = each_of(naming.facts_of, runs)
+    facts = _facts_of(runs)
     shown = {}
     for run, own, title in zip(runs, facts, run_titles(facts), strict=True):
         stored, attempt, task = run.attempts[-1].run, run.attempts[-1].attempt, run.attempts[-1].run.task
@@ -132,7 +133,8 @@ def record_requirements(instance: Instance, run: LocatedRun) -> None:
 def pack(run: LocatedRun) -> dict[str, Any]:
     """Returns a snapshot of a run as JSON data, so that a supervisor need not read the store again."""
     statuses = {part.store: [encode(each).decode() for each in part.writers()] for part in run.stored}
-    return {"id": run.id, "statuses": statuses}
+    deleted = [fact for part in run.stored[-1:] for fact in part.source.edits.of("deleted_child")]
+    return {"id": run.id, "statuses": statuses, "deleted_children": list(map(asdict, deleted))}
 
 
 def unpack(packed: dict[str, Any]) -> LocatedRun:
@@ -141,7 +143,13 @@ def unpack(packed: dict[str, Any]) -> LocatedRun:
         Run(RunFiles(Files(store), layout), [decode(Status, each.encode()) for each in statuses])
         for store, statuses in packed["statuses"].items()
     ]
+    for run in runs:
+        run.source.edits = Edits(facts=frozenset(Fact(**each) for each in packed["deleted_children"]))
     return assemble(packed["id"], runs)
+
+
+def _facts_of(runs: Sequence[LocatedRun]) -> list[RunFacts]:
+    return each_of(naming.facts_of, [run.attempts[-1].run for run in runs])
 
 
 def _digest(parts: Sequence[object]) -> str:

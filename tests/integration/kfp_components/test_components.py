@@ -22,6 +22,7 @@ def test_inputs_are_the_runs_settings_and_the_command_has_its_output(user):
         "image": "trainer:2",
         "command": COMMAND,
         "profile": "5-6",
+        "tags": "nightly, team a",
         "run_config": {"token": "hunter22", "lr": 1},
     }
     pod = Pod(user, FILES["training"], "mldiag-training", {**given, "store": f"{user.store}/own"})
@@ -33,6 +34,7 @@ def test_inputs_are_the_runs_settings_and_the_command_has_its_output(user):
         {"token": "***", "lr": 1},
         "trainer:2",
     )
+    assert run.tags == ["nightly", "team a"]
     assert (pod.text("output/model"), pod.metadata("mldiag_metrics")) == ("sh é\n", {"loss": 2})
 
 

@@ -226,6 +226,19 @@ def test_a_deleted_run_stays_deleted_and_catches_up_once_it_is_restored(user, se
     assert (agent(), runs()[0]["status"], server.curve(run, "loss")) == (None, "FINISHED", [(0, 2), (1, 1)])
 
 
+def test_a_runs_name_tags_and_note_follow_its_edits(user, runs):
+    Writer(user.store, "r", tags=["nightly"]).record([0], {"loss": [2]}).end()
+
+    def shown(**change):
+        mldiag.open_store(user.store).edit("r", **change)
+        assert publish(user) == []
+        (run,) = runs()
+        return run["run_name"], run["tags"].get("mldiag.tags"), run["tags"].get("mldiag.note")
+
+    assert shown(name="best", add_tags="a", note="why") == ("best", "a,nightly", "why")
+    assert shown(name="", remove_tags="a", note="") == ("r", "nightly", None)
+
+
 def test_the_variables_choose_the_experiment_and_the_run(user, server, gateway, monkeypatch):
     given = server.create_run("given", run_name="from the launcher")
     server.api("runs/log-parameter", run_id=given["run_id"], key="rate", value="1e-1")

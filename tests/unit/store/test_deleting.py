@@ -1,13 +1,21 @@
 """Deleting and restoring runs, and their removal by ``mldiag gc``."""
 
+import dataclasses
 import time
 
 import pytest
 
 import mldiag
+from mldiag.settings import load_settings
+from mldiag.store.backends.files import Files
 from mldiag.store.editing import RunEditor
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.formats.records import encode
 from mldiag.store.lineage import Lineage, pipeline_run_around
 from mldiag.store.maintenance.retention import Retention, collect
+from mldiag.viewers import subjects
+from mldiag.viewers.located import locate
+from mldiag.viewers.mirrored_scalars import ChildWriters
 from tests.support.in_process_cli import user as user
 from tests.support.stored import Writer, task
 
@@ -140,3 +148,13 @@ def test_a_task_that_runs_again_is_neither_hidden_nor_collected(user, days_later
     assert editor.delete([editor.find(of.run_id)]).changed
     days_later(16)
     assert len(collect(str(first), str(user.store), Retention(), False).deleted) == 1
+
+
+def test_tensorboard_on_a_parent_leaves_out_a_deleted_child(user):
+    parent = Writer(user.store, "parent", children=["a", "b"]).end()
+    for child in ("a", "b"):
+        status = dataclasses.replace(parent.status, run_id=child, parent="parent", children=[])
+        Files(str(user.store)).write(RunLayout(child).status(status.writer), encode(status))
+    mldiag.open_store().delete("a")
+    handed_over = subjects.unpack(subjects.pack(locate(load_settings(), "parent")))
+    assert [child.run_id for child in ChildWriters().of(handed_over.attempts[0])] == ["b"]
