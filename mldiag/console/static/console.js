@@ -22,6 +22,7 @@ function replace(old, fresh) {
   if (isTypedIn(old)) return false;
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(old, true)) return false;
+  if (old.querySelector("a:active, button:active, summary:active")) return false; // or the click would be lost
   served.set(fresh.id, fresh.outerHTML);
   const all = (part, selector) => [...part.querySelectorAll(selector)];
   const focusable = "a, button, summary, [tabindex]";
