@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 
 import click
 
+from mldiag.analysis.performance.sections import seconds_text
 from mldiag.analysis.pipelines.attention import state_text
 from mldiag.analysis.pipelines.plans import plan_outcomes
 from mldiag.analysis.pipelines.reader import read_pipeline_run
@@ -13,7 +15,6 @@ from mldiag.analysis.pipelines.values import PipelineRun, PipelineTask
 from mldiag.cli import options
 from mldiag.cli.terminal import clock_text, print_json, print_lines, print_table
 from mldiag.model.findings import KINDS
-from mldiag.model.quantities import describe_seconds
 from mldiag.probe.safety import say
 from mldiag.settings import load_settings
 
@@ -47,14 +48,13 @@ def _attention(found: PipelineRun) -> Iterator[str]:
 
 
 def _row(task: PipelineTask) -> list[object]:
-    first, last = task.tries[0], task.tries[-1]
     return [
         task.run_id,
         task.title,
         state_text(task.state) + (f" ({task.cause})" if task.cause else ""),
         len(task.tries),
-        clock_text(last.ended_at and last.ended_at - (first.started_at or first.queued_at)),
-        task.step_time and describe_seconds(task.step_time),
+        clock_text(task.seconds_run(time.time())),
+        task.step_time and seconds_text(task.step_time),
         task.speed and task.speed.text,
         task.profiles,
         len(task.alerts),

@@ -77,6 +77,10 @@ def summary_of(tasks: Sequence[PipelineTask], concerns: Sequence[Concern]) -> st
         return "No task has recorded a run yet."
     states = listed([f"{count:,} {state_text(state)}" for state, count in count_states(tasks).items()])
     counted = f"{len(tasks):,} task{'s' * (len(tasks) > 1)}: {states}."
+    if all(task.state == "succeeded" for task in tasks):
+        counted = f"All {len(tasks):,} tasks succeeded." if tasks[1:] else "The task succeeded."
+    elif all(task.state == "running" for task in tasks):
+        counted = f"{len(tasks):,} tasks are running." if tasks[1:] else "One task is running."
     compared = sum(task.speed is not None and task.speed.change is not None for task in tasks)
     if concerns or not compared:
         return counted
@@ -142,7 +146,7 @@ def _about_its_ending(task: PipelineTask) -> Iterator[_Remark]:
     if task.state in _ENDINGS:
         why = _sentence(task.cause_summary or "")
         if task.attempt is None:
-            why = "It ended before it recorded a run, so see the orchestrator's log."
+            why = "The store has no run of this try, so see the orchestrator's log."
         yield _Remark("failed", *_ENDINGS[task.state], why, 1.0, task.cause)
     elif task.orchestrator_state == "failed":
         why = f"Its job is recorded as {task.state}, so see the orchestrator's log."
@@ -152,7 +156,7 @@ def _about_its_ending(task: PipelineTask) -> Iterator[_Remark]:
         yield _Remark("not_run", statement, statement)
     elif len(task.tries) > 1 and (before := task.tries[-2]).state in _ENDINGS and task.attempt:
         which = f"Try {before.try_number}" if before.try_number else "The try before"
-        why = ": ".join(filter(None, [f"{which} {_ENDINGS[before.state][0]}", before.cause_summary]))
+        why = ". ".join(filter(None, [f"{which} {_ENDINGS[before.state][0]}", before.cause_summary]))
         yield _Remark("retried", "needed a retry", "needed a retry", _sentence(why))
 
 
@@ -160,14 +164,13 @@ def _about_its_alerts(task: PipelineTask) -> Iterator[_Remark]:
     # The first of each kind that is not over. A failure that one of them explains is said already.
     current = sorted(task.current_alerts, key=lambda alert: (not alert.is_over, -alert.time))
     for kind, alert in {each.kind: each for each in current}.items():
-        detail = _sentence(alert.message)
+        message = alert.message.rstrip(".")
         if kind == alerts.HANG and task.state == "running" and is_hung(task.alerts, task.attempt):
-            yield _Remark("hung", "is not making progress", "are not making progress", detail)
+            yield _Remark("hung", f"seems to hang: {message}", "seem to hang")
         elif not (kind == alerts.HANG and task.cause == "hang"):
-            statement = f"raised an alert for {ALERT_TITLES[kind]}"
-            yield _Remark("alert", statement, statement, detail + " It has recovered." * alert.is_over)
+            of_many, detail = f"raised an alert for {ALERT_TITLES[kind]}", "It has recovered." * alert.is_over
+            yield _Remark("alert", f"raised an alert: {message}", of_many, detail)
 
 
 def _sentence(text: str) -> str:
-    """Ends a message with a full stop. It may begin with a metric's name, so its case stays."""
     return text and f"{text.rstrip('.')}."

@@ -42,8 +42,9 @@ def by_task(tasks: Sequence[PipelineTask]) -> dict[str, list[PipelineTask]]:
 def in_order(tasks: Sequence[PipelineTask]) -> list[PipelineTask]:
     """Sorts tasks by their start, and keeps each one's instances together."""
 
-    def start(task: PipelineTask) -> float:
-        return min((each.started_at or each.queued_at for each in task.tries), default=math.inf)
+    def start(task: PipelineTask) -> tuple[float, str, str]:
+        starts = (each.started_at or each.queued_at for each in task.tries)
+        return min(starts, default=math.inf), task.task, task.run_id or ""
 
     def position(task: PipelineTask) -> tuple[int, int]:
         return task.iteration or 0, task.index or 0

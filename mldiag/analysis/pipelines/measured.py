@@ -48,6 +48,7 @@ class Measured:
     schedule: str | None = None
     plan: str | None = None
     failed_children: int = 0
+    problems: list[str] = field(default_factory=list)
 
 
 def measure(run: Run, settings: Settings) -> Measured:
@@ -64,6 +65,7 @@ def measure(run: Run, settings: Settings) -> Measured:
         info.profile,
         info.plan,
         sum(child.state in ("failed", "lost") for child in children),
+        list(run.problems),
     )
 
 
@@ -109,6 +111,8 @@ def _speed(baselines: Baselines) -> tuple[float | None, TaskSpeed]:
 
 def _why_changed(comparison: Comparison) -> str | None:
     cause = next((each for each in comparison.causes if each.per == "step"), None)
+    if cause and cause.kind == "other" and not cause.name:  # it names nothing to look at
+        cause = None
     changes = "; ".join(summarize_changes(comparison.changes, _CHANGES_NAMED))
     sentences = [cause and f"The largest change is in {cause.text}.", changes and f"Changed: {changes}."]
     return " ".join(filter(None, sentences)) or None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import threading
@@ -30,6 +31,7 @@ from mldiag.store.snapshot import snapshot
 
 _LEAST_BETWEEN_MEASURES, _MEASURES_IN_A_RUN = 10.0, 10
 _SETTLES_WITHIN = 60.0  # an agent may still store a trace or a verdict after the job has ended
+_MORE_FOR_A_FAILURE = 3.0  # seconds beyond a reading's time, since a cause is what a user comes for
 _KEPT_FOR = 3600.0  # another run's deletion or gate can change which is the last good run
 _LARGE = 200  # chunks. Such runs are measured in turn, since a million steps need some hundred megabytes.
 
@@ -38,12 +40,13 @@ _LARGE = 200  # chunks. Such runs are measured in turn, since a million steps ne
 class _Known:
     """What is kept of a run between readings. It holds no ``Run``, which would keep its chunks in memory."""
 
-    task: PipelineTask | None  # None if the run is left out
-    read_again_at: float
+    task: PipelineTask | None = None  # None if the run is left out
+    read_again_at: float = 0.0
     problems: Sequence[str] = ()
-    measured: Measured | None = None
-    measured_of: object = None  # the stage that the run was in
+    measured: Measured = dataclasses.field(default_factory=Measured)
+    stage: object = None  # in which it was measured
     measure_again_at: float = 0.0
+    is_waiting: bool = False  # to be measured, since a reading ran out of time
 
 
 def task_of(run: Run) -> Task:
@@ -118,43 +121,46 @@ class PipelineRunReader:
 
     def _read(self, run_id: str, deadline: float) -> _Known:
         before, now = self._known.get(run_id), time.time()
-        if before and before.task and not before.measured and time.monotonic() > deadline:
-            return before  # it waits to be measured, and reading it again would only delay that
+        if before and before.is_waiting and time.monotonic() > deadline:
+            return before  # reading it again would only delay the measuring
         try:
             if (run := self._listing.read(run_id)) is None:
                 # A pointer may be stored a moment before the first status.
-                return _Known(None, now + (_SETTLES_WITHIN if before else 0.0))
-            known = self._measure(run, before or _Known(None, now), deadline)
-            task = describe_task(run, known.measured or Measured())
+                return _Known(read_again_at=now + (_SETTLES_WITHIN if before else 0.0))
+            known = self._measure(run, before or _Known(), deadline)
+            task = describe_task(run, known.measured)
         except StoreError as error:  # one unreadable run must not hide the others
-            return dataclasses.replace(before or _Known(None, now), read_again_at=now, problems=[str(error)])
-        again = now + _seconds_unchanged(run, task, now) * (known.measured_of == _stage(run))
+            return dataclasses.replace(before or _Known(), problems=[str(error)], is_waiting=False)
+        again = min(now + _seconds_unchanged(run, task, now), known.measure_again_at)
         return dataclasses.replace(known, task=task, read_again_at=again, problems=list(run.problems))
 
     def _measure(self, run: Run, before: _Known, deadline: float) -> _Known:
         stage, now = _stage(run), time.time()
-        if stage == before.measured_of and now < before.measure_again_at:
+        if stage == before.stage and now < before.measure_again_at:
             return before
-        # The cause of a failure is what a user comes for, so it does not wait as long as the rest.
-        if time.monotonic() > deadline + 10.0 * (run.state in UNSUCCESSFUL):
-            return before if stage == before.measured_of else _Known(None, now)
-        is_running = run.state == "running"
-        with self._large if sum(each.chunk_count for each in run.writers()) > _LARGE else threading.Lock():
-            measured = measure(snapshot([run], self._cache) if is_running else run, self._settings)
-        age = now - run.attempts[-1].started_at
+        if time.monotonic() > deadline + _MORE_FOR_A_FAILURE * (run.state in UNSUCCESSFUL):
+            return dataclasses.replace(before, measure_again_at=now, is_waiting=stage != before.stage)
+        is_running, age = run.state == "running", now - run.attempts[-1].started_at
         wait = max(_LEAST_BETWEEN_MEASURES, age / _MEASURES_IN_A_RUN) if is_running else _KEPT_FOR
-        return _Known(None, now, (), measured, stage, now + min(wait, _KEPT_FOR))
+        is_large = sum(each.chunk_count for each in run.writers()) > _LARGE
+        try:
+            with self._large if is_large else contextlib.nullcontext():
+                measured = measure(snapshot([run], self._cache) if is_running else run, self._settings)
+        except StoreError as error:
+            measured, wait = Measured(problems=[str(error)]), _LEAST_BETWEEN_MEASURES
+        return _Known(measured=measured, stage=stage, measure_again_at=now + min(wait, _KEPT_FOR))
 
     def _assemble(self, known: Sequence[_Known], orchestrated: Sequence[OrchestratedTask]) -> PipelineRun:
         recorded = [each.task for each in known if each.task]
         configs = {
             each.task.run_id: each.measured.config
             for each in known
-            if each.task and each.measured and not each.task.is_renamed
+            if each.task and each.measured.config and not each.task.is_renamed
         }
         tasks, others = join_tasks(recorded, configs, orchestrated)
         concerns, tries = concerns_of(tasks, others), [each for task in tasks + others for each in task.tries]
         ends = [each.ended_at for each in tries if each.ended_at]
+        problems = (text for each in known for text in (*each.problems, *each.measured.problems))
         refusals = [
             f"Some of its runs are stored in {store}. An administrator can add that to allowed_stores."
             for store in sorted(self._listing.refused)
@@ -167,8 +173,8 @@ class PipelineRunReader:
             other_tasks=others,
             started_at=min((each.queued_at for each in tries), default=None),
             ended_at=max(ends, default=None) if all(task.is_finished for task in tasks + others) else None,
-            unmeasured=sum(each.task is not None and each.measured is None for each in known),
-            problems=[*refusals, *dict.fromkeys(problem for each in known for problem in each.problems)],
+            unmeasured=sum(each.is_waiting for each in known),
+            problems=[*refusals, *dict.fromkeys(problems)],
         )
 
 

@@ -123,6 +123,11 @@ class PipelineTask:
         current = self.tries[-1] if self.tries else None
         return current.attempt if current and self.state in (current.state, "up_for_retry") else None
 
+    def seconds_run(self, now: float) -> float | None:
+        """Returns how long its tries have run in all, without queueing."""
+        spans = [(each.ended_at or now) - each.started_at for each in self.tries if each.started_at]
+        return sum(spans) if spans else None
+
     @property
     def current_alerts(self) -> list[TaskAlert]:
         return [alert for alert in self.alerts if alert.attempt == self.attempt]

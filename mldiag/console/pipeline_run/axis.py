@@ -12,7 +12,7 @@ from mldiag.console.formatting import duration
 _CUT = 4.0  # the width of a cut, in percent
 _MOST_CUTS = 5
 _MOST_TICKS = 5
-_LEAST_APART = 14.0  # percent, between the labels of two ticks
+_LETTER = 2.2  # the width of a letter of a label on a narrow screen, in percent
 _MINUTE, _HOUR = 60, 3600
 _TICKS = (
     *(1, 2, 5, 10, 15, 30),
@@ -52,8 +52,10 @@ class TimeAxis:
         for start, end in self._parts:
             for count in range(math.ceil((start - origin) / step), int((end - origin) // step) + 1):
                 place = self.place(origin + count * step)
-                if not found or place - found[-1][0] >= _LEAST_APART:
-                    found.append((place, duration(count * step).removesuffix(" 0 s").removesuffix(" 0 min")))
+                label = duration(count * step).removesuffix(" 0 s").removesuffix(" 0 min")
+                has_room = not found or place - found[-1][0] >= _LETTER * (len(label) + 1)
+                if has_room and all(label != other for _, other in found):
+                    found.append((place, label))
         return found
 
 

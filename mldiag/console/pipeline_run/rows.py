@@ -70,10 +70,8 @@ class Timeline:
     def end_of(self, of: TaskTry) -> float:
         return self.axis.place(self._end(of))
 
-    def seconds(self, tasks: Sequence[PipelineTask]) -> float | None:
-        """Returns the time from the tasks' first start to their last end."""
-        tries = [each for task in tasks for each in task.tries if each.started_at]
-        return max(map(self._end, tries)) - min(each.started_at or 0 for each in tries) if tries else None
+    def start_of(self, tasks: Sequence[PipelineTask]) -> float:
+        return min((self.axis.place(each.queued_at) for task in tasks for each in task.tries), default=0.0)
 
     def _end(self, of: TaskTry) -> float:
         return max(of.ended_at or self._now, of.queued_at)

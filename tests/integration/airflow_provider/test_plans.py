@@ -34,6 +34,7 @@ def test_plain_tasks_keep_their_results_and_follow_the_plan(airflow):
     assert len(runs) == 7
     assert plan_line(planned, "fit.retry", 2) == plan_line(planned, "fit.retry", 1)
     assert plan_line(planned, "train_command") == "rule 2 chose 7; ranks 0; memory=true; budget 2 captures"
+    assert planned.run("train_command").info().plan == plan_line(planned, "train_command")
     assert planned.runs("fit.team")[1].id in planned.links("fit.team", map_index=1)["Diagnostics"]
     assert planned.run("train_gate").id in planned.links("train_gate")["Diagnostics"]
     assert planned.links("unnamed") == {}

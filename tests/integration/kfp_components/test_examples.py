@@ -31,6 +31,7 @@ def followed_its_plan(user, output):
     windows = {run.name: [(p.state, p.first_step, p.last_step) for p in run.profiles] for run in user.runs()}
     assert windows == {"plan-pipeline.train": [("done", 100, 110)], "plan-pipeline.check": []}
     assert "plan: rule 1 chose 100-110 (the first run of " in output
+    assert all(f"plan: {run.info().plan}" in output for run in user.runs())
 
 
 def caught_the_slow_loader(user, output):

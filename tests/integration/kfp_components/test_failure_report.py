@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from kfp import dsl
 
+from mldiag.model.links import pipeline_run_url
 from mldiag_kfp import failure_report, instrument
 from mldiag_kfp.compile_time.step_command import options_in
 from tests.integration.kfp_components.backend import RUN, Pod, compiled, container_running, containers
@@ -45,7 +46,10 @@ def test_the_exit_handler_names_the_failed_step_of_its_own_pipeline_run(user, lo
         text in report(user) for text in ("1 of 2 recorded steps failed", "nightly.train", "absent.csv")
     )
     instrument(pipeline(__file__))()
-    assert report(user) == "## 0 of 2 recorded steps failed\n"
+    page = pipeline_run_url("http://console.test", user.runs()[0].task)
+    assert report(user) == f"## 0 of 2 recorded steps failed\n\n[Open the pipeline run]({page})\n"
+    summaries = [each.read_text() for each in user.folder.glob("pipeline_root/**/mldiag_summary")]
+    assert sum(f"[Pipeline run]({page})" in text for text in summaries) == 2
 
 
 def test_it_says_so_when_the_failed_step_has_no_run(user, local_runner):
