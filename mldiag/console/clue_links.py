@@ -81,6 +81,7 @@ def chart_address(chosen: LocatedAttempt, place: ChartPlace) -> str:
         "charts",
         filter=place.metric,
         step=place.step,
+        time=None if place.step is None else f"{place.time:.3f}",
         rank=place.rank if sum(len(host.ranks) for host in hosts) > 1 else None,
         host=place.host if len(hosts) > 1 else None,
         opened="step_parts" if place.metric.startswith(PART_PREFIX) else None,

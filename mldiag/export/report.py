@@ -21,8 +21,8 @@ from mldiag.analysis.performance.explanation_report import (
 )
 from mldiag.model import jsontext
 from mldiag.model.causes import Verdict
+from mldiag.model.number_text import describe_number, describe_time
 from mldiag.model.quantities import describe_bytes, describe_seconds
-from mldiag.model.trace_summary import describe_time
 from mldiag.store.run import Run
 
 _LOG_LINES, _LONGEST_LINE, _MAX_EVENTS, _MAX_CONFIG_KEYS = 40, 400, 20, 30
@@ -169,11 +169,11 @@ def _charts(run: Run, mask: Callable[[str], str]) -> Iterator[str]:
 
 
 def _amount(name: str, value: float) -> str:
-    if not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "+∞" if value > 0 else "−∞"  # noqa: RUF001
     if name == "step_time":
         return describe_time(value)
-    return describe_bytes(value) if name.endswith("_bytes") else f"{value:.5g}"
+    return (
+        describe_bytes(value) if name.endswith("_bytes") and math.isfinite(value) else describe_number(value)
+    )
 
 
 def _polyline_points(points: Sequence[tuple[float, float]], low: float, high: float) -> str:

@@ -21,7 +21,8 @@ class ChartPlace:
     """A point on one of an attempt's charts."""
 
     metric: str
-    step: int | None  # a position on the step axis; None if the attempt made no steps
+    step: int | None  # as the script counts; None if the attempt made no steps
+    time: float  # it tells the points of one step apart, since steps may restart
     rank: int | None
     host: str | None  # for a system metric
 
@@ -30,7 +31,6 @@ class _Points(NamedTuple):
     """One series of one attempt."""
 
     steps: Sequence[int]
-    positions: Sequence[int]
     times: Sequence[float]
     values: Sequence[float]
     rank: int | None
@@ -56,8 +56,9 @@ class ChartPlaces:
             # Often only rank 0 records the loss. Another host's memory, however, would mislead.
             if points := points or (None if is_system else self._points(name, None, None)):
                 has_steps = self._last_step is not None or not is_system
-                step = points.positions[self._row(points, subject, is_system)] if has_steps else None
-                return ChartPlace(name, step, points.rank, points.host if is_system else None)
+                row, host = self._row(points, subject, is_system), points.host if is_system else None
+                step = points.steps[row] if has_steps else None
+                return ChartPlace(name, step, points.times[row], points.rank, host)
         return None
 
     def _points(self, name: str, rank: int | None, host: str | None) -> _Points | None:
@@ -67,8 +68,7 @@ class ChartPlaces:
             kept, self._read[key] = reader.read(self._chunks).kept, None
             if kept:
                 (source,), (steps, times, values) = reader.sources.values(), joined(kept)
-                positions = joined(kept, by_position=True).steps
-                self._read[key] = _Points(steps, positions, times, values, source.rank, source.host)
+                self._read[key] = _Points(steps, times, values, source.rank, source.host)
         return self._read[key]
 
     def _row(self, points: _Points, subject: ChartSubject, is_system: bool) -> int:

@@ -37,7 +37,8 @@ class ClueInChart(BaseModel):
     """A point on one of the attempt's charts."""
 
     metric: str
-    step: int | None = Field(description="A position on the step axis. Null if the attempt made no steps.")
+    step: int | None = Field(description="As the script counts. Null if the attempt made no steps.")
+    time: float = Field(description="Of the point, in Unix seconds.")
     rank: int | None
     host: str | None = Field(description="For a system metric.")
     url: str = Field(description=_PAGE)

@@ -10,8 +10,9 @@ from fastapi import APIRouter, Response
 
 from mldiag.console.api.failures import bundle_of
 from mldiag.console.request_context import AttemptSelector, Context, RequestContext
+from mldiag.model.quantities import format_seconds
 from mldiag.model.requests import MOST_STEPS
-from mldiag.model.schedule import MAX_CAPTURE_SECONDS, format_seconds
+from mldiag.model.schedule import MAX_CAPTURE_SECONDS
 from mldiag.viewers.located import LocatedAttempt, polling_interval
 
 router = APIRouter()

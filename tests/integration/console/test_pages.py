@@ -25,7 +25,7 @@ def test_a_failed_run_shows_how_it_ended_and_what_it_left(user):
         page, profiles = client.get("/runs/r"), client.get("/runs/r/profiles")
     assert text(page, "ending") == "failed exit code 1"
     assert re.search(r"loss 0\.125 .*odd NaN", text(page, "metrics"))
-    assert re.search(r"step_time \S+ ms host-timed", text(page, "metrics"))
+    assert re.search(r"step_time \S+ [mµ]s host-timed", text(page, "metrics"))
     assert text(page, "config") == 'Config optimizer {"lr": 0.5}'
     assert "XLA_FLAGS=--xla_dump_to=dump" in text(page, "environment")
     assert "ValueError: bad batch" in text(page, "log")

@@ -66,6 +66,7 @@ function showHosts() {
   const listed = new Set([...select.options].map((option) => option.value));
   for (const host of new Set([...hosts, view.filter.host ?? ""])) if (!listed.has(host)) select.add(new Option(host, host));
   box.classList.toggle("hosts", hosts.length > 1);
+  box.classList.toggle("one-host", Boolean(view.filter.host));
   box.style.setProperty("--host", `${Math.min(24, Math.max(...hosts.map((host) => host.length)))}ch`);
 }
 

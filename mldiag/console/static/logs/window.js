@@ -117,7 +117,7 @@ export class LogWindow {
   // Once there is something above the entry that was asked for.
   #centre() {
     const row = [...this.#list.querySelectorAll("[data-id]")].find((each) => each.dataset.id === this.#target);
-    if (row) this.#box.scrollTop = row.offsetTop - this.#box.clientHeight / 3;
+    if (row) this.#box.scrollTop = row.offsetTop - this.#box.clientHeight / 2;
     this.#target = null;
   }
 

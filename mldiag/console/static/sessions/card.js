@@ -113,7 +113,7 @@ export function sessionCard(session, attemptTitle, runPath) {
     el("button", { class: "button small", type: "button", onclick: showSummary }, "Work out its summary")));
   const traced = session.parts.filter((part) => part.state === "done" && part.rank !== null);
   const key = JSON.stringify([session.attempt, session.id]);
-  const titleOf = ({ rank, host }) => (session.hosts.length > 1 ? `Rank ${rank} on ${host}` : `Rank ${rank}`);
+  const titleOf = ({ rank, host }) => (traced.filter((part) => part.rank === rank).length > 1 ? `Rank ${rank} on ${host}` : `Rank ${rank}`);
   const chooser = el("select", { "aria-label": "Summary of", onchange: () => (chosenRanks.set(key, chooser.value), showSummary()) },
     traced.map((part) => el("option", { selected: titleOf(part) === chosenRanks.get(key) }, titleOf(part))));
   const ranks = el("div", {}, several && partsTable(session, path, session.summary ? [session.summary] : []));
