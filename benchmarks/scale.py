@@ -20,9 +20,9 @@ import httpx
 import psutil
 
 import mldiag
-from benchmarks.fleet import hosts
 from benchmarks.profiling import MLDIAG, verdict, workplace
-from mldiag.model.causes import verdict_of
+from mldiag.model import names
+from mldiag.model.causes import CAUSES, verdict_of
 from mldiag.model.identity import Task
 from mldiag.model.states import Outcome
 from mldiag.store.backends.files import Files
@@ -50,6 +50,12 @@ LISTS = {
     "Sorted by a metric": {"sort": "metric.loss"},
     "Filtered by a metric": {"where": "metric.loss<0.5"},
     "Searched for a word": {"search": "task-7"},
+}
+PIPELINE_PAGES: dict[str, tuple[str, dict[str, Any]]] = {
+    "A pipeline over time": ("pipelines/airflow/default/large", {}),
+    "Its runs from the 800th back": ("pipelines/airflow/default/large", {"offset": 800}),
+    "All pipelines": ("pipelines", {}),
+    "The runs behind a cause": ("pipeline-costs", {"kind": "cause", "name": "host_oom"}),
 }
 
 
@@ -168,6 +174,55 @@ def lists() -> bool:
     return tenfold(f"A list, ms | {RUNS // 10:,} runs | {RUNS:,} runs", rows)
 
 
+def store_task_run(files: Files, number: int, chance: random.Random, now: float) -> None:
+    """Stores a run of the last week. Most are of one pipeline, with 20 tasks and one mapped 80 times."""
+    night, place = divmod(number, 110)
+    if place < 100:
+        name, index = (f"task-{place}", None) if place < 20 else ("mapped", place - 20)
+        task = Task("airflow", "default", "large", f"night-{night}", name, index)
+    else:
+        task = Task("airflow", "default", f"pipeline-{night % 19}", f"night-{night}", f"task-{place}")
+    at, folder = now - 2 * 3600 - 6 * 86400 * number / RUNS, layout.RunLayout.of(task.run_id)
+    status = Status(
+        f"w{number}", task.run_id, task.run_name, "a", "h", at, at + 50, 30, task, ended_at=at + 50
+    )
+    status.outcome = Outcome("succeeded", 0) if chance.random() < 0.9 else Outcome("failed", 1)
+    status.verdict = verdict_of(chance.choice(list(CAUSES)[:8]), [], 1) if status.outcome.exit_code else None
+    status.last_metrics, status.chunk_count, status.ranks = {"loss": chance.random()}, 1, [0]
+    times = array("d", (at + 10 + step for step in range(30)))
+    seconds = array("d", (chance.uniform(0.9, 1) for _ in times))
+    table = Table(names.TIMING, 0, array("q", range(30)), times, {names.HOST_STEP_TIME: seconds})
+    files.write(folder.chunk(status.writer, 0), encode_chunk(Chunk([table])))
+    files.write(folder.info(status.writer), encode(Info({"lr": chance.random()})))
+    files.write(folder.status(status.writer), encode(status))
+    files.write(layout.task_entry(status), b"")
+    files.write(layout.pointer(status.writer, at), encode(Pointer(task.run_id, "a", files.location, at)))
+
+
+def pipelines() -> bool:
+    files, chance, now = Files(os.path.abspath("week")), random.Random(0), time.time()
+    for number in range(RUNS):
+        store_task_run(files, number, chance, now)
+    with console(files.location) as ask:
+        began = time.monotonic()
+        while (found := ask("runs"))["total"] < RUNS or found["index"]["progress"] is not None:
+            time.sleep(1)
+        print(f"{RUNS:,} runs were indexed in {time.monotonic() - began:.0f} s.")
+        for name, (path, query) in PIPELINE_PAGES.items():
+            began = time.monotonic()
+            while ask(path, **query).get("unread"):
+                time.sleep(1)
+            print(f"{name}: complete {time.monotonic() - began:.0f} s after it was first asked for.")
+        turns = itertools.count()  # an unknown parameter bypasses the cache
+        pages = {"The run list": ("runs", {}), **PIPELINE_PAGES}
+        questions = [lambda p=path, q=query: ask(p, **q, new=next(turns)) for path, query in pages.values()]
+        times = side_by_side(questions)  # type: ignore[arg-type]
+    print(f"\n| Uncached, at {RUNS:,} runs | ms | Against the run list |\n| --- | ---: | ---: |")
+    for name, took in zip(pages, times, strict=True):
+        print(f"| {name} | {took:.1f} | {took / times[0]:.2f} |")
+    return verdict(max(times) <= 1.25 * times[0], "the pages of pipelines are about as quick as the run list")
+
+
 def charts() -> bool:
     files, sizes = Files(os.path.abspath("points")), (POINTS // 10, POINTS)
     runs = [store_run(files, n, random.Random(n), size // POINTS_IN_A_CHUNK) for n, size in enumerate(sizes)]
@@ -183,8 +238,14 @@ def charts() -> bool:
     return tenfold(f"A chart, ms | {sizes[0]:,} points | {sizes[1]:,} points", rows)
 
 
+def hosts() -> bool:
+    from benchmarks import fleet  # only this part needs an S3 server and its client
+
+    return fleet.hosts()
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (agent, lists, charts, hosts)}
+    parts = {part.__name__: part for part in (agent, lists, pipelines, charts, hosts)}
     with workplace():
         verdicts = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(verdicts))

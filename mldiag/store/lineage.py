@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mldiag.model.concurrency import each_of
@@ -57,6 +57,11 @@ class Lineage:
             lineage._read = {key: each for key, each in earlier.items() if lineage._includes(each)}
             lineage._starts |= {key: earlier[key].started_at for key in lineage._read}
         return lineage
+
+    def complete(self, run: Run, find: Callable[[], Mapping[str, float]]) -> None:
+        """If a run was copied in and is not listed, adds the runs that ``find`` gives as starts by id."""
+        if all(key != run.source.layout.key for _, _, key in self._entries):
+            self._starts = self._starts | {path_key(run_id): start for run_id, start in find().items()}
 
     def runs(self, most: int) -> list[Run]:
         """Returns up to ``most`` runs, the newest first."""

@@ -41,13 +41,16 @@ def _differs_only_in_dates(change: SetupChange) -> bool:
 
 def _changes(base: Info, run: Info) -> Iterator[SetupChange]:
     """Yields the changes, with one for each option of the command, which can then be left out singly."""
-    for change in changes_between(base, run):
+    changes = changes_between(base, run)
+    in_config = {change.name.replace("-", "_") for change in changes if change.kind == "config"}
+    for change in changes:
         if change.kind != "command":
             yield change
             continue
         old, new = _options(change.base), _options(change.run)
         for name in {**old, **new}:
-            yield dataclasses.replace(change, name=name, base=old.get(name), run=new.get(name))
+            if name.lstrip("-").replace("-", "_") not in in_config:  # or the same change is told twice
+                yield dataclasses.replace(change, name=name, base=old.get(name), run=new.get(name))
 
 
 def _options(text: str | None) -> dict[str, str]:

@@ -44,6 +44,7 @@ class Cost:
 class AttemptUse:
     """What one attempt held from ``start`` to ``end``, and what for. A queue holds no machine."""
 
+    attempt: str  # its id
     start: float
     end: float
     machines: int
@@ -62,7 +63,7 @@ def attempt_uses(runs: Sequence[Run]) -> Iterator[AttemptUse]:
             seconds = _seconds_by_use(own.parts, attempt, bool(timeline.steps), is_continued)
             costs = [*_failure(run, attempt, seconds["failed"])]
             costs += _findings(run, attempt, own.end - own.start, own.parts["startup"])
-            yield AttemptUse(own.start, own.end, *_held(run, attempt), seconds, costs)
+            yield AttemptUse(attempt.id, own.start, own.end, *_held(run, attempt), seconds, costs)
 
 
 def _seconds_by_use(

@@ -134,6 +134,7 @@ class CostlyRun(BaseModel):
     state: State
     task: Task | None
     started_at: float
+    attempt: str = Field(description="The id of its last attempt with that cause or finding.")
     summary: str
     machine_hours: float
     accelerator_hours: float

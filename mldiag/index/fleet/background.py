@@ -16,7 +16,7 @@ from mldiag.index.database import Database, DatabaseError
 from mldiag.index.run_index import UPDATE_WAIT
 from mldiag.index.search import Clause
 from mldiag.model.concurrency import each_of
-from mldiag.model.errors import MLDiagError
+from mldiag.model.errors import MLDiagError, NotFoundError
 from mldiag.settings import Settings
 from mldiag.store.catalog import locate_run
 from mldiag.store.read.follow import in_batches
@@ -64,8 +64,8 @@ class BackgroundReader(abc.ABC, Generic[Result]):
         """Chooses the next runs with ``_take``."""
 
     @abc.abstractmethod
-    def _reader(self) -> Callable[[list[Run]], Result]:
-        """Returns what reads the runs of one batch. It gets a run from each store that holds a part."""
+    def _reader(self) -> Callable[[Row[Any], list[Run]], Result]:
+        """Returns what reads the runs of one batch. It gets a row, and the run's part in each store."""
 
     @abc.abstractmethod
     def _save(self, connection: Connection, found: Sequence[tuple[Row[Any], Result | Exception]]) -> None:
@@ -95,9 +95,8 @@ class BackgroundReader(abc.ABC, Generic[Result]):
 
         def read(row: Row[Any]) -> Result | Exception:
             try:
-                return reader(
-                    locate_run(settings.store, settings.allowed_stores, json.loads(row.json)["id"])[0]
-                )
+                parts, _ = locate_run(settings.store, settings.allowed_stores, json.loads(row.json)["id"])
+                return reader(row, parts) if parts else NotFoundError("The run is gone.")
             except _DAMAGE as error:  # one bad run must not hide the others
                 return error
 

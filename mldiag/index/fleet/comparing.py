@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, select
 
 from mldiag.analysis.performance.baselines import Baselines
 from mldiag.analysis.performance.speed_change import SpeedChange, speed_change
@@ -17,12 +17,12 @@ from mldiag.index.fleet.background import RETRY_SECONDS, BackgroundReader
 from mldiag.index.fleet.summaries import update_pipeline_runs
 from mldiag.model.errors import StoreError
 from mldiag.settings import Settings
-from mldiag.store.formats.layout import task_folder
 from mldiag.store.lineage import Lineage
 from mldiag.store.run import Run, attempts_across
 
 _MOST_WANTED = 200  # pipeline runs
 _AT_A_TIME = 10  # pipeline runs, which share the listings of their tasks' histories
+_EARLIER_RUNS = 200  # as many as a lineage searches
 _UNREADABLE = SpeedChange(note="Its data cannot be read.")
 
 Compared = tuple[SpeedChange, float]
@@ -53,16 +53,26 @@ class SpeedReader(BackgroundReader[Compared]):
                 return rows
         return []
 
-    def _reader(self) -> Callable[[list[Run]], Compared]:
-        lineages: dict[tuple[str, str], Lineage] = {}
+    def _reader(self) -> Callable[[Row[Any], list[Run]], Compared]:
+        settings, lineages = self._settings, dict[tuple[str, int], Lineage]()
 
-        def read(parts: list[Run]) -> Compared:
+        def read(row: Row[Any], parts: list[Run]) -> Compared:
             run = attempts_across(parts)[-1][0]
-            baselines, key = Baselines(run, self._settings), (run.store, task_folder(run.task, run.name))
-            baselines.lineage = lineages[key] = lineages.get(key) or baselines.lineage
+            own = Lineage([settings.store, run.store], run.task, run.recorded_name, settings.allowed_stores)
+            baselines = Baselines(run, settings)
+            baselines.lineage = lineages.setdefault((run.store, row.series), own)
+            # By itself, a lineage would read the whole store to find unlisted runs.
+            baselines.lineage.complete(run, lambda: self._starts_before(row))
             return speed_change(baselines)
 
         return read
+
+    def _starts_before(self, row: Row[Any]) -> dict[str, float]:
+        runs = self._tables.runs
+        query = select(runs.c.json, runs.c.start).where(runs.c.series == row.series, runs.c.start < row.start)
+        query = query.order_by(runs.c.start.desc()).limit(_EARLIER_RUNS)
+        found = self._database.read(lambda connection: connection.execute(query).all())
+        return {json.loads(each.json)["id"]: each.start for each in found}
 
     def _save(self, connection: Connection, found: Sequence[tuple[Row[Any], Compared | Exception]]) -> None:
         runs, compared = self._tables.runs, self._tables.compared

@@ -17,7 +17,7 @@ from mldiag.index.fleet.summaries import TotalChanges
 from mldiag.index.fleet.tables import DAY, STILL_RUNNING, FleetTables, day_of, first_day
 from mldiag.index.fleet.writing import amounts_of
 from mldiag.index.schema import storable
-from mldiag.model.errors import NotFoundError, StoreError
+from mldiag.model.errors import StoreError
 from mldiag.settings import Settings
 from mldiag.store.run import Run
 
@@ -40,13 +40,8 @@ class HoursReader(BackgroundReader[list[AttemptUse]]):
             self._swept = today
         return self._take(connection, size, until)
 
-    def _reader(self) -> Callable[[list[Run]], list[AttemptUse]]:
-        def read(parts: list[Run]) -> list[AttemptUse]:
-            if not parts:
-                raise NotFoundError("The run is gone.")
-            return list(attempt_uses(parts))
-
-        return read
+    def _reader(self) -> Callable[[Row[Any], list[Run]], list[AttemptUse]]:
+        return lambda _, parts: list(attempt_uses(parts))
 
     def _save(
         self, connection: Connection, found: Sequence[tuple[Row[Any], list[AttemptUse] | Exception]]
@@ -99,8 +94,12 @@ def _amounts(use: AttemptUse, now: float) -> Iterator[Amount]:
 def _cost_rows(
     row: Row[Any], uses: Sequence[AttemptUse], amounts: Sequence[Amount]
 ) -> Iterator[dict[str, Any]]:
-    summaries = {(cost.kind, storable(cost.name)): cost.summary for use in uses for cost in use.costs}
-    for (kind, name), summary in summaries.items():
+    last = {
+        (cost.kind, storable(cost.name)): {"attempt": use.attempt, "summary": cost.summary}
+        for use in uses
+        for cost in use.costs
+    }
+    for (kind, name), shown in last.items():
         if own := [each for each in amounts if (each.kind, each.name) == (kind, name)]:
             sums = {"day": max(each.day for each in own), "machine": sum(each.machine for each in own)}
             yield {
@@ -108,6 +107,5 @@ def _cost_rows(
                 "scope": row.scope,
                 "kind": kind,
                 "name": name,
-                "summary": storable(summary),
-                **sums,
-            }
+                "json": json.dumps(shown),
+            } | sums

@@ -44,7 +44,7 @@ class FleetTables:
             Column("speed_due", Double),  # when it may be compared; null if it need not be
             Column("amounts", Text),  # what it has added to the totals
             Column("hours_due", Double),
-            indexes=["pipeline_run task position start id", "hours_due"],
+            indexes=["pipeline_run task position start id", "series start", "hours_due"],
         )
         # The runs that have been compared, each with the span in which a change to its series outdates that.
         self.compared = table(
@@ -86,6 +86,6 @@ class FleetTables:
             Column("scope", BigInteger),
             Column("day", Integer),  # its last
             Column("machine", BigInteger),
-            Column("summary", Text),
+            Column("json", Text),  # the last such attempt, and its summary
             indexes=["name machine", "day"],
         )

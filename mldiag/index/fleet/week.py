@@ -55,7 +55,7 @@ class Week:
     def runs_behind(self, kind: str, name: str, limit: int) -> list[dict[str, Any]]:
         """Returns the runs in which a cause or a finding cost most."""
         search, costs, runs, name = self._search, self._tables.costs, self._tables.runs, storable(name)
-        query = select(costs.c.run, costs.c.summary, runs.c.amounts).where(runs.c.id == costs.c.run)
+        query = select(costs.c.run, costs.c.json, runs.c.amounts).where(runs.c.id == costs.c.run)
         query = query.where(costs.c.kind == kind, costs.c.name == name, costs.c.day >= self._first)
         query = query.where(search.visible(costs)).order_by(costs.c.machine.desc()).limit(limit)
         rows = search.connection.execute(query).all()
@@ -64,7 +64,7 @@ class Week:
             own = [a for a in amounts_of(row) if (a.kind, a.name) == (kind, name) and a.day >= self._first]
             hours = (sum(a.machine for a in own) / _HOUR, sum(a.accelerator for a in own) / _HOUR)
             run = {key: shown[row.run][key] for key in ("id", "name", "state", "task", "started_at")}
-            found.append(run | {"summary": row.summary, **dict(zip(_RESOURCES, hours, strict=True))})
+            found.append(run | json.loads(row.json) | dict(zip(_RESOURCES, hours, strict=True)))
         return sorted(found, key=lambda run: -run["machine_hours"])
 
     def _sums(self, kinds: tuple[str, ...], *by: str) -> Iterator[tuple[Any, int, tuple[float, float]]]:

@@ -1,19 +1,22 @@
 // Draws a pipeline's tasks against its runs, the oldest on the left, and moves the focus among the cells.
 import { el } from "../dom.js";
-import { formatCount } from "../format.js";
+import { formatCount, formatTime } from "../format.js";
 import { pipelineRunLink } from "./links.js";
 import { MARKS, countsInWords, lookOf, signOf, sizeOf, timeOf, verdictOf } from "./marks.js";
-import { clockOf, dayOf, momentOf } from "./page.js";
+import { clockOf, momentOf } from "./page.js";
 
 const MOST_INSTANCES = 1024;
 const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
 export const cellKey = (row, column) => JSON.stringify([row.task ?? null, row.name, column.name]);
 
-function columnHead(page, column) {
+// The month shows only where it begins, which leaves room for more columns.
+function columnHead(page, column, before) {
+  const monthOf = (each) => each && formatTime(each.started_at, { month: "short" });
+  const month = el("span", {}, monthOf(column) === monthOf(before) ? "" : monthOf(column));
   const title = `${column.name}: ${column.state}`;
   const link = { href: pipelineRunLink(page, column.name), title, "aria-label": `${momentOf(column.started_at)}, ${title}` };
-  return el("th", { scope: "col" }, el("a", link, el("b", {}, dayOf(column.started_at)), clockOf(column.started_at)));
+  return el("th", { scope: "col" }, el("a", link, month, el("b", {}, formatTime(column.started_at, { day: "numeric" })), clockOf(column.started_at)));
 }
 
 // Each good run's time as a share of the row's longest, so that a lasting change stays in sight.
@@ -39,7 +42,8 @@ function rowOf(row, columns, isUnfolded) {
   const most = Math.max(...row.cells.map((cell) => (cell ? sizeOf(cell) : 0)));
   // A long name loses its middle, since names most often differ at their ends.
   const letters = [...row.name];
-  const name = el("span", { class: "name", title: row.name }, el("span", { class: "cut" }, letters.slice(0, -8).join("")), el("span", {}, letters.slice(-8).join("")));
+  const end = letters.length > 16 ? letters.splice(-6).join("") : "";
+  const name = el("span", { class: "name", title: row.name }, el("span", { class: "cut" }, letters.join("")), el("span", {}, end));
   const fold = { class: "fold", type: "button", "data-key": `fold ${row.name}`, "data-fold": row.name, "aria-expanded": String(isUnfolded), "aria-label": `${row.name}, ${most} instances` };
   const levels = levelsOf(row.cells);
   const last = most === 1 && row.cells.find((cell) => cell?.run.state === "succeeded");
@@ -62,7 +66,7 @@ export function gridOf(page, found, unfolded) {
     const own = unfolded.get(row.name);
     return [rowOf(row, columns, Boolean(own)), own && [own.tasks.map((each) => rowOf(each, columns, false)), moreOf(row.name, own, columns)]].filter(Boolean);
   });
-  const heads = columns.map((column) => columnHead(page, column)).reverse();
+  const heads = columns.map((column, at) => columnHead(page, column, columns[at + 1])).reverse();
   const body = el("tbody", {}, rows);
   body.querySelector("tr:has(.cell) td:nth-last-child(1 of :has(.cell)) .cell")?.setAttribute("tabindex", 0);
   return [el("thead", {}, el("tr", {}, el("th", { scope: "col" }, "Task"), heads, el("th", { scope: "col", class: "figure last" }, "Last good run"))), body];

@@ -33,6 +33,7 @@ function draw(found) {
   showProgress(found.index, found.unread > 0 && `Comparing speeds: ${counted(found.unread, "run")} still to be read.`);
   part("nothing").hidden = columns.length > 0 || found.index.progress !== null;
   part("notable").hidden = part("history").hidden = !columns.length;
+  part("all-runs").hidden = !columns.length;
   part("latest").hidden = !columns.length || found.offset > 0;
   if (!columns.length) return;
   part("latest").href = pipelineRunLink(page, columns[0].name);
@@ -41,6 +42,7 @@ function draw(found) {
   part("newer").disabled = !found.offset;
   part("older").parentElement.hidden = !found.has_older && !found.offset;
   redraw(part("notable"), notableNights(page, found, showsAllNights, toggleNights));
+  part("grid").classList.toggle("crowded", columns.length > 10);
   redraw(part("grid"), gridOf(page, found, found.unfolded));
   redraw(part("key"), keyOf(part("grid")));
   if (isAnotherPage) part("grid-box").scrollLeft = part("grid-box").scrollWidth;

@@ -16,8 +16,13 @@ const SIGNS = { succeeded: "✓", failed: "✕", lost: "✕", cancelled: "■", 
 const DATE = new Intl.DateTimeFormat([], { month: "short", day: "numeric", timeZone: "UTC" });
 
 export const totalOf = (hours) => Object.values(hours).reduce((sum, each) => sum + each);
-export const formatHours = (hours) =>
-  !hours ? "0 h" : hours < 1 ? formatDuration(3600 * hours).replace(/(\d\d min) .*/, "$1") : `${formatCount(hours < 100 ? +hours.toFixed(1) : Math.round(hours))} h`;
+
+// Sums of hours are far too large for a duration's minutes and seconds.
+export function formatHours(hours) {
+  if (!hours || hours >= 0.99) return `${formatCount(hours < 100 ? +hours.toFixed(1) : Math.round(hours))} h`;
+  return hours * 3600 < 59.5 ? formatDuration(hours * 3600) : `${Math.round(hours * 60)} min`;
+}
+
 const inWords = (hours) => Object.entries(USES).map(([use, [name]]) => `${name} ${formatHours(hours[use])}`).join(", ");
 
 export function sized(element, share) {

@@ -40,7 +40,7 @@ function nightItem(page, { column, events }, isWhole) {
   return el("li", {},
     el("div", { class: "when" },
       el("a", { href: pipelineRunLink(page, column.name) }, momentOf(column.started_at)),
-      el("div", { class: "quiet cut", title: column.name }, column.name)),
+      el("div", { class: "quiet cut", title: column.name }, column.name.replace(/^scheduled__/, ""))),
     el("div", {},
       el("ul", { class: "events" }, shown.map(sentence)),
       events.length > shown.length && el("p", { class: "quiet" }, `And ${counted(events.length - shown.length, "more task")}.`),
