@@ -18,7 +18,10 @@ MAX_TEXT = 100_000
 
 def dumps(value: Any, indent: int | None = None) -> str:
     """Serialize as JSON, with non-finite numbers as the strings "NaN", "Infinity" and "-Infinity"."""
-    return json.dumps(_finite(value), allow_nan=False, indent=indent)
+    try:
+        return json.dumps(value, allow_nan=False, indent=indent)  # most values need no slow copy
+    except ValueError:
+        return json.dumps(_finite(value), allow_nan=False, indent=indent)
 
 
 def _finite(value: Any) -> Any:
