@@ -23,6 +23,8 @@ def join_tasks(
 ) -> tuple[list[PipelineTask], list[PipelineTask]]:
     """Returns mldiag's tasks and the other operators'. ``configs`` has those of the runs to label, by id."""
     known = {each.task.run_id: each for each in orchestrated}
+    if orchestrated:  # a deleted pipeline run with the same id may have had more tasks
+        recorded = [task for task in recorded if not orchestrated[0].is_newer_than(task.tries[-1].ended_at)]
     own = [
         _with_orchestrator(task, known.pop(task.run_id or "", None)) for task in _labelled(recorded, configs)
     ]
@@ -91,8 +93,6 @@ def _unrecorded_try(known: OrchestratedTask) -> list[TaskTry]:
 def _with_orchestrator(task: PipelineTask, known: OrchestratedTask | None) -> PipelineTask:
     if known is None:
         return task
-    if known.is_newer_than(task.tries[-1].ended_at):
-        return _without_run(known)
     task = _since_creation(task, known)
     label, last = "" if task.is_renamed else known.label or task.label, task.tries[-1]
     if _is_replaced(last, known):

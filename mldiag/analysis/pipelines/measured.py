@@ -110,9 +110,9 @@ def _speed(baselines: Baselines) -> tuple[float | None, TaskSpeed]:
 
 
 def _why_changed(comparison: Comparison) -> str | None:
-    cause = next((each for each in comparison.causes if each.per == "step"), None)
-    if cause and cause.kind == "other" and not cause.name:  # it names nothing to look at
-        cause = None
-    changes = "; ".join(summarize_changes(comparison.changes, _CHANGES_NAMED))
-    sentences = [cause and f"The largest change is in {cause.text}.", changes and f"Changed: {changes}."]
-    return " ".join(filter(None, sentences)) or None
+    sentences, top = [], next((each for each in comparison.causes if each.per == "step"), None)
+    if top and (top.name or top.kind != "other"):  # or it names nothing to look at
+        sentences.append(f"The largest change is in {top.text}.")
+    if changes := summarize_changes(comparison.changes, _CHANGES_NAMED):
+        sentences.append(f"Changed: {'; '.join(changes)}.")
+    return " ".join(sentences) or None

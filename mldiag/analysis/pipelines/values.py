@@ -50,6 +50,8 @@ class TaskSpeed:
     @property
     def text(self) -> str:
         """The verdict in a few words."""
+        if self.verdict in ("same", "usual") and self.measure == "duration":
+            return "usual duration"
         if self.verdict not in ("slower", "faster") or self.change is None:
             return _SPEED_VERDICTS[self.verdict]
         if self.measure == "duration":
@@ -85,7 +87,7 @@ class TaskSession:
 
 @dataclass(frozen=True)
 class PipelineTask:
-    """One task instance. Its figures and findings are those of its latest try."""
+    """One task instance. Its step time is that of its latest try that has enough steps."""
 
     task: str
     index: int | None

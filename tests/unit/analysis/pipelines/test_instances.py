@@ -49,6 +49,7 @@ def test_an_earlier_try_is_not_the_tasks_state(user, state, try_number, shown, c
 
 def test_the_tries_of_a_deleted_dag_run_are_left_out(user):
     trained(user.store, "train", state="failed", number=3)
+    trained(user.store, "removed")
     again = {"pipeline_run_created_at": TONIGHT + 500}
     (waiting,) = read(user.store, in_airflow("train", "scheduled", **again)).tasks
     assert (waiting.state, waiting.run_id, waiting.tries) == ("scheduled", None, [])
