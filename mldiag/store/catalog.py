@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shlex
 from collections.abc import Sequence
 
 from mldiag.model.errors import NotFoundError, StoreError
@@ -52,7 +53,9 @@ class Store:
         :raises StoreError: If the store cannot be listed.
         """
         wanted = set(parse_tags(tags))
+        return [r for r in self._all() if (r.deleted_at is not None) == deleted and wanted.issubset(r.tags)]
 
+    def _all(self) -> list[Run]:
         def read(key: str) -> tuple[Run | None, list[str]]:
             try:
                 return read_folder(self._files, RunLayout(key))
@@ -61,8 +64,7 @@ class Store:
 
         found = self._files.each(read, self._files.names(RUNS))
         self.problems = [problem for _, problems in found for problem in problems]
-        runs = [run for run, _ in found if run and (run.deleted_at is not None) == deleted]
-        runs = [run for run in runs if wanted.issubset(run.tags)]
+        runs = [run for run, _ in found if run]
         return sorted(runs, key=lambda run: run.attempts[-1].started_at, reverse=True)
 
     def run(self, reference: str, *, deleted: bool = False) -> Run:
@@ -77,7 +79,8 @@ class Store:
         exact = read_run(self._files, reference)
         if exact:
             return exact
-        runs = self.runs(deleted=deleted)
+        stored = self._all()
+        runs = [run for run in stored if (run.deleted_at is not None) == deleted]
         for run in runs:
             if run.parent is None if reference == "latest" else reference == run.name:
                 return run
@@ -89,8 +92,11 @@ class Store:
         if matches:
             ids = ", ".join(run.id for run in matches[:5])
             raise NotFoundError(f"{reference!r} starts {len(matches)} run ids ({ids}). Give more of the id.")
-        hint = "`mldiag runs` lists them." if runs else "It is empty: check --store or MLDIAG_STORE."
-        hint = "`mldiag runs --deleted` lists them." if deleted else hint
+        hint = "`mldiag runs` lists them." if stored else "It is empty: check --store or MLDIAG_STORE."
+        if deleted:
+            hint = "`mldiag runs --deleted` lists them."
+        elif gone := [run.id for run in stored if reference == run.name]:
+            hint = f"One of that name is deleted. `mldiag restore {shlex.quote(gone[0])}` brings it back."
         missing = f"{self.location} has no {'deleted run' if deleted else 'run'} {reference!r}."
         raise NotFoundError(" ".join([missing, hint, *self.problems[:1]]))
 

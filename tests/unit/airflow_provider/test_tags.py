@@ -70,3 +70,21 @@ def test_an_operator_with_tags_of_its_own_keeps_them_and_still_gets_a_run(user):
     assert (without.tags, own.tags, derived.tags) == (None, ["{{ kept }}"], ["mine"])
     unmapped = mapped.unmap({"tags": ["a"]})
     assert (unmapped.tags, job_of(unmapped).settings.tags) == (["a"], "")
+
+
+def test_a_dag_with_tagged_tasks_is_stored_beside_its_own_tags(user):
+    from airflow.sdk import DAG, task
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    from airflow_provider_mldiag.operators.bash import MLDiagBashOperator
+
+    with DAG("d", tags=["of-the-dag"], default_args={"tags": "by-default"}) as dag:
+        task.mldiag(task_id="decorated", tags=["own"])(job_of)(None)
+        MLDiagBashOperator(task_id="plain", bash_command="true")
+        MLDiagBashOperator.partial(task_id="mapped", bash_command="true").expand(tags=["a", "b"])
+    stored = DagSerialization.from_dict(DagSerialization.to_dict(dag))
+    assert (set(stored.tags), len(stored.tasks)) == ({"of-the-dag"}, 3)
+    assert [job_of(dag.get_task(name)).settings.tags for name in ("decorated", "plain")] == [
+        "own",
+        "by-default",
+    ]

@@ -47,6 +47,7 @@ def test_delete_and_restore(user):
     assert "run busy (busy) is not deleted. It is still running." in partly.stderr
     assert (ids(user), ids(user, "--deleted")) == (["busy"], ["done"])
     assert "`mldiag restore done` brings it back until" in user.mldiag("show", "done").stdout
+    assert "is deleted. `mldiag restore done`" in user.mldiag("show", "train", check=False).stderr
     assert "already deleted" in user.mldiag("delete", "done", "--yes").stderr
     assert user.json("restore", "train") == {"changed": ["done"], "refused": []}
     assert "is not deleted" in user.mldiag("restore", "done").stderr
