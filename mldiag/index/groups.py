@@ -45,7 +45,7 @@ def groups(
     goals: dict[int, str] = {}
     best: dict[int, int] = {}
     if metric is not None:
-        goals = {group: goal or _goal(metric, shown[run]) for group, run in newest.items()}
+        goals = {group: goal or inferred_goal(metric, shown[run]) for group, run in newest.items()}
         for direction in set(goals.values()):
             best |= _best_runs(
                 search, by, [group for group in goals if goals[group] == direction], metric, direction
@@ -54,7 +54,7 @@ def groups(
     return [
         {
             "id": group_id(group),
-            "name": _name(shown[run], by),
+            "name": group_name(shown[run], by),
             "total": sum(states[group].values()),
             "states": states[group],
             "newest": shown[run],
@@ -65,7 +65,7 @@ def groups(
     ]
 
 
-def _goal(metric: str, run: dict[str, Any]) -> str:
+def inferred_goal(metric: str, run: dict[str, Any]) -> str:
     """Returns "min" or "max": the direction of the trial's study, or else the one that the name implies."""
     of_study: str | None = run["goals"].get(metric)
     is_score = _SCORE_NAME.search(metric) and not is_loss(metric)
@@ -109,7 +109,7 @@ def _newest_runs(search: Search, by: Grouping, offset: int, limit: int) -> dict[
     return dict(search.connection.execute(query).all())
 
 
-def _name(run: dict[str, Any], by: Grouping) -> str:
+def group_name(run: dict[str, Any], by: Grouping) -> str:
     task = run["task"]
     if by == "pipeline_run":
         return f"{task['pipeline']} · {task['pipeline_run']}"

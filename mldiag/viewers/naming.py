@@ -8,17 +8,16 @@ from collections.abc import Iterable, Sequence
 
 from mldiag.model.config_sources import flat_settings
 from mldiag.model.labels import RunFacts, RunTitle, run_titles
+from mldiag.store.run import Run
 from mldiag.viewers.instance import Instance
-from mldiag.viewers.located import LocatedRun
 
 _MOST_KEYS, _LONGEST_VALUE = 1000, 500  # as in the index
 _LONGEST_FOLDER = 120  # bytes
 _RUNS_NAMED = 3
 
 
-def facts_of(run: LocatedRun) -> RunFacts:
+def facts_of(stored: Run) -> RunFacts:
     """Reads what a run's title is made from. Raises StoreError."""
-    stored = run.attempts[-1].run
     settings = itertools.islice(flat_settings(stored.config), _MOST_KEYS)
     config = {key: text[:_LONGEST_VALUE] for key, text in settings}
     pipeline_run = stored.task.pipeline_run if stored.task else None

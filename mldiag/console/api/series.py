@@ -17,7 +17,7 @@ from mldiag.console.charts.builder import ChartBuilder
 from mldiag.console.charts.clock import counts_training_steps
 from mldiag.console.charts.downsample import ChartWindow
 from mldiag.console.charts.marks import marks_of
-from mldiag.console.charts.metric_display import Section, section_of, sort_key, unit_of
+from mldiag.console.charts.metric_display import Section, goal_by_name, section_of, sort_key, unit_of
 from mldiag.console.charts.moments import Moment, find_moment
 from mldiag.console.charts.reader import Curve, CurveCache, CurveKey, CurveRequest
 from mldiag.console.request_context import Context, RunId, attempt_of, json_route
@@ -55,6 +55,7 @@ def list_metrics(
             "name": name,
             "section": sections[name],
             "unit": unit_of(name, request.groups.get(name)),
+            "goal": goal_by_name(name),
             "source": SOURCES[request.groups.get(name, LOG_METRIC)],
         }
         for name in sorted(sections, key=lambda name: sort_key(name, sections[name]))

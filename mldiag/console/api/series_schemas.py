@@ -20,6 +20,7 @@ class Metric(BaseModel):
         description="A `system` metric has a series for each host; others, for each rank."
     )
     unit: Unit | None
+    goal: Literal["min", "max"] | None = Field(description="Which end is best, if its name shows that.")
     source: str = Field(description="Where its values come from, in words, such as `printed lines`.")
 
 

@@ -6,6 +6,7 @@ import re
 from typing import Literal, get_args
 
 from mldiag.model import names
+from mldiag.model.margins import goal_of
 from mldiag.store.series import SPEEDS
 
 Section = Literal["model", "logs", "performance", "step_parts", "system"]
@@ -37,6 +38,10 @@ def unit_of(name: str, group: str | None = None) -> Unit | None:
     if name == names.STEP_TIME or group in (*names.TIMING_GROUPS, names.STEP_PARTS):
         return "seconds"
     return next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), None)
+
+
+def goal_by_name(name: str) -> str | None:
+    return "min" if names.is_loss(name) else goal_of(name)
 
 
 def sort_key(name: str, section: Section) -> tuple[int, bool, bool, list[str]]:

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from mldiag.console.charts.clock import clock_of, step_at, stride_of, time_of
+from mldiag.console.charts.clock import clock_of, counts_training_steps, step_at, stride_of, time_of
 from mldiag.console.charts.reader import CurveRequest
 from mldiag.model import names
 from mldiag.model.errors import NotFoundError
@@ -72,7 +72,7 @@ def find_moment(request: CurveRequest, step: int, name: str | None, near: float 
     margin = points * stride_of(best.line)
     start, end = sorted(time_of(best.line, best.position + by) or best.time for by in (-margin, margin))
     training_step = step_at(clock_of(request, attempt), best.time)
-    if best.name == names.STEP_TIME:
+    if counts_training_steps(request, best.line[-1]):
         training_step = best.position
     return Moment(attempt.attempt.id, best.time, training_step, best.name, best.position, start, end)
 

@@ -12,9 +12,12 @@ from mldiag.analysis.performance.goodput import PARTS
 from mldiag.console.api.performance import MAX_HISTORY_RUNS, Base, Limit, PerformanceReader
 from mldiag.console.pages.run import run_tab
 from mldiag.console.request_context import Context
+from mldiag.model.concurrency import each_of
+from mldiag.model.labels import run_titles
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
 from mldiag.viewers.located import LocatedAttempt
+from mldiag.viewers.naming import facts_of
 
 router = APIRouter()
 
@@ -26,10 +29,14 @@ async def compare(context: Context, base: Base = LAST_GOOD) -> Response:
     def extra_values(chosen: LocatedAttempt) -> dict[str, Any]:
         baselines = PerformanceReader(context, chosen.run).baselines
         judgement = baselines.judge(from_url_segment(base) or LAST_GOOD)
+        others = [run for run in baselines.lineage.runs(_BASES_OFFERED) if run.id != chosen.run.id]
+        runs = {run.id: run for run in (chosen.run, *others)}
+        titles = dict(zip(runs, run_titles(each_of(facts_of, list(runs.values()))), strict=True))
         return {
             "judgement": judgement,
             "sections": report.comparison_sections(judgement),
-            "others": [run for run in baselines.lineage.runs(_BASES_OFFERED) if run.id != chosen.run.id],
+            "others": others,
+            "titles": titles,
             "pinned": baselines.lineage.is_pinned(chosen.run),
         }
 

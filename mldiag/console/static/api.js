@@ -8,6 +8,14 @@ export const segment = (text) =>
     .replace(/[~.!'()*]/g, (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`)
     .replaceAll("%", "~");
 
+export function fromSegment(given) {
+  try {
+    return decodeURIComponent(given.replaceAll("~", "%"));
+  } catch {
+    return given; // the API will say that there is no such run
+  }
+}
+
 // A list repeats its key. Null, undefined and empty text are left out.
 export function address(path, query = {}) {
   const url = new URL(path, root);

@@ -95,7 +95,7 @@ def test_runs_are_overlaid_added_and_removed(user, console_url, page):
     page.get_by_role("button", name="Remove gone").click()
     page.get_by_role("button", name="Remove first").click()
     page.keyboard.press("Enter")  # "Add runs" has the focus
-    page.get_by_role("checkbox", name="third").check()
+    page.get_by_role("dialog").get_by_role("checkbox", name="third").check()
     page.keyboard.press("Escape")
     expect(legend(card(page))).to_have_text(["second 2", "third 3"])
     expect(page).to_have_url(f"{console_url}/charts?run=second&run=third")

@@ -66,6 +66,22 @@ def test_a_link_opens_every_chart_around_the_scripts_step_and_leads_back(user, c
         expect(banner).to_contain_text(says)
 
 
+def test_the_clock_axis_is_in_the_time_zone_of_the_page(user, console_url, page):
+    noon = 1_800_014_400  # in UTC
+    Writer(user.store, "r", started_at=noon).record(range(0, 14_400, 600), {"loss": range(24)}).end()
+    page.add_init_script("""
+        const draw = CanvasRenderingContext2D.prototype.fillText;
+        window.drawn = new Set();
+        CanvasRenderingContext2D.prototype.fillText = function (text, ...rest) {
+          drawn.add(text);
+          draw.call(this, text, ...rest);
+        };""")
+    page.goto(f"{console_url}/runs/r/charts")
+    page.evaluate("document.documentElement.dataset.timeZone = 'Asia/Kolkata'")
+    page.get_by_label("X axis").select_option("clock")
+    page.wait_for_function("() => drawn.has('18:00') && drawn.has('21:00')")
+
+
 def test_a_profile_is_marked_at_its_epoch_on_a_curve_that_counts_epochs(user, console_url, page):
     write_epochs(user.store)
     page.goto(f"{console_url}/runs/r/charts")

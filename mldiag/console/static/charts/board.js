@@ -7,21 +7,26 @@ const MOST_NAMES = 100;
 const MOST_BUCKETS = 100_000;
 const MOST_CHARACTERS = 3000; // of names in one URL
 const RETRY_SECONDS = 5;
+const RUNS_AT_FULL_RATE = 10; // more live runs than these are asked about less often
 export const MOST_LINES = 32; // ranks or hosts of one run
 
 // A run on the board. `about` is the API's answer on its metrics.
 export const runOf = (id, attempt) => ({ id, attempt, label: id, colour: 0, about: null, problem: null, revision: 0 });
 
-// It sends "about" when what is known of the runs may have changed, and "loaded" after a request for points.
+// It sends "about" when what is known of the runs may have changed, "loaded" after a request for points, and
+// "pointed" when the cursor comes nearest to another run.
 export class Board extends EventTarget {
   runs = [];
   marks = [];
   moment = null; // the API's answer on the step that the address names
   pointing = null; // the chart under the cursor
+  pointed = null; // the run whose line is nearest to it
+  highlighted = null; // the run that is drawn above the others
   #charts = new Map(); // by element
   #visible = new Set();
   #loading = new Set(); // the runs with a request under way
   #frame;
+  #drawnAt = 0;
   #sight = new IntersectionObserver((entries) => this.#see(entries), { rootMargin: "300px" });
   #sizes = new ResizeObserver(() => this.#redraw());
 
@@ -73,14 +78,27 @@ export class Board extends EventTarget {
     chart.element.remove();
   }
 
-  point(x, chart = null) {
+  // `top` is the pointer's height in that chart, if a pointer is used.
+  point(x, chart = null, top = null) {
     this.pointing = x === null ? null : chart;
-    for (const each of this.#visible) each.point(x);
+    for (const each of this.#visible) each.point(x, each === chart ? top : null);
+    const before = this.pointed;
+    this.pointed = this.pointing?.nearest?.run ?? null;
+    if (this.pointed !== before) this.dispatchEvent(new Event("pointed"));
+  }
+
+  isShown(run) {
+    return !this.view.hidden.includes(segment(run.id));
+  }
+
+  highlight(run) {
+    this.highlighted = run;
+    this.#redraw();
   }
 
   isWaiting(chart) {
     const holds = (run) => chart.loaded.get(run)?.request === JSON.stringify(this.#query(run, chart.buckets));
-    return this.runs.some((run) => run.names?.has(chart.metric.name) && !holds(run));
+    return this.runs.some((run) => this.isShown(run) && run.names?.has(chart.metric.name) && !holds(run));
   }
 
   linesOf(chart) {
@@ -89,7 +107,7 @@ export class Board extends EventTarget {
     const chosen = system ? hosts : ranks;
     return this.runs.flatMap((run, index) => {
       const loaded = chart.loaded.get(run);
-      if (loaded?.axis !== x) return [];
+      if (loaded?.axis !== x || !this.isShown(run)) return [];
       const several = chosen.length > 1 || run.about[system ? "hosts" : "ranks"].length > 1;
       return loaded.lines.map((line) => {
         const own = system ? line.host : line.rank;
@@ -110,7 +128,7 @@ export class Board extends EventTarget {
           run.names = new Set(run.about.metrics.map((metric) => metric.name));
           run.problem = null;
           run.revision += 1;
-          seconds = run.about.poll_seconds;
+          seconds = run.about.poll_seconds * Math.ceil(this.runs.filter((each) => each.about?.poll_seconds).length / RUNS_AT_FULL_RATE);
         } catch (error) {
           run.problem = error;
           seconds = isPassing(error) ? Math.max(RETRY_SECONDS, run.about?.poll_seconds ?? 0) : null;
@@ -151,7 +169,12 @@ export class Board extends EventTarget {
   }
 
   #redraw() {
-    this.#frame ??= requestAnimationFrame(() => this.drawPending());
+    this.#frame ??= requestAnimationFrame(() => {
+      // While the points of many runs arrive, drawing at each frame would slow their loading.
+      if (this.#loading.size < RUNS_AT_FULL_RATE || performance.now() > this.#drawnAt + 600) return this.drawPending();
+      this.#frame = undefined;
+      this.#redraw();
+    });
   }
 
   // Draws now what is due in the next frame, so that a key acts on the view that the last click chose.
@@ -160,6 +183,7 @@ export class Board extends EventTarget {
     cancelAnimationFrame(this.#frame);
     this.#frame = undefined;
     for (const chart of this.#visible) chart.draw();
+    this.#drawnAt = performance.now();
   }
 
   #query(run, buckets) {
@@ -171,7 +195,7 @@ export class Board extends EventTarget {
 
   // One request at a time for a run. When it ends, the next takes whatever is lacking by then.
   async #load(run) {
-    if (!run.about || this.#loading.has(run) || !this.runs.includes(run)) return;
+    if (!run.about || this.#loading.has(run) || !this.runs.includes(run) || !this.isShown(run)) return;
     const { revision } = run;
     const stale = [...this.#visible].filter((chart) => {
       const loaded = chart.loaded.get(run);

@@ -1,18 +1,23 @@
 // One metric's card: its plot, legend, cursor and keys.
 import { el } from "../dom.js";
+import { extentOf } from "./extent.js";
 import { COLOURS, nearestRow, rowFrom, smoothed } from "./lines.js";
 import { aroundRange, placedOn, wholeRange } from "./marks.js";
 import { Plot } from "./plot.js";
 import { legend, notes, readings, tooltip } from "./readout.js";
 
+const MOST_IN_A_LEGEND = 6; // runs, under a small chart. The overlay's own list shows them all.
+
 export class Chart {
   loaded = new Map(); // for each run: {request, revision, axis, lines}
   problem = null;
+  nearest = null; // the line next to the pointer
   #board;
   #parts;
   #plot;
   #picture;
   #cursor = null;
+  #top = null;
 
   // `action` is the element in its corner, and `onEnter` what the Enter key does.
   constructor(board, metric, { action, onEnter, buckets = 300 } = {}) {
@@ -43,7 +48,7 @@ export class Chart {
       el("header", {}, title, source, action), parts.box, parts.tip,
       el("figcaption", {}, parts.legend, parts.place, parts.notes));
     this.#plot = new Plot(parts.box, {
-      point: (x) => board.point(x, this),
+      point: (x, top) => board.point(x, this, top),
       select: (from, to) => board.view.zoomTo(from, to),
       reset: () => board.view.showWhole(),
     });
@@ -75,21 +80,31 @@ export class Chart {
     const { around } = this.#board;
     const whole = around ? aroundRange(lines, marks, view.x, around) : wholeRange(lines, marks, view.x);
     this.#picture = { lines, marks, range: view.zoom ?? whole, whole, axis: view.x, log: view.log, unit: this.metric.unit, overlay: runs.length > 1 };
+    const highlighted = lines.some((line) => line.run === this.#board.highlighted) ? this.#board.highlighted : null;
+    Object.assign(this.#picture, { highlighted }, extentOf({ ...this.#picture, metric: this.metric, full: view.full }));
     this.#plot.draw(this.#picture);
     this.#parts.legend.classList.toggle("long", lines.some((line) => line.label.length > 9));
-    this.#parts.notes.replaceChildren(...notes(this.#picture));
-    this.point(this.#cursor);
+    this.#parts.legend.classList.toggle("longer", lines.some((line) => line.label.length > 26));
+    const said = notes(this.#picture, () => view.set({ full: true }));
+    // Replacing them at each frame would swallow a click on their button.
+    if (said.map((note) => note.textContent).join("") !== this.#parts.notes.textContent) this.#parts.notes.replaceChildren(...said);
+    this.point(this.#cursor, this.#top);
   }
 
-  point(x) {
-    this.#cursor = x;
+  point(x, top = null) {
+    [this.#cursor, this.#top, this.nearest] = [x, top, null];
     const [picture, plot, parts] = [this.#picture, this.#plot, this.#parts];
     if (!picture || !plot.over) return;
     const [from, to] = picture.range;
     if (x !== null) x = plot.left(x) < plot.left(from) - 8 || plot.left(x) > plot.left(to) + 8 ? null : Math.min(Math.max(x, from), to);
     const found = readings(picture, x, plot);
     const { entries, place } = legend(picture, found, x);
-    parts.legend.replaceChildren(...entries);
+    const isListed = new Set(picture.lines.map((line) => line.run)).size <= MOST_IN_A_LEGEND || this.element.closest("dialog");
+    parts.legend.replaceChildren(...(isListed ? entries() : []));
+    if (x !== null && top !== null && found.length > 1) {
+      const away = ({ line, row }) => (row < 0 ? Infinity : Math.abs((plot.top((line.smooth ?? line.values)[row]) || 0) - top));
+      this.nearest = found.reduce((a, b) => (away(b) < away(a) ? b : a)).line;
+    }
     parts.place.textContent = place;
 
     const at = (element, left, top) => Object.assign(element.style, { left: `${left}px`, top: `${top}px` }) && element;
@@ -101,7 +116,7 @@ export class Chart {
     parts.cursor.replaceChildren(...(x === null ? [] : [at(el("i", { class: "hair" }), plot.left(x), 0), ...dots]));
     if (parts.cursor.parentNode !== plot.over) plot.over.append(parts.cursor);
 
-    const words = x !== null && this.#board.pointing === this ? tooltip(picture, found, x, plot) : [];
+    const words = x !== null && this.#board.pointing === this ? tooltip(picture, found, x, plot, this.nearest) : [];
     parts.tip.hidden = !words.length;
     parts.tip.replaceChildren(...words);
     if (words.length) this.#placeTip(plot.over.getBoundingClientRect().left + plot.left(x));
@@ -117,6 +132,8 @@ export class Chart {
 
   #lack() {
     const { ranks, hosts } = this.#board.view;
+    const having = this.#board.runs.filter((run) => run.names?.has(this.metric.name));
+    if (having.length && !having.some((run) => this.#board.isShown(run))) return "The runs that have it are hidden.";
     if (this.metric.section === "logs") return "No line of the log matches.";
     const chosen = this.metric.section === "system" ? hosts.length && "hosts" : ranks.length && "ranks";
     return chosen ? `The chosen ${chosen} did not record it.` : "It has no points.";

@@ -15,6 +15,8 @@ export function controls(board) {
   axis.onchange = () => view.set({ chosenX: axis.value, zoom: null });
   smooth.oninput = () => view.set({ smooth: Number(smooth.value) });
   log.onclick = () => view.set({ log: !view.log });
+  const full = byId("chart-full"); // only the overlay has it
+  full?.addEventListener("click", () => view.set({ full: !view.full }));
   reset.onclick = () => view.showWhole();
   const parts = [picker(board, "rank", "ranks", "lowest"), picker(board, "host", "hosts", "first"), markList(board)];
   return () => {
@@ -23,6 +25,7 @@ export function controls(board) {
     smooth.value = view.smooth;
     byId("chart-smooth-value").textContent = view.smooth.toFixed(2);
     log.setAttribute("aria-pressed", view.log);
+    full?.setAttribute("aria-pressed", view.full);
     reset.disabled = !view.zoom && !board.around;
     for (const update of parts) update();
   };

@@ -1,6 +1,8 @@
 // The API's series, as lines to draw.
 
-export const COLOURS = 10;
+export const COLOURS = 14;
+export const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3]]; // each round of the colours has its own
+export const dashOf = (colour) => Math.floor(colour / COLOURS) % DASHES.length;
 
 export const xOf = (run, axis, step, time) =>
   axis === "step" ? step : time === null ? null : time - (axis === "elapsed" ? run.about.started_at : 0);

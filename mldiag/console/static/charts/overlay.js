@@ -1,25 +1,17 @@
-// Several runs on the same charts, and choosing them.
-import { address, get, segment } from "../api.js";
-import { el, showProblem, stateBadge } from "../dom.js";
-import { formatTime } from "../format.js";
+// Several runs on the same charts.
+import { address, fromSegment, get, pause, segment } from "../api.js";
 import { Board, runOf } from "./board.js";
+import { runChooser } from "./chooser.js";
 import { showBoard } from "./page.js";
-import { swatch } from "./readout.js";
+import { runList } from "./run_list.js";
 import { View } from "./view.js";
 
 const byId = (id) => document.getElementById(id);
-const [chips, dialog, search, choices, note] = ["overlaid", "run-chooser", "run-search", "run-choices", "run-note"].map(byId);
-const MOST = Number(chips.dataset.most);
+const MOST = Number(byId("overlaid").dataset.most);
 const view = new View();
 const board = new Board(view);
-
-function idOf(given) {
-  try {
-    return decodeURIComponent(given.replaceAll("~", "%"));
-  } catch {
-    return given; // the API will say that there is no such run
-  }
-}
+const chosenIds = () => board.runs.map((run) => run.id);
+let titles = new Map(); // by run, as the index last gave them
 
 // A run keeps its colour while others come and go.
 function choose(ids) {
@@ -29,87 +21,50 @@ function choose(ids) {
     const colour = [...Array(MOST).keys()].find((each) => runs.every((run) => run.colour !== each));
     runs.push(Object.assign(runOf(id), { colour }));
   }
+  const segments = runs.map((run) => segment(run.id));
   board.setRuns(runs);
-  view.set({ runs: runs.map((run) => segment(run.id)) });
+  view.set({ runs: segments, hidden: view.hidden.filter((each) => segments.includes(each)) });
+  Object.assign(byId("plot-sweep"), { hidden: runs.length < 2, href: address("sweep", { run: segments }) });
+  Object.assign(byId("open-board"), { hidden: !runs.length, href: address("tensorboard", { run: segments }) });
+  loadTitles();
 }
 
-const chosenIds = () => board.runs.map((run) => run.id);
-const without = (id) => chosenIds().filter((each) => each !== id);
+// A run that has just started is not yet in the index, or has no config yet, so live runs are asked about again.
+let loading;
+async function loadTitles() {
+  loading?.abort();
+  const { signal } = (loading = new AbortController());
+  for (let round = 0; board.runs.length && !signal.aborted; round++) {
+    const answer = document.hidden && round ? null : await get("run-titles", { run: chosenIds() }, signal).catch(() => null);
+    if (signal.aborted) return;
+    if (answer) titles = new Map(answer.runs.map((run) => [run.id, run]));
+    update();
+    view.dispatchEvent(new Event("change"));
+    await pause(Math.min(2 ** (round + 1), 30));
+    const isSettled = (run) => (run.about ? titles.has(run.id) && !run.about.poll_seconds : run.problem);
+    if (answer && (board.runs.every(isSettled) || (round > 5 && !board.runs.some((run) => run.about?.poll_seconds)))) return;
+  }
+}
 
-function showChips() {
+const showRuns = runList(board, (run) => {
+  choose(chosenIds().filter((each) => each !== run.id));
+  byId("add-run").focus();
+});
+
+function update() {
   for (const run of board.runs) {
-    const name = run.about?.name ?? run.id;
-    const twins = board.runs.filter((other) => other !== run && other.about?.name === name);
-    const short = twins.some((other) => other.id.startsWith(run.id.slice(0, 6))) ? run.id : run.id.slice(0, 6);
-    run.label = twins.length ? `${name} (${short})` : name;
+    const [known, name] = [titles.get(run.id), run.about?.name ?? run.id];
+    const isTwin = board.runs.some((other) => other !== run && other.about?.name === name);
+    run.label = known?.title ?? (isTwin ? `${name} (${run.id.slice(0, 6)})` : name);
+    run.fullTitle = known && [known.name, known.label].filter(Boolean).join(" · ");
   }
-  const says = JSON.stringify(board.runs.map((run) => [run.id, run.label, run.about?.state, !run.problem]));
-  if (chips.dataset.says === says) return;
-  chips.dataset.says = says;
-  chips.replaceChildren(...board.runs.map(chip));
+  const names = new Set(board.runs.map((run) => run.about?.name).filter(Boolean));
+  byId("shared-name").textContent = names.size === 1 && board.runs.length > 1 ? [...names][0] : "";
+  showRuns();
 }
 
-function chip(run) {
-  const remove = () => {
-    choose(without(run.id));
-    byId("add-run").focus();
-  };
-  return el("li", {}, swatch(run.colour),
-    el("a", { href: address(`runs/${segment(run.id)}`), title: run.about && `Started ${formatTime(run.about.started_at)}` }, run.label),
-    run.about ? stateBadge(run.about.state) : run.problem && el("span", { class: "bad" }, "cannot be shown"),
-    el("button", { type: "button", title: "Remove", "aria-label": `Remove ${run.label}`, onclick: remove }, "×"));
-}
-
-let searching;
-let found = { runs: [], total: 0 };
-
-async function find() {
-  searching?.abort();
-  searching = new AbortController();
-  choices.setAttribute("aria-busy", true);
-  try {
-    found = await get("runs", { search: search.value, limit: 30 }, searching.signal);
-    showProblem(byId("run-problem"), null);
-  } catch (error) {
-    if (error.name === "AbortError") return;
-    found = { runs: [], total: 0 };
-    showProblem(byId("run-problem"), error);
-  }
-  choices.removeAttribute("aria-busy");
-  choices.replaceChildren(...found.runs.map(choice));
-  showChosen();
-}
-
-function choice(run) {
-  const onchange = (event) => {
-    choose(event.target.checked ? [...chosenIds(), run.id] : without(run.id));
-    showChosen();
-  };
-  return el("li", {}, el("label", {}, el("input", { type: "checkbox", onchange }), el("b", {}, run.name), " ",
-    el("span", { class: "quiet whole" }, formatTime(run.started_at)), " ", stateBadge(run.state)));
-}
-
-function showChosen() {
-  const full = board.runs.length >= MOST;
-  choices.querySelectorAll("input").forEach((box, index) => {
-    box.checked = chosenIds().includes(found.runs[index].id);
-    box.disabled = full && !box.checked;
-  });
-  if (full) note.textContent = `A chart overlays up to ${MOST} runs. Remove one to add another.`;
-  else if (found.index?.progress) note.textContent = "The list of runs is still being built.";
-  else if (!found.total) note.textContent = "No run matches.";
-  else note.textContent = found.total > found.runs.length ? `The newest ${found.runs.length} of ${found.total}. Search to find the others.` : "";
-}
-
-let typing;
-search.oninput = () => {
-  clearTimeout(typing);
-  typing = setTimeout(find, 150);
-};
-byId("add-run").onclick = () => {
-  dialog.showModal();
-  find();
-};
-board.addEventListener("about", showChips);
+board.addEventListener("about", update);
+view.addEventListener("change", showRuns);
+runChooser(MOST, chosenIds, choose);
 showBoard(board);
-choose(view.runs.map(idOf));
+choose(view.runs.map(fromSegment));

@@ -104,8 +104,50 @@ export function paintMarks(plot, marks) {
   context.restore();
 }
 
+// Fades what has been drawn, and draws these series again. Each is [line, its index in the plot].
+export function paintHighlight(plot, series) {
+  const { ctx: context, bbox: box } = plot;
+  context.save();
+  context.beginPath();
+  context.rect(box.left, box.top - 1, box.width, box.height + 1);
+  context.clip();
+  Object.assign(context, { fillStyle: colours().card, globalAlpha: 0.78 });
+  context.fill();
+  Object.assign(context, { globalAlpha: 1, lineWidth: 2.4 * uPlot.pxRatio });
+  context.setLineDash([]);
+  for (const [line, index] of series) {
+    const { stroke, fill } = linePath(true)(plot, index);
+    context.fillStyle = context.strokeStyle = colours().series[line.colour % COLOURS];
+    context.stroke(stroke);
+    context.fill(fill);
+  }
+  context.restore();
+}
+
+// A triangle outside the edge, wherever a line leaves the scale. `place` maps values to 0…1.
+export function paintCut(plot, lines, place) {
+  const { ctx: context, bbox: box } = plot;
+  const ratio = uPlot.pxRatio;
+  context.save();
+  for (const line of lines) {
+    context.fillStyle = colours().series[line.colour % COLOURS];
+    let [before, last] = [0, -Infinity];
+    line.values.forEach((value, row) => {
+      const x = plot.valToPos(line.xs[row], "x", true);
+      if (!Number.isFinite(value) || x < box.left - 1 || x > box.left + box.width + 1) return;
+      const side = place(value) > 1 ? 1 : place(value) < 0 ? -1 : 0;
+      if (side && side !== before && x - last > 9 * ratio) {
+        symbol(context, side > 0 ? "up" : "down", x, side > 0 ? box.top - 4 * ratio : box.top + box.height - 4 * ratio);
+        last = x;
+      }
+      before = side;
+    });
+  }
+  context.restore();
+}
+
 // Values that have no height: NaN and +∞ at the top edge; −∞, and what a log scale cannot show, at the bottom.
-export function paintOffScale(plot, lines, log) {
+export function paintOffScale(plot, lines, log, isShared) {
   const { ctx: context, bbox: box } = plot;
   const ratio = uPlot.pxRatio;
   context.save();
@@ -119,7 +161,7 @@ export function paintOffScale(plot, lines, log) {
       const shape = Number.isNaN(value) ? "cross" : value > 0 ? "up" : "down";
       if (x < box.left - 1 || x > box.left + box.width + 1 || x - last[shape] < 7 * ratio) return;
       last[shape] = x;
-      const own = lines.length > 1 || Number.isFinite(value);
+      const own = isShared || Number.isFinite(value);
       context.fillStyle = context.strokeStyle = own ? colours().series[line.colour % COLOURS] : colours().bad;
       symbol(context, shape, x, shape === "down" ? box.top + box.height - 5 * ratio : box.top + 6 * ratio);
     });

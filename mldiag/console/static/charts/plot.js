@@ -1,11 +1,12 @@
-// One uPlot canvas. It draws a picture: {lines, marks, range, axis, log, unit}.
+// One uPlot canvas. It draws a picture: {lines, marks, range, ends, cut, highlighted, axis, log, unit}.
 import uPlot from "../vendor/uplot/uPlot.esm.js";
 import { formatElapsed, formatTick } from "./format.js";
 import { formatTime, multipleFor, timeZone } from "../format.js";
-import { COLOURS, faintOf, rowFrom } from "./lines.js";
-import { colours, FONT, linePath, paintMarks, paintOffScale } from "./paint.js";
+import { COLOURS, DASHES, dashOf, faintOf } from "./lines.js";
+import { colours, FONT, linePath, paintCut, paintHighlight, paintMarks, paintOffScale } from "./paint.js";
 import { verticalScale } from "./scale.js";
 
+const MOST_DOTTED = 8; // lines. With more, the dots of a sparse one would hide the others.
 const STEPS = Array.from({ length: 19 }, (_, power) => [1, 2, 5].map((factor) => factor * 10 ** power)).flat();
 const SECONDS = [
   ...[0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30],
@@ -45,10 +46,11 @@ export class Plot {
   #layout;
   #picture;
   #scale;
+  #strokes;
   #ticks = [];
   #plot;
 
-  // The listeners are point(x or null), select(from, to) and reset().
+  // The listeners are point(x or null, top), select(from, to) and reset().
   constructor(box, listeners) {
     this.#box = box;
     this.#listeners = listeners;
@@ -63,10 +65,9 @@ export class Plot {
   top = (value) => this.#plot.valToPos(Math.min(Math.max(this.#scale.place(value), 0), 1), "y");
 
   draw(picture) {
-    const { lines, range, axis, log, unit } = (this.#picture = picture);
+    const { lines, ends, axis, log, unit } = (this.#picture = picture);
     const size = { width: this.#box.clientWidth, height: this.#box.clientHeight };
     if (!size.width) return;
-    const ends = extent([...lines, ...lines.flatMap((line) => line.faint)], range, log);
     const scale = (this.#scale = ends ? verticalScale(...ends, log, unit) : { place: () => NaN, ticks: () => [] });
     const drawable = (value) => Number.isFinite(value) && !(log && value <= 0);
     const heights = (values) => values.map((value) => (ends && drawable(value) ? Math.min(Math.max(scale.place(value), -1e3), 1e3) : null));
@@ -75,6 +76,7 @@ export class Plot {
       ...lines.filter((line) => line.smooth).map((line) => ({ line, values: line.values, faint: true })),
       ...lines.map((line) => ({ line, values: line.smooth ?? line.values })),
     ];
+    this.#strokes = strokes;
     const data = [null, ...strokes.map(({ line, xs, values }) => [xs ?? line.xs, heights(values)])];
     const layout = JSON.stringify([axis, timeZone(), strokes.map(({ line, faint, replaced }) => [line.colour, faint, replaced, !line.means])]);
     if (layout !== this.#layout) {
@@ -112,8 +114,8 @@ export class Plot {
         fill: colour,
         alpha: replaced ? 0.3 : faint ? 0.2 : strokes.length > 1 && line.means && !line.smooth ? 0.8 : 1,
         width: replaced ? 1.4 : faint ? 1 : line.means && !line.smooth ? 1.25 : 1.6,
-        dash: line.colour >= COLOURS && !faint ? [6, 4] : [],
-        paths: linePath(!faint),
+        dash: faint ? [] : DASHES[dashOf(line.colour)].map((length) => length * uPlot.pxRatio),
+        paths: linePath(!faint && strokes.length <= MOST_DOTTED),
       };
     });
     return {
@@ -140,15 +142,24 @@ export class Plot {
       ],
       hooks: {
         drawAxes: [(plot) => paintMarks(plot, this.#picture.marks)],
-        draw: [(plot) => paintOffScale(plot, this.#picture.lines, this.#picture.log)],
+        draw: [(plot) => this.#paintAbove(plot)],
       },
     };
+  }
+
+  #paintAbove(plot) {
+    const { lines, log, cut, highlighted } = this.#picture;
+    const isOwn = (line) => !highlighted || line.run === highlighted;
+    if (highlighted) paintHighlight(plot, this.#strokes.flatMap(({ line, faint }, at) => (isOwn(line) && !faint ? [[line, at + 1]] : [])));
+    paintOffScale(plot, lines.filter(isOwn), log, lines.length > 1);
+    paintCut(plot, cut.map(({ line }) => line).filter(isOwn), this.#scale.place);
   }
 
   // Pointer events, where uPlot's own cursor knows only the mouse.
   #listen(over) {
     const plot = this.#plot;
     const leftOf = (event) => Math.min(Math.max(event.clientX - over.getBoundingClientRect().left, 0), over.clientWidth);
+    const topOf = (event) => event.clientY - over.getBoundingClientRect().top;
     const show = (left, width) => plot.setSelect({ left, width, top: 0, height: over.clientHeight }, false);
     let start = null;
     const end = () => {
@@ -159,12 +170,12 @@ export class Plot {
       if (event.button) return;
       start = leftOf(event);
       over.setPointerCapture(event.pointerId);
-      this.#listeners.point(plot.posToVal(start, "x"));
+      this.#listeners.point(plot.posToVal(start, "x"), topOf(event));
     });
     over.addEventListener("pointermove", (event) => {
       const left = leftOf(event);
       if (start !== null) show(Math.min(start, left), Math.abs(left - start));
-      this.#listeners.point(plot.posToVal(left, "x"));
+      this.#listeners.point(plot.posToVal(left, "x"), topOf(event));
     });
     over.addEventListener("pointerup", (event) => {
       const ends = [start ?? leftOf(event), leftOf(event)].sort((a, b) => a - b);
@@ -175,17 +186,4 @@ export class Plot {
     over.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && this.#listeners.point(null));
     over.addEventListener("dblclick", () => this.#listeners.reset());
   }
-}
-
-// The lowest and highest value to show. A line that only passes through the range counts by its ends.
-function extent(lines, [from, to], log) {
-  let [low, high] = [Infinity, -Infinity];
-  for (const { xs, values, smooth } of lines) {
-    let [first, stop] = [rowFrom(xs, from), xs.findLastIndex((x) => x <= to) + 1];
-    if (stop - first < 2 && stop > 0 && first < xs.length) [first, stop] = [Math.max(first - 1, 0), stop + 1];
-    for (const value of [values, smooth ?? []].flatMap((column) => column.slice(first, stop))) {
-      if (Number.isFinite(value) && !(log && value <= 0)) [low, high] = [Math.min(low, value), Math.max(high, value)];
-    }
-  }
-  return low <= high ? [low, high] : null;
 }

@@ -1,14 +1,14 @@
 // A chart's text: its legend, its notes, and what the cursor points at.
 import { el } from "../dom.js";
 import { formatX } from "./format.js";
-import { formatCount, formatValue } from "../format.js";
-import { COLOURS, nearestRow } from "./lines.js";
+import { counted, formatCount, formatValue } from "../format.js";
+import { COLOURS, dashOf, nearestRow } from "./lines.js";
 
 const NEAR = 7; // pixels
 const MOST_ROWS = 12;
 const MAX_MARKS = 3;
 
-export const swatch = (colour) => el("i", { class: `swatch series-${colour % COLOURS}${colour >= COLOURS ? " dashed" : ""}` });
+export const swatch = (colour) => el("i", { class: `swatch series-${colour % COLOURS} dash-${dashOf(colour)}` });
 export const markSymbol = (kind) => el("i", { class: `mark-symbol ${kind}` });
 
 // For each line, its row at x, or its last in the range. A line that ends before x, or begins after it, has none.
@@ -24,20 +24,23 @@ export function readings({ lines, range }, x, plot) {
 export function legend(picture, found, x) {
   const shown = found.filter(({ row }) => row >= 0).map(({ line, row }) => line.xs[row]);
   const at = shown.sort((a, b) => (x === null ? b - a : Math.abs(a - x) - Math.abs(b - x)))[0];
-  const entries = found.map(({ line, row }) =>
+  const entries = () => found.map(({ line, row }) =>
     el("li", { title: line.label || null }, swatch(line.colour), line.label && el("span", { class: "label" }, line.label), " ",
       el("b", {}, row < 0 ? "–" : formatValue(line.values[row], picture.unit))),
   );
   return { entries, place: at === undefined ? "" : formatX(at, picture.axis) };
 }
 
-export function tooltip(picture, found, x, plot) {
+export function tooltip(picture, found, x, plot, nearest) {
   const { unit, axis } = picture;
   const present = found.filter(({ row }) => row >= 0);
   const { place } = legend(picture, found, x);
+  const height = ({ line, row }) => (Number.isNaN(line.values[row]) ? Infinity : line.values[row]);
+  present.sort((a, b) => height(b) - height(a) || 0);
+  // Of too many lines, it lists those around the pointer.
+  const first = Math.max(Math.min(present.findIndex(({ line }) => line === nearest) - MOST_ROWS / 2, present.length - MOST_ROWS), 0);
   const rows = present
-    .sort((a, b) => b.line.values[b.row] - a.line.values[a.row] || 0)
-    .slice(0, MOST_ROWS)
+    .slice(first, first + MOST_ROWS)
     .map(({ line, row }) => {
       const own = formatX(line.xs[row], axis);
       const remarks = [
@@ -48,7 +51,7 @@ export function tooltip(picture, found, x, plot) {
         line.timing && `${line.timing}-timed`,
         line.profiled?.[row] && "slowed by a profiler",
       ].filter(Boolean);
-      return el("div", { class: "row" }, swatch(line.colour), el("b", {}, formatValue(line.values[row], unit)), " ",
+      return el("div", { class: line === nearest ? "row nearest" : "row" }, swatch(line.colour), el("b", {}, formatValue(line.values[row], unit)), " ",
         line.label && el("span", { class: "label" }, line.label), " ", el("span", { class: "quiet" }, remarks.join(" · ")), " ");
     });
   const left = plot.left(x);
@@ -66,7 +69,9 @@ export function tooltip(picture, found, x, plot) {
   ].filter(Boolean);
 }
 
-export function notes({ lines, log, axis, range }) {
+export function notes({ lines, log, axis, range, cut, unit }, showFull) {
+  const farthest = cut.map((each) => each.farthest).reduce((a, b) => (Math.abs(b) > Math.abs(a) ? b : a), 0);
+  const runs = [...new Set(cut.map(({ line }) => line.run))];
   const inRange = (line) => line.values.filter((_, row) => line.xs[row] >= range[0] && line.xs[row] <= range[1]);
   const values = lines.flatMap(inRange);
   const count = lines.reduce((sum, line) => sum + line.non_finite, 0);
@@ -76,6 +81,9 @@ export function notes({ lines, log, axis, range }) {
   const points = (count) => `${formatCount(count)} point${count === 1 ? "" : "s"}`;
   const passes = Math.max(...lines.map((line) => line.passes));
   return [
+    runs.length && el("span", { class: "warning", title: runs.map((run) => run.label).join("\n") },
+      `${farthest > 0 ? "▲" : "▼"} ${runs.length > 1 ? `${counted(runs.length, "run")} go` : `${runs[0].label} goes`} off the scale, to ${formatValue(farthest, unit)}. `,
+      el("button", { type: "button", onclick: showFull }, "Show the full range")),
     passes > 1 && axis === "step" && el("span", {}, `The steps start again: ${formatCount(passes)} passes, laid end to end`),
     total("replaced") && el("span", {}, `Faint: ${points(total("replaced"))} replaced by a retry or a rollback`),
     total("overtaken") && el("span", {}, `Faint: ${points(total("overtaken"))} whose steps were recorded again`),

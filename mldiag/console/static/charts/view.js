@@ -23,6 +23,8 @@ export class View extends EventTarget {
     this.marks = query.get("marks") !== "0";
     this.ranks = [...new Set(query.getAll("rank").filter((text) => /^\d{1,9}$/.test(text)).map(Number))];
     this.hosts = [...new Set(query.getAll("host").filter(Boolean))];
+    this.hidden = query.getAll("hide"); // runs, as in `run`
+    this.full = query.get("full") === "1"; // the range includes diverged runs
     this.filter = query.get("filter") ?? "";
     this.closed = query.getAll("closed");
     this.opened = query.getAll("opened");
@@ -64,6 +66,7 @@ export class View extends EventTarget {
     const url = new URL(location.href);
     const values = {
       run: this.runs,
+      hide: this.hidden,
       filter: this.filter,
       x: this.chosenX,
       from: this.zoom?.[0],
@@ -73,6 +76,7 @@ export class View extends EventTarget {
       whole: this.whole ? 1 : null,
       smooth: this.smooth || null,
       log: this.log ? 1 : null,
+      full: this.full ? 1 : null,
       marks: this.marks ? null : 0,
       rank: this.ranks,
       host: this.hosts,
