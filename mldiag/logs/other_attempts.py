@@ -29,10 +29,9 @@ def search_attempts(
     attempts: Sequence[tuple[Run, Attempt]],
     wanted: Filter,
     cache: ChunkCache | None = None,
-    seconds: float = SECONDS,
 ) -> Iterator[AttemptMatch]:
-    """Searches the newest attempts, each from its end to its last match. Together they get ``seconds``."""
-    deadline = time.monotonic() + seconds
+    """Searches the newest attempts, each from its end to its last match. Together they get ``SECONDS``."""
+    deadline = time.monotonic() + SECONDS
     for done, (run, attempt) in enumerate(reversed(attempts)):
         # A retry often runs on other hosts.
         host = wanted.host if any(each.name == wanted.host for each in attempt.hosts) else None

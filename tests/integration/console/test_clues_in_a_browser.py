@@ -74,6 +74,15 @@ def test_evidence_on_another_host_of_an_earlier_attempt_on_a_phone(user, console
     expect(page.locator("#log .line")).to_have_text([re.compile("a needle")])
 
 
+def test_the_logs_times_and_its_time_filter_are_in_the_chosen_zone(user, console_url, page):
+    Writer(user.store, "r", started_at=86400).print("early\n").print("late\n", 3600).end()
+    page.goto(f"{console_url}/runs/r/logs")
+    page.evaluate("document.documentElement.dataset.timeZone = 'Asia/Tokyo'")  # as Airflow's choice does
+    page.click("#log-more")
+    page.fill("[name=since]", "1970-01-02T09:30")
+    expect(page.locator("#log .line")).to_have_text([re.compile("10:00:00.*late")])
+
+
 def test_a_finding_opens_the_chart_of_its_part(user, console_url, page):
     writer = sampled(user.store, "r", [waits_for_input()])
     writer.record([110, 120], {"step_parts/input": [0.5, 0.06]}, "step_parts").end()

@@ -10,8 +10,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from mldiag.logs import Filter
-from mldiag.logs.other_attempts import search_attempts
+from mldiag.logs import Filter, other_attempts
 from mldiag.model.captures import Capture
 from mldiag.model.machine_use import MachineUse
 from mldiag.store.catalog import open_store
@@ -126,7 +125,8 @@ def test_clues_need_the_right_to_read(user, path):
             assert client.get(path.format(writer.run_id), follow_redirects=False).status_code in status
 
 
-def test_a_search_says_which_other_attempts_match(user):
+def test_a_search_says_which_other_attempts_match(user, monkeypatch):
+    monkeypatch.setattr(other_attempts, "SECONDS", math.inf)
     for number, log in enumerate(["a needle\n", "hay\n", "hay\n"], 1):
         Writer(user.store, "r", attempt=f"a{number}", host=f"h{number}", started_at=START + number).print(
             log
@@ -142,13 +142,14 @@ def test_a_search_says_which_other_attempts_match(user):
     assert user.mldiag("logs", "r", "--text", "needle", "--attempt", "1").stderr == ""
 
 
-def test_a_search_of_other_attempts_is_bounded(user):
+def test_a_search_of_other_attempts_is_bounded(user, monkeypatch):
     for number in range(12):
         Writer(user.store, "r", attempt=f"a{number}", started_at=START + number).print("needle\n").end()
     run = open_store(str(user.store)).run("r")
     attempts = [(run, each) for each in run.attempts]
     for seconds, searched in ((math.inf, 10), (0, 0)):
-        found = search_attempts(attempts, Filter(text="needle"), seconds=seconds)
+        monkeypatch.setattr(other_attempts, "SECONDS", seconds)
+        found = other_attempts.search_attempts(attempts, Filter(text="needle"))
         assert [each.matches for each in found] == [True] * searched + [None] * (12 - searched)
 
 
