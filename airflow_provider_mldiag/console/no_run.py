@@ -73,7 +73,8 @@ class MissingRuns:
             NoticeLink("All tasks", pipeline_run_page(task.task.of_pipeline, task.task.pipeline_run)),
         ]
         refresh = self._seconds if is_waiting else _SECONDS_TO_NOTICE_A_CLEAR
-        return Notice(title, text, refresh=refresh, is_waiting=is_waiting, links=tuple(links))
+        text, _, output = text.partition("\n")  # a wrong schedule's error points at the mistake
+        return Notice(title, text, refresh=refresh, output=output, is_waiting=is_waiting, links=tuple(links))
 
     def _ended(self, task: OrchestratedTask) -> tuple[str, str]:
         """Returns a title and a text for a task whose current try has ended without a run."""

@@ -45,7 +45,7 @@ class AirflowApi:
     def api(self, path, method="GET", body=None, **query):
         response = self._client.request(method, f"/api/v2/{path}", json=body, params=query)
         assert response.is_success, response.text
-        return response.json()
+        return response.json() if response.content else None
 
     def trigger(self, dag_id, run_after=None, run_id=None, **conf):
         wanted = {"logical_date": None, "conf": conf, **({"run_after": run_after} if run_after else {})}

@@ -9,7 +9,7 @@ const isTab = (frame) => ["task", "dag-run", "dag"].some((name) => frame.src?.st
 
 // Airflow drops the try from its address when another tab is opened, so the address before this one counts too.
 function selectedTry() {
-  const taskOf = (url) => url.pathname.replace(/\/(logs|details|plugin\/.*)?\/?$/, "").replace(/\/$/, "");
+  const taskOf = (url) => decodeURIComponent(url.pathname).replace(/\/(logs|details|plugin\/.*)?\/?$/, "").replace(/\/$/, "");
   const before = window.navigation?.entries()[navigation.currentEntry.index - 1]?.url;
   const addresses = [location.href, before].filter(Boolean).map((each) => new URL(each));
   const numbers = addresses.filter((url) => taskOf(url) === taskOf(location)).map((url) => url.searchParams.get("try_number"));

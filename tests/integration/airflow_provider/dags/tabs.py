@@ -1,9 +1,11 @@
 """Tasks for the tests of the tabs: some record a run, and others end without one, each for its own reason."""
 
+import os
 from datetime import timedelta
 
+from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, get_current_context, task
 
 from airflow_provider_mldiag.operators.bash import MLDiagBashOperator
 from mldiag import metrics
@@ -14,7 +16,12 @@ with DAG("tuning"):
     def trial(rate):
         metrics.record("loss", rate)
 
+    @task.mldiag(map_index_template="{{ city }}")
+    def named_late(number):
+        get_current_context()["city"] = "Lisbon"
+
     trial.expand(rate=[0.1, 0.01])
+    named_late.expand(number=[0])
     MLDiagBashOperator(
         task_id="flaky",
         bash_command="echo try {{ ti.try_number }}; test {{ ti.try_number }} != 1",
@@ -28,6 +35,11 @@ with DAG("no_runs"):
     wrong >> MLDiagBashOperator(task_id="marked", bash_command="true")
     start = EmptyOperator(task_id="start")
     start >> MLDiagBashOperator(task_id="skipped", bash_command="true", trigger_rule="all_failed")
+
+with DAG("adopted"):
+    # The test adds mldiag to this task after it has run.
+    operator = MLDiagBashOperator if os.environ.get("ADOPTED") else BashOperator
+    operator(task_id="train", bash_command="true")
 
 with DAG("pooled"):
     # The tests keep this task from starting by taking away its pool's slots.
