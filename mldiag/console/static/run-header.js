@@ -14,9 +14,13 @@ async function setDeleted(deleted, more = {}) {
   if (refused.length) throw new Error(refused[0].message);
 }
 
+let redraws = 0;
+
 async function redraw(...focusable) {
+  const turn = ++redraws;
   getSelection().removeAllRanges(); // a part is not replaced while text in it is selected
   await refreshParts().catch(() => showProblem(byId("run-problem"), { message: "The page may be out of date. Reload it." }));
+  if (turn !== redraws) return;
   if (document.activeElement.matches("body, #heading button, #run-note button")) focusable.map(byId).find(Boolean)?.focus();
 }
 
