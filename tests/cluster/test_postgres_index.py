@@ -4,6 +4,9 @@ import pytest
 
 from tests.integration.index import test_keeping_current
 from tests.integration.index.conftest import clock as clock
+from tests.unit.index.fleet.test_history import *  # noqa: F403
+from tests.unit.index.fleet.test_week import *  # noqa: F403
+from tests.unit.index.test_labels_and_terms import *  # noqa: F403
 from tests.unit.index.test_search import *  # noqa: F403
 
 _OF_SQLITES_FILE = (

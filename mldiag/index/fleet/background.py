@@ -16,7 +16,7 @@ from mldiag.index.database import Database, DatabaseError
 from mldiag.index.run_index import UPDATE_WAIT
 from mldiag.index.search import Clause
 from mldiag.model.concurrency import each_of
-from mldiag.model.errors import MLDiagError, NotFoundError
+from mldiag.model.errors import NotFoundError
 from mldiag.settings import Settings
 from mldiag.store.catalog import locate_run
 from mldiag.store.read.follow import in_batches
@@ -29,7 +29,6 @@ _WANTED_SECONDS = 60.0  # after the last request
 _CLAIM_SECONDS = 600.0  # for which other processes leave a batch alone
 _AT_ONCE = 4  # a run of a million steps needs some hundred megabytes
 _LARGEST_BATCH, _BATCH_SECONDS = 256, 0.5
-_DAMAGE = (MLDiagError, ArithmeticError, ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
 
 class BackgroundReader(abc.ABC, Generic[Result]):
@@ -39,7 +38,7 @@ class BackgroundReader(abc.ABC, Generic[Result]):
         self._settings, self._database, self._tables = settings, database, database.tables.fleet
         self._due, self._lock = due, threading.Lock()
         self._thread: threading.Thread | None = None
-        self._wait_until = self._wanted_until = 0.0
+        self._wait_until = self._wanted_until = self._claimed_until = 0.0
 
     def start(self) -> None:
         """Starts to read, or keeps it going."""
@@ -57,7 +56,12 @@ class BackgroundReader(abc.ABC, Generic[Result]):
         return left > 0
 
     def close(self) -> None:
+        """Stops, and leaves the runs that it was reading to another process."""
         self._wanted_until = 0.0
+        if self._thread and self._thread.is_alive():
+            release = self._tables.runs.update().where(self._due == self._claimed_until)
+            with contextlib.suppress(DatabaseError):
+                self._write(lambda connection: connection.execute(release.values({self._due: 0})))
 
     @abc.abstractmethod
     def _claim(self, connection: Connection, size: int, until: float) -> Sequence[Row[Any]]:
@@ -88,7 +92,8 @@ class BackgroundReader(abc.ABC, Generic[Result]):
                 size = min(2 * size, _LARGEST_BATCH) if is_quick else max(size // 2, _AT_ONCE)
 
     def _read_batch(self, size: int) -> bool:
-        settings, runs, until = self._settings, self._tables.runs, time.time() + _CLAIM_SECONDS
+        settings, runs = self._settings, self._tables.runs
+        until = self._claimed_until = time.time() + _CLAIM_SECONDS
         if not (rows := self._write(lambda connection: self._claim(connection, size, until))):
             return False
         reader, remote = self._reader(), any("://" in s for s in (settings.store, *settings.allowed_stores))
@@ -97,7 +102,7 @@ class BackgroundReader(abc.ABC, Generic[Result]):
             try:
                 parts, _ = locate_run(settings.store, settings.allowed_stores, json.loads(row.json)["id"])
                 return reader(row, parts) if parts else NotFoundError("The run is gone.")
-            except _DAMAGE as error:  # one bad run must not hide the others
+            except Exception as error:  # one bad run must not hide the others
                 return error
 
         results = [result for some in in_batches(rows, _AT_ONCE) for result in each_of(read, some, remote)]
