@@ -49,7 +49,8 @@ class Labeller:
         """Sets each run's ``label`` and ``sweep_group``. Returns the labels' keys, if all runs are peers."""
         families, search = self._search.tables.families, self._search
         wanted = {run["indexed"][column] for run in listed for column in ("sweep", "family")} - {None}
-        revisions = dict(search.connection.execute(families.select().where(families.c.id.in_(wanted))).all())
+        rows = search.connection.execute(families.select().where(families.c.id.in_(wanted)))
+        revisions = {row.id: row.revision for row in rows}
 
         @functools.cache
         def peers_in(column: str, family: int) -> Peers:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import Any
 
 from mldiag.analysis.findings.explanation import explain, measurements_of
 from mldiag.model.alerts import ALERTS
 from mldiag.model.names import is_loss
+from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.attempts import Attempt
+from mldiag.store.formats.trace_summaries import trace_files
+from mldiag.store.profiles import profiles_of
 from mldiag.store.run import Run
+
+_MOST_SUMMARIES = 16  # each costs a request
 
 
 def marks_of(run: Run, attempt: Attempt) -> dict[str, Any]:
-    """Returns the marks of one attempt. They come from its statuses, so they cost no request."""
+    """Returns the marks of one attempt. Raises StoreError."""
     writers = run.writers(attempt.id)
-    findings = explain(measurements_of(writers)).findings
+    findings = explain(measurements_of(writers, _stored_summaries(run, attempt))).findings
     broken = (name for name, value in run.last_metrics.items() if is_loss(name) and not math.isfinite(value))
     return {
         "profile_count": len({c.session for w in writers for c in w.captures if c.state == "done"}),
@@ -23,3 +29,14 @@ def marks_of(run: Run, attempt: Attempt) -> dict[str, Any]:
         "finding": findings[0].summary if findings else None,
         "non_finite_loss": next(broken, None),
     }
+
+
+def _stored_summaries(run: Run, attempt: Attempt) -> list[TraceSummary]:
+    """Returns the summaries of the newest session, which the run's page uses for its findings too."""
+    if attempt.state == "running":  # it is read again every few seconds
+        return []
+    profiles = profiles_of(run.writers(attempt.id), [], time.time(), str)
+    done = [profile for profile in profiles if profile.state == "done"]
+    ranks = trace_files(run.source, done[-1]) if done else []
+    found = [files.summary() for files in ranks] if len(ranks) <= _MOST_SUMMARIES else []
+    return [summary for summary in found if summary and all(found)]

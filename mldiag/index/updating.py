@@ -155,9 +155,7 @@ class IndexUpdate:
             )
             self._pointers = {}
             _runs_with_definitions.cache_clear()  # saving a log-based metric writes a pointer
-        due = select(folders.c.id, folders.c.key, folders.c.times_queued).where(
-            folders.c.due_at <= self._horizon
-        )
+        due = folders.select().where(folders.c.due_at <= self._horizon)
         due = due.order_by(folders.c.due_at, folders.c.id)
         while rows := self._database.read(lambda c: c.execute(due.limit(self._batch_size())).all()):
             keys = [row.key for row in rows]

@@ -158,7 +158,10 @@ const ACTIONS = {
   ungroup: () => go({ by: "", open: [] }),
   untick: () => tick([...ticked.values()], false),
   filter: () => askForFilter(fields, shown?.runs ?? [], go),
-  columns: () => askForColumns(fields, layout.columns, layout.dropped, go),
+  columns: () => {
+    const moved = layout.dropped.filter((field) => field === "failure"); // it is still shown, under the name
+    askForColumns(fields, [...layout.columns, ...moved], layout.dropped.filter((field) => field !== "failure"), go);
+  },
   export: (what) => shown && askToExport(shown.view, shown, what),
   tags: () => askForTags(Object.keys(fields.tags), afterChange),
   delete: () => askToDelete(afterChange),
