@@ -41,7 +41,11 @@ def marks(found, name="train"):
 
 def set_up(config=None, commit="aaa", command=(), gpus=0):
     devices = [{"kind": "gpu", "name": "L4"}] * gpus
-    environment = {"host": {"cpus": 4}, "git": {"commit": commit}, "command": ["train.py", *command]}
+    environment = {
+        "host": {"cpus": 4},
+        "git": {"commit": commit, "dirty": False},
+        "command": ["train.py", *command],
+    }
     return Info(config or {}, environment | {"devices": devices})
 
 
