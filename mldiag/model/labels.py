@@ -119,12 +119,13 @@ def _titles(runs: Sequence[RunFacts], labels: Sequence[str]) -> list[RunTitle]:
     # The tasks of one pipeline all start with its name.
     pipelines = {run.name.partition(".")[0] if run.pipeline_run else "" for run in runs if not run.is_renamed}
     skipped = len(min(pipelines)) + 1 if len(pipelines) == 1 and all("." in name for name in recorded) else 0
-    skipped = skipped if skipped > 1 and len(recorded) > 1 else 0
-    names = short_texts((name[skipped:] for name in recorded), _LONGEST_NAME)
+    recorded_differ = len(recorded) > 1
+    skipped = skipped if skipped > 1 and recorded_differ else 0
+    names = short_texts((name[skipped:] for name in recorded), _LONGEST_NAME if recorded_differ else 1000)
     titles = []
     for run, label in zip(runs, labels):
         name = run.name if run.is_renamed else names[run.name[skipped:]]
-        is_implied = "=" in label and (len(recorded) == 1 or "=" in run.name) and not run.is_renamed
+        is_implied = label[:1] not in "#" and (not recorded_differ or "=" in run.name) and not run.is_renamed
         titles.append(RunTitle(run.name, label, label if is_implied else RunTitle(name, label, "").full))
     # Runs of different names may have come to the same label.
     for same in _places(title.short for title in titles):

@@ -232,7 +232,8 @@ class Mirror:
             yield
         except OSError as error:
             raise StoreError(
-                f"Cannot copy the run to {self.folder}: {error.strerror}. Make room, or set XDG_CACHE_HOME."
+                f"Cannot copy the run to {self.folder}: {error.strerror}. "
+                "An administrator can make room there, or choose another disk with XDG_CACHE_HOME."
             ) from error
 
 

@@ -42,7 +42,7 @@ def copy_scalars(
         # Format 1 has no corrections, so only the whole series tells where a retry's first points lie.
         is_old_retry = attempt.number > 1 and writer.last_steps is None
         progress.update(next=chunks.first, file=0, files=[], shown=[], blocks=[], is_stale=is_old_retry)
-        progress["label"] = label and f",{folder_name(label)}"
+        progress["label"] = label and f", {folder_name(label)}"
 
     def append(folder: str, number: int, data: bytes) -> None:
         if writer.run_id != attempt.run.id:

@@ -29,9 +29,12 @@ def folder_name(text: str, taken: Iterable[str] = ()) -> str:
 
     It keeps no sign that a path, a glob or the viewers' addresses treat specially.
     """
-    words = re.sub(r"\[(\d+)\]", r"-\1", text).replace(" · ", ",").replace(", ", ",").replace("…", "")
-    safe = re.sub(r"[^\w.,=+-]+", "-", words).replace(",-", ",")
-    name = safe.encode()[:_LONGEST_FOLDER].decode(errors="ignore").strip("-.,") or "run"
+    words = re.sub(r"\[(\d+)\]", r"-\1", text).replace(" · ", ", ")
+    # A space after each comma lets TensorBoard wrap the name.
+    safe = ", ".join(
+        re.sub(r"[^\w.,=-]+", "-", part) for part in re.sub(r"\+|\B…|…\B", "", words).split(", ")
+    )
+    name = safe.encode()[:_LONGEST_FOLDER].decode(errors="ignore").strip("-., ") or "run"
     used = {each.casefold() for each in taken}  # a file system may ignore case
     numbered = (f"{name}-{number}" for number in itertools.count(2))
     return next(each for each in itertools.chain([name], numbered) if each.casefold() not in used)

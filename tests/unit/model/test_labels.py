@@ -95,7 +95,7 @@ def test_titles_leave_out_what_all_runs_share_and_a_renamed_run_shows_its_name()
 
 def test_equal_configs_fall_back_to_the_pipeline_run_and_then_to_the_order_of_start():
     nights = [("dag.fit", {"out": day}, 0, f"scheduled__2026-12-{day}T02:00:00+00:00") for day in (27, 28)]
-    assert short_titles(*nights) == [f"dag.fit · …2026-12-{day}T02…" for day in (27, 28)]
+    assert short_titles(*nights) == [f"…2026-12-{day}T02…" for day in (27, 28)]
     assert short_titles(("a.py", {"lr": 1}, 20), ("a.py", {"lr": 1}, 10)) == ["a.py · #2", "a.py · #1"]
 
 

@@ -11,7 +11,7 @@ from tests.support.stored import Writer
 @pytest.mark.parametrize(
     ("title", "folder"),
     [
-        ("vision.tune[3] · lr=0.01, model=…large", "vision.tune-3,lr=0.01,model=large"),
+        ("vision.tune[3] · lr=0.01, model=…large", "vision.tune-3, lr=0.01, model=large"),
         ("../../etc", "etc"),
         ("~a:b\\c\n\ud800", "a-b-c"),
         ("..", "run"),

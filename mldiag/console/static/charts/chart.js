@@ -127,7 +127,12 @@ export class Chart {
     const [card, width] = [this.element.getBoundingClientRect(), tip.offsetWidth];
     const edge = (this.element.closest("dialog") ?? document.documentElement).getBoundingClientRect();
     const wanted = left + 14 + width < Math.min(card.right, edge.right - 8) ? left + 14 : left - 14 - width;
-    Object.assign(tip.style, { left: `${Math.max(wanted, edge.left + 8) - card.left}px`, top: `${box.offsetTop + 20}px` });
+    // One that would cover most of the plot goes below or above it, if there is room.
+    const fits = (top) => card.top + top >= 0 && card.top + top + tip.offsetHeight <= innerHeight;
+    const outside = width > card.width / 2 && tip.offsetHeight > box.offsetHeight / 2 && !this.element.closest("dialog");
+    const top = outside ? [box.offsetTop + box.offsetHeight, box.offsetTop - tip.offsetHeight].find(fits) : undefined;
+    const start = top === undefined ? wanted : Math.min(left - width / 2, edge.right - 8 - width);
+    Object.assign(tip.style, { left: `${Math.max(start, edge.left + 8) - card.left}px`, top: `${top ?? box.offsetTop + 20}px` });
   }
 
   #lack() {
