@@ -32,7 +32,7 @@ _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "
 @click.option("--runs", "per_run", is_flag=True, help="Write one row per run. Without RUN, all runs.")
 @click.option("--config", "with_config", is_flag=True, help="Add the run's config to each point's row.")
 @click.option(
-    "--bom", is_flag=True, help="Start CSV with a byte order mark, so that Excel reads it as UTF-8."
+    "--spreadsheet", is_flag=True, help="Write CSV for a spreadsheet, in which text such as 1.10 stays text."
 )
 @click.option(
     "--metric", "names", metavar="NAME", multiple=True, help="Only this metric. It may be repeated."
@@ -47,7 +47,7 @@ def export(
     form: str | None,
     per_run: bool,
     with_config: bool,
-    bom: bool,
+    spreadsheet: bool,
     names: tuple[str, ...],
     rank: int | None,
     host: str | None,
@@ -73,7 +73,7 @@ def export(
             (snapshot([run]) for run in runs), selection, lambda run: LogMetrics(home_store_of(run))
         )
         table = tables.with_config(table, runs) if with_config else table
-    write_file(formats.encode(table, form, bom), target)
+    write_file(formats.encode(table, form, spreadsheet), target)
     problems = [*([] if references else opened.problems), *(each for run in runs for each in run.problems)]
     say(*(f"warning: {problem}" for problem in dict.fromkeys(problems)))
 

@@ -27,31 +27,34 @@ _CONVERTED = re.compile(
 )
 
 
-def _csv(table: ExportTable) -> Iterator[bytes]:
+def _csv(table: ExportTable, spreadsheet: bool = False) -> Iterator[bytes]:
+    cell = functools.partial(_csv_cell, spreadsheet)
+
     def lines(rows: Iterable[Iterable[Any]]) -> bytes:
         text = io.StringIO()
         csv.writer(text).writerows(rows)
         return text.getvalue().encode(errors="backslashreplace")
 
-    yield lines([map(_csv_cell, table.columns)])
+    yield lines([map(cell, table.columns)])
     for batch in table.batches:
-        yield lines(zip(*(map(_csv_cell, column) for column in batch), strict=True))
+        yield lines(zip(*(map(cell, column) for column in batch), strict=True))
 
 
-def _csv_cell(value: Any) -> Any:
+def _csv_cell(spreadsheet: bool, value: Any) -> Any:
     if type(value) is str:  # not JsonText, which may be read as the number that it is
-        return _csv_text(value)
+        return _csv_text(value, spreadsheet)
     if type(value) is float and not math.isfinite(value):
         return jsontext.dumps(value).strip('"')
     return value
 
 
 @functools.lru_cache(maxsize=4096)  # most texts repeat in each row
-def _csv_text(given: str) -> str:
-    """Puts an apostrophe before text that a spreadsheet would run as a formula, or would convert."""
+def _csv_text(given: str, spreadsheet: bool) -> str:
+    """Puts an apostrophe before a formula, and for a spreadsheet also before text that it would convert."""
     text = given.replace("\0", "\\x00")  # before Python 3.11, csv refuses NUL
     bare = text.strip(" ")
-    return f"'{text}" if bare.startswith(_FORMULA_STARTS) or _CONVERTED.fullmatch(bare) else text
+    is_misread = bare.startswith(_FORMULA_STARTS) or (spreadsheet and _CONVERTED.fullmatch(bare))
+    return f"'{text}" if is_misread else text
 
 
 def _json_lines(table: ExportTable) -> Iterator[bytes]:
@@ -114,11 +117,13 @@ FORMATS = {
 }
 
 
-def encode(table: ExportTable, name: str, bom: bool = False) -> Iterator[bytes]:
-    """Yields a table's file. With ``bom``, CSV starts with the mark by which Excel recognizes UTF-8."""
-    if bom and name == "csv":
-        yield codecs.BOM_UTF8
-    yield from FORMATS[name].encode(table)
+def encode(table: ExportTable, name: str, spreadsheet: bool = False) -> Iterator[bytes]:
+    """Yields a table's file. CSV for a ``spreadsheet`` has marks that a program would take for data."""
+    if spreadsheet and name == "csv":
+        yield codecs.BOM_UTF8  # or Excel does not read it as UTF-8
+        yield from _csv(table, spreadsheet)
+    else:
+        yield from FORMATS[name].encode(table)
 
 
 def check_available(name: str) -> None:

@@ -35,8 +35,8 @@ _FILES = {"description": "The file.", "content": {each.media_type: {} for each i
 MAX_EXPORTED_RUNS = 200
 
 Form = Annotated[Literal["csv", "jsonl", "parquet"], Query(alias="format", description="The file's format.")]
-Bom = Annotated[
-    bool, Query(description="Starts CSV with a byte order mark, by which Excel recognizes UTF-8.")
+Spreadsheet = Annotated[
+    bool, Query(description="Writes CSV for a spreadsheet, in which text such as `1.10` stays text.")
 ]
 
 
@@ -72,7 +72,7 @@ async def export_points(
     context: Context,
     run: Annotated[list[str], Query(description="A run's id, as in a path. Repeat it for each run.")],
     form: Form = "csv",
-    bom: Bom = False,
+    spreadsheet: Spreadsheet = False,
 ) -> Response:
     """Downloads every point of several runs, each with its run's config, as `mldiag export --config` does."""
     ids = list(dict.fromkeys(map(from_url_segment, run)))
@@ -83,12 +83,16 @@ async def export_points(
     snapshots = (snapshot(each.stored, context.service(chunk_cache_of)) for each in found)
     points = points_table(snapshots, Selection(), lambda _: context.service(log_metrics_of))
     table = await run_in_threadpool(with_config, points, [each.attempts[-1].run for each in found])
-    return _download(encode(table, form, bom), "points", form, {})
+    return _download(encode(table, form, spreadsheet), "points", form, {})
 
 
 @router.get("/exports/runs", response_class=Response, responses={200: _FILES})
 async def export_runs(
-    context: Context, filters: Filters, sort: Sort = "-start", form: Form = "csv", bom: Bom = False
+    context: Context,
+    filters: Filters,
+    sort: Sort = "-start",
+    form: Form = "csv",
+    spreadsheet: Spreadsheet = False,
 ) -> Response:
     """Downloads a row for each run that `/runs` lists with these parameters, on any of its pages."""
     order, database = parse_order(sort), context.service(index_of).database
@@ -112,7 +116,7 @@ async def export_runs(
         # In short transactions, because a long one would keep SQLite's index from being updated.
         batches = (functools.partial(read, selection, ids) for ids in in_batches(matching["ids"], MAX_VALUES))
         yield from encode(
-            listed_runs_table(run for each in batches for run in database.read(each)), form, bom
+            listed_runs_table(run for each in batches for run in database.read(each)), form, spreadsheet
         )
 
     return _download(content(), "runs", form, {})

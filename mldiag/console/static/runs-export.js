@@ -24,7 +24,7 @@ export function askToExport(view, { total, index }, what) {
     const data = new FormData(form);
     const [kind, format] = [data.get("what"), data.get("format")];
     const query = kind === "points" ? { run } : { ...filtersOf(view), sort: view.sort };
-    link.href = address(`api/v1/exports/${kind}`, { ...query, format, bom: format === "csv" ? 1 : null });
+    link.href = address(`api/v1/exports/${kind}`, { ...query, format, spreadsheet: format === "csv" ? 1 : null });
     link.hidden = !kind;
   };
   link.onclick = () => dialog.close();

@@ -60,15 +60,23 @@ def test_text_stays_text_in_a_spreadsheet(user):
     config = {f"k{place:02}": text for place, text in enumerate(changed + plain)}
     Writer(user.store, "a", config=config | {"mixed": -1, "number": -0.5, "x,\n=A1": 1}).end()
     Writer(user.store, "b", config={"mixed": "auto"}).end()
-    user.mldiag("export", "--runs", "a", "b", "--bom", "-o", "runs.csv")
+    user.mldiag("export", "--runs", "a", "b", "--spreadsheet", "-o", "runs.csv")
     with console_client() as client:
         ids(client)
-        downloaded = client.get("/api/v1/exports/runs?bom=1&sort=name").content
+        downloaded = client.get("/api/v1/exports/runs?spreadsheet=1&sort=name").content
     for data in (downloaded, (user.folder / "runs.csv").read_bytes()):
         assert data.startswith(codecs.BOM_UTF8)
         row = rows_of("csv", data.removeprefix(codecs.BOM_UTF8))[0]
         assert [row[f"config.{key}"] for key in config] == [*(f"'{text}" for text in changed), *plain]
         assert [row[f"config.{key}"] for key in ("mixed", "number", "x,\n=A1")] == ["-1", "-0.5", "1"]
+    (for_a_program,) = rows_of("csv", user.mldiag("export", "--runs", "a").stdout.encode())
+    assert [for_a_program[f"config.{key}"] for key in config] == [
+        "'=1+1",
+        "' @x",
+        "'-2",
+        *changed[3:],
+        *plain,
+    ]
 
 
 def test_exports_check_rights_and_limits_before_they_send_anything(user):
