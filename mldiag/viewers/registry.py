@@ -58,8 +58,8 @@ class InstanceRegistry:
                 yield
             except OSError as error:
                 raise ViewerError(
-                    f"Cannot prepare a viewer: {error}. Its record goes to the state folder, which "
-                    "XDG_STATE_HOME sets, and its files to the cache folder, which XDG_CACHE_HOME sets."
+                    f"Cannot prepare a viewer: {error}. An administrator can choose the folder for its "
+                    "record with XDG_STATE_HOME, and that for its files with XDG_CACHE_HOME."
                 ) from error
 
     @contextlib.contextmanager
