@@ -11,7 +11,7 @@ from mldiag.settings import SETTINGS
 _PACKAGE = "airflow_provider_mldiag"
 _OPERATORS = ("bash", "python", "virtualenv", "kubernetes", "vertex", "vertex_ai", "gate")
 _LINKS = (
-    *(f"console.{name}Link" for name in ("Diagnostics", "TensorBoard", "Profiles")),
+    *(f"console.{name}Link" for name in ("Diagnostics", "TensorBoard", "Profiles", "PipelineRun")),
     *(f"pushed.{name}Link" for name in ("VertexJob", "CloudLogging", "VertexTensorBoard", "CloudProfiler")),
     "pushed.ComparisonLink",
 )

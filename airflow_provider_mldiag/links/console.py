@@ -10,7 +10,8 @@ from airflow.providers.common.compat.sdk import BaseOperatorLink
 
 from airflow_provider_mldiag.console import address
 from airflow_provider_mldiag.identity import airflow_settings, has_a_run, is_in_a_loop, task_of
-from mldiag.model.links import run_links
+from mldiag.model.identity import Task
+from mldiag.model.links import pipeline_run_url, run_links
 
 _log = logging.getLogger(__name__)
 
@@ -33,11 +34,13 @@ class _ConsoleLink(BaseOperatorLink):
                 if operator.get_needs_expansion():
                     return ""
                 task = dataclasses.replace(task, index=None).in_iteration(task.index)
-            links = run_links(console, task.run_id, ti_key.try_number)
+            return self._address(console, task, ti_key.try_number)
         except Exception as error:
             _log.warning("mldiag cannot make a link: %s", error)
             return ""
-        return str(getattr(links, self.page))
+
+    def _address(self, console: str | None, task: Task, try_number: int) -> str:
+        return str(getattr(run_links(console, task.run_id, try_number), self.page))
 
 
 class DiagnosticsLink(_ConsoleLink):
@@ -59,6 +62,15 @@ class ProfilesLink(_ConsoleLink):
 
     name = "Profiles"
     page = "profiles"
+
+
+class PipelineRunLink(_ConsoleLink):
+    """Leads to the page of the whole DAG run. It is for Airflow 2, which can have no tab for that."""
+
+    name = "Pipeline run"
+
+    def _address(self, console: str | None, task: Task, try_number: int) -> str:
+        return pipeline_run_url(console, task)
 
 
 LINKS = (DiagnosticsLink(), TensorBoardLink(), ProfilesLink())

@@ -14,7 +14,7 @@ from airflow.providers.common.compat.sdk import BaseOperator, conf
 from airflow_provider_mldiag import version_compat
 from airflow_provider_mldiag.console import address
 from airflow_provider_mldiag.identity import airflow_settings, task_of
-from airflow_provider_mldiag.links.console import LINKS
+from airflow_provider_mldiag.links.console import LINKS, PipelineRunLink
 from airflow_provider_mldiag.masking import redacted, redacted_text
 from airflow_provider_mldiag.run_config import rendered_config
 from airflow_provider_mldiag.task_inputs import inputs_of
@@ -123,7 +123,7 @@ class DiagnosedOperator(BaseOperator):
     _mldiag_options = OPTION_NAMES
     _mldiag_passes_tags = False
     # On Airflow 3, the plugin adds the links.
-    operator_extra_links: Any = () if version_compat.AIRFLOW_3 else LINKS
+    operator_extra_links: Any = () if version_compat.AIRFLOW_3 else (*LINKS, PipelineRunLink())
 
     def __init__(
         self,

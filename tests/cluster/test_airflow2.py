@@ -139,6 +139,7 @@ def test_links_lead_to_the_console_and_back_and_other_tasks_have_none(airflow, d
     assert links["Diagnostics"] == f"{airflow.console_url}/runs/{run.id}?try=2"
     assert dag_run.runs("mapped")[1].id in airflow.links(dag_run, "mapped", map_index=1)["Profiles"]
     assert {0: 2} in curve(open_viewer(links["TensorBoard"])).values()
+    assert run.id in get(links["Pipeline run"]).text
     assert run.info().task_url.startswith(f"{airflow.url}/dags/{dag_id}/grid?dag_run_id=manual__")
     assert (airflow.links(dag_runs["plain"], "retries"), dag_runs["plain"].runs("retries")) == ({}, [])
 

@@ -27,15 +27,19 @@ function show(state) {
   note.hidden = !state.note;
 }
 
-function showLabel(label) {
-  const title = heading().querySelector("h1");
-  if (!label || title.textContent.includes(label) || document.getElementById("map-label")) return;
-  document.getElementById("ending").append(" ", el("span", { id: "map-label", title: "The label of its map index" }, label));
+// Airflow's page of a whole mapped task takes no tabs, so each map index leads to the sweep.
+function showMapIndex({ task, label }) {
+  if ((task?.[3] ?? null) === null || document.getElementById("map-index")) return;
+  const isNew = label && !heading().querySelector("h1").textContent.includes(label);
+  const sweep = address("task", { dag_id: task[0], run_id: task[1], task_id: task[2] });
+  const parts = [Boolean(isNew) && el("span", { id: "map-label" }, label), " ", el("a", { href: sweep }, "All map indexes")];
+  document.getElementById("ending").append(" ", el("span", { id: "map-index" }, parts));
 }
 
 async function watch() {
   heading().before(note);
   let known = {};
+  new MutationObserver(() => showMapIndex(known)).observe(heading().parentNode, { childList: true });
   for (; ; await pause(SECONDS)) {
     if (document.hidden) continue;
     const { run, attempt } = heading().dataset;
@@ -49,9 +53,10 @@ async function watch() {
         if (state.has_started) return location.reload();
       }
       known = state;
+      if (state.label) document.getElementById("map-index")?.remove();
       show(state);
+      showMapIndex(known);
     }
-    showLabel(known.label);
   }
 }
 

@@ -3,7 +3,7 @@
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
 
-_SHARED = ("vision", "tuning", "no_runs", "adopted", "pooled", "mldiag_pipeline_example")
+_SHARED = ("vision", "tuning", "nightly", "no_runs", "adopted", "pooled", "mldiag_pipeline_example")
 RIGHTS = {
     "eve": dict.fromkeys(_SHARED, "edit"),
     "rita": dict.fromkeys(_SHARED, "read"),

@@ -47,7 +47,8 @@ FURTHER_CHECKS = {
 }
 
 
-EXAMPLES = sorted(path for path in (ROOT / "dags").glob("*.py") if path.name != "failure_dag.py")
+_TESTED_ELSEWHERE = ("failure_dag.py", "pipeline_dag.py")  # in test_failures.py and test_demo.py
+EXAMPLES = sorted(path for path in (ROOT / "dags").glob("*.py") if path.name not in _TESTED_ELSEWHERE)
 SLOW_EXAMPLE = ROOT / "dags/slow_dag.py"
 
 

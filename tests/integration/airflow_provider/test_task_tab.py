@@ -58,7 +58,7 @@ def test_back_and_forward_keep_the_frame_on_the_selected_task(airflow, tuning):
         expect_run(frame, second.run("flaky"))
 
 
-def test_a_map_index_has_its_label_and_a_mapped_task_shows_its_sweep(airflow, tuning):
+def test_a_map_index_has_its_label(airflow, tuning):
     dag_run = tuning[0]
     assert [run.name for run in dag_run.runs("trial")] == [
         "tuning.trial[rate 0.01]",
@@ -71,8 +71,6 @@ def test_a_map_index_has_its_label_and_a_mapped_task_shows_its_sweep(airflow, tu
         # This template needs what the task sets, so only Airflow's database has the label.
         open_tab(page, airflow, dag_run, "named_late/mapped/0")
         expect(frame.locator("#map-label")).to_have_text("Lisbon")
-        open_tab(page, airflow, dag_run, "trial")
-        expect(frame.locator("tr.run")).to_have_count(2)
 
 
 def test_the_tab_opens_the_selected_try_and_shows_airflows_time_zone(airflow, tuning):

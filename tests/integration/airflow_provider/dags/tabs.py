@@ -1,12 +1,15 @@
 """Tasks for the tests of the tabs: some record a run, and others end without one, each for its own reason."""
 
 import os
+import time
 from datetime import timedelta
+from pathlib import Path
 
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, get_current_context, task
 
+import mldiag
 from airflow_provider_mldiag.operators.bash import MLDiagBashOperator
 from mldiag import metrics
 
@@ -28,6 +31,21 @@ with DAG("tuning"):
         retries=1,
         retry_delay=timedelta(0),
     )
+
+with DAG("nightly"):
+
+    @task.mldiag(tags=["sweep", "{{ dag.dag_id }}"])
+    def fit(lr, run_id=None):
+        for step in mldiag.steps(range(10**6)):
+            metrics.record("loss", lr + 1 / (step + 1))
+            time.sleep(0.05)
+            if Path(os.environ["GATES"], run_id).exists():
+                break
+
+    fit.expand(lr=[0.1, 0.01])
+    command = "seq 300; echo 'torch.OutOfMemoryError: CUDA out of memory.'; seq 300; exit 1"
+    broken = MLDiagBashOperator(task_id="broken", bash_command=command)
+    broken >> MLDiagBashOperator(task_id="evaluate", bash_command="true")
 
 with DAG("no_runs"):
     wrong = MLDiagBashOperator(task_id="wrong_schedule", bash_command="true", profile="{{ 'soon' }}")
