@@ -34,8 +34,8 @@ def printable(text: str) -> str:
 
 
 def seconds_text(seconds: float) -> str:
-    """Writes a time that may be a part of a step, or a whole run."""
-    for unit, size, least in (("h", 3600, 7200), ("min", 60, 600)):
+    """Writes a time for a table's column, which may be a part of a step or a whole run."""
+    for unit, size, least in (("h", 3600, 7200), ("min", 60, 600), ("s", 1, 0.9995)):
         if seconds >= least:
             return f"{seconds / size:.{1 if seconds / size >= 10 else 2}f} {unit}"
     return describe_time(seconds) if seconds >= 1e-6 else "0"
