@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query
+from fastapi import APIRouter, Depends, Path, Query, Response
 
 from mldiag.console.api.fleet_schemas import CostlyRuns, FleetWeek, PipelineHistory
 from mldiag.console.api.search import Offset, index_of, query_index
-from mldiag.console.rendering import Notice
+from mldiag.console.rendering import HEADERS, Notice
 from mldiag.console.request_context import Context, RequestContext, json_route
 from mldiag.console.state import Console
+from mldiag.index.fleet.background import BackgroundReader
 from mldiag.index.fleet.comparing import SpeedReader
 from mldiag.index.fleet.history import read_history, read_instances
 from mldiag.index.fleet.measuring import HoursReader
 from mldiag.index.fleet.week import Week
 from mldiag.index.search import Search
+from mldiag.model import jsontext
 from mldiag.model.identity import Pipeline
 from mldiag.model.links import from_url_segment
 
@@ -45,6 +48,14 @@ def _hours(console: Console) -> HoursReader:
     return HoursReader(console.settings, console.service(index_of).database)
 
 
+def _once_read(
+    context: RequestContext, query: Callable[[Search], dict[str, Any]], reader: BackgroundReader[Any]
+) -> dict[str, Any]:
+    """Runs a query, and again if its unread runs could be read within a short wait."""
+    found = query_index(context, {}, query, cache=False)
+    return query_index(context, {}, query, cache=False) if found["unread"] and reader.wait() else found
+
+
 @router.get("/pipelines", response_model=FleetWeek)
 @json_route()
 def get_fleet_week(context: Context) -> object:
@@ -57,8 +68,7 @@ def get_fleet_week(context: Context) -> object:
             reader.start()
         return week.summary()
 
-    found = query_index(context, {}, query, cache=False)
-    return query_index(context, {}, query, cache=False) if found["unread"] and reader.wait() else found
+    return _once_read(context, query, reader)
 
 
 @router.get("/pipeline-costs", response_model=CostlyRuns)
@@ -74,24 +84,21 @@ def list_costly_runs(
 
 
 @router.get("/pipelines/{orchestrator}/{deployment}/{pipeline}", response_model=PipelineHistory)
-@json_route()
-def get_pipeline_history(
+async def get_pipeline_history(
     context: Context,
     named: NamedPipeline,
     offset: Offset = 0,
     limit: Annotated[int, Query(ge=1, le=50, description="How many pipeline runs to return.")] = 20,
     task: Annotated[str | None, Query(max_length=1000, description="Gives a row to each instance.")] = None,
     instances: Annotated[int, Query(ge=1, le=1024, description="How many such rows to return.")] = 50,
-) -> object:
+) -> Response:
     """Shows a pipeline's tasks against its recent runs, with each failure and change in speed."""
-    require_pipeline(context, named)
-    reader = context.service(_speeds)
 
     def query(search: Search) -> dict[str, Any]:
         connection, tables = search.connection, search.tables.fleet
         history = read_history(connection, tables, named, offset, limit)
-        if unread := history.unread:
-            reader.ask_for(list(unread))
+        if unread := [column for column in history.columns if column.unread]:
+            context.service(_speeds).ask_for([column.id for column in unread])
         rows, more = (
             read_instances(connection, tables, history, task, instances) if task else (history.tasks(), False)
         )
@@ -100,8 +107,14 @@ def get_pipeline_history(
             "has_older": history.has_older,
             "tasks": rows,
             "has_more_instances": more,
-            "unread": sum(unread.values()),
+            "unread": sum(column.unread for column in unread),
         }
 
-    found = query_index(context, {}, query, cache=False)
-    return query_index(context, {}, query, cache=False) if found["unread"] and reader.wait() else found
+    def answer() -> Response:
+        require_pipeline(context, named)
+        found = _once_read(context, query, context.service(_speeds))
+        rows = found.pop("tasks")  # as JSON already
+        text = f'{{"tasks": {rows}, {jsontext.dumps(found).removeprefix("{")}'
+        return Response(text, headers=HEADERS, media_type="application/json")
+
+    return await context.in_thread(answer)

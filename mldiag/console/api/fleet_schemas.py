@@ -43,7 +43,6 @@ class HistoryCell(BaseModel):
 
     run: CellRun = Field(description="The most notable of them.")
     marks: dict[CellMark, int] = Field(description="How many have each mark.")
-    unread: int = Field(description="How many are still to be compared.")
 
 
 class HistoryRow(BaseModel):

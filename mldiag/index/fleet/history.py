@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, bindparam, select
@@ -14,35 +14,33 @@ from mldiag.index.fleet.summaries import cell_of, task_run_of
 from mldiag.index.fleet.tables import FleetTables
 from mldiag.model.identity import Pipeline
 
-Cells = dict[str, dict[str, Any]]  # of one pipeline run, by the name of their row
-
 
 class History(NamedTuple):
     """Some runs of a pipeline, the newest first."""
 
     columns: Sequence[Row[Any]]
     has_older: bool
-    cells: list[Cells]
-
-    @property
-    def unread(self) -> dict[int, int]:
-        """How many runs are still to be compared, in each pipeline run that has any."""
-        counts = (sum(cell["unread"] for cell in cells.values()) for cells in self.cells)
-        return {column.id: count for column, count in zip(self.columns, counts, strict=True) if count}
 
     def pipeline_runs(self) -> list[dict[str, Any]]:
         return [{"name": json.loads(c.name), "state": c.state, "started_at": c.start} for c in self.columns]
 
-    def tasks(self) -> list[dict[str, Any]]:
-        """Returns the rows, in the order in which their tasks started in the newest run that has each."""
+    def tasks(self) -> str:
+        """Returns the rows as JSON. Tasks are in the order of their starts in the newest run with each."""
+        columns = [dict(line.split("\t") for line in each.cells.split("\n")) for each in self.columns]
         names: list[str] = []
-        for cells in self.cells:
+        for cells in columns:
             known, before = set(names), None
             for name in cells:
                 if name not in known:
                     names.insert(0 if before is None else names.index(before) + 1, name)
                 before = name
-        return [{"name": name, "cells": [cells.get(name) for cells in self.cells]} for name in names]
+        return _rows_as_json((name, [cells.get(name) for cells in columns]) for name in names)
+
+
+def _rows_as_json(rows: Iterable[tuple[str, Sequence[str | None]]]) -> str:
+    """Joins names and cells that are JSON already. Parsing them would take as long as the query."""
+    texts = (f'{{"name":{name},"cells":[{",".join(c or "null" for c in cells)}]}}' for name, cells in rows)
+    return f"[{','.join(texts)}]"
 
 
 def read_history(
@@ -55,13 +53,13 @@ def read_history(
     ids = select(table.c.id).where(table.c.scope == scope_of(pipeline)).order_by(*newest)
     chosen = connection.scalars(ids.offset(offset).limit(limit + 1)).all()
     columns = connection.execute(table.select().where(table.c.id.in_(chosen[:limit])).order_by(*newest)).all()
-    return History(columns, len(chosen) > limit, [json.loads(column.cells) for column in columns])
+    return History(columns, len(chosen) > limit)
 
 
 def read_instances(
     connection: Connection, tables: FleetTables, history: History, task: str, limit: int
-) -> tuple[list[dict[str, Any]], bool]:
-    """Returns a row for each of a task's first instances, and whether it has more."""
+) -> tuple[str, bool]:
+    """Returns a row for each of a task's first instances as JSON, and whether it has more."""
     runs = tables.runs
     query = select(runs.c.json, runs.c.speed, runs.c.speed_due).limit(limit + 1)
     query = query.where(runs.c.pipeline_run == bindparam("own"), runs.c.task == task_number(task))
@@ -70,7 +68,8 @@ def read_instances(
     for at, column in enumerate(history.columns):
         for number, run in enumerate(map(task_run_of, connection.execute(query, {"own": column.id})), 1):
             rows[_place(run, number)][at] = cell_of([run])
-    return [{"name": task + key[2], "cells": rows[key]} for key in sorted(rows)[:limit]], len(rows) > limit
+    shown = ((json.dumps(task + key[2]), rows[key]) for key in sorted(rows)[:limit])
+    return _rows_as_json(shown), len(rows) > limit
 
 
 def _place(run: dict[str, Any], number: int) -> tuple[int, int, str]:

@@ -31,8 +31,8 @@ def task_run_of(row: Row[Any]) -> dict[str, Any]:
     return run | {"mark": mark, "speed": speed, "is_unread": row.speed_due is not None}
 
 
-def cell_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Folds the instances of one task in one pipeline run into a cell, which shows the most notable."""
+def cell_of(runs: Sequence[dict[str, Any]]) -> str:
+    """Folds the instances of one task in one pipeline run into a cell's JSON, with the most notable."""
 
     def rank(run: dict[str, Any]) -> tuple[int, float]:
         ratio = (run["speed"] and run["speed"]["ratio"]) or 1.0
@@ -42,7 +42,7 @@ def cell_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     for run in runs:
         marks[run["mark"]] += 1
     shown = {k: v for k, v in min(runs, key=rank).items() if k not in ("pipeline_run", "task", "is_unread")}
-    return {"run": shown, "marks": marks, "unread": sum(run["is_unread"] for run in runs)}
+    return json.dumps({"run": shown, "marks": marks}, separators=(",", ":"))
 
 
 def update_pipeline_runs(connection: Connection, tables: FleetTables, ids: Iterable[int]) -> None:
@@ -71,7 +71,8 @@ def _column_of(runs: list[dict[str, Any]]) -> dict[str, Any]:
         "start": runs[0]["started_at"],
         "name": json.dumps(runs[0]["pipeline_run"]),
         "state": combined_state(states - {"skipped"} or states),  # a branch that was not taken is no outcome
-        "cells": json.dumps({task: cell_of(own) for task, own in by_task.items()}),
+        "unread": sum(run["is_unread"] for run in runs),
+        "cells": "\n".join(f"{json.dumps(task)}\t{cell_of(own)}" for task, own in by_task.items()),
     }
 
 

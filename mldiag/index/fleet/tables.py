@@ -63,7 +63,8 @@ class FleetTables:
             Column("start", Double),
             Column("name", Text),  # as JSON, which keeps any text exact
             Column("state", Text),
-            Column("cells", Text),
+            Column("unread", Integer),  # how many of its runs are still to be compared
+            Column("cells", Text),  # a line for each task: its name and its cell, as JSON with a tab between
             indexes=["scope start id"],
         )
         self.pipelines = table("pipelines", key("scope", BigInteger), Column("latest", Text))

@@ -4,6 +4,7 @@ import time
 from playwright.sync_api import expect
 
 from mldiag.model.causes import verdict_of
+from mldiag.store.formats.records import Info
 from tests.support.fleet import night, set_up
 from tests.support.sampled_runs import waits_for_input
 
@@ -68,7 +69,7 @@ def test_without_runs_both_pages_say_what_will_fill_them(user, console_url, page
 
 
 def test_from_the_weeks_hours_to_a_failed_run_a_finding_and_a_pipeline(user, console_url, page):
-    at, info = time.time() - 2 * 86400, set_up(gpus=4)
+    at, info = time.time() - 2 * 86400, Info(environment={"devices": [{"kind": "gpu", "name": "L4"}] * 4})
     night(user.store, 1, 120, at=at, info=info, rank_times=[waits_for_input()])
     night(
         user.store,
