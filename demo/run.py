@@ -1,4 +1,4 @@
-"""Runs the demo for ``make demo``: a healthy, a slow and a failing DAG, and a local KFP pipeline.
+"""Runs the demo for ``make demo``: a small DAG, a local KFP pipeline, and two runs of a DAG of five tasks.
 
 Airflow's home, the store, the spool and the viewers' cache are all in ``.demo``, which is emptied first.
 """
@@ -17,8 +17,7 @@ import time
 from pathlib import Path
 
 import mldiag
-from mldiag.analysis.diagnosis.stored import attempt_verdict
-from mldiag.model.links import DEFAULT_PORT, run_links
+from mldiag.model.links import DEFAULT_PORT, pipeline_page, pipeline_run_url, run_links
 from mldiag.store.run import Run
 from mldiag.viewers.ports import free_port
 
@@ -26,7 +25,9 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDER = Path.cwd() / ".demo"
 STORE = FOLDER / "store"
 BIN = Path(sys.executable).parent
-PROGRESS = re.compile(r"step \d+: loss [\d.]+|starting task_id=\w+|Executing task '[\w-]+'|mldiag: warning.*")
+TASKS = r"starting task_id=\w+|Executing task '[\w-]+'|mldiag: warning.*"
+STEPS = rf"step \d+: loss [\d.]+|{TASKS}"
+PIPELINE = "mldiag_pipeline_example"
 
 
 def console_port() -> int:
@@ -55,7 +56,9 @@ def environment(console_url: str) -> dict[str, str]:
     }
 
 
-def stage(title: str, command: list[str | Path], variables: dict[str, str], exit_code: int = 0) -> None:
+def stage(
+    title: str, command: list[str | Path], variables: dict[str, str], shown: str = STEPS, exit_code: int = 0
+) -> None:
     """Runs one command and shows its progress. Any other exit code than the expected one ends the demo."""
     print(title, flush=True)
     began, log = time.monotonic(), FOLDER / "demo.log"
@@ -66,7 +69,7 @@ def stage(title: str, command: list[str | Path], variables: dict[str, str], exit
     ):
         for line in process.stdout or ():
             file.write(line)
-            if progress := PROGRESS.search(line):
+            if progress := re.search(shown, line):
                 print(f"      {progress[0]}", flush=True)
     if process.returncode != exit_code:
         ending = "\n".join(log.read_text().splitlines()[-30:])
@@ -77,7 +80,7 @@ def stage(title: str, command: list[str | Path], variables: dict[str, str], exit
 
 
 def report(run: Run, console_url: str) -> None:
-    """Prints a run's results and links, and its findings, or its verdict if it failed."""
+    """Prints a run's results and links."""
     loss, links = run.series("loss").values, run_links(console_url, run.id)
     profiles = [f"{p.state}, steps {p.first_step}-{p.last_step}: {p.path}" for p in run.profiles]
     facts = {
@@ -89,16 +92,18 @@ def report(run: Run, console_url: str) -> None:
         "TensorBoard": links.tensorboard,
         "Profiles": links.profiles,
     }
-    verdict = attempt_verdict(run, run.attempt())
-    if verdict or not run.profiles:
-        facts = {name: facts[name] for name in ("run", "Diagnostics")}
     print(f"\n{run.name}" + (f" ({run.task.orchestrator})" if run.task else ""))
     for name, value in facts.items():
         print(f"  {name:<14}{value}")
-    for finding in [] if verdict else mldiag.explain(run).findings:
-        print(f"  {'finding':<14}{finding.text}")
-    for line in verdict.lines() if verdict else ():
-        print(f"  {line}")
+
+
+def report_pipeline(run: Run, console_url: str, variables: dict[str, str]) -> None:
+    """Prints what ``mldiag pipeline`` says about a run's pipeline run, and the links to its pages."""
+    assert run.task
+    print(f"\n$ mldiag pipeline {run.id}", flush=True)
+    subprocess.run([BIN / "mldiag", "pipeline", run.id], env=variables, check=True)
+    print(f"\n  {'Pipeline run':<14}{pipeline_run_url(console_url, run.task)}")
+    print(f"  {'Over time':<14}{console_url}/{pipeline_page(run.task.of_pipeline)}")
 
 
 def main() -> None:
@@ -111,12 +116,15 @@ def main() -> None:
     stage("[2/5] Running the example DAG", [BIN / "airflow", "dags", "test", "mldiag_example"], variables)
     pipeline = ROOT / "example_pipelines/train_pipeline.py"
     stage("[3/5] Running the example pipeline", [sys.executable, pipeline], variables)
-    slow: list[str | Path] = [BIN / "airflow", "dags", "test", "mldiag_slow_example"]
-    stage("[4/5] Running a task that is slow on purpose", slow, variables)
-    failing: list[str | Path] = [BIN / "airflow", "dags", "test", "mldiag_failure_example"]
-    stage("[5/5] Running a task that fails on purpose", failing, variables, exit_code=1)
-    for run in reversed(mldiag.open_store(STORE).runs()):
-        report(run, console_url)
+    night: list[str | Path] = [BIN / "airflow", "dags", "test", PIPELINE]
+    stage("[4/5] Running a pipeline of five training tasks", night, variables, TASKS)
+    title = "[5/5] Running it again, with one task that is slow, one that retries and one that fails"
+    stage(title, [*night, "--conf", '{"trouble": true}'], variables, TASKS, exit_code=1)
+    runs = mldiag.open_store(STORE).runs()
+    for run in reversed(runs):
+        if run.task and run.task.pipeline != PIPELINE:
+            report(run, console_url)
+    report_pipeline(runs[0], console_url, variables)
     serve = [str(BIN / "mldiag"), "serve", "--store", str(STORE), "--port", str(port)]
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         print(f"\nThe links open while this runs:\n  {shlex.join(serve)}")
