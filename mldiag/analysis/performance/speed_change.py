@@ -59,9 +59,8 @@ def speed_change(baselines: Baselines) -> tuple[SpeedChange, float]:
     measure, mark = _measure(comparison), _mark(comparison, earlier)
     note = comparison.machine if comparison.comparable else comparison.notes[0]
     changes = [] if mark in ("same", "usual") else _changes(run, earlier)
-    is_known = mark not in ("unknown", "inconclusive") and ratio is not None
-    own = (ratio, measure) if is_known else (None, None)
-    return SpeedChange(mark, *own, base.id, note, changes), base.started_at
+    ratio = None if mark in ("unknown", "inconclusive") else ratio
+    return SpeedChange(mark, ratio, measure if ratio else None, base.id, note, changes), base.started_at
 
 
 def mark_of(baselines: Baselines, comparison: Comparison) -> Mark:

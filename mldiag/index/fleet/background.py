@@ -14,7 +14,7 @@ from sqlalchemy import Column, Connection, Row, select
 
 from mldiag.index.database import Database, DatabaseError
 from mldiag.index.run_index import UPDATE_WAIT
-from mldiag.index.search import Clause
+from mldiag.index.terms import Clause
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import NotFoundError
 from mldiag.settings import Settings

@@ -61,7 +61,7 @@ def read_instances(
 ) -> tuple[str, bool]:
     """Returns a row for each of a task's first instances as JSON, and whether it has more."""
     runs = tables.runs
-    query = select(runs.c.json, runs.c.speed, runs.c.speed_due).limit(limit + 1)
+    query = runs.select().limit(limit + 1)
     query = query.where(runs.c.pipeline_run == bindparam("own"), runs.c.task == task_number(task))
     query = query.order_by(runs.c.position, runs.c.start, runs.c.id)
     rows: dict[tuple[int, int, str], list[Any]] = defaultdict(lambda: [None] * len(history.columns))

@@ -56,9 +56,9 @@ def save_hours(
 ) -> None:
     """Replaces what these runs have added to the totals. The caller must have locked the state's row."""
     runs, costs, totals, now = tables.runs, tables.costs, TotalChanges(), time.time()
-    updates, cost_rows = [], []
+    updates, cost_rows = [], list[dict[str, Any]]()
     for row, uses in found:
-        before = amounts_of(row)
+        before = amounts_of(row.amounts)
         counted = Amount(row.last_day, "runs", "all", 1)
         due = now + max(RETRY_SECONDS, _PAUSE_OF_AGE * (now - row.start))
         if isinstance(uses, Exception):

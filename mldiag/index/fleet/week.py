@@ -61,7 +61,11 @@ class Week:
         rows = search.connection.execute(query).all()
         shown, found = search.shown([row.run for row in rows]), []
         for row in rows:
-            own = [a for a in amounts_of(row) if (a.kind, a.name) == (kind, name) and a.day >= self._first]
+            own = [
+                a
+                for a in amounts_of(row.amounts)
+                if (a.kind, a.name) == (kind, name) and a.day >= self._first
+            ]
             hours = (sum(a.machine for a in own) / _HOUR, sum(a.accelerator for a in own) / _HOUR)
             run = {key: shown[row.run][key] for key in ("id", "name", "state", "task", "started_at")}
             found.append(run | json.loads(row.json) | dict(zip(_RESOURCES, hours, strict=True)))

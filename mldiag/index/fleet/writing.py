@@ -16,8 +16,8 @@ from mldiag.index.schema import MAX_VALUES
 from mldiag.store.read.follow import in_batches
 
 
-def amounts_of(row: Row[Any]) -> list[Amount]:
-    return [Amount(*each) for each in json.loads(row.amounts)]
+def amounts_of(text: str) -> list[Amount]:
+    return [Amount(*each) for each in json.loads(text)]
 
 
 def save_fleet_entries(
@@ -31,7 +31,7 @@ def save_fleet_entries(
         old = before.get(number)
         if old and entry and old.version == entry.columns["version"]:
             continue
-        amounts = amounts_of(old) if old else []
+        amounts = amounts_of(old.amounts) if old else []
         if old:
             removed.append(old._asdict())
             totals.add(old.scope, amounts, -1)
