@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from mldiag.index.fleet.entries import Amount, FleetEntry
 from mldiag.index.fleet.summaries import TotalChanges, update_pipeline_runs
