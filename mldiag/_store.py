@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from mldiag.logs.definitions import home_store_of
 from mldiag.settings import load_settings, local_user
 from mldiag.store import catalog
-from mldiag.store.editing import EditRefusedError, Outcome, RunEditor
+from mldiag.store.deleting import DeletingEditor, Outcome
+from mldiag.store.editing import EditRefusedError
 from mldiag.store.run import Run
 
 
@@ -81,8 +82,8 @@ class EditableStore(catalog.Store):
             outcome.refused += done.refused
         return outcome
 
-    def _editor(self, home: str) -> RunEditor:
-        return RunEditor(home, [*load_settings().allowed_stores, self.location], local_user())
+    def _editor(self, home: str) -> DeletingEditor:
+        return DeletingEditor(home, [*load_settings().allowed_stores, self.location], local_user())
 
 
 def _raise_refusals(verb: str, outcome: Outcome) -> None:

@@ -12,7 +12,7 @@ from mldiag.cli import options
 from mldiag.cli.terminal import print_result, visible
 from mldiag.model.errors import SettingError
 from mldiag.probe.safety import say
-from mldiag.store.editing import Outcome
+from mldiag.store.deleting import Outcome
 from mldiag.store.run import Run
 
 

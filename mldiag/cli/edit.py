@@ -6,9 +6,9 @@ import click
 
 from mldiag._store import open_store
 from mldiag.cli import options
+from mldiag.cli.run_json import overview
 from mldiag.cli.terminal import print_facts, print_json, print_note
 from mldiag.probe.safety import say
-from mldiag.store.run import overview
 
 
 @click.command()

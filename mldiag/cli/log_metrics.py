@@ -13,6 +13,7 @@ from mldiag.logs import Definition, LogMetrics, home_store_of
 from mldiag.logs.current import announce_change
 from mldiag.logs.definitions import full_name, plain_word
 from mldiag.model import jsontext
+from mldiag.model.wording import counted
 from mldiag.probe.safety import say
 from mldiag.settings import local_user
 
@@ -58,7 +59,7 @@ def add(
             print_json(saved.as_data())
         else:
             count = len(metrics.series([run], saved.name))
-            say(f"saved {saved.name}. It has {count:,} point{'' if count == 1 else 's'} in run {run.id}.")
+            say(f"saved {saved.name}. It has {counted(count, 'point')} in run {run.id}.")
 
 
 @log_metrics.command("list")

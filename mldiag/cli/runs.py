@@ -8,14 +8,18 @@ import click
 
 from mldiag.cli import options
 from mldiag.cli.metric_text import main_metric, value_text
+from mldiag.cli.run_json import overview
 from mldiag.cli.terminal import date_text, duration_text, print_json, print_lines, print_table
 from mldiag.logs.current import each_with_last_values
+from mldiag.model.config_sources import flat_settings
+from mldiag.model.labels import labels_by_name
 from mldiag.model.names import STEP_TIME
 from mldiag.probe.safety import say
 from mldiag.store.catalog import open_store
-from mldiag.store.run import Run, overview
+from mldiag.store.run import Run
 
 _LONGEST_NOTE = 40
+_MOST_LABELLED = 200  # each config costs a request
 
 
 @click.command()
@@ -46,6 +50,7 @@ def _print_runs(runs: Sequence[Run]) -> None:
     columns: dict[str, Sequence[object]] = {
         "id": [run.id for run in runs],
         "name": [run.name for run in runs],
+        **({"label": labels} if any(labels := _labels(runs)) else {}),
         "state": [run.state for run in runs],
         "started": [date_text(run.started_at) for run in runs],
         "took": [duration_text(run.attempts[-1]) for run in runs],
@@ -62,6 +67,16 @@ def _print_runs(runs: Sequence[Run]) -> None:
     columns |= {heading: cells for heading, cells in optional.items() if any(cells)}
     print_table(list(columns), list(zip(*columns.values(), strict=True)))
     print_lines(f"* {run.id}: {run.step_note}" for run in runs if run.step_note)
+
+
+def _labels(runs: Sequence[Run]) -> list[str]:
+    """Labels the first runs by the config in which they differ from the others of their name among them."""
+    first = runs[:_MOST_LABELLED]
+    configs = first[0].source.files.each(lambda run: dict(flat_settings(run.config)), first)
+    labels = labels_by_name([run.name for run in first], configs)
+    return [
+        label if run.name == run.recorded_name else "" for run, label in zip(first, labels, strict=True)
+    ] + [""] * len(runs[_MOST_LABELLED:])
 
 
 def _start_of(note: str) -> str:

@@ -12,6 +12,7 @@ from mldiag.analysis.diagnosis.stored import attempt_verdict
 from mldiag.analysis.findings.stored import explain_run
 from mldiag.cli import options
 from mldiag.cli.metric_text import LAST_VALUE_HEADINGS, last_value_rows, main_metric
+from mldiag.cli.run_json import details
 from mldiag.cli.terminal import (
     date_text,
     duration_text,
@@ -26,7 +27,7 @@ from mldiag.model import jsontext
 from mldiag.model.findings import Finding
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.store.attempts import Attempt
-from mldiag.store.run import Run, details, read_children
+from mldiag.store.run import Run, read_children
 
 
 @click.command()
@@ -61,7 +62,7 @@ def _print_run(run: Run) -> None:
         {
             "run": run.id,
             "name": run.name,
-            "recorded as": run.recorded_name if run.recorded_name != run.name else None,
+            "recorded as": run.recorded_name if run.is_renamed else None,
             "tags": ", ".join(run.tags),
         }
     )

@@ -19,9 +19,11 @@ from mldiag.console.auth.principals import PRINCIPAL_KEY
 from mldiag.model import jsontext
 from mldiag.model.findings import KINDS, describe_speedup
 from mldiag.model.links import pipeline_page, pipeline_run_page, url_segment
+from mldiag.model.names import non_finite_loss
 from mldiag.model.number_text import describe_number, describe_time
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.model.step_parts import PARTS
+from mldiag.model.wording import counted
 from mldiag.store.attempts import Attempt, Host
 
 Number = float | Literal["NaN", "Infinity", "-Infinity"]  # a float as ``as_json`` writes it
@@ -136,8 +138,10 @@ _TEMPLATES.globals.update(
 _TEMPLATES.filters.update(
     amount=formatting.amount,
     command=shlex.join,
+    counted=counted,
     duration=formatting.duration,
     ending=_ending,
+    non_finite_loss=non_finite_loss,
     number=describe_number,
     percent=formatting.percent,
     prose=formatting.prose,

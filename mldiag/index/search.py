@@ -23,6 +23,7 @@ from mldiag.index.filters import FieldCondition, RunSelection, SortOrder
 from mldiag.index.schema import Tables, number_of, storable
 from mldiag.index.terms import COMPARISONS, Clause, has_tag, term_clause, value_clause
 from mldiag.index.writing import field_id
+from mldiag.model.identity import path_key
 
 _MOST_NAMES = 100  # that one key in a search stands for
 
@@ -107,10 +108,25 @@ class Search:
         query = select(runs.c.id, shown.c.json, *indexed).where(
             runs.c.id.in_(ids), shown.c.id == runs.c.id, scopes.c.id == runs.c.scope, self.visible(runs)
         )
-        return {
+        found = {
             row.id: json.loads(row.json) | {"indexed": {c.name: getattr(row, c.name) for c in indexed}}
             for row in self.connection.execute(query)
         }
+        self._name_parents([run for run in found.values() if run["parent"]])
+        return found
+
+    def _name_parents(self, children: list[dict[str, Any]]) -> None:
+        """Gives child runs their parent's current name. Their own rows have the one that was recorded."""
+        if not children:
+            return
+        runs, folders = self.tables.runs, self.tables.folders
+        keys = {parent: path_key(parent) for parent in {run["parent"] for run in children}}
+        query = select(folders.c.key, runs.c.name).where(
+            folders.c.key.in_(keys.values()), runs.c.id == folders.c.id, self.visible(runs)
+        )
+        names = dict(self.connection.execute(query).all())
+        for run in children:
+            run["parent_name"] = names.get(keys[run["parent"]], run["parent_name"])
 
     def problems(self, limit: int) -> tuple[list[str], int]:
         """Returns the newest problems and their total. A restricted user sees none of an unreadable run."""

@@ -14,9 +14,9 @@ from mldiag.index.entries import value_of
 from mldiag.index.groups import group_id, group_name, inferred_goal
 from mldiag.index.schema import MAX_VALUES
 from mldiag.index.search import Search
-from mldiag.model import jsontext, names
+from mldiag.model import names
 from mldiag.model.identity import path_key
-from mldiag.model.labels import RunFacts, RunTitle, is_incidental, run_titles, varying_keys
+from mldiag.model.labels import RunFacts, RunTitle, is_incidental, run_titles, value_text, varying_keys
 from mldiag.model.margins import goal_of
 from mldiag.model.shortening import short_numbers, short_texts
 from mldiag.store.read.follow import in_batches
@@ -75,9 +75,9 @@ def sweep_of(found: Sequence[Listed], metric: str | None, goal: str | None) -> d
     shown = [key["name"] for key in keys[:MAX_KEYS]]
     sweep = _shared_sweep(runs)
     points = [
-        {key: run[key] for key in ("id", "name", "state", "failure", "started_at")}
+        {key: run[key] for key in ("id", "name", "state", "failure", "non_finite_loss", "started_at")}
         | {"title": title.short, "value": run["last_metrics"].get(metric)}
-        | {"config": {key: _text(run["config"][key]) for key in shown if key in run["config"]}}
+        | {"config": {key: value_text(run["config"][key]) for key in shown if key in run["config"]}}
         for run, title in zip(runs, titles_of(runs), strict=True)
     ]
     return {
@@ -113,9 +113,8 @@ def _best(points: Sequence[dict[str, Any]], goal: str) -> str | None:
     """Picks as the table's groups do: one that stopped early wins only if none succeeded or runs."""
 
     def rank(point: dict[str, Any]) -> tuple[bool, float]:
-        return point["state"] not in ("succeeded", "running"), float(point["value"]) * (
-            -1 if goal == "max" else 1
-        )
+        value = float(point["value"])
+        return point["state"] not in ("succeeded", "running"), -value if goal == "max" else value
 
     valued = [
         each
@@ -137,7 +136,7 @@ def _keys(runs: Sequence[Listed]) -> list[dict[str, Any]]:
         if 0 < sum(config.get(key) is True for config in complete) == held[key] < len(complete)
     ]
     values = {
-        key: {_text(config[key]) for config in configs if key in config}
+        key: {value_text(config[key]) for config in configs if key in config}
         for key in (*varying_keys(configs), *flags)
     }
     chosen = [key for key in values if not is_incidental(key, values[key])] or list(values)
@@ -164,10 +163,6 @@ def _axis(key: str, values: set[str]) -> dict[str, Any]:
         values, key=lambda text: (value_of(text).number is None, value_of(text).number or 0, text)
     )
     return {"name": key, "scale": "category", "categories": {text: short[rounded[text]] for text in ordered}}
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else jsontext.dumps(value)
 
 
 def _shared_sweep(runs: Sequence[Listed]) -> int | None:

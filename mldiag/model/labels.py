@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any, Hashable, Iterable, Mapping, NamedTuple, Sequence
 
@@ -48,7 +49,26 @@ class RunTitle(NamedTuple):
 
     @property
     def full(self) -> str:
-        return f"{self.name} · {self.label}" if self.label else self.name
+        return f"{self.name} · {self.label}" if unless_in_name(self.label, self.name) else self.name
+
+
+def unless_in_name(label: str, name: str) -> str:
+    """Returns the label, or nothing if the name says it all, as the name of a Hydra job does."""
+    said = name.split(",")
+    parts = label.split(", ")
+    return (
+        ""
+        if all(any(f".{each}".endswith(f".{part}") for each in said if "=" in each) for part in parts)
+        else label
+    )
+
+
+class _KeyRank(NamedTuple):
+    """Sorts a learning rate first, and seeds and incidental keys last. Others keep the config's order."""
+
+    is_incidental: bool
+    is_seed: bool
+    is_not_learning_rate: bool
 
 
 def varying_keys(configs: Sequence[FlatConfig]) -> list[str]:
@@ -63,6 +83,11 @@ def varying_keys(configs: Sequence[FlatConfig]) -> list[str]:
 def is_incidental(key: str, values: Iterable[str]) -> bool:
     """Whether a key holds what differs in every run without being chosen, such as an output folder."""
     return bool(_INCIDENTAL_KEY.search(words_of(key))) or all(map(_INCIDENTAL_VALUE.search, values))
+
+
+def value_text(value: object) -> str:
+    """Returns a config value as a label writes it."""
+    return value if isinstance(value, str) else jsontext.dumps(value)
 
 
 def label_keys(configs: Sequence[FlatConfig]) -> list[str]:
@@ -138,15 +163,17 @@ def _labels(configs: Sequence[_Texts], with_incidental: bool) -> list[str]:
     values = _values(configs)
     shared = _shared_keys(configs, values)
     keys = [list(shared) for _ in configs]
+    # Cached, since each set of equal labels asks again, and an answer may read the values of all runs.
+    rank = functools.lru_cache(maxsize=None)(lambda key: _rank(key, values[key]))
     pending = _places(tuple(map(config.get, shared)) for config in configs)
     while pending:
         same = [place for place in pending.pop() if configs[place]]
         own = _values(configs[place] for place in same) if len(same) > 1 else {}
-        differing = {key: values[key] for key, found in own.items() if len(found) > 1}
+        differing = [key for key, found in own.items() if len(found) > 1]
         # A flag that was not given, or an option of one optimizer, is in some of the configs only.
-        partial = {key: values[key] for key in own if any(key not in configs[place] for place in same)}
-        candidates = [*_in_order(differing), *_in_order(partial)]
-        telling = (key for key in candidates if not is_incidental(key, values[key]))
+        partial = [key for key in own if any(key not in configs[place] for place in same)]
+        candidates = [*sorted(differing, key=rank), *sorted(partial, key=rank)]
+        telling = (key for key in candidates if not rank(key).is_incidental)
         key = next(telling, candidates[0] if candidates and with_incidental else None)
         if key is not None:
             for place in same:
@@ -177,17 +204,16 @@ def _shared_keys(configs: Sequence[_Texts], values: Mapping[str, set[str]]) -> l
 
 
 def _in_order(values: Mapping[str, set[str]]) -> list[str]:
-    """Keeps the config's order, but with a learning rate first, and seeds and incidental keys last."""
+    return sorted(values, key=lambda key: _rank(key, values[key]))
 
-    def rank(key: str) -> tuple[bool, bool, bool]:
-        words = words_of(key)
-        return is_incidental(key, values[key]), words.endswith("seed"), not _LEARNING_RATE.search(words)
 
-    return sorted(values, key=rank)
+def _rank(key: str, values: Iterable[str]) -> _KeyRank:
+    words = words_of(key)
+    return _KeyRank(is_incidental(key, values), words.endswith("seed"), not _LEARNING_RATE.search(words))
 
 
 def _texts(config: FlatConfig) -> dict[str, str]:
-    return {key: value if isinstance(value, str) else jsontext.dumps(value) for key, value in config.items()}
+    return {key: value_text(value) for key, value in config.items()}
 
 
 def _values(configs: Iterable[_Texts]) -> dict[str, set[str]]:

@@ -1,4 +1,4 @@
-"""One run, as read from the store, and its JSON forms."""
+"""One run, as read from the store."""
 
 from __future__ import annotations
 
@@ -82,6 +82,11 @@ class Run:
     def name(self) -> str:
         """The run's name, which other runs may share."""
         return [self.recorded_name, *self.source.edits.values("name")][-1]
+
+    @property
+    def is_renamed(self) -> bool:
+        """Whether a user has given it another name than ``recorded_name``."""
+        return self.name != self.recorded_name
 
     @property
     def note(self) -> str:
@@ -339,34 +344,3 @@ def attempts_across(runs: Iterable[Run]) -> list[tuple[Run, Attempt]]:
     ordered = sorted(found.values(), key=lambda pair: pair[1].started_at)
     marked = with_superseded([attempt for _, attempt in ordered], ordered[0][0].task if ordered else None)
     return [(run, attempt) for (run, _), attempt in zip(ordered, marked, strict=True)]
-
-
-def overview(run: Run) -> dict[str, Any]:
-    """Returns a run's row in a list of runs, as JSON data."""
-    keys = ("id", "name", "state", "exit_code", "started_at", "ended_at", "parent", "step", "step_note")
-    return {
-        **{key: getattr(run, key) for key in (*keys, "last_metrics", "last_steps")},
-        **{key: getattr(run, key) for key in ("recorded_name", "tags", "note", "deleted_at")},
-        "task": run.task and dataclasses.asdict(run.task),
-    }
-
-
-def details(run: Run) -> dict[str, Any]:
-    """Returns everything that ``mldiag show`` prints, as JSON data."""
-    last = run.attempts[-1]
-    return {
-        **overview(run),
-        "signal": last.signal,
-        "error": last.error,
-        "step_timing": run.step_timing,
-        "found": run.found,
-        "metric_sources": run.metric_sources,
-        "children": run.children,
-        **dataclasses.asdict(run.info()),
-        "attempts": [dataclasses.asdict(attempt) for attempt in run.attempts],
-        "hosts": [dataclasses.asdict(host) for host in run.hosts],
-        "events": run.events,
-        "links": run.links(),
-        "store": run.store,
-        "tensorboard_dir": run.tensorboard_dir,
-    }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mldiag.model.errors import MLDiagError
+from mldiag.model.wording import counted
 from mldiag.viewers.instance import Instance
 
 
@@ -19,7 +20,7 @@ class LimitError(MLDiagError):
 
     def __init__(self, limit: int, instances: list[Instance]) -> None:
         if limit:
-            count = f"{len(instances)} TensorBoard instance{'s' * (len(instances) != 1)}"
+            count = counted(len(instances), "TensorBoard instance")
             message = f"You have {count}, and the limit is {limit}. Delete one to start another."
         else:
             message = "TensorBoard is turned off here. An administrator can allow it with `viewers_per_user`."

@@ -21,7 +21,7 @@ def facts_of(stored: Run) -> RunFacts:
     settings = itertools.islice(flat_settings(stored.config), _MOST_KEYS)
     config = {key: text[:_LONGEST_VALUE] for key, text in settings}
     pipeline_run = stored.task.pipeline_run if stored.task else None
-    return RunFacts(stored.name, config, stored.started_at, pipeline_run, stored.name != stored.recorded_name)
+    return RunFacts(stored.name, config, stored.started_at, pipeline_run, stored.is_renamed)
 
 
 def folder_name(text: str, taken: Iterable[str] = ()) -> str:

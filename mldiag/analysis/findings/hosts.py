@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from mldiag.analysis.findings.measurements import HostUse, Measurements
 from mldiag.model.findings import Finding
 from mldiag.model.step_parts import RankTime
+from mldiag.model.wording import listed
 
 Check = Callable[[HostUse, Sequence[RankTime]], Finding | None]
 
@@ -36,13 +37,3 @@ def on_worst_host(measurements: Measurements, check: Check) -> list[Finding]:
             evidence=[*worst.evidence, *others],
         )
     ]
-
-
-def listed(words: Sequence[str]) -> str:
-    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
-
-
-def counted(number: float, noun: str) -> str:
-    """Writes a number with its noun, as in "1 CPU" and "0.25 CPUs"."""
-    text = f"{round(number, 2 if number < 1 else 1):g}"
-    return f"{text} {noun}{'' if text == '1' else 's'}"

@@ -11,6 +11,7 @@ from mldiag.analysis.performance.sampled_parts import SampledParts
 from mldiag.model import step_parts
 from mldiag.model.findings import describe_place
 from mldiag.model.quantities import describe_seconds
+from mldiag.model.wording import counted
 
 _MIN_SHARE = 0.1  # of the change in step time
 _MIN_OF_THE_RUN, _MIN_SECONDS = 0.05, 1.0
@@ -105,7 +106,7 @@ def _outside_steps(base: Goodput, run: Goodput, known: set[str], stretch: float)
     skipped = {"productive", "redone", "input_wait", *(["startup"] if "compile" in known else [])}
     if run.restart_time > base.restart_time:
         skipped |= {"startup", "queueing"}
-        restarts = f"{run.restarts} restart{'s' * (run.restarts != 1)}"
+        restarts = counted(run.restarts, "restart")
         text = restarts + f", with {run.steps_redone:,} steps done again" * bool(run.steps_redone)
         # Steps that a retry may have repeated count as repeated, up to the run's excess over the base.
         surplus = min(run.steps_unsure, max(0, run.steps - base.steps)) / max(1, run.steps)

@@ -8,6 +8,7 @@ from mldiag.analysis.findings.explanation import Explanation, RankStep
 from mldiag.analysis.performance.sections import Section, lines_of, printable, seconds_text
 from mldiag.model.findings import KINDS, Finding, describe_speedup
 from mldiag.model.step_parts import PARTS, TRACE
+from mldiag.model.wording import counted
 
 _RANKS_SHOWN = 8
 
@@ -15,8 +16,8 @@ _RANKS_SHOWN = 8
 def headline_of(explanation: Explanation) -> str:
     """Say how many findings there are, and from what. Without measurements, it claims no health."""
     count, source = len(explanation.findings), "the trace" if explanation.source == TRACE else "stack samples"
-    steps = f" of {explanation.steps:,} step{'s' * (explanation.steps != 1)}" if explanation.steps else ""
-    found = f"{count} finding{'s' * (count != 1)}" if count else "No findings"
+    steps = f" of {counted(explanation.steps, 'step')}" if explanation.steps else ""
+    found = counted(count, "finding") if count else "No findings"
     if explanation.source is None:
         return f"{found}, but the time of its steps was not measured."
     return f"{found} in {source}{steps}" + ("." if count else ": nothing that mldiag checks slows this job.")

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mldiag.analysis.findings.hosts import listed
 from mldiag.analysis.pipelines.tasks import is_hung
 from mldiag.analysis.pipelines.values import Concern, PipelineTask, Severity
 from mldiag.model import alerts
 from mldiag.model.findings import KINDS, describe_speedup
+from mldiag.model.wording import counted, listed
 
 # The kinds of concern, the most important first.
 _SEVERITIES: dict[str, Severity] = {
@@ -76,17 +76,17 @@ def summary_of(tasks: Sequence[PipelineTask], concerns: Sequence[Concern]) -> st
     if not tasks:
         return "No task has recorded a run yet."
     states = listed([f"{count:,} {state_text(state)}" for state, count in count_states(tasks).items()])
-    counted = f"{len(tasks):,} task{'s' * (len(tasks) > 1)}: {states}."
+    overall = f"{counted(len(tasks), 'task')}: {states}."
     if all(task.state == "succeeded" for task in tasks):
-        counted = f"All {len(tasks):,} tasks succeeded." if tasks[1:] else "The task succeeded."
+        overall = f"All {len(tasks):,} tasks succeeded." if tasks[1:] else "The task succeeded."
     elif all(task.state == "running" for task in tasks):
-        counted = f"{len(tasks):,} tasks are running." if tasks[1:] else "One task is running."
+        overall = f"{len(tasks):,} tasks are running." if tasks[1:] else "One task is running."
     compared = sum(task.speed is not None and task.speed.change is not None for task in tasks)
     if concerns or not compared:
-        return counted
+        return overall
     if compared == len(tasks):
-        return f"{counted} {'None is' if compared > 1 else 'It is not'} slower than its last good run."
-    return f"{counted} {compared:,} can be compared with a last good run, and none of those is slower."
+        return f"{overall} {'None is' if compared > 1 else 'It is not'} slower than its last good run."
+    return f"{overall} {compared:,} can be compared with a last good run, and none of those is slower."
 
 
 def count_states(tasks: Sequence[PipelineTask]) -> dict[str, int]:

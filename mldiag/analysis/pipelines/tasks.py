@@ -24,8 +24,10 @@ def instance_name(task: Task) -> str:
 def describe_task(run: Run, measured: Measured) -> PipelineTask:
     """Describes a run that belongs to a task. Raises StoreError."""
     assert run.task is not None
-    raised, sessions = list(_alerts(run)), list(map(_session, run.profiles))
-    tries = [_try(each, measured.tries.get(each.id, MeasuredTry()), raised) for each in run.attempts]
+    attempts = {each.id: each for each in run.attempts if not each.superseded}
+    raised = [each for each in _alerts(run) if each.attempt in attempts]
+    sessions = [_session(each) for each in run.profiles if each.attempt in attempts]
+    tries = [_try(each, measured.tries.get(each.id, MeasuredTry()), raised) for each in attempts.values()]
     profiles = sum(session.has_trace for session in sessions)
     return PipelineTask(
         task=run.task.task,
@@ -33,8 +35,8 @@ def describe_task(run: Run, measured: Measured) -> PipelineTask:
         iteration=run.task.iteration,
         run_id=run.id,
         state=run.state,
-        name=instance_name(run.task) if run.name == run.recorded_name else run.name,
-        is_renamed=run.name != run.recorded_name,
+        name=run.name if run.is_renamed else instance_name(run.task),
+        is_renamed=run.is_renamed,
         is_finished=run.state != "running",
         cause=tries[-1].cause,
         cause_summary=tries[-1].cause_summary,

@@ -13,7 +13,8 @@ from mldiag.console.request_context import Context, RequestContext, RunId, json_
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import NotFoundError, SettingError, StoreError
 from mldiag.model.user_texts import LONGEST_NAME, LONGEST_NOTE, LONGEST_TAG, parse_tags
-from mldiag.store.editing import EditRefusedError, Outcome, RunEditor
+from mldiag.store.deleting import DeletingEditor, Outcome
+from mldiag.store.editing import EditRefusedError
 from mldiag.store.run import Run
 from mldiag.viewers.located import assemble
 
@@ -76,8 +77,8 @@ class ChangedRuns(BaseModel):
     refused: list[RefusedRun]
 
 
-def editor_of(context: RequestContext) -> RunEditor:
-    return RunEditor(context.settings.store, context.settings.allowed_stores, context.principal.name)
+def editor_of(context: RequestContext) -> DeletingEditor:
+    return DeletingEditor(context.settings.store, context.settings.allowed_stores, context.principal.name)
 
 
 @router.patch("/runs/{run}", response_model=EditedRun)

@@ -7,17 +7,15 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from mldiag.console.charts.metric_display import unit_of
+from mldiag.console.charts.metric_display import unit_of_last_value
 from mldiag.console.request_context import RequestContext
 from mldiag.console.state import result_cache
 from mldiag.index.labelling import Labeller
 from mldiag.index.search import Search
-from mldiag.model import names
 from mldiag.model.identity import Pipeline
 from mldiag.store.edits import RESTORABLE_FOR
 
 _PEERS = result_cache(32_000_000, lambda peers: 500 + 5 * len(repr(peers)))  # in estimated bytes
-_TIMED = (f"{names.STEP_TIME}/", names.PHASE_PREFIX, names.PART_PREFIX)
 
 
 def labeller_of(context: RequestContext, search: Search) -> Labeller:
@@ -35,9 +33,7 @@ def for_user(context: RequestContext) -> Callable[[dict[str, Any]], dict[str, An
         return all(context.principal.may_edit(each and Pipeline(*each)) for each in json.loads(pipelines))
 
     def finish(run: dict[str, Any]) -> dict[str, Any]:
-        units = {
-            name: "seconds" if name.startswith(_TIMED) else unit_of(name) for name in run["last_metrics"]
-        }
+        units = {name: unit_of_last_value(name) for name in run["last_metrics"]}
         return {key: value for key, value in run.items() if key != "indexed"} | {
             "units": {name: unit for name, unit in units.items() if unit},
             "may_edit": may_edit(run["indexed"]["pipelines"]),

@@ -9,12 +9,11 @@ from pydantic import BaseModel, Field
 
 from mldiag.console.api.search import Filters, query_index
 from mldiag.console.api.search_schemas import IndexState
-from mldiag.console.charts.metric_display import Unit, unit_of
+from mldiag.console.charts.metric_display import Unit, unit_of_last_value
 from mldiag.console.rendering import Number
 from mldiag.console.request_context import Context, json_route
 from mldiag.index.search import Search
 from mldiag.index.sweeps import MAX_KEYS, MAX_RUNS, read_runs, sweep_of, titles_of
-from mldiag.model import names
 from mldiag.model.states import State
 
 router = APIRouter(tags=["Runs"])
@@ -48,6 +47,7 @@ class SweepRun(BaseModel):
     title: str = Field(description="What tells it from the sweep's other runs.")
     state: State
     failure: str | None
+    non_finite_loss: str | None = Field(description="The name of a loss whose last value is NaN or infinite.")
     started_at: float
     value: Number | None = Field(description="Its last value of the metric. Null if it has none.")
     config: dict[str, str] = Field(description="Its values of the keys that vary, as text.")
@@ -105,8 +105,7 @@ def read_sweep(
     def query(search: Search) -> dict[str, Any]:
         runs, total = read_runs(search, run)
         sweep = sweep_of(runs, metric, goal)
-        name = sweep["metric"] or ""
-        unit = "seconds" if name.startswith((names.PHASE_PREFIX, names.PART_PREFIX)) else unit_of(name)
+        unit = unit_of_last_value(sweep["metric"] or "")
         return sweep | {"total": total, "left_out": total - len(runs), "unit": unit}
 
     return query_index(context, filters, query)

@@ -15,8 +15,8 @@ from mldiag.console.auth.signed_links import SESSION_PATHS
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _FIRST_SEGMENTS = (
-    *("", "api", "charts", "instances", "reference", "runs", "static", "sweep", "tensorboard", "viewers"),
-    *("enter", "pass", "sign-in"),
+    *("", "api", "charts", "instances", "pipelines", "reference", "runs", "static", "sweep", "tensorboard"),
+    *("viewers", "enter", "pass", "sign-in"),
 )
 
 

@@ -40,6 +40,12 @@ def unit_of(name: str, group: str | None = None) -> Unit | None:
     return next((unit for ending, unit in _UNITS.items() if name.endswith(ending)), None)
 
 
+def unit_of_last_value(name: str) -> Unit | None:
+    """Like ``unit_of``, for a metric of the index, which does not record the group."""
+    is_timed = name.startswith((f"{names.STEP_TIME}/", names.PHASE_PREFIX, names.PART_PREFIX))
+    return "seconds" if is_timed else unit_of(name)
+
+
 def goal_by_name(name: str) -> str | None:
     return "min" if names.is_loss(name) else goal_of(name)
 

@@ -55,7 +55,7 @@ export function groupRows(group, members, columns, around) {
     el("strong", {}, formatMetric(group.best, metric)),
     el("span", { class: "quiet" }, group.goal === "max" ? " (highest)" : " (lowest)"),
     " ",
-    el("a", { href: pageOf(group.best), title: titleOf(group.best) }, (by === "sweep" && group.best.label) || shorten(group.best.name)),
+    el("a", { href: pageOf(group.best), title: titleOf(group.best) }, shorten(group.best.name)),
     ...(group.best.state === "succeeded" ? [] : [" ", stateBadge(group.best.state)]),
   ];
   const head = across(
@@ -64,7 +64,7 @@ export function groupRows(group, members, columns, around) {
       el("div", { class: "summary" },
         el("span", { class: "quiet" }, counted(group.total, "run")),
         STATES.filter((state) => group.states[state]).map((state) => el("span", { class: `state ${state}` }, `${formatCount(group.states[state])} ${state}`)),
-        el("span", { class: "winner" }, best),
+        el("span", {}, el("span", { class: "winner" }, best), " ", by === "sweep" && el("span", { class: "quiet" }, group.best?.label)),
       ),
     ),
     el("span", { class: "quiet" }, started(group.newest.last_started_at)),

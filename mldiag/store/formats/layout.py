@@ -45,6 +45,11 @@ class RunLayout:
         """Returns the path of a user's edit. It lies among the statuses, so that one listing finds both."""
         return f"{self.statuses}/{edit}{EDIT_SUFFIX}"
 
+    @property
+    def removal_marker(self) -> str:
+        """The file that exists while ``mldiag gc`` removes the run."""
+        return f"{RUNS}/{self.key}/deleting"
+
     def info(self, writer: str) -> str:
         return f"{RUNS}/{self.key}/info/{writer}.json"
 

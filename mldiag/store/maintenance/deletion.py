@@ -21,12 +21,17 @@ class Deleter:
         self._files, self._home = Files(store), Files(home)
         self._pointers: dict[str, dict[str, list[str]]] = {}
 
+    def announce(self, run: Run) -> None:
+        """Writes the marker that lets ``resume`` finish the deletion, and that refuses a restore."""
+        writers = " ".join(status.writer for status in run.writers())
+        self._files.write(run.source.layout.removal_marker, writers.encode())
+
     def delete(self, run: Run, paths: Collection[str]) -> None:
         """Deletes a run, whose files are ``paths``. Children go first: their points are in its chunks."""
         run_layout, writers = run.source.layout, run.writers()
         children = {layout.RunLayout.of(child).key for status in writers for child in status.children}
         self._files.each(self.delete_child, sorted(children))
-        self._files.write(_marker_path(run_layout), " ".join(status.writer for status in writers).encode())
+        self.announce(run)
         if self._home.location != self._files.location:
             # A copy of a run is not the one that the home store points to.
             located = [status for status in writers if self._is_located_here(run, status)]
@@ -46,10 +51,10 @@ class Deleter:
 
     def resume(self, run_layout: layout.RunLayout, run: Run | None, paths: Collection[str]) -> bool:
         """Finishes an interrupted deletion, or cancels it if no status is gone. False if there was none."""
-        if _marker_path(run_layout) not in paths:
+        if run_layout.removal_marker not in paths:
             return False
         with contextlib.suppress(FileNotFoundError):  # another process has finished it
-            to_delete = set(self._files.read(_marker_path(run_layout)).decode(errors="replace").split())
+            to_delete = set(self._files.read(run_layout.removal_marker).decode(errors="replace").split())
             present = {status.writer for status in run.writers()} if run else set()
             if present and to_delete <= present:
                 paths = ()
@@ -61,8 +66,8 @@ class Deleter:
         return True
 
     def _remove(self, run_layout: layout.RunLayout, paths: Collection[str]) -> None:
-        self._files.remove_all([path for path in paths if path != _marker_path(run_layout)], prune=True)
-        self._files.remove_all([_marker_path(run_layout)], prune=True)
+        self._files.remove_all([path for path in paths if path != run_layout.removal_marker], prune=True)
+        self._files.remove_all([run_layout.removal_marker], prune=True)
 
     def _is_located_here(self, run: Run, status: Status) -> bool:
         if (data := self._home.read_if_exists(_location(run, status))) is None:
@@ -96,10 +101,6 @@ class Deleter:
             yield from self._pointers[files.location].get(status.writer, ())
             if status.task:
                 yield f"{layout.pipeline_run(status.task)}/{status.writer}.json"
-
-
-def _marker_path(run_layout: layout.RunLayout) -> str:
-    return f"{layout.RUNS}/{run_layout.key}/deleting"
 
 
 def _location(run: Run, status: Status) -> str:

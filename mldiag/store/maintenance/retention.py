@@ -40,7 +40,8 @@ class ExpiredRun:
     id: str
     name: str
     size: int
-    reason: str  # "age", "size" or "deleted" if it is removed; "running", "lost" or "pinned" if it is spared
+    # "age", "size" or "deleted" if it is removed; "running", "lost", "pinned" or "restorable" if it is spared
+    reason: str
 
 
 @dataclass
@@ -67,6 +68,7 @@ class _RunSize:
     can_be_compacted: bool
     parent: str | None = None  # the parent's key
     is_deleted: bool = False  # by a user, and too long ago to be restored
+    is_restorable: bool = False  # it was deleted by a user less than a week ago
     children: tuple[_RunSize, ...] = ()
 
 
@@ -87,17 +89,19 @@ class _Collector:
         report.size_before = report.size_after = sum(each.size for each in runs)
         # These go first, so that no other run is removed for the room that they take.
         runs = list(filter(None, map(self._without_deleted, runs)))
-        kept = sum(each.size for each in runs)
+        # Nor is a run removed for the room of one that is waiting out its week.
+        kept = sum(each.size for each in runs if not each.is_restorable)
         for each in runs:
             too_old = retention.older_than is not None and now - each.last_active_at > retention.older_than
-            too_much = retention.max_size is not None and kept > retention.max_size
+            size = report.size_after if each.is_restorable else kept
+            too_much = retention.max_size is not None and size > retention.max_size
             is_deleted = too_old or too_much  # even if that fails, so that no newer run goes instead
             with self._reporting_errors():
                 is_deleted = is_deleted and self._delete_unless_spared(each, "age" if too_old else "size")
                 for part in () if is_deleted else (each, *each.children):
                     if part.can_be_compacted:
                         self._compact(part.key)
-            kept -= each.size if is_deleted else 0
+            kept -= each.size if is_deleted and not each.is_restorable else 0
         if not report.dry_run:
             with self._reporting_errors():
                 claims = [(path, _CLAIM.match(path)) for path in self._files.sizes("firsts")]
@@ -112,12 +116,14 @@ class _Collector:
             with self._reporting_errors():
                 is_gone = self._delete_unless_spared(found, "deleted")
             return None if is_gone else found
+        if found.is_restorable:  # its children were deleted a little before it, and are restored with it
+            return found
         children = tuple(filter(None, map(self._without_deleted, found.children)))
         freed = sum(child.size for child in found.children) - sum(child.size for child in children)
         return dataclasses.replace(found, size=found.size - freed, children=children)
 
     def _is_past_restoring(self, run: Run) -> bool:
-        if (until := run.restorable_until) is None or time.time() < until:
+        if run.deleted_at is None or _is_restorable(run):
             return False
         # The task may have run again since, into another store.
         home, place = Files(self._home), run.source.layout
@@ -132,7 +138,9 @@ class _Collector:
                 worth_it = run.state != "running" and compact(run, sizes, dry_run=True) > 0
                 parent = run.parent and layout.RunLayout.of(run.parent).key
                 size, is_deleted = sum(sizes.values()), self._is_past_restoring(run)
-                return _RunSize(_last_active(run), key, size, worth_it, parent, is_deleted)
+                return _RunSize(
+                    _last_active(run), key, size, worth_it, parent, is_deleted, _is_restorable(run)
+                )
         return None
 
     def _read(self, key: str) -> tuple[Run | None, dict[str, int]]:
@@ -156,6 +164,8 @@ class _Collector:
             return False
         if run:
             if not self.report.dry_run:
+                if reason == "deleted" and not self._claim(run):
+                    return False
                 # This includes children that a killed agent stored but never listed.
                 self._files.each(self._deleter.delete_child, [child.key for child in found.children])
                 self._deleter.delete(run, sizes)
@@ -163,7 +173,21 @@ class _Collector:
         self.report.size_after -= found.size
         return True
 
+    def _claim(self, run: Run) -> bool:
+        """Returns whether a run is still deleted, now that no further restore of it can succeed.
+
+        This writes the marker and then reads the edits. A restore does the reverse, so one sees the other.
+        """
+        self._deleter.announce(run)
+        current, _ = read_folder(self._files, run.source.layout)
+        if current and not self._is_past_restoring(current):
+            self._files.remove_all([run.source.layout.removal_marker])
+            return False
+        return True
+
     def _why_spared(self, run: Run, found: _RunSize, reason: str) -> str | None:
+        if _is_restorable(run):
+            return "restorable"
         if _last_active(run) != found.last_active_at or any(a.state == "running" for a in run.attempts):
             return "running"
         unended = (status.heartbeat_at for status in run.writers() if status.outcome is None)
@@ -199,6 +223,10 @@ def _with_children(found: list[_RunSize]) -> list[_RunSize]:
         if each.parent not in keys
         for own in [tuple(children.get(each.key, ()))]
     ]
+
+
+def _is_restorable(run: Run) -> bool:
+    return time.time() < (run.restorable_until or 0.0)
 
 
 def _last_active(run: Run) -> float:

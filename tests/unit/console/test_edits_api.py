@@ -95,3 +95,16 @@ def test_a_wrong_request_changes_nothing(store, body):
     with console_client(store=store) as client:
         assert client.post("/api/v1/run-edits", json={"runs": [TRAIN.run_id], **body}).status_code == 400
     assert not list(store.rglob("*.edit"))
+
+
+def test_children_show_their_parents_new_name_unless_it_is_unreadable(store):
+    Writer(store, "child", parent=TRAIN.run_id, parent_name="recorded", task=TRAIN).end()
+    Writer(store, "stranger", parent=SECRET.run_id, parent_name="claimed", task=TRAIN).end()
+    with console_client(store=store) as client:
+        for each in (TRAIN, SECRET):
+            client.patch(f"/api/v1/runs/{each.run_id}", json={"name": f"new {each.pipeline}"})
+    with console_client(Member("ann", reads=["vision"]), store=store) as client:
+        found = {run["id"]: run["parent_name"] for run in client.get("/api/v1/runs").json()["runs"]}
+        groups = client.get("/api/v1/run-groups?by=sweep").json()["groups"]
+    assert (found["child"], found["stranger"]) == ("new vision", "claimed")
+    assert {group["name"] for group in groups} == {"new vision · nightly", "claimed · nightly"}

@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mldiag.model import labels
 from mldiag.model.labels import RunFacts, config_labels, labels_by_name, run_titles, varying_keys
 from mldiag.model.shortening import short_texts
 
@@ -114,3 +117,11 @@ def test_labels_differ_wherever_configs_do_and_titles_always(found):
     distinct = {repr(sorted(config.items())) for config in found}
     assert len(set(config_labels(found))) == len(distinct)
     assert len(set(short_titles(*(("train.py", config, 0) for config in found)))) == len(found)
+
+
+def test_labelling_a_large_sweep_looks_at_each_path_a_few_times(monkeypatch):
+    seen, pattern = [], labels._INCIDENTAL_VALUE
+    counting = SimpleNamespace(search=lambda text: seen.append(text) or pattern.search(text))
+    monkeypatch.setattr(labels, "_INCIDENTAL_VALUE", counting)
+    found = config_labels([{"lr": at // 2, "resume": f"/checkpoints/{at}/last"} for at in range(400)])
+    assert len(set(found)) == 400 and len(seen) < 4000

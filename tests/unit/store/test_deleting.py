@@ -8,10 +8,11 @@ import pytest
 import mldiag
 from mldiag.settings import load_settings
 from mldiag.store.backends.files import Files
-from mldiag.store.editing import RunEditor
+from mldiag.store.deleting import DeletingEditor
 from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import encode
 from mldiag.store.lineage import Lineage, pipeline_run_around
+from mldiag.store.maintenance.deletion import Deleter
 from mldiag.store.maintenance.retention import Retention, collect
 from mldiag.viewers import subjects
 from mldiag.viewers.located import locate
@@ -137,7 +138,7 @@ def test_room_that_a_deleted_run_frees_spares_an_older_run(user, days_later):
 @pytest.mark.parametrize("retried_in", ["first", "second"])
 def test_a_task_that_runs_again_is_neither_hidden_nor_collected(user, days_later, retried_in):
     first, of = user.folder / "first", task("p")
-    editor = RunEditor(str(user.store), [str(user.folder)], "ann")
+    editor = DeletingEditor(str(user.store), [str(user.folder)], "ann")
     Writer(first, task=of, home=user.store).end("failed", 1)
     assert editor.delete([editor.find(of.run_id)]).changed
     behind = time.time() - 600
@@ -158,3 +159,78 @@ def test_tensorboard_on_a_parent_leaves_out_a_deleted_child(user):
     mldiag.open_store().delete("a")
     handed_over = subjects.unpack(subjects.pack(locate(load_settings(), "parent")))
     assert [child.run_id for child in ChildWriters().of(handed_over.attempts[0])] == ["b"]
+
+
+def test_the_limits_of_gc_leave_a_deleted_run_its_week_and_take_no_other_for_its_room(user):
+    Writer(user.store, "deleted", started_at=time.time() - 60 * DAY).end()
+    Writer(user.store, "live").end()
+    user.mldiag("delete", "deleted", "--yes")
+    size = user.json("gc")["size_before"]
+    for limits in (Retention(older_than=30 * DAY), Retention(max_size=size - 1)):
+        report = collect(str(user.store), str(user.store), limits, False)
+        assert report.deleted == []
+        assert [(each.id, each.reason) for each in report.spared] == [("deleted", "restorable")]
+    user.mldiag("restore", "deleted")
+    assert listed() == ["deleted", "live"]
+
+
+def test_gc_keeps_the_children_of_a_parent_that_can_still_be_restored(user, days_later):
+    family(user.store).end()
+    store = mldiag.open_store()
+    store.delete("a")
+    days_later(6)
+    store.delete("parent")
+    days_later(8)
+    assert user.json("gc")["deleted"] == []
+
+
+def test_a_restore_just_before_gc_begins_to_remove_the_run_keeps_all_of_it(user, days_later, monkeypatch):
+    family(user.store).end()
+    store, announce = mldiag.open_store(), Deleter.announce
+    store.delete("parent")
+    days_later(8)
+    monkeypatch.setattr(Deleter, "announce", lambda *given: (store.restore("parent"), announce(*given)))
+    assert user.json("gc")["deleted"] == []
+    assert listed() == ["a", "b", "parent"]
+    assert not list(user.store.rglob("deleting"))
+
+
+def test_a_run_that_gc_has_half_removed_is_not_restored(user, days_later, monkeypatch):
+    family(user.store).end()
+    store, delete_child = mldiag.open_store(), Deleter.delete_child
+    store.delete("parent")
+    days_later(8)
+
+    def killed_after_one(deleter, key):
+        delete_child(deleter, key)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Deleter, "delete_child", killed_after_one)
+        collect(str(user.store), str(user.store), Retention(), False)
+    with pytest.raises(mldiag.MLDiagError, match="has begun to remove it"):
+        store.restore("parent")
+    user.mldiag("gc")
+    assert list((user.store / "runs").iterdir()) == []
+
+
+def test_a_restore_that_gc_overtakes_does_not_report_success(user, days_later, monkeypatch):
+    Writer(user.store, "run").end()
+    store, write = mldiag.open_store(), DeletingEditor._write
+    store.delete("run")
+    days_later(8)
+    monkeypatch.setattr(DeletingEditor, "_write", lambda *given: (user.mldiag("gc"), write(*given)))
+    with pytest.raises(mldiag.MLDiagError, match="has begun to remove it"):
+        store.restore("run")
+
+
+def test_deleting_many_children_does_not_read_their_parent_for_each(user, monkeypatch):
+    ids = [f"child{number}" for number in range(20)]
+    parent = Writer(user.store, "parent", children=ids).end()
+    for child in ids:
+        Writer(user.store, child, parent="parent").end()
+    store, paths, read = mldiag.open_store(), [], Files.read
+    monkeypatch.setattr(Files, "read", lambda files, path: paths.append(path) or read(files, path))
+    store.delete(*ids)
+    store.restore(*ids)
+    assert paths.count(RunLayout("parent").status(parent.status.writer)) <= 4

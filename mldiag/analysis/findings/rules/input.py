@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from mldiag.analysis.findings.hosts import counted
 from mldiag.analysis.findings.measurements import Measurements
 from mldiag.analysis.findings.waste import Waste, waste_in
 from mldiag.model.findings import Finding
 from mldiag.model.step_parts import COMMUNICATION, INPUT
+from mldiag.model.wording import counted
 
 _CPUS_ASSUMED = 4  # to be idle, where that is not known
 _MOST_WAITING_WORKERS = 16

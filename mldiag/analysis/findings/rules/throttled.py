@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from mldiag.analysis.findings.hosts import counted, on_worst_host
+from mldiag.analysis.findings.hosts import on_worst_host
 from mldiag.analysis.findings.measurements import HostUse, Measurements
 from mldiag.model import machine_use as machine
 from mldiag.model.findings import Finding, speedup_without
 from mldiag.model.machine_use import GpuUse, MachineUse
 from mldiag.model.quantities import describe_seconds
 from mldiag.model.step_parts import RankTime
+from mldiag.model.wording import counted
 
 _KIND = "throttled"
 _LEAST_SHARE = 0.1

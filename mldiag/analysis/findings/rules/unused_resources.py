@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from mldiag.analysis.findings.hosts import counted, listed, on_worst_host
+from mldiag.analysis.findings.hosts import on_worst_host
 from mldiag.analysis.findings.measurements import HostUse, Measurements
 from mldiag.model import machine_use as machine
 from mldiag.model.findings import Finding
 from mldiag.model.machine_use import GpuUse
 from mldiag.model.quantities import describe_bytes, describe_seconds
 from mldiag.model.step_parts import RankTime
+from mldiag.model.wording import counted, listed
 
 _KIND = "unused_resources"
 _GIB = 2**30

@@ -9,7 +9,7 @@ import mldiag
 from mldiag.analysis.pipelines.reader import read_pipeline_run
 from mldiag.model.captures import Capture
 from mldiag.settings import load_settings
-from mldiag.store.editing import RunEditor
+from mldiag.store.deleting import DeletingEditor
 from mldiag.store.formats.records import Event, Info
 from tests.support.console import Bucket
 from tests.support.findings import rank_time
@@ -95,7 +95,7 @@ def test_a_second_reading_asks_a_bucket_only_about_running_tasks(user):
 
 def test_a_new_try_a_new_name_and_a_deletion_show_at_the_next_reading(user):
     ids = [trained(user.store, "sweep", state="failed", index=i, info=Info({"lr": i})) for i in range(3)]
-    reader, editor = reader_of(user.store), RunEditor(str(user.store), [], "eve")
+    reader, editor = reader_of(user.store), DeletingEditor(str(user.store), [], "eve")
     assert [each.title for each in reader.read().tasks] == [f"sweep[{i}] (lr={i})" for i in range(3)]
     trained(user.store, "sweep", index=0, after=100, number=2)
     editor.edit(editor.find(ids[1]), name="the best")
