@@ -1,5 +1,6 @@
 """Requests to every route of the console, made from the app itself, so that a new route is covered too."""
 
+import dataclasses
 import functools
 import re
 
@@ -26,10 +27,11 @@ def all_routes():
     return [(method, route) for route in handled for method in sorted(route.methods)]
 
 
-def requests_about(run_id, instance="none"):
+def requests_about(run_id, instance="none", task=None):
     """As (method, path, options for httpx): each route bare, and with the run wherever one can go."""
     for method, route in all_routes():
         known = {"run": run_id, "backend": "tensorboard", "path": "data/runs", "instance": instance}
+        known |= dataclasses.asdict(task) if task else {}
         path = re.sub(r"\{(\w+)[^}]*\}", lambda name: known.get(name[1], "loss"), route.path)  # noqa: B023
         for name in (None, *_NAMING_A_RUN):
             query = {"name": "loss", **({name: run_id} if name else {})}

@@ -21,7 +21,7 @@ from mldiag.logs.current import with_last_values
 from mldiag.model import alerts, names
 from mldiag.model.causes import CAUSES
 from mldiag.model.config_sources import GIVEN
-from mldiag.model.labels import config_labels
+from mldiag.model.labels import config_labels, unless_in_name
 from mldiag.model.states import INCOMPLETE
 from mldiag.store.read import logs
 from mldiag.store.read.chunks import ChunkCache
@@ -138,7 +138,10 @@ def _children(context: RequestContext, run: Run) -> Children:
         return context.cached(_CHILD_CONFIGS, key, read) if child.ended_at else read()
 
     labels = config_labels(run.source.files.each(config_of, shown))
-    rows = [(c, label if c.name == c.recorded_name else "") for c, label in zip(shown, labels, strict=True)]
+    rows = [
+        (child, "" if child.is_renamed else unless_in_name(label, child.name))
+        for child, label in zip(shown, labels, strict=True)
+    ]
     counts = collections.Counter(name for child in shown for name in child.last_metrics)
     goals = {name for child in shown for status in child.writers() for name in status.goals}
     metrics = sorted(counts, key=lambda name: (name not in goals, name == names.STEP_TIME, -counts[name]))

@@ -12,6 +12,7 @@ from mldiag import SettingError
 from mldiag.console.auth.sign_in import SignIn
 from mldiag.console.server import listen, standalone_app, url_of
 from mldiag.settings import load_console_settings, load_settings, local_user
+from tests.support.routes import all_routes
 from tests.support.stored import Writer
 
 TOKEN = "a-token-for-these-tests"
@@ -61,6 +62,13 @@ def test_only_the_consoles_own_names_and_pages_are_answered(headers, status):
     with served(console_url="https://ml.example/diag") as client:
         for target in ("/runs/r", "/diag/runs/r", "/static/icon.svg"):
             assert client.get(target, headers=headers).status_code == status
+
+
+def test_every_page_is_found_when_a_proxy_leaves_the_prefix_on():
+    pages = {route.path for method, route in all_routes() if method == "GET" and "{" not in route.path}
+    with served(console_url="https://ml.example/diag") as client:
+        for page in pages:
+            assert client.get(f"/diag{page}").status_code == client.get(page).status_code, page
 
 
 def test_the_prefix_without_its_slash_leads_to_the_list():

@@ -98,6 +98,10 @@ def test_a_session_has_the_users_name_and_rights_on_the_linked_dag_alone():
         assert link_back(re_aimed) == f"https://airflow.example/runs/{SPEECH}/tensorboard"
         for method, path, options in requests_about(SPEECH):
             assert SECRET not in server.request(method, root + path, **options).text
+        edit = {"runs": [VISION], "deleted": True}
+        assert server.post(f"{root}/api/v1/run-edits", json=edit, follow_redirects=False).is_redirect
+        for address in ("/pipelines", "/sweep", "/api/v1/exports/runs", f"/runs/{VISION}/pipeline"):
+            assert server.get(root + address).headers["location"] == f"https://airflow.example{address}"
         for address in ("/", f"/runs/{VISION}/logs?text=a", f"/api/v1/runs/{VISION}", "/instances"):
             assert server.get(root + address).headers["location"] == f"https://airflow.example{address}"
 

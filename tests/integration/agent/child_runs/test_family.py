@@ -1,11 +1,13 @@
 """A task and its child runs in the store, the index, the runs table and TensorBoard."""
 
 import collections
+import json
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+import mldiag
 from mldiag.agent.collect.event_files import read_records
 from mldiag.model.identity import new_dated_id
 from mldiag.settings import load_settings
@@ -88,6 +90,15 @@ def test_the_table_knows_the_family_and_the_best_and_gc_takes_it_as_one(user):
     gone = user.json("gc", "--max-size", "1KB")
     assert [entry["id"] for entry in gone["deleted"]] == [parent.id] and gone["size_after"] == 0
     assert [path for path in user.store.rglob("*") if path.is_file() and "tasks" not in path.parts] == []
+
+
+def test_a_deleted_childs_points_are_in_no_export_of_its_parent(user):
+    user.run(user.script(SWEEP))
+    parent, store = user.latest(), mldiag.open_store()
+    store.delete("high")
+    exported = user.mldiag("export", parent.id, *store.run(parent.id).children, "--format", "jsonl").stdout
+    points = [point for point in map(json.loads, exported.splitlines()) if point["metric"] == "accuracy"]
+    assert {(point["run_name"], point["value"]) for point in points} == {("low", 0.5), ("broken", 1.0)}
 
 
 def test_the_console_finds_children_that_are_stored_elsewhere(user, monkeypatch):
