@@ -26,6 +26,7 @@ class RunAttempt(Attempt):
     last_metrics: dict[str, Number]  # type: ignore[assignment]
     step_timing: Literal["device", "host"] | None
     store: str
+    superseded: Annotated[bool, Field(description="It is of a deleted DAG run that had the same id.")] = False
 
 
 class RunEvent(BaseModel):

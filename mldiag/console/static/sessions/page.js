@@ -51,7 +51,8 @@ async function look() {
     const { total, sessions } = await get(`${runPath}/profiles`, { attempt: list.dataset.attempt, limit: PER_PAGE, offset });
     if (sessions.some((session) => !titles.has(session.attempt))) {
       const { attempts } = await get(runPath);
-      titles = new Map(attempts.map((a) => [a.id, a.try_number ? `Try ${a.try_number}` : `Attempt ${a.number}`]));
+      const title = (a) => (a.try_number ? `Try ${a.try_number}${a.superseded ? " of an earlier DAG run" : ""}` : `Attempt ${a.number}`);
+      titles = new Map(attempts.map((a) => [a.id, title(a)]));
     }
     if (turn !== latest) return;
     if (total && offset >= total) return await goTo(Math.ceil(total / PER_PAGE));
