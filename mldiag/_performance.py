@@ -21,7 +21,7 @@ from mldiag.model.errors import SettingError
 from mldiag.model.quantities import parse_number
 from mldiag.settings import Settings, load_settings
 from mldiag.store.catalog import open_store
-from mldiag.store.lineage import pipeline_run_around
+from mldiag.store.pipeline_runs import pipeline_run_around
 from mldiag.store.run import Run
 
 _Path = str | os.PathLike[str]

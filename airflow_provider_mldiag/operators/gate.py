@@ -99,7 +99,7 @@ class MLDiagGateOperator(BaseOperator):
 
     def _compare(self, context: Context, fails: bool) -> GateResult | None:
         from mldiag.analysis.performance.gates import instances_for, run_gate
-        from mldiag.store.lineage import runs_of_pipeline_run
+        from mldiag.store.pipeline_runs import runs_of_pipeline_run
 
         margins = parse_margins(self.slower, self.more_memory, self.worse)
         settings = airflow_settings({"store": self.store})

@@ -16,7 +16,7 @@ from mldiag.model.links import pipeline_run_url, run_links
 from mldiag.model.secrets import Masker
 from mldiag.probe.safety import say
 from mldiag.settings import Settings
-from mldiag.store import lineage
+from mldiag.store import pipeline_runs
 from mldiag.store.backends.files import write_bytes
 from mldiag.store.catalog import read_run
 from mldiag.store.run import Run
@@ -39,7 +39,7 @@ def main(options_text: str, report_uri: str, report_path: str, final_status: Map
 
 def runs_of_pipeline_run(settings: Settings, folder: TaskFolder, *, wait: bool) -> list[Run]:
     """Return the runs of this step's pipeline run in the order they ended, optionally waiting for that."""
-    runs = lineage.runs_of_pipeline_run(settings.store, folder.task(settings.deployment, None), None)
+    runs = pipeline_runs.runs_of_pipeline_run(settings.store, folder.task(settings.deployment, None), None)
     return sorted(
         each_of(_wait_for_end, runs) if wait else runs, key=lambda run: run.ended_at or run.started_at
     )

@@ -22,6 +22,7 @@ from mldiag.store.formats.records import Info
 from mldiag.viewers.located import LocatedAttempt, LocatedRun, assemble, locate
 
 Result = TypeVar("Result")
+ENCODED = "percent-encoded with `~` in place of `%`."
 
 
 @dataclass(frozen=True)
@@ -163,9 +164,17 @@ async def _context(request: Request) -> RequestContext:
 
 
 async def _run_id(
-    run: Annotated[str, Path(description="The run's id, percent-encoded with `~` in place of `%`.")],
+    run: Annotated[str, Path(description=f"The run's id, {ENCODED}")],
 ) -> str:
     return from_url_segment(run)
+
+
+async def _pipeline(
+    orchestrator: Annotated[str, Path(description="`airflow` or `kfp`.")],
+    deployment: Annotated[str, Path(description=f"The deployment's name, {ENCODED}")],
+    pipeline: Annotated[str, Path(description=f"The DAG's id or the pipeline's name, {ENCODED}")],
+) -> Pipeline:
+    return Pipeline(*map(from_url_segment, (orchestrator, deployment, pipeline)))
 
 
 def attempt_of(run: LocatedRun, attempt_id: str | None) -> LocatedAttempt:
@@ -179,4 +188,5 @@ def attempt_of(run: LocatedRun, attempt_id: str | None) -> LocatedAttempt:
 REQUIRE_CONTEXT = Depends(_context)
 Context = Annotated[RequestContext, REQUIRE_CONTEXT]
 RunId = Annotated[str, Depends(_run_id)]
+NamedPipeline = Annotated[Pipeline, Depends(_pipeline)]
 AttemptId = Annotated[str | None, Query(description="An attempt's id.")]

@@ -124,7 +124,9 @@ def locate_run(home: str, allowed: Sequence[str], run_id: str) -> tuple[list[Run
     """
     stores, refused = stores_of(home, allowed, RunLayout.of(run_id))
     runs = [run for store in stores if (run := read_run(Files(store), run_id))]
-    refusal = refused and f"Run {run_id} is stored in {refused}. Add that to allowed_stores to open it."
+    refusal = refused and (
+        f"Run {run_id} is stored in {refused}. An administrator can add that to allowed_stores."
+    )
     return share_edits(runs), refusal
 
 
@@ -135,6 +137,11 @@ def share_edits(parts: list[Run]) -> list[Run]:
         part.source.edits = edits
         part.source.elsewhere = [status for other in parts if other is not part for status in other.writers()]
     return parts
+
+
+def newest_part(parts: Sequence[Run]) -> Run:
+    """Returns the part of a run that has its last attempt."""
+    return max(parts, key=lambda run: run.attempts[-1].started_at)
 
 
 def stores_of(home: str, allowed: Sequence[str], layout: RunLayout) -> tuple[list[str], str | None]:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 
 from mldiag.model.concurrency import each_of
 from mldiag.model.errors import NotFoundError
-from mldiag.store.editing import RunEditor, newest_part
+from mldiag.store.catalog import newest_part
+from mldiag.store.editing import RunEditor
 from mldiag.store.edits import Fact, Kind
 from mldiag.store.lineage import Lineage
 from mldiag.store.run import Run

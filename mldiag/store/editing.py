@@ -10,7 +10,7 @@ from mldiag.model.errors import MLDiagError, NotFoundError, SettingError
 from mldiag.model.secrets import Masker
 from mldiag.model.user_texts import MOST_TAGS, checked_name, checked_note, masked_tags, parse_tags
 from mldiag.store.backends.files import Files
-from mldiag.store.catalog import read_run, share_edits, stores_of
+from mldiag.store.catalog import newest_part, read_run, share_edits, stores_of
 from mldiag.store.edits import Edit, Edits, Fact, Kind
 from mldiag.store.formats import layout
 from mldiag.store.formats.records import Pointer, encode
@@ -83,7 +83,8 @@ class RunEditor:
             return
         run, now = newest_part(parts), time.time()
         before: Edits = run.source.edits
-        own = f"{len(before.ids) + 1:06d}-{os.urandom(4).hex()}"
+        # The pointers to the edits of all of a task's child runs differ only in this.
+        own = f"{len(before.ids) + 1:06d}-{os.urandom(8).hex()}"
         facts = [*before.facts.difference(old), *(Fact(*each, own, self._by, now) for each in new)]
         facts.sort(key=lambda fact: (fact.edit, fact.kind, fact.value))
         data = encode(Edit(own, self._by, now, sorted(before.ids), facts))
@@ -96,8 +97,3 @@ class RunEditor:
             status = part.writers()[-1]
             pointer = Pointer(part.id, status.attempt, part.store, status.started_at)
             Files(store).write(layout.edit_pointer(status.writer, own, now), encode(pointer))
-
-
-def newest_part(parts: Sequence[Run]) -> Run:
-    """Returns the part of a run that has its last attempt."""
-    return max(parts, key=lambda run: run.attempts[-1].started_at)

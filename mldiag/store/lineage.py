@@ -1,4 +1,4 @@
-"""Finds the runs of one task over time, its pinned baseline, and the runs of one pipeline run.
+"""Finds the runs of one task over time, and its pinned baseline.
 
 A task's history is held in the file names of one folder, so a query costs one listing and a few statuses.
 """
@@ -11,14 +11,18 @@ import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mldiag.model.concurrency import each_of
 from mldiag.model.config_sources import detected_settings, flat_settings, most_alike
 from mldiag.model.errors import SettingError, StoreError
 from mldiag.model.identity import Task, path_key
 from mldiag.store.backends.files import Files
-from mldiag.store.catalog import Store, lies_within, read_folder, read_run, share_edits, stores_of
+from mldiag.store.catalog import (
+    Store,
+    newest_part,
+    read_folder,
+    share_edits,
+    stores_of,
+)
 from mldiag.store.formats import layout
-from mldiag.store.formats.records import Pointer, decode
 from mldiag.store.projects import same_project
 from mldiag.store.run import Run
 
@@ -193,7 +197,7 @@ class Lineage:
             place = layout.RunLayout(key)
             stores = {each for f in self._stores for each in stores_of(f.location, self._allowed, place)[0]}
             found = share_edits([run for store in stores if (run := read_folder(Files(store), place)[0])])
-            run = max(found, key=lambda run: run.attempts[-1].started_at, default=None)
+            run = newest_part(found) if found else None
             self._read[key] = run if run and self._includes(run) else None
         return self._read[key]
 
@@ -224,46 +228,3 @@ def _was_given(run: Run, config: Mapping[str, Any]) -> bool:
     """Tells whether ``config`` has all that a run was given. What was detected may differ in every run."""
     detected, settings = detected_settings(run.config, run.info().config_sources), dict(flat_settings(config))
     return all(name in detected or settings.get(name) == value for name, value in flat_settings(run.config))
-
-
-def _locations(store: str, task: Task) -> list[tuple[str, str]]:
-    """Returns the store and id of each run in the task's pipeline run."""
-    files, listed = Files(store), layout.pipeline_run(task)
-    pointers = files.each(lambda name: decode(Pointer, files.read(f"{listed}/{name}")), files.names(listed))
-    return sorted({(pointer.store, pointer.run_id) for pointer in pointers})
-
-
-def runs_of_pipeline_run(store: str, task: Task, allowed: Sequence[str] | None) -> list[Run]:
-    """Returns a pipeline run's runs by start. ``allowed`` is None for its own tasks, which may read all."""
-    return [run for run in _with_deleted(store, task, allowed) if run.deleted_at is None]
-
-
-def _with_deleted(store: str, task: Task, allowed: Sequence[str] | None) -> list[Run]:
-    places = [
-        (location, run_id)
-        for location, run_id in _locations(store, task)
-        if allowed is None or location == store or lies_within(location, allowed)
-    ]
-    found = filter(None, each_of(lambda place: read_run(Files(place[0]), place[1]), places))
-    in_order = sorted(found, key=lambda run: (run.id, run.attempts[-1].started_at))
-    by_run = itertools.groupby(in_order, lambda run: run.id)
-    return _within(task, [share_edits(list(parts))[-1] for _, parts in by_run])
-
-
-def pipeline_run_around(run: Run, home: str, allowed: Sequence[str]) -> list[Run]:
-    """Returns the runs of the pipeline run that ``run`` belongs to. Raises SettingError if it has none."""
-    if run.task is None:
-        raise SettingError(f"Run {run.id} belongs to no pipeline run.")
-    listed = _with_deleted(home, run.task, allowed)
-    # If it is not listed, its store is searched.
-    is_listed = any(each.id == (run.parent or run.id) for each in listed)
-    found = listed if is_listed else _within(run.task, Store(run.store).runs())
-    return [each for each in found if each.deleted_at is None]
-
-
-def _within(task: Task, runs: Iterable[Run]) -> list[Run]:
-    def folders(run: Run) -> set[str | None]:
-        return {layout.pipeline_run(status.task) if status.task else None for status in run.writers()}
-
-    members = [run for run in runs if run.parent is None and folders(run) == {layout.pipeline_run(task)}]
-    return sorted(members, key=lambda run: run.started_at)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from mldiag.model.identity import Task
 from mldiag.store.backends.files import Files
-from mldiag.store.catalog import lies_within, read_run, share_edits
+from mldiag.store.catalog import lies_within, newest_part, read_run, share_edits
 from mldiag.store.formats import layout
 from mldiag.store.formats.records import Pointer, decode_if_valid
+from mldiag.store.pipeline_runs import belongs_to
 from mldiag.store.run import Run
 
 _HOUR = 3600
@@ -26,6 +27,7 @@ class RunListing:
 
     def __init__(self, home: str, allowed: Sequence[str], task: Task) -> None:
         self._files, self._allowed, self._folder = Files(home), allowed, layout.pipeline_run(task)
+        self._task = task
         self._stores: dict[str, set[str]] = {}  # by run
         self._runs: dict[str, str] = {}  # by writer
         self._listed: set[str] = set()
@@ -61,12 +63,8 @@ class RunListing:
     def read(self, run_id: str) -> Run | None:
         """Returns a run from the store with its last attempt, or None if it is deleted or does not belong."""
         parts = [run for store in sorted(self._stores[run_id]) if (run := read_run(Files(store), run_id))]
-        run = max(share_edits(parts), key=lambda each: each.attempts[-1].started_at, default=None)
-        if run is None or run.parent is not None or run.deleted_at is not None:
-            return None
-        # Any job can write a pointer or add an attempt, and rights are checked on the pipeline alone.
-        folders = {status.task and layout.pipeline_run(status.task) for status in run.writers()}
-        return run if folders == {self._folder} else None
+        run = newest_part(share_edits(parts)) if parts else None
+        return run if run and run.deleted_at is None and belongs_to(run, self._task) else None
 
     def _pointer(self, name: str) -> Pointer | None:
         return decode_if_valid(Pointer, self._files.read_if_exists(f"{self._folder}/{name}"))

@@ -24,7 +24,7 @@ from mldiag.model.orchestrated import OrchestratedTask
 from mldiag.model.states import INCOMPLETE, UNSUCCESSFUL
 from mldiag.settings import Settings
 from mldiag.store.attempts import made_steps
-from mldiag.store.lineage import pipeline_run_around
+from mldiag.store.pipeline_runs import pipeline_run_around
 from mldiag.store.read.chunks import ChunkCache
 from mldiag.store.run import Run
 from mldiag.store.snapshot import snapshot

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query, Response
+from fastapi import APIRouter, Query, Response
 
 from mldiag.console.api.fleet_schemas import CostlyRuns, FleetWeek, PipelineHistory
 from mldiag.console.api.search import Offset, index_of, query_index
 from mldiag.console.rendering import HEADERS, Notice
-from mldiag.console.request_context import Context, RequestContext, json_route
+from mldiag.console.request_context import Context, NamedPipeline, RequestContext, json_route
 from mldiag.console.state import Console
 from mldiag.index.fleet.background import BackgroundReader
 from mldiag.index.fleet.comparing import SpeedReader
@@ -20,18 +20,8 @@ from mldiag.index.fleet.week import Week
 from mldiag.index.search import Search
 from mldiag.model import jsontext
 from mldiag.model.identity import Pipeline
-from mldiag.model.links import from_url_segment
 
 router = APIRouter(tags=["Pipelines"])
-
-_Segment = Annotated[str, Path(description="Percent-encoded, with `~` in place of `%`.")]
-
-
-async def _pipeline(orchestrator: _Segment, deployment: _Segment, pipeline: _Segment) -> Pipeline:
-    return Pipeline(*map(from_url_segment, (orchestrator, deployment, pipeline)))
-
-
-NamedPipeline = Annotated[Pipeline, Depends(_pipeline)]
 
 
 def require_pipeline(context: RequestContext, pipeline: Pipeline) -> None:

@@ -22,7 +22,7 @@ from mldiag.console.request_context import Context, RequestContext, RunId, json_
 from mldiag.console.state import result_cache
 from mldiag.model.links import from_url_segment
 from mldiag.model.margins import LAST_GOOD
-from mldiag.store.lineage import pipeline_run_around
+from mldiag.store.pipeline_runs import pipeline_run_around
 from mldiag.store.read.follow import in_batches
 from mldiag.store.run import Run
 

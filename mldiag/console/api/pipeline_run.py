@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from mldiag.analysis.pipelines.profiling import TaskCapture, profile_running
 from mldiag.analysis.pipelines.reader import PipelineRunReader, task_of
 from mldiag.analysis.pipelines.values import PipelineRun
-from mldiag.console.request_context import Context, RequestContext, RunId, json_route
+from mldiag.console.request_context import ENCODED, Context, NamedPipeline, RequestContext, RunId, json_route
 from mldiag.console.state import chunk_cache_of, result_cache
 from mldiag.model.errors import SettingError
 from mldiag.model.identity import Pipeline
@@ -26,7 +26,6 @@ router = APIRouter(tags=["Pipelines"])
 
 PATH = "/pipelines/{orchestrator}/{deployment}/{pipeline}/runs/{pipeline_run}"
 _READERS = result_cache(64)
-_ENCODED = "percent-encoded with `~` in place of `%`."
 
 
 class PipelineCaptureRequest(BaseModel):
@@ -73,12 +72,9 @@ class PipelineRunAccess:
 
 async def _access(
     context: Context,
-    orchestrator: Annotated[str, Path(description="`airflow` or `kfp`.")],
-    deployment: Annotated[str, Path(description=f"The deployment's name, {_ENCODED}")],
-    pipeline: Annotated[str, Path(description=f"The DAG's id or the pipeline's name, {_ENCODED}")],
-    pipeline_run: Annotated[str, Path(description=f"The orchestrator's id of its run, {_ENCODED}")],
+    named: NamedPipeline,
+    pipeline_run: Annotated[str, Path(description=f"The orchestrator's id of its run, {ENCODED}")],
 ) -> PipelineRunAccess:
-    named = Pipeline(*map(from_url_segment, (orchestrator, deployment, pipeline)))
     return PipelineRunAccess(context, named, from_url_segment(pipeline_run))
 
 

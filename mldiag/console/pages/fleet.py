@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Response
 
-from mldiag.console.api.fleet import NamedPipeline, require_pipeline
-from mldiag.console.request_context import Context
+from mldiag.console.api.fleet import require_pipeline
+from mldiag.console.request_context import Context, NamedPipeline
 
 router = APIRouter()
 

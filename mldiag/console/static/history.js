@@ -1,13 +1,14 @@
 // Charts a task's runs, the oldest first. A click opens the run under the pointer.
-import { address, segment } from "./api.js";
 import { formatElapsed } from "./charts/format.js";
 import { formatTime, formatValue } from "./format.js";
-import { el } from "./dom.js";
+import { el, thisRun } from "./dom.js";
+import { runLink } from "./links.js";
 import uPlot from "./vendor/uplot/uPlot.esm.js";
 
 const HUES = ["#d6454f", "#e6a23c", "#9b6fd6", "#3db5c4", "#d977b0", "#96603a", "#5b7be0", "#2e9e62", "#727b8e"];
 const box = document.getElementById("history-charts");
 const runs = JSON.parse(box.dataset.runs);
+const own = runs.find((run) => run.id === thisRun().run) ?? runs.at(-1); // legends show it until one is pointed at
 const style = (name) => getComputedStyle(box).getPropertyValue(name);
 const count = (run, causes) => run.failures.filter((cause) => causes.includes(cause)).length;
 
@@ -39,6 +40,8 @@ function chart(title, series, format, nothing, steps) {
   const axis = { stroke: () => style("--quiet"), grid: { stroke: () => style("--line"), width: 1 }, ticks: { show: false } };
   const isBrief = runs.at(-1).started_at - runs[0].started_at < 86400;
   const date = (row) => formatTime(runs[row].started_at, isBrief ? { timeStyle: "short" } : { month: "short", day: "numeric" });
+  const formatOrDash = (value) => ((value ?? null) === null ? "–" : format(value));
+  const atRest = drawn[0].value ? "any time" : formatTime(own.started_at); // the bars' legend then has totals
   const plot = new uPlot(
     {
       width: 400,
@@ -50,15 +53,15 @@ function chart(title, series, format, nothing, steps) {
         { ...axis, size: 72, ...(steps && { incrs: steps }), values: (_, ticks) => ticks.map(format) },
       ],
       series: [
-        { label: "run", value: (_, row) => (runs[row] ? formatTime(runs[row].started_at) : "–") },
-        ...drawn.map((each) => ({ value: (_, value) => (value === null ? "–" : format(value)), ...each })),
+        { label: "started", value: (_, row) => (runs[row] ? formatTime(runs[row].started_at) : atRest) },
+        ...drawn.map((each) => ({ value: (_, __, ___, row) => formatOrDash(each.read(runs[row] ?? own)), ...each })),
       ],
     },
     [runs.map((_, row) => row), ...drawn.map(({ read }) => runs.map((run) => read(run) ?? null))],
     area,
   );
   plot.over.addEventListener("click", () => {
-    if (runs[plot.cursor.idx]) location.assign(address(`runs/${segment(runs[plot.cursor.idx].id)}`));
+    if (runs[plot.cursor.idx]) location.assign(runLink(runs[plot.cursor.idx].id));
   });
   new ResizeObserver(() => plot.setSize({ width: area.clientWidth, height: 190 })).observe(area);
   document.addEventListener("themechange", () => plot.redraw());

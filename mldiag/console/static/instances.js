@@ -1,7 +1,8 @@
 // The list of instances.
-import { address, get, poll, segment, send } from "./api.js";
+import { address, get, poll, send } from "./api.js";
 import { el, showProblem, stateBadge } from "./dom.js";
 import { counted, formatDuration, formatTime } from "./format.js";
+import { runLink } from "./links.js";
 
 const byId = (id) => document.getElementById(id);
 const rows = new Map(); // by instance: its row, and what that was built from
@@ -16,7 +17,7 @@ function subject({ title, link, runs, shows }) {
   const directory = (run) => el("div", { class: "code quiet" }, run.directory);
   const name = el("a", { href: address(link), "data-key": "open" }, title);
   if (shows === "run") return [name, directory(runs[0])];
-  const each = (run) => el("li", {}, el("a", { href: address(`runs/${segment(run.id)}`) }, run.name), " ", run.label, directory(run));
+  const each = (run) => el("li", {}, el("a", { href: runLink(run.id) }, run.name), " ", run.label, directory(run));
   const count = `${runs.length} ${runs.length === 1 ? "directory" : "directories"}`;
   return [
     name,

@@ -1,7 +1,8 @@
 // The button that profiles a pipeline run's running tasks, and its report.
-import { address, segment, send } from "./api.js";
+import { send } from "./api.js";
 import { el, prose } from "./dom.js";
 import { counted } from "./format.js";
+import { runLink } from "./links.js";
 
 const report = document.getElementById("requested");
 
@@ -14,7 +15,7 @@ function show(title, ...content) {
 function showRequests(tasks) {
   const requested = tasks.filter((task) => task.session);
   const line = (task) => [
-    el("dt", {}, el("a", { href: address(`runs/${segment(task.run_id)}/sessions`) }, task.title)),
+    el("dt", {}, el("a", { href: runLink(task.run_id, "/sessions") }, task.title)),
     el("dd", { class: task.session ? null : "warning" }, prose(task.message)),
   ];
   const title = requested.length ? `Requested a profile of ${counted(requested.length, "task")}` : "No profile was requested";

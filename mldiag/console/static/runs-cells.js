@@ -2,16 +2,17 @@
 import { address, segment } from "./api.js";
 import { el, prose, stateBadge } from "./dom.js";
 import { counted, formatNumber, formatTime, formatValue } from "./format.js";
+import { pathOfPipeline, pipelineRunLink, runLink } from "./links.js";
 import { shortPipelineRun } from "./runs-names.js";
 import { addressWith, NO_FILTERS } from "./runs-view.js";
 
 const ALERTS = { non_finite_loss: "non-finite loss" };
 
-export const pageOf = (run, rest = "") => address(`runs/${segment(run.id)}${rest}`);
+export const pageOf = (run, rest = "") => runLink(run.id, rest);
 export const titleOf = (run) => (run.label ? `${run.name} (${run.label})` : run.name);
-const pipelinePath = (task) => ["pipelines", ...[task.orchestrator, task.deployment, task.pipeline].map(segment)].join("/");
+const pipelinePath = (task) => pathOfPipeline({ ...task, name: task.pipeline });
 export const pipelinePage = (task) => address(pipelinePath(task));
-export const pipelineRunPage = (task) => address(`${pipelinePath(task)}/runs/${segment(task.pipeline_run)}`);
+export const pipelineRunPage = (task) => pipelineRunLink(pipelinePath(task), task.pipeline_run);
 export const formatMetric = (run, name) => formatValue(run.last_metrics[name], run.units[name]);
 
 // Lets a name wrap between its words, and not in the middle of one.
@@ -53,11 +54,10 @@ export function nameCell(run, { best, shorten, failureUnderName }) {
 }
 
 export function stateCell(run) {
-  const [badge, loss] = [stateBadge(run.state), run.non_finite_loss];
-  badge.classList.toggle("diverged", loss !== null && run.state === "succeeded");
+  const loss = run.non_finite_loss;
   const chart = address(`runs/${segment(run.id)}/charts`, { filter: loss });
   return [
-    badge,
+    stateBadge(run.state, loss !== null),
     loss !== null && el("a", { class: "under bad", href: chart, title: loss }, `loss is ${formatNumber(run.last_metrics[loss])}`),
     run.attempt_count > 1 && el("span", { class: "under" }, `${run.attempt_count} attempts`),
   ];
@@ -69,8 +69,8 @@ export function marksCell(run) {
   const mark = (kind, rest, text, title) => el("a", { class: `mark is-${kind}`, href: pageOf(run, rest), title }, text);
   const alerts = run.alerts.map((kind) => ALERTS[kind] ?? kind.replaceAll("_", " ")).join(", ");
   return hasMarks(run) && el("span", { class: "run-marks" },
-    run.alerts.length > 0 && mark("alert", "#alerts", counted(run.alerts.length, "alert"), alerts),
-    run.finding && mark("finding", "/speed", "finding", run.finding.replaceAll("`", "")),
+    run.alerts.length > 0 && mark("alert", "#alerts", counted(run.alert_count, "alert"), alerts),
+    run.finding && mark("finding", "/speed", run.finding_title, run.finding.replaceAll("`", "")),
     run.profile_count > 0 && mark("profile", "/sessions", counted(run.profile_count, "profile")),
   );
 }

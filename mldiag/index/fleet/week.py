@@ -115,9 +115,8 @@ class Week:
             found.append({"pipeline": None, "latest": [], "runs": sum(o["runs"] for o in others), **sums})
 
         def order(each: dict[str, Any]) -> tuple[float, float]:
-            return sum(each["machine_hours"].values()), each["latest"][0]["started_at"] if each[
-                "latest"
-            ] else 0
+            latest = each["latest"]
+            return sum(each["machine_hours"].values()), latest[0]["started_at"] if latest else 0
 
         return sorted(found, key=order, reverse=True)
 

@@ -11,9 +11,10 @@ from mldiag.store.backends.files import Files
 from mldiag.store.deleting import DeletingEditor
 from mldiag.store.formats.layout import RunLayout
 from mldiag.store.formats.records import encode
-from mldiag.store.lineage import Lineage, pipeline_run_around
+from mldiag.store.lineage import Lineage
 from mldiag.store.maintenance.deletion import Deleter
 from mldiag.store.maintenance.retention import Retention, collect
+from mldiag.store.pipeline_runs import pipeline_run_around
 from mldiag.viewers import subjects
 from mldiag.viewers.located import locate
 from mldiag.viewers.mirrored_scalars import ChildWriters

@@ -4,6 +4,8 @@ import math
 import shutil
 from pathlib import Path
 
+import pytest
+
 import mldiag
 from tests.support.in_process_cli import user as user
 
@@ -42,6 +44,17 @@ def test_a_compacted_store_with_baselines_and_profiles_opens_whole(user):
     assert user.json("diagnose", "night-3")["last_good"] == "night-2"
     assert [point["value"] for point in user.json("metrics", "night-2", "log/steps")] == [0, 20, 40]
     assert len(list(user.store.rglob("*.pack"))) > 1 and base.problems == run.problems == []
+
+
+def test_a_run_of_format_1_can_be_edited_deleted_and_restored(user):
+    shutil.copytree(Path(__file__).with_name("format_1_compacted"), user.store, dirs_exist_ok=True)
+    store = mldiag.open_store()
+    store.edit("night-2", name="slow", add_tags="old")
+    with pytest.raises(mldiag.MLDiagError, match="pinned baseline"):
+        store.delete("night-1", "slow")
+    assert user.json("baseline", "show", "night-3")["last_good"] == "night-1"
+    store.restore("slow")
+    assert [(run.id, run.name, run.problems) for run in store.runs(tags="old")] == [("night-2", "slow", [])]
 
 
 def test_format_2_opens_whole():

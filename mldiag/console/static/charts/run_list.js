@@ -1,7 +1,8 @@
 // The overlay's legend: every run, with switches that hide it, show it alone or remove it.
-import { address, segment } from "../api.js";
+import { segment } from "../api.js";
 import { el, stateBadge } from "../dom.js";
 import { counted, formatTime } from "../format.js";
+import { runLink } from "../links.js";
 import { swatch } from "./readout.js";
 
 const byId = (id) => document.getElementById(id);
@@ -33,7 +34,7 @@ export function runList(board, remove) {
       el("span", { class: "name" }, inParts(run.label), " ", state)),
     el("span", { class: "run-actions" },
       action("button", "Only", "Show only", { type: "button", onclick: only }),
-      action("a", "Open", "Open", { href: address(`runs/${segment(run.id)}`) }),
+      action("a", "Open", "Open", { href: runLink(run.id) }),
       action("button", "×", "Remove", { type: "button", onclick: () => remove(run) })));
   }
 

@@ -3,7 +3,7 @@ import { segment } from "../api.js";
 import { el, prose } from "../dom.js";
 import { counted } from "../format.js";
 import { formatHours, sized } from "./hours.js";
-import { runLink } from "./links.js";
+import { runLink } from "../links.js";
 import { momentOf } from "./page.js";
 
 const SHOWN = 6;

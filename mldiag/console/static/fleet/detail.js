@@ -1,7 +1,7 @@
 // The card that opens beside a cell, with its figures and where it leads.
 import { el, prose, stateBadge } from "../dom.js";
 import { formatDuration, formatSeconds } from "../format.js";
-import { comparisonLink, pipelineRunLink, runLink } from "./links.js";
+import { comparisonLink, pipelineRunLink, runLink } from "../links.js";
 import { countsInWords, instanceName, sizeOf, verdictOf } from "./marks.js";
 import { momentOf, part } from "./page.js";
 

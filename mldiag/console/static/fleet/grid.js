@@ -1,7 +1,7 @@
 // Draws a pipeline's tasks against its runs, the oldest on the left, and moves the focus among the cells.
 import { el } from "../dom.js";
 import { formatCount, formatTime } from "../format.js";
-import { pipelineRunLink } from "./links.js";
+import { pipelineRunLink } from "../links.js";
 import { MARKS, countsInWords, lookOf, signOf, sizeOf, timeOf, verdictOf } from "./marks.js";
 import { clockOf, momentOf } from "./page.js";
 

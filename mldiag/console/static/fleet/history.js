@@ -3,7 +3,7 @@ import { get } from "../api.js";
 import { counted } from "../format.js";
 import { showDetail } from "./detail.js";
 import { cellKey, gridOf, keyOf, moveWithArrows } from "./grid.js";
-import { pipelineRunLink } from "./links.js";
+import { pipelineRunLink } from "../links.js";
 import { notableNights } from "./notable.js";
 import { dayOf, keepDrawing, part, redraw, showProgress, withKey } from "./page.js";
 

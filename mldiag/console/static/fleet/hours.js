@@ -2,7 +2,7 @@
 import { address } from "../api.js";
 import { el } from "../dom.js";
 import { counted, formatCount, formatDuration, formatShare } from "../format.js";
-import { pipelinePage, pipelineRunLink } from "./links.js";
+import { pathOfPipeline, pipelineRunLink } from "../links.js";
 import { momentOf } from "./page.js";
 
 const USES = {
@@ -66,7 +66,7 @@ export function hoursByDay(week, resource) {
 function latestRuns({ pipeline, latest }) {
   const link = (run) => {
     const said = `${run.name}, ${momentOf(run.started_at)}: ${run.state}`;
-    return el("a", { class: `sign ${run.state}`, href: pipelineRunLink(pipelinePage(pipeline), run.name), title: said, "aria-label": said }, SIGNS[run.state]);
+    return el("a", { class: `sign ${run.state}`, href: pipelineRunLink(pathOfPipeline(pipeline), run.name), title: said, "aria-label": said }, SIGNS[run.state]);
   };
   return el("div", { class: "latest" }, latest.map(link).reverse());
 }
@@ -76,7 +76,7 @@ export function hoursByPipeline(week, resource) {
   const most = totalOf(rows[0][1]);
   const isAmbiguous = ({ name }) => week.pipelines.filter((each) => each.pipeline?.name === name).length > 1;
   const nameOf = ({ pipeline }) => pipeline
-    ? [el("a", { href: address(pipelinePage(pipeline)) }, pipeline.name), isAmbiguous(pipeline) && el("span", { class: "quiet" }, ` ${pipeline.orchestrator}, ${pipeline.deployment}`)]
+    ? [el("a", { href: address(pathOfPipeline(pipeline)) }, pipeline.name), isAmbiguous(pipeline) && el("span", { class: "quiet" }, ` ${pipeline.orchestrator}, ${pipeline.deployment}`)]
     : el("span", { class: "quiet" }, "Runs of no pipeline");
   const head = (text, kind) => el("th", { scope: "col", class: kind }, text);
   const shareOf = (hours, use) => el("td", { class: "figure optional" }, totalOf(hours) ? formatShare(hours[use] / totalOf(hours)) : "");

@@ -1,7 +1,7 @@
 // Says in words which pipeline runs stand out, and what was new in each.
 import { el, prose } from "../dom.js";
 import { counted, formatCount } from "../format.js";
-import { comparisonLink, pipelineRunLink, runLink } from "./links.js";
+import { comparisonLink, pipelineRunLink, runLink } from "../links.js";
 import { MARKS, changeInWords, failureInWords, failuresIn, instanceName, sizeOf } from "./marks.js";
 import { momentOf } from "./page.js";
 

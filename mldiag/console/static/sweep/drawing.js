@@ -1,5 +1,5 @@
 // What a sweep's plots share: SVG elements, the symbols for runs, and reading a plot by pointer or keyboard.
-import { address, segment } from "../api.js";
+import { runLink } from "../links.js";
 
 export const SHADES = 7; // from the best runs to the worst
 export const ROW = 20; // pixels, for the runs that have no finite value
@@ -12,7 +12,7 @@ export function svg(tag, attributes = {}, ...children) {
   return element;
 }
 
-export const pageOf = (run) => address(`runs/${segment(run.id)}`);
+export const pageOf = (run) => runLink(run.id);
 export const hasStopped = (run) => !["succeeded", "running"].includes(run.state);
 export const classOf = (run) => (run.isDimmed ? "dimmed" : run.shade === null ? (run.value === null ? "lacking" : "broken") : `shade-${run.shade}`);
 
