@@ -24,6 +24,8 @@ def main_metric(run: Run) -> str | None:
 
 
 def value_text(name: str, value: float) -> str:
+    if math.isnan(value):
+        return "NaN"
     return describe_time(value) if name == STEP_TIME and 0 <= value < math.inf else f"{value:.6g}"
 
 

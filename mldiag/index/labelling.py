@@ -15,7 +15,7 @@ from sqlalchemy import or_, select
 from mldiag.index.filters import RunSelection
 from mldiag.index.groups import group_id
 from mldiag.index.search import Search
-from mldiag.model.labels import config_labels, label_keys
+from mldiag.model.labels import config_labels, label_keys, unless_in_name
 
 MOST_OF_A_SWEEP, MOST_OF_A_NAME = 200, 50
 
@@ -63,7 +63,8 @@ class Labeller:
             in_sweep = sweep and (indexed["sweep_is_sure"] or len(peers_in("sweep", sweep).labels) > 1)
             column = "sweep" if in_sweep else "family"
             peers = used[indexed[column]] = peers_in(column, indexed[column])
-            run["label"] = _label(run, peers) if run["name"] == run["recorded_name"] else ""
+            is_renamed = run["name"] != run["recorded_name"]
+            run["label"] = "" if is_renamed else unless_in_name(_label(run, peers), run["name"])
             run["sweep_group"] = group_id(sweep) if in_sweep else None
         return next(iter(used.values())).keys if len(used) == 1 else []
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import time
 from typing import Any
 
 from mldiag.analysis.findings.explanation import explain, measurements_of
 from mldiag.model.alerts import ALERTS
-from mldiag.model.names import is_loss
+from mldiag.model.findings import KINDS
+from mldiag.model.names import non_finite_loss
 from mldiag.model.trace_summary import TraceSummary
 from mldiag.store.attempts import Attempt
 from mldiag.store.formats.trace_summaries import trace_files
@@ -22,12 +22,14 @@ def marks_of(run: Run, attempt: Attempt) -> dict[str, Any]:
     """Returns the marks of one attempt. Raises StoreError."""
     writers = run.writers(attempt.id)
     findings = explain(measurements_of(writers, _stored_summaries(run, attempt))).findings
-    broken = (name for name, value in run.last_metrics.items() if is_loss(name) and not math.isfinite(value))
+    alerts = [event.kind for writer in writers for event in writer.events if event.kind in ALERTS]
     return {
         "profile_count": len({c.session for w in writers for c in w.captures if c.state == "done"}),
-        "alerts": list(dict.fromkeys(e.kind for w in writers for e in w.events if e.kind in ALERTS)),
+        "alerts": list(dict.fromkeys(alerts)),
+        "alert_count": len(alerts),
         "finding": findings[0].summary if findings else None,
-        "non_finite_loss": next(broken, None),
+        "finding_title": KINDS[findings[0].kind] if findings else None,
+        "non_finite_loss": non_finite_loss(run.last_metrics),
     }
 
 

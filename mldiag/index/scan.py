@@ -65,7 +65,9 @@ def scan_run(
             runs += [run] if run else []
         share_edits(runs)
         if refused:
-            scan.refusal = f"Run {key} is stored in {refused}. Add that to allowed_stores to list it."
+            scan.refusal = (
+                f"Run {key} is stored in {refused}. An administrator can add that to allowed_stores."
+            )
         if any(has_stored_log_metrics(run) or has_definitions(run) for run in runs):
             runs = [with_last_values(run, _log_metrics(settings.store), fresh=True) for run in runs]
         _describe(runs, key, scan)

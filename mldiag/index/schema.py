@@ -13,7 +13,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Meta
 from mldiag.index.fleet.tables import FleetTables
 
 MAX_VALUES = 500  # the batch size for statements, which take a limited number of values
-VERSION = 5  # raise it when the tables, or what entries.py puts into them, change
+VERSION = 6  # raise it when the tables, or what entries.py puts into them, change
 LONGEST_TEXT = 500  # PostgreSQL indexes 2,700 bytes at most
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from typing import Iterable
+from typing import Iterable, Mapping
 
 # Groups keep a user's name from colliding with one of mldiag's.
 USER = "user"
@@ -95,6 +96,11 @@ def main_loss(names: Iterable[str]) -> str | None:
     """Chooses the training loss among a run's series, or else a held-out one."""
     losses = filter(is_loss, names)
     return min(losses, key=lambda name: (is_held_out(name), len(name)), default=None)
+
+
+def non_finite_loss(values: Mapping[str, float]) -> str | None:
+    """Returns the name of a loss whose value is NaN or infinite, if there is one."""
+    return next((name for name, value in values.items() if is_loss(name) and not math.isfinite(value)), None)
 
 
 def is_held_out(name: str) -> bool:

@@ -48,8 +48,8 @@ _OF_JOB_MEMORY = re.compile(r"The job's memory peaked at ")
 _OF_A_GPU = re.compile(r"GPU (\S+) held .* at its fullest\.$")
 _OF_OTHERS_ON_A_GPU = re.compile(r"Processes outside the job held up to ")
 _OF_SPACE = re.compile(r"All .{1,20} were in use when the job ended\.$")
-_OF_A_LOSS = re.compile(
-    r"(.+) is (?:(?:nan|-?inf) at step (-?\d+) on rank (\w+)|finite again at step (-?\d+))$"
+_OF_A_LOSS = re.compile(  # runs of format 1 say "nan" and "inf"
+    r"(.+) is (?:(?:NaN|infinite|nan|-?inf) at step (-?\d+) on rank (\w+)|finite again at step (-?\d+))$"
 )
 _OF_THE_END = re.compile(r"It exited with code -?\d+|It received [\w ]+\.$|(.+?) ended first\. ")
 _MEASURED = (_OF_ALL_MEMORY, _OF_JOB_MEMORY, _OF_A_GPU, _OF_OTHERS_ON_A_GPU, _OF_SPACE, _OF_THE_END)
@@ -68,12 +68,15 @@ def event_behind(
     """Returns the event that a line of evidence reports, such as a hang or the job's end, with its writer."""
     ended = _OF_THE_END.match(evidence)
     host = (ended and ended[1]) or verdict.host
+    loss = _OF_A_LOSS.match(evidence)
     for status in sorted(writers, key=lambda status: status.host != host):
         for event in reversed(status.events_at(now)):
             if ended and status.host == host and event.kind in ("ended", "lost"):
                 return status, event
             start = evidence.removesuffix("…")
             if event.kind in (alerts.HANG, alerts.NON_FINITE) and event.message.startswith(start):
+                return status, event
+            if loss and (stored := _OF_A_LOSS.match(event.message)) and stored.groups() == loss.groups():
                 return status, event
     return None
 

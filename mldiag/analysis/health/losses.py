@@ -54,7 +54,8 @@ class Losses:
         events, row = [], finite.find(0, start)
         if row >= 0 and not in_a_row:
             self._alerts[held_out] += 1
-            message = f"{name} is {column[row]} at step {table.steps[row]} on rank {table.rank}"
+            value = "NaN" if math.isnan(column[row]) else "infinite"
+            message = f"{name} is {value} at step {table.steps[row]} on rank {table.rank}"
             events.append(Event(alerts.NON_FINITE, table.times[row], message, table.rank))
             self._first = self._first if held_out else events[0]
         trailing, earlier = len(finite) - max(start, finite.rfind(1) + 1), in_a_row.pop(key, 0)

@@ -14,6 +14,7 @@ from mldiag.analysis.performance.rates import Rates
 from mldiag.analysis.performance.run_goodput import RunGoodput
 from mldiag.analysis.performance.sections import Section, lines_of, printable, seconds_text
 from mldiag.model.margins import LAST_GOOD, PINNED
+from mldiag.model.number_text import describe_number
 from mldiag.model.quantities import describe_bytes, describe_rise, describe_seconds
 
 _MAX_ROWS = 50
@@ -52,7 +53,7 @@ def comparison_sections(checked: CheckedComparison) -> list[Section]:
     checks = [(each.name, each.state.replace("_", " "), each.text) for each in checked.checks]
     causes = [(each.text, f"{describe_change(each.seconds)} a {each.per}") for each in found.causes]
     changes = [(each.name, each.kind, each.base or "", each.run or "") for each in found.changes]
-    metrics = [_row(each.name, each.base, each.run, _number) for each in found.metrics]
+    metrics = [_row(each.name, each.base, each.run, describe_number) for each in found.metrics]
     sections = [
         Section(("check", "result", ""), checks),
         Section(("cause", "change"), causes, 1),
@@ -112,8 +113,8 @@ def comparison_lines(checked: CheckedComparison) -> list[str]:
 def _rates(rates: Rates) -> list[tuple[str, float | None, Callable[[float], str]]]:
     return [
         ("step time", rates.step_time, seconds_text),
-        (f"throughput, {rates.throughput_unit}", rates.throughput, _number),
-        ("TFLOPS", rates.tflops, _number),
+        (f"throughput, {rates.throughput_unit}", rates.throughput, describe_number),
+        ("TFLOPS", rates.tflops, describe_number),
         ("MFU", rates.mfu, "{:.1%}".format),
     ]
 
@@ -175,10 +176,6 @@ def _row(name: str, base: float | None, run: float | None, show: Callable[[float
     change = (run - base) / abs(base) if base and run is not None else math.nan
     shown = ("" if value is None else show(value) for value in (base, run))
     return name, *shown, describe_rise(change) if math.isfinite(change) else ""
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.5g}"
 
 
 def _shortened(section: Section) -> Section:

@@ -29,6 +29,7 @@ _MAX_CHANGES = 5
 _STANDARD_ERRORS = 3 * 1.4826  # three of them, as a multiple of the median deviation
 # The least factor that stands out, with enough earlier runs and without.
 _LEAST = {"step_time": (1.05, 1.1), "duration": (1.2, 1.5)}
+_LEAST_SECONDS = 1.0  # of a change in duration. Starting a process can vary by nearly as much.
 # Earlier step times include the machine's share, which a comparison leaves out, so they may vary far more.
 _ALWAYS_IN_STEP_TIME = 1.3
 
@@ -81,7 +82,14 @@ def _mark(comparison: Comparison, earlier: Sequence[Run]) -> Mark:
     if not comparison.comparable:
         return "not_comparable"
     if verdict == "slower" or verdict == "faster":
-        return verdict if abs(math.log(ratio)) > _usual_variation(_measure(comparison), earlier) else "usual"
+        measure = _measure(comparison)
+        if (
+            measure == "duration"
+            and earlier
+            and abs(ratio - 1) * _time_of(earlier[0], measure) < _LEAST_SECONDS
+        ):
+            return "usual"
+        return verdict if abs(math.log(ratio)) > _usual_variation(measure, earlier) else "usual"
     return verdict if verdict == "same" or verdict == "inconclusive" else "unknown"
 
 

@@ -18,6 +18,7 @@ from mldiag.index.filters import COLUMNS, RunSelection, parse_condition, parse_o
 from mldiag.index.groups import Grouping, groups
 from mldiag.index.run_index import RunIndex
 from mldiag.index.search import Search
+from mldiag.index.sweeps import read_runs
 from mldiag.index.terms import parse_search
 from mldiag.model.errors import StoreError
 from mldiag.model.states import State
@@ -79,6 +80,24 @@ def query_index(
         return index.database.read(lambda c: answer(Search(c, index.database.tables, selection)))
     except DatabaseError as error:
         raise Notice("The run index cannot be used", str(error), status=502, refresh=15) from None
+
+
+def indexed_label(context: RequestContext, run_id: str) -> str:
+    """Returns the label that the runs table gives a run, or nothing if the index lacks the run. Blocks.
+
+    It does not update the index, so that a run's own page never lists the store.
+    """
+
+    def label(search: Search) -> str:
+        found, _ = read_runs(search, [run_id])
+        labeller_of(context, search).label(found)
+        return str(found[0]["label"]) if found else ""
+
+    try:
+        database, selection = context.service(index_of).database, RunSelection(context.principal.readable())
+        return database.read(lambda c: label(Search(c, database.tables, selection)))
+    except DatabaseError:  # the runs table reports it
+        return ""
 
 
 async def _filters(

@@ -32,7 +32,9 @@ class ListedRun(BaseModel):
     non_finite_loss: str | None = Field(description="The name of a loss whose last value is NaN or infinite.")
     profile_count: int = Field(description="How many profile sessions have a stored trace.")
     alerts: list[str] = Field(description="The kinds of alert that were raised, such as `hang`.")
+    alert_count: int = Field(description="How many alerts were raised, of all kinds together.")
     finding: str | None = Field(description="Its largest finding. Traces count once the run has ended.")
+    finding_title: str | None = Field(description="That finding in a few words, such as `Waits for input`.")
     failure: str | None = Field(description="Why it failed, was cancelled or is lost, in a line for people.")
     task: Task | None
     sweep: str | None = Field(description="Its config's `sweep`.")

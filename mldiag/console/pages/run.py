@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from mldiag.console.api.failures import bundle_of
+from mldiag.console.api.search import indexed_label
 from mldiag.console.request_context import AttemptSelector, Context, RequestContext
 from mldiag.model.quantities import format_seconds
 from mldiag.model.requests import MOST_STEPS
@@ -36,6 +37,9 @@ async def run_tab(
         return {
             "resolved": resolved,
             "chosen": chosen,
+            "label": indexed_label(context, resolved.id)
+            if chosen.run.name == chosen.run.recorded_name
+            else "",
             "alone": selector.names_attempt,
             "may_edit": all(map(context.principal.may_edit, resolved.pipelines)),
             "task_url": context.task_url(chosen, info),

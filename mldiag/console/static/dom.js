@@ -14,7 +14,11 @@ export function el(tag, attributes = {}, ...children) {
 // Returns one of mldiag's sentences as nodes, with what it has between backticks as code.
 export const prose = (text) => text.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? el("code", {}, part) : part));
 
-export const stateBadge = (name) => el("span", { class: `state ${name}` }, name);
+// A job that succeeded with a loss that is not finite must not look like the other successes.
+export function stateBadge(name, hasDiverged = false) {
+  const warns = hasDiverged && name === "succeeded";
+  return el("span", { class: `state ${name}${warns ? " diverged" : ""}`, title: warns && "Its loss ended as NaN or infinity." }, name);
+}
 
 // Shows an error in a box of class "alert", or hides the box.
 export function showProblem(box, error) {

@@ -64,8 +64,9 @@ export function formatDuration(given) {
 export const timeZone = () => document.documentElement.dataset.timeZone;
 
 const dateFormats = new Map(); // making one takes far longer than using it
+// The clock has 24 hours everywhere, as in logs and in Airflow.
 export function formatTime(seconds, parts = { dateStyle: "medium", timeStyle: "medium" }) {
-  const options = { ...parts, timeZone: timeZone() };
+  const options = { ...parts, hourCycle: "h23", timeZone: timeZone() };
   const key = JSON.stringify(options);
   if (!dateFormats.has(key)) dateFormats.set(key, new Intl.DateTimeFormat([], options));
   return dateFormats.get(key).format(seconds * 1000);

@@ -47,7 +47,7 @@ def test_a_real_failure_in_the_middle_of_a_truncated_log(user, console_url, page
     expect(current).to_contain_text("in fail")
     page.go_back()
     page.locator("#alerts").get_by_role("link", name="Log").click()
-    expect(current).to_contain_text("loss is nan at step 21")
+    expect(current).to_contain_text("loss is NaN at step 21")
     page.go_back()
     page.locator("#alerts").get_by_role("link", name="Chart").click()
     expect(page.locator("#marked-step")).to_contain_text("step 21")

@@ -64,11 +64,11 @@ def test_a_run_stored_elsewhere_opens_only_where_the_settings_allow(user):
     with console() as client:
         for link in ("", "/tensorboard", "/profiles"):
             refused = client.get(f"/runs/r{link}")
-            assert refused.status_code == 502 and "Add that to allowed_stores" in text(refused)
+            assert refused.status_code == 502 and "An administrator can add that" in text(refused)
     user.run(["echo", "second"], "--run-id", "r")
     with console() as client:
         assert client.get("/runs/r").status_code == 200
-        assert "Add that to allowed_stores" in text(client.get("/runs/r?try=7"))
+        assert "An administrator can add that" in text(client.get("/runs/r?try=7"))
     with console(allowed_stores=[user.folder / "team"]) as client:
         page = client.get("/runs/r")
         assert text(page, "attempts") == "Attempt 1 succeeded Attempt 2 succeeded"

@@ -15,6 +15,7 @@ def test_from_the_history_to_a_comparison_a_pin_and_the_goodput(user, console_ur
     page.get_by_role("link", name="History").click()
     expect(page.locator("#history tbody tr")).to_have_count(4)
     expect(page.locator("#history-charts canvas")).to_have_count(4)
+    expect(page.locator("#history-charts .u-legend").first).to_contain_text("151 ms")
     expect(page.locator("#history-charts .u-legend").last).to_contain_text("unknown")
 
     page.locator("#history tbody tr").last.get_by_role("link", name="Compare").click()

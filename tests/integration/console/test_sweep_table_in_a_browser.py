@@ -54,7 +54,7 @@ def test_a_sweep_is_labelled_and_searched_and_its_columns_can_be_hidden(user, co
 
 def test_long_names_marks_and_metrics_are_in_sight_at_every_width(user, console_url, page):
     night, long = "scheduled__2027-01-02T03:00:00+00:00", "a_rather_long_name_of_a_task_" * 2
-    marks = {"events": [Event("hang", 1.0, "")], "captures": [Capture("s", 0, "manual", "done", 1.0)]}
+    marks = {"events": [Event("hang", 1.0, "")] * 2, "captures": [Capture("s", 0, "manual", "done", 1.0)]}
     for place, size in enumerate(("small", "large")):
         of = task("vision", f"{long}{size}_{long}", night)
         writer = Writer(user.store, size, task=of, started_at=time.time() - place, **marks)
@@ -62,7 +62,7 @@ def test_long_names_marks_and_metrics_are_in_sight_at_every_width(user, console_
     page.goto(console_url)
     row = page.locator("tr.run").first
     links = {
-        "1 alert": "runs/small#alerts",
+        "2 alerts": "runs/small#alerts",
         "1 profile": "runs/small/sessions",
         "ValueError: bad batch": "runs/small#verdict",
         "vision": pipeline_page(of.of_pipeline),
@@ -156,7 +156,7 @@ def test_an_action_that_the_next_page_would_refuse_is_disabled_with_the_reason(u
 
 def test_exports_download_inside_a_frame_with_airflows_sandbox(user, console_url, page):
     write_sweep(user.store)
-    page.goto(f"{console_url}/instances")
+    page.goto(f"{console_url}/no/such/page")  # it has no script that would miss its elements
     page.evaluate(
         """() => document.body.replaceChildren(Object.assign(document.createElement("iframe"), {
           sandbox: "allow-scripts allow-same-origin allow-forms allow-downloads",

@@ -150,7 +150,7 @@ def test_runs_in_allowed_stores_are_listed_with_their_attempts_merged(user, cloc
             "moved": ("succeeded", 2),
         }
         assert found["index"]["problems"] == [
-            f"Run refused is stored in {other}. Add that to allowed_stores to list it."
+            f"Run refused is stored in {other}. An administrator can add that to allowed_stores."
         ]
         shutil.rmtree(allowed / "runs/away")
         clock.advance(HOUR)

@@ -24,7 +24,7 @@ def test_a_warning_is_given_once_and_an_alert_is_stored(user, watched):
             job.agent.warn("topic", text)
         for step in range(10):
             mldiag.metrics.record("loss", 1.0 if step < 5 else float("nan"), step=step)
-    assert job.output == ["warning: first", "non_finite_loss: loss is nan at step 5 on rank 0"]
+    assert job.output == ["warning: first", "non_finite_loss: loss is NaN at step 5 on rank 0"]
     assert {"warning", "non_finite_loss"} <= {event["kind"] for event in user.latest().events}
 
 

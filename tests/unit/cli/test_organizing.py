@@ -35,6 +35,14 @@ def test_a_run_is_named_annotated_and_found_by_its_tags(user):
     assert "no runs with those tags" in user.mldiag("runs", "--tag", "none").stderr
 
 
+def test_runs_of_one_name_are_listed_with_their_labels(user):
+    for run, rate in (("a", 0.1), ("b", 0.01)):
+        Writer(user.store, run, name="train.py", config={"optimizer": {"lr": rate}, "depth": 4}).end()
+    rows = [line.split()[:4] for line in user.mldiag("runs").stdout.splitlines()]
+    assert rows[0] == ["id", "name", "label", "state"]
+    assert sorted(row[:3] for row in rows[1:]) == [["a", "train.py", "lr=0.1"], ["b", "train.py", "lr=0.01"]]
+
+
 def test_delete_and_restore(user):
     Writer(user.store, "done", name="train").end()
     Writer(user.store, "busy")

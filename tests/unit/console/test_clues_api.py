@@ -78,7 +78,8 @@ def test_each_event_has_its_entry_in_the_log_and_its_own_metric(user):
         ("system/shm/used_bytes", 3, None, "h1"),
         ("train loss", 7, 3, None),
     ]
-    assert found["evidence"] == [found["events"][2] | {"kind": "numerical"}]
+    text = "train loss is NaN at step 7 on rank 3"  # the event has the wording of format 1
+    assert found["evidence"] == [found["events"][2] | {"kind": "numerical", "text": text}]
     with console() as client:
         for clue in found["events"]:
             query = {"kind": "event", "host": clue["log"]["host"], "cursor": clue["log"]["id"]}

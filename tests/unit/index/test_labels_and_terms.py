@@ -10,6 +10,7 @@ from mldiag.console.api.search import index_of
 from mldiag.index import labelling, updating
 from mldiag.index.lease import Lease
 from mldiag.model.captures import Capture
+from mldiag.model.findings import KINDS
 from mldiag.store.catalog import open_store
 from mldiag.store.editing import RunEditor
 from mldiag.store.formats.records import Event, encode
@@ -32,6 +33,24 @@ def labels(client, **query):
 
 def change(client, *runs, **changes):
     assert client.post("/api/v1/run-edits", json={"runs": runs, **changes}).json()["refused"] == []
+
+
+def test_a_label_does_not_repeat_the_name_of_a_hydra_job(user):
+    for run, rate in (("a", 0.1), ("b", 0.01)):
+        config = {"sweep": "s", "optimizer": {"lr": rate}}
+        Writer(user.store, run, name=f"optimizer.lr={rate},seed=1", config=config).end()
+    Writer(user.store, "c", name="lr=1", config={"sweep": "s", "optimizer": {"lr": 10}}).end()
+    with console_client() as client:
+        assert labels(client) == {"a": "", "b": "", "c": "lr=10"}
+
+
+def test_a_runs_own_page_has_its_label_from_the_table(user):
+    write_runs(user.store, {"a": {"lr": 0.1}, "b": {"lr": 0.01}})
+    with console_client() as client:
+        listed(client)
+        assert "<title>lr=0.01 · train.py · succeeded" in client.get("/runs/b/logs").text
+        client.patch("/api/v1/runs/b", json={"name": "best"})
+        assert "<title>best · succeeded" in client.get("/runs/b/logs").text
 
 
 def test_a_label_is_the_same_under_any_filter_and_follows_the_peers(user):
@@ -185,7 +204,8 @@ def test_a_finding_that_only_a_trace_shows_is_marked_as_on_the_runs_page(user):
     run.source.files.write(files.path(SUMMARY), encode(summary))
     with console_client() as client:
         (finding,) = client.get("/api/v1/runs/r/explanation").json()["findings"]
-        assert listed(client)["runs"][0]["finding"] == finding["summary"]
+        (run,) = listed(client)["runs"]
+        assert (run["finding"], run["finding_title"]) == (finding["summary"], KINDS[finding["kind"]])
 
 
 def test_a_change_shows_at_once_while_another_process_holds_the_lease(user):

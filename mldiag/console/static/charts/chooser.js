@@ -36,7 +36,7 @@ export function runChooser(most, chosenIds, choose) {
     };
     return el("li", {}, el("label", {}, el("input", { type: "checkbox", onchange }),
       el("span", { class: "name" }, el("b", {}, run.name), " ", run.label && el("span", {}, run.label)), " ",
-      el("span", { class: "quiet whole" }, formatTime(run.started_at, { dateStyle: "medium", timeStyle: "short" })), " ", stateBadge(run.state)));
+      el("span", { class: "quiet whole" }, formatTime(run.started_at, { dateStyle: "medium", timeStyle: "short" })), " ", stateBadge(run.state, run.non_finite_loss !== null)));
   }
 
   function showChosen() {

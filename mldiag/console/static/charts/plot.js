@@ -19,7 +19,7 @@ const zoned = (seconds) => (timeZone() ? uPlot.tzDate(new Date(seconds * 1000), 
 
 function clockTicks(_, ticks, __, ___, step) {
   const day = { month: "short", day: "numeric" };
-  const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const time = { hour: "2-digit", minute: "2-digit" };
   if (step < 60) time.second = "2-digit";
   if (step < 1) time.fractionalSecondDigits = 2;
   return ticks.map((tick) => {

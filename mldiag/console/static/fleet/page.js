@@ -7,7 +7,7 @@ const [QUICK, SLOW] = [1.5, 15]; // seconds between requests, while runs are bei
 
 export const part = (id) => document.getElementById(id);
 export const dayOf = (at) => formatTime(at, { month: "short", day: "numeric" });
-export const clockOf = (at) => formatTime(at, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+export const clockOf = (at) => formatTime(at, { hour: "2-digit", minute: "2-digit" });
 export const momentOf = (at) => `${dayOf(at)}, ${clockOf(at)}`;
 export const withKey = (key) => document.querySelector(`[data-key="${CSS.escape(key)}"]`);
 

@@ -4,7 +4,7 @@ import { formatTime } from "../format.js";
 
 const MAX_MARKS = 50; // in a line
 const DAY = { month: "short", day: "2-digit" };
-const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit" };
 const SIGNS = { warning: "W", error: "E", critical: "C" };
 
 export const patternFor = (text) => (text ? new RegExp(text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), "giu") : null);

@@ -57,7 +57,7 @@ export function ranking(runs, sweep, point) {
       el("td", { class: "run" }, el("i", { class: `key-dot ${classOf(run)}` }), el("a", { href: pageOf(run), title: run.title }, nameOf(run, sweep))),
       el("td", { class: `figure value${isBroken(run) ? " bad" : ""}` }, valueOf(run, sweep)),
       sweep.keys.map((key) => el("td", { class: isNumber(key) || "whole", title: textOf(run, key) }, settingOf(run, key))),
-      el("td", { title: run.failure }, stateBadge(run.state)));
+      el("td", { title: run.failure }, stateBadge(run.state, run.non_finite_loss !== null)));
   return [
     el("thead", {}, el("tr", {}, el("th", { class: "figure" }, "Rank"), el("th", {}, "Run"), el("th", { class: "figure value" }, sweep.metric ?? "Metric"),
       sweep.keys.map((key) => el("th", { class: isNumber(key) }, key.name)), el("th", {}, "State"))),

@@ -197,7 +197,7 @@ def test_a_child_that_diverges_is_marked_and_does_not_stop_the_others(user):
     _, children = family(user)
     alerted = [name for name, run in children.items() if "non_finite_loss" in {e["kind"] for e in run.events}]
     assert alerted == ["diverged"] and children["later"].step == 5
-    assert ["in diverged, loss is nan" in line for line in warnings_in(done.stderr)] == [True]
+    assert ["in diverged, loss is NaN" in line for line in warnings_in(done.stderr)] == [True]
 
 
 def test_sync_delivers_the_children_of_a_killed_agent(user):

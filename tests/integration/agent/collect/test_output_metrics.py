@@ -54,7 +54,7 @@ def test_a_printed_nan_raises_an_alert_and_stops_the_job(user):
     """)
     assert user.run(script, "--stop-on", "non_finite_loss", check=False).returncode
     run = user.latest()
-    assert "loss is nan at step 10 on rank 0" in [event["message"] for event in run.events]
+    assert "loss is NaN at step 10 on rank 0" in [event["message"] for event in run.events]
     assert (run.state, math.isnan(run.last_metrics["loss"])) == ("failed", True)
 
 

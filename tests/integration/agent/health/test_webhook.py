@@ -32,7 +32,7 @@ def test_an_alert_is_sent_once_after_a_refusal_and_the_address_is_never_kept(use
     assert (len(bodies), bodies[0] == bodies[1], warnings_in(done.stderr)) == (2, True, [])
     assert {key: bodies[0][key] for key in ("kind", "message", "run_id", "url")} == {
         "kind": "non_finite_loss",
-        "message": "loss is nan at step 5 on rank 0",
+        "message": "loss is NaN at step 5 on rank 0",
         "run_id": run.id,
         "url": f"http://console.test/runs/{run.id}",
     }

@@ -76,6 +76,14 @@ def test_a_task_without_steps_goes_by_its_duration(user):
     assert runs_in(found)[2]["speed"]["measure"] == "duration"
 
 
+def test_a_fraction_of_a_second_in_a_short_task_does_not_stand_out(user):
+    for number, seconds in enumerate([0.2, 0.6, 4]):
+        of = task("vision", pipeline_run=f"n{number}")
+        Timeline(user.store, task=of, at=EPOCH + number * NIGHT).wait(seconds).end()
+    with console_client() as client:
+        assert marks(history(client)) == ["unknown", "usual", "slower"]
+
+
 def test_a_failure_has_its_changes_and_is_no_baseline_and_a_retry_replaces_it(user):
     good = night(user.store, 1, info=set_up())
     night(user.store, 2, 0.2, "failed", info=set_up(commit="bbb"))

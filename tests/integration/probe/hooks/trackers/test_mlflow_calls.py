@@ -195,7 +195,7 @@ def runs(tmp_path_factory):
         script = user.script(SETUP, each)
         done = user.call(without_network(script), env=quiet_environment(user.folder), timeout=550)
     (warning,) = warnings_in(done.stderr)
-    assert "in bad, loss is nan" in warning and done.stdout.split() == ["refused"] * 2
+    assert "in bad, loss is NaN" in warning and done.stdout.split() == ["refused"] * 2
     assert b"dummy-1234-value" not in user.stored_bytes()
     found = {run.id: run for run in user.runs()}
     return {r.name: (r, [found[child] for child in r.children]) for r in found.values() if not r.parent}
