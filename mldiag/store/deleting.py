@@ -79,10 +79,10 @@ class DeletingEditor(RunEditor):
 
         def why_not(parts: Sequence[Run]) -> str | None:
             run = newest_part(parts)
-            parent = parents[run.id] if run.parent and run.parent not in given else []
-            if parent and newest_part(parent).deleted_at is not None:
+            parent = parents.get(run.id, [])
+            if parent and run.parent not in given and newest_part(parent).deleted_at is not None:
                 return f"Its parent is deleted. Restore that first: it is run {run.parent}."
-            return _TOO_LATE if any(map(_is_being_removed, parts)) else None
+            return _TOO_LATE if any(map(_is_being_removed, [*parts, *parent])) else None
 
         def unmark(parts: Sequence[Run], also: Sequence[Fact] = ()) -> None:
             if deletions := parts[-1].source.edits.of("deleted"):
@@ -96,8 +96,10 @@ class DeletingEditor(RunEditor):
             edits = parts[-1].source.edits
             deletions = {fact.edit for fact in edits.of("deleted")}
             facts = [fact for fact in edits.of("deleted_child") if fact.edit in deletions]
-            self._each(unmark, self._relatives([(newest_part(parts), fact.value) for fact in facts]))
-            unmark(parts, facts)
+            children = self._relatives([(newest_part(parts), fact.value) for fact in facts])
+            self._each(unmark, children)
+            stored = {child[-1].id for child in children}  # gc may have removed some, which stay unlisted
+            unmark(parts, [fact for fact in facts if fact.value in stored])
 
         accepted = self._accepted(runs, why_not, outcome)
         self._each(with_children, [parts for parts in accepted if parts[-1].parent is None])

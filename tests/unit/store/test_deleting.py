@@ -211,6 +211,7 @@ def test_a_run_that_gc_has_half_removed_is_not_restored(user, days_later, monkey
         collect(str(user.store), str(user.store), Retention(), False)
     with pytest.raises(mldiag.MLDiagError, match="has begun to remove it"):
         store.restore("parent")
+    assert len(store.set_deleted(["parent", "b"], False).refused) == 2
     user.mldiag("gc")
     assert list((user.store / "runs").iterdir()) == []
 
@@ -235,3 +236,14 @@ def test_deleting_many_children_does_not_read_their_parent_for_each(user, monkey
     store.delete(*ids)
     store.restore(*ids)
     assert paths.count(RunLayout("parent").status(parent.status.writer)) <= 4
+
+
+def test_a_restored_parent_does_not_list_children_that_gc_has_removed(user, days_later):
+    family(user.store).end()
+    store = mldiag.open_store()
+    store.delete("parent")
+    Writer(user.store, "parent", attempt="a2").end()
+    days_later(8)
+    assert sorted(each["id"] for each in user.json("gc")["deleted"]) == ["a", "b"]
+    store.restore("parent")
+    assert store.run("parent").children == []
