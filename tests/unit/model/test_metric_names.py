@@ -2,7 +2,7 @@
 
 import pytest
 
-from mldiag.index.groups import _goal
+from mldiag.index.groups import inferred_goal
 from mldiag.model.margins import goal_of
 from mldiag.model.names import is_held_out
 
@@ -37,4 +37,4 @@ def test_a_gate_knows_that_lower_is_better(name):
 def test_a_sweep_knows_whether_higher_or_lower_is_better():
     highest = ["top1", "mAP50", "F1Score", "jaccard", "pass@1", "hit_rate", "neg_log_loss"]
     lowest = ["top5_err", "dice_loss", "dice_score_loss", "cost"]
-    assert [name for name in highest + lowest if _goal(name, {"goals": {}}) == "max"] == highest
+    assert [name for name in highest + lowest if inferred_goal(name, {"goals": {}}) == "max"] == highest
