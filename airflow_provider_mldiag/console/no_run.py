@@ -43,7 +43,8 @@ class MissingRuns:
         if task is None or not principal.may_read(task.task.of_pipeline):
             return run
         run = run.as_known_to(task)
-        if run.choose(try_number) is None and not run.refusal:
+        chosen = run.choose() if try_number is None else run.current_try(try_number)
+        if chosen is None and not run.refusal:
             raise self.notice(task, run, try_number)
         return run
 

@@ -107,16 +107,18 @@ class LocatedRun:
         return {w.task.of_pipeline if w.task else None for each in self.attempts for w in each.writers}
 
     def choose(self, try_number: int | None = None, attempt_id: str | None = None) -> LocatedAttempt | None:
-        """Returns the newest attempt that matches. A try number does not match a superseded attempt."""
+        """Returns the newest attempt that matches, which may be a superseded one."""
         matches = [
             each
             for each in self.attempts
-            if attempt_id in (None, each.attempt.id)
-            and (
-                try_number is None or (try_number == each.attempt.try_number and not each.attempt.superseded)
-            )
+            if try_number in (None, each.attempt.try_number) and attempt_id in (None, each.attempt.id)
         ]
         return matches[-1] if matches else None
+
+    def current_try(self, try_number: int) -> LocatedAttempt | None:
+        """Returns the attempt of a try, unless it is of a deleted pipeline run that had the same id."""
+        found = self.choose(try_number)
+        return None if found is None or found.attempt.superseded else found
 
     def as_known_to(self, task: OrchestratedTask) -> LocatedRun:
         """Returns the run, with each attempt superseded that ended before the pipeline run was made."""
@@ -130,7 +132,7 @@ class LocatedRun:
 
     def attempt_of(self, task: OrchestratedTask) -> LocatedAttempt | None:
         """Returns the attempt of the task's current try, or that of an earlier try whose job it took over."""
-        if own := self.choose(task.try_number):
+        if own := self.current_try(task.try_number):
             return own
         last = self.choose()
         if last and task.started_at and (last.attempt.ended_at or math.inf) > task.started_at:

@@ -51,7 +51,8 @@ def test_a_try_number_opens_its_newest_attempt_and_a_later_one_is_waited_for(use
             assert f"log this is {attempt}. All" in text(client.get(f"/runs/task?{query}"), "log")
         page = client.get("/runs/task?try=2")
         assert "Pipeline vision (airflow) Pipeline run nightly Task train Try 2" in text(page, "about")
-        assert text(page, "attempts") == "Try 1 succeeded Try 2 succeeded Try 1 succeeded"
+        old = "of an earlier DAG run succeeded"
+        assert text(page, "attempts") == f"Try 1 {old} Try 2 {old} Try 1 succeeded"
         for link in ("", "/tensorboard", "/profiles"):
             waiting = client.get(f"/runs/task{link}?try=3")
             assert (waiting.status_code, refreshes(waiting)) == (200, True)

@@ -62,7 +62,9 @@ def test_a_pipeline_run_gains_the_tasks_that_start_later(user):
         mapped = [
             finished(user.store, task=task("vision", "tune", index=at), config={"lr": at}) for at in (1, 2)
         ]
-        wait_for(lambda: any(", lr=" in name for name in shown(client, address)), what="a mapped task's label")
+        wait_for(
+            lambda: any(", lr=" in name for name in shown(client, address)), what="a mapped task's label"
+        )
 
         same = client.post("/api/v1/instances", json={"pipeline_run_of": later.run_id}).json()
     assert (f"/{same['url']}", same["title"]) == (address.path, "vision / nightly")
