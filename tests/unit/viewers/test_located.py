@@ -30,7 +30,8 @@ def test_tries_from_before_the_count_began_anew_are_set_apart(user):
     run = with_tries(user, [1, 2, 3, 1, 2])
     earlier = [f"Try {number} of an earlier DAG run" for number in (1, 2, 3)]
     assert [each.title for each in run.attempts] == [*earlier, "Try 1", "Try 2"]
-    assert (run.choose(1).attempt.id, run.choose(3), run.choose(attempt_id="a2").number) == ("a3", None, 3)
+    assert (run.current_try(1).attempt.id, run.current_try(3)) == ("a3", None)
+    assert run.choose(3).number == run.choose(attempt_id="a2").number == 3
     assert [each.attempt for each in read(user.store).tasks[0].tries] == ["a3", "a4"]
 
 
