@@ -71,6 +71,6 @@ const memory = [line("host", (run) => run.peak_memory.host), line("device", (run
 const powersOfTwo = Array.from({ length: 50 }, (_, power) => 2 ** power);
 const seconds = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, ...[1, 2, 6, 12, 24, 48, 120, 480].map((hours) => hours * 3600)];
 chart("Step time", [line("step time", (run) => run.step_time)], (value) => formatValue(value, "seconds"), "No run has timed steps.");
-chart("Duration", [line("all attempts", (run) => run.duration)], (value) => formatElapsed(value), "No runs.", seconds);
+chart("Duration", [line("all attempts, with queueing", (run) => run.duration)], (value) => formatElapsed(value), "No runs.", seconds);
 chart("Peak memory", memory, (value) => formatValue(value, "bytes"), "No run's memory was sampled.", powersOfTwo);
 chart("Failed attempts, by cause", failureBars(), String, "No attempt has failed.", [1, 2, 5, 10, 20, 50, 100]);

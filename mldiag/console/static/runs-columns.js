@@ -38,7 +38,9 @@ export function defaultFields(view, { runs, varying_config: varying }) {
   const kept = filters === defaults.filters ? defaults : { metrics: [], config: [] };
   const main = [...new Set([...kept.metrics, ...ranked])].filter((name) => name !== STEP_TIME).slice(0, MAIN_METRICS);
   const metrics = [...main, ...[STEP_TIME].filter((name) => names.includes(name) || kept.metrics.includes(name))];
-  defaults = { filters, metrics, config: varying.length || view.page === 1 ? varying.slice(0, MOST_CONFIG_KEYS) : kept.config };
+  // Other runs of the same name may vary in keys that none of these has.
+  const held = varying.filter((key) => kept.config.includes(key) || runs.some((run) => Object.hasOwn(run.config, key)));
+  defaults = { filters, metrics, config: held.length || view.page === 1 ? held.slice(0, MOST_CONFIG_KEYS) : kept.config };
   return defaults;
 }
 

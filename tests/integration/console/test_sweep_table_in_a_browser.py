@@ -52,6 +52,13 @@ def test_a_sweep_is_labelled_and_searched_and_its_columns_can_be_hidden(user, co
     expect(headings(page)).to_have_text(["Run", *usual[2:5], "Pipeline", *usual[5:]])
 
 
+def test_a_key_that_only_unlisted_runs_of_the_name_have_gets_no_column(user, console_url, page):
+    for place, config in enumerate([{"lr": 1}, {"lr": 2}, {"depth": 1}, {"depth": 2}]):
+        Writer(user.store, f"r{place}", name="train.py", config=config).end()
+    page.goto(f"{console_url}/?search=depth>0")
+    expect(headings(page)).to_have_text(["Run", "State", "config depth", "Started", "Duration"])
+
+
 def test_long_names_marks_and_metrics_are_in_sight_at_every_width(user, console_url, page):
     night, long = "scheduled__2027-01-02T03:00:00+00:00", "a_rather_long_name_of_a_task_" * 2
     marks = {"events": [Event("hang", 1.0, "")] * 2, "captures": [Capture("s", 0, "manual", "done", 1.0)]}
