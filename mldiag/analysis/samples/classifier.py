@@ -80,8 +80,9 @@ class Classifier:
         return parts.LAUNCH if part in parts.MODEL_PARTS else part
 
     def sleeps(self, stack: Sequence[Call]) -> bool:
-        statement = statement_at(stack[-1]) if self.script.is_users(stack[-1]) else None
-        return bool(statement and "sleep" in statement.calls)
+        leaf = stack[-1]
+        function = function_at(leaf) if self.script.is_users(leaf) else None
+        return bool(function and any("sleep" in s.calls for s in function.statements if leaf.line in s.lines))
 
     def waits_for_device(self, stack: Sequence[Call]) -> bool:
         return bool(self._calls_on_line(stack) & (_WAITING_CALLS | _COPYING_CALLS))
@@ -111,7 +112,9 @@ class Classifier:
         if leaf is None or not script.is_users(leaf):
             return False
         calls_model = leaf.line in script.model_lines(leaf) and script.ends_steps(leaf)
-        return not calls_model and (state == "python" or self.sleeps(stack))
+        if calls_model:  # the same line may also sleep, after a semicolon
+            return state == "asleep" and self.sleeps(stack)
+        return state == "python" or self.sleeps(stack)
 
     def _is_checkpoint(self, own: Sequence[Call]) -> bool:
         """Whether the calls save something now and then, or prepare to in a function that runs no model."""

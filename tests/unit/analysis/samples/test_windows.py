@@ -123,3 +123,10 @@ def test_hidden_work_is_kept_by_function_only_on_a_cpu(script, device, found):
     for _ in range(2):
         accumulator.add_steps(1, [sample])
     assert [(each.part, each.seconds, each.hidden) for each in accumulator.rank_time(str).hotspots] == found
+
+
+@pytest.mark.parametrize(("state", "part"), [("asleep", "python"), ("running", "forward")])
+def test_a_sleep_on_the_line_that_runs_the_model_is_not_the_model(tmp_path, state, part):
+    script = tmp_path / "train.py"
+    script.write_text(textwrap.dedent(SCRIPT).replace("loss = model(x.cuda())", "sleep(1); loss = model(x)"))
+    assert classify(script, 4, state=state).part == part
