@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mldiag.analysis.pipelines.tasks import is_hung
-from mldiag.analysis.pipelines.values import Concern, PipelineTask, Severity
+from mldiag.analysis.pipelines.values import Concern, PipelineTask, Severity, describe_change
 from mldiag.model import alerts
 from mldiag.model.findings import KINDS, describe_speedup
 from mldiag.model.wording import counted, listed
@@ -126,7 +126,7 @@ def _remarks(task: PipelineTask) -> Iterator[_Remark]:
     yield from _about_its_ending(task)
     yield from _about_its_alerts(task)
     if (speed := task.speed) and speed.verdict == "slower" and speed.change:
-        change = f"{speed.change:.0%}"
+        change = describe_change(speed.change)
         how = f"took {change} longer" if speed.measure == "duration" else f"is {change} slower"
         of_many = "are slower than their last good runs"
         yield _Remark("slower", f"{how} than its last good run", of_many, speed.reason or "", speed.change)

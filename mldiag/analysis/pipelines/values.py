@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from mldiag.model.findings import Finding
+from mldiag.model.findings import Finding, describe_speedup
 
 Severity = Literal["error", "warning", "note"]
 
@@ -55,8 +55,13 @@ class TaskSpeed:
         if self.verdict not in ("slower", "faster") or self.change is None:
             return _SPEED_VERDICTS[self.verdict]
         if self.measure == "duration":
-            return f"{abs(self.change):.0%} {'longer' if self.change > 0 else 'shorter'}"
-        return f"{self.change:.0%} slower" if self.change > 0 else f"{-self.change:.0%} faster"
+            return f"{describe_change(self.change)} {'longer' if self.change > 0 else 'shorter'}"
+        return f"{describe_change(self.change)} {self.verdict}"
+
+
+def describe_change(change: float) -> str:
+    """Writes the size of a change as a percentage, or as a factor once the time has doubled."""
+    return describe_speedup(1 + change) if change >= 0.995 else f"{abs(change):.0%}"
 
 
 @dataclass(frozen=True)

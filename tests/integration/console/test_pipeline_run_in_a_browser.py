@@ -52,14 +52,14 @@ def test_each_concern_and_figure_leads_to_its_detail(user, console_url, page):
     page.goto(f"{console_url}/runs/{slow}")
     page.get_by_role("link", name="Pipeline", exact=True).click()
     expect(page.locator("#attention li").first).to_contain_text("broken failed. The accelerator ran out")
-    expect(row(page, "slow").locator(".speed")).to_have_text(re.compile(r"20\d ms\s+10\d% slower"))
+    expect(row(page, "slow").locator(".speed")).to_have_text(re.compile(r"20\d ms\s+2\.0x slower"))
     training = [row(page, name).locator("rect.training").bounding_box() for name in ("slow", "broken")]
     assert training[0]["width"] == pytest.approx(2 * training[1]["width"], rel=0.05)
     assert training[0]["x"] + training[0]["width"] < training[1]["x"]
     for link, address, arrived in (
         (page.get_by_role("link", name=re.compile("^Why")), f"{broken}#verdict", "#verdict"),
         (row(page, "odd").get_by_role("link", name="Alert:"), f"{odd}#alerts", "#alerts"),
-        (row(page, "slow").get_by_role("link", name="% slower"), f"{slow}/compare", "#bases"),
+        (row(page, "slow").get_by_role("link", name="x slower"), f"{slow}/compare", "#bases"),
         (row(page, "slow").get_by_role("link", name="Waits for input"), f"{slow}/speed", ".finding"),
     ):
         link.click()

@@ -20,7 +20,7 @@ export const lookOf = (mark) => (mark === "usual" ? "same" : mark);
 export const sizeOf = (cell) => Object.values(cell.marks).reduce((sum, count) => sum + count);
 export const failuresIn = (cell) => (cell.marks.failed ?? 0) + (cell.marks.lost ?? 0);
 
-const times = (ratio) => `${+ratio.toPrecision(2)}×`;
+const times = (ratio) => `${+ratio.toPrecision(2)}x`;
 const signed = (ratio) => (ratio >= 1.995 ? times(ratio) : `${ratio < 1 ? "−" : "+"}${Math.round(100 * Math.abs(ratio - 1))}%`);
 
 export function signOf(cell) {

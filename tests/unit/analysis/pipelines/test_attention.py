@@ -42,7 +42,7 @@ def test_a_sweep_gets_one_sentence_for_each_concern_which_names_the_worst(user):
     failed, slower = read(user.store).attention
     assert failed.text == "5 of 12 instances of sweep failed. The accelerator ran out of memory."
     assert slower.text.startswith(
-        "7 of 12 instances of sweep are slower than their last good runs. sweep[8] (lr=8) is 20"
+        "7 of 12 instances of sweep are slower than their last good runs. sweep[8] (lr=8) is 3.0x slower"
     )
     assert (failed.tasks, slower.tasks[0]) == ([0, 1, 2, 3, 4], 8)
 
