@@ -32,6 +32,8 @@ _LEAST = {"step_time": (1.05, 1.1), "duration": (1.2, 1.5)}
 _LEAST_SECONDS = 1.0  # of a change in duration. Starting a process can vary by nearly as much.
 # Earlier step times include the machine's share, which a comparison leaves out, so they may vary far more.
 _ALWAYS_IN_STEP_TIME = 1.3
+# Identical jobs with such quick steps, timed so briefly, have differed by half on an idle machine.
+_QUICK_STEP, _BRIEF_SECONDS, _LEAST_IF_BRIEF = 0.005, 2.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,16 @@ def _mark(comparison: Comparison, earlier: Sequence[Run]) -> Mark:
             and abs(ratio - 1) * _time_of(earlier[0], measure) < _LEAST_SECONDS
         ):
             return "usual"
+        if measure == "step_time" and _is_brief(comparison) and max(ratio, 1 / ratio) < _LEAST_IF_BRIEF:
+            return "usual"
         return verdict if abs(math.log(ratio)) > _usual_variation(measure, earlier) else "usual"
     return verdict if verdict == "same" or verdict == "inconclusive" else "unknown"
+
+
+def _is_brief(comparison: Comparison) -> bool:
+    runs = filter(None, (comparison.run, comparison.base))
+    times = ((each.rates.step_time or 0.0, each.steps_compared) for each in runs)
+    return all(step < _QUICK_STEP and step * steps < _BRIEF_SECONDS for step, steps in times)
 
 
 def _usual_variation(measure: Measure, earlier: Sequence[Run]) -> float:

@@ -84,6 +84,19 @@ def test_a_fraction_of_a_second_in_a_short_task_does_not_stand_out(user):
         assert marks(history(client)) == ["unknown", "usual", "slower"]
 
 
+def test_quick_steps_that_were_timed_briefly_must_double_to_stand_out(user):
+    for number, seconds in enumerate([0.0007, 0.00105, 0.0007, 0.002]):
+        night(user.store, number, seconds, name="brief")
+        of = task("vision", "long", f"night-{number}")
+        Timeline(user.store, task=of, at=EPOCH + number * NIGHT).steps(
+            noisy(seconds, 4000, number, 0.02)
+        ).end()
+    with console_client() as client:
+        found = history(client)
+    assert marks(found, "brief") == ["unknown", "usual", "usual", "slower"]
+    assert marks(found, "long") == ["unknown", "slower", "faster", "slower"]
+
+
 def test_a_failure_has_its_changes_and_is_no_baseline_and_a_retry_replaces_it(user):
     good = night(user.store, 1, info=set_up())
     night(user.store, 2, 0.2, "failed", info=set_up(commit="bbb"))
