@@ -89,6 +89,7 @@ def test_the_commands_that_read_a_store_run(user):
     Writer(user.store, task=latest.task, host="worker-1", started_at=latest.started_at).print(
         "loss 1.5\n"
     ).record([0], {"loss": [1]}).end()
+    Writer(user.store, "unpinned", started_at=latest.started_at - 60).end()
     (user.folder / "slurm-123.out").write_text("Killed\n")
     (user.folder / "traces").mkdir()
     # No shell expands the pattern here, so it is the file's name.
@@ -96,7 +97,8 @@ def test_the_commands_that_read_a_store_run(user):
     (user.folder / "traces/rank-*.json").write_text(json.dumps(trace))
     ran = [words for words in commands() if words[0] not in ONLY_PARSED and "-" not in words]
     for words in sorted(ran, key=lambda words: words[0] == "gc"):  # it deletes these old runs
-        named = [{"RUN": latest.id, "BASE": "last-good"}.get(word, word) for word in words]
+        run = "unpinned" if words[0] in ("delete", "restore") else latest.id  # a sample pins the latest
+        named = [{"RUN": run, "BASE": "last-good"}.get(word, word) for word in words]
         with (user.folder / "slurm-123.out").open() as log:
             user.mldiag(*named, stdin=log)
     assert len(ran) > 20

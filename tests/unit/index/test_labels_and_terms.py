@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from mldiag.analysis.traces.summary import summarize_chrome_trace
 from mldiag.console.api.search import index_of
 from mldiag.index import labelling, updating
 from mldiag.index.lease import Lease
@@ -15,9 +14,9 @@ from mldiag.store.catalog import open_store
 from mldiag.store.editing import RunEditor
 from mldiag.store.formats.records import Event, encode
 from mldiag.store.formats.trace_summaries import SUMMARY, trace_files
+from tests.support.chrome_traces import LOADER, annotation, loop, span, torch_summary
 from tests.support.listing import ids, listed
 from tests.support.stored import Member, Writer, console_client, task
-from tests.unit.analysis.findings.test_trace_files import REAL
 
 
 def write_runs(store, configs, **fields):
@@ -196,11 +195,13 @@ def test_a_listed_run_has_units_and_marks(user):
 
 
 def test_a_finding_that_only_a_trace_shows_is_marked_as_on_the_runs_page(user):
-    (trace,) = REAL.glob("hta-busy*")
+    waits = loop(
+        100_000, lambda at: [annotation(LOADER, at, 80_000), span("aten::mm", at + 80_000, 20_000)], 10
+    )
     Writer(user.store, "r", captures=[Capture("s", 0, "manual", "done", 1.0)]).end()
     run = open_store(str(user.store)).run("r")
     (files,) = trace_files(run.source, run.profiles[0])
-    summary = summarize_chrome_trace(trace, "h0", 0)
+    summary = torch_summary(user.folder, waits)
     run.source.files.write(files.path(SUMMARY), encode(summary))
     with console_client() as client:
         (finding,) = client.get("/api/v1/runs/r/explanation").json()["findings"]
