@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from mldiag.model.identity import Task
 from mldiag.viewers.ports import free_port
 from tests.support.airflow import LOGIN_PASSWORD
+from tests.support.airflow_tabs import WIDE
 from tests.support.browser import open_page, wait_for_curve, wait_for_trace
 from tests.support.console import get, start_console_process
 from tests.support.listing import ids
@@ -140,11 +141,10 @@ def test_the_tab_finds_the_tasks_run_or_says_why_there_is_none(airflow, vision):
 
 def test_the_tab_of_a_slow_task_begins_with_its_finding(airflow):
     airflow.trigger("mldiag_slow_example", run_id="slow").wait()
-    with open_page() as page:
+    with open_page(**WIDE) as page:
         page.goto(f"{airflow.url}/dags/mldiag_slow_example/runs/slow/tasks/train_slowly")
         sign_in(page, "admin")
-        page.get_by_role("button", name="More", exact=True).click()
-        page.get_by_role("menuitem", name="Diagnostics").click()
+        page.get_by_role("link", name="Diagnostics", exact=True).click()
         expect(
             frame_of(page).get_by_text(re.compile(r"of a step .*\(train_slowly\.py:")).first
         ).to_be_visible()
@@ -155,7 +155,7 @@ def test_the_tab_of_a_slow_task_begins_with_its_finding(airflow):
 
 def test_from_a_link_through_the_login_and_from_airflows_pages_to_a_curve(airflow, vision):
     run, shots = vision.run("train"), airflow.user.folder
-    with open_page() as page:
+    with open_page(viewport={"width": 1200, "height": 900}) as page:  # clearly too narrow for Airflow's tabs
         asked = f"{airflow.url}/mldiag/runs/{run.id}?try=1"
         page.goto(asked)
         sign_in(page, "eve")
