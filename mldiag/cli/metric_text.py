@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from mldiag.model.names import STEP_TIME, is_held_out, is_loss
-from mldiag.model.number_text import describe_time
+from mldiag.model.number_text import describe_digits, describe_time
 from mldiag.store.read.last import LastValues
 from mldiag.store.run import Run
 
@@ -24,9 +24,7 @@ def main_metric(run: Run) -> str | None:
 
 
 def value_text(name: str, value: float) -> str:
-    if math.isnan(value):
-        return "NaN"
-    return describe_time(value) if name == STEP_TIME and 0 <= value < math.inf else f"{value:.6g}"
+    return describe_time(value) if name == STEP_TIME and 0 <= value < math.inf else describe_digits(value, 6)
 
 
 def last_value_rows(last: LastValues, names: Iterable[str]) -> list[tuple[object, ...]]:

@@ -15,6 +15,11 @@ def describe_number(value: float) -> str:
     return f"{to_whole(value):,}" if abs(rounded) >= 10**4 else f"{rounded:f}"
 
 
+def describe_digits(value: float, digits: int) -> str:
+    """Writes a number for a log or a terminal: in ASCII and without separators, so that it can be copied."""
+    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
+
+
 def describe_time(time: float) -> str:
     """Writes the time of a step or of an operation, to three digits."""
     if not math.isfinite(time):

@@ -17,6 +17,7 @@ from mldiag.model.captures import NO_RANK, Capture
 from mldiag.model.causes import Verdict
 from mldiag.model.findings import Finding
 from mldiag.model.names import STEP_TIME, is_loss
+from mldiag.model.number_text import describe_digits, describe_time
 from mldiag.model.states import Outcome, describe_outcome
 from mldiag.model.trace_summary import TraceSummary, describe_operations, describe_shares, describe_steps
 from mldiag.store.formats.field_types import build_nested
@@ -98,9 +99,9 @@ class ExitReport:
         """Formats a last value with its unit, and with its step if that differs from the run's."""
         value, step = self.last_metrics[name], self.last_steps.get(name, self.step)
         if name == STEP_TIME and self.step_timing:
-            seconds = f"{value:.3g} s" if value >= 0.9995 else f"{value * 1000:.3g} ms"
-            return seconds + (" (host-timed)" if self.step_timing == "host" else "")
-        return f"{value:.{digits}g}" + ("" if step == self.step or self.step is None else f" (step {step})")
+            return describe_time(value) + (" (host-timed)" if self.step_timing == "host" else "")
+        at = "" if step == self.step or self.step is None else f" (step {step})"
+        return describe_digits(value, digits) + at
 
     def _headline_names(self) -> list[str]:
         """Picks the few metrics for the first line, preferring the step time and the losses."""

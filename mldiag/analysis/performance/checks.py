@@ -10,6 +10,7 @@ from typing import Literal
 
 from mldiag.analysis.performance.comparison import ComparedRun, Comparison
 from mldiag.model.margins import Margins, MetricMargin
+from mldiag.model.number_text import describe_digits
 from mldiag.model.quantities import describe_bytes, describe_rise
 
 _WIDEST_PASS = 1.2  # times the ratio; a wider interval is too uncertain to pass
@@ -87,7 +88,7 @@ def _metric(comparison: Comparison, margin: MetricMargin) -> MarginCheck:
         hint = "".join(f"; is it {n!r}?" for n in difflib.get_close_matches(name, recorded, n=1))
         return MarginCheck(name, "failed", f"the run has no such metric{hint}")
     if not math.isfinite(after):
-        return MarginCheck(name, "failed", f"ended as {after}")
+        return MarginCheck(name, "failed", f"ended as {describe_digits(after, 6)}")
     if before is None or not math.isfinite(before):
         return MarginCheck(name, "not_judged", "the baseline has no value for it")
     allowed, worse_by = margin.amount * (abs(before) if margin.is_share else 1), after - before

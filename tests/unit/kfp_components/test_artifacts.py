@@ -71,3 +71,10 @@ def test_without_a_console_the_summary_gives_the_command_that_serves_the_links()
 def test_metrics_that_kfp_cannot_store_are_left_out():
     unstorable = {"a": math.nan, "b": -math.inf, "Loss": 2, "display_name": 1, "x" * 256: 1, "\ud800": 1}
     assert kfp_metrics({"loss": 0.5, **unstorable, "eval/größe": 3}) == {"loss": 0.5, "eval/größe": 3}
+
+
+def test_the_summary_and_the_log_write_numbers_as_the_console_does():
+    values = {"loss": math.nan, "step_time": 4.768e-6}
+    summary = ExitReport("abc", "fit", "1", Outcome("succeeded", 0), 9, values, "device", [], "", True)
+    assert "run abc succeeded at step 9: loss=NaN, step_time=4.77 µs" in summary.lines()
+    assert "- loss: NaN" in markdown(Job(Settings("/runs", "/runs"), "fit", run_id="abc"), summary)
