@@ -14,6 +14,7 @@ from mldiag.model.number_text import describe_digits
 from mldiag.model.quantities import describe_bytes, describe_rise
 
 _WIDEST_PASS = 1.2  # times the ratio; a wider interval is too uncertain to pass
+_NOISE_IN_MARGINS = 2.5  # how far the interval may reach below the ratio
 _ONE_SIDED = 2 / 3  # of a 95% interval, for a 90% bound
 
 
@@ -57,8 +58,9 @@ def _speed(comparison: Comparison, base: ComparedRun, margin: float) -> MarginCh
     rise, least, most = (describe_rise(each - 1) for each in (ratio, low, high))
     text = f"{rise} ({least} to {most}), where {100 * margin:g}% is allowed"
     # Noise alone must not fail a pipeline, so the whole interval has to be above no change. Where the
-    # machine's share is measured, the margin allows for most of the noise, and 90% confidence is enough.
-    if ratio > 1 + margin and comparison.is_machine_measured and ratio * (low / ratio) ** _ONE_SIDED > 1:
+    # machine's share is measured and the margin allows for most of the noise, 90% confidence is enough.
+    allows_for_noise = comparison.is_machine_measured and ratio / low < (1 + margin) ** _NOISE_IN_MARGINS
+    if ratio > 1 + margin and allows_for_noise and ratio * (low / ratio) ** _ONE_SIDED > 1:
         return _result(name, False, text if low > 1 else f"{text}; despite the noise, a rise is 90% certain")
     is_unclear = low <= 1 if ratio > 1 + margin else high > max(1 + 2 * margin, _WIDEST_PASS * ratio)
     if comparison.machine and (is_unclear or (comparison.verdict == "inconclusive" and high > 1 + margin)):

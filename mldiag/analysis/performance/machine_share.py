@@ -57,9 +57,11 @@ _DELAY_NOISE = 0.05  # of one sample, at most
 _REAL_SPEED_CHANGE = 0.8  # of the fixed task's scatter; the rest is noise
 _MIN_SIGNAL = 0.2  # of a cause's variance
 _PACED, _MIN_SPEED_CHANGE, _MIN_ON_CPU = 0.06, 0.05, 0.25
-_MAX_UNMEASURED = 0.04  # a standard error
-_WAKING = 0.02  # likewise
-_MORE_FOR_THREADS = 1.5  # threads that share their work also depend on how far apart their CPUs are
+_WAKING = 0.02  # a standard error
+# The standard error that remains: its multiple of the scatter of the CPU's speed, and its greatest value.
+# Threads that share their work wait for the slowest, and also depend on how far apart their CPUs are.
+_UNMEASURED, _UNMEASURED_OF_THREADS = (0.5, 0.06), (1.3, 0.18)
+_TOO_BRIEF = 0.18  # the standard error if a loop ended before the CPU's speed was sampled in it
 _MAX_DELAY = 0.97
 _MAX_BLOCKS, _MIN_BLOCKS = 30, 4
 
@@ -150,8 +152,12 @@ def own_times(
     ``is_device_unseen`` says that the job has an accelerator, and that it is not known how busy that was.
     """
     pair, loads = (base, run), _load_factors(base, run)
-    if is_device_unseen or not (base[0].samples and run[0].samples):
+    if is_device_unseen:
         return _corrected(pair, loads, (_EITHER, _EITHER, _EITHER))
+    on_cpu = statistics.fmean(block.on_cpu for block in (*base, *run))
+    if not (base[0].samples and run[0].samples):
+        own = _corrected(pair, loads, (_EITHER, _EITHER, _EITHER))
+        return own._replace(error=math.hypot(own.error, _TOO_BRIEF * on_cpu))
     several = max(mean_conditions(blocks).busy_threads for blocks in pair) > _SEVERAL_THREADS
     usual = _TO_DELAY_OF_THREADS if several else _TO_DELAY
     is_paced = any(map(_is_paced, pair))
@@ -167,7 +173,7 @@ def own_times(
     # A busy CPU wakes a sleeping job sooner than an idle one does.
     busier = abs(mean_conditions(base).others_cpus - mean_conditions(run).others_cpus)
     own = own._replace(error=math.hypot(own.error, _WAKING * min(1.0, busier)))
-    unmeasured = _unmeasured([*base, *run]) * (_MORE_FOR_THREADS if several else 1)
+    unmeasured = _unmeasured([*base, *run], several) * on_cpu
     found = [own if is_paced else own._replace(error=math.hypot(own.error, unmeasured))]
     if is_paced and abs(fitted.slope - _LITTLE_RESPONSE.slope) < _REFUTED * fitted.error:
         # Its steps end by a clock, which may be the wall's or the CPU's. The smaller change is the likelier.
@@ -176,10 +182,11 @@ def own_times(
     return own._replace(is_measured=True)
 
 
-def _unmeasured(blocks: Sequence[LoadBlock]) -> float:
+def _unmeasured(blocks: Sequence[LoadBlock], has_several_threads: bool) -> float:
     """Return the error from competition for caches and memory, which no sample shows."""
     unsteady = statistics.pstdev(math.log(block.conditions.python_task or 1.0) for block in blocks)
-    return min(_MAX_UNMEASURED, unsteady / 2) * statistics.fmean(block.on_cpu for block in blocks)
+    multiple, most = _UNMEASURED_OF_THREADS if has_several_threads else _UNMEASURED
+    return min(most, multiple * unsteady)
 
 
 def one_sided(blocks: Sequence[LoadBlock]) -> tuple[Points, float]:

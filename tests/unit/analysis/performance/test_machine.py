@@ -78,6 +78,31 @@ def test_a_slower_cpu_is_not_blamed_for_a_job_that_mostly_waits(user, conditions
     assert (check.state, found.step_time_ratio) == ("failed", pytest.approx(1.2, abs=0.03))
 
 
+@pytest.mark.parametrize(
+    ("threads", "unsteady", "work", "state"),
+    [(2, 0.2, 1.25, "not_judged"), (2, 0.2, 1.6, "failed"), (2, 0, 1.25, "failed"), (1, 0.2, 1.25, "failed")],
+)
+def test_threads_on_an_unsteady_cpu_need_a_larger_change_to_fail_a_gate(user, threads, unsteady, work, state):
+    def conditions(chance):
+        return {"threads": threads, "slowness": chance.uniform(1 - unsteady, 1 + unsteady)}
+
+    store(user, "base", lambda now: 0.1 * now["slowness"], conditions)
+    store(user, "run", lambda now: 0.1 * work * now["slowness"], conditions)
+    assert judged()[1].state == state
+
+
+@pytest.mark.parametrize(
+    ("on_cpu", "work", "verdict", "state"),
+    [(1, 1.35, "inconclusive", "not_judged"), (1, 2, "slower", "failed"), (0.02, 1.2, "slower", "failed")],
+)
+def test_a_loop_that_ends_between_two_samples_is_the_least_certain(user, on_cpu, work, verdict, state):
+    for name, seconds in (("base", 0.0003), ("run", 0.0003 * work)):
+        timeline = Timeline(user.store, name).wait(1).machine(on_cpu=on_cpu)
+        timeline.steps(noisy(seconds, 300, name, 0.02)).wait(0.1).machine(on_cpu=on_cpu).end()
+    found, check = judged()
+    assert (found.verdict, check.state) == (verdict, state)
+
+
 def test_a_delay_that_the_steps_do_not_follow_is_not_taken_off_them(user):
     """As when it falls on workers that fetch ahead."""
     store(user, "base", lambda _: 0.1, load(0))
