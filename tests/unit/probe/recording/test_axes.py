@@ -1,5 +1,7 @@
 """A point's own step, the order of recording and the training steps are kept apart."""
 
+import re
+
 import pytest
 
 from mldiag import metrics
@@ -138,7 +140,8 @@ def test_a_job_that_records_seldom_keeps_its_baseline_at_0_and_says_what_its_ste
 def test_the_last_line_gives_each_value_its_own_step_and_step_time_its_unit(run_case):
     job = run_case("early value")
     (line,) = [each for each in job.output if f"{job.run.id} succeeded" in each]
-    assert "at step 9" in line and "loss=9," in line and "score=7 (step 4)" in line and " ms (host" in line
+    assert "at step 9" in line and "loss=9," in line and "score=7 (step 4)" in line
+    assert re.search(r"step_time=[\d.]+ [µm]s \(host-timed\)", line)
 
 
 @pytest.mark.parametrize("first", [0, 1])
