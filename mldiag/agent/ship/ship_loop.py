@@ -44,11 +44,17 @@ class ShipLoop:
     ) -> None:
         self.finished = threading.Event()  # the final shipment is stored, or the loop has given up
         self.delivered = False
-        self.problem: str | None = None  # why the last try failed
+        self._problem: str | None = None  # why the last try failed
+        self._failed_at = 0.0
         self.end: ProvisionalEnd | None = None
         self._settings, self._spool, self._warn = settings, spool, warn
         self._new_shipper, self._shipper = new_shipper, new_shipper()
         self._wake, self._tried = threading.Event(), threading.Event()
+
+    @property
+    def problem(self) -> str | None:
+        """Why the store is failing. It has recovered once it takes a write, however long the backlog is."""
+        return None if self._shipper.progressed_at > self._failed_at else self._problem
 
     def submit(self, shipment: Shipment) -> None:
         """Replaces any shipment that is still waiting, since each one includes those before it."""
@@ -72,11 +78,12 @@ class ShipLoop:
             final = shipment.status.outcome is not None
             try:
                 self._store(shipment)
-                failures, self.delivered, self.problem = 0, final, None
+                failures, self.delivered, self._problem = 0, final, None
             except Exception as error:
                 failures, final_failures = failures + 1, final_failures + final
                 may_recover = self._shipper.may_recover_from(error)
-                self.problem = str(error) if isinstance(error, MLDiagError) else describe_error(error)
+                self._failed_at = time.monotonic()
+                self._problem = str(error) if isinstance(error, MLDiagError) else describe_error(error)
                 if not final and failures >= _FAILURES_BEFORE_WARNING:
                     self._warn_of_store()
             self._tried.set()
@@ -128,7 +135,7 @@ class ShipLoop:
                 self._shipper.write_late_pointer(shipment.status)
 
     def _warn_of_store(self) -> None:
-        problem = self.problem or f"The store {self._settings.store} did not take the run in time"
+        problem = self._problem or f"The store {self._settings.store} did not take the run in time"
         self._warn(
             "store", f"{problem}. The data waits in {self._spool}; `mldiag sync` delivers what is left."
         )

@@ -79,6 +79,7 @@ class Shipper:
         self._traces = TraceShipper(spool.path, self._files, self._layout, masker)
         self._children = ChildShipper(settings)
         self.status_stored_at = time.time()
+        self.progressed_at = -math.inf  # when the store last took a chunk or a status, by the monotonic clock
         self.has_interim_end = self._has_end = False
         self._status_lock, self._interim_heartbeat = threading.RLock(), 0.0
 
@@ -95,7 +96,7 @@ class Shipper:
         while self._shipped < status.chunk_count:
             path = self._layout.chunk(status.writer, self._shipped)
             self._files.write(path, self._outbox.read(self._shipped))
-            self._shipped += 1
+            self._shipped, self.progressed_at = self._shipped + 1, time.monotonic()
         heartbeat = 0.8 * heartbeat_period(self._settings)
         self._children.ship(shipment.children, 0.0 if final else heartbeat, final)
         children = [child.status for child in shipment.children]
@@ -241,6 +242,7 @@ class Shipper:
             heartbeat_at = max(status.heartbeat_at, self._interim_heartbeat)
             self._put_status(dataclasses.replace(status, heartbeat_at=heartbeat_at))
             self.status_stored_at, self._has_end = time.time(), status.outcome is not None
+            self.progressed_at = time.monotonic()
 
     def _put_status(self, status: Status) -> None:
         self._files.write(self._layout.status(status.writer), encode(status))

@@ -149,15 +149,39 @@ def test_when_the_exit_wait_runs_out_the_state_is_true_and_the_rest_arrives_by_i
     assert list(user.store.rglob("*tfevents*"))
 
 
-def test_a_store_that_fails_and_then_is_too_slow_for_the_exit_costs_one_warning(user, slow_store):
+def test_a_run_keeps_its_heartbeat_during_the_backlog_that_follows_a_failure_of_the_store(user, slow_store):
+    for fault in ("fail", "hang"):
+        (user.folder / fault).touch()
+    user.env |= {"MLDIAG_SHIP_INTERVAL": "0.2"}
+    script = user.script("metrics.record('loss', 1); sys.stdin.read()")
+    job = user.start(user.wrapped(script), env=slow_store, stdin=-1)
+    try:
+        assert "Cannot write the store" in next(line for line in job.stderr if warnings_in(line))
+        (user.folder / "fail").unlink()
+        wait_for(lambda: "tfevents" in (user.folder / "requests").read_text())
+        hung_at = time.time()
+        wait_for(lambda: user.latest().writers()[0].heartbeat_at > hung_at, 30, "a heartbeat")
+    finally:
+        (user.folder / "hang").unlink()
+        job.stdin.close()
+    assert job.wait() == 0
+
+
+@pytest.mark.parametrize("catches_up", [True, False], ids=["caught-up", "still-catching-up"])
+def test_a_store_that_fails_and_then_is_too_slow_for_the_exit_costs_one_warning(user, slow_store, catches_up):
     (user.folder / "fail").touch()
     user.env |= {"MLDIAG_SHIP_INTERVAL": "0.2"}
     script = user.script("for step, _ in enumerate(sys.stdin): metrics.record('loss', 1, step=step)")
     job = user.start(user.wrapped(script), env=slow_store, stdin=-1)
     assert "Cannot write the store" in next(line for line in job.stderr if warnings_in(line))
+    if not catches_up:
+        (user.folder / "hang").touch()
     (user.folder / "fail").unlink()
     print(file=job.stdin, flush=True)
-    wait_for(lambda: user.runs() and user.latest().step == 0 and list(user.store.rglob("*tfevents*")))
+    if catches_up:
+        wait_for(lambda: user.runs() and user.latest().step == 0 and list(user.store.rglob("*tfevents*")))
+    else:
+        wait_for(lambda: "tfevents" in (user.folder / "requests").read_text())
     (user.folder / "hang").touch()
     try:
         job.stdin.write("\n")
