@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from mldiag.model.identity import path_key
@@ -18,6 +20,8 @@ from mldiag.store.formats.records import Status
 from mldiag.store.run_files import RunFiles
 
 _PROFILES = "profile"  # the run under which Cloud Profiler files its own captures
+_SCALARS = {"valueType": "SCALAR", "pluginName": "scalars"}
+_TRACES = {"valueType": "BLOB_SEQUENCE", "pluginName": "profile"}
 
 
 def experiment_url(tensorboard: str, experiment: str) -> str:
@@ -37,7 +41,7 @@ class VertexTensorBoard(GoogleDestination):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._instance = str(settings.vertex_tensorboard)
-        self._created: dict[tuple[str, str], str] = {}  # resource names, by parent and display name
+        self._created: dict[tuple[str, str], Json] = {}  # resources, by parent and display name
         self._sent: dict[tuple[str, str], int] = {}
 
     def url(self, status: Status) -> str:
@@ -51,7 +55,7 @@ class VertexTensorBoard(GoogleDestination):
             number = point.value if math.isfinite(point.value) else json.dumps(point.value)
             at = {"step": point.step, "wallTime": timestamp(point.time)}
             values.setdefault(point.name, []).append({**at, "scalar": {"value": number}})
-        by_id = {self._series(run, name, "SCALAR", "scalars"): each for name, each in values.items()}
+        by_id = {_series_id(self._series(run, name, _SCALARS)): each for name, each in values.items()}
         self._write(run, "SCALAR", by_id)
 
     def update(self, source: RunFiles, status: Status) -> None:
@@ -61,8 +65,12 @@ class VertexTensorBoard(GoogleDestination):
                 self._sent[status.writer, session] = captures
 
     def _add_profile(self, source: RunFiles, status: Status, session: str) -> None:
-        name, run = _session_names(source.statuses())[status.attempt, session], self._run(status, _PROFILES)
-        series = self._series(run, name, "BLOB_SEQUENCE", "profile")
+        run = self._run(status, _PROFILES)
+        description = f"mldiag run {status.run_id}, attempt {status.attempt}, profile {session}"
+        found = self._oldest_series(run, description) or self._new_profile_series(
+            run, description, _start_of_session([status, *source.statuses()], status.attempt, session)
+        )
+        name, series = found["displayName"], _series_id(found)
         blobs = Files(f"gs://{self._call('GET', self._instance)['blobStoragePathPrefix']}")
         instance_id = self._instance.rpartition("/")[2]
         folder = f"tensorboard-{instance_id}/{self._experiment_id(status)}/{_PROFILES}/{series}"
@@ -75,6 +83,26 @@ class VertexTensorBoard(GoogleDestination):
         while written != (files := blobs.names(folder)):
             self._write(run, "BLOB_SEQUENCE", {series: [{"blobs": {"values": [{"id": id} for id in files]}}]})
             written = files
+
+    def _new_profile_series(self, run: str, description: str, started_at: float) -> Json:
+        """Register a session under the first free second, since the dashboard needs a time as its name.
+
+        Hosts begin a capture at different times, so each may choose another name. All use the oldest series.
+        """
+        for second in itertools.count(int(started_at)):
+            name = time.strftime("%Y_%m_%d_%H_%M_%S", time.gmtime(second))
+            own = self._series(run, name, {**_TRACES, "description": description})
+            if own.get("description", description) == description:
+                break
+        oldest = self._oldest_series(run, description) or own
+        if oldest["name"] != own["name"] and own.get("description"):
+            with contextlib.suppress(GoogleError):  # it is empty, so nothing is lost if it stays
+                self._call("DELETE", own["name"])
+        return oldest
+
+    def _oldest_series(self, run: str, description: str) -> Json | None:
+        same = [each for each in self._list_series(run) if each.get("description") == description]
+        return min(same, key=lambda each: (each["createTime"].rstrip("Z"), each["name"]), default=None)
 
     def _experiment_id(self, status: Status) -> str:
         return self.settings.vertex_experiment or f"mldiag-{_id(status.run_id)}"
@@ -94,22 +122,28 @@ class VertexTensorBoard(GoogleDestination):
             except GoogleError as error:
                 if not _exists_already(error):
                     raise
-            self._created[parent, short_id] = f"{parent}/{collection}/{short_id}"
-        return self._created[parent, short_id]
+            self._created[parent, short_id] = {"name": f"{parent}/{collection}/{short_id}"}
+        return str(self._created[parent, short_id]["name"])
 
-    def _series(self, run: str, name: str, kind: str, plugin: str) -> str:
-        """Create a time series unless it exists, and return the id that the service has chosen for it."""
+    def _series(self, run: str, name: str, fields: Json) -> Json:
+        """Create a time series unless one has that display name, and return it."""
         if (run, name) not in self._created:
             try:
-                body = {"displayName": name, "valueType": kind, "pluginName": plugin}
-                found = self._call("POST", f"{run}/timeSeries", body)
+                found = self._call("POST", f"{run}/timeSeries", {"displayName": name, **fields})
             except GoogleError as error:
-                if not _exists_already(error):
+                query = {"filter": f"display_name = {json.dumps(name)}"}
+                if not (_exists_already(error) and (found := next(self._list_series(run, **query), {}))):
                     raise
-                listed = self._call("GET", f"{run}/timeSeries", filter=f"display_name = {json.dumps(name)}")
-                found = listed["tensorboardTimeSeries"][0]
-            self._created[run, name] = found["name"]
-        return self._created[run, name].rpartition("/")[2]
+            self._created[run, name] = found
+        return self._created[run, name]
+
+    def _list_series(self, run: str, **query: str) -> Iterator[Json]:
+        while True:
+            page = self._call("GET", f"{run}/timeSeries", None, pageSize="1000", **query)
+            yield from page.get("tensorboardTimeSeries", ())
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
 
     def _write(self, run: str, kind: str, values: dict[str, list[Json]]) -> None:
         data = [{"tensorboardTimeSeriesId": key, "valueType": kind, "values": v} for key, v in values.items()]
@@ -128,16 +162,16 @@ def _id(name: str) -> str:
     return path_key(name.replace("_", " ")).replace("_", "-")
 
 
-def _session_names(statuses: Sequence[Status]) -> dict[tuple[str, str], str]:
-    """Name each session by a time, as the dashboard requires: its earliest start, so that hosts agree."""
-    starts: dict[tuple[str, str], float] = {}
-    for status in statuses:
-        for capture in status.captures:
-            key, at = (status.attempt, capture.session), capture.started_at
-            if at or capture.state == "done":
-                starts[key] = min(starts.get(key, math.inf), at or capture.updated_at)
-    names, second = {}, 0
-    for key in sorted(starts, key=starts.__getitem__):
-        second = max(second + 1, int(starts[key]))
-        names[key] = time.strftime("%Y_%m_%d_%H_%M_%S", time.gmtime(second))
-    return names
+def _series_id(series: Json) -> str:
+    """Return the id that the service has chosen for a time series."""
+    return str(series["name"]).rpartition("/")[2]
+
+
+def _start_of_session(statuses: Sequence[Status], attempt: str, session: str) -> float:
+    return min(
+        capture.started_at or capture.updated_at
+        for status in statuses
+        for capture in status.captures
+        if (status.attempt, capture.session) == (attempt, session)
+        and (capture.started_at or capture.state == "done")
+    )

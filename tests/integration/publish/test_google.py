@@ -1,11 +1,17 @@
 """Runs in Cloud Logging, ML Diagnostics and Vertex AI TensorBoard, from any job."""
 
 import hashlib
+import uuid
 
 import pytest
 
 from mldiag import SettingError
+from mldiag.model.captures import SCHEDULED, Capture
+from mldiag.publish.google.vertex_tensorboard import VertexTensorBoard
 from mldiag.settings import load_settings
+from mldiag.store.backends.files import Files
+from mldiag.store.formats.layout import RunLayout
+from mldiag.store.run_files import RunFiles
 from tests.support.console import get, start_console
 from tests.support.google_cloud.server import PROJECT, REGION, TENSORBOARD
 from tests.support.stored import Writer
@@ -182,6 +188,63 @@ def test_a_capture_on_demand_reaches_the_profiler_dashboard_while_the_job_runs(u
         )
     )
     assert user.latest().state == "running"
+
+
+class ProfiledHost:
+    """A host with finished captures, which sees no other host's status in the store yet."""
+
+    def __init__(self, user, run_id, rank, **seconds_by_session):
+        captures = [
+            Capture(session, rank, SCHEDULED, "done", 0.0, profiler="jax", started_at=1_800_000_000 + second)
+            for session, second in seconds_by_session.items()
+        ]
+        store = str(user.folder / f"store-{rank}")
+        self.status = Writer(store, run_id, host=f"h{rank}", ranks=[rank], captures=captures).status
+        self.source = RunFiles(Files(store), RunLayout.of(run_id))
+        for session in seconds_by_session:
+            folder = self.source.layout.session("a1", session)
+            self.source.files.write(f"{folder}/h{rank}-rank{rank}.xplane.pb", session.encode())
+        self.board = VertexTensorBoard(load_settings({"vertex_tensorboard": TENSORBOARD}))
+
+    def publish(self):
+        self.board.update(self.source, self.status)
+
+
+def dashboard_traces(cloud, run_id):
+    """What each file holds, for each session in the Profiler dashboard."""
+    experiment, found = f"mldiag-{run_id}", {}
+    for (_, name), series in cloud.tensorboards.series(experiment, "profile").items():
+        series_id = series["name"].rpartition("/")[2]
+        folder = f"{cloud.tensorboards.blobs}/tensorboard-77/{experiment}/profile/{series_id}"
+        found[name] = [cloud.storage.cat_file(f"{folder}/{blob}") for blob in series["points"].get(0, ())]
+    return found
+
+
+def test_hosts_that_began_a_capture_in_different_seconds_share_its_session_in_the_dashboard(user, cloud):
+    run_id = uuid.uuid4().hex
+    ProfiledHost(user, run_id, 1, early=1.5, late=1.9).publish()
+    ProfiledHost(user, run_id, 0, early=0.9, late=1.2).publish()
+    ProfiledHost(user, run_id, 2, early=7, late=8, only=1).publish()
+    assert dashboard_traces(cloud, run_id) == {
+        "2027_01_15_08_00_01": [b"early"] * 3,
+        "2027_01_15_08_00_02": [b"late"] * 3,
+        "2027_01_15_08_00_03": [b"only"],
+    }
+
+
+def test_hosts_that_register_a_session_at_the_same_moment_keep_only_the_first(user, cloud, monkeypatch):
+    run_id = uuid.uuid4().hex
+    first, second = ProfiledHost(user, run_id, 0, one=5), ProfiledHost(user, run_id, 1, one=4)
+    call = second.board.api.call
+
+    def let_the_other_host_go_first(method, service, path, *rest, **query):
+        if method == "POST" and path.endswith("/timeSeries"):
+            first.publish()
+        return call(method, service, path, *rest, **query)
+
+    monkeypatch.setattr(second.board.api, "call", let_the_other_host_go_first)
+    second.publish()
+    assert dashboard_traces(cloud, run_id) == {"2027_01_15_08_00_05": [b"one"] * 2}
 
 
 def test_credentials_that_are_missing_cost_a_warning(user):

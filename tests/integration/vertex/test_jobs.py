@@ -96,6 +96,8 @@ def test_many_replicas_are_one_run_and_those_that_the_service_shuts_down_do_not_
             wait_for(
                 lambda: 3 in (len(each.get("points", {}).get(0, ())) for each in profile_series(cloud)), 120
             )
+        except AssertionError:
+            pytest.fail(f"The dashboard has {profile_series(cloud)}, and the run {user.latest().profiles}.")
         finally:
             (user.folder / "go").touch()
     result = running.result()

@@ -125,7 +125,7 @@ class TensorBoards:
             threading.Lock(),
             r"projects/[^/]+/locations/[^/]+/tensorboards/\d+",
         )
-        self.blobs = f"{bucket}/of-the-service"
+        self.blobs, self._ids = f"{bucket}/of-the-service", itertools.count(1)
         self.routes = {
             rf"GET v1/({board})": lambda name, query, body: {
                 "name": name,
@@ -134,6 +134,7 @@ class TensorBoards:
             rf"POST v1/({board}.*)/(experiments|runs)": self._create,
             rf"POST v1/({board}/.+)/timeSeries": self._create_series,
             rf"GET v1/({board}/.+)/timeSeries": self._list_series,
+            rf"DELETE v1/({board}/.+/timeSeries/\d+)": self._delete_series,
             rf"POST v1/({board}/.+):write": self._write,
         }
 
@@ -169,14 +170,19 @@ class TensorBoards:
             assert run in self.held
             if self._series_of(run, series["displayName"]):
                 raise ApiError(400, "A time series with this display name already exists.")
-            name = f"{run}/timeSeries/{len(self.held)}"
-            self.held[name] = {**series, "name": name, "points": {}}
-        return {**series, "name": name}
+            name = f"{run}/timeSeries/{next(self._ids)}"
+            self.held[name] = {**series, "name": name, "createTime": now(), "points": {}}
+        return _as_answered(self.held[name])
 
     def _list_series(self, run, query, body):
         name = json.loads(query.get("filter", "null").removeprefix("display_name = "))
-        found = self._series_of(run, name)
-        return {"tensorboardTimeSeries": [{k: each[k] for k in ("name", "pluginName")} for each in found]}
+        found = [_as_answered(each) for each in reversed(self._series_of(run, name))]  # no order is promised
+        return page("tensorboardTimeSeries", found, query.get("pageToken"), 2)
+
+    def _delete_series(self, name, query, body):
+        if self.held.pop(name, None) is None:
+            raise ApiError(404, f"{name} is not found.")
+        return {"name": f"{name}/operations/1", "done": True}
 
     def _write(self, run, query, body):
         data = checked(types.WriteTensorboardRunDataRequest, body)["timeSeriesData"]
@@ -188,3 +194,8 @@ class TensorBoards:
                 blobs = [blob["id"] for blob in point.get("blobs", {}).get("values", ())]
                 series["points"][int(point["step"])] = blobs or float(point["scalar"]["value"])
         return {}
+
+
+def _as_answered(series):
+    """Google's JSON leaves out empty fields."""
+    return {key: value for key, value in series.items() if value and key != "points"}

@@ -112,7 +112,7 @@ class GoogleCloud:
                 self.end_headers()
                 self.wfile.write(text)
 
-            do_POST = do_PATCH = do_GET
+            do_POST = do_PATCH = do_DELETE = do_GET
 
             def do_CONNECT(self):
                 cloud.mistakes.append(f"a client wanted to reach {self.path}")
